@@ -1,0 +1,39 @@
+package elem
+
+import (
+	"errors"
+	"strings"
+	"testing"
+)
+
+type point struct {
+	X, Y float32
+	Tags [2]uint16
+}
+
+func TestCheckAcceptsPlainData(t *testing.T) {
+	if err := errors.Join(Check[byte](), Check[complex128](), Check[bool](), Check[[3]point]()); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestCheckNamesTheCulprit(t *testing.T) {
+	type record struct{ Inner [2]struct{ Name string } }
+	for want, err := range map[string]error{
+		"Inner.Name (string)": Check[record](), "(*int)": Check[*int](), "([]uint8)": Check[[]byte](),
+		"(error)": Check[error](), "size is zero": Check[struct{}](),
+	} {
+		if _, ok := errors.AsType[*TypeError](err); !ok || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v; want a TypeError with %q", err, want)
+		}
+	}
+}
+
+func TestViewsShareMemory(t *testing.T) {
+	points := make([]point, 3)
+	view := Slice[point](Bytes(points))
+	view[2].Y = 7
+	if len(view) != 3 || cap(view) != 3 || points[2].Y != 7 {
+		t.Fatalf("view %v of %v", view, points)
+	}
+}

@@ -1,0 +1,35 @@
+package elem
+
+import (
+	"fmt"
+	"unsafe"
+)
+
+// Size returns the bytes in one T.
+func Size[T any]() int {
+	var zero T
+	return int(unsafe.Sizeof(zero))
+}
+
+// Bytes returns the memory of s. T must have passed Check.
+func Bytes[T any](s []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*Size[T]())
+}
+
+// Slice returns the whole elements in b, with cap == len. T must have passed Check, and b must be aligned for it.
+func Slice[T any](b []byte) []T {
+	var zero T
+	if len(b) < Size[T]() {
+		return []T{}
+	}
+	first := unsafe.Pointer(unsafe.SliceData(b))
+	if uintptr(first)%unsafe.Alignof(zero) != 0 {
+		panic(fmt.Sprintf("elem: address %p is not aligned for %T", first, zero))
+	}
+	return unsafe.Slice((*T)(first), len(b)/Size[T]())
+}
+
+// Address returns where b starts, for alignment checks and system calls.
+func Address(b []byte) uintptr {
+	return uintptr(unsafe.Pointer(unsafe.SliceData(b)))
+}
