@@ -1,0 +1,123 @@
+// Package guest lets a system test re-run itself in a throwaway virtual machine (see tests/guest),
+// where it may change cgroups and kernel settings and use Slurm.
+package guest
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+)
+
+// insideVariable is set in the guest, to the name of the test for which it was booted.
+const insideVariable = "ONECOPY_TEST_GUEST"
+
+// The guest's ordinary account.
+const (
+	User = "user"
+	UID  = 4242 // and its group id
+)
+
+// Options describes a guest. The zero value runs the test as root on cgroup v2, with 4 GiB and no Slurm.
+type Options struct {
+	Commands   []string // what the test asks of harness.Binary, such as "cmd/launch"; built on the host
+	AsUser     bool     // run the whole test as User
+	CgroupV1   bool
+	Slurm      bool
+	SlurmConf  []string // lines added to slurm.conf; they imply Slurm
+	CgroupConf []string // lines added to Slurm's cgroup.conf; they imply Slurm
+	Memory     string   // such as "2G"
+}
+
+// Enter reports whether the test is in the guest. On the host it boots one, runs this test or subtest
+// in it, fails if that fails, and returns false: the caller then returns.
+// The package's TestMain must be harness.Main. In the guest the test starts in a directory without testdata.
+func Enter(t *testing.T, options Options) bool {
+	t.Helper()
+	if booted := os.Getenv(insideVariable); booted != "" {
+		if booted != t.Name() {
+			t.Fatalf("already in the guest of %s", booted)
+		}
+		return true
+	}
+	dir := stage(t, options.Commands)
+	command := []string{
+		"env", insideVariable + "=" + t.Name(), harness.BinDirVariable + "=" + dir,
+		filepath.Join(dir, "system.test"), "-test.v", "-test.run", exactly(t.Name()),
+	}
+	if options.AsUser {
+		command = AsUser(command)
+	}
+	run := exec.Command(filepath.Join(harness.Root(t), "tests/guest/run"), append(options.flags(), command...)...)
+	run.Dir = dir
+	output, err := run.CombinedOutput()
+	// The prefix keeps go test from taking the guest's verdicts for its own.
+	shown := "guest: " + strings.ReplaceAll(strings.TrimSpace(string(output)), "\n", "\nguest: ")
+	if err != nil || !strings.Contains(shown, "--- PASS: "+t.Name()+" ") || strings.Contains(shown, "--- SKIP") {
+		t.Fatalf("the test did not pass in the guest (%v)\n%s", err, shown)
+	}
+	t.Log("\n" + shown)
+	return false
+}
+
+// AsUser returns the command line with which root runs command as User, in the same process.
+func AsUser(command []string) []string {
+	return append([]string{
+		"setpriv", "--reuid", User, "--regid", User, "--init-groups",
+		"env", "HOME=/home/" + User, "USER=" + User, "LOGNAME=" + User,
+	}, command...)
+}
+
+func (o Options) flags() []string {
+	var flags []string
+	if o.CgroupV1 {
+		flags = append(flags, "--cgroup", "v1")
+	}
+	if o.Slurm {
+		flags = append(flags, "--slurm")
+	}
+	for _, line := range o.SlurmConf {
+		flags = append(flags, "--slurm-conf", line)
+	}
+	for _, line := range o.CgroupConf {
+		flags = append(flags, "--cgroup-conf", line)
+	}
+	if o.Memory != "" {
+		flags = append(flags, "--memory", o.Memory)
+	}
+	return append(flags, "--timeout", "300", "--")
+}
+
+// stage copies the test binary and the commands to a directory that User can enter, unlike go test's own.
+func stage(t *testing.T, commands []string) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("/tmp", "onecopy-guest-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	if err := os.Chmod(dir, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	install := func(from, name string) {
+		harness.Succeed(t, []string{"install", "-m", "755", from, filepath.Join(dir, name)})
+	}
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	install(self, "system.test")
+	for _, command := range commands {
+		install(harness.Binary(t, command), filepath.Base(command))
+	}
+	return dir
+}
+
+// exactly returns the -test.run pattern that selects one test and its subtests.
+func exactly(name string) string {
+	return "^" + strings.ReplaceAll(regexp.QuoteMeta(name), "/", "$/^") + "$"
+}
