@@ -1,0 +1,101 @@
+package cgroup
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/prometheus/procfs"
+)
+
+const (
+	unifiedMount = "30 20 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
+	hybridMounts = "31 20 0:27 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw\n" +
+		"32 20 0:28 / /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu\n" +
+		"33 20 0:29 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n"
+	containerMount = "33 20 0:29 /docker/abc /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n"
+)
+
+func TestLineageListsTheVisibleAncestors(t *testing.T) {
+	for _, test := range []struct {
+		name, mounts, membership string
+		version                  Version
+		dirs                     []string // none: not visible
+	}{
+		{"v2", unifiedMount, "0::/job/task\n", V2, []string{"/sys/fs/cgroup/job/task", "/sys/fs/cgroup/job", "/sys/fs/cgroup"}},
+		{"v2 in a cgroup namespace", unifiedMount, "0::/\n", V2, []string{"/sys/fs/cgroup"}},
+		{"hybrid", hybridMounts, "4:memory:/job\n1:cpu:/other\n0::/other\n", V1, []string{"/sys/fs/cgroup/memory/job", "/sys/fs/cgroup/memory"}},
+		{"v1 in a container", containerMount, "4:memory:/docker/abc/a\n", V1, []string{"/sys/fs/cgroup/memory/a", "/sys/fs/cgroup/memory"}},
+		{"a space in the mount point", `30 20 0:26 / /my\040groups rw - cgroup2 none rw` + "\n", "0::/\n", V2, []string{"/my groups"}},
+		{"beside the container", containerMount, "4:memory:/docker/abcdef\n", V1, nil},
+		{"outside the cgroup namespace", unifiedMount, "0::/../job\n", V2, nil},
+		{"mounted from outside the namespace", "30 20 0:26 /.. /sys/fs/cgroup rw - cgroup2 none rw\n", "0::/\n", V2, nil},
+		{"nothing mounted", "20 1 8:1 / / rw - ext4 /dev/sda1 rw\n", "0::/\n", V2, nil},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			root := t.TempDir()
+			err := os.CopyFS(root, fstest.MapFS{
+				"proc/self/mountinfo": {Data: []byte(test.mounts)},
+				"proc/7/cgroup":       {Data: []byte(test.membership)},
+			})
+			if err != nil {
+				t.Fatal(err)
+			}
+			proc, err := procfs.NewFS(filepath.Join(root, "proc"))
+			if err != nil {
+				t.Fatal(err)
+			}
+			var group Group
+			hierarchy, err := Find(proc, root)
+			if err == nil {
+				group, err = hierarchy.Of(7)
+			}
+			if test.dirs == nil {
+				if !errors.Is(err, ErrNotVisible) {
+					t.Fatalf("got %+v, %v; want ErrNotVisible", group, err)
+				}
+				return
+			}
+			var dirs []string
+			for _, g := range group.Lineage() {
+				dirs = append(dirs, strings.TrimPrefix(g.Dir, root))
+			}
+			if err != nil || group.Version != test.version || !slices.Equal(dirs, test.dirs) {
+				t.Fatalf("got v%d %q, %v; want v%d %q", group.Version, dirs, err, test.version, test.dirs)
+			}
+		})
+	}
+}
+
+func TestValuesKeepAbsentAndUnlimitedApartFromZero(t *testing.T) {
+	group := Group{Dir: t.TempDir()}
+	err := os.CopyFS(group.Dir, fstest.MapFS{
+		"zero": {Data: []byte("0\n")},
+		"v2":   {Data: []byte("max\n")},
+		"v1":   {Data: []byte("9223372036854771712\n")},
+		"junk": {Data: []byte("plenty\n")},
+		"stat": {Data: []byte("anon 5\nfile 7\n")},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for file, want := range map[string]int64{"zero": 0, "v2": Unlimited, "v1": Unlimited} {
+		if got, err := group.Value(file); got != want || err != nil {
+			t.Errorf("%s: got %d, %v; want %d", file, got, err, want)
+		}
+	}
+	if _, err := group.Value("absent"); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("a missing file gave %v", err)
+	}
+	if _, err := group.Value("junk"); err == nil || !strings.Contains(err.Error(), "junk") {
+		t.Errorf("a file of junk gave %v", err)
+	}
+	if got, err := group.Counters("stat"); err != nil || len(got) != 2 || got["anon"] != 5 || got["file"] != 7 {
+		t.Errorf("counters: got %v, %v", got, err)
+	}
+}
