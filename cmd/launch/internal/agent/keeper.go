@@ -1,0 +1,84 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// The arguments with which launch runs itself in another role.
+const (
+	keeperArgument = "--as-keeper"
+	agentArgument  = "--as-agent"
+)
+
+// Command returns the command that serves the wire protocol for this machine. It runs in a session of its own,
+// so that signals from the terminal reach the ranks once, through the front.
+func Command() *exec.Cmd {
+	cmd := self(keeperArgument)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	return cmd
+}
+
+// RunIfAsked returns at once, unless this process was started as a keeper or an agent.
+func RunIfAsked() {
+	roles := map[string]struct {
+		name string
+		run  func() error
+	}{keeperArgument: {"onecopy-keeper", keep}, agentArgument: {"onecopy-agent", serve}}
+	if len(os.Args) != 2 {
+		return
+	}
+	role, ok := roles[os.Args[1]]
+	if !ok {
+		return
+	}
+	_ = os.WriteFile("/proc/self/comm", []byte(role.name), 0) // only for the eyes of ps
+	outliveSignals()
+	err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+	if err == nil {
+		err = errors.Join(role.run(), killDescendants(func(int, unix.WaitStatus) {}))
+	}
+	if err != nil {
+		if !errors.Is(err, io.EOF) { // with the front gone, nobody waits for a message
+			fmt.Fprintf(os.Stderr, "launch: %s: %v\n", role.name, err)
+		}
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// keep runs the agent, whose orphans become the keeper's children.
+func keep() error {
+	agent := self(agentArgument)
+	agent.Stdin, agent.Stdout, agent.Stderr = os.Stdin, os.Stdout, os.Stderr
+	agent.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if err := agent.Start(); err != nil {
+		return err
+	}
+	_ = agent.Wait() // the front tells a good end from a bad one by the Done frame
+	return nil
+}
+
+func self(role string) *exec.Cmd {
+	cmd := exec.Command("/proc/self/exe", role) // works even if the file has been replaced
+	cmd.Args[0] = "onecopy"
+	return cmd
+}
+
+// outliveSignals keeps this process alive through signals meant for the job, which reach it as a member of the
+// ranks' process group or of a Slurm step. They are caught and not ignored, for ranks would inherit the ignoring.
+func outliveSignals() {
+	unread := make(chan os.Signal, 1)
+	for _, s := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGPIPE} {
+		if !signal.Ignored(s) {
+			signal.Notify(unread, s)
+		}
+	}
+}

@@ -1,0 +1,116 @@
+package agent
+
+import (
+	"bytes"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
+)
+
+const (
+	// A rank's buffer starts small and grows while reads fill it.
+	minBuffer = 4 << 10
+	maxBuffer = 64 << 10
+
+	// promptDelay is how long rank 0's unfinished line is held back. It alone has input to ask for.
+	promptDelay = 30 * time.Millisecond
+	// floorPatience is how long, in all, other ranks wait for a rank that is idle in a line already partly sent.
+	floorPatience = time.Second
+)
+
+// output merges one stream of all ranks, line by line. It adds and drops no byte.
+type output struct {
+	front    *wire.Conn
+	stream   wire.Stream
+	inFlight chan struct{} // a token for each frame that the front has not yet written
+	floor    sync.Mutex    // held by the rank whose turn it is
+}
+
+func newOutput(front *wire.Conn, stream wire.Stream) *output {
+	return &output{front: front, stream: stream, inFlight: make(chan struct{}, wire.Window)}
+}
+
+func (o *output) written() { <-o.inFlight }
+
+// speaker is one rank's place in an output.
+type speaker struct {
+	*output
+	rank     int
+	hasFloor bool          // a line is partly sent, and others wait for its end
+	idle     time.Duration // how long they have waited for the rank to write, in this line
+}
+
+// relay sends what a rank writes, until its pipe ends. While it waits to send, the pipe fills and slows the rank.
+func (o *output) relay(rank int, pipe *os.File) {
+	defer pipe.Close()
+	s := speaker{output: o, rank: rank}
+	held := make([]byte, 0, minBuffer) // an unfinished line
+	var heldSince time.Time
+	for {
+		start := time.Now()
+		var deadline time.Time
+		switch {
+		case s.hasFloor:
+			deadline = start.Add(floorPatience - s.idle)
+		case rank == 0 && len(held) > 0:
+			deadline = heldSince.Add(promptDelay)
+		}
+		_ = pipe.SetReadDeadline(deadline)
+		n, err := pipe.Read(held[len(held):cap(held)])
+		if s.hasFloor {
+			s.idle += time.Since(start)
+		}
+		if len(held) == 0 {
+			heldSince = time.Now()
+		}
+		held = held[:len(held)+n]
+		full := len(held) == cap(held)
+
+		if err != nil && !os.IsTimeout(err) {
+			s.send(held)
+			s.yield()
+			return
+		}
+		due := bytes.LastIndexByte(held, '\n') + 1
+		if due == 0 && (err != nil || s.hasFloor || len(held) >= maxBuffer) {
+			due = len(held)
+		}
+		if due > 0 {
+			s.send(held[:due])
+			held, heldSince = held[:copy(held, held[due:])], time.Now()
+		}
+		if s.idle >= floorPatience {
+			s.yield()
+		}
+		if full && cap(held) < maxBuffer {
+			held = slices.Grow(held, 2*cap(held)-len(held))
+		}
+	}
+}
+
+// send sends data, and keeps the floor unless it ends a line.
+func (s *speaker) send(data []byte) {
+	if len(data) == 0 {
+		return
+	}
+	if !s.hasFloor {
+		s.floor.Lock()
+		s.hasFloor = true
+	}
+	s.inFlight <- struct{}{}
+	s.front.Send(wire.Frame{Kind: wire.Output, Rank: s.rank, Value: int(s.stream), Data: data})
+	if data[len(data)-1] == '\n' {
+		s.idle = 0
+		s.yield()
+	}
+}
+
+func (s *speaker) yield() {
+	if s.hasFloor {
+		s.hasFloor = false
+		s.floor.Unlock()
+	}
+}

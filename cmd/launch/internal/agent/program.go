@@ -1,0 +1,112 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
+	"github.com/onecopy-hpc/onecopy/internal/pmi"
+)
+
+// The statuses with which a shell reports that it could not run a command.
+const (
+	statusCannotRun = 126
+	statusNotFound  = 127
+)
+
+// program is what all ranks of the node have in common.
+type program struct {
+	args      []string
+	path      string
+	lookupErr error
+	env       []string
+	passed    []uintptr // descriptors from 3 up that launch's caller left open; the PMI socket follows them
+}
+
+func newProgram(spec wire.Spec) *program {
+	p := &program{args: spec.Command}
+	// A "." in PATH is the user's choice, as in a shell.
+	if p.path, p.lookupErr = exec.LookPath(p.args[0]); errors.Is(p.lookupErr, exec.ErrDot) {
+		p.lookupErr = nil
+	}
+	for fd := uintptr(3); isInherited(fd); fd++ {
+		p.passed = append(p.passed, fd)
+	}
+
+	own := append(slices.Clone(spec.Env),
+		fmt.Sprint(pmi.FDVariable, "=", 3+len(p.passed)), fmt.Sprint(pmi.SizeVariable, "=", spec.Size))
+	if os.Getenv("GOMAXPROCS") == "" {
+		own = append(own, fmt.Sprint("GOMAXPROCS=", threadsPerRank(runtime.GOMAXPROCS(0), spec.Count)))
+	}
+	// MPICH would take the last two, left by an outer launcher, as a call to join that launcher's job.
+	dropped := []string{pmi.RankVariable, "PMI_PORT", "PMIX_NAMESPACE"}
+	for _, setting := range own {
+		dropped = append(dropped, variableOf(setting))
+	}
+	p.env = slices.DeleteFunc(os.Environ(), func(s string) bool { return slices.Contains(dropped, variableOf(s)) })
+	p.env = append(p.env, own...)
+	return p
+}
+
+func variableOf(setting string) string {
+	name, _, _ := strings.Cut(setting, "=")
+	return name
+}
+
+func isInherited(fd uintptr) bool {
+	flags, err := unix.FcntlInt(fd, unix.F_GETFD, 0)
+	return err == nil && flags&unix.FD_CLOEXEC == 0
+}
+
+// threadsPerRank shares the CPUs among the ranks. With a single thread, a rank that computes would hold up
+// its own messages.
+func threadsPerRank(cpus, ranks int) int { return max(2, (cpus+ranks-1)/ranks) }
+
+// spawn starts one rank and returns its pid.
+func (p *program) spawn(number int, stdin, stdout, stderr, socket uintptr) (int, error) {
+	if p.lookupErr != nil {
+		return 0, p.lookupErr
+	}
+	return syscall.ForkExec(p.path, p.args, &syscall.ProcAttr{
+		Env:   slices.Concat(p.env, []string{fmt.Sprint(pmi.RankVariable, "=", number)}),
+		Files: slices.Concat([]uintptr{stdin, stdout, stderr}, p.passed, []uintptr{socket}),
+		Sys:   &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL},
+	})
+}
+
+// explain turns a failure to start into an exit status and a reason.
+func (p *program) explain(err error) (status int, reason string) {
+	name := p.args[0]
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	status, reason = statusCannotRun, err.Error()
+	switch {
+	case errors.Is(err, exec.ErrNotFound):
+		status, reason = statusNotFound, "not found in PATH"
+		if _, err := exec.LookPath("./" + name); err == nil {
+			reason += fmt.Sprintf("; did you mean %q?", "./"+name)
+		}
+	case errors.Is(err, fs.ErrNotExist):
+		status = statusNotFound
+		if p.lookupErr == nil {
+			reason = "its interpreter does not exist; check its first line, and for CRLF line ends"
+		}
+	case errors.Is(err, unix.ENOEXEC):
+		reason = "not a program for this machine, nor a script that begins with #!"
+	case errors.Is(err, unix.EMFILE):
+		reason += "; launch needs 3 for each rank (ulimit -Hn)"
+	case errors.Is(err, unix.EAGAIN):
+		reason = "too many processes (ulimit -u, or the cgroup's pids.max)"
+	}
+	return status, fmt.Sprintf("%q: %s", name, reason)
+}

@@ -1,0 +1,69 @@
+package front
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
+	"github.com/onecopy-hpc/onecopy/internal/pmi"
+)
+
+const noRank = -1
+
+// ranks follows what the ranks do: it serves their PMI requests, and tells the judge what counts as a failure.
+type ranks struct {
+	judge
+	server  *pmi.Server
+	running int // ranks that have not exited, started or not
+	left    int // the first rank that can no longer come to a barrier, or noRank
+}
+
+func newRanks(size int, server *pmi.Server) *ranks {
+	return &ranks{server: server, running: size, left: noRank}
+}
+
+// observe takes an agent's frame about a rank.
+func (r *ranks) observe(f wire.Frame, now time.Time) {
+	switch f.Kind {
+	case wire.Request:
+		if err := r.server.Handle(f.Rank, string(f.Data)); err != nil {
+			status := 1
+			if abort, ok := errors.AsType[*pmi.AbortError](err); ok {
+				status = abort.Code
+			}
+			r.failed(f.Rank, rankFailure(f.Rank, status, err.Error()), now)
+		}
+	case wire.HungUp:
+		if r.isMember(f.Rank) {
+			r.suspect(f.Rank, now)
+		}
+	case wire.Exited:
+		r.running--
+		if failure := exitFailure(f.Rank, unix.WaitStatus(f.Value)); failure != nil {
+			r.failed(f.Rank, failure, now)
+		} else if r.isMember(f.Rank) {
+			r.failed(f.Rank, rankFailure(f.Rank, 1, "exited with status 0 without finalizing"), now)
+		}
+	case wire.NotStarted:
+		r.failed(f.Rank, rankFailure(f.Rank, f.Value, "cannot start "+string(f.Data)), now)
+	}
+
+	if r.left == noRank && (f.Kind == wire.Exited || r.server.Phase(f.Rank) == pmi.Finalized) {
+		r.left = f.Rank
+	}
+	if r.left != noRank && r.server.Waiting() > 0 {
+		what := "exited without joining the job, while other ranks wait for it"
+		if r.server.Phase(r.left) == pmi.Finalized {
+			what = "finalized while other ranks wait for it"
+		}
+		r.failed(r.left, rankFailure(r.left, 1, what), now)
+	}
+}
+
+// isMember reports whether a rank has joined and not finalized, so that others count on it.
+func (r *ranks) isMember(rank int) bool {
+	phase := r.server.Phase(rank)
+	return phase == pmi.Joined || phase == pmi.InBarrier
+}

@@ -1,0 +1,141 @@
+// Package wire is the protocol between launch's front process and the agent of a node, which runs over the
+// agent's standard input and output. Either side takes the end of the stream for the other's death.
+//
+// A frame is big-endian:
+//
+//	offset  size  field
+//	0       1     Kind
+//	1       4     Rank
+//	5       4     Value
+//	9       4     length of Data
+//	13      ...   Data
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"encoding/gob"
+	"fmt"
+	"io"
+	"sync"
+)
+
+// Kind says what a frame means, and which of its fields count.
+type Kind byte
+
+// Frames from the front.
+const (
+	Start    Kind = iota + 1 // the first frame; Data is a Spec
+	Reply                    // Data is a PMI line for Rank
+	Written                  // one Output frame of the Stream in Value has left the front
+	Signal                   // send the signal in Value to all processes of the job
+	Deadline                 // start no more ranks; finish when no process is left, killing them after Value ms
+)
+
+// Frames from the agent. A rank's Request frames come before its HungUp, and that before its Exited.
+const (
+	Request    Kind = iota + 64 // Data is a PMI line from Rank
+	HungUp                      // Rank has closed its PMI socket
+	Exited                      // Rank has ended; Value is its wait status
+	NotStarted                  // Rank could not start; Value is an exit status, and Data says why
+	Output                      // Data is for the Stream in Value
+	Done                        // no process is left and all output is sent
+)
+
+// Stream is one of the job's outputs.
+type Stream int
+
+// The streams, and their number.
+const (
+	Stdout Stream = iota
+	Stderr
+	Streams
+)
+
+// Window is how many Output frames of one stream an agent may send before it must wait for Written.
+// The front can thus always read on, and learns of a failure even while its own reader is stuck.
+const Window = 16
+
+const (
+	headerLen = 13
+	maxData   = 16 << 20 // above what the kernel allows for a command line
+)
+
+// Frame is one message.
+type Frame struct {
+	Kind        Kind
+	Rank, Value int
+	Data        []byte
+}
+
+// Spec tells an agent what to run.
+type Spec struct {
+	Command      []string
+	Env          []string // "NAME=value", on top of the agent's own environment
+	First, Count int      // the ranks of this node
+	Size         int      // the ranks of the whole job
+	StdinFD      int      // a descriptor that the agent has inherited, for rank 0 to read
+	MergeOutput  bool     // both streams lead to one place, so they travel as Stdout, in order
+}
+
+// Frame returns the Start frame that carries s.
+func (s Spec) Frame() Frame {
+	var data bytes.Buffer
+	if err := gob.NewEncoder(&data).Encode(s); err != nil {
+		panic(err) // every Spec can be encoded
+	}
+	return Frame{Kind: Start, Data: data.Bytes()}
+}
+
+// Conn is one end of the protocol. Many goroutines may send, and one may receive.
+type Conn struct {
+	in *bufio.Reader
+
+	sending sync.Mutex
+	out     io.Writer
+	buffer  []byte
+}
+
+// NewConn returns a Conn that receives from in and sends to out.
+func NewConn(in io.Reader, out io.Writer) *Conn { return &Conn{in: bufio.NewReader(in), out: out} }
+
+// Send sends a frame. It reports no error, since Receive learns that the other side is gone.
+func (c *Conn) Send(f Frame) {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	b := c.buffer[:0]
+	b = append(b, byte(f.Kind))
+	for _, field := range [...]int{f.Rank, f.Value, len(f.Data)} {
+		b = binary.BigEndian.AppendUint32(b, uint32(field))
+	}
+	b = append(b, f.Data...)
+	_, _ = c.out.Write(b)
+	c.buffer = b
+}
+
+// Receive returns the next frame, whose Data the caller may keep.
+func (c *Conn) Receive() (Frame, error) {
+	var header [headerLen]byte
+	if _, err := io.ReadFull(c.in, header[:]); err != nil {
+		return Frame{}, err
+	}
+	field := func(offset int) int { return int(binary.BigEndian.Uint32(header[offset:])) }
+	if length := field(9); length > maxData {
+		return Frame{}, fmt.Errorf("a frame of %d bytes is past the limit of %d", length, maxData)
+	}
+	f := Frame{Kind: Kind(header[0]), Rank: field(1), Value: field(5), Data: make([]byte, field(9))}
+	_, err := io.ReadFull(c.in, f.Data)
+	return f, err
+}
+
+// ReceiveSpec receives the Start frame.
+func (c *Conn) ReceiveSpec() (Spec, error) {
+	var spec Spec
+	f, err := c.Receive()
+	if err != nil {
+		return spec, err
+	}
+	err = gob.NewDecoder(bytes.NewReader(f.Data)).Decode(&spec)
+	return spec, err
+}
