@@ -1,0 +1,159 @@
+package accounting
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+// ErrNoProcess is returned, wrapped, for a pid that names no running process.
+var ErrNoProcess = errors.New("no such process")
+
+// Scope says which processes a scan measures. The zero value is the whole node.
+type Scope struct {
+	tree        bool
+	root        int
+	withoutRoot bool
+	alone       bool
+}
+
+// Node is every job on the node.
+func Node() Scope { return Scope{} }
+
+// Tree is a process and its descendants, as one job.
+func Tree(pid int) Scope { return Scope{tree: true, root: pid} }
+
+// Descendants is [Tree] without the process itself, for a supervisor that measures what it started.
+func Descendants(pid int) Scope { return Scope{tree: true, root: pid, withoutRoot: true} }
+
+// Alone does not look for other jobs that hold the tree's segments. That makes a scan much cheaper on a
+// busy node. It leaves Need as it is, but Total then counts every segment whole.
+func (s Scope) Alone() Scope {
+	s.alone = true
+	return s
+}
+
+// Collector takes samples. The zero value reads /proc. One goroutine may use it at a time.
+type Collector struct {
+	// ProcRoot is where the proc file system is mounted, if not at /proc.
+	ProcRoot string
+
+	strangers strangers
+}
+
+// strangers remembers the processes outside a tree, which can never enter it, so that scans in quick
+// succession need not read them again.
+type strangers struct {
+	scope Scope
+	since time.Time
+	pids  map[int]bool
+}
+
+// strangerLife is short enough that the kernel will not have come round to the same pid again.
+const strangerLife = time.Second
+
+// Collect reads the processes in scope. Those that exit meanwhile are left out, and those that may not be
+// read are marked; neither is an error.
+func (c *Collector) Collect(scope Scope) (*Sample, error) {
+	s, err := newScan(cmp.Or(c.ProcRoot, procfs.DefaultMountPoint))
+	if err != nil {
+		return nil, err
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return nil, fmt.Errorf("reading the host name: %w", err)
+	}
+	sample := &Sample{Host: host, Time: time.Now(), Root: scope.root, Sizes: s.sizes}
+	processes, err := c.list(s, scope)
+	if err != nil {
+		return nil, err
+	}
+
+	// Processes are read one after another while they go on mapping, freeing and exiting, and each of those
+	// moves PSS between them. So every reading lies between two looks at all of them, which tell what moved.
+	for _, p := range processes {
+		s.begin(p)
+	}
+	for _, p := range processes {
+		s.read(p)
+	}
+	for _, p := range processes {
+		if s.finish(p) {
+			sample.Processes = append(sample.Processes, p.ProcessSample)
+		}
+	}
+
+	inTree := func(p ProcessSample) bool { return !p.Bystander }
+	if scope.tree && !scope.withoutRoot && !slices.ContainsFunc(sample.Processes, inTree) {
+		return nil, fmt.Errorf("pid %d: %w", scope.root, ErrNoProcess)
+	}
+	return sample, nil
+}
+
+// list returns the processes to read, in order of pid.
+func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
+	all, err := s.fs.AllProcs()
+	if err != nil {
+		return nil, fmt.Errorf("listing processes: %w", err)
+	}
+	slices.SortFunc(all, func(a, b procfs.Proc) int { return a.PID - b.PID })
+	if c.strangers.scope != scope || time.Since(c.strangers.since) > strangerLife {
+		c.strangers = strangers{scope: scope, since: time.Now(), pids: map[int]bool{}}
+	}
+	var processes []*process
+	for _, proc := range all {
+		if c.strangers.pids[proc.PID] {
+			continue
+		}
+		if p := s.find(proc); p != nil {
+			processes = append(processes, p)
+		}
+	}
+	if !scope.tree {
+		return processes, nil
+	}
+	if s.byPID[scope.root] == nil {
+		return nil, fmt.Errorf("pid %d: %w", scope.root, ErrNoProcess)
+	}
+	markBystanders(processes, scope.root)
+	if scope.alone {
+		c.strangers.learn(processes, s.byPID)
+	}
+	return slices.DeleteFunc(processes, func(p *process) bool {
+		return scope.alone && p.Bystander || scope.withoutRoot && p.PID == scope.root
+	}), nil
+}
+
+// markBystanders marks every process but root and its descendants.
+func markBystanders(processes []*process, root int) {
+	children := map[int][]*process{}
+	var queue []*process
+	for _, p := range processes {
+		p.Bystander = true
+		if p.PID == root {
+			queue = append(queue, p)
+		} else {
+			children[p.Parent] = append(children[p.Parent], p)
+		}
+	}
+	for ; len(queue) > 0; queue = queue[1:] {
+		queue[0].Bystander = false
+		queue = append(queue, children[queue[0].PID]...)
+	}
+}
+
+// learn remembers the bystanders whose ancestry is known. One whose parent exited during the listing
+// may belong to the tree after all.
+func (s *strangers) learn(processes []*process, byPID map[int]*process) {
+	for _, p := range processes {
+		root := byPID[s.scope.root]
+		if p.Bystander && (p.Started < root.Started || p.Parent == 0 || s.pids[p.Parent]) {
+			s.pids[p.PID] = true
+		}
+	}
+}

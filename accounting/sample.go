@@ -1,0 +1,83 @@
+package accounting
+
+import "time"
+
+// Sample is what one scan read from the kernel. All its sizes are in bytes.
+type Sample struct {
+	Host string
+	Time time.Time
+	// Root is the process whose tree is the one job to report, or 0 to report every job.
+	Root int
+	// Processes are those that lived through the scan, in order of pid.
+	Processes []ProcessSample
+	// Sizes has the segments whose size could be seen.
+	Sizes map[SegmentID]SegmentSize
+}
+
+// ProcessSample is what was read about one process.
+type ProcessSample struct {
+	PID, Parent, ProcessGroup int
+	// Started is in clock ticks since boot. With PID it tells a process from a later one of the same number.
+	Started uint64
+	// Name, Command, Executable and LaunchID are the process's own text, and may hold any bytes.
+	Name, Command, Executable string
+	// LaunchID is the id that launch gave to the process's job, if any.
+	LaunchID string
+	// Bystander marks a process outside the tree that was asked for. Only which segments it holds was read.
+	Bystander bool
+	// Unreadable says why the process's memory could not be read. It is empty if it could.
+	Unreadable string
+	// BorrowsFrom is the process whose address space this one runs in, as after vfork, or 0.
+	BorrowsFrom int
+
+	// RSS is nil if it could not be read.
+	RSS *int64
+	// PSS covers all mappings, segments included.
+	PSS int64
+	// Own is the process's share of the memory outside segments. Its Segments field is 0.
+	Own      Breakdown
+	Holdings []Holding
+
+	// Released is the private memory that the process gave up during the scan,
+	// and SharedDrift is by how much its resident shared memory changed, either way.
+	// Processes read later may have counted those pages again.
+	Released, SharedDrift int64
+}
+
+// SegmentKind says how a segment was made.
+type SegmentKind string
+
+// The kinds of segment. A memfd or System V segment keeps its kind when it is made of hugetlb pages.
+const (
+	Memfd     SegmentKind = "memfd"
+	Tmpfs     SegmentKind = "tmpfs"
+	SysV      SegmentKind = "sysv"
+	Anonymous SegmentKind = "anonymous"
+	Hugetlb   SegmentKind = "hugetlb"
+)
+
+// SegmentID identifies a segment on a node. Names cannot: many segments share one.
+type SegmentID struct {
+	Kind          SegmentKind
+	Device, Inode uint64
+	// Namespace is the IPC namespace of a System V segment, whose Inode is an id that is unique only there.
+	Namespace string
+}
+
+// SegmentSize is the kernel's own count of a segment's pages, mapped or not.
+type SegmentSize struct {
+	// Allocated includes what is swapped out.
+	Allocated int64
+	// Swapped is 0 where the kernel does not tell.
+	Swapped int64
+}
+
+// Holding is one mapping of a segment, or one descriptor of it, which has only a Segment and a Name.
+type Holding struct {
+	Segment SegmentID
+	Name    string
+	// Offset and Length are the part of the segment that is mapped.
+	Offset, Length int64
+	// RSS, PSS and Swapped leave out pages that were copied on write.
+	RSS, PSS, Swapped int64
+}

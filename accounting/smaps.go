@@ -1,0 +1,186 @@
+package accounting
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// maxSmapsLine is far above the longest path that a mapping can usefully have.
+const maxSmapsLine = 16 * size.MiB
+
+// mapping is one entry of /proc/PID/smaps, in bytes. procfs reads only the sum of all entries.
+type mapping struct {
+	addresses      string // "start-end", only where name is set
+	name           string // only on a device without a disk, where segments live
+	shared         bool
+	offset, length int64
+	device, inode  uint64
+
+	rss, pss, pssDirty            int64
+	hasPssDirty                   bool // since Linux 6.0
+	sharedDirty                   int64
+	privateClean, privateDirty    int64
+	anonymous                     int64
+	swap, swapPss                 int64
+	sharedHugetlb, privateHugetlb int64
+}
+
+// scanMappings calls visit for each entry of an smaps file, or of a maps file, which is the same without figures.
+// It reads through buffer, and allocates nothing for a mapping of a disk file or of private memory.
+func scanMappings(r io.Reader, buffer []byte, visit func(*mapping)) error {
+	lines := bufio.NewScanner(r)
+	lines.Buffer(buffer, maxSmapsLine)
+	var current mapping
+	started := false
+	for lines.Scan() {
+		first, rest := cutField(lines.Bytes())
+		var ok bool
+		if key, isFigure := bytes.CutSuffix(first, []byte(":")); isFigure {
+			ok = started && current.parseFigure(key, rest)
+		} else {
+			if started {
+				visit(&current)
+			}
+			current, started = mapping{}, true
+			ok = current.parseHeader(first, rest)
+		}
+		if !ok {
+			return fmt.Errorf("unexpected line %.80q in smaps", lines.Bytes())
+		}
+	}
+	if started {
+		visit(&current)
+	}
+	return lines.Err()
+}
+
+// parseHeader reads a line like "7f00-7f80 rw-s 00000000 00:01 1026    /memfd:name (deleted)".
+func (m *mapping) parseHeader(addresses, rest []byte) bool {
+	permissions, rest := cutField(rest)
+	offset, rest := cutField(rest)
+	device, rest := cutField(rest)
+	inode, name := cutField(rest)
+	start, end, _ := bytes.Cut(addresses, []byte("-"))
+	major, minor, _ := bytes.Cut(device, []byte(":"))
+
+	ok := true
+	number := func(text []byte, base int) uint64 {
+		value, err := strconv.ParseUint(string(text), base, 64)
+		ok = ok && err == nil
+		return value
+	}
+	from, to := number(start, 16), number(end, 16)
+	m.shared = bytes.HasSuffix(permissions, []byte("s"))
+	m.offset, m.length = int64(number(offset, 16)), int64(to-from)
+	m.device, m.inode = unix.Mkdev(uint32(number(major, 16)), uint32(number(minor, 16))), number(inode, 10)
+	if isDiskless(m.device) {
+		// map_files names a mapping without the leading zeros that smaps prints.
+		m.addresses, m.name = fmt.Sprintf("%x-%x", from, to), string(name)
+	}
+	return ok
+}
+
+// parseFigure reads the value of a line like "Pss:  12 kB". Keys match whole, so that Pss_Dirty is no Pss.
+func (m *mapping) parseFigure(key, rest []byte) bool {
+	var field *int64
+	switch string(key) {
+	case "Rss":
+		field = &m.rss
+	case "Pss":
+		field = &m.pss
+	case "Pss_Dirty":
+		field, m.hasPssDirty = &m.pssDirty, true
+	case "Shared_Dirty":
+		field = &m.sharedDirty
+	case "Private_Clean":
+		field = &m.privateClean
+	case "Private_Dirty":
+		field = &m.privateDirty
+	case "Anonymous":
+		field = &m.anonymous
+	case "Swap":
+		field = &m.swap
+	case "SwapPss":
+		field = &m.swapPss
+	case "Shared_Hugetlb":
+		field = &m.sharedHugetlb
+	case "Private_Hugetlb":
+		field = &m.privateHugetlb
+	default:
+		return true
+	}
+	digits, _ := cutField(rest)
+	kibibytes, err := strconv.ParseUint(string(digits), 10, 48)
+	*field = int64(kibibytes) * size.KiB
+	return err == nil
+}
+
+// cutField splits a line at its first run of spaces.
+func cutField(line []byte) (field, rest []byte) {
+	field, rest, _ = bytes.Cut(line, []byte(" "))
+	return field, bytes.TrimLeft(rest, " ")
+}
+
+// shareOf estimates the PSS of some of the mapping's shared pages, from the average over all of them.
+func (m *mapping) shareOf(sharedBytes int64) int64 {
+	private := m.privateClean + m.privateDirty
+	if m.rss <= private || m.pss <= private {
+		return 0
+	}
+	return int64(float64(sharedBytes) * float64(m.pss-private) / float64(m.rss-private))
+}
+
+// anonymousPSS is the part of the mapping's PSS that belongs to no file: all of a heap's, and elsewhere the
+// pages copied on write. The kernel gives only their RSS, which is more once a fork has shared them.
+func (m *mapping) anonymousPSS() int64 {
+	if m.anonymous >= m.rss {
+		return m.pss
+	}
+	unshared := min(m.anonymous, m.privateDirty)
+	return min(m.pss, unshared+m.shareOf(m.anonymous-unshared))
+}
+
+func (m *mapping) dirtyPSS() int64 {
+	if m.hasPssDirty {
+		return m.pssDirty
+	}
+	return m.privateDirty + m.shareOf(m.sharedDirty)
+}
+
+// own returns the part of the mapping that lies in no segment.
+func (m *mapping) own(ofSegment bool) Breakdown {
+	// SwapPss never includes a segment's pages.
+	own := Breakdown{Private: m.anonymousPSS(), Swap: m.swapPss}
+	if !m.shared {
+		own.Hugetlb = m.privateHugetlb
+	}
+	if !ofSegment {
+		files := m.pss - own.Private
+		own.DirtyFiles = min(files, max(0, m.dirtyPSS()-own.Private))
+		own.CleanFiles = files - own.DirtyFiles
+	}
+	return own
+}
+
+// holding returns the part of the mapping that lies in its segment.
+func (m *mapping) holding(id SegmentID) Holding {
+	held := Holding{
+		Segment: id, Name: segmentName(id, m.name), Offset: m.offset, Length: m.length,
+		RSS: max(0, m.rss-m.anonymous) + m.sharedHugetlb, PSS: m.pss - m.anonymousPSS(),
+	}
+	// In a private mapping these two are the process's own copies. In a shared one, "private" only
+	// means that nobody else has touched the page.
+	if m.shared {
+		held.RSS += m.privateHugetlb
+		held.PSS += m.privateHugetlb
+		held.Swapped = m.swap
+	}
+	return held
+}

@@ -1,0 +1,97 @@
+package run
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// ending is how the command ended.
+type ending struct {
+	status unix.WaitStatus
+	// largestRSS is the kernel's high-water mark for the largest single process, however briefly it held it.
+	largestRSS int64
+}
+
+func (e ending) exitCode() int {
+	if e.status.Signaled() {
+		return statusSignalBase + int(e.status.Signal())
+	}
+	return e.status.ExitStatus()
+}
+
+// start starts the command with our own descriptors and process group, and passes signals on to it.
+func start(command []string) (<-chan ending, error) {
+	signals := make(chan os.Signal, 16)
+	for _, passed := range []os.Signal{
+		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU,
+	} {
+		if !signal.Ignored(passed) { // as under nohup: the command inherits that
+			signal.Notify(signals, passed)
+		}
+	}
+
+	child := exec.Command(command[0], command[1:]...)
+	if errors.Is(child.Err, exec.ErrDot) { // the user put "." in PATH, and a shell would obey
+		child.Err = nil
+	}
+	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
+	// SIGKILL cannot be caught, so the kernel passes it on. It does so when the starting thread ends: keep that.
+	child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
+	runtime.LockOSThread()
+	if err := child.Start(); err != nil {
+		return nil, err
+	}
+
+	go func() {
+		for received := range signals {
+			if !cameFromKeyboard(received) {
+				_ = child.Process.Signal(received) // fails only once the command has ended
+			}
+		}
+	}()
+	ended := make(chan ending, 1)
+	go func() { ended <- reapUntil(child.Process.Pid) }()
+	return ended, nil
+}
+
+// cameFromKeyboard reports whether the terminal will have sent a signal to the command as well.
+// Many programs take a second interrupt as an order to quit without cleaning up.
+func cameFromKeyboard(received os.Signal) bool {
+	if received != unix.SIGINT && received != unix.SIGQUIT {
+		return false
+	}
+	self, err := procfs.Self()
+	if err != nil {
+		return false
+	}
+	stat, err := self.Stat()
+	return err == nil && stat.TTY != 0 && stat.TPGID == stat.PGRP
+}
+
+// reapUntil reaps children, adopted orphans among them, until one of them is pid.
+func reapUntil(pid int) ending {
+	var end ending
+	for {
+		var usage unix.Rusage
+		reaped, err := unix.Wait4(-1, &end.status, 0, &usage)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if err != nil {
+			panic("the command was reaped by someone else: " + err.Error())
+		}
+		end.largestRSS = max(end.largestRSS, usage.Maxrss*size.KiB)
+		if reaped == pid {
+			return end
+		}
+	}
+}
