@@ -1,0 +1,48 @@
+BIN := $(CURDIR)/bin
+
+# The linter is pinned here, and not in go.mod, so that users of the library never download it.
+LINTER_VERSION := 2.15.0
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/onecopy/bin
+LINTER := $(TOOLS)/golangci-lint
+
+# Debian 12 packages for the system tests: the guest, Slurm, and MPICH with a compiler.
+SYSTEM_PACKAGES := qemu-system-x86 busybox-static kmod xz-utils zstd munge slurmctld slurmd slurm-client \
+	mpich libmpich-dev gcc libc6-dev
+
+.PHONY: build demo test race lint linter cross system-packages system-test clean
+
+build:
+	CGO_ENABLED=0 go build -o "$(BIN)/" ./cmd/... ./examples/...
+
+demo: build
+	PATH="$(BIN):$$PATH" shmtop run -- launch -n 5 table
+
+# Tests build the commands that they run, which go test's cache does not see: hence -count=1.
+test:
+	go test -count=1 ./...
+
+race:
+	go test -count=1 -race ./...
+
+lint: linter
+	go vet -tags system ./...
+	"$(LINTER)" run ./...
+
+linter:
+	@[ "$$("$(LINTER)" version --short 2>/dev/null)" = $(LINTER_VERSION) ] || \
+		GOBIN="$(TOOLS)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINTER_VERSION)
+
+cross:
+	CGO_ENABLED=0 GOARCH=arm64 go build ./...
+
+# Needs root only if something is missing.
+system-packages:
+	@[ "$$(dpkg-query -Wf '$${db:Status-Status}\n' $(SYSTEM_PACKAGES) 2>&1 | sort -u)" = installed ] || \
+		{ apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $(SYSTEM_PACKAGES); }
+
+# One package at a time, since each guest takes two CPUs.
+system-test: system-packages
+	go test -count=1 -p 1 -tags system ./tests/system/...
+
+clean:
+	rm -rf "$(BIN)"
