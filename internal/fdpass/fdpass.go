@@ -1,0 +1,93 @@
+// Package fdpass hands descriptors to other processes of the same user, through an abstract Unix socket.
+// Such a socket has no file to leak: its name lasts exactly as long as a descriptor for it.
+//
+// A client connects and gets one packet, with the descriptors attached. It sends nothing.
+//
+//	byte 0    accepted or refused
+//	byte 1..  the server's note, or the reason for the refusal
+package fdpass
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	accepted byte = iota
+	refused
+)
+
+const (
+	maxPacket = 4096
+	maxFiles  = 4
+)
+
+// ErrGone means that nobody listens at an address, or that the listener went away without an answer.
+var ErrGone = errors.New("the process that held the memory has gone")
+
+// newSocket returns a socket that waits in the Go netpoller.
+func newSocket() (*os.File, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("opening a socket: %w", err)
+	}
+	return os.NewFile(uintptr(fd), "socket"), nil
+}
+
+func abstract(address string) *unix.SockaddrUnix {
+	return &unix.SockaddrUnix{Name: "@onecopy/" + address}
+}
+
+// Control runs fn on a file's descriptor, which stays open meanwhile. Unlike Fd, it never makes the file blocking.
+func Control(file *os.File, fn func(fd int) error) error {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var fnErr error
+	if err := raw.Control(func(fd uintptr) { fnErr = fn(int(fd)) }); err != nil {
+		return err
+	}
+	return fnErr
+}
+
+// whenReadable calls try, and sleeps until the socket is readable each time that it returns EAGAIN.
+func whenReadable(socket *os.File, try func(fd int) error) error {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var tryErr error
+	err = raw.Read(func(fd uintptr) bool {
+		for tryErr = unix.EINTR; errors.Is(tryErr, unix.EINTR); {
+			tryErr = try(int(fd))
+		}
+		return !errors.Is(tryErr, unix.EAGAIN)
+	})
+	if err != nil {
+		return err
+	}
+	return tryErr
+}
+
+// checkPeer fails unless the other end of a connection is this user's: anybody may bind or dial an abstract name.
+func checkPeer(fd int) error {
+	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return fmt.Errorf("asking who is at the other end of a socket: %w", err)
+	}
+	if self := os.Geteuid(); int(peer.Uid) != self {
+		return fmt.Errorf("process %d belongs to user %d, not to user %d: %w", peer.Pid, peer.Uid, self, os.ErrPermission)
+	}
+	return nil
+}
+
+// CloseAll closes files that were only passed along, and so have no error to report.
+func CloseAll(files []*os.File) {
+	for _, file := range files {
+		_ = file.Close()
+	}
+}

@@ -1,0 +1,123 @@
+package shm
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"os"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+var pageSize = os.Getpagesize()
+
+// HugePageSize is the size of a huge page: what one page of page table entries spans, so 2 MiB with 4 KiB pages.
+var HugePageSize = pageSize * (pageSize / 8)
+
+// HugePages says whether memory is reserved in huge pages, which are quicker to fill, map, read and free.
+type HugePages int
+
+// The choices. They apply to the huge pages that lie wholly within a reserved range.
+const (
+	HugePagesPreferred HugePages = iota // where the kernel has them to give
+	HugePagesOff
+	HugePagesRequired // or else an error
+)
+
+// HasTransparentHugePages reports whether the kernel gives huge pages to ordinary segments, as it does from
+// Linux 6.1 on unless an administrator forbids it. Otherwise only [CreatePooled] has them.
+func HasTransparentHugePages() bool { return probeHugePages() }
+
+var probeHugePages = sync.OnceValue(func() bool {
+	s, err := Create("onecopy-probe", HugePageSize)
+	if err != nil {
+		return true // nothing was learnt, and Reserve will tell
+	}
+	defer func() { _ = s.Close() }()
+	if _, err := s.Map(ReadWrite); err != nil {
+		return true
+	}
+	err = s.seed(0)
+	if err == nil {
+		err = collapse(s.mapping)
+	}
+	return !errors.Is(err, unix.EINVAL)
+})
+
+// CreatePooled is [Create] with pages from the pool that an administrator sets aside (vm.nr_hugepages).
+// The size is rounded up to whole huge pages. If the pool is too small, the first Map fails.
+func CreatePooled(label string, bytes int) (*Segment, error) {
+	if err := checkSize(bytes); err != nil {
+		return nil, err
+	}
+	pageSizeFlag := bits.TrailingZeros(uint(HugePageSize)) << unix.MFD_HUGE_SHIFT
+	s, err := createMemfd(label, roundUp(bytes, HugePageSize), unix.MFD_HUGETLB|pageSizeFlag)
+	if err != nil {
+		return nil, fmt.Errorf("using the huge page pool: %w", err)
+	}
+	return s, nil
+}
+
+// reserveHuge turns the whole huge pages from start to end into real ones, and returns an outcome for each.
+// Collapsing works even where shmem_enabled is "never", the usual setting, but only around a page that exists.
+func (s *Segment) reserveHuge(start, end int) []error {
+	outcomes := make([]error, (end-start)/HugePageSize)
+	// A huge page lands on the NUMA node of its seed, so the caller sows them all, and anybody may do the rest.
+	for i := range outcomes {
+		outcomes[i] = s.seed(start + i*HugePageSize)
+	}
+	// The work is mostly zeroing, of which a few cores fill the memory bus.
+	const maxWorkers, minPagesPerWorker = 4, 4
+	workers := max(1, min(runtime.GOMAXPROCS(0), maxWorkers, len(outcomes)/minPagesPerWorker))
+	var group sync.WaitGroup
+	for worker := range workers {
+		first, last := worker*len(outcomes)/workers, (worker+1)*len(outcomes)/workers
+		group.Go(func() { collapseEach(s.mapping[start+first*HugePageSize:start+last*HugePageSize], outcomes[first:last]) })
+	}
+	group.Wait()
+	return outcomes
+}
+
+// collapseEach fills in an outcome for each huge page of area.
+func collapseEach(area []byte, outcomes []error) {
+	// Every call interrupts all cores, so try one for the whole area first.
+	if errors.Join(outcomes...) == nil && collapse(area) == nil {
+		return
+	}
+	for i := range outcomes {
+		if outcomes[i] == nil {
+			outcomes[i] = collapse(area[i*HugePageSize:][:HugePageSize])
+		}
+	}
+}
+
+func collapse(area []byte) (err error) {
+	const attempts = 3 // EAGAIN means that a page was busy for a moment
+	for range attempts {
+		if err = unix.Madvise(area, unix.MADV_COLLAPSE); !errors.Is(err, unix.EAGAIN) {
+			break
+		}
+	}
+	return err
+}
+
+// seed allocates one small page of the huge page at offset. Unlike a store, it changes nothing and cannot raise SIGBUS.
+func (s *Segment) seed(offset int) error {
+	if s.numaNodes > 0 {
+		// The kernel interleaves by the small page's index, so the first of every huge page may be on the same node.
+		skew := (offset/HugePageSize - offset/pageSize) % s.numaNodes
+		offset += (skew + s.numaNodes) % s.numaNodes % (HugePageSize / pageSize) * pageSize
+	}
+	return unix.Madvise(s.mapping[offset:offset+pageSize], unix.MADV_POPULATE_WRITE)
+}
+
+// AvoidHugePages keeps the kernel from using huge pages in this process's mapping, even where it is set to do so unasked.
+func (s *Segment) AvoidHugePages() {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.mapping != nil {
+		_ = unix.Madvise(s.mapping, unix.MADV_NOHUGEPAGE) // refused only by a kernel that has none
+	}
+}

@@ -1,0 +1,183 @@
+package shm
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// A named segment is a file, so it survives holders that are killed. Two things tell what may be removed:
+//
+//   - The sticky bit, which otherwise means nothing on a file, marks it as made here. No other file is ever removed.
+//   - Every holder keeps a shared lock on it. Whoever gets an exclusive lock knows that it is stale.
+const (
+	namedDir  = "/dev/shm"
+	namedMode = fs.ModeSticky | 0o600
+	openFlags = os.O_RDWR | unix.O_NOFOLLOW | unix.O_NONBLOCK
+)
+
+// Another process may be half-way through removing a stale file, which makes it look busy for a moment.
+const (
+	claimAttempts = 10
+	claimPause    = 2 * time.Millisecond
+)
+
+var (
+	errLive    = fmt.Errorf("%w and a running process holds it; choose another name", fs.ErrExist)
+	errForeign = fmt.Errorf("%w and is another program's or user's; remove it or choose another name", fs.ErrExist)
+)
+
+// CreateNamed makes a segment that shm_open(3) finds by name: a file in /dev/shm that only this user can open.
+// The last holder to close it removes it. If the name is in use the error is [fs.ErrExist]; a file whose holders
+// were all killed is not in use.
+func CreateNamed(name string, bytes int) (*Segment, error) {
+	path, err := pathOf(name)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkSize(bytes); err != nil {
+		return nil, err
+	}
+	RemoveStale()
+	file, err := claim(path)
+	for attempt := 1; errors.Is(err, errLive) && attempt < claimAttempts; attempt++ {
+		time.Sleep(claimPause)
+		file, err = claim(path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := &Segment{file: file, size: bytes, path: path}
+	if err := file.Truncate(int64(bytes)); err != nil {
+		_ = s.Close()
+		return nil, fmt.Errorf("creating a segment of %s: %w", size.Format(bytes), err)
+	}
+	return s, nil
+}
+
+// claim creates and locks the file at path.
+func claim(path string) (*os.File, error) {
+	if err := removeIfStale(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("creating %s: %w", path, err)
+	}
+	file, err := os.OpenFile(path, openFlags|os.O_CREATE|os.O_EXCL, namedMode)
+	if err == nil {
+		if err = lock(file, unix.LOCK_SH); err == nil {
+			return file, nil
+		}
+		_ = file.Close()
+	}
+	// Somebody else was faster, or took the new file for a stale one before it was locked.
+	if errors.Is(err, fs.ErrExist) || errors.Is(err, errUnlinked) {
+		return nil, fmt.Errorf("creating %s: %w", path, errLive)
+	}
+	return nil, err
+}
+
+// Open opens a named segment, whether [CreateNamed] or another program made it.
+// One whose holders were all killed counts as missing, since it may be half written.
+func Open(name string) (*Segment, error) {
+	path, err := pathOf(name)
+	if err != nil {
+		return nil, err
+	}
+	_ = removeIfStale(path) // any other file is opened below, which reports what is wrong with it
+	file, err := os.OpenFile(path, openFlags, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := lock(file, unix.LOCK_SH); err != nil {
+		_ = file.Close()
+		return nil, fmt.Errorf("opening %s: %w", path, err)
+	}
+	return FromFile(file, path)
+}
+
+// RemoveStale removes this user's named segments whose holders were all killed, and leaves every other file alone.
+// [CreateNamed] does so by itself.
+func RemoveStale() {
+	entries, _ := os.ReadDir(namedDir) // what cannot be listed cannot be tidied
+	for _, entry := range entries {
+		_ = removeIfStale(filepath.Join(namedDir, entry.Name()))
+	}
+}
+
+func removeIfStale(path string) error {
+	seen, err := os.Lstat(path)
+	if err != nil {
+		return err
+	}
+	if !madeHere(seen) {
+		return errForeign
+	}
+	file, err := os.OpenFile(path, openFlags, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	if opened, err := file.Stat(); err != nil || !os.SameFile(seen, opened) {
+		return errLive
+	}
+	if err := lock(file, unix.LOCK_EX); err != nil {
+		return err
+	}
+	return os.Remove(path)
+}
+
+func madeHere(info fs.FileInfo) bool {
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	return ok && int(stat.Uid) == os.Geteuid() && info.Mode().IsRegular() && info.Mode()&fs.ModeSticky != 0
+}
+
+var errUnlinked = fmt.Errorf("it has just been removed: %w", fs.ErrNotExist)
+
+// lock locks a file without waiting, and checks that it still has its name, which it then keeps.
+func lock(file *os.File, kind int) error {
+	return fdpass.Control(file, func(fd int) error {
+		if err := unix.Flock(fd, kind|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+			return errLive
+		} else if err != nil {
+			return fmt.Errorf("locking %s: %w", file.Name(), err)
+		}
+		var stat unix.Stat_t
+		if err := unix.Fstat(fd, &stat); err != nil {
+			return err
+		}
+		if stat.Nlink == 0 {
+			return errUnlinked
+		}
+		return nil
+	})
+}
+
+func pathOf(name string) (string, error) {
+	base := strings.TrimPrefix(name, "/")
+	if base == "" || base == "." || base == ".." || len(base) > unix.NAME_MAX || strings.ContainsAny(base, "/\x00") {
+		return "", fmt.Errorf("%q cannot name a segment: use 1 to %d bytes, with no slash after the first", name, unix.NAME_MAX)
+	}
+	return filepath.Join(namedDir, base), nil
+}
+
+// checkNamedSpace fails if /dev/shm cannot take that many more bytes.
+func (s *Segment) checkNamedSpace(bytes int) error {
+	var filesystem unix.Statfs_t
+	if err := fdpass.Control(s.file, func(fd int) error { return unix.Fstatfs(fd, &filesystem) }); err != nil {
+		return err
+	}
+	unlimited := filesystem.Blocks == 0
+	if free := int(filesystem.Bavail) * int(filesystem.Bsize); !unlimited && free < bytes {
+		return fmt.Errorf("%s wants %s, but %s has %s free; a segment without a name needs no room there: %w",
+			s.path, size.Format(bytes), namedDir, size.Format(free), unix.ENOSPC)
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package shm
+
+import (
+	"fmt"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// The bounds on the quarantine.
+const (
+	maxRetiredMappings = 1024
+	maxRetiredBytes    = 4 * size.TiB
+)
+
+// quarantine keeps the addresses of closed segments. The kernel would give them to the very next mapping,
+// and a slice that outlived its segment would then silently corrupt another.
+type quarantine struct {
+	mu    sync.Mutex
+	areas [][]byte // oldest first
+	bytes uint64
+}
+
+var retired quarantine
+
+func (q *quarantine) add(mapping []byte) error {
+	if err := makeInaccessible(mapping); err != nil {
+		return fmt.Errorf("unmapping a segment: %w", err)
+	}
+	// Under ulimit -v, addresses are scarce, and the Go heap needs them too.
+	maxBytes := uint64(maxRetiredBytes)
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_AS, &limit) == nil {
+		maxBytes = min(maxBytes, limit.Cur/8)
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.areas = append(q.areas, mapping)
+	q.bytes += uint64(len(mapping))
+	q.trim(maxBytes)
+	return nil
+}
+
+// release gives all the addresses back, for a mapping that cannot be made without them.
+func (q *quarantine) release() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.trim(0)
+}
+
+func (q *quarantine) trim(maxBytes uint64) {
+	for len(q.areas) > maxRetiredMappings || q.bytes > maxBytes {
+		unmap(q.areas[0])
+		q.bytes -= uint64(len(q.areas[0]))
+		q.areas[0] = nil
+		q.areas = q.areas[1:]
+	}
+}

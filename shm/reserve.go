@@ -1,0 +1,126 @@
+package shm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// reserveStep is how much is allocated between two looks at the context and at the headroom,
+// which other processes may be using up at the same time.
+const reserveStep = 64 * size.MiB
+
+// Reserve allocates the memory for a range of a segment that is mapped for writing, so that touching it cannot fail.
+// It keeps the contents. The pages come from the caller's NUMA node and are charged to the caller's cgroup.
+// It returns how many of the bytes are in huge pages. If they do not fit in memory, the error is a [*HeadroomError].
+func (s *Segment) Reserve(ctx context.Context, offset, length int, huge HugePages) (hugeBytes int, err error) {
+	if offset < 0 || length < 0 || length > s.size-offset {
+		return 0, fmt.Errorf("cannot reserve %d bytes at offset %d of a segment of %d", length, offset, s.size)
+	}
+	step := roundUp(reserveStep, HugePageSize)
+	var limits memoryLimits
+	for start, end := offset, offset+length; start < end; {
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		stop := min(end, roundDown(start+step, HugePageSize))
+		err := s.useMapping(func() error {
+			if err := s.checkRoom(&limits, end-start, 0); err != nil {
+				return err
+			}
+			got, err := s.reserveRange(start, stop, huge)
+			hugeBytes += got
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
+		start = stop
+	}
+	return hugeBytes, nil
+}
+
+// CheckRoom reports whether all of the segment can be reserved now, with extra bytes of memory to spare.
+// Call it before several processes each reserve a part, so that none starts on what cannot be finished.
+func (s *Segment) CheckRoom(extra int) error {
+	return s.checkRoom(new(memoryLimits), s.size, extra)
+}
+
+func (s *Segment) checkRoom(limits *memoryLimits, bytes, extra int) error {
+	if s.pooled {
+		return nil // mapping it set its pages aside
+	}
+	var stat unix.Stat_t
+	if err := fdpass.Control(s.file, func(fd int) error { return unix.Fstat(fd, &stat) }); err != nil {
+		return err
+	}
+	const blockSize = 512
+	if bytes = min(bytes, s.size-int(stat.Blocks)*blockSize); bytes <= 0 {
+		return nil
+	}
+	if s.path != "" {
+		if err := s.checkNamedSpace(bytes); err != nil {
+			return err
+		}
+	}
+	return limits.check(bytes, extra)
+}
+
+func (s *Segment) reserveRange(start, end int, huge HugePages) (hugeBytes int, err error) {
+	if s.pooled {
+		return end - start, s.allocate(start, end)
+	}
+	first, last := roundUp(start, HugePageSize), roundDown(end, HugePageSize)
+	if huge == HugePagesOff || first >= last {
+		return 0, s.allocate(start, end)
+	}
+	covered := start // all before it has been allocated
+	for i, outcome := range s.reserveHuge(first, last) {
+		if outcome != nil && huge == HugePagesRequired {
+			return 0, fmt.Errorf("huge pages are required, but the kernel gave none (memory may be fragmented, "+
+				"or transparent huge pages unavailable): %w", outcome)
+		}
+		if page := first + i*HugePageSize; outcome == nil {
+			if err := s.allocate(covered, page); err != nil {
+				return 0, err
+			}
+			covered = page + HugePageSize
+			hugeBytes += HugePageSize
+		}
+	}
+	return hugeBytes, s.allocate(covered, end)
+}
+
+// allocate reserves a range in the segment's own page size.
+func (s *Segment) allocate(start, end int) error {
+	unit := pageSize
+	if s.pooled {
+		unit = HugePageSize
+	}
+	// Older kernels undo the whole call at any signal, and Go sends itself many. A short call gets through.
+	for step := max(unit, 2*size.MiB); start < end; {
+		stop := min(end, start+step)
+		err := fdpass.Control(s.file, func(fd int) error { return unix.Fallocate(fd, 0, int64(start), int64(stop-start)) })
+		if errors.Is(err, unix.EINTR) {
+			step = max(unit, step/2)
+			continue
+		}
+		if errors.Is(err, unix.ENOSPC) && s.path != "" {
+			if full := s.checkNamedSpace(end - start); full != nil {
+				return full
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("reserving memory for a segment of %s: %w", size.Format(s.size), err)
+		}
+		// This only saves a fault per page, so a kernel before 5.14 may refuse it.
+		_ = unix.Madvise(s.mapping[roundDown(start, unit):roundUp(stop, unit)], unix.MADV_POPULATE_WRITE)
+		start = stop
+	}
+	return nil
+}

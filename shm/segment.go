@@ -1,0 +1,225 @@
+// Package shm makes segments: pieces of memory that several processes on one machine map at once.
+//
+// A segment from [Create] has no name. It travels as a descriptor, by [Segment.Offer] and [Fetch], and the kernel
+// frees it when its last holder closes it or dies. One from [CreateNamed] is a file that other languages can open.
+//
+// A new segment is zeroed, and takes memory as it is touched. Touching more than the machine, the cgroup or
+// /dev/shm allows gets a process killed, so call [Segment.Reserve] first, which returns an error instead.
+package shm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// MaxSize is the size of the largest segment, half of what a process can address.
+const MaxSize = 64 * size.TiB
+
+// ErrClosed is returned for a segment that has been closed.
+var ErrClosed = errors.New("the segment is closed")
+
+// Access is what a process may do with its mapping.
+type Access int
+
+// The kinds of access.
+const (
+	ReadOnly  Access = unix.PROT_READ
+	ReadWrite Access = unix.PROT_READ | unix.PROT_WRITE
+)
+
+// Segment is one process's hold on a piece of shared memory. Its methods are safe from several goroutines.
+type Segment struct {
+	// These never change.
+	file   *os.File // open while mapped: through it, monitors without privileges see the size
+	size   int
+	path   string // of a named segment
+	pooled bool   // its pages come from the huge page pool
+
+	mu        sync.RWMutex // held for reading while the mapping is in use by a system call
+	closed    bool
+	access    Access // zero until mapped
+	mapping   []byte // whole pages; nil if the size is zero
+	numaNodes int    // how many its pages are interleaved over; zero if they are not
+}
+
+// Create makes a segment without a name, whose size nobody can change. The label only shows in /proc and in shmtop.
+func Create(label string, bytes int) (*Segment, error) {
+	return createMemfd(label, bytes, 0)
+}
+
+func createMemfd(label string, bytes, flags int) (*Segment, error) {
+	if err := checkSize(bytes); err != nil {
+		return nil, err
+	}
+	const maxLabel = 249
+	label = strings.ReplaceAll(label[:min(len(label), maxLabel)], "\x00", " ")
+	flags |= unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
+	// Hardened kernels insist on MFD_NOEXEC_SEAL, and those before 6.3 refuse it.
+	fd, err := unix.MemfdCreate(label, flags|unix.MFD_NOEXEC_SEAL)
+	if errors.Is(err, unix.EINVAL) {
+		fd, err = unix.MemfdCreate(label, flags)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("creating a segment: %w", err)
+	}
+	s := &Segment{file: os.NewFile(uintptr(fd), "memfd:"+label), size: bytes, pooled: flags&unix.MFD_HUGETLB != 0}
+	if err = s.file.Truncate(int64(bytes)); err == nil {
+		err = s.addSeals(unix.F_SEAL_SHRINK | unix.F_SEAL_GROW)
+	}
+	if err != nil {
+		_ = s.Close()
+		return nil, fmt.Errorf("creating a segment of %s: %w", size.Format(bytes), err)
+	}
+	return s, nil
+}
+
+func checkSize(bytes int) error {
+	if bytes < 0 || bytes > MaxSize {
+		return fmt.Errorf("a segment cannot have %d bytes: the size must be from 0 to %s", bytes, size.Format(MaxSize))
+	}
+	return nil
+}
+
+// FromFile takes over the descriptor of a segment that came from another process, and closes it if it fails.
+// The path is that segment's [Segment.Path].
+func FromFile(file *os.File, path string) (*Segment, error) {
+	var stat unix.Stat_t
+	var filesystem unix.Statfs_t
+	err := fdpass.Control(file, func(fd int) error {
+		return errors.Join(unix.Fstat(fd, &stat), unix.Fstatfs(fd, &filesystem))
+	})
+	if err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		err = errors.New("it is not a regular file")
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, fmt.Errorf("%s cannot be a segment: %w", file.Name(), err)
+	}
+	return &Segment{file: file, size: int(stat.Size), path: path, pooled: filesystem.Type == unix.HUGETLBFS_MAGIC}, nil
+}
+
+// File returns the segment's descriptor, to pass to a child or over a socket. It remains the segment's to close.
+func (s *Segment) File() *os.File { return s.file }
+
+// Size returns the segment's length in bytes.
+func (s *Segment) Size() int { return s.size }
+
+// Path returns the file of a named segment, and "" for any other.
+func (s *Segment) Path() string { return s.path }
+
+// Map maps the whole segment and returns its bytes, which are valid until Close. A segment is mapped only once.
+// One that can hold a huge page starts on a multiple of [HugePageSize].
+func (s *Segment) Map(access Access) ([]byte, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.closed:
+		return nil, ErrClosed
+	case s.access != 0:
+		return nil, errors.New("the segment is already mapped")
+	case access != ReadOnly && access != ReadWrite:
+		return nil, fmt.Errorf("access %d is neither ReadOnly nor ReadWrite", access)
+	case s.size == 0:
+		s.access = access
+		return []byte{}, nil
+	}
+	err := fdpass.Control(s.file, func(fd int) (err error) {
+		s.mapping, err = mapAligned(fd, roundUp(s.size, pageSize), int(access))
+		return err
+	})
+	switch {
+	case errors.Is(err, unix.ENOMEM) && s.pooled:
+		return nil, fmt.Errorf("the huge page pool (vm.nr_hugepages) has fewer than the %d free pages that %s needs: %w",
+			s.size/HugePageSize, size.Format(s.size), err)
+	case errors.Is(err, unix.ENOMEM):
+		return nil, fmt.Errorf("mapping %s (see ulimit -v and vm.max_map_count): %w", size.Format(s.size), err)
+	case err != nil:
+		return nil, fmt.Errorf("mapping %s: %w", size.Format(s.size), err)
+	}
+	s.access = access
+	return s.mapping[:s.size:s.size], nil
+}
+
+// Seal makes this process's mapping read-only, so that a store faults. From Linux 5.1 on it also keeps everybody
+// from mapping a segment without a name for writing. Writable mappings that others already have remain so.
+func (s *Segment) Seal() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return ErrClosed
+	}
+	if s.mapping != nil {
+		if err := unix.Mprotect(s.mapping, unix.PROT_READ); err != nil {
+			return fmt.Errorf("making a segment read-only: %w", err)
+		}
+		s.access = ReadOnly
+	}
+	if s.path != "" {
+		return nil
+	}
+	if err := s.addSeals(unix.F_SEAL_FUTURE_WRITE); err != nil && !errors.Is(err, unix.EINVAL) {
+		return fmt.Errorf("sealing a segment: %w", err)
+	}
+	return nil
+}
+
+func (s *Segment) addSeals(seals int) error {
+	return fdpass.Control(s.file, func(fd int) error {
+		_, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)
+		return err
+	})
+}
+
+// Close gives up this hold on the segment, and leaves those of others as they are. It may be called again.
+// The addresses stay inaccessible for a while, so that a stale slice faults rather than reaching a later segment.
+func (s *Segment) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil
+	}
+	s.closed = true
+	var err error
+	if s.mapping != nil {
+		err = retired.add(s.mapping)
+		s.mapping = nil
+	}
+	err = errors.Join(err, s.file.Close())
+	if s.path != "" {
+		// This fails while others hold the segment. The last of them removes it.
+		_ = removeIfStale(s.path)
+	}
+	return err
+}
+
+// useMapping runs fn while the segment is certain to stay mapped for writing.
+func (s *Segment) useMapping(fn func() error) error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if err := s.checkWritable(); err != nil {
+		return err
+	}
+	return fn()
+}
+
+// checkWritable needs s.mu.
+func (s *Segment) checkWritable() error {
+	if s.closed {
+		return ErrClosed
+	}
+	if s.access != ReadWrite {
+		return errors.New("the segment is not mapped for writing")
+	}
+	return nil
+}
+
+func roundUp(n, unit int) int   { return roundDown(n+unit-1, unit) }
+func roundDown(n, unit int) int { return n - n%unit }

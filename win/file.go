@@ -1,0 +1,86 @@
+package win
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// FromFile returns a loader, for [Load] or [LoadNamed], that reads a regular file of raw elements in the machine's
+// byte order. Only the process that loads opens the file.
+func FromFile[T any](path string) func(context.Context, Alloc[T]) error {
+	return func(ctx context.Context, alloc Alloc[T]) error {
+		if err := elem.Check[T](); err != nil {
+			return err
+		}
+		// Without O_NONBLOCK, opening a named pipe would wait for a writer.
+		file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		before, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		bytes, elemSize := int(before.Size()), elem.Size[T]()
+		switch {
+		case before.IsDir():
+			return &os.PathError{Op: "read", Path: path, Err: syscall.EISDIR}
+		case !before.Mode().IsRegular():
+			return fmt.Errorf("%s is a pipe or a device, whose length is unknown: save it to a file first", path)
+		case bytes%elemSize != 0:
+			return fmt.Errorf("%s has %d bytes, which is not a whole number of %d-byte elements", path, bytes, elemSize)
+		}
+		data, err := alloc(bytes / elemSize)
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		err = readAll(ctx, file, elem.Bytes(data))
+		if errors.Is(err, io.EOF) || err == nil && changedSince(file, before) {
+			return fmt.Errorf("%s changed while it was being read, or does not have the %d bytes that it claims", path, bytes)
+		}
+		return err
+	}
+}
+
+// readAll fills data from the start of a file. A few readers at once copy faster, and keep a network filesystem busy.
+func readAll(ctx context.Context, file *os.File, data []byte) error {
+	const chunk, maxReaders = 16 * size.MiB, 4
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var claimed atomic.Int64
+	var readers sync.WaitGroup
+	for range min(maxReaders, runtime.GOMAXPROCS(0)) {
+		readers.Go(func() {
+			for ctx.Err() == nil {
+				start := claimed.Add(chunk) - chunk
+				if start >= int64(len(data)) {
+					return
+				}
+				if _, err := file.ReadAt(data[start:min(start+chunk, int64(len(data)))], start); err != nil {
+					fail(err)
+				}
+			}
+		})
+	}
+	readers.Wait()
+	return context.Cause(ctx)
+}
+
+func changedSince(file *os.File, before os.FileInfo) bool {
+	if beyond, _ := file.ReadAt(make([]byte, 1), before.Size()); beyond > 0 {
+		return true
+	}
+	after, err := file.Stat()
+	return err == nil && !after.ModTime().Equal(before.ModTime())
+}

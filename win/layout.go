@@ -1,0 +1,100 @@
+package win
+
+import (
+	"fmt"
+	"hash/fnv"
+	"reflect"
+	"strings"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/shm"
+)
+
+// span is a range of a segment's bytes.
+type span struct{ start, end int }
+
+func (s span) len() int { return s.end - s.start }
+
+// layout says where each rank's part lies. A segment holds the parts in rank order and nothing else:
+//
+//	| part 0 | part 1 | part 2 |        by default
+//	| part 0 |  | part 1 |   | part 2 |  each on a multiple of the alignment, if there is one
+type layout []span
+
+// newLayout takes the bytes in each part, none above shm.MaxSize.
+func newLayout(partBytes []int, alignment int) (layout, error) {
+	parts, end := make(layout, len(partBytes)), 0
+	for rank, bytes := range partBytes {
+		start := roundUp(end, max(alignment, 1))
+		if end = start + bytes; end > shm.MaxSize {
+			return nil, fmt.Errorf("the parts of ranks 0 to %d come to %s, and a window holds at most %s",
+				rank, size.Format(end), size.Format(shm.MaxSize))
+		}
+		parts[rank] = span{start, end}
+	}
+	return parts, nil
+}
+
+func (l layout) bytes() int { return l[len(l)-1].end }
+
+// share returns the range that a rank reserves: its part or, if all pages must be huge, those that start in it.
+func (l layout) share(rank int, huge shm.HugePages) span {
+	share := l[rank]
+	if huge != shm.HugePagesRequired {
+		return share
+	}
+	if rank+1 < len(l) {
+		share.end = l[rank+1].start
+	}
+	return span{roundUp(share.start, shm.HugePageSize), roundUp(share.end, shm.HugePageSize)}
+}
+
+// hugeBytes returns how much of the window can be in huge pages, each of which is reserved by a single rank.
+func (l layout) hugeBytes(huge shm.HugePages) (bytes int) {
+	for rank := range l {
+		share := l.share(rank, huge)
+		bytes += max(0, share.end-share.end%shm.HugePageSize-roundUp(share.start, shm.HugePageSize))
+	}
+	return bytes
+}
+
+func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
+
+// bytesIn returns the size of n elements, and checks both n and T.
+func bytesIn[T any](n int) (int, error) {
+	if err := elem.Check[T](); err != nil {
+		return 0, err
+	}
+	if n < 0 {
+		return 0, fmt.Errorf("the length %d is negative", n)
+	}
+	if n > shm.MaxSize/elem.Size[T]() {
+		return 0, fmt.Errorf("%d elements of %s are too many: a window holds at most %s",
+			n, size.Format(elem.Size[T]()), size.Format(shm.MaxSize))
+	}
+	return n * elem.Size[T](), nil
+}
+
+// typeID identifies an element type across programs, by its name and structure but not its package.
+func typeID[T any]() uint64 { return hash(describe(reflect.TypeFor[T]())) }
+
+func describe(t reflect.Type) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s %v %d", t.Name(), t.Kind(), t.Size())
+	switch t.Kind() {
+	case reflect.Array:
+		fmt.Fprintf(&text, "[%s]", describe(t.Elem()))
+	case reflect.Struct:
+		for field := range t.Fields() {
+			fmt.Fprintf(&text, "{%s %s}", field.Name, describe(field.Type))
+		}
+	}
+	return text.String()
+}
+
+func hash(text string) uint64 {
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(text)) // never fails
+	return h.Sum64()
+}

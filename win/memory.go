@@ -1,0 +1,98 @@
+package win
+
+import (
+	"context"
+	"os"
+
+	"github.com/onecopy-hpc/onecopy/shm"
+)
+
+// memory is one process's mapping of the segment behind a window or table. The zero value holds nothing.
+type memory struct {
+	segment *shm.Segment
+	bytes   []byte
+}
+
+// create makes and maps the segment for a layout, and checks that all of it can be reserved.
+// Mappers is the number of processes that will map it.
+func create(label string, parts layout, mappers int, o options) (m memory, err error) {
+	bytes := parts.bytes()
+	required := o.hugePages == shm.HugePagesRequired
+	// Only a segment that can hold a huge page is mapped on a boundary wider than a page.
+	if required || o.alignment > os.Getpagesize() {
+		bytes = roundUp(bytes, shm.HugePageSize)
+	}
+	var segment *shm.Segment
+	switch {
+	case o.named:
+		segment, err = shm.CreateNamed(o.name, bytes)
+	case required && !shm.HasTransparentHugePages():
+		segment, err = shm.CreatePooled(label, bytes)
+	default:
+		segment, err = shm.Create(label, bytes)
+	}
+	if err != nil {
+		return memory{}, err
+	}
+	if m, err = attach(segment, shm.ReadWrite, o); err != nil || o.lazy {
+		return m, err
+	}
+	if err := checkRoom(segment, parts, mappers, o); err != nil {
+		_ = m.close()
+		return memory{}, err
+	}
+	return m, nil
+}
+
+// checkRoom allows for the page tables of the other mappers, who need none for what is in huge pages.
+func checkRoom(segment *shm.Segment, parts layout, mappers int, o options) error {
+	pageTables := func(bytes int) int {
+		const entrySize = 8
+		return (mappers - 1) * (bytes / os.Getpagesize() * entrySize)
+	}
+	err := segment.CheckRoom(pageTables(parts.bytes()))
+	if err != nil && o.hugePages != shm.HugePagesOff && shm.HasTransparentHugePages() {
+		err = segment.CheckRoom(pageTables(max(0, parts.bytes()-parts.hugeBytes(o.hugePages))))
+	}
+	return err
+}
+
+// attach takes over a segment and maps it.
+func attach(segment *shm.Segment, access shm.Access, o options) (memory, error) {
+	bytes, err := segment.Map(access)
+	if err == nil && o.interleaved && access == shm.ReadWrite {
+		err = segment.Interleave()
+	}
+	if err != nil {
+		_ = segment.Close()
+		return memory{}, err
+	}
+	if o.hugePages == shm.HugePagesOff {
+		segment.AvoidHugePages()
+	}
+	return memory{segment, bytes}, nil
+}
+
+// reserve allocates a rank's share, and returns how much of it is in huge pages.
+func (m memory) reserve(ctx context.Context, parts layout, rank int, o options) (hugeBytes int, err error) {
+	if o.lazy {
+		return 0, nil
+	}
+	share := parts.share(rank, o.hugePages)
+	return m.segment.Reserve(ctx, share.start, share.len(), o.hugePages)
+}
+
+func (m memory) close() error {
+	if m.segment == nil {
+		return nil
+	}
+	return m.segment.Close()
+}
+
+// mainPageSize returns the size of the pages that hold most of an array.
+func mainPageSize(bytes, hugeBytes int) int {
+	if hugeBytes > 0 && 2*hugeBytes >= bytes {
+		return shm.HugePageSize
+	}
+	return os.Getpagesize()
+}

@@ -1,0 +1,115 @@
+package win
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"syscall"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/shm"
+)
+
+// LoadNamed is [Load] for unrelated processes of one user, with no launcher. The first to arrive runs load, and the
+// others sleep until it is done. If it fails or dies, one of them runs its own load instead.
+//
+// The name lives exactly as long as some process holds the table, whether or not that is the loader. Nothing checks
+// that the data is still current, so put a version or a file's modification time in the name. The options are the
+// loader's. Asking for another element type than the loader's is an error.
+func LoadNamed[T any](ctx context.Context, name string, load func(context.Context, Alloc[T]) error, opts ...Option) (*Table[T], error) {
+	table, err := loadNamed(ctx, name, load, opts)
+	if err != nil {
+		return nil, fmt.Errorf("loading table %q: %w", name, err)
+	}
+	return table, nil
+}
+
+// greeting is what a holder tells a newcomer, beside the segment's descriptor and the listener's.
+type greeting struct {
+	TypeID   uint64
+	TypeName string
+	Path     string
+	Shape    shape
+}
+
+// loadNamed elects the loader by binding a socket address, which the kernel gives to one process only.
+// Every holder then keeps that same listener open and answers on it.
+func loadNamed[T any](ctx context.Context, name string, load func(context.Context, Alloc[T]) error, opts []Option) (*Table[T], error) {
+	o, err := gather(opts)
+	if err = errors.Join(err, elem.Check[T]()); err != nil {
+		return nil, err
+	}
+	if name == "" {
+		return nil, errors.New("the name is empty")
+	}
+	address := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%d %s", os.Geteuid(), name)))
+	for backoff := (fdpass.Backoff{}); ctx.Err() == nil; _ = backoff.Sleep(ctx) {
+		var table *Table[T]
+		listener, err := fdpass.Listen(address)
+		switch {
+		case err == nil:
+			return lead(ctx, listener, name, load, o)
+		case errors.Is(err, syscall.EADDRINUSE):
+			table, err = follow[T](ctx, address, o)
+		}
+		if !errors.Is(err, fdpass.ErrGone) {
+			return table, err
+		}
+	}
+	return nil, ctx.Err()
+}
+
+// lead loads the table. Meanwhile the others wait in the listener's queue; closing it wakes them to try for themselves.
+func lead[T any](ctx context.Context, listener *os.File, name string, load func(context.Context, Alloc[T]) error, o options) (table *Table[T], err error) {
+	defer func() {
+		if table == nil {
+			_ = listener.Close()
+		}
+	}()
+	if table, err = runLoader(ctx, tableLabel+":"+name, load, 1, o); err != nil {
+		return nil, err
+	}
+	typeName := fmt.Sprintf("%.200s", reflect.TypeFor[T]())
+	note, _ := json.Marshal(greeting{typeID[T](), typeName, table.memory.segment.Path(), table.shape()}) // plain fields cannot fail
+	table.serve(listener, note)
+	return table, nil
+}
+
+// follow gets the table from whoever holds it, or is loading it.
+func follow[T any](ctx context.Context, address string, o options) (table *Table[T], err error) {
+	note, files, err := fdpass.Fetch(ctx, address, 2)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			fdpass.CloseAll(files)
+		}
+	}()
+	var hello greeting
+	if err := json.Unmarshal(note, &hello); err != nil {
+		return nil, fmt.Errorf("reading its holder's answer: %w", err)
+	}
+	if hello.TypeID != typeID[T]() {
+		return nil, fmt.Errorf("it was loaded with elements of type %q, which is not this program's %q; use that type or another name",
+			hello.TypeName, reflect.TypeFor[T]())
+	}
+	segment, err := shm.FromFile(files[0], hello.Path)
+	if err != nil {
+		return nil, err
+	}
+	if table, err = adopt[T](segment, hello.Shape, o); err != nil {
+		return nil, err
+	}
+	table.serve(files[1], note)
+	return table, nil
+}
+
+func (t *Table[T]) serve(listener *os.File, note []byte) {
+	t.server = fdpass.Serve(listener, note, t.memory.segment.File(), listener)
+}

@@ -1,0 +1,68 @@
+package win
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"os"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/shm"
+)
+
+// Option changes how a window or table is allocated. The ranks of a node must all pass the same ones.
+type Option func(*options)
+
+type options struct {
+	lazy          bool
+	noncontiguous bool
+	aligned       bool
+	alignment     int
+	named         bool
+	name          string
+	interleaved   bool
+	hugePages     shm.HugePages
+}
+
+// Lazy takes memory only as pages are touched, which suits a huge, sparse array. Nothing is checked or reserved:
+// as on the heap, touching more than there is gets the process killed.
+func Lazy() Option { return func(o *options) { o.lazy = true } }
+
+// Noncontiguous starts each rank's part on a page of its own, so that no two ranks share a page or a cache line.
+func Noncontiguous() Option { return func(o *options) { o.noncontiguous = true } }
+
+// Align is [Noncontiguous] with each part starting on a multiple of bytes: a power of two, up to [shm.HugePageSize].
+func Align(bytes int) Option {
+	return func(o *options) { o.noncontiguous, o.aligned, o.alignment = true, true, bytes }
+}
+
+// ShmOpen puts the elements in the file /dev/shm/name, from offset 0, for C or Python to open while a rank holds it.
+// Unlike other windows, this one must fit in /dev/shm.
+func ShmOpen(name string) Option { return func(o *options) { o.named, o.name = true, name } }
+
+// Interleave spreads the pages over the NUMA nodes, which suits data that all ranks read.
+// By default each part lies on the NUMA node of its rank.
+func Interleave() Option { return func(o *options) { o.interleaved = true } }
+
+// NoHugePages uses small pages only. By default, large parts get huge pages where the kernel has them.
+func NoHugePages() Option { return func(o *options) { o.hugePages = shm.HugePagesOff } }
+
+// RequireHugePages fails the allocation unless all of it gets huge pages: transparent ones or, on a kernel without
+// those, ones from the pool (vm.nr_hugepages). The memory is rounded up to whole huge pages.
+func RequireHugePages() Option { return func(o *options) { o.hugePages = shm.HugePagesRequired } }
+
+func gather(opts []Option) (options, error) {
+	var o options
+	for _, opt := range opts {
+		opt(&o)
+	}
+	switch {
+	case o.aligned && (o.alignment > shm.HugePageSize || o.alignment < 1 || bits.OnesCount(uint(o.alignment)) != 1):
+		return o, fmt.Errorf("cannot align to %d bytes: use a power of two, up to %s", o.alignment, size.Format(shm.HugePageSize))
+	case o.lazy && o.hugePages == shm.HugePagesRequired:
+		return o, errors.New("huge pages cannot be required of a lazy window, which reserves none: drop Lazy or RequireHugePages")
+	case o.noncontiguous && !o.aligned:
+		o.alignment = os.Getpagesize()
+	}
+	return o, nil
+}

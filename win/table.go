@@ -1,0 +1,162 @@
+package win
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/shm"
+)
+
+const tableLabel = "onecopy-table"
+
+// Table is a read-only array of which a node has one copy. Its methods are safe from several goroutines.
+type Table[T any] struct {
+	memory   memory
+	data     []T
+	pageSize int
+	server   *fdpass.Server // answers for the name of a table from LoadNamed
+	closed   atomic.Bool
+}
+
+// Alloc gives a loader the array to fill: n zeroed elements. A loader calls it exactly once.
+// The array turns read-only when the loader returns.
+type Alloc[T any] func(n int) ([]T, error)
+
+// Data returns the elements, or nil after Close. A store to them crashes the program, and so does any use after Close.
+func (t *Table[T]) Data() []T {
+	if t.closed.Load() {
+		return nil
+	}
+	return t.data
+}
+
+// PageSize returns the size of the pages that hold most of the table.
+func (t *Table[T]) PageSize() int { return t.pageSize }
+
+// Close gives up this process's hold on the table, without waiting for anybody. It may be called again.
+// The memory is freed when the last holder closes it or dies.
+func (t *Table[T]) Close() error {
+	if t.closed.Swap(true) {
+		return nil
+	}
+	if t.server != nil {
+		_ = t.server.Close() // if it gave up early, later processes loaded their own copy, and this one lost nothing
+	}
+	return t.memory.close()
+}
+
+// shape is what a process needs to know of a table that another has loaded.
+type shape struct{ Bytes, PageSize int }
+
+func (t *Table[T]) shape() shape { return shape{len(t.data) * elem.Size[T](), t.pageSize} }
+
+func newTable[T any](m memory, s shape) *Table[T] {
+	return &Table[T]{memory: m, data: elem.Slice[T](m.bytes[:s.Bytes]), pageSize: s.PageSize}
+}
+
+// adopt takes over a segment that another process has loaded.
+func adopt[T any](segment *shm.Segment, s shape, o options) (*Table[T], error) {
+	if s.Bytes < 0 || s.Bytes > segment.Size() {
+		_ = segment.Close()
+		return nil, fmt.Errorf("the loader speaks of %d bytes, but its segment has %d", s.Bytes, segment.Size())
+	}
+	m, err := attach(segment, shm.ReadOnly, o)
+	if err != nil {
+		return nil, err
+	}
+	return newTable[T](m, s), nil
+}
+
+// loading is the state behind one loader's Alloc, which the loader may call from any goroutine.
+type loading[T any] struct {
+	mu     sync.Mutex
+	spent  bool // Alloc has succeeded, or the loader has returned
+	memory memory
+	shape  shape
+	err    error // why there is no memory
+}
+
+// runLoader runs a loader in this process, and seals what it made. Mappers is how many processes will map that.
+func runLoader[T any](ctx context.Context, label string, load func(context.Context, Alloc[T]) error, mappers int, o options) (table *Table[T], err error) {
+	l := &loading[T]{err: errors.New("the loader returned without calling alloc; for an empty table, call alloc(0)")}
+	defer func() {
+		if table == nil {
+			_ = l.finish().close()
+		}
+	}()
+	alloc := func(n int) ([]T, error) { return l.alloc(ctx, label, n, mappers, o) }
+	if err := catchPanic(func() error { return load(ctx, alloc) }); err != nil {
+		return nil, err
+	}
+	m := l.finish()
+	if l.err != nil {
+		return nil, l.err
+	}
+	if err := m.segment.Seal(); err != nil {
+		return nil, err
+	}
+	return newTable[T](m, l.shape), nil
+}
+
+func (l *loading[T]) alloc(ctx context.Context, label string, n, mappers int, o options) (_ []T, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.spent {
+		return nil, errors.New("alloc may be called only once, and only while the loader runs")
+	}
+	defer func() { l.spent, l.err = err == nil, err }()
+	bytes, err := bytesIn[T](n)
+	if err != nil {
+		return nil, err
+	}
+	whole := layout{{0, bytes}}
+	m, err := create(label, whole, mappers, o)
+	if err != nil {
+		return nil, err
+	}
+	hugeBytes, err := m.reserve(ctx, whole, 0, o)
+	if err != nil {
+		_ = m.close()
+		return nil, err
+	}
+	l.memory, l.shape = m, shape{bytes, mainPageSize(bytes, hugeBytes)}
+	return elem.Slice[T](m.bytes[:bytes]), nil
+}
+
+func (l *loading[T]) finish() memory {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.spent = true
+	return l.memory
+}
+
+// catchPanic turns a loader's panic into an error, since the other ranks must hear of it.
+func catchPanic(load func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("the loader panicked%s: %v", panicSite(), value)
+		}
+	}()
+	return load()
+}
+
+// panicSite is called by a deferred function. It finds the first frame outside the runtime, below that function.
+func panicSite() string {
+	const skip = 3 // Callers, panicSite and the deferred function
+	callers := make([]uintptr, 16)
+	frames := runtime.CallersFrames(callers[:runtime.Callers(skip, callers)])
+	for more := true; more; {
+		var frame runtime.Frame
+		if frame, more = frames.Next(); !strings.HasPrefix(frame.Function, "runtime.") {
+			return fmt.Sprintf(" at %s:%d", frame.File, frame.Line)
+		}
+	}
+	return ""
+}
