@@ -129,6 +129,7 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 			}
 		case <-childEnded:
 		case <-deadline:
+			a.front.Send(wire.Frame{Kind: wire.Overdue})
 			return nil
 		case err := <-lost:
 			return err

@@ -47,7 +47,10 @@ func Run(job Job) *Failure {
 	}
 	s.nodes.close()
 	signal.Stop(signals)
-	if s.failure != nil && s.failure.Message != "" {
+	switch {
+	case s.failure == nil && s.overdue:
+		s.sinks.report(fmt.Sprintf("killed background processes that still ran %v after the last rank", leftoverGrace))
+	case s.failure != nil && s.failure.Message != "":
 		s.sinks.report(s.failure.Message)
 	}
 	return s.failure
@@ -61,6 +64,7 @@ type supervisor struct {
 
 	failure     *Failure // the first one; what ranks do after it is our doing
 	ending      bool     // the agents have their deadline
+	overdue     bool     // some process did not meet it
 	interrupted time.Time
 	giveUp      <-chan time.Time
 }
@@ -104,7 +108,11 @@ func (s *supervisor) supervise(signals <-chan os.Signal) {
 			if !ok {
 				return
 			}
-			s.ranks.observe(f, time.Now())
+			if f.Kind == wire.Overdue {
+				s.overdue = true
+			} else {
+				s.ranks.observe(f, time.Now())
+			}
 		case failure := <-faults:
 			s.fail(failure)
 		case received := <-signals:

@@ -13,8 +13,9 @@ import (
 // node is the front's connection to one agent.
 type node struct {
 	*wire.Conn
-	first, count int           // its ranks
-	input        *os.File      // closing it makes the agent kill all that it runs
+	first, count int      // its ranks
+	input        *os.File // closing it makes the agent kill all that it runs
+	output       *os.File
 	exited       chan struct{} // closed when the command that serves the node has ended
 }
 
@@ -44,7 +45,7 @@ func startNode(spec wire.Spec) (*node, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	n := &node{Conn: wire.NewConn(output, input), first: spec.First, count: spec.Count, input: input}
+	n := &node{Conn: wire.NewConn(output, input), first: spec.First, count: spec.Count, input: input, output: output}
 	n.exited = make(chan struct{})
 	go func() {
 		_ = cmd.Wait() // a missing Done frame tells of a bad end
@@ -115,6 +116,7 @@ func (ns nodes) relay(sinks *sinks, frames chan<- wire.Frame, faults chan<- *Fai
 func (ns nodes) close() {
 	for _, n := range ns {
 		_ = n.input.Close()
+		_ = n.output.Close() // the agent must not wait to send what nobody reads
 	}
 	for _, n := range ns {
 		<-n.exited

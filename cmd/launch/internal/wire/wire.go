@@ -40,6 +40,7 @@ const (
 	Exited                      // Rank has ended; Value is its wait status
 	NotStarted                  // Rank could not start; Value is an exit status, and Data says why
 	Output                      // Data is for the Stream in Value
+	Overdue                     // the Deadline has passed, and processes are being killed
 	Done                        // no process is left and all output is sent
 )
 

@@ -1,0 +1,53 @@
+package front
+
+import (
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestJudgeFindsTheCause(t *testing.T) {
+	const hangUp, exit1, exit3, killed unix.WaitStatus = 0, 1 << 8, 3 << 8, 9
+	type event struct {
+		ms, rank int
+		what     unix.WaitStatus
+	}
+	for name, c := range map[string]struct {
+		events []event
+		ms     int
+		want   string
+	}{
+		"a lone exit is judged at once": {
+			[]event{{0, 2, exit3}, {1, 0, killed}}, 0, "rank 2 exited with status 3"},
+		"a peer exits before the kill is reported": {
+			[]event{{0, 0, hangUp}, {1, 2, hangUp}, {2, 0, exit1}, {5, 2, killed}}, 5, "rank 2 was killed by SIGKILL"},
+		"a peer's hang-up arrives first": {
+			[]event{{0, 0, hangUp}, {1, 2, hangUp}, {2, 2, exit3}, {100, 0, exit1}}, 80, "rank 2 exited with status 3"},
+		"the cause exits after its peer": {
+			[]event{{0, 2, hangUp}, {1, 0, hangUp}, {101, 0, exit1}, {400, 2, exit3}}, 400, "rank 2 exited with status 3"},
+		"the cause never exits": {
+			[]event{{0, 2, hangUp}, {100, 0, killed}}, 1000, "rank 2 left the job without finalizing"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var j judge
+			for ms := range 2000 {
+				now := time.Unix(1, 0).Add(time.Duration(ms) * time.Millisecond)
+				for _, e := range c.events {
+					if e.ms == ms && e.what == hangUp {
+						j.suspect(e.rank, now)
+					} else if e.ms == ms {
+						j.failed(e.rank, exitFailure(e.rank, e.what), now)
+					}
+				}
+				if failure, _ := j.verdict(now); failure != nil {
+					if failure.Message != c.want || ms != c.ms {
+						t.Errorf("after %d ms: %s", ms, failure.Message)
+					}
+					return
+				}
+			}
+			t.Error("no verdict")
+		})
+	}
+}

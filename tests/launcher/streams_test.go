@@ -1,0 +1,190 @@
+package launcher
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+)
+
+func countLines(text string) map[string]int {
+	counts := map[string]int{}
+	for line := range strings.Lines(text) {
+		counts[line]++
+	}
+	return counts
+}
+
+func TestLinesStayWhole(t *testing.T) {
+	const text = `for i in $(seq 1000); do printf "out $PMI_RANK"; echo " end"; done &
+		for i in $(seq 1000); do echo "err $PMI_RANK end" >&2; done; wait`
+	got := harness.Succeed(t, script(t, 4, text))
+	for stream, counts := range map[string]map[string]int{"out": countLines(got.Stdout), "err": countLines(got.Stderr)} {
+		for rank := range 4 {
+			if n := counts[fmt.Sprintf("%s %d end\n", stream, rank)]; n != 1000 || len(counts) != 4 {
+				t.Errorf("rank %d has %d whole lines in std%s, among %d kinds", rank, n, stream, len(counts))
+			}
+		}
+	}
+}
+
+func TestLongLinesStayWholeWhenBothStreamsShareAPipe(t *testing.T) {
+	const text = `line() { head -c 1000000 /dev/zero | tr '\0' $PMI_RANK; echo; }; line; line >&2`
+	counts := countLines(harness.Succeed(t, piped(`"$@" 2>&1`, script(t, 4, text))).Stdout)
+	for rank := range 4 {
+		if n := counts[strings.Repeat(fmt.Sprint(rank), 1_000_000)+"\n"]; n != 2 {
+			t.Errorf("rank %d has %d whole lines", rank, n)
+		}
+	}
+}
+
+func TestUnfinishedLineSurvivesACrash(t *testing.T) {
+	expect(t, harness.Run(t, script(t, 2, `[ $PMI_RANK = 0 ] && exec sleep 300; printf out; printf err >&2; kill -9 $$`)),
+		harness.Result{Code: 137, Stdout: "out", Stderr: "err\nlaunch: rank 1 was killed by SIGKILL\n"})
+}
+
+func TestInputReachesRankZeroExactly(t *testing.T) {
+	data := make([]byte, 10<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	p := harness.Start(t, script(t, 3, "cat"))
+	if _, err := p.Stdin.Write(data); err != nil {
+		t.Fatal(err)
+	}
+	_ = p.Stdin.Close()
+	if got := p.Wait(); got.Code != 0 || got.Stdout != string(data) {
+		t.Errorf("status %d and %d bytes: %s", got.Code, len(got.Stdout), got.Stderr)
+	}
+	// Input that the job does not read is left for the next command.
+	expect(t, harness.Run(t, piped(`seq 3 | { "$@"; cat; }`, script(t, 2, "read line; :"))), harness.Result{Stdout: "2\n3\n"})
+}
+
+func TestUnansweredPromptDoesNotSilenceOtherRanks(t *testing.T) {
+	t.Parallel()
+	gate := "GATE=" + t.TempDir() + "/gate"
+	const text = `if [ $PMI_RANK = 0 ]; then printf "name? "; read a; touch $GATE; read b
+		else until [ -e $GATE ]; do sleep 0.01; done; echo news; fi`
+	p := harness.Start(t, script(t, 2, text), gate)
+	p.AwaitOutput("name? ", 1)
+	_, _ = io.WriteString(p.Stdin, "\n")
+	p.AwaitOutput("news", 1)
+}
+
+func TestTerminal(t *testing.T) {
+	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK, 0)
+	must(t, err)
+	defer master.Close()
+	must(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetUint32(int(master.Fd()), unix.TIOCGPTN)
+	must(t, err)
+	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	must(t, err)
+	defer terminal.Close()
+
+	const text = `[ $PMI_RANK = 1 ] && exec sleep 300
+		trap "echo interrupted; exit" INT; printf "name? "; read name; echo "hello $name"; read more`
+	command := append([]string{"--default-signal=INT"}, script(t, 2, text)...)
+	cmd := exec.CommandContext(t.Context(), "env", command...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = terminal, terminal, terminal
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	must(t, cmd.Start())
+
+	must(t, master.SetReadDeadline(time.Now().Add(harness.Patience)))
+	screen, buffer := "", make([]byte, 100)
+	for _, step := range [][2]string{{"", "name? "}, {"Ada\n", "hello Ada"}, {"\x03", "interrupted"}} {
+		_, err := master.WriteString(step[0])
+		must(t, err)
+		for !strings.Contains(screen, step[1]) {
+			n, err := master.Read(buffer)
+			if screen += string(buffer[:n]); err != nil {
+				t.Fatalf("no %q in %q: %v", step[1], screen, err)
+			}
+		}
+	}
+	if err := cmd.Wait(); fmt.Sprint(err) != "signal: interrupt" {
+		t.Errorf("launch ended with %v", err)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// stalled starts a job whose output is read only once a line is typed, and waits until all its processes sleep.
+func stalled(t *testing.T, m marker, command []string) *harness.Process {
+	t.Helper()
+	p := harness.Start(t, piped(`exec 7<&0; "$@" | { read <&7; wc -c; }`, command), string(m))
+	m.await(t, "head", 2)
+	quiet, lastCPU := 0, uint(0)
+	harness.Eventually(t, "the job is idle", func() bool {
+		cpu := uint(0)
+		for _, stat := range m.processes(t) {
+			if cpu += stat.UTime + stat.STime; stat.State != "S" {
+				quiet = 0
+			}
+		}
+		if quiet++; cpu != lastCPU {
+			quiet, lastCPU = 0, cpu
+		}
+		return quiet > 20
+	})
+	return p
+}
+
+func TestSlowReaderSlowsTheRanks(t *testing.T) {
+	m := newMarker(t)
+	p := stalled(t, m, script(t, 2, "yes 123456789 | head -c 100000000"))
+	resident := 0
+	for _, stat := range m.processes(t) {
+		if stat.Comm == "launch" || strings.HasPrefix(stat.Comm, "onecopy-") {
+			resident += stat.ResidentMemory()
+		}
+	}
+	if resident == 0 || resident > 50<<20 || len(m.pids(t, "head")) != 2 {
+		t.Errorf("launch holds %d bytes, and %d ranks still write", resident, len(m.pids(t, "head")))
+	}
+	_ = p.Stdin.Close()
+	expect(t, p.Wait(), harness.Result{Stdout: "200000000\n"})
+}
+
+func TestStalledReaderDoesNotKeepAJobAlive(t *testing.T) {
+	for victim, want := range map[string]int{"head": 137, "launch": 143} {
+		t.Run(victim, func(t *testing.T) {
+			t.Parallel()
+			m := newMarker(t)
+			p := stalled(t, m, script(t, 2, "exec head -c 1000G /dev/urandom", "--grace", "0"))
+			must(t, syscall.Kill(m.pids(t, victim)[0], syscall.Signal(want-128)))
+			m.await(t, victim, 0)
+			m.await(t, "head", 0)
+			_ = p.Stdin.Close()
+			if got := p.Wait(); got.Code != want {
+				t.Errorf("%+v", got)
+			}
+		})
+	}
+}
+
+func TestClosedReaderEndsTheJob(t *testing.T) {
+	m := newMarker(t)
+	expect(t, harness.Run(t, piped(`"$@" | head -1`, script(t, 3, "sleep 300 & yes")), string(m)),
+		harness.Result{Code: 141, Stdout: "y\n"})
+	m.awaitNone(t)
+}
+
+func TestLostOutputIsAFailure(t *testing.T) {
+	got := harness.Run(t, piped(`"$@" >/dev/full`, script(t, 1, "echo result")))
+	if got.Code != 1 || !strings.Contains(got.Stderr, "no space left") {
+		t.Errorf("%+v", got)
+	}
+}
