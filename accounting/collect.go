@@ -46,8 +46,8 @@ type Collector struct {
 	strangers strangers
 }
 
-// strangers remembers the processes outside a tree, which can never enter it, so that scans in quick
-// succession need not read them again.
+// strangers remembers kernel threads and the processes outside a tree, which can never enter it, so that scans
+// in quick succession need not read them again.
 type strangers struct {
 	scope Scope
 	since time.Time
@@ -110,7 +110,11 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 		if c.strangers.pids[proc.PID] {
 			continue
 		}
-		if p := s.find(proc); p != nil {
+		switch p := s.find(proc); {
+		case p == nil:
+		case p.stat.Flags&kernelThreadFlag != 0:
+			c.strangers.pids[p.PID] = true
+		default:
 			processes = append(processes, p)
 		}
 	}
@@ -122,7 +126,7 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 	}
 	markBystanders(processes, scope.root)
 	if scope.alone {
-		c.strangers.learn(processes, s.byPID)
+		c.strangers.learn(processes, s.byPID[scope.root])
 	}
 	return slices.DeleteFunc(processes, func(p *process) bool {
 		return scope.alone && p.Bystander || scope.withoutRoot && p.PID == scope.root
@@ -149,9 +153,8 @@ func markBystanders(processes []*process, root int) {
 
 // learn remembers the bystanders whose ancestry is known. One whose parent exited during the listing
 // may belong to the tree after all.
-func (s *strangers) learn(processes []*process, byPID map[int]*process) {
+func (s *strangers) learn(processes []*process, root *process) {
 	for _, p := range processes {
-		root := byPID[s.scope.root]
 		if p.Bystander && (p.Started < root.Started || p.Parent == 0 || s.pids[p.Parent]) {
 			s.pids[p.PID] = true
 		}

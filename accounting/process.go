@@ -59,10 +59,10 @@ func (s *scan) path(p *process, name string) string {
 	return s.root + "/" + strconv.Itoa(p.proc.PID) + "/" + name
 }
 
-// find returns a process's place in the tree, or nil if it has gone or is part of the kernel.
+// find returns a process's place in the tree, or nil if it has gone.
 func (s *scan) find(proc procfs.Proc) *process {
 	stat, err := proc.Stat()
-	if err != nil || stat.Flags&kernelThreadFlag != 0 {
+	if err != nil {
 		return nil
 	}
 	p := &process{proc: proc, stat: stat, ProcessSample: ProcessSample{

@@ -1,0 +1,119 @@
+package accounting
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+var window = SegmentID{Kind: Anonymous, Device: 1, Inode: 5}
+
+func TestSegmentSharedBetweenJobs(t *testing.T) {
+	holds := []Holding{{Segment: window}}
+	report := Derive(&Sample{
+		Sizes: map[SegmentID]SegmentSize{window: {Allocated: 130, Swapped: 30}},
+		Processes: []ProcessSample{
+			{PID: 10, Holdings: holds}, {PID: 11, Parent: 10, Holdings: holds}, {PID: 20, Holdings: holds},
+		},
+	})
+	for i, other := range []string{"pid:20", "pid:10"} {
+		job := report.Jobs[i]
+		wantFigure(t, "total", job.Total, 50)
+		wantFigure(t, "need", job.Need, 130)
+		if got := job.Segments[0].SharedWith; !slices.Equal(got, []string{other}) {
+			t.Errorf("%s shares with %v", job.ID, got)
+		}
+	}
+}
+
+// Processes map and unmap pages while they are read in turn. The bound must never pass the pages that exist,
+// and when nothing moves it must find all that are mapped.
+func TestLowerBoundHoldsOnTornScans(t *testing.T) {
+	const pages, processes, pageSize = 24, 4, 12 // a page divides evenly among any number of mappers
+	random := rand.New(rand.NewPCG(1, 2))
+	for round := range 2000 {
+		var mapped [pages][processes]bool
+		touched := map[int]bool{}
+		set := func(page, process int, to bool) {
+			mapped[page][process] = to
+			touched[page] = touched[page] || to
+		}
+		sample := &Sample{Root: 1, Processes: make([]ProcessSample, processes)}
+		for range 30 {
+			set(random.IntN(pages/2), random.IntN(processes), true)
+		}
+		torn, growing := round%3 != 0, round%3 == 1
+		for i := range processes {
+			holding := Holding{Segment: window, Length: pages * pageSize}
+			for _, mappers := range mapped {
+				if mappers[i] {
+					holding.RSS += pageSize
+					holding.PSS += pageSize / int64(len(slices.DeleteFunc(mappers[:], func(maps bool) bool { return !maps })))
+				}
+			}
+			sample.Processes[i].PID, sample.Processes[i].Holdings = i+1, []Holding{holding}
+			for moves := random.IntN(8); torn && moves > 0; moves-- {
+				if page, p := random.IntN(pages/2), random.IntN(processes); mapped[page][p] != growing {
+					set(page, p, growing)
+					sample.Processes[p].SharedDrift += pageSize
+				}
+			}
+		}
+		segment, truth := Derive(sample).Jobs[0].Segments[0], int64(len(touched)*pageSize)
+		if segment.Exact || segment.Resident > truth || !torn && segment.Resident != truth {
+			t.Fatalf("round %d: %+v, but %d bytes exist", round, segment, truth)
+		}
+	}
+}
+
+func TestLowerBoundAddsMappingsThatDoNotOverlap(t *testing.T) {
+	sample := &Sample{Processes: []ProcessSample{{PID: 1, Holdings: []Holding{
+		{Segment: window, Offset: 100, Length: 100, RSS: 60},
+		{Segment: window, Offset: 50, Length: 100, RSS: 90},
+		{Segment: window, Offset: 0, Length: 100, RSS: 70},
+	}}}}
+	wantFigure(t, "need", Derive(sample).Jobs[0].Need, 130)
+}
+
+func TestMemoryFreedDuringTheScanIsNotCounted(t *testing.T) {
+	// The parent was read with half of 100 shared pages and then freed them, leaving the child with all.
+	sample := &Sample{Processes: []ProcessSample{
+		{PID: 10, Own: Breakdown{Private: 50}, Released: 100}, {PID: 11, Parent: 10, Own: Breakdown{Private: 100}},
+	}}
+	wantFigure(t, "need", Derive(sample).Jobs[0].Need, 100)
+}
+
+func TestJobs(t *testing.T) {
+	cases := []struct {
+		ProcessSample
+		job string
+	}{
+		{ProcessSample{PID: 1, ProcessGroup: 1, Name: "init"}, "pid:1"},
+		{ProcessSample{PID: 2, Parent: 1, ProcessGroup: 2, Name: "postgres"}, "pid:2"},
+		{ProcessSample{PID: 3, Parent: 2, ProcessGroup: 3, Name: "postgres"}, "pid:2"},
+		{ProcessSample{PID: 4, Parent: 1, ProcessGroup: 4, Name: "bash"}, "pid:4"},
+		// A pipeline, whose first command gives its ranks groups of their own.
+		{ProcessSample{PID: 5, Parent: 4, ProcessGroup: 5, Name: "mpirun"}, "pid:5"},
+		{ProcessSample{PID: 6, Parent: 4, ProcessGroup: 5, Name: "tee"}, "pid:5"},
+		{ProcessSample{PID: 7, Parent: 5, ProcessGroup: 7, Name: "solver"}, "pid:5"},
+		// A launcher, its agent, a rank in a wrapper that cleared the environment, and an orphaned rank.
+		{ProcessSample{PID: 10, Parent: 4, ProcessGroup: 10, Executable: "/bin/launch"}, "launch:a"},
+		{ProcessSample{PID: 11, Parent: 10, ProcessGroup: 11, Executable: "/bin/launch (deleted)"}, "launch:a"},
+		{ProcessSample{PID: 12, Parent: 11, ProcessGroup: 12, Name: "sh", LaunchID: "a"}, "launch:a"},
+		{ProcessSample{PID: 13, Parent: 12, ProcessGroup: 13}, "launch:a"},
+		{ProcessSample{PID: 14, Parent: 1, ProcessGroup: 14, LaunchID: "a"}, "launch:a"},
+		// Parents that reused pids have made into a cycle.
+		{ProcessSample{PID: 20, Parent: 21}, "pid:20"},
+		{ProcessSample{PID: 21, Parent: 20}, "pid:20"},
+	}
+	var sample Sample
+	for _, c := range cases {
+		sample.Processes = append(sample.Processes, c.ProcessSample)
+	}
+	jobs := assignJobs(&sample)
+	for _, c := range cases {
+		if jobs[c.PID] != c.job {
+			t.Errorf("process %d is in %s, want %s", c.PID, jobs[c.PID], c.job)
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package run
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+func sampled(needMiB, filesMiB int64) accounting.Job {
+	memory := accounting.Breakdown{Private: needMiB * size.MiB, CleanFiles: filesMiB * size.MiB}
+	return accounting.Job{Need: new(memory.Need()), Breakdown: &memory, Complete: true, Exact: true}
+}
+
+func TestSuggestion(t *testing.T) {
+	for _, c := range []struct {
+		samples      []accounting.Job
+		highWaterMiB int64
+		want         string
+	}{
+		{nil, 0, "16M"},
+		{[]accounting.Job{sampled(20, 2)}, 22, "48M"},
+		{[]accounting.Job{sampled(1, 0), sampled(700, 100), sampled(5, 0)}, 800, "960M"},
+		{[]accounting.Job{sampled(5, 0)}, 300, "368M"},
+	} {
+		var seen history
+		for _, job := range c.samples {
+			seen.add(job)
+		}
+		result := seen.result(ending{largestRSS: c.highWaterMiB * size.MiB}, time.Second)
+		if *result.SuggestedMem != c.want {
+			t.Errorf("want %s:\n%s", c.want, result.summary())
+		}
+	}
+}
+
+func TestOnlyALastingRefusalMakesARunIncomplete(t *testing.T) {
+	refused := sampled(1, 0)
+	refused.Missing = []accounting.Missing{{PID: 7, Reason: "smaps: permission denied"}}
+	var seen history
+	for _, job := range []accounting.Job{refused, sampled(9, 0), refused} {
+		seen.add(job)
+	}
+	if result := seen.result(ending{}, time.Second); !result.Complete {
+		t.Error(result.summary())
+	}
+	seen.add(refused)
+	if result := seen.result(ending{}, time.Second); result.Complete || !strings.Contains(result.summary(), "at least 9 MiB") {
+		t.Error(result.summary())
+	}
+}
+
+func TestSamplingSlowsDown(t *testing.T) {
+	if got := pause(100*time.Millisecond, time.Millisecond); got > 5*time.Millisecond {
+		t.Errorf("a young job waits %v", got)
+	}
+	if got := pause(time.Minute, 500*time.Millisecond); got < 49*500*time.Millisecond {
+		t.Errorf("a costly sample is repeated after %v", got)
+	}
+}

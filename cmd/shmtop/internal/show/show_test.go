@@ -1,0 +1,66 @@
+package show
+
+import (
+	"encoding/json"
+	"io"
+	"strconv"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+)
+
+const hostile = "a\n\t\x1b[2J\u009b\u202e\U000e0001é"
+
+func TestOtherProcessesTextStaysText(t *testing.T) {
+	name := hostile + "\xff"
+	report := &accounting.Report{Jobs: []accounting.Job{{
+		ID: name, Command: name, Processes: []accounting.Process{{Command: name}},
+		Missing: []accounting.Missing{{Reason: name}}, Segments: []accounting.Segment{{Name: name}},
+	}}}
+	for _, write := range []func(io.Writer, *accounting.Report) error{Table, Details, JSON[*accounting.Report]} {
+		var out strings.Builder
+		if err := write(&out, report); err != nil {
+			t.Fatal(err)
+		}
+		text := out.String()
+		unsafe := func(r rune) bool { return r != '\n' && !strconv.IsGraphic(r) }
+		if !utf8.ValidString(text) || strings.ContainsFunc(text, unsafe) || !strings.Contains(text, `a\n\t`) {
+			t.Errorf("printed %q", text)
+		}
+	}
+}
+
+func TestJSONKeepsTheText(t *testing.T) {
+	var out strings.Builder
+	if err := JSON(&out, hostile); err != nil {
+		t.Fatal(err)
+	}
+	var back string
+	if err := json.Unmarshal([]byte(out.String()), &back); err != nil || back != hostile {
+		t.Errorf("read back %q, %v", back, err)
+	}
+}
+
+func TestTableMarksWhatIsNotKnown(t *testing.T) {
+	known := new(int64(700 << 20))
+	unread := []accounting.Missing{{PID: 7}}
+	var out strings.Builder
+	err := Table(&out, &accounting.Report{Jobs: []accounting.Job{
+		{ID: "pid:1", Command: "/bin/whole -v", Total: known, Need: known, RSSSum: known, Exact: true},
+		{ID: "pid:2", Command: "partly", Total: known, Need: known, RSSSum: known, Missing: unread},
+		{ID: "pid:3", Command: "closed", RSSSum: known, Missing: unread},
+	}})
+	const want = `JOB    PROCS      TOTAL       NEED   RSS SUM  COMMAND
+pid:1      0    700 MiB    700 MiB   700 MiB  whole -v
+pid:2      0   ≥700 MiB   ≥700 MiB   700 MiB  partly
+pid:3      0          ?          ?   700 MiB  closed
+
+≥ is a lower bound and ? is unknown.
+Incomplete: 2 processes could not be read. Other users' can be read only by root.
+`
+	if err != nil || out.String() != want {
+		t.Errorf("%v\n%s", err, out.String())
+	}
+}

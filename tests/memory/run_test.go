@@ -1,0 +1,209 @@
+package memory_test
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+)
+
+type runReport struct {
+	Version       int    `json:"version"`
+	Peak          int64  `json:"peak_bytes"`
+	PeakSource    string `json:"peak_source"`
+	PeakRSSSum    int64  `json:"peak_rss_sum_bytes"`
+	SuggestedMem  string `json:"suggested_mem"`
+	Complete      bool   `json:"complete"`
+	ExitCode      int    `json:"exit_code"`
+	PeakBreakdown struct {
+		Private int64 `json:"private_bytes"`
+	} `json:"peak_breakdown"`
+}
+
+// measuredRun is a command under shmtop run.
+type measuredRun struct {
+	*harness.Process
+	t   *testing.T
+	dir string
+}
+
+func startRun(t *testing.T, command ...string) measuredRun {
+	t.Helper()
+	dir := t.TempDir()
+	line := append(shmtop(t, "run", "--report", filepath.Join(dir, "%h.json"), "--"), command...)
+	return measuredRun{harness.Start(t, line), t, dir}
+}
+
+// awaitSamples waits until shmtop has sampled the present state. It reads nothing between samples,
+// so several spells of reading with rests between them are several samples.
+func (r measuredRun) awaitSamples() {
+	r.t.Helper()
+	proc, err := procfs.NewProc(r.Pid)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	var reads uint64
+	spells, reading := 0, false
+	harness.Eventually(r.t, "shmtop has taken samples", func() bool {
+		counts, err := proc.IO()
+		if err != nil {
+			r.t.Fatal(err)
+		}
+		if reading && counts.SyscR == reads {
+			spells++
+		}
+		reading, reads = counts.SyscR != reads, counts.SyscR
+		return spells >= 10
+	})
+}
+
+func (r measuredRun) finish() (runReport, harness.Result) {
+	r.t.Helper()
+	_ = r.Stdin.Close()
+	result := r.Wait()
+	host, err := os.Hostname()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	text, err := os.ReadFile(filepath.Join(r.dir, host+".json"))
+	if err != nil {
+		r.t.Fatalf("%v\n%s", err, result.Stderr)
+	}
+	return decode[runReport](r.t, string(text)), result
+}
+
+func TestRunReportsOneCopy(t *testing.T) {
+	r := startRun(t, harness.Program("team", "200", "10")...)
+	r.AwaitOutput("ready", 5)
+	r.awaitSamples()
+	report, result := r.finish()
+	if report.Version != 1 || !report.Complete || report.PeakSource != "sampled" || report.ExitCode != 0 {
+		t.Errorf("got %+v", report)
+	}
+	wantMiB(t, "peak", report.Peak, 250, 399)
+	wantMiB(t, "sum of RSS", report.PeakRSSSum, 1050, 1300)
+	asked, _ := strconv.ParseInt(strings.TrimSuffix(report.SuggestedMem, "M"), 10, 64)
+	wantMiB(t, "suggestion", asked*mib, report.Peak/mib*6/5, report.Peak/mib*3/2)
+	for _, want := range []string{"peak memory", "5 processes", "MiB shared + ", "sum of RSS  1.", "--mem=" + report.SuggestedMem} {
+		if !strings.Contains(result.Stderr, want) {
+			t.Errorf("no %q in\n%s", want, result.Stderr)
+		}
+	}
+}
+
+func TestRunNeverCountsAWindowTwiceWhileProcessesComeAndGo(t *testing.T) {
+	report, result := startRun(t, harness.Program("churn", "128")...).finish()
+	wantMiB(t, "peak", report.Peak, 128, 230)
+	if !report.Complete || result.Code != 0 {
+		t.Error(result.Stderr)
+	}
+}
+
+func TestRunFollowsOrphans(t *testing.T) {
+	// The subshell exits at once, and leaves its child an orphan.
+	const script = `exec 3<&0; ("$@" <&3 &); cat`
+	r := startRun(t, append([]string{"sh", "-c", script, "sh"}, harness.Program("hold", "private", "64")...)...)
+	r.AwaitOutput("ready", 1)
+	r.awaitSamples()
+	report, _ := r.finish()
+	wantMiB(t, "private", report.PeakBreakdown.Private, 64, 100)
+}
+
+func TestRunIsTransparent(t *testing.T) {
+	r := startRun(t, "sh", "-c", `cat; printf '%s|' "$@"; echo complaint >&2; exit 7`, "sh", "--report", "a b", "")
+	if _, err := io.WriteString(r.Stdin, "in\x00put"); err != nil {
+		t.Fatal(err)
+	}
+	report, result := r.finish()
+	if result.Code != 7 || report.ExitCode != 7 || result.Stdout != "in\x00put--report|a b||" ||
+		!strings.HasPrefix(result.Stderr, "complaint\nshmtop: ") {
+		t.Errorf("got %+v, %+v", result, report)
+	}
+}
+
+func TestRunPassesSignalsOn(t *testing.T) {
+	r := startRun(t, harness.Program("signals")...)
+	r.AwaitOutput("ready", 1)
+	for _, signal := range []unix.Signal{unix.SIGUSR1, unix.SIGUSR2, unix.SIGTERM} {
+		r.Signal(signal)
+		r.AwaitOutput(fmt.Sprint("got ", signal), 1)
+	}
+	fmt.Fprintln(r.Stdin)
+	if _, result := r.finish(); result.Code != 0 || strings.Count(result.Stdout, "got") != 3 {
+		t.Errorf("got %+v", result)
+	}
+}
+
+func TestRunReportsAKilledCommand(t *testing.T) {
+	report, result := startRun(t, "sh", "-c", "kill -KILL $$").finish()
+	if result.Code != 137 || report.ExitCode != 137 || !strings.Contains(result.Stderr, "SIGKILL") {
+		t.Errorf("got %+v, %+v", result, report)
+	}
+}
+
+func TestKillingRunKillsTheCommand(t *testing.T) {
+	r := startRun(t, "sh", "-c", "echo $$; exec sleep 600")
+	pid, err := strconv.Atoi(strings.TrimSpace(r.AwaitOutput("\n", 1)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	child, err := procfs.NewProc(pid)
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.Signal(unix.SIGKILL)
+	harness.Eventually(t, "the command has ended", func() bool {
+		stat, err := child.Stat()
+		return err != nil || stat.State == "Z"
+	})
+}
+
+func TestRunDoesNotTakeAClientForTheJob(t *testing.T) {
+	client := filepath.Join(t.TempDir(), "srun")
+	if err := os.WriteFile(client, []byte("#!/bin/sh\necho ready\nread line\n"), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	r := startRun(t, client)
+	r.AwaitOutput("ready", 1)
+	r.awaitSamples()
+	if report, result := r.finish(); report.Complete || report.SuggestedMem != "" || !strings.Contains(result.Stderr, "srun ran") {
+		t.Errorf("got %+v\n%s", report, result.Stderr)
+	}
+}
+
+func TestRunRefusesBadInputAndLosesNothing(t *testing.T) {
+	dir := t.TempDir()
+	earlier := filepath.Join(dir, "earlier.json")
+	if err := os.WriteFile(earlier, []byte("kept"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		args    []string
+		code    int
+		message string
+	}{
+		{nil, 125, "needs a command"},
+		{[]string{"--nonsense", "echo", "ran"}, 125, "unknown flag"},
+		{[]string{"--report", dir + "/absent/r.json", "echo", "ran"}, 125, "no such file or directory"},
+		{[]string{"--report", dir, "echo", "ran"}, 125, "is a directory"},
+		{[]string{"--report", earlier, "no-such-program"}, 127, "no-such-program: command not found"},
+		{[]string{"--report", dir + "/new.json", earlier}, 126, "permission denied"},
+	} {
+		result := harness.Run(t, append(shmtop(t, "run"), c.args...))
+		if result.Code != c.code || result.Stdout != "" || !strings.Contains(result.Stderr, c.message) {
+			t.Errorf("%q: got %+v", c.args, result)
+		}
+	}
+	files, _ := os.ReadDir(dir)
+	if text, _ := os.ReadFile(earlier); string(text) != "kept" || len(files) != 1 {
+		t.Errorf("the earlier report now reads %q, among %v", text, files)
+	}
+}
