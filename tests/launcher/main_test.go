@@ -5,20 +5,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/prometheus/procfs"
 
+	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
 func TestMain(m *testing.M) {
-	harness.Main(m, harness.Programs{"exchange": exchange, "misbehave": misbehave})
+	harness.Main(m, harness.Programs{"exchange": exchange, "misbehave": misbehave, "domino": domino})
 }
 
 // exchange has each rank read what the next one has put.
@@ -72,6 +75,36 @@ func misbehave(args []string) error {
 		time.Sleep(harness.Patience)
 	}
 	return err
+}
+
+// domino has rank 2 die, by SIGKILL or with status 3, while the others watch it through sockets of their own.
+// They then hang up, and exit with 1 after the pause that the library makes.
+func domino(args []string) error {
+	ctx, address := context.Background(), "@domino-"+os.Getenv(jobenv.Job)
+	c, err := pmi.FromEnv()
+	if err != nil {
+		return err
+	}
+	if c.Rank == 2 {
+		listener, err := net.Listen("unix", address)
+		if err := errors.Join(err, c.Barrier(ctx), c.Barrier(ctx)); err != nil {
+			return err
+		}
+		if args[0] == "kill" {
+			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		}
+		_ = errors.Join(c.Close(), listener.Close())
+		os.Exit(3)
+	}
+	errBarrier := c.Barrier(ctx)
+	peer, err := net.Dial("unix", address)
+	if err := errors.Join(errBarrier, err, c.Barrier(ctx)); err != nil {
+		return err
+	}
+	_, _ = peer.Read(make([]byte, 1))
+	_ = c.Close()
+	time.Sleep(100 * time.Millisecond)
+	return errors.New("rank 2 is gone")
 }
 
 // script returns the command line that runs a shell script as n ranks.

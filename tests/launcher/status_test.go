@@ -20,6 +20,17 @@ func TestKilledRank(t *testing.T) {
 		harness.Result{Code: 137, Stderr: "launch: rank 2 was killed by SIGKILL\n"})
 }
 
+func TestCauseIsReportedAndNotItsVictims(t *testing.T) {
+	for how, code := range map[string]int{"kill": 137, "exit": 3} {
+		for range 10 {
+			got := harness.Run(t, harness.Launch(t, 6, harness.Program("domino", how)))
+			if got.Code != code || !strings.Contains(got.Stderr, "launch: rank 2 ") {
+				t.Fatalf("%+v", got)
+			}
+		}
+	}
+}
+
 func TestRankThatLetsTheOthersDown(t *testing.T) {
 	const abort = `: "out of \x1b[2Jluck"` + "\n"
 	for args, want := range map[string]harness.Result{
