@@ -34,6 +34,7 @@ func decode[T any](t *testing.T, text string) T {
 func startReady(t *testing.T, processes int, name string, args ...string) *harness.Process {
 	t.Helper()
 	p := harness.Start(t, harness.Program(name, args...))
+	t.Cleanup(func() { _ = p.Stdin.Close() }) // which ends its children too
 	p.AwaitOutput("ready", processes)
 	return p
 }

@@ -129,6 +129,14 @@ func TestRunIsTransparent(t *testing.T) {
 	}
 }
 
+func TestReportOnStandardOutputKeepsTheCommandsOutput(t *testing.T) {
+	log := filepath.Join(t.TempDir(), "log")
+	harness.Succeed(t, append([]string{"sh", "-c", `"$@" >"$0"`, log}, shmtop(t, "run", "--report", "/dev/stdout", "echo", "results")...))
+	if text, _ := os.ReadFile(log); !strings.HasPrefix(string(text), "results\n{") {
+		t.Errorf("got %q", text)
+	}
+}
+
 func TestRunPassesSignalsOn(t *testing.T) {
 	r := startRun(t, harness.Program("signals")...)
 	r.AwaitOutput("ready", 1)

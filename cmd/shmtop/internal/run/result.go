@@ -52,7 +52,7 @@ type Result struct {
 type history struct {
 	samples    int
 	peak       *accounting.Job // the sample with the largest need
-	rssSum     *int64
+	rssSum     int64
 	withFiles  int64 // the largest need with mapped files
 	largestRSS int64 // of one process
 	// unreadNow is who could not be read in the latest sample, and unread is one who could not twice running:
@@ -65,8 +65,8 @@ type history struct {
 
 func (h *history) add(job accounting.Job) {
 	h.samples++
-	if job.RSSSum != nil && (h.rssSum == nil || *job.RSSSum > *h.rssSum) {
-		h.rssSum = job.RSSSum
+	if job.RSSSum != nil {
+		h.rssSum = max(h.rssSum, *job.RSSSum)
 	}
 	if job.Need != nil {
 		h.withFiles = max(h.withFiles, *job.Need+job.Breakdown.CleanFiles)
@@ -94,10 +94,13 @@ func (h *history) add(job accounting.Job) {
 
 func (h *history) result(end ending, elapsed time.Duration) *Result {
 	r := &Result{
-		Version: resultVersion, PeakSource: "none", PeakRSSSum: h.rssSum, Gaps: h.gaps(),
+		Version: resultVersion, PeakSource: "none", Gaps: h.gaps(),
 		Samples: h.samples, Seconds: elapsed.Round(time.Millisecond).Seconds(), ExitCode: end.exitCode(),
 	}
 	r.Complete = len(r.Gaps) == 0
+	if h.rssSum > 0 {
+		r.PeakRSSSum = new(h.rssSum)
+	}
 	if end.status.Signaled() {
 		r.Signal = unix.SignalName(end.status.Signal())
 	}

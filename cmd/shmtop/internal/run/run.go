@@ -2,6 +2,7 @@
 package run
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -15,7 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
-	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 )
 
 // The exit statuses that are not the command's own, as env(1) and time(1) have them.
@@ -24,6 +24,12 @@ const (
 	statusCannotExecute = 126
 	statusNotFound      = 127
 	statusSignalBase    = 128
+)
+
+// The pause between samples that cost little.
+const (
+	shortestPause = 2 * time.Millisecond
+	longestPause  = 250 * time.Millisecond
 )
 
 // Options says where the result goes.
@@ -61,7 +67,9 @@ func Run(command []string, options Options) (int, error) {
 	// A reader of the summary that has gone must not change the exit status.
 	signal.Ignore(unix.SIGPIPE)
 	if reportPath != "" {
-		err = writeReport(reportPath, result)
+		if err = writeReport(reportPath, result); err != nil {
+			err = fmt.Errorf("cannot write the report: %w", err)
+		}
 	}
 	_, _ = io.WriteString(options.Summary, result.summary())
 	if err != nil && result.ExitCode == 0 {
@@ -75,7 +83,12 @@ func watch(ended <-chan ending) *Result {
 	var (
 		collector accounting.Collector
 		seen      history
+		rss       rssPoller
 	)
+	young, stop := context.WithTimeout(context.Background(), rssPollLife)
+	defer stop()
+	go rss.poll(young)
+
 	scope := accounting.Descendants(os.Getpid()).Alone()
 	began := time.Now()
 	for {
@@ -85,10 +98,12 @@ func watch(ended <-chan ending) *Result {
 		} else {
 			for _, job := range accounting.Derive(sample).Jobs {
 				seen.add(job)
+				rss.processes.Store(&job.Processes)
 			}
 		}
 		select {
 		case end := <-ended:
+			seen.rssSum = max(seen.rssSum, rss.peak.Load())
 			return seen.result(end, time.Since(began))
 		case <-time.After(pause(time.Since(began), cpuTime()-cpuBefore)):
 		}
@@ -98,8 +113,7 @@ func watch(ended <-chan ending) *Result {
 // pause returns how long to wait after a sample that cost some CPU time. A young job may be over in a moment,
 // so it is sampled closely; from 25 s on, sampling takes at most 2% of a core.
 func pause(age, cost time.Duration) time.Duration {
-	const shortest, longest = 2 * time.Millisecond, 250 * time.Millisecond
-	byAge := min(max(age/200, shortest), longest)
+	byAge := min(max(age/200, shortestPause), longestPause)
 	restPerWork := min(max(2*age.Seconds(), 2), 50)
 	return max(byAge, time.Duration(restPerWork*float64(cost)))
 }
@@ -122,40 +136,4 @@ func startFailure(name string, err error) (int, error) {
 		err = errno
 	}
 	return status, fmt.Errorf("cannot run %s: %w", name, err)
-}
-
-// checkWritable finds a bad path before the job has run for hours, and leaves an earlier report as it is.
-func checkWritable(path string) error {
-	info, err := os.Stat(path)
-	switch {
-	case err != nil:
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
-		if err != nil {
-			return err
-		}
-		_ = file.Close()
-		if link, err := os.Lstat(path); err == nil && link.Mode().IsRegular() {
-			_ = os.Remove(path) // an empty file is no report
-		}
-		return nil
-	case info.IsDir():
-		err = unix.EISDIR
-	default:
-		err = unix.Access(path, unix.W_OK)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
-}
-
-func writeReport(path string, result *Result) error {
-	file, err := os.Create(path)
-	if err == nil {
-		err = errors.Join(show.JSON(file, result), file.Close())
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write the report: %w", err)
-	}
-	return nil
 }
