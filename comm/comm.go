@@ -1,0 +1,118 @@
+package comm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/onecopy-hpc/onecopy/transport"
+)
+
+// Values that stand in for a rank, a tag or a color. None is -1, so that an index gone wrong is an error.
+const (
+	AnySource = transport.AnySource // receive from any rank
+	ProcNull  = transport.ProcNull  // send to or receive from nobody: succeeds at once
+	AnyTag    = transport.AnyTag    // receive any tag
+	Undefined = -5                  // the color of a rank that Split leaves out
+)
+
+// MaxTag is the largest tag. The smallest is 0.
+const MaxTag = transport.MaxTag
+
+// Comm is a numbered set of ranks. Its messages and collectives match those of no other.
+type Comm struct {
+	job      *job
+	group    *transport.Group
+	messages *transport.Channel
+	collectives
+
+	shrinkGroup       atomic.Pointer[transport.Group] // for the next Shrink; nil before the first
+	closed, finalized atomic.Bool
+}
+
+// The lanes of a communicator's group.
+const (
+	laneMessages = iota
+	laneCollectives
+	laneShrink
+	laneLastBarrier
+	laneLastRollCall
+)
+
+func (j *job) newComm(group *transport.Group) *Comm {
+	c := &Comm{job: j, group: group, messages: group.Channel(laneMessages)}
+	c.channel = group.Channel(laneCollectives)
+	c.layout = newLayout(group.Rank(), group.Size(), func(rank int) int { return j.endpoint.Node(group.Peer(rank)) })
+	return c
+}
+
+// Rank returns the caller's number, from 0 to Size()-1.
+func (c *Comm) Rank() int { return c.group.Rank() }
+
+// Size returns the number of ranks.
+func (c *Comm) Size() int { return c.group.Size() }
+
+// Node returns the node that a rank is on, or Undefined if there is no such rank. The communicator's nodes
+// are numbered from 0, in the order of their lowest ranks. Ranks on one node can share memory.
+func (c *Comm) Node(rank int) int {
+	if rank < 0 || rank >= c.Size() {
+		return Undefined
+	}
+	return c.layout.nodeAt(c.layout.position(rank))
+}
+
+// Translate returns the number that a rank of c has in another communicator, if it is in both.
+func (c *Comm) Translate(rank int, to *Comm) (int, bool) {
+	if rank >= 0 && rank < c.Size() && to != nil {
+		if translated, ok := to.group.RankOf(c.group.Peer(rank)); ok {
+			return translated, true
+		}
+	}
+	return Undefined, false
+}
+
+// Failed returns the ranks that this one knows to be dead, in rising order.
+func (c *Comm) Failed() []int { return c.group.Failed() }
+
+// Dup returns a new communicator with the same ranks. It is collective.
+func (c *Comm) Dup(ctx context.Context) (*Comm, error) { return c.Split(ctx, 0, 0) }
+
+// SplitShared returns the communicator of the ranks on the caller's node, in the same order. It is collective.
+func (c *Comm) SplitShared(ctx context.Context) (*Comm, error) {
+	return c.Split(ctx, c.Node(c.Rank()), 0)
+}
+
+// Split returns the communicator of the ranks that give the same color, ordered by key and then by rank.
+// It is collective. A color is not negative, but for Undefined, which gives nil.
+func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
+	type choice struct {
+		color, key int
+		member     transport.Member
+	}
+	group := c.job.endpoint.NewGroup()
+	mine := choice{color, key, transport.Member{Peer: int32(c.group.Peer(c.Rank())), ID: group.ID()}}
+	choices := make([]choice, c.Size())
+	err := Allgather(ctx, c, []choice{mine}, choices)
+	for rank, ch := range choices {
+		if err == nil && ch.color < 0 && ch.color != Undefined {
+			err = fmt.Errorf("rank %d gave the color %d, which must be Undefined or not negative", rank, ch.color)
+		}
+	}
+	if err != nil || color == Undefined {
+		group.Close()
+		if err != nil {
+			err = fmt.Errorf("making a communicator: %w", err)
+		}
+		return nil, err
+	}
+	choices = slices.DeleteFunc(choices, func(ch choice) bool { return ch.color != color })
+	slices.SortStableFunc(choices, func(a, b choice) int { return cmp.Compare(a.key, b.key) })
+	members := make([]transport.Member, len(choices))
+	for rank, ch := range choices {
+		members[rank] = ch.member
+	}
+	group.Connect(members)
+	return c.job.newComm(group), nil
+}

@@ -1,0 +1,82 @@
+package comm_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/comm/commtest"
+)
+
+func TestSplitOrdersByKeyAndKeepsMessagesApart(t *testing.T) {
+	commtest.Run(t, 7, func(ctx context.Context, world *comm.Comm) error {
+		color := world.Rank() % 2
+		if world.Rank() == 6 {
+			color = comm.Undefined
+		}
+		half, err := world.Split(ctx, color, -world.Rank())
+		if err != nil || half == nil {
+			if (half == nil) != (color == comm.Undefined) {
+				t.Errorf("rank %d got no communicator", world.Rank())
+			}
+			return err
+		}
+		defer half.Close()
+		members := make([]int, 3)
+		if err := comm.Allgather(ctx, half, []int{world.Rank()}, members); err != nil {
+			return err
+		}
+		if want := []int{4 + color, 2 + color, color}; !slices.Equal(members, want) {
+			t.Errorf("the members are %v; want %v", members, want)
+		}
+		if rank, ok := half.Translate(half.Rank(), world); !ok || rank != world.Rank() {
+			t.Errorf("rank %d translates to %d, %t", world.Rank(), rank, ok)
+		}
+		if _, ok := world.Translate(6, half); ok {
+			t.Error("a rank that was left out translates")
+		}
+		sends := []comm.Request{comm.Isend(world, []int{1}, world.Rank(), 0), comm.Isend(half, []int{2}, half.Rank(), 0)}
+		got, status, err := comm.RecvNew[int](ctx, half, comm.AnySource, comm.AnyTag)
+		if err != nil || got[0] != 2 || status.Source != half.Rank() {
+			return fmt.Errorf("received %v, %+v: %w", got, status, err)
+		}
+		return comm.WaitAll(ctx, sends)
+	})
+}
+
+func TestSplitRefusesANegativeColorOnEveryRank(t *testing.T) {
+	commtest.Run(t, 3, func(ctx context.Context, world *comm.Comm) error {
+		if _, err := world.Split(ctx, 1-world.Rank(), 0); err == nil {
+			return errors.New("rank 2's color of -1 was accepted")
+		}
+		node, err := world.SplitShared(ctx)
+		if err == nil && node.Size() != 3 {
+			t.Errorf("the node has %d ranks", node.Size())
+		}
+		return err
+	})
+}
+
+func TestBcastAllreduceAndBarrier(t *testing.T) {
+	for ranks := 1; ranks <= 7; ranks++ {
+		commtest.Run(t, ranks, func(ctx context.Context, world *comm.Comm) error {
+			for _, length := range []int{0, 1, 1000, 300_001} {
+				data := make([]int32, length)
+				for i := range data {
+					data[i] = int32(i + world.Rank())
+				}
+				sums := make([]int32, length)
+				err := errors.Join(comm.Allreduce(ctx, world, data, sums, comm.Sum), comm.Bcast(ctx, world, data, ranks/2), world.Barrier(ctx))
+				for i := range data {
+					if err != nil || int(data[i]) != i+ranks/2 || int(sums[i]) != ranks*i+ranks*(ranks-1)/2 {
+						return fmt.Errorf("element %d of %d is %d, and its sum %d: %w", i, length, data[i], sums[i], err)
+					}
+				}
+			}
+			return nil
+		})
+	}
+}

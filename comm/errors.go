@@ -1,0 +1,43 @@
+package comm
+
+import (
+	"errors"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/transport"
+)
+
+var (
+	// ErrClosed is the outcome of an operation on a communicator that this rank has closed.
+	ErrClosed = transport.ErrClosed
+	// ErrCancelled is the outcome of a request whose Cancel returned true.
+	ErrCancelled = transport.ErrCancelled
+	// ErrCut is what both ends of a message get if one gives up after they have matched.
+	ErrCut = transport.ErrCut
+	// ErrStaleRequest is returned for a request whose outcome has been taken, through it or through a copy.
+	ErrStaleRequest = transport.ErrStaleRequest
+	// ErrOverlap is returned for a collective that is called while another runs on the same communicator.
+	ErrOverlap = errors.New("another collective is running on this communicator: give each goroutine its own, with Dup")
+	// ErrMismatch is returned when the lengths or other arguments of a collective do not agree.
+	// The communicator can still be used, unless the ranks called different collectives.
+	ErrMismatch = errors.New("the arguments do not agree")
+)
+
+// RankFailedError reports that an operation needs a rank that is dead. Its field Rank is that rank's number
+// in the communicator of the operation.
+type RankFailedError = transport.RankFailedError
+
+// RankLeftError reports a wait that could never end: the rank in its field Rank has finalized,
+// closed the communicator or given up a collective.
+type RankLeftError = transport.RankLeftError
+
+// TruncatedError reports a message longer than the buffer of its receive, with Source, Tag, Count and Capacity.
+// The message is consumed.
+type TruncatedError = transport.TruncatedError
+
+// ElementSizeError reports a message whose elements are not the size of the receive's, with Source, Tag,
+// and the sizes Sent and Expected. The message is consumed.
+type ElementSizeError = transport.ElementSizeError
+
+// TypeError reports an element type that holds pointers, with the Type and the Reason.
+type TypeError = elem.TypeError

@@ -1,0 +1,73 @@
+// Package launcher finds out from the environment what started this process, and speaks to it.
+package launcher
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/onecopy-hpc/onecopy/internal/pmi"
+	"github.com/onecopy-hpc/onecopy/transport"
+)
+
+// Launcher is what started this rank.
+type Launcher interface {
+	// Place returns the rank, the size of the job, and the way to the other ranks.
+	Place() (rank, size int, exchange transport.Exchange)
+	// Finalize says that this rank ends in good order.
+	Finalize(ctx context.Context) error
+	// Close says that it has failed, unless it has finalized.
+	Close()
+	// Abort ends the job, and does not return.
+	Abort(cause error)
+}
+
+// Find returns the launcher that the environment describes. Without one the process is a job of one.
+func Find() (Launcher, error) {
+	client, err := pmi.FromEnv()
+	if err != nil {
+		return nil, err
+	}
+	if client != nil {
+		return &pmiLauncher{client: client}, nil
+	}
+	for _, name := range []string{"SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMI_PORT"} {
+		if value := os.Getenv(name); value != "" && value != "1" {
+			return nil, fmt.Errorf("%s is %s, but the launcher does not offer PMI-1: use launch, or srun --mpi=pmi2", name, value)
+		}
+	}
+	return alone{}, nil
+}
+
+type alone struct{}
+
+func (alone) Place() (int, int, transport.Exchange) { return 0, 1, nil }
+func (alone) Finalize(context.Context) error        { return nil }
+func (alone) Close()                                {}
+
+func (alone) Abort(cause error) {
+	printAbort(0, cause)
+	os.Exit(1)
+}
+
+func printAbort(rank int, cause error) {
+	fmt.Fprintf(os.Stderr, "rank %d aborts the job: %v\n", rank, cause)
+}
+
+// Given is a place that the program has arranged itself. Its ranks may share a process, which Abort must not end.
+type Given struct {
+	Rank, Size int
+	Exchange   transport.Exchange
+}
+
+// Place implements Launcher.
+func (g Given) Place() (int, int, transport.Exchange) { return g.Rank, g.Size, g.Exchange }
+
+// Finalize implements Launcher.
+func (Given) Finalize(context.Context) error { return nil }
+
+// Close implements Launcher.
+func (Given) Close() {}
+
+// Abort implements Launcher.
+func (Given) Abort(cause error) { panic(fmt.Errorf("aborted: %w", cause)) }

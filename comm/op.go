@@ -1,0 +1,28 @@
+package comm
+
+import "github.com/onecopy-hpc/onecopy/internal/reduce"
+
+// Number is an integer or floating-point type.
+type Number = reduce.Number
+
+// Op is the operator of a reduction.
+type Op = reduce.Op
+
+// MPI's operators. The logical and bitwise ones are for integers; the logical ones give 0 or 1.
+// Min and Max give NaN if any value is NaN.
+var (
+	Sum        = reduce.Builtin(reduce.Sum)
+	Prod       = reduce.Builtin(reduce.Prod)
+	Min        = reduce.Builtin(reduce.Min)
+	Max        = reduce.Builtin(reduce.Max)
+	LogicalAnd = reduce.Builtin(reduce.LogicalAnd)
+	LogicalOr  = reduce.Builtin(reduce.LogicalOr)
+	LogicalXor = reduce.Builtin(reduce.LogicalXor)
+	BitAnd     = reduce.Builtin(reduce.BitAnd)
+	BitOr      = reduce.Builtin(reduce.BitOr)
+	BitXor     = reduce.Builtin(reduce.BitXor)
+)
+
+// NewOp returns an operator for elements of type T. The function must be associative, and need not commute:
+// a always comes from lower ranks than b.
+func NewOp[T Number](combine func(a, b T) T) Op { return reduce.New(combine) }

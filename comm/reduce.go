@@ -1,0 +1,126 @@
+package comm
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/reduce"
+)
+
+// combiner sets dst to a op b, element by element, where a comes from lower positions. Dst may be a or b.
+type combiner func(dst, a, b []byte)
+
+// operator is how a reduction combines elements: with op, or if there is one, with fn.
+type operator[T any] struct {
+	op    Op
+	apply func(op Op, dst, a, b []T)
+	fn    func(a, b T) T
+}
+
+func (o *operator[T]) combine(dst, a, b []byte) {
+	if o.fn != nil {
+		reduce.ApplyFunc(o.fn, elem.Slice[T](dst), elem.Slice[T](a), elem.Slice[T](b))
+	} else {
+		o.apply(o.op, elem.Slice[T](dst), elem.Slice[T](a), elem.Slice[T](b))
+	}
+}
+
+func (o *operator[T]) layout(c *Comm) *layout {
+	if o.fn != nil || reduce.KindOf(o.op) == reduce.Custom {
+		return c.layout.inRankOrder()
+	}
+	return &c.layout
+}
+
+func (o *operator[T]) kind() int { return int(reduce.KindOf(o.op)) }
+
+func checkOp[T Number](what call, op Op) error {
+	err := reduce.Check[T](op)
+	if kind := reduce.KindOf(op); kind == reduce.Replace || kind == reduce.NoOp {
+		err = fmt.Errorf("%v is only for one-sided operations", op)
+	}
+	if err != nil {
+		return fmt.Errorf("%v: %w", what, err)
+	}
+	return nil
+}
+
+// Reduce combines the ranks' send slices, element by element, into the root's recv, which has the same length
+// and may be send. Elsewhere recv is ignored. The order of combining is the same from run to run.
+func Reduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op, root int) error {
+	if err := checkOp[T](callReduce, op); err != nil {
+		return err
+	}
+	return reduceWith(ctx, c, send, recv, &operator[T]{op: op, apply: reduce.Apply[T]}, root)
+}
+
+// Allreduce is Reduce with the result on every rank, the same to the last bit.
+func Allreduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error {
+	if err := checkOp[T](callAllreduce, op); err != nil {
+		return err
+	}
+	return allreduceWith(ctx, c, send, recv, &operator[T]{op: op, apply: reduce.Apply[T]})
+}
+
+func reduceWith[T any](ctx context.Context, c *Comm, send, recv []T, o *operator[T], root int) error {
+	if err := c.checkRoot(callReduce, root); err != nil {
+		return err
+	}
+	s, err := begin[T](ctx, c, callReduce, len(send), root<<8|o.kind())
+	if err != nil {
+		return err
+	}
+	var result []byte
+	if c.Rank() == root {
+		s.expectLength("recv", len(recv), len(send))
+		result = elem.Bytes(recv)
+	}
+	l := o.layout(c)
+	s.reduce(l, l.all(), l.position(root), elem.Bytes(send), result, o.combine)
+	return s.end()
+}
+
+func allreduceWith[T any](ctx context.Context, c *Comm, send, recv []T, o *operator[T]) error {
+	s, err := begin[T](ctx, c, callAllreduce, len(send), o.kind())
+	if err != nil {
+		return err
+	}
+	s.expectLength("recv", len(recv), len(send))
+	s.allreduce(o.layout(c), elem.Bytes(send), elem.Bytes(recv), o.combine)
+	return s.end()
+}
+
+// reduce combines up a tree. Result is where this rank may work, and where the root's ends up; nil takes scratch.
+func (s *step) reduce(l *layout, whole span, root int, send, result []byte, combine combiner) {
+	var room [maxDepth]edge
+	t := l.tree(whole, root, room[:0])
+	sum := send
+	if len(t.children) > 0 {
+		memory := borrowScratch()
+		defer memory.release()
+		both := memory.bytes(2*len(send) - min(len(result), len(send)))
+		incoming := both[:len(send)]
+		if result == nil {
+			result = both[len(send):]
+		}
+		for _, child := range slices.Backward(t.children) {
+			if s.recv(incoming, child.rank); s.sound() {
+				inOrder(combine, result, sum, incoming, l.self < child.below.lo)
+				sum = result
+			}
+		}
+	} else if l.self == root && s.sound() {
+		copy(result, send)
+	}
+	s.send(sum, t.parent.rank)
+}
+
+func inOrder(combine combiner, dst, mine, theirs []byte, mineFirst bool) {
+	if mineFirst {
+		combine(dst, mine, theirs)
+	} else {
+		combine(dst, theirs, mine)
+	}
+}

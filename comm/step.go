@@ -1,0 +1,217 @@
+package comm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/onecopy-hpc/onecopy/transport"
+)
+
+// collectives is the state that a communicator's collectives share.
+type collectives struct {
+	channel *transport.Channel
+	layout  layout
+	running atomic.Bool
+	failure error // why they cannot go on; guarded by running
+}
+
+// call names a collective.
+type call uint8
+
+const (
+	callBarrier call = iota
+	callBcast
+	callReduce
+	callAllreduce
+	callGather
+	callScatter
+	callAllgather
+	callAlltoall
+	callScan
+	callExscan
+	callReduceScatter
+)
+
+func (c call) String() string {
+	return [...]string{
+		"Barrier", "Bcast", "Reduce", "Allreduce", "Gather", "Scatter", "Allgather", "Alltoall", "Scan", "Exscan", "ReduceScatter",
+	}[c]
+}
+
+// The tag of a collective's message lets its receiver check that both ranks mean the same:
+//
+//	| 4 bits: call | 1 bit: spoiled | 26 bits: a digest of the length, and of the root or operator |
+const (
+	callShift  = 27
+	spoiledBit = 1 << 26
+)
+
+func signature(c call, length, detail int) int {
+	digest := (uint64(length)*0x9e3779b97f4a7c15 + uint64(detail)*0xc2b2ae3d27d4eb4f) >> (64 - 26)
+	return int(c)<<callShift | int(digest)
+}
+
+// step is one rank's run through one collective. Who talks to whom never depends on the lengths. So a rank that
+// finds a mismatch plays its part to the end with empty, spoiled messages: nobody hangs, all who depend on it
+// get an error, and the communicator stays in step. Any other error breaks it, and ends all sending.
+type step struct {
+	ctx     context.Context
+	comm    *Comm
+	channel *transport.Channel
+	tag     int
+	elem    int
+
+	spoiled, broken error
+}
+
+// begin starts a collective, which must then be ended.
+func (s *step) begin(ctx context.Context, c *Comm, elem, tag int) error {
+	s.ctx, s.comm, s.channel, s.tag, s.elem = ctx, c, c.channel, tag, elem
+	if err := c.claim(); err != nil {
+		return s.wrap(err)
+	}
+	if c.failure != nil {
+		defer c.running.Store(false)
+		return s.wrap(fmt.Errorf("an earlier collective on this communicator failed: %w", c.failure))
+	}
+	s.broken = ctx.Err()
+	return nil
+}
+
+func (c *Comm) claim() error {
+	if c.closed.Load() || c.job.world.closed.Load() {
+		return ErrClosed
+	}
+	if !c.running.CompareAndSwap(false, true) {
+		return ErrOverlap
+	}
+	return nil
+}
+
+func (s *step) end() error {
+	c, err := s.comm, s.spoiled
+	if s.broken != nil {
+		c.breakCollectives(c.blame(s.broken))
+		err = c.failure
+	}
+	c.running.Store(false)
+	if err != nil {
+		return s.wrap(err)
+	}
+	return nil
+}
+
+// breakCollectives closes their channel, so that the ranks that wait for this one fail too.
+func (c *Comm) breakCollectives(cause error) {
+	c.failure = cause
+	c.channel.Close()
+}
+
+// blame names the dead rank, if there is one, behind a peer's giving up.
+func (c *Comm) blame(err error) error {
+	if _, left := errors.AsType[*RankLeftError](err); left || errors.Is(err, ErrCut) {
+		if failed := c.Failed(); len(failed) > 0 {
+			return &RankFailedError{Rank: failed[0]}
+		}
+	}
+	return err
+}
+
+func (s *step) call() call           { return call(s.tag >> callShift) }
+func (s *step) wrap(err error) error { return fmt.Errorf("%v: %w", s.call(), err) }
+
+// sound reports whether the data so far are worth working on.
+func (s *step) sound() bool { return s.spoiled == nil && s.broken == nil }
+
+func (s *step) spoil(format string, args ...any) {
+	if s.spoiled == nil {
+		s.spoiled = fmt.Errorf("%w: %s", ErrMismatch, fmt.Sprintf(format, args...))
+	}
+}
+
+// expectLength spoils the step unless one of the caller's slices has the length that the others call for.
+func (s *step) expectLength(name string, got, want int) {
+	if got != want {
+		s.spoil("%s has %d elements on rank %d, and must have %d", name, got, s.comm.Rank(), want)
+	}
+}
+
+// part cuts a piece from a buffer, whose length cannot be relied on once the step is spoiled.
+func (s *step) part(buf []byte, from, to int) []byte {
+	if !s.sound() {
+		return nil
+	}
+	return buf[from:to]
+}
+
+func (s *step) buffer(data []byte) transport.Buffer {
+	if s.spoiled != nil {
+		data = nil
+	}
+	return transport.Buffer{Bytes: data, Elem: s.elem}
+}
+
+func (s *step) sendTag() int {
+	if s.spoiled != nil {
+		return s.tag | spoiledBit
+	}
+	return s.tag
+}
+
+func (s *step) send(data []byte, to int) {
+	if s.broken == nil && to != ProcNull {
+		s.broken = s.channel.Send(s.ctx, s.buffer(data), to, s.sendTag(), transport.Standard)
+	}
+}
+
+func (s *step) recv(data []byte, from int) {
+	if s.broken == nil && from != ProcNull {
+		status, err := s.channel.Recv(s.ctx, s.buffer(data), from, AnyTag)
+		s.check(status, err, len(data))
+	}
+}
+
+func (s *step) exchange(send []byte, to int, recv []byte, from int) {
+	switch {
+	case to == ProcNull || from == ProcNull:
+		s.send(send, to)
+		s.recv(recv, from)
+	case s.broken == nil:
+		status, err := s.channel.Sendrecv(s.ctx, s.buffer(send), to, s.sendTag(), s.buffer(recv), from, AnyTag)
+		s.check(status, err, len(recv))
+	}
+}
+
+// check judges a received message, which should have had so many bytes.
+func (s *step) check(status Status, err error, bytes int) {
+	if err == nil && status.Tag == s.tag && status.Count*s.elem == bytes {
+		return
+	}
+	_, truncated := errors.AsType[*TruncatedError](err)
+	otherType, ofOtherType := errors.AsType[*ElementSizeError](err)
+	self, theirs := s.comm.Rank(), call(status.Tag>>callShift)
+	switch {
+	case err != nil && !truncated && !ofOtherType:
+		s.broken = err
+	case theirs != s.call():
+		s.broken = fmt.Errorf("%w: rank %d called %v, and rank %d %v", ErrMismatch, status.Source, theirs, self, s.call())
+	case status.Tag&spoiledBit != 0:
+		s.spoil("rank %d, or one that it heard from, found so", status.Source)
+	case ofOtherType:
+		s.spoil("rank %d has elements of %d bytes, and rank %d of %d", status.Source, otherType.Sent, self, s.elem)
+	case status.Count*s.elem != bytes:
+		s.spoil("rank %d sent %d elements where rank %d expected %d", status.Source, status.Count, self, bytes/s.elem)
+	default:
+		s.spoil("ranks %d and %d gave different lengths, roots or operators", status.Source, self)
+	}
+}
+
+// checkRoot refuses a root before the collective begins: all ranks give the same, so all refuse.
+func (c *Comm) checkRoot(what call, root int) error {
+	if root < 0 || root >= c.Size() {
+		return fmt.Errorf("%v: there is no rank %d to be the root: the ranks are 0 to %d", what, root, c.Size()-1)
+	}
+	return nil
+}

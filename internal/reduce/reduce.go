@@ -1,0 +1,141 @@
+// Package reduce holds the operators of reductions and accumulations, and the loops that apply them.
+package reduce
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+)
+
+// Number is a type that the operators apply to.
+type Number interface {
+	~int | ~int8 | ~int16 | ~int32 | ~int64 | ~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr | ~float32 | ~float64
+}
+
+// Kind numbers the operators, also on the wire.
+type Kind uint8
+
+// The operators.
+const (
+	Sum Kind = iota + 1
+	Prod
+	Min
+	Max
+	LogicalAnd
+	LogicalOr
+	LogicalXor
+	BitAnd
+	BitOr
+	BitXor
+	Replace
+	NoOp
+	Custom
+)
+
+var names = [...]string{
+	"the zero Op", "Sum", "Prod", "Min", "Max", "LogicalAnd", "LogicalOr", "LogicalXor", "BitAnd", "BitOr", "BitXor",
+	"Replace", "NoOp", "a user-defined operator",
+}
+
+// Op is an operator.
+type Op struct {
+	kind   Kind
+	custom *custom // behind a pointer, so that operators can be compared
+}
+
+// custom holds a func(a, b T) T, for the one T that the operator was made for.
+type custom struct{ combine any }
+
+// Builtin returns a predefined operator.
+func Builtin(kind Kind) Op { return Op{kind: kind} }
+
+// New returns an operator that works on T alone.
+func New[T Number](combine func(a, b T) T) Op { return Op{Custom, &custom{combine}} }
+
+// KindOf returns what an operator does.
+func KindOf(op Op) Kind { return op.kind }
+
+func (op Op) String() string { return names[op.kind] }
+
+// IsFloat reports whether T is a floating-point type.
+func IsFloat[T Number]() bool { return T(1)/2 != 0 }
+
+// Check reports whether an operator applies to T.
+func Check[T Number](op Op) error {
+	switch {
+	case op.kind == 0 || op.kind > Custom:
+		return errors.New("the operator is not set: use Sum, Min or another of them")
+	case op.kind == Custom:
+		if combine, ok := op.custom.combine.(func(a, b T) T); !ok || combine == nil {
+			return fmt.Errorf("the operator is a %T, and must be a %T that is not nil", op.custom.combine, combine)
+		}
+	case op.kind >= LogicalAnd && op.kind <= BitXor && IsFloat[T]():
+		return fmt.Errorf("%v is for integers, not for %T", op, T(0))
+	}
+	return nil
+}
+
+// Apply sets dst[i] to a[i] op b[i]. The operator has passed Check. Dst may be a or b.
+func Apply[T Number](op Op, dst, a, b []T) {
+	a, b = a[:len(dst)], b[:len(dst)]
+	switch op.kind {
+	case Sum:
+		for i := range dst {
+			dst[i] = a[i] + b[i]
+		}
+	case Prod:
+		for i := range dst {
+			dst[i] = a[i] * b[i]
+		}
+	case Min:
+		for i := range dst {
+			dst[i] = min(a[i], b[i])
+		}
+	case Max:
+		for i := range dst {
+			dst[i] = max(a[i], b[i])
+		}
+	case LogicalAnd, LogicalOr, LogicalXor:
+		applyLogical(op.kind, dst, a, b)
+	case BitAnd, BitOr, BitXor:
+		applyBitwise(op.kind, elem.Bytes(dst), elem.Bytes(a), elem.Bytes(b))
+	case Replace:
+		copy(dst, b)
+	case NoOp:
+		copy(dst, a)
+	case Custom:
+		combine, _ := op.custom.combine.(func(a, b T) T)
+		ApplyFunc(combine, dst, a, b)
+	}
+}
+
+// ApplyFunc is Apply for any function and type.
+func ApplyFunc[T any](combine func(a, b T) T, dst, a, b []T) {
+	for i := range dst {
+		dst[i] = combine(a[i], b[i])
+	}
+}
+
+func applyLogical[T Number](kind Kind, dst, a, b []T) {
+	for i := range dst {
+		x, y := a[i] != 0, b[i] != 0
+		dst[i] = 0
+		if kind == LogicalAnd && x && y || kind == LogicalOr && (x || y) || kind == LogicalXor && x != y {
+			dst[i] = 1
+		}
+	}
+}
+
+func applyBitwise(kind Kind, dst, a, b []byte) {
+	for i := range dst {
+		switch kind {
+		case BitAnd:
+			dst[i] = a[i] & b[i]
+		case BitOr:
+			dst[i] = a[i] | b[i]
+		default:
+			dst[i] = a[i] ^ b[i]
+		}
+	}
+}

@@ -1,0 +1,222 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+)
+
+// Values that stand in for a rank or a tag.
+const (
+	AnySource = match.AnySource // a receive takes a message from any rank
+	AnyTag    = match.AnyTag    // a receive takes a message with any tag
+	ProcNull  = -3              // a send or receive succeeds at once, and moves nothing
+)
+
+// MaxTag is the largest tag. The smallest is 0.
+const MaxTag = math.MaxInt32
+
+// Buffer is the memory of a message, and the size of its elements, which must be the same at both ends.
+type Buffer = match.Buffer
+
+// Status describes a message: its Source, its Tag and its Count of elements.
+type Status = match.Status
+
+// Mode says when a send finishes.
+type Mode bool
+
+// The modes.
+const (
+	Standard    Mode = false // when its buffer may be used again
+	Synchronous Mode = true  // and not before a receive has matched it
+)
+
+// Channel carries messages among the members of a group. Of two messages from one rank that match a receive,
+// it takes the earlier; of two receives that match a message, the earlier takes it.
+type Channel struct {
+	endpoint *Endpoint
+	channel  *match.Channel
+	size     int
+}
+
+var nullStatus = Status{Source: ProcNull, Tag: AnyTag}
+
+// plain reports whether an operation names a member and a tag, and can go to the machine without a closer look.
+func (c *Channel) plain(elem, rank, tag int) bool {
+	return uint(rank) < uint(c.size) && uint(tag) <= MaxTag && uint(elem-1) < math.MaxUint32 && !c.endpoint.closed
+}
+
+// screen returns the finished operation for arguments that the machine must not see, or nil.
+func (c *Channel) screen(elem, rank, tag int, receiving bool) *match.Op {
+	var err error
+	switch {
+	case c.endpoint.closed:
+		err = ErrClosed
+	case uint(elem-1) >= math.MaxUint32:
+		err = fmt.Errorf("an element has %d bytes, and must have from 1 to %d", elem, math.MaxUint32)
+	case uint(rank) >= uint(c.size) && rank != ProcNull && (rank != AnySource || !receiving):
+		err = fmt.Errorf("there is no rank %d: the ranks are 0 to %d", rank, c.size-1)
+	case uint(tag) > MaxTag && (tag != AnyTag || !receiving):
+		err = fmt.Errorf("tag %d is not from 0 to %d", tag, MaxTag)
+	case rank != ProcNull:
+		return nil
+	}
+	return c.endpoint.machine.Settled(nullStatus, err)
+}
+
+// startSend returns nil if the send is over already.
+func (c *Channel) startSend(buf Buffer, dst, tag int, mode Mode) *match.Op {
+	if !c.plain(buf.Elem, dst, tag) {
+		return c.screen(buf.Elem, dst, tag, false)
+	}
+	if mode == Standard {
+		if op, sent := c.channel.SendNow(buf, dst, tag); sent {
+			return op
+		}
+	}
+	c.endpoint.pollOnce() // credit may have come
+	return c.channel.Send(buf, dst, tag, bool(mode))
+}
+
+func (c *Channel) startRecv(buf Buffer, allocate func(int) []byte, src, tag int) *match.Op {
+	if !c.plain(buf.Elem, src, tag) {
+		if op := c.screen(buf.Elem, src, tag, true); op != nil {
+			return op
+		}
+	}
+	return c.channel.Recv(buf, allocate, src, tag)
+}
+
+// Send sends a message. If ctx ends first, the send had no effect, or it succeeds all the same,
+// or it fails at both ends with ErrCut. The buffer is not touched after Send returns.
+func (c *Channel) Send(ctx context.Context, buf Buffer, dst, tag int, mode Mode) error {
+	err := ctx.Err()
+	if err != nil {
+		return err
+	}
+	c.endpoint.lock()
+	if op := c.startSend(buf, dst, tag, mode); op != nil {
+		_, err = c.endpoint.complete(ctx, op)
+	}
+	c.endpoint.unlock()
+	return err
+}
+
+// Isend starts a send. The buffer is the endpoint's until the request has finished.
+func (c *Channel) Isend(buf Buffer, dst, tag int, mode Mode) Request {
+	e := c.endpoint
+	e.lock()
+	op := c.startSend(buf, dst, tag, mode)
+	if op == nil {
+		op = e.machine.Settled(c.channel.SendStatus(buf, tag), nil)
+	}
+	r := e.request(op)
+	e.unlock()
+	return r
+}
+
+// Recv receives a message. An ended ctx means what it does to Send.
+func (c *Channel) Recv(ctx context.Context, buf Buffer, src, tag int) (Status, error) {
+	return c.recv(ctx, buf, nil, src, tag)
+}
+
+// RecvNew is Recv into the memory that allocate returns for the message's size. It must not call the endpoint.
+func (c *Channel) RecvNew(ctx context.Context, elem int, allocate func(size int) []byte, src, tag int) (Status, error) {
+	return c.recv(ctx, Buffer{Elem: elem}, allocate, src, tag)
+}
+
+func (c *Channel) recv(ctx context.Context, buf Buffer, allocate func(int) []byte, src, tag int) (Status, error) {
+	if err := ctx.Err(); err != nil {
+		return Status{}, err
+	}
+	c.endpoint.lock()
+	status, err := c.endpoint.complete(ctx, c.startRecv(buf, allocate, src, tag))
+	c.endpoint.unlock()
+	return status, err
+}
+
+// Irecv starts a receive. The buffer is the endpoint's until the request has finished.
+func (c *Channel) Irecv(buf Buffer, src, tag int) Request {
+	e := c.endpoint
+	e.lock()
+	r := e.request(c.startRecv(buf, nil, src, tag))
+	if e.machine.Busy() {
+		e.pollOnce() // a wildcard's questions to stalled senders
+	}
+	e.unlock()
+	return r
+}
+
+// Sendrecv is a Send and a Recv at once. If the send fails, the receive is withdrawn.
+func (c *Channel) Sendrecv(ctx context.Context, send Buffer, dst, sendTag int, recv Buffer, src, recvTag int) (Status, error) {
+	if err := ctx.Err(); err != nil {
+		return Status{}, err
+	}
+	e := c.endpoint
+	e.lock()
+	defer e.unlock()
+	// The send goes first since the peer is waiting; nothing is read from it until the receive is posted.
+	sending := c.startSend(send, dst, sendTag, Standard)
+	if sending != nil && sending.Err != nil {
+		return e.collect(e.request(sending))
+	}
+	receiving := c.startRecv(recv, nil, src, recvTag)
+	if sending != nil {
+		if _, err := e.complete(ctx, sending); err != nil {
+			status, _ := e.giveUp(e.request(receiving), err)
+			return status, err
+		}
+	}
+	return e.complete(ctx, receiving)
+}
+
+// Probe waits until a receive with the same arguments would find a message, and describes that message.
+func (c *Channel) Probe(ctx context.Context, elem, src, tag int) (Status, error) {
+	if err := ctx.Err(); err != nil {
+		return Status{}, err
+	}
+	e := c.endpoint
+	e.lock()
+	defer e.unlock()
+	op := c.screen(elem, src, tag, true)
+	if op == nil {
+		op = c.channel.Probe(elem, src, tag)
+	}
+	return e.complete(ctx, op)
+}
+
+// Iprobe is Probe without the wait. Repeated, it finds every message that has been sent.
+func (c *Channel) Iprobe(elem, src, tag int) (Status, bool, error) {
+	e := c.endpoint
+	e.lock()
+	defer e.unlock()
+	if op := c.screen(elem, src, tag, true); op != nil {
+		status, err := e.collect(e.request(op))
+		return status, err == nil, err
+	}
+	moved := e.pollOnce()
+	status, found, err := c.channel.Peek(elem, src, tag)
+	if !found && !moved {
+		e.missed()
+	}
+	return status, found, err
+}
+
+// Reject returns a request that has failed with err, for a caller whose own checks refuse to start one.
+func (c *Channel) Reject(err error) Request {
+	e := c.endpoint
+	e.lock()
+	defer e.unlock()
+	return e.request(e.machine.Settled(nullStatus, err))
+}
+
+// Close ends this rank's part in the channel: its operations fail with ErrClosed, and what is sent to it is dropped.
+func (c *Channel) Close() {
+	c.endpoint.lock()
+	defer c.endpoint.unlock()
+	if !c.endpoint.closed {
+		c.channel.Close()
+	}
+}

@@ -1,0 +1,142 @@
+// Package transport moves messages of bytes between the ranks of a job, with MPI's matching and ordering.
+// Most programs use package comm, which adds types, collectives and joining a job.
+//
+// A rank's memory for messages that it has not asked for stays within one budget, whatever the number of
+// senders: they wait instead. Any program that would finish with no buffering at all finishes at any budget.
+// A rank that waits sleeps, and transfers go on while it computes. Everything here is safe for concurrent use.
+package transport
+
+import (
+	"context"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/shm"
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
+)
+
+// Endpoint is one rank of a job.
+type Endpoint struct {
+	// These do not change after Open.
+	rank    int
+	nodeOf  []int32 // by peer
+	world   *Group
+	crowded bool // the machine has fewer processors than ranks
+	cohabit bool // other ranks may be goroutines of this process
+	segment *shm.Segment
+	budget  []byte
+	alarm   *alarm
+	stopped chan struct{} // closed when the background goroutine has ended
+
+	// mu guards all the rest. A caller that waits holds it while it polls, and lets go when contenders is not 0.
+	mu         sync.Mutex
+	contenders atomic.Int32
+	machine    *match.Machine
+	node       *shmlink.Node
+	closed     bool
+	ended      []bool           // by peer: its end has been given to the machine
+	lastResort []*match.Channel // if not nil, the rank is finishing, and uses only these
+	waiting
+}
+
+func (e *Endpoint) lock() {
+	if !e.mu.TryLock() {
+		e.contend()
+	}
+}
+
+func (e *Endpoint) contend() {
+	e.contenders.Add(1)
+	e.mu.Lock()
+	e.contenders.Add(-1)
+}
+
+func (e *Endpoint) unlock() { e.mu.Unlock() }
+
+// World returns the group of all ranks.
+func (e *Endpoint) World() *Group { return e.world }
+
+// Node returns the node of a rank of the world. Nodes are numbered from 0, in the order of their lowest ranks.
+func (e *Endpoint) Node(peer int) int { return int(e.nodeOf[peer]) }
+
+func (e *Endpoint) connect(peer int) (match.Link, uint64) { return e.node.Link(peer) }
+
+// Retire says that this rank has come to its end, and will start operations only on the channels to keep.
+// Each of the others closes once its sends are over, so that no peer waits on it in vain.
+func (e *Endpoint) Retire(keep ...*Channel) {
+	e.lock()
+	defer e.unlock()
+	e.lastResort = make([]*match.Channel, len(keep))
+	for i, c := range keep {
+		e.lastResort[i] = c.channel
+	}
+}
+
+// Leave delivers what has been sent and closes the endpoint, without counting as a failure.
+// It is for when every live rank is known to have come to its end. If ctx ends first, it is Close.
+func (e *Endpoint) Leave(ctx context.Context) error {
+	for {
+		e.lock()
+		flushed := e.closed || e.machine.Flushed()
+		e.unlock()
+		if flushed {
+			return e.end(shmlink.Left)
+		}
+		select {
+		case <-ctx.Done():
+			_ = e.Close()
+			return ctx.Err()
+		case <-time.After(time.Millisecond):
+		}
+	}
+}
+
+// Close ends this rank at once; to the others it has failed. Its unfinished operations end with ErrClosed.
+// It may be called again.
+func (e *Endpoint) Close() error { return e.end(shmlink.Failed) }
+
+func (e *Endpoint) end(fate shmlink.Fate) error {
+	e.lock()
+	if e.closed {
+		e.unlock()
+		return nil
+	}
+	e.closed = true
+	if fate == shmlink.Failed {
+		// First, so that peers put the withdrawals below down to it.
+		e.node.End(e.rank, fate)
+	}
+	e.machine.Close()
+	e.node.End(e.rank, fate)
+	e.unlock()
+	e.alarm.close()
+	<-e.stopped
+	return e.release()
+}
+
+// release frees what Open has taken so far.
+func (e *Endpoint) release() error {
+	if e.node != nil {
+		e.node.Close()
+	}
+	if e.budget != nil {
+		_ = unix.Munmap(e.budget)
+	}
+	if e.segment != nil {
+		return e.segment.Close()
+	}
+	return nil
+}
+
+// releasePages returns to the system the whole pages within a range of the budget.
+func (e *Endpoint) releasePages(offset, length int) {
+	page := os.Getpagesize()
+	if start, end := (offset+page-1)/page*page, (offset+length)/page*page; start < end {
+		_ = unix.Madvise(e.budget[start:end], unix.MADV_DONTNEED)
+	}
+}

@@ -1,0 +1,30 @@
+package transport
+
+import (
+	"errors"
+
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+)
+
+var (
+	// ErrCancelled is the outcome of a request whose Cancel returned true.
+	ErrCancelled = match.ErrCancelled
+	// ErrCut is what both ends of a message get if one gives up after they have matched.
+	ErrCut = match.ErrCut
+	// ErrClosed is the outcome of an operation on a channel that this rank has closed.
+	ErrClosed = match.ErrClosed
+	// ErrStaleRequest is returned for a request whose outcome has been taken, through it or through a copy.
+	ErrStaleRequest = errors.New("the request was already completed by Wait or Test")
+)
+
+// RankFailedError reports that an operation needs a rank that is dead.
+type RankFailedError = match.RankFailedError
+
+// RankLeftError reports that an operation waits for a rank that has closed the channel.
+type RankLeftError = match.RankLeftError
+
+// TruncatedError reports a message longer than the buffer of its receive.
+type TruncatedError = match.TruncatedError
+
+// ElementSizeError reports a message whose elements are not the size of the receive's.
+type ElementSizeError = match.ElementSizeError

@@ -1,0 +1,79 @@
+package transport
+
+import "github.com/onecopy-hpc/onecopy/transport/internal/match"
+
+// Lanes is the number of channels in a group.
+const Lanes = match.Lanes
+
+// Group is a numbered set of ranks, with channels whose messages match no others.
+type Group struct {
+	endpoint *Endpoint
+	group    *match.Group
+}
+
+// GroupID is one rank's name for a group.
+type GroupID = match.GroupID
+
+// Member is one rank of a group: its rank in the world, and its name for the group.
+type Member = match.Member
+
+// NewGroup starts a group. Its members each do so, tell each other their ID, and then call Connect.
+func (e *Endpoint) NewGroup() *Group {
+	e.lock()
+	defer e.unlock()
+	return e.newGroup(e.machine.NewGroup())
+}
+
+func (e *Endpoint) newGroup(g *match.Group) *Group { return &Group{e, g} }
+
+// ID returns this rank's name for the group.
+func (g *Group) ID() GroupID { return g.group.ID() }
+
+// Connect gives the group its members in the order of their ranks, this one among them. It keeps the slice.
+func (g *Group) Connect(members []Member) {
+	g.endpoint.lock()
+	defer g.endpoint.unlock()
+	g.group.Connect(members)
+}
+
+// Rank returns this rank's number in the group.
+func (g *Group) Rank() int { return g.group.Rank() }
+
+// Size returns the number of members.
+func (g *Group) Size() int { return g.group.Size() }
+
+// Peer returns a member's rank in the world.
+func (g *Group) Peer(rank int) int { return int(g.group.Member(rank).Peer) }
+
+// RankOf returns the rank in the group of a rank of the world, if it is a member.
+func (g *Group) RankOf(peer int) (int, bool) {
+	g.endpoint.lock()
+	defer g.endpoint.unlock()
+	return g.group.RankOf(int32(peer))
+}
+
+// Failed returns the members that are known to be dead, in rising order.
+func (g *Group) Failed() []int {
+	g.endpoint.lock()
+	defer g.endpoint.unlock()
+	g.endpoint.progress(&never)
+	return g.group.Failed()
+}
+
+// Channel returns the channel on a lane, from 0 to Lanes-1. Lane 0 is for a program's own messages.
+// The others are for protocols: there, a member that closes its side fails every operation that waits for it.
+// On lane 0 it fails only waits that nothing else could end, as a program may leave a receive open and cancel it later.
+func (g *Group) Channel(lane int) *Channel {
+	g.endpoint.lock()
+	defer g.endpoint.unlock()
+	return &Channel{g.endpoint, g.group.Channel(lane), g.group.Size()}
+}
+
+// Close closes all of the group's channels. It may be called again.
+func (g *Group) Close() {
+	g.endpoint.lock()
+	defer g.endpoint.unlock()
+	if !g.endpoint.closed {
+		g.group.Close()
+	}
+}

@@ -1,0 +1,120 @@
+package match
+
+import "slices"
+
+// Close ends this rank's part in a channel: its operations fail, and what is sent to it is dropped.
+func (c *Channel) Close() {
+	if c.closed {
+		return
+	}
+	m := c.machine
+	c.closed = true
+	for op := range c.unfinished.all(viaOpen) {
+		m.Withdraw(op, ErrClosed)
+	}
+	for msg := range c.unexpected.all(byOrder) {
+		c.unexpected.drop(&msg.item)
+		m.discard(msg)
+	}
+	for _, watcher := range c.watchers {
+		m.emit(watcher.peer, Frame{Kind: Closed, Channel: watcher.channel})
+	}
+	c.watchers = nil
+}
+
+// Close closes all of a group's channels.
+func (g *Group) Close() {
+	m := g.machine
+	if m.groups[g.id] != g {
+		return
+	}
+	for _, c := range g.channels {
+		if c != nil {
+			c.Close()
+		}
+	}
+	delete(m.groups, g.id)
+	m.recent[int(g.id)%len(m.recent)] = nil
+}
+
+// Close closes every group.
+func (m *Machine) Close() {
+	for _, g := range m.groups {
+		g.Close()
+	}
+}
+
+// CloseIdle closes the channels that have no send under way, but for those to keep.
+func (m *Machine) CloseIdle(keep []*Channel) {
+	for c := range m.channels {
+		busy := slices.Contains(keep, c)
+		for op := range c.unfinished.all(viaOpen) {
+			busy = busy || op.state.sending()
+		}
+		if !busy {
+			c.Close()
+		}
+	}
+}
+
+// Insist marks an operation whose caller would wait for ever, so that it fails if its peer closes the channel.
+func (m *Machine) Insist(op *Op) {
+	if op.state == finished || op.insistent {
+		return
+	}
+	op.insistent = true
+	m.failIfHopeless(op)
+}
+
+// Watch asks the peers that operations wait for to say when they close the channel.
+// It is for waits that have grown long, so that others cost nothing.
+func (m *Machine) Watch() {
+	for c := range m.channels {
+		watchAll := false
+		for op := range c.unfinished.all(viaOpen) {
+			if op.peer != nil {
+				c.watch(c.rankOf(op.peer))
+			} else if op.insistent {
+				watchAll = true
+			}
+		}
+		if watchAll && len(c.group.Failed()) > 0 {
+			for rank := range c.group.size {
+				c.watch(rank)
+			}
+		}
+	}
+}
+
+func (c *Channel) watch(rank int) {
+	m, member := c.machine, c.group.Member(rank)
+	if _, asked := c.watching[member.Peer]; asked || member.Peer == m.self {
+		return
+	}
+	if c.watching == nil {
+		c.watching = map[int32]bool{}
+	}
+	c.watching[member.Peer] = false
+	m.emit(m.peer(member.Peer), Frame{Kind: Watch, Channel: c.number(member.ID), ID: uint64(c.number(c.group.id))})
+}
+
+func (m *Machine) onWatch(p *peer, f *Frame) {
+	if c := m.channel(f.Channel); c != nil {
+		c.watchers = append(c.watchers, channelAtPeer{p, uint32(f.ID)})
+	} else {
+		m.emit(p, Frame{Kind: Closed, Channel: uint32(f.ID)})
+	}
+}
+
+func (m *Machine) onClosed(p *peer, f *Frame) {
+	c := m.channel(f.Channel)
+	if c == nil || c.watching == nil {
+		return
+	}
+	c.watching[p.id] = true
+	for op := range c.unfinished.all(viaOpen) {
+		if op.peer == p || op.peer == nil {
+			m.failIfHopeless(op)
+		}
+	}
+}

@@ -1,0 +1,55 @@
+package match
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Why an operation did not succeed. Package transport documents them for users.
+var (
+	ErrCancelled = errors.New("the operation was cancelled")
+	ErrCut       = errors.New("the message was cancelled in mid-transfer, and is lost")
+	ErrClosed    = errors.New("the communicator is closed")
+)
+
+// RankFailedError reports that an operation needs a rank that is dead.
+type RankFailedError struct {
+	Rank int // in the communicator of the operation
+}
+
+func (e *RankFailedError) Error() string { return fmt.Sprintf("rank %d has failed", e.Rank) }
+
+// RankLeftError reports that an operation waits for a rank that is alive but will never take part.
+type RankLeftError struct {
+	Rank int // in the communicator of the operation
+}
+
+func (e *RankLeftError) Error() string {
+	return fmt.Sprintf("rank %d will never take part: it has finalized, closed the communicator or given up a collective on it", e.Rank)
+}
+
+// TruncatedError reports a message longer than the buffer of its receive. The message is consumed.
+type TruncatedError struct {
+	Source, Tag     int
+	Count, Capacity int // elements in the message, and room in the buffer
+}
+
+func (e *TruncatedError) Error() string {
+	return fmt.Sprintf("the message from rank %d with tag %d has %d elements, but the buffer holds %d: use a longer one, or RecvNew",
+		e.Source, e.Tag, e.Count, e.Capacity)
+}
+
+// ElementSizeError reports a message whose elements are not the size of the receive's. The message is consumed.
+type ElementSizeError struct {
+	Source, Tag    int
+	Sent, Expected int // bytes in one element
+}
+
+func (e *ElementSizeError) Error() string {
+	return fmt.Sprintf("the message from rank %d with tag %d has elements of %d bytes, not %d: use the same type on both sides",
+		e.Source, e.Tag, e.Sent, e.Expected)
+}
+
+func protocolError(f *Frame, problem string) error {
+	return fmt.Errorf("protocol error: %s in frame %+v", problem, *f)
+}

@@ -1,0 +1,141 @@
+package match
+
+import "slices"
+
+// death is a member's failure, and its place in time among the queued messages.
+type death struct {
+	rank  int
+	order uint64
+}
+
+// Fail ends all dealings with a peer, whose link has delivered all that it ever will.
+// The whole messages that it sent can still be received.
+func (m *Machine) Fail(peer int) {
+	p := m.peers[peer]
+	if p == nil {
+		p = m.meetNever(int32(peer))
+	} else if p.gone {
+		return
+	}
+	p.gone = true
+	m.failed = append(m.failed, p.id)
+	for c := range m.channels {
+		c.bury(p)
+	}
+	if p.stored != nil {
+		m.discard(p.stored)
+	}
+	p.inbound, p.first = inbound{}, nil
+	m.clearStall(p)
+	unspent := p.outstanding()
+	p.window, p.seen = 0, p.granted
+	m.repay(p, unspent)
+}
+
+// meetNever records a peer without making a link to it.
+func (m *Machine) meetNever(id int32) *peer {
+	m.peers[id] = &peer{id: id}
+	return m.peers[id]
+}
+
+func (c *Channel) bury(p *peer) {
+	m := c.machine
+	for msg := range c.unexpected.all(byOrder) {
+		if msg.from == p.id && msg.id != 0 {
+			c.unexpected.drop(&msg.item)
+			m.discard(msg)
+		}
+	}
+	rank, member := c.group.RankOf(p.id)
+	if !member {
+		return
+	}
+	c.forgetWhere(func(probe *standingProbe) bool { return probe.seen.from == p.id })
+	told := false
+	for op := range c.unfinished.all(viaOpen) {
+		if op.peer == p {
+			told = told || op.from == AnySource
+			m.Withdraw(op, &RankFailedError{Rank: rank})
+		}
+	}
+	for op := range c.unfinished.all(viaOpen) {
+		if op.peer == nil && !op.standing && !told {
+			told, op.Status.Source = true, rank
+			m.Withdraw(op, &RankFailedError{Rank: rank})
+		} else if op.peer == nil {
+			m.failIfHopeless(op)
+		}
+	}
+	if !told {
+		c.unreported = append(c.unreported, death{rank, m.tick()})
+	}
+}
+
+func (c *Channel) noteEarlierDeaths() {
+	for _, rank := range c.group.Failed() {
+		c.unreported = append(c.unreported, death{rank, c.machine.tick()})
+	}
+}
+
+func (c *Channel) reportDeath(op *Op) error {
+	op.Status.Source, c.unreported = c.unreported[0].rank, c.unreported[1:]
+	return &RankFailedError{Rank: op.Status.Source}
+}
+
+// Failed returns the ranks of the members that are known to be dead, in rising order.
+func (g *Group) Failed() []int {
+	var ranks []int
+	for _, peer := range g.machine.failed {
+		if rank, member := g.RankOf(peer); member {
+			ranks = append(ranks, rank)
+		}
+	}
+	slices.Sort(ranks)
+	return ranks
+}
+
+func (m *Machine) failIfHopeless(op *Op) {
+	if err := op.channel.obstacle(op); err != nil {
+		m.Withdraw(op, err)
+	}
+}
+
+// obstacle returns the reason why an operation can never finish, or nil.
+func (c *Channel) obstacle(op *Op) error {
+	switch p := op.peer; {
+	case c.closed:
+		return ErrClosed
+	case p == nil:
+		return c.noSenderLeft(op)
+	case p.gone:
+		return &RankFailedError{Rank: c.rankOf(p)}
+	case c.leftBy(p.id, op):
+		return &RankLeftError{Rank: c.rankOf(p)}
+	}
+	return nil
+}
+
+func (c *Channel) leftBy(peer int32, op *Op) bool {
+	return (c.lane != 0 || op.insistent) && c.watching != nil && c.watching[peer]
+}
+
+// noSenderLeft fails a wildcard only after a death: otherwise the rank may be waiting for a message from itself.
+func (c *Channel) noSenderLeft(op *Op) error {
+	m := c.machine
+	if len(m.failed) == 0 {
+		return nil
+	}
+	dead := -1
+	for rank := range c.group.size {
+		id := c.group.Member(rank).Peer
+		if p := m.peers[id]; p != nil && p.gone {
+			dead = rank
+		} else if id != m.self && !c.leftBy(id, op) {
+			return nil
+		}
+	}
+	if dead < 0 {
+		return nil
+	}
+	return &RankFailedError{Rank: dead}
+}

@@ -1,0 +1,91 @@
+package match
+
+import "encoding/binary"
+
+// Frame is the head of everything that travels between ranks. Links carry it as these 32 bytes, little-endian:
+//
+//	0      1       2        4         8     12     16     24   32
+//	| Kind | Flags | unused | Channel | Tag | Elem | Size | ID |
+//
+// Size bytes of payload follow a frame of kind Eager, Data or Want.
+type Frame struct {
+	Kind    Kind
+	Flags   Flags
+	Channel uint32 // as the rank that receives the message numbers it
+	Tag     int32
+	Elem    uint32 // bytes in one element
+	Size    uint64
+	ID      uint64 // chosen by the sender of a message that waits for its receive
+}
+
+// FrameSize is the length of an encoded Frame.
+const FrameSize = 32
+
+// Kind says what a frame means.
+type Kind uint8
+
+// S is the sender of a message, and R its receiver.
+const (
+	Eager    Kind = iota + 1 // S: a whole message, on credit
+	Envelope                 // S: a message without its data, on credit
+	Accept                   // R: a receive has matched message ID; send its data
+	Data                     // S: the next Size bytes of message ID
+	Done                     // R: message ID is over and done with
+	Retract                  // S: drop message ID if nothing has matched it
+	Abort                    // S: message ID is withdrawn, matched or not
+	Refuse                   // R: message ID is dropped
+	Grant                    // R: the credit limit is now Size blocks
+	Reclaim                  // R: give up your unused credit
+	Return                   // S: Size blocks are given up
+	Stalled                  // S: I hold messages for lack of credit
+	Want                     // R: do you hold a match for one of these patterns?
+	Offer                    // S: yes, this one
+	None                     // S: no
+	Decline                  // R: keep the offered message for now
+	Watch                    // tell me, as channel ID, when you close Channel
+	Closed                   // I have closed my side of Channel
+
+	// FirstLinkKind and those above it are for links to use among themselves. The machine never sees them arrive.
+	FirstLinkKind Kind = 128
+)
+
+// Flags qualify a frame.
+type Flags uint8
+
+const (
+	flagShort Flags = 1 << iota // Envelope, Offer: with more credit it would have travelled whole
+	flagFirst                   // Offer: no message of its channel is held before it
+	flagEmpty                   // None: nothing is held at all
+)
+
+// The payload of a Want is a list of patterns, each a channel and a tag of 4 bytes.
+const (
+	patternSize  = 8
+	maxWantBatch = 256
+)
+
+// PayloadSize returns how many bytes follow the frame.
+func (f *Frame) PayloadSize() uint64 {
+	if f.Kind == Eager || f.Kind == Data || f.Kind == Want {
+		return f.Size
+	}
+	return 0
+}
+
+// Encode writes the frame to b.
+func (f *Frame) Encode(b *[FrameSize]byte) {
+	binary.LittleEndian.PutUint64(b[0:], uint64(f.Kind)|uint64(f.Flags)<<8|uint64(f.Channel)<<32)
+	binary.LittleEndian.PutUint64(b[8:], uint64(uint32(f.Tag))|uint64(f.Elem)<<32)
+	binary.LittleEndian.PutUint64(b[16:], f.Size)
+	binary.LittleEndian.PutUint64(b[24:], f.ID)
+}
+
+// Decode reads the frame from b.
+func (f *Frame) Decode(b *[FrameSize]byte) {
+	f.Kind, f.Flags = Kind(b[0]), Flags(b[1])
+	f.Channel = binary.LittleEndian.Uint32(b[4:])
+	f.Tag = int32(binary.LittleEndian.Uint32(b[8:]))
+	f.Elem = binary.LittleEndian.Uint32(b[12:])
+	f.Size = binary.LittleEndian.Uint64(b[16:])
+	f.ID = binary.LittleEndian.Uint64(b[24:])
+}

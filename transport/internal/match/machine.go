@@ -1,0 +1,126 @@
+// Package match is the state machine that pairs messages with receives and keeps a rank within its budget.
+// It has no I/O, clock, lock or goroutine: frames come in through Receive and leave through a Link.
+// docs/flow-control.md gives the rules that comments here cite by number.
+package match
+
+// The wildcards.
+const (
+	AnySource = -2
+	AnyTag    = -4
+)
+
+// Link carries frames to one peer, in order.
+type Link interface {
+	// Write takes head and as much of payload as fits. A nil head continues the previous frame's payload.
+	// It reports false if it took nothing. It keeps neither argument and never calls the machine.
+	Write(head *Frame, payload []byte) (taken int, ok bool)
+}
+
+// Config is what a Machine needs to know. A peer is a rank of the whole job.
+type Config struct {
+	Self, Peers int
+	// Memory holds the messages that no receive has asked for. Its length is the budget.
+	Memory []byte
+	// Connect returns the link to a peer, on first use, and that peer's BaseCredit if it is known yet.
+	Connect func(peer int) (link Link, credit uint64)
+}
+
+// Machine is one rank's side of the protocol. It is not safe for concurrent use.
+type Machine struct {
+	self    int32
+	connect func(peer int) (Link, uint64)
+	tuning  tuning
+	peers   []*peer // nil until first use
+	store   store
+	lender  lender
+
+	// clock numbers posts, arrivals, completions, sends and deaths, so that they can be put in order.
+	clock uint64
+
+	groups    map[GroupID]*Group
+	recent    [32]*Group // by the low bits of the id: spares most frames the map
+	lastGroup GroupID
+	failed    []int32 // in the order of their deaths
+
+	wildcards    chain[Op] // open receives and probes from AnySource
+	toAsk, quiet []*peer   // starved senders that are due a question, and those with nothing left to ask
+	stalledPeers int
+	backlog      []*peer // those whose outbox is not empty
+
+	spareOps     []*Op
+	spareParcels []*parcel
+	head         Frame // the frame being written, kept here so that it need not be allocated
+}
+
+// tuning holds the sizes that tests shrink.
+type tuning struct {
+	eagerLimit int // the largest message that travels whole, without waiting for its receive
+	chunk      int // the most data in one frame, so that control frames never wait long
+	wantBatch  int // patterns in one Want
+}
+
+// peer is all that a machine knows about one other rank, or about itself as a destination.
+type peer struct {
+	id   int32
+	link Link
+	gone bool
+	sender
+	outbox
+	account
+	inquiry
+	inbound
+}
+
+// New returns a machine whose only group is the world.
+func New(config Config) *Machine {
+	m := &Machine{
+		self:    int32(config.Self),
+		connect: config.Connect,
+		tuning:  tuning{eagerLimit: 64 << 10, chunk: 1 << 20, wantBatch: maxWantBatch},
+		peers:   make([]*peer, config.Peers),
+		store:   store{memory: config.Memory},
+		lender:  newLender(len(config.Memory)/blockSize, config.Peers),
+		groups:  map[GroupID]*Group{},
+	}
+	m.groups[WorldID] = &Group{machine: m, size: config.Peers, rank: config.Self}
+	return m
+}
+
+func (m *Machine) peer(id int32) *peer {
+	if p := m.peers[id]; p != nil {
+		return p
+	}
+	return m.meet(id)
+}
+
+func (m *Machine) meet(id int32) *peer {
+	p := &peer{id: id}
+	p.link, p.limit = m.connect(int(id))
+	p.window, p.granted = m.lender.base, m.lender.base
+	m.peers[id] = p
+	return p
+}
+
+func (m *Machine) tick() uint64 {
+	m.clock++
+	return m.clock
+}
+
+// Clock changes whenever an operation finishes.
+func (m *Machine) Clock() uint64 { return m.clock }
+
+// Busy reports whether Advance has anything to try.
+func (m *Machine) Busy() bool { return len(m.backlog)+len(m.toAsk) > 0 }
+
+// Advance retries the frames that links had no room for, and puts a question to one starved sender:
+// one at a time, since the first answer often spares the rest. It reports whether anything moved.
+func (m *Machine) Advance() bool {
+	asked := m.askNext()
+	return m.flush() || asked
+}
+
+// Queued returns the bytes of the budget that messages take up now.
+func (m *Machine) Queued() int { return m.store.blocksInUse * blockSize }
+
+// Trim passes to release the parts of the budget's memory that have lain unused since the last call.
+func (m *Machine) Trim(release func(offset, length int)) { m.store.trim(release) }

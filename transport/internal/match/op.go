@@ -1,0 +1,121 @@
+package match
+
+// Op is one send, receive or probe. The machine reuses it after Release.
+type Op struct {
+	// Generation changes at every Release, so that a stale reference can be told from a live one.
+	Generation uint64
+	// Waiters are woken when the operation finishes. While there are any, even Release leaves its outcome readable.
+	Waiters []Waiter
+	// Status and Err are the outcome, once Finished is not 0.
+	Status Status
+	Err    error
+	// Finished is the machine's clock at the finish.
+	Finished uint64
+
+	item[Op]
+	channel *Channel
+	peer    *peer // nil for a wildcard that has matched nothing
+	state   opState
+	buf     []byte
+	elem    uint32
+	id      uint64 // of a message that waits for its receive
+	moved   int    // bytes of buf handed to the link, or filled
+	parcel  *parcel
+
+	allocate    func(size int) []byte // supplies buf to a receive that has none
+	synchronous bool
+	cancelling  bool
+	insistent   bool
+	standing    bool // a probe that outlives the call that posted it
+}
+
+// An Op uses the links that its queues leave free for two more chains.
+const (
+	viaAsking = byFrom // the receives and probes that a starved sender may be asked about
+	viaOpen   = byTag  // all of a channel's unfinished operations
+)
+
+type opState uint8
+
+const (
+	finished    opState = iota
+	held                // a send that has no credit
+	leaving             // a whole message in the outbox
+	announced           // a send whose envelope has gone
+	streaming           // an accepted send
+	posted              // a receive that has matched nothing
+	landing             // a receive into which a whole message is arriving
+	accepted            // a receive that has asked for a message's data
+	probing             // a probe that has seen nothing
+	remembering         // a standing probe that has seen a held message
+)
+
+func (s opState) sending() bool { return s >= held && s <= streaming }
+
+// Waiter is whoever sleeps until an operation finishes.
+type Waiter interface{ Wake() }
+
+// Status describes a message.
+type Status struct {
+	Source int // the rank that sent it
+	Tag    int
+	Count  int // its length, in elements
+}
+
+// Buffer is the memory of a message.
+type Buffer struct {
+	Bytes []byte
+	Elem  int // bytes in one element
+}
+
+// maxSpare bounds the free lists, so that a burst leaves little behind.
+const maxSpare = 1024
+
+func pop[T any](spare *[]*T) *T {
+	last := len(*spare) - 1
+	if last < 0 {
+		return new(T)
+	}
+	taken := (*spare)[last]
+	*spare = (*spare)[:last]
+	return taken
+}
+
+// open starts an operation on a channel.
+func (c *Channel) open(k key, buf Buffer) *Op {
+	op := pop(&c.machine.spareOps)
+	op.key, op.order, op.owner = k, c.machine.tick(), op
+	op.channel, op.buf, op.elem = c, buf.Bytes, uint32(buf.Elem)
+	c.unfinished.push(&op.item, viaOpen)
+	return op
+}
+
+// finish ends an operation that stands in no queue any more.
+func (m *Machine) finish(op *Op, err error) {
+	op.channel.unfinished.remove(&op.item, viaOpen)
+	op.state, op.Err, op.Finished, op.buf = finished, err, m.tick(), nil
+	for _, waiter := range op.Waiters {
+		waiter.Wake()
+	}
+}
+
+// Settled returns an operation that is over before it began.
+func (m *Machine) Settled(status Status, err error) *Op {
+	op := pop(&m.spareOps)
+	op.Status, op.Err, op.Finished = status, err, m.tick()
+	return op
+}
+
+// Release takes back a finished operation.
+func (m *Machine) Release(op *Op) {
+	op.Generation++
+	if len(op.Waiters) > 0 {
+		return
+	}
+	generation, waiters := op.Generation, op.Waiters
+	*op = Op{}
+	op.Generation, op.Waiters = generation, waiters
+	if len(m.spareOps) < maxSpare {
+		m.spareOps = append(m.spareOps, op)
+	}
+}

@@ -1,0 +1,166 @@
+package match
+
+// Recv starts a receive. If allocate is not nil, it supplies the buffer once the size is known.
+func (c *Channel) Recv(buf Buffer, allocate func(size int) []byte, rank, tag int) *Op {
+	m := c.machine
+	op := c.openPattern(buf, rank, tag)
+	op.allocate = allocate
+	if c.remembered > 0 {
+		c.forgetMatchedBy(op.key)
+	}
+	msg, err := c.search(op)
+	switch {
+	case err != nil:
+		m.finish(op, err)
+	case msg != nil:
+		c.unexpected.drop(&msg.item)
+		m.deliver(op, msg)
+	default:
+		op.state = posted
+		c.receives.add(&op.item)
+		m.startAsking(op)
+	}
+	return op
+}
+
+func (c *Channel) pattern(rank, tag int) key {
+	if rank == AnySource {
+		return key{AnySource, int32(tag)}
+	}
+	return key{c.group.Member(rank).Peer, int32(tag)}
+}
+
+func (c *Channel) openPattern(buf Buffer, rank, tag int) *Op {
+	op := c.open(c.pattern(rank, tag), buf)
+	op.Status = Status{Source: rank, Tag: tag}
+	if rank != AnySource {
+		op.peer = c.machine.peer(op.from)
+	}
+	return op
+}
+
+// search returns the queued message that a new receive or probe finds, or else the error that it meets, if any.
+func (c *Channel) search(op *Op) (*message, error) {
+	msg := c.unexpected.firstMatchedBy(op.key)
+	// A death takes its turn among the messages: after all that the dead rank sent, and not hidden by a flood.
+	if op.peer == nil && len(c.unreported) > 0 && (msg == nil || c.unreported[0].order < msg.order) && !c.closed {
+		return nil, c.reportDeath(op)
+	}
+	if msg != nil {
+		return msg, nil
+	}
+	return nil, c.obstacle(op)
+}
+
+func (m *Machine) unpost(op *Op) {
+	op.channel.receives.drop(&op.item)
+	m.stopAsking(op)
+}
+
+// describe puts a message's envelope in the status of a receive or probe.
+func (op *Op) describe(p *peer, tag int32, e *envelope) error {
+	if op.from == AnySource {
+		op.Status.Source = op.channel.rankOf(p)
+	}
+	op.Status.Tag, op.Status.Count = int(tag), count(e.size, e.elem)
+	if e.elem != op.elem && e.size > 0 {
+		return &ElementSizeError{Source: op.Status.Source, Tag: int(tag), Sent: int(e.elem), Expected: int(op.elem)}
+	}
+	return nil
+}
+
+// bind ties a receive to a message and cuts its buffer to length. It fails if the message does not suit it.
+func (op *Op) bind(p *peer, tag int32, e *envelope) error {
+	op.peer = p
+	if err := op.describe(p, tag, e); err != nil {
+		return err
+	}
+	if op.allocate != nil {
+		op.buf = op.allocate(e.size)
+	}
+	if e.size > len(op.buf) {
+		return &TruncatedError{Source: op.Status.Source, Tag: int(tag), Count: op.Status.Count, Capacity: count(len(op.buf), op.elem)}
+	}
+	op.buf = op.buf[:e.size]
+	return nil
+}
+
+// deliver gives a stored message to a receive, and frees it.
+func (m *Machine) deliver(op *Op, msg *message) {
+	p, e := m.peers[msg.from], msg.envelope
+	if e.id != 0 {
+		m.accept(op, p, msg.tag, &e)
+	} else {
+		err := op.bind(p, msg.tag, &e)
+		if err == nil {
+			m.store.read(msg, op.buf)
+		}
+		m.finish(op, err)
+	}
+	m.store.free(msg)
+	m.consumed(p, cost(e.stored()), e.flags)
+}
+
+// accept asks for the data of a message that came as an envelope or an offer.
+func (m *Machine) accept(op *Op, p *peer, tag int32, e *envelope) {
+	if err := op.bind(p, tag, e); err != nil {
+		m.emit(p, Frame{Kind: Done, ID: e.id})
+		m.finish(op, err)
+		return
+	}
+	if p.accepted == nil {
+		p.accepted = map[uint64]*Op{}
+	}
+	op.state, op.id = accepted, e.id
+	p.accepted[e.id] = op
+	m.emit(p, Frame{Kind: Accept, ID: e.id})
+}
+
+// arrived matches a message that is complete in the store, or queues it.
+func (m *Machine) arrived(c *Channel, msg *message) {
+	if c.closed {
+		m.discard(msg)
+	} else if op := c.receives.firstMatching(msg.key); op != nil {
+		m.unpost(op)
+		m.deliver(op, msg)
+	} else {
+		msg.order = m.tick()
+		c.unexpected.add(&msg.item)
+		if len(c.waiting) > 0 {
+			c.showWaiting(m.peers[msg.from], msg.tag, &msg.envelope, true)
+		}
+	}
+}
+
+// discard frees a message that stands in no queue and that nobody will receive.
+func (m *Machine) discard(msg *message) {
+	p, blocks := m.peers[msg.from], cost(msg.stored())
+	m.store.free(msg)
+	m.repay(p, blocks)
+}
+
+// onRetraction handles a sender's change of mind. A Retract yields to a receive that has matched; an Abort fails it.
+func (m *Machine) onRetraction(p *peer, f *Frame) {
+	if op := p.accepted[f.ID]; op != nil {
+		if f.Kind == Abort {
+			delete(p.accepted, f.ID)
+			m.finish(op, ErrCut)
+		}
+		return
+	}
+	if f.Kind == Retract {
+		m.emit(p, Frame{Kind: Refuse, ID: f.ID})
+	}
+	c := m.channel(f.Channel)
+	if c == nil {
+		return
+	}
+	c.forgetWithdrawn(p, f.ID)
+	for it := c.unexpected.lookup(key{p.id, f.Tag}, byBoth); it != nil; it = it.links[byBoth].next {
+		if it.owner.id == f.ID {
+			c.unexpected.drop(it)
+			m.discard(it.owner)
+			return
+		}
+	}
+}

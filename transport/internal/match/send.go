@@ -1,0 +1,198 @@
+package match
+
+import "encoding/binary"
+
+// sender is this rank's state as a source of messages for one peer.
+type sender struct {
+	limit, spent uint64    // credit in blocks, counted from the start: spent <= limit, and neither falls
+	held         queue[Op] // sends that wait for credit, keyed by channel and tag
+	saidStalled  bool      // since the last None
+	openOffer    uint64    // the id of the offer that awaits an answer, or 0
+	sends        map[uint64]*Op
+}
+
+// SendNow sends a message whole if that needs no waiting for credit, and reports whether it did.
+// The operation is nil if the link took it all at once.
+func (c *Channel) SendNow(buf Buffer, rank, tag int) (*Op, bool) {
+	m, to := c.machine, c.group.Member(rank)
+	p, blocks := m.peer(to.Peer), cost(len(buf.Bytes))
+	if len(buf.Bytes) > m.tuning.eagerLimit || p.limit-p.spent < blocks || p.held.head != nil || p.openOffer != 0 ||
+		c.closed || p.gone {
+		return nil, false
+	}
+	p.spent += blocks
+	m.head = Frame{Kind: Eager, Channel: c.number(to.ID), Tag: int32(tag), Elem: uint32(buf.Elem), Size: uint64(len(buf.Bytes))}
+	if m.transmit(p, buf.Bytes, nil) {
+		return nil, true
+	}
+	op := c.openSend(buf, rank, tag)
+	op.state, op.parcel, p.last.op = leaving, p.last, op
+	return op, true
+}
+
+// Send starts a send. A synchronous one finishes only after a receive has matched it.
+func (c *Channel) Send(buf Buffer, rank, tag int, synchronous bool) *Op {
+	m := c.machine
+	op := c.openSend(buf, rank, tag)
+	op.synchronous = synchronous
+	if err := c.obstacle(op); err != nil {
+		m.finish(op, err)
+		return op
+	}
+	p := op.peer
+	op.state = held
+	p.held.add(&op.item) // rule 1
+	m.releaseHeld(p)
+	if op.state == held && !p.saidStalled { // rule 2
+		p.saidStalled = true
+		m.emit(p, Frame{Kind: Stalled})
+	}
+	return op
+}
+
+// SendStatus returns the status of a send.
+func (c *Channel) SendStatus(buf Buffer, tag int) Status {
+	return Status{Source: c.group.rank, Tag: tag, Count: count(len(buf.Bytes), uint32(buf.Elem))}
+}
+
+func count(size int, elem uint32) int {
+	if elem == 1 {
+		return size
+	}
+	return size / int(elem)
+}
+
+func (c *Channel) openSend(buf Buffer, rank, tag int) *Op {
+	to := c.group.Member(rank)
+	op := c.open(key{int32(c.number(to.ID)), int32(tag)}, buf)
+	op.peer, op.Status = c.machine.peer(to.Peer), c.SendStatus(buf, tag)
+	return op
+}
+
+// releaseHeld sends from the head of the held list while credit lasts (rule 1), but not during an offer (rule 4).
+func (m *Machine) releaseHeld(p *peer) {
+	for p.held.head != nil && p.spent < p.limit && p.openOffer == 0 {
+		op := p.held.head.owner
+		p.held.drop(&op.item)
+		if blocks := cost(len(op.buf)); m.mayTravelWhole(op) && blocks <= p.limit-p.spent {
+			p.spent += blocks
+			p.forget(op)
+			op.state, m.head = leaving, op.frame(Eager)
+			if m.transmit(p, op.buf, op) {
+				m.finish(op, nil)
+			}
+			continue
+		}
+		p.spent += cost(0)
+		op.state = announced
+		m.emit(p, m.announcement(op, Envelope))
+	}
+}
+
+func (m *Machine) mayTravelWhole(op *Op) bool {
+	return !op.synchronous && len(op.buf) <= m.tuning.eagerLimit
+}
+
+func (op *Op) frame(kind Kind) Frame {
+	return Frame{Kind: kind, Channel: uint32(op.from), Tag: op.tag, Elem: op.elem, Size: uint64(len(op.buf)), ID: op.id}
+}
+
+// announcement gives a send the id by which its receiver will answer, and returns the frame that describes it.
+func (m *Machine) announcement(op *Op, kind Kind) Frame {
+	p := op.peer
+	if p.sends == nil {
+		p.sends = map[uint64]*Op{}
+	}
+	op.id = op.order
+	p.sends[op.id] = op
+	f := op.frame(kind)
+	if m.mayTravelWhole(op) {
+		f.Flags = flagShort
+	}
+	return f
+}
+
+// forget makes the receiver's answers about a send miss it from now on.
+func (p *peer) forget(op *Op) {
+	if op.id != 0 {
+		delete(p.sends, op.id)
+		op.id = 0
+	}
+}
+
+// onWant offers the earliest held message for the first pattern that has one (rule 3).
+func (m *Machine) onWant(p *peer, patterns []byte) {
+	for ; len(patterns) >= patternSize; patterns = patterns[patternSize:] {
+		pattern := key{int32(binary.LittleEndian.Uint32(patterns)), int32(binary.LittleEndian.Uint32(patterns[4:]))}
+		op := p.held.firstMatchedBy(pattern)
+		if op == nil {
+			continue
+		}
+		f := m.announcement(op, Offer)
+		if p.held.firstMatchedBy(op.widen(byFrom)) == op {
+			f.Flags |= flagFirst
+		}
+		p.openOffer = op.id
+		m.emit(p, f)
+		return
+	}
+	f := Frame{Kind: None}
+	if p.held.head == nil {
+		f.Flags = flagEmpty
+	}
+	p.saidStalled = false
+	m.emit(p, f)
+}
+
+// onAnswer handles what a receiver says about one message. The send may have been withdrawn meanwhile;
+// the receiver then learns so from the Abort that is on its way.
+func (m *Machine) onAnswer(p *peer, f *Frame) error {
+	switch op := p.sends[f.ID]; {
+	case op == nil:
+	case f.Kind == Decline:
+		if op.cancelling {
+			m.Withdraw(op, ErrCancelled)
+		}
+	case f.Kind == Accept:
+		if op.state == streaming {
+			return protocolError(f, "a message accepted twice")
+		}
+		if op.state == held {
+			p.held.drop(&op.item)
+		}
+		op.state = streaming
+		m.queueChunk(op)
+	case f.Kind == Done:
+		m.endSend(op, nil)
+	case op.state == announced && op.cancelling:
+		m.endSend(op, ErrCancelled)
+	default:
+		m.endSend(op, ErrCut)
+	}
+	if f.ID == p.openOffer {
+		p.openOffer = 0
+		m.releaseHeld(p)
+	}
+	return nil
+}
+
+func (m *Machine) endSend(op *Op, err error) {
+	if op.state == held {
+		op.peer.held.drop(&op.item)
+	}
+	op.detach()
+	op.peer.forget(op)
+	m.finish(op, err)
+}
+
+func (m *Machine) onGrant(p *peer, limit uint64) {
+	p.limit = max(p.limit, limit)
+	m.releaseHeld(p)
+}
+
+// onReclaim gives up unused credit, which counts as spent (rule 5).
+func (m *Machine) onReclaim(p *peer) {
+	unused := p.limit - p.spent
+	p.spent = p.limit
+	m.emit(p, Frame{Kind: Return, Size: unused})
+}

@@ -1,0 +1,164 @@
+package match
+
+import "math/bits"
+
+// store keeps unexpected messages in the budget's memory, outside the Go heap: there the collector would
+// double their cost and keep it long after a burst. Memory is handed out in blocks, the unit of credit.
+// A message takes one or more extents, each a run of blocks, so fragmentation wastes nothing:
+//
+//	first extent:  | extent | rest of message | data ...
+//	later extents: | extent | data ...
+type store struct {
+	memory      []byte
+	used        []uint64 // a bit for each block; grows with use
+	firstFree   int      // no word of used before this one has a free block
+	blocksInUse int
+
+	recentWords int  // words of used that were allocated from since the last trim
+	untrimmed   bool // blocks may be free and still resident
+}
+
+const (
+	blockSize     = 256
+	blocksPerWord = 64
+	extentSize    = 16
+	messageSize   = 128
+)
+
+// extent and message live in the store's memory, which the collector does not scan: they may point only at each other.
+type extent struct {
+	next          *extent
+	first, blocks uint32
+}
+
+type message struct {
+	extent
+	item[message]
+	envelope
+}
+
+// envelope describes a message to its receiver.
+type envelope struct {
+	size  int
+	id    uint64 // 0 if the data came with it
+	elem  uint32
+	flags Flags
+}
+
+// cost returns the blocks that a message with so much data takes, even if no two of them are adjacent.
+func cost(data int) uint64 {
+	const usable = blockSize - extentSize
+	return uint64(messageSize-extentSize+data+usable-1) / usable
+}
+
+// stored returns the bytes of data that the receiver keeps with the envelope.
+func (e *envelope) stored() int {
+	if e.id != 0 {
+		return 0
+	}
+	return e.size
+}
+
+// allocate makes room for a message. The sender's credit guarantees that there is some.
+func (s *store) allocate(k key, e envelope) *message {
+	need := int(cost(e.stored()))
+	s.blocksInUse += need
+	first, blocks := s.takeRun(need)
+	msg := messageAt(s.memory[first*blockSize:])
+	msg.key, msg.owner, msg.envelope = k, msg, e
+	for last := &msg.extent; ; last = last.next {
+		last.first, last.blocks = uint32(first), uint32(blocks)
+		if need -= blocks; need == 0 {
+			return msg
+		}
+		first, blocks = s.takeRun(need)
+		last.next = extentAt(s.memory[first*blockSize:])
+	}
+}
+
+// takeRun takes the lowest free blocks that are adjacent within a word.
+func (s *store) takeRun(most int) (first, blocks int) {
+	for s.firstFree < len(s.used) && s.used[s.firstFree] == ^uint64(0) {
+		s.firstFree++
+	}
+	if s.firstFree == len(s.used) {
+		s.used = append(s.used, 0)
+	}
+	word := &s.used[s.firstFree]
+	start := bits.TrailingZeros64(^*word)
+	blocks = min(most, bits.TrailingZeros64(*word>>start), blocksPerWord-start)
+	*word |= runMask(start, blocks)
+	s.recentWords = max(s.recentWords, s.firstFree+1)
+	return s.firstFree*blocksPerWord + start, blocks
+}
+
+func runMask(start, blocks int) uint64 { return ^uint64(0) >> (blocksPerWord - blocks) << start }
+
+func (s *store) free(msg *message) {
+	for e := &msg.extent; e != nil; e = e.next {
+		word := int(e.first / blocksPerWord)
+		s.used[word] &^= runMask(int(e.first%blocksPerWord), int(e.blocks))
+		s.firstFree = min(s.firstFree, word)
+		s.blocksInUse -= int(e.blocks)
+	}
+	s.untrimmed = true
+}
+
+// cursor walks the data of a stored message.
+type cursor struct {
+	rest []byte // of the current extent
+	next *extent
+}
+
+func (s *store) dataOf(e *extent, skip int) cursor {
+	start := int(e.first) * blockSize
+	return cursor{s.memory[start+skip : start+int(e.blocks)*blockSize], e.next}
+}
+
+func (s *store) open(msg *message) cursor { return s.dataOf(&msg.extent, messageSize) }
+
+// advance returns the next stretch of data, of at most n bytes.
+func (s *store) advance(c *cursor, n int) []byte {
+	if len(c.rest) == 0 {
+		*c = s.dataOf(c.next, extentSize)
+	}
+	stretch := c.rest[:min(n, len(c.rest))]
+	c.rest = c.rest[len(stretch):]
+	return stretch
+}
+
+func (s *store) write(c *cursor, data []byte) {
+	for len(data) > 0 {
+		data = data[copy(s.advance(c, len(data)), data):]
+	}
+}
+
+func (s *store) read(msg *message, into []byte) {
+	for c := s.open(msg); len(into) > 0; {
+		into = into[copy(into, s.advance(&c, len(into))):]
+	}
+}
+
+func (s *store) trim(release func(offset, length int)) {
+	const wordSize = blocksPerWord * blockSize
+	recent := s.recentWords
+	s.recentWords = 0
+	if !s.untrimmed {
+		return
+	}
+	s.untrimmed = recent > 0
+	for start := recent; start < len(s.used); start++ {
+		end := start
+		for end < len(s.used) && s.used[end] == 0 {
+			end++
+		}
+		if end > start {
+			release(start*wordSize, min(end*wordSize, len(s.memory))-start*wordSize)
+		}
+		if end == len(s.used) {
+			s.used = s.used[:start]
+			s.firstFree = min(s.firstFree, start)
+		}
+		start = end
+	}
+}

@@ -1,0 +1,111 @@
+package shmlink
+
+import (
+	"sync/atomic"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+)
+
+// All ranks of a node map one segment, and touch only the pages that they use:
+//
+//	segment:  | board | fates: a word for each rank of the job | home of local rank 0 | home of local rank 1 | ...
+//	home:     | card | door, then a bit for each local sender | ring from rank 0 | ring from rank 1 | ... | wide areas |
+//	ring:     | cursor | slots | narrow area |
+//
+//	part          written by                read by
+//	board, fates  whoever learns of an end  all
+//	card          its rank, at the start    all
+//	door, bits    its rank and senders      the same; no write ever waits for another
+//	cursor        the ring's receiver       the ring's sender
+//	slots, areas  one sender                one receiver at a time
+//
+// A rank's rings share a fixed amount of memory, so they narrow as the node grows. To make up for that,
+// a sender lends the wide areas of its own home to the rings on which it is busiest.
+const (
+	line = 64
+	// apart keeps words with different writers out of each other's way: processors fetch lines in pairs.
+	apart = 2 * line
+
+	ringsPerHome = 2 * size.MiB
+	maxRing      = 64 * size.KiB
+	minRing      = size.KiB
+	maxSlots     = 256
+	wideAreas    = 4
+	wideArea     = 256 * size.KiB
+)
+
+type board struct {
+	endings atomic.Uint32 // rises after each change to fates
+	_       [apart - 4]byte
+}
+
+type card struct {
+	bell   [bellNameSize]byte
+	credit uint64
+	_      [apart - bellNameSize - 8]byte
+}
+
+// door is followed directly by the bits, so that one line tells a sender all.
+// A set bit means that the rank polls that sender's ring.
+type door struct {
+	armed atomic.Uint64 // 1 if the rank must be woken for what arrives
+}
+
+type cursor struct {
+	consumed    atomic.Uint32 // slots, counted from the start
+	senderWaits atomic.Uint32 // set by the sender when the ring is full
+	_           [apart - 8]byte
+}
+
+// slot is one cache line, so that a small message arrives with the stamp that announces it.
+type slot struct {
+	stamp  atomic.Uint32 // the number of slots written so far, with this one
+	length uint32        // of the payload; with hasHead
+	head   [match.FrameSize]byte
+	inline [inlineSize]byte // the payload if it fits, or else its offset in the segment
+}
+
+const (
+	inlineSize = line - 8 - match.FrameSize
+	hasHead    = 1 << 31
+)
+
+// geometry is where everything lies, for one size of job and node.
+type geometry struct {
+	locals int
+	slots  int // a power of two
+	ring   int
+	rings  int // offset of the first ring in a home
+	home   int
+	homes  int // offset of the first home
+}
+
+func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
+
+func measure(peers, locals int) geometry {
+	const page = 4 * size.KiB
+	g := geometry{locals: locals, slots: maxSlots}
+	g.ring = max(minRing, min(maxRing, ringsPerHome/locals/apart*apart))
+	for g.slots*line > g.ring/2 {
+		g.slots /= 2
+	}
+	g.rings = apart + roundUp(8+g.bitWords()*8, apart)
+	g.home = roundUp(g.rings+locals*g.ring, page) + wideAreas*wideArea
+	g.homes = roundUp(apart+4*peers, page)
+	return g
+}
+
+func (g *geometry) bitWords() int             { return (g.locals + 63) / 64 }
+func (g *geometry) size() int                 { return g.homeAt(g.locals) }
+func (g *geometry) homeAt(local int) int      { return g.homes + local*g.home }
+func (g *geometry) doorAt(local int) int      { return g.homeAt(local) + apart }
+func (g *geometry) bitsAt(local int) int      { return g.doorAt(local) + 8 }
+func (g *geometry) ringAt(from, to int) int   { return g.homeAt(to) + g.rings + from*g.ring }
+func (g *geometry) wideAt(local, nth int) int { return g.homeAt(local+1) - (nth+1)*wideArea }
+
+// SegmentSize returns the size of the segment for a node with so many of a job's peers.
+func SegmentSize(peers, locals int) int {
+	g := measure(peers, locals)
+	return g.size()
+}

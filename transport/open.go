@@ -1,0 +1,140 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/shm"
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
+)
+
+// The limits of a Config.
+const (
+	MaxRecvBudget = 256 * size.GiB
+	MaxRanks      = 1 << 22
+)
+
+// Config is a rank's place in a job, and its settings.
+type Config struct {
+	Rank, Size int
+	// Exchange is how the ranks find each other. A job of one needs none.
+	Exchange Exchange
+	// RecvBudget is the memory for messages that no receive has asked for, in bytes. With 0 every send waits for its receive.
+	RecvBudget int64
+	// Node keeps ranks apart that could share memory: they are on one node only if it is the same for both.
+	Node string
+}
+
+// Open joins a job. Every rank calls it, and it returns once all have.
+func Open(ctx context.Context, config Config) (*Endpoint, error) {
+	switch {
+	case config.Size < 1 || config.Size > MaxRanks || config.Rank < 0 || config.Rank >= config.Size:
+		return nil, fmt.Errorf("there is no rank %d in a job of %d (at most %d)", config.Rank, config.Size, MaxRanks)
+	case config.RecvBudget < 0 || config.RecvBudget > MaxRecvBudget:
+		return nil, fmt.Errorf("the receive budget is %s, and must be from 0 to %s", size.Format(config.RecvBudget), size.Format(MaxRecvBudget))
+	case config.Exchange == nil && config.Size > 1:
+		return nil, errors.New("a job of several ranks needs an Exchange")
+	}
+	_, cohabit := config.Exchange.(*inProcess)
+	if config.Exchange == nil {
+		config.Exchange = InProcess(1)[0]
+	}
+	e := &Endpoint{rank: config.Rank, cohabit: cohabit, ended: make([]bool, config.Size), stopped: make(chan struct{})}
+	if err := e.join(ctx, config); err != nil {
+		if e.alarm != nil {
+			e.alarm.close()
+		}
+		_ = e.release()
+		return nil, err
+	}
+	go e.serve()
+	return e, nil
+}
+
+func (e *Endpoint) join(ctx context.Context, config Config) error {
+	place, err := locate(config.Node)
+	if err != nil {
+		return err
+	}
+	plan, err := agree(ctx, config, place, makePlan)
+	if err != nil {
+		return err
+	}
+	e.nodeOf = plan.nodeOf()
+	locals := plan.ranksOn(e.nodeOf[e.rank])
+	e.crowded = plan.Nodes[e.nodeOf[e.rank]].Crowd > runtime.NumCPU()
+
+	// The node's lowest rank makes the segment, and offers it until the others have said that they are ready.
+	var address offerAddress
+	if locals[0] == e.rank {
+		if e.segment, err = shm.Create("onecopy-messages", shmlink.SegmentSize(config.Size, len(locals))); err != nil {
+			return err
+		}
+		if len(locals) > 1 {
+			offer, err := e.segment.Offer()
+			if err != nil {
+				return err
+			}
+			defer func() { _ = offer.Close() }()
+			address.Address = offer.Address()
+		}
+	}
+	offers, err := agree(ctx, config, address, listOffers)
+	if err != nil {
+		return err
+	}
+	if e.segment == nil {
+		if e.segment, err = shm.Fetch(ctx, offers[locals[0]]); err != nil {
+			return fmt.Errorf("getting the node's message segment from rank %d: %w", locals[0], err)
+		}
+	}
+	if err := e.start(config, locals); err != nil {
+		return err
+	}
+	_, err = agree(ctx, config, struct{}{}, func([]struct{}) (struct{}, error) { return struct{}{}, nil })
+	return err
+}
+
+type offerAddress struct{ Address string }
+
+func listOffers(all []offerAddress) (map[int]string, error) {
+	offers := map[int]string{}
+	for rank, offer := range all {
+		if offer.Address != "" {
+			offers[rank] = offer.Address
+		}
+	}
+	return offers, nil
+}
+
+// start sets up all that is local, once the segment is in hand.
+func (e *Endpoint) start(config Config, locals []int) error {
+	memory, err := e.segment.Map(shm.ReadWrite)
+	if err != nil {
+		return err
+	}
+	e.segment.AvoidHugePages()
+	node, err := shmlink.Open(shmlink.Config{Segment: memory, Self: e.rank, Peers: config.Size, Locals: locals})
+	if err != nil {
+		return err
+	}
+	e.node = node
+	if config.RecvBudget > 0 {
+		const flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
+		if e.budget, err = unix.Mmap(-1, 0, int(config.RecvBudget), unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {
+			return fmt.Errorf("mapping the receive budget of %s: %w", size.Format(config.RecvBudget), err)
+		}
+		_ = unix.Madvise(e.budget, unix.MADV_NOHUGEPAGE) // fails only where there are none
+	}
+	e.machine = match.New(match.Config{Self: e.rank, Peers: config.Size, Memory: e.budget, Connect: e.connect})
+	e.world = e.newGroup(e.machine.World())
+	node.Announce(e.machine.BaseCredit())
+	e.alarm, err = openAlarm(node.Bell())
+	return err
+}

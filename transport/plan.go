@@ -1,0 +1,132 @@
+package transport
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+)
+
+// protocolVersion changes with the frames, the layout of the segment, or what ranks exchange to join.
+const protocolVersion = 1
+
+// agree is one round of joining: rank 0 combines a value from every rank, and all get the result or its error.
+func agree[Part, Whole any](ctx context.Context, config Config, mine Part, combine func([]Part) (Whole, error)) (Whole, error) {
+	var result struct {
+		Value Whole
+		Error string `json:",omitempty"`
+	}
+	encoded, err := json.Marshal(mine)
+	if err != nil {
+		return result.Value, err
+	}
+	all, err := config.Exchange.Gather(ctx, encoded)
+	if err != nil {
+		return result.Value, err
+	}
+	if config.Rank == 0 {
+		parts := make([]Part, len(all))
+		for rank := range all {
+			if err == nil && json.Unmarshal(all[rank], &parts[rank]) != nil {
+				err = fmt.Errorf("rank %d speaks another protocol: build all ranks with one version of onecopy", rank)
+			}
+		}
+		if err == nil {
+			result.Value, err = combine(parts)
+		}
+		if err != nil {
+			result.Error = err.Error()
+		}
+		if encoded, err = json.Marshal(result); err != nil {
+			return result.Value, err
+		}
+	}
+	if encoded, err = config.Exchange.Broadcast(ctx, encoded); err != nil {
+		return result.Value, err
+	}
+	if err = json.Unmarshal(encoded, &result); err == nil && result.Error != "" {
+		err = errors.New(result.Error)
+	}
+	return result.Value, err
+}
+
+// place is where a rank runs.
+type place struct {
+	Version int
+	Machine string // the same for ranks that compete for processors
+	Node    string // the same for ranks that can share memory
+}
+
+// locate ignores host names. To hand over a segment, ranks must share a kernel, a network namespace and a user.
+func locate(label string) (place, error) {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return place{}, fmt.Errorf("identifying this node: %w", err)
+	}
+	network, err := os.Readlink("/proc/self/ns/net")
+	if err != nil {
+		return place{}, fmt.Errorf("identifying this node: %w", err)
+	}
+	digest := func(text string) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(text))) }
+	return place{protocolVersion, digest(string(boot)), digest(fmt.Sprintln(boot, network, os.Geteuid(), label))}, nil
+}
+
+// plan says which rank is on which node.
+type plan struct {
+	Runs  [][2]int32 // a node, and how many consecutive ranks are on it
+	Nodes []nodePlan
+}
+
+type nodePlan struct {
+	Crowd int // the job's ranks on the node's machine
+}
+
+func makePlan(places []place) (plan, error) {
+	var p plan
+	nodes, crowds := map[string]int32{}, map[string]int{}
+	for rank, place := range places {
+		if place.Version != protocolVersion {
+			return plan{}, fmt.Errorf("rank %d speaks protocol version %d, and rank 0 version %d: build all ranks with one version of onecopy",
+				rank, place.Version, protocolVersion)
+		}
+		crowds[place.Machine]++
+	}
+	for _, place := range places {
+		node, known := nodes[place.Node]
+		if !known {
+			node = int32(len(nodes))
+			nodes[place.Node] = node
+			p.Nodes = append(p.Nodes, nodePlan{Crowd: crowds[place.Machine]})
+		}
+		if len(p.Runs) == 0 || p.Runs[len(p.Runs)-1][0] != node {
+			p.Runs = append(p.Runs, [2]int32{node, 0})
+		}
+		p.Runs[len(p.Runs)-1][1]++
+	}
+	if len(p.Nodes) > 1 {
+		return plan{}, fmt.Errorf("the ranks are on %d nodes, and there is no link between nodes", len(p.Nodes))
+	}
+	return p, nil
+}
+
+func (p *plan) nodeOf() []int32 {
+	var nodes []int32
+	for _, run := range p.Runs {
+		for range run[1] {
+			nodes = append(nodes, run[0])
+		}
+	}
+	return nodes
+}
+
+func (p *plan) ranksOn(node int32) []int {
+	var ranks []int
+	for rank, on := range p.nodeOf() {
+		if on == node {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}

@@ -1,0 +1,233 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+)
+
+// Request is a send or receive under way. It is a small value. The zero Request is inactive, and counts as finished.
+// The outcome can be taken once; after that the request and its copies give ErrStaleRequest.
+type Request struct {
+	endpoint   *Endpoint
+	op         *match.Op
+	generation uint64
+}
+
+// cancelGrace is how long a cancellation waits for the peer, before it cuts the message.
+const cancelGrace = 100 * time.Millisecond
+
+func (e *Endpoint) request(op *match.Op) Request { return Request{e, op, op.Generation} }
+
+// collect takes the outcome of a request that is finished or stale.
+func (e *Endpoint) collect(r Request) (Status, error) {
+	if r.op.Generation != r.generation {
+		return Status{}, ErrStaleRequest
+	}
+	status, err := r.op.Status, r.op.Err
+	e.machine.Release(r.op)
+	return status, err
+}
+
+// complete waits for an operation that no request refers to, and withdraws it if ctx ends.
+func (e *Endpoint) complete(ctx context.Context, op *match.Op) (Status, error) {
+	r := e.request(op)
+	if op.Finished != 0 {
+		return e.collect(r)
+	}
+	if _, err := e.await(ctx, []Request{r}); err != nil {
+		return e.giveUp(r, err)
+	}
+	return e.collect(r)
+}
+
+// giveUp ends a request as gently as a short wait allows, and takes its outcome.
+func (e *Endpoint) giveUp(r Request, ended error) (Status, error) {
+	op := r.op
+	if e.machine.Cancel(op) || op.Matched() {
+		e.awaitBriefly(r)
+	}
+	if op.Matched() {
+		ended = fmt.Errorf("%w: %w", ErrCut, ended)
+	}
+	e.machine.Withdraw(op, ErrCancelled)
+	status, err := e.collect(r)
+	if errors.Is(err, ErrCancelled) {
+		err = ended
+	}
+	return status, err
+}
+
+func (e *Endpoint) awaitBriefly(r Request) {
+	ctx, cancel := context.WithTimeout(context.Background(), cancelGrace)
+	defer cancel()
+	_, _ = e.await(ctx, []Request{r})
+}
+
+// Wait waits for the outcome. If ctx ends first only the wait ends: the request goes on, and keeps its buffer.
+func (r Request) Wait(ctx context.Context) (Status, error) {
+	if r.op == nil {
+		return nullStatus, nil
+	}
+	e := r.endpoint
+	e.lock()
+	if r.op.Finished == 0 {
+		if _, err := e.await(ctx, []Request{r}); err != nil {
+			e.unlock()
+			return Status{}, err
+		}
+	}
+	status, err := e.collect(r)
+	e.unlock()
+	return status, err
+}
+
+// Test is Wait without the wait. It reports whether the request has finished.
+func (r Request) Test() (Status, bool, error) {
+	i, status, done, err := TestAny([]Request{r})
+	if i < 0 && done {
+		status = nullStatus
+	}
+	return status, done, err
+}
+
+// pin keeps an operation's outcome readable while somebody else may collect it.
+type pin struct{}
+
+func (pin) Wake() {}
+
+// Cancel withdraws the request, unless it is too late, and reports whether it did. If so, the buffer is free,
+// and the outcome is ErrCancelled. It may wait a moment for the receiver of a send to agree.
+func (r Request) Cancel() bool {
+	if r.op == nil {
+		return false
+	}
+	e, op := r.endpoint, r.op
+	e.lock()
+	defer e.unlock()
+	if op.Generation != r.generation || op.Finished != 0 {
+		return false
+	}
+	op.Waiters = append(op.Waiters, pin{})
+	defer removeWaiter(op, pin{})
+	if e.machine.Cancel(op) {
+		if e.awaitBriefly(r); !op.Matched() {
+			e.machine.Withdraw(op, ErrCancelled)
+		}
+	}
+	return errors.Is(op.Err, ErrCancelled)
+}
+
+// endpointOf returns the endpoint of the active requests, or nil if there are none.
+func endpointOf(reqs []Request) (*Endpoint, error) {
+	var e *Endpoint
+	for i := range reqs {
+		if other := reqs[i].endpoint; e == nil {
+			e = other
+		} else if other != nil && other != e {
+			return nil, errors.New("the requests belong to different ranks")
+		}
+	}
+	return e, nil
+}
+
+// take collects an entry's outcome, and makes the entry inactive.
+func (e *Endpoint) take(r *Request) (Status, error) {
+	status, err := e.collect(*r)
+	*r = Request{}
+	return status, err
+}
+
+// WaitAny waits for one of the requests, the one that finished first, and makes its entry inactive.
+// The index is -1 if none is active, or if ctx ends.
+func WaitAny(ctx context.Context, reqs []Request) (int, Status, error) {
+	e, err := endpointOf(reqs)
+	if e == nil {
+		return -1, Status{}, err
+	}
+	e.lock()
+	defer e.unlock()
+	i, err := e.await(ctx, reqs)
+	if err != nil {
+		return -1, Status{}, err
+	}
+	status, err := e.take(&reqs[i])
+	return i, status, err
+}
+
+// TestAny is WaitAny without the wait. It reports true if a request has finished, or none is active.
+func TestAny(reqs []Request) (int, Status, bool, error) {
+	e, err := endpointOf(reqs)
+	if e == nil {
+		return -1, Status{}, err == nil, err
+	}
+	e.lock()
+	defer e.unlock()
+	moved := e.pollOnce()
+	i := earliest(reqs)
+	if i < 0 {
+		if !moved {
+			e.missed()
+		}
+		return -1, Status{}, false, nil
+	}
+	status, err := e.take(&reqs[i])
+	return i, status, true, err
+}
+
+// WaitAll waits for all of the requests, even after one has failed, makes their entries inactive and joins
+// their errors. If ctx ends, the entries that have not finished stay active.
+func WaitAll(ctx context.Context, reqs []Request) error {
+	e, err := endpointOf(reqs)
+	if e == nil {
+		return err
+	}
+	e.lock()
+	defer e.unlock()
+	var ended error
+	for i := range reqs {
+		if op := reqs[i].op; op != nil && op.Finished == 0 && ended == nil {
+			_, ended = e.await(ctx, reqs[i:i+1])
+		}
+	}
+	if err := e.takeFinished(reqs); err != nil {
+		return errors.Join(err, ended)
+	}
+	return ended
+}
+
+// TestAll is WaitAll if all of the requests have finished. Otherwise it reports false, and changes nothing.
+func TestAll(reqs []Request) (bool, error) {
+	e, err := endpointOf(reqs)
+	if e == nil {
+		return err == nil, err
+	}
+	e.lock()
+	defer e.unlock()
+	moved := e.pollOnce()
+	for i := range reqs {
+		if reqs[i].op != nil && earliest(reqs[i:i+1]) < 0 {
+			if !moved {
+				e.missed()
+			}
+			return false, nil
+		}
+	}
+	return true, e.takeFinished(reqs)
+}
+
+func (e *Endpoint) takeFinished(reqs []Request) error {
+	var errs []error
+	for i := range reqs {
+		if earliest(reqs[i:i+1]) < 0 {
+			continue
+		}
+		if _, err := e.take(&reqs[i]); err != nil {
+			errs = append(errs, fmt.Errorf("request %d: %w", i, err))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,205 @@
+package transport
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+)
+
+// waiting is who waits on an endpoint, and how. At most one caller polls; the others sleep, and it serves them too.
+type waiting struct {
+	driving   bool // a caller is polling
+	sleepers  int
+	polled    bool // a caller has polled since the background goroutine last looked
+	woke      bool // a sleeper has been woken, and may want this processor
+	ticking   bool // the alarm is set for a tick rather than for the next round
+	nextRound time.Time
+	spare     []*sleeper
+}
+
+// A wait polls for about as long as a few wake-ups would take, and then sleeps.
+const (
+	pollsPerCheck = 64
+	pollAloneFor  = 10 * time.Microsecond // before it starts to offer the processor to others
+	pollFor       = 100 * time.Microsecond
+	minYields     = 8 // on a crowded machine the time passes while others run, and costs this rank nothing
+)
+
+// earliest returns the request that finished first, or one that is stale, or -1.
+func earliest(reqs []Request) int {
+	found := -1
+	for i := range reqs {
+		switch op := reqs[i].op; {
+		case op == nil:
+		case op.Generation != reqs[i].generation:
+			return i
+		case op.Finished != 0 && (found < 0 || op.Finished < reqs[found].op.Finished):
+			found = i
+		}
+	}
+	return found
+}
+
+// await waits until one of the requests is finished or stale, and returns its index. The caller holds the lock.
+func (e *Endpoint) await(ctx context.Context, reqs []Request) (int, error) {
+	for {
+		if i := earliest(reqs); i >= 0 {
+			return i, nil
+		}
+		if !e.driving {
+			if i := e.drive(ctx, reqs); i >= 0 {
+				return i, nil
+			}
+		}
+		if err := ctx.Err(); err != nil {
+			return -1, err
+		}
+		e.sleep(ctx, reqs)
+	}
+}
+
+// drive polls on behalf of all who wait, until one of the requests finishes or that seems far off.
+func (e *Endpoint) drive(ctx context.Context, reqs []Request) int {
+	e.driving = true
+	wasArmed := e.sleepers > 0 && e.node.Disarm()
+	found := e.poll(ctx, reqs)
+	e.driving, e.polled = false, true
+	if wasArmed || e.sleepers > 0 {
+		e.rest()
+	}
+	return found
+}
+
+func (e *Endpoint) poll(ctx context.Context, reqs []Request) int {
+	enough := &never
+	if len(reqs) == 1 {
+		enough = &reqs[0].op.Finished
+	}
+	var idleSince time.Time
+	for clock, yields := e.machine.Clock(), 0; ; {
+		moved := false
+		for range pollsPerCheck {
+			movedNow := e.progress(enough)
+			if now := e.machine.Clock(); now != clock {
+				clock = now
+				if i := earliest(reqs); i >= 0 {
+					return i
+				}
+			}
+			if moved = moved || movedNow; e.crowded && !movedNow || e.contenders.Load() != 0 {
+				break
+			}
+		}
+		if moved || idleSince.IsZero() {
+			idleSince, yields = time.Now(), 0
+		}
+		idle := time.Since(idleSince)
+		if idle > pollFor && yields >= minYields || ctx.Err() != nil {
+			return -1
+		}
+		if yield := e.crowded || idle > pollAloneFor; yield || e.woke || e.contenders.Load() != 0 {
+			e.stepAside(yield)
+			yields++
+			// Whoever had the lock meanwhile may have finished a request.
+			if i := earliest(reqs); i >= 0 {
+				return i
+			}
+		}
+	}
+}
+
+// stepAside lets go of the lock for other goroutines, and if asked, of the processor for other processes.
+func (e *Endpoint) stepAside(processor bool) {
+	// Gosched wakes an idle thread, which is too dear to do without a goroutine to run.
+	goroutines := e.cohabit || e.woke || e.contenders.Load() != 0
+	e.woke = false
+	e.unlock()
+	if goroutines {
+		runtime.Gosched()
+	}
+	if processor {
+		_, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	}
+	e.lock()
+}
+
+// pollOnce is the progress that a call makes which does not wait.
+func (e *Endpoint) pollOnce() bool {
+	e.polled = true
+	return e.progress(&never)
+}
+
+// missed follows a test that has found nothing: its caller is likely to loop, and the peer may need the processor.
+func (e *Endpoint) missed() {
+	if e.crowded || e.cohabit {
+		e.stepAside(true)
+	}
+}
+
+// sleeper is a caller that has stopped polling.
+type sleeper struct {
+	endpoint *Endpoint
+	asleep   bool
+	wake     chan struct{}
+}
+
+func (s *sleeper) Wake() {
+	if s.asleep {
+		s.asleep, s.endpoint.woke = false, true
+		s.endpoint.sleepers--
+		s.wake <- struct{}{}
+	}
+}
+
+// sleep returns when one of the requests, none of which is finished, may be, or ctx has ended.
+func (e *Endpoint) sleep(ctx context.Context, reqs []Request) {
+	var s *sleeper
+	if last := len(e.spare) - 1; last >= 0 {
+		s, e.spare = e.spare[last], e.spare[:last]
+	} else {
+		s = &sleeper{endpoint: e, wake: make(chan struct{}, 1)}
+	}
+	s.asleep = true
+	e.sleepers++
+	for _, r := range reqs {
+		if r.op != nil {
+			r.op.Waiters = append(r.op.Waiters, s)
+		}
+	}
+	done := ctx.Done()
+	if done == nil && len(reqs) == 1 {
+		e.machine.Insist(reqs[0].op)
+	}
+	if earliest(reqs) >= 0 {
+		s.Wake()
+	} else if !e.driving {
+		e.rest()
+	}
+	e.unlock()
+	select {
+	case <-s.wake:
+		e.lock()
+	case <-done:
+		e.lock()
+		s.Wake()
+		<-s.wake
+	}
+	e.woke = false
+	for _, r := range reqs {
+		if r.op != nil {
+			removeWaiter(r.op, s)
+		}
+	}
+	e.spare = append(e.spare, s)
+}
+
+func removeWaiter(op *match.Op, w match.Waiter) {
+	if i := slices.Index(op.Waiters, w); i >= 0 {
+		op.Waiters = slices.Delete(op.Waiters, i, i+1)
+	}
+}
