@@ -42,27 +42,38 @@ func startRun(t *testing.T, command ...string) measuredRun {
 	return measuredRun{harness.Start(t, line), t, dir}
 }
 
-// awaitSamples waits until shmtop has sampled the present state. It reads nothing between samples,
-// so several spells of reading with rests between them are several samples.
+// awaitSamples waits until shmtop has sampled the present state. Each sample opens the command's smaps,
+// so by the third opening a whole sample has begun and ended.
 func (r measuredRun) awaitSamples() {
 	r.t.Helper()
-	proc, err := procfs.NewProc(r.Pid)
+	watcher, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	var reads uint64
-	spells, reading := 0, false
-	harness.Eventually(r.t, "shmtop has taken samples", func() bool {
-		counts, err := proc.IO()
-		if err != nil {
-			r.t.Fatal(err)
+	defer unix.Close(watcher)
+	if _, err := unix.InotifyAddWatch(watcher, fmt.Sprintf("/proc/%d/smaps", r.child()), unix.IN_OPEN); err != nil {
+		r.t.Fatal(err)
+	}
+	events := make([]byte, 4096)
+	for range 3 {
+		harness.Eventually(r.t, "shmtop takes a sample", func() bool {
+			n, _ := unix.Read(watcher, events)
+			return n > 0
+		})
+	}
+}
+
+// child returns the pid of one of shmtop's children.
+func (r measuredRun) child() int {
+	r.t.Helper()
+	all, err := procfs.AllProcs()
+	for _, proc := range all {
+		if stat, err := proc.Stat(); err == nil && stat.PPID == r.Pid {
+			return proc.PID
 		}
-		if reading && counts.SyscR == reads {
-			spells++
-		}
-		reading, reads = counts.SyscR != reads, counts.SyscR
-		return spells >= 10
-	})
+	}
+	r.t.Fatalf("shmtop has no child (%v)", err)
+	return 0
 }
 
 func (r measuredRun) finish() (runReport, harness.Result) {
@@ -158,12 +169,9 @@ func TestRunReportsAKilledCommand(t *testing.T) {
 }
 
 func TestKillingRunKillsTheCommand(t *testing.T) {
-	r := startRun(t, "sh", "-c", "echo $$; exec sleep 600")
-	pid, err := strconv.Atoi(strings.TrimSpace(r.AwaitOutput("\n", 1)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	child, err := procfs.NewProc(pid)
+	r := startRun(t, "sh", "-c", "echo ready; exec sleep 600")
+	r.AwaitOutput("ready", 1)
+	child, err := procfs.NewProc(r.child())
 	if err != nil {
 		t.Fatal(err)
 	}
