@@ -15,7 +15,7 @@ import (
 
 func TestMain(m *testing.M) {
 	harness.Main(m, harness.Programs{
-		"named": holdNamed,
+		"named": holdNamed, "window": holdWindow, "read": readSegment, "survive": surviveLoader,
 	})
 }
 

@@ -1,0 +1,106 @@
+package win
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/shm"
+)
+
+const (
+	windowLabel = "onecopy-window"
+	windowOwner = 0 // the rank that creates the segment; after that it is a holder like any other
+)
+
+// AllocateShared makes a window in which this rank's part has localLen zeroed elements, as MPI_Win_allocate_shared
+// does. It is collective, and the ranks must be on one node: see [comm.Comm.SplitShared]. Lengths may differ, or be 0.
+//
+// It works or fails on every rank, with a [*RankError] if one of them is the cause, and leaves node usable.
+// The memory is reserved, so that no access fails later, and a window that does not fit is an error, not a kill.
+func AllocateShared[T any](ctx context.Context, node *comm.Comm, localLen int, opts ...Option) (*Window[T], error) {
+	w := &Window[T]{}
+	if err := w.allocate(ctx, node, localLen, opts); err != nil {
+		_ = w.Close()
+		return nil, fmt.Errorf("allocating a window: %w", err)
+	}
+	return w, nil
+}
+
+func (w *Window[T]) allocate(ctx context.Context, node *comm.Comm, localLen int, opts []Option) (err error) {
+	for rank := range node.Size() {
+		if node.Node(rank) != node.Node(windowOwner) {
+			return fmt.Errorf("ranks %d and %d are on different nodes: pass the communicator from SplitShared", windowOwner, rank)
+		}
+	}
+	if w.comm, err = node.Dup(ctx); err != nil {
+		return err
+	}
+	w.rank = node.Rank()
+	t := &team{comm: w.comm}
+	defer func() { _ = t.withdraw() }()
+
+	o, optionsErr := gather(opts)
+	bytes, err := bytesIn[T](localLen)
+	requests, err := t.exchange(ctx, request[T](bytes, o), errors.Join(err, optionsErr))
+	if err != nil {
+		return err
+	}
+	if w.parts, err = plan[T](requests, o); err != nil {
+		return err
+	}
+
+	// The owner creates the segment. If it cannot, the address stays empty and the last exchange says why.
+	var failure error
+	at := make([]address, 1)
+	if w.rank == windowOwner {
+		if w.memory, failure = create(windowLabel, w.parts, node.Size(), o); failure == nil {
+			at[0], failure = t.handOut(w.memory.segment)
+		}
+	}
+	if err := comm.Bcast(ctx, w.comm, at, windowOwner); err != nil {
+		return err
+	}
+	var mine report
+	if at[0] != (address{}) {
+		mine.HugeBytes, failure = w.join(ctx, at[0], o)
+	}
+	outcomes, err := t.exchange(ctx, mine, failure)
+	if err != nil {
+		return err
+	}
+	hugeBytes := 0
+	for _, outcome := range outcomes {
+		hugeBytes += outcome.HugeBytes
+	}
+	w.pageSize, w.contiguous = mainPageSize(w.parts.bytes(), hugeBytes), !o.noncontiguous
+	return nil
+}
+
+// plan lays the parts out. Every rank comes to the same result.
+func plan[T any](requests []report, o options) (layout, error) {
+	if err := checkRequests(requests, func(int) int { return windowOwner }); err != nil {
+		return nil, err
+	}
+	partBytes := make([]int, len(requests))
+	for rank, r := range requests {
+		partBytes[rank] = r.Bytes
+	}
+	return newLayout(partBytes, max(o.alignment, reflect.TypeFor[T]().Align()))
+}
+
+// join maps the owner's segment, and reserves this rank's part so that it lies on this rank's NUMA node.
+func (w *Window[T]) join(ctx context.Context, at address, o options) (hugeBytes int, err error) {
+	if w.rank != windowOwner {
+		segment, err := shm.Fetch(ctx, at.String())
+		if err != nil {
+			return 0, err
+		}
+		if w.memory, err = attach(segment, shm.ReadWrite, o); err != nil {
+			return 0, err
+		}
+	}
+	return w.memory.reserve(ctx, w.parts, w.rank, o)
+}

@@ -1,0 +1,71 @@
+package win_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/win"
+)
+
+func ExampleLoadOnce() {
+	err := comm.Run(func(ctx context.Context, world *comm.Comm) error {
+		squares, err := win.LoadOnce(ctx, world, 5, func(table []int) error {
+			for i := range table { // runs once on each node
+				table[i] = i * i
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		defer squares.Close()
+		fmt.Println(squares.Data())
+		return nil
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output: [0 1 4 9 16]
+}
+
+func ExampleAllocateShared() {
+	err := comm.Run(func(ctx context.Context, world *comm.Comm) error {
+		node, err := world.SplitShared(ctx)
+		if err != nil {
+			return err
+		}
+		defer node.Close()
+		window, err := win.AllocateShared[float64](ctx, node, 2)
+		if err != nil {
+			return err
+		}
+		defer window.Close()
+
+		window.Local()[1] = float64(node.Rank()) + 0.5
+		if err := window.Fence(ctx); err != nil {
+			return err
+		}
+		fmt.Println(window.All()) // two elements for each rank on the node
+		return nil
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output: [0 0.5]
+}
+
+func ExampleLoadNamed() {
+	table, err := win.LoadNamed(context.Background(), "example-primes-v1", func(_ context.Context, alloc win.Alloc[int32]) error {
+		primes, err := alloc(4) // runs only if no process of this user holds the table
+		copy(primes, []int32{2, 3, 5, 7})
+		return err
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer table.Close()
+	fmt.Println(table.Data())
+	// Output: [2 3 5 7]
+}

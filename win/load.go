@@ -1,0 +1,124 @@
+package win
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/shm"
+)
+
+// LoadOnce gives every rank of c a read-only array of totalLen elements, of which each node has one copy.
+// It is collective. Each node's lowest rank runs fill on the zeroed array, while the others sleep.
+//
+// It works or fails on every rank, with a [*RankError] if fill returns an error or panics on any node, and leaves c usable.
+func LoadOnce[T any](ctx context.Context, c *comm.Comm, totalLen int, fill func([]T) error, opts ...Option) (*Table[T], error) {
+	bytes, invalid := bytesIn[T](totalLen)
+	return loadTable(ctx, c, bytes, invalid, opts, func(_ context.Context, alloc Alloc[T]) error {
+		data, err := alloc(totalLen)
+		if err != nil {
+			return err
+		}
+		return fill(data)
+	})
+}
+
+// Load is [LoadOnce] where only the loader knows the length. It calls alloc once, and fills what it gets.
+// [FromFile] is such a loader.
+func Load[T any](ctx context.Context, c *comm.Comm, load func(context.Context, Alloc[T]) error, opts ...Option) (*Table[T], error) {
+	return loadTable(ctx, c, unknownLength, elem.Check[T](), opts, load)
+}
+
+const unknownLength = -1
+
+// loadTable takes the table's size as far as this rank knows it, and what is wrong with this rank's arguments.
+func loadTable[T any](ctx context.Context, c *comm.Comm, bytes int, invalid error, opts []Option, load func(context.Context, Alloc[T]) error) (_ *Table[T], err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("loading a table: %w", err)
+		}
+	}()
+	private, err := c.Dup(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer private.Close()
+	t, nodes := &team{comm: private}, mapNodes(c)
+
+	o, err := gather(opts)
+	requests, err := t.exchange(ctx, request[T](bytes, o), errors.Join(invalid, err))
+	if err != nil {
+		return nil, err
+	}
+	if err := checkRequests(requests, nodes.loaderOf); err != nil {
+		return nil, err
+	}
+	for rank, r := range requests {
+		if loader := nodes.loaderOf(rank); r.Bytes != requests[loader].Bytes {
+			return nil, &RankError{rank, fmt.Errorf("its length is %d, but that of rank %d is %d",
+				r.Bytes/elem.Size[T](), loader, requests[loader].Bytes/elem.Size[T]())}
+		}
+	}
+	return loadAndShare(ctx, t, nodes, load, o)
+}
+
+func loadAndShare[T any](ctx context.Context, t *team, nodes nodeMap, load func(context.Context, Alloc[T]) error, o options) (_ *Table[T], err error) {
+	var table *Table[T]
+	defer func() {
+		_ = t.withdraw()
+		if err != nil && table != nil {
+			_ = table.Close()
+		}
+	}()
+	var mine report
+	var failure error
+	loader := nodes.loaderOf(t.comm.Rank())
+	if t.comm.Rank() == loader {
+		if table, failure = runLoader(ctx, tableLabel, load, nodes.ranksBeside(loader), o); failure == nil {
+			mine.Bytes, mine.PageSize = table.shape().Bytes, table.pageSize
+			mine.Address, failure = t.handOut(table.memory.segment)
+		}
+	}
+	loads, err := t.exchange(ctx, mine, failure)
+	if err != nil {
+		return nil, err
+	}
+	if t.comm.Rank() != loader {
+		var segment *shm.Segment
+		if segment, failure = shm.Fetch(ctx, loads[loader].Address.String()); failure == nil {
+			table, failure = adopt[T](segment, shape{loads[loader].Bytes, loads[loader].PageSize}, o)
+		}
+	}
+	if _, err := t.exchange(ctx, report{}, failure); err != nil {
+		return nil, err
+	}
+	return table, nil
+}
+
+// nodeMap holds, for each rank, the lowest rank on its node.
+type nodeMap []int
+
+func mapNodes(c *comm.Comm) nodeMap {
+	nodes, lowest := make(nodeMap, c.Size()), map[int]int{}
+	for rank := range nodes {
+		if _, seen := lowest[c.Node(rank)]; !seen {
+			lowest[c.Node(rank)] = rank
+		}
+		nodes[rank] = lowest[c.Node(rank)]
+	}
+	return nodes
+}
+
+func (n nodeMap) loaderOf(rank int) int { return n[rank] }
+
+// ranksBeside counts the ranks on a loader's node, with the loader.
+func (n nodeMap) ranksBeside(loader int) (count int) {
+	for _, l := range n {
+		if l == loader {
+			count++
+		}
+	}
+	return count
+}

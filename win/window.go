@@ -1,0 +1,124 @@
+// Package win gives the processes on a node one copy of an array.
+//
+// A [Table] is loaded once and then read by all: see [LoadOnce], [Load] and, for processes that no launcher started,
+// [LoadNamed]. A [Window] has a part for each rank, and every rank may read and write all of it: see [AllocateShared].
+//
+// Elements are numbers, or arrays and structs of them. A pointer would mean nothing in another process.
+package win
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+)
+
+// ErrClosed is returned for a window that has been closed or freed.
+var ErrClosed = errors.New("the window is closed")
+
+// Window is an array that the ranks of a node share, made of one part for each. They use it with plain loads and
+// stores, and order those with [Window.Fence], a barrier or a message.
+//
+// Its slices have no spare capacity, and are valid until Close or Free. Any later use of them crashes the program.
+// Fence and Free are collective, and run one at a time. The other methods are safe from several goroutines.
+type Window[T any] struct {
+	// These never change once it is allocated.
+	comm       *comm.Comm // its own
+	rank       int
+	memory     memory
+	parts      layout
+	contiguous bool
+	pageSize   int
+
+	closed   atomic.Bool
+	syncWord atomic.Uint32
+}
+
+// Local returns this rank's part, or nil after Close.
+func (w *Window[T]) Local() []T { return w.view(w.parts[w.rank]) }
+
+// Query returns a rank's part. For [comm.ProcNull] that is the first part that is not empty, if there is one.
+func (w *Window[T]) Query(rank int) ([]T, error) {
+	part, err := w.part(rank)
+	if err != nil {
+		return nil, err
+	}
+	return w.view(part), nil
+}
+
+// Offset returns how many bytes into the shared memory a rank's part starts, which a reader of a [ShmOpen] file needs.
+func (w *Window[T]) Offset(rank int) (int, error) {
+	part, err := w.part(rank)
+	return part.start, err
+}
+
+// All returns the parts as one array, in rank order. It is nil for a [Noncontiguous] window, and after Close.
+func (w *Window[T]) All() []T {
+	if !w.contiguous {
+		return nil
+	}
+	return w.view(span{0, w.parts.bytes()})
+}
+
+// PageSize returns the size of the pages that hold most of the window.
+func (w *Window[T]) PageSize() int { return w.pageSize }
+
+func (w *Window[T]) part(rank int) (span, error) {
+	switch {
+	case w.closed.Load():
+		return span{}, ErrClosed
+	case rank == comm.ProcNull:
+		for _, part := range w.parts {
+			if part.len() > 0 {
+				return part, nil
+			}
+		}
+		return span{}, nil
+	case rank < 0 || rank >= len(w.parts):
+		return span{}, fmt.Errorf("the window has no rank %d: its ranks are 0 to %d", rank, len(w.parts)-1)
+	}
+	return w.parts[rank], nil
+}
+
+func (w *Window[T]) view(part span) []T {
+	if w.closed.Load() {
+		return nil
+	}
+	return elem.Slice[T](w.memory.bytes[part.start:part.end])
+}
+
+// Sync is a memory barrier, as MPI_Win_sync is: the caller's earlier loads and stores take effect before its later
+// ones. It waits for nobody. Only ranks that signal through the window itself need it.
+func (w *Window[T]) Sync() {
+	// On arm64 the store holds back what came before it, the load what comes after, and the two stay in order.
+	w.syncWord.Store(0)
+	w.syncWord.Load()
+}
+
+// Fence waits for all the window's ranks. After it, each sees what all of them stored before it.
+func (w *Window[T]) Fence(ctx context.Context) error {
+	if w.closed.Load() {
+		return ErrClosed
+	}
+	return w.comm.Barrier(ctx)
+}
+
+// Free waits until every rank has called it, closed the window or died, and then closes it, even if ctx ends first.
+func (w *Window[T]) Free(ctx context.Context) error {
+	if w.closed.Load() {
+		return ErrClosed
+	}
+	return errors.Join(w.comm.Finalize(ctx), w.Close())
+}
+
+// Close gives up this rank's hold on the window, without waiting for anybody. It may be called again, or after Free.
+// The other ranks keep all of the window, this rank's part included.
+func (w *Window[T]) Close() error {
+	if w.closed.Swap(true) || w.comm == nil {
+		return nil
+	}
+	return errors.Join(w.memory.close(), w.comm.Close())
+}
