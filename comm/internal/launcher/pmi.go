@@ -19,7 +19,7 @@ type pmiLauncher struct {
 
 func (l *pmiLauncher) Place() (int, int, transport.Exchange) { return l.client.Rank, l.client.Size, l }
 func (l *pmiLauncher) Finalize(ctx context.Context) error    { return l.client.Finalize(ctx) }
-func (l *pmiLauncher) Close()                                { _ = l.client.Close() }
+func (l *pmiLauncher) Close()                                { l.client.Resign() }
 
 func (l *pmiLauncher) Abort(cause error) {
 	if os.Getenv(jobenv.Job) == "" { // launch shows the message itself

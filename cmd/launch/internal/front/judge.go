@@ -11,7 +11,7 @@ import (
 
 const (
 	// togetherWithin is how close in time two signs of failure must be for their order to mean nothing.
-	// It is below the 100 ms for which the library holds back a rank that failed because of another.
+	// It is below the 200 ms for which the library holds back a rank that failed because of another.
 	togetherWithin = 80 * time.Millisecond
 	// exitPatience is how long a rank that has hung up gets to print its error and exit by itself.
 	exitPatience = time.Second
@@ -60,10 +60,11 @@ type judge struct {
 }
 
 type suspect struct {
-	rank    int
-	since   time.Time
-	failure *Failure // nil while the rank has hung up and still runs
-	known   time.Time
+	rank     int
+	since    time.Time
+	failure  *Failure // nil while the rank has hung up and still runs
+	known    time.Time
+	resigned bool // it said so itself, before any peer could know
 }
 
 // suspect notes a sign that a rank is failing, and returns its record. Once some failure is known,
@@ -108,9 +109,13 @@ func (j *judge) verdict(now time.Time) (*Failure, time.Time) {
 	}
 	limit := earliest.since.Add(exitPatience)
 	switch {
+	case earliest.resigned && earliest.failure == nil && now.Before(limit):
+		return nil, limit
+	case earliest.resigned && earliest.failure != nil:
+		return earliest.failure, time.Time{}
 	case undecided && now.Before(together):
 		return nil, together
-	case j.first != nil && !j.first.known.After(together):
+	case !earliest.resigned && j.first != nil && !j.first.known.After(together):
 		return j.first.failure, time.Time{}
 	case earliest.failure != nil:
 		return earliest.failure, time.Time{}

@@ -8,7 +8,7 @@ import (
 )
 
 func TestJudgeFindsTheCause(t *testing.T) {
-	const hangUp, exit1, exit3, killed unix.WaitStatus = 0, 1 << 8, 3 << 8, 9
+	const hangUp, exit1, exit3, killed, resign unix.WaitStatus = 0, 1 << 8, 3 << 8, 9, 0xffff
 	type event struct {
 		ms, rank int
 		what     unix.WaitStatus
@@ -26,6 +26,8 @@ func TestJudgeFindsTheCause(t *testing.T) {
 			[]event{{0, 0, hangUp}, {1, 2, hangUp}, {2, 2, exit3}, {100, 0, exit1}}, 80, "rank 2 exited with status 3"},
 		"the cause exits after its peer": {
 			[]event{{0, 2, hangUp}, {1, 0, hangUp}, {101, 0, exit1}, {400, 2, exit3}}, 400, "rank 2 exited with status 3"},
+		"a rank resigns, and its peer exits first": {
+			[]event{{0, 2, resign}, {1, 0, hangUp}, {2, 0, exit1}, {300, 2, exit3}}, 300, "rank 2 exited with status 3"},
 		"the cause never exits": {
 			[]event{{0, 2, hangUp}, {100, 0, killed}}, 1000, "rank 2 left the job without finalizing"},
 	} {
@@ -36,6 +38,8 @@ func TestJudgeFindsTheCause(t *testing.T) {
 				for _, e := range c.events {
 					if e.ms == ms && e.what == hangUp {
 						j.suspect(e.rank, now)
+					} else if e.ms == ms && e.what == resign {
+						j.suspect(e.rank, now).resigned = true
 					} else if e.ms == ms {
 						j.failed(e.rank, exitFailure(e.rank, e.what), now)
 					}

@@ -28,6 +28,11 @@ func newRanks(size int, server *pmi.Server) *ranks {
 func (r *ranks) observe(f wire.Frame, now time.Time) {
 	switch f.Kind {
 	case wire.Request:
+		if pmi.IsResignation(string(f.Data)) {
+			if s := r.suspect(f.Rank, now); s != nil {
+				s.resigned = true
+			}
+		}
 		if err := r.server.Handle(f.Rank, string(f.Data)); err != nil {
 			status := 1
 			if abort, ok := errors.AsType[*pmi.AbortError](err); ok {
@@ -60,6 +65,18 @@ func (r *ranks) observe(f wire.Frame, now time.Time) {
 		}
 		r.failed(r.left, rankFailure(r.left, 1, what), now)
 	}
+}
+
+// verdict is the judge's. After a resignation it leaves the others a moment to print errors of their own:
+// bad input fails all ranks at once, and only one of them may know why.
+func (r *ranks) verdict(now time.Time) (*Failure, time.Time) {
+	failure, again := r.judge.verdict(now)
+	if failure != nil && r.running > 0 && r.suspects[0].resigned {
+		if together := r.suspects[0].since.Add(togetherWithin); now.Before(together) {
+			return nil, together
+		}
+	}
+	return failure, again
 }
 
 // isMember reports whether a rank has joined and not finalized, so that others count on it.
