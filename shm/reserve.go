@@ -98,10 +98,22 @@ func (s *Segment) reserveRange(start, end int, huge HugePages) (hugeBytes int, e
 
 // allocate reserves a range in the segment's own page size.
 func (s *Segment) allocate(start, end int) error {
+	if start == end {
+		return nil
+	}
 	unit := pageSize
 	if s.pooled {
 		unit = HugePageSize
 	}
+	// Unlike fallocate, this heeds AvoidHugePages, and saves a later fault for each page.
+	// But it needs Linux 5.14, and does not say why it failed.
+	if unix.Madvise(s.mapping[roundDown(start, unit):roundUp(end, unit)], unix.MADV_POPULATE_WRITE) == nil {
+		return nil
+	}
+	return s.fallocate(start, end, unit)
+}
+
+func (s *Segment) fallocate(start, end, unit int) error {
 	// Older kernels undo the whole call at any signal, and Go sends itself many. A short call gets through.
 	for step := max(unit, 2*size.MiB); start < end; {
 		stop := min(end, start+step)
@@ -118,8 +130,6 @@ func (s *Segment) allocate(start, end int) error {
 		if err != nil {
 			return fmt.Errorf("reserving memory for a segment of %s: %w", size.Format(s.size), err)
 		}
-		// This only saves a fault per page, so a kernel before 5.14 may refuse it.
-		_ = unix.Madvise(s.mapping[roundDown(start, unit):roundUp(stop, unit)], unix.MADV_POPULATE_WRITE)
 		start = stop
 	}
 	return nil

@@ -83,6 +83,15 @@ func TestReserveAllocatesItsRangeAndKeepsTheContents(t *testing.T) {
 	}
 }
 
+func TestOldKernelsWayOfReservingAllocatesItsRange(t *testing.T) {
+	s, data := mapped(t, ReadWrite)(Create("test", 8*HugePageSize))
+	data[HugePageSize] = 42
+	check(t, s.fallocate(HugePageSize, 4*HugePageSize, pageSize))
+	if got := resident(t, s); got != 3*HugePageSize || data[HugePageSize] != 42 {
+		t.Errorf("%d bytes are resident, and a stored 42 reads %d", got, data[HugePageSize])
+	}
+}
+
 func TestReserveRefusesWhatItCannotDo(t *testing.T) {
 	s, _ := mapped(t, ReadWrite)(Create("test", 16*size.TiB))
 	_, err := s.Reserve(t.Context(), 0, s.Size(), HugePagesPreferred)
