@@ -74,7 +74,9 @@ func (s *Segment) reserveHuge(start, end int) []error {
 	var group sync.WaitGroup
 	for worker := range workers {
 		first, last := worker*len(outcomes)/workers, (worker+1)*len(outcomes)/workers
-		group.Go(func() { collapseEach(s.mapping[start+first*HugePageSize:start+last*HugePageSize], outcomes[first:last]) })
+		group.Go(func() {
+			collapseEach(s.mapping[start+first*HugePageSize:start+last*HugePageSize], outcomes[first:last])
+		})
 	}
 	group.Wait()
 	return outcomes

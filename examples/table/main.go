@@ -51,7 +51,7 @@ func run(ctx context.Context, world *comm.Comm, args []string) error {
 	load, source := build, "Built a table"
 	switch {
 	case len(args) > 1:
-		return errors.New("give at most one file\n" + usage)
+		return errors.New("give at most one file, as in: launch -n 5 table [FILE]")
 	case len(args) == 1 && (args[0] == "-h" || args[0] == "--help"):
 		say("%s", usage)
 		return nil

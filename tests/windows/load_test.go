@@ -48,7 +48,7 @@ func TestFailedLoadFailsOnAllRanks(t *testing.T) {
 		r.wantFailure(try(on(r, 2, -1, 8), succeed), 2, "negative")
 		r.wantFailure(try(on(r, 1, 9, 8), succeed), 1, "length is 9", "rank 0 is 8")
 		r.wantFailure(try(1<<41, succeed), 0, "not enough memory", "16 TiB")
-		r.wantFailure(try(8, func(data []int64) error { data[len(data)] = 1; return nil }), 0, "panicked at", "load_test.go", "out of range")
+		r.wantFailure(try(8, func(data []int64) error { data[8] = 1; return nil }), 0, "panicked at", "load_test.go", "out of range")
 		r.wantFailure(try(8, func([]int64) error { return errors.New(strings.Repeat("long ", 5000)) }), 0, "long long")
 
 		own := errors.New("bad checksum")
