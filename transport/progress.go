@@ -43,7 +43,7 @@ func (e *Endpoint) buryEnded() {
 		}
 		e.ended[peer] = true
 		e.node.Drain(e.machine, peer)
-		e.machine.Fail(peer)
+		e.machine.Fail(peer, "")
 	}
 }
 

@@ -6,4 +6,12 @@ const (
 	Job = "ONECOPY_JOB"
 	// RecvBudget is the memory that a rank may spend on messages that it has not asked for.
 	RecvBudget = "ONECOPY_RECV_BUDGET"
+	// PeerTimeout is how long a rank on another node may be silent before it counts as dead.
+	PeerTimeout = "ONECOPY_PEER_TIMEOUT"
+	// Node keeps ranks with different values on different nodes, even if they could share memory.
+	Node = "ONECOPY_NODE"
+	// Interface names the network interface or subnet to use between nodes.
+	Interface = "ONECOPY_INTERFACE"
+	// PortRange is the ports to listen on, as FIRST-LAST.
+	PortRange = "ONECOPY_PORT_RANGE"
 )

@@ -14,10 +14,16 @@ var (
 
 // RankFailedError reports that an operation needs a rank that is dead.
 type RankFailedError struct {
-	Rank int // in the communicator of the operation
+	Rank   int    // in the communicator of the operation
+	Reason string // how this rank found out, if that is of interest
 }
 
-func (e *RankFailedError) Error() string { return fmt.Sprintf("rank %d has failed", e.Rank) }
+func (e *RankFailedError) Error() string {
+	if e.Reason != "" {
+		return fmt.Sprintf("rank %d has failed: %s", e.Rank, e.Reason)
+	}
+	return fmt.Sprintf("rank %d has failed", e.Rank)
+}
 
 // RankLeftError reports that an operation waits for a rank that is alive but will never take part.
 type RankLeftError struct {

@@ -10,14 +10,14 @@ type death struct {
 
 // Fail ends all dealings with a peer, whose link has delivered all that it ever will.
 // The whole messages that it sent can still be received.
-func (m *Machine) Fail(peer int) {
+func (m *Machine) Fail(peer int, reason string) {
 	p := m.peers[peer]
 	if p == nil {
 		p = m.meetNever(int32(peer))
 	} else if p.gone {
 		return
 	}
-	p.gone = true
+	p.gone, p.reason = true, reason
 	m.failed = append(m.failed, p.id)
 	for c := range m.channels {
 		c.bury(p)
@@ -55,13 +55,13 @@ func (c *Channel) bury(p *peer) {
 	for op := range c.unfinished.all(viaOpen) {
 		if op.peer == p {
 			told = told || op.from == AnySource
-			m.Withdraw(op, &RankFailedError{Rank: rank})
+			m.Withdraw(op, c.failure(rank))
 		}
 	}
 	for op := range c.unfinished.all(viaOpen) {
 		if op.peer == nil && !op.standing && !told {
 			told, op.Status.Source = true, rank
-			m.Withdraw(op, &RankFailedError{Rank: rank})
+			m.Withdraw(op, c.failure(rank))
 		} else if op.peer == nil {
 			m.failIfHopeless(op)
 		}
@@ -69,6 +69,10 @@ func (c *Channel) bury(p *peer) {
 	if !told {
 		c.unreported = append(c.unreported, death{rank, m.tick()})
 	}
+}
+
+func (c *Channel) failure(rank int) error {
+	return &RankFailedError{Rank: rank, Reason: c.machine.peers[c.group.Member(rank).Peer].reason}
 }
 
 func (c *Channel) noteEarlierDeaths() {
@@ -79,7 +83,7 @@ func (c *Channel) noteEarlierDeaths() {
 
 func (c *Channel) reportDeath(op *Op) error {
 	op.Status.Source, c.unreported = c.unreported[0].rank, c.unreported[1:]
-	return &RankFailedError{Rank: op.Status.Source}
+	return c.failure(op.Status.Source)
 }
 
 // Failed returns the ranks of the members that are known to be dead, in rising order.
@@ -108,7 +112,7 @@ func (c *Channel) obstacle(op *Op) error {
 	case p == nil:
 		return c.noSenderLeft(op)
 	case p.gone:
-		return &RankFailedError{Rank: c.rankOf(p)}
+		return c.failure(c.rankOf(p))
 	case c.leftBy(p.id, op):
 		return &RankLeftError{Rank: c.rankOf(p)}
 	}
@@ -137,5 +141,5 @@ func (c *Channel) noSenderLeft(op *Op) error {
 	if dead < 0 {
 		return nil
 	}
-	return &RankFailedError{Rank: dead}
+	return c.failure(dead)
 }

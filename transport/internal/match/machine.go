@@ -61,9 +61,10 @@ type tuning struct {
 
 // peer is all that a machine knows about one other rank, or about itself as a destination.
 type peer struct {
-	id   int32
-	link Link
-	gone bool
+	id     int32
+	link   Link
+	gone   bool
+	reason string // why it is gone
 	sender
 	outbox
 	account

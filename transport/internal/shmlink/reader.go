@@ -48,7 +48,7 @@ func (r *reader) drain(m *match.Machine, enough *uint64) {
 		if err := r.deliver(m, r.next()); err != nil {
 			// Only a stray store into the segment can cause this.
 			r.node.End(r.peer, Failed)
-			m.Fail(r.peer)
+			m.Fail(r.peer, err.Error())
 		}
 		r.consumed++
 		more := r.ready()
