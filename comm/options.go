@@ -2,17 +2,24 @@ package comm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"strings"
+	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm/internal/launcher"
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
+	"github.com/onecopy-hpc/onecopy/internal/ports"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// DefaultRecvBudget is the budget of a rank that sets none.
-const DefaultRecvBudget = 16 * size.MiB
+// The settings of a rank for which neither an option nor the environment gives one.
+const (
+	DefaultRecvBudget  = 16 * size.MiB
+	DefaultPeerTimeout = time.Minute
+)
 
 // Option is a setting of Run or Init. It takes precedence over the environment.
 type Option func(*settings)
@@ -28,6 +35,13 @@ type settings struct {
 // The default is ONECOPY_RECV_BUDGET, or else DefaultRecvBudget.
 func WithRecvBudget(bytes int64) Option { return func(s *settings) { s.RecvBudget = bytes } }
 
+// WithPeerTimeout sets how long a rank on another node may be silent before it counts as dead: at least a second,
+// or 0 for never. A rank that computes is not silent; one that is stopped, as in a debugger, is.
+// The default is ONECOPY_PEER_TIMEOUT, or else DefaultPeerTimeout.
+func WithPeerTimeout(timeout time.Duration) Option {
+	return func(s *settings) { s.PeerTimeout = timeout }
+}
+
 // WithContext gives Run the context for joining, for its function and for finalizing. Init ignores it.
 func WithContext(ctx context.Context) Option { return func(s *settings) { s.ctx = ctx } }
 
@@ -40,12 +54,16 @@ func WithPlace(rank, size int, node string, exchange transport.Exchange) Option 
 }
 
 func readSettings(opts []Option) (settings, error) {
-	s := settings{ctx: context.Background(), Config: transport.Config{RecvBudget: DefaultRecvBudget}}
-	var err error
-	if text := os.Getenv(jobenv.RecvBudget); text != "" {
-		if s.RecvBudget, err = size.Parse(text); err != nil {
-			return s, fmt.Errorf("%s: %w", jobenv.RecvBudget, err)
-		}
+	s := settings{ctx: context.Background(), Config: transport.Config{
+		RecvBudget: DefaultRecvBudget, PeerTimeout: DefaultPeerTimeout,
+		Node: os.Getenv(jobenv.Node), Interface: os.Getenv(jobenv.Interface),
+	}}
+	err := errors.Join(
+		fromEnv(jobenv.RecvBudget, &s.RecvBudget, size.Parse),
+		fromEnv(jobenv.PeerTimeout, &s.PeerTimeout, time.ParseDuration),
+		fromEnv(jobenv.PortRange, &s.Ports, ports.Parse))
+	if err != nil {
+		return s, err
 	}
 	for _, opt := range opts {
 		opt(&s)
@@ -57,4 +75,13 @@ func readSettings(opts []Option) (settings, error) {
 	}
 	s.Rank, s.Size, s.Exchange = s.launcher.Place()
 	return s, nil
+}
+
+func fromEnv[T any](name string, setting *T, parse func(string) (T, error)) (err error) {
+	if text := strings.TrimSpace(os.Getenv(name)); text != "" {
+		if *setting, err = parse(text); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
 }

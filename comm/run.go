@@ -92,7 +92,7 @@ func (c *Comm) Finalize(ctx context.Context) (err error) {
 		return errors.New("finalizing during a panic")
 	}
 	if err = c.awaitLiveRanks(ctx); err == nil && c == c.job.world {
-		if err = c.job.endpoint.Leave(ctx); err == nil {
+		if err = c.job.endpoint.Leave(); err == nil {
 			err = c.job.launcher.Finalize(ctx)
 		}
 	}

@@ -19,6 +19,9 @@ type alarm struct {
 	events [2]unix.EpollEvent
 	fired  int
 	check  func(uintptr) bool
+
+	sockets      int  // the mesh's descriptor
+	socketsArmed bool // guarded by the endpoint's lock
 }
 
 func openAlarm(bell int) (*alarm, error) {
@@ -32,7 +35,7 @@ func openAlarm(bell int) (*alarm, error) {
 	if err == nil {
 		a.raw, err = a.file.SyscallConn()
 	}
-	if err = errors.Join(err, a.file.SetReadDeadline(time.Now())); err != nil {
+	if err = errors.Join(err, a.file.SetReadDeadline(time.Now().Add(firstTick))); err != nil {
 		a.close()
 		return nil, fmt.Errorf("setting up epoll: %w", err)
 	}
@@ -41,6 +44,24 @@ func openAlarm(bell int) (*alarm, error) {
 		return a.fired > 0
 	}
 	return a, nil
+}
+
+func (a *alarm) watchSockets(fd int) error {
+	a.sockets = fd
+	return unix.EpollCtl(a.fd, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLONESHOT, Fd: int32(fd)})
+}
+
+// armSockets lets the network end one sleep. Unarmed, a packet wakes no thread.
+func (a *alarm) armSockets(armed bool) {
+	if armed == a.socketsArmed {
+		return
+	}
+	a.socketsArmed = armed
+	event := unix.EpollEvent{Events: unix.EPOLLONESHOT, Fd: int32(a.sockets)}
+	if armed {
+		event.Events |= unix.EPOLLIN
+	}
+	_ = unix.EpollCtl(a.fd, unix.EPOLL_CTL_MOD, a.sockets, &event) // changing an entry cannot fail
 }
 
 // set ends the current or the next sleep at a time, unless a descriptor does so before.

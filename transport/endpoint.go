@@ -7,7 +7,6 @@
 package transport
 
 import (
-	"context"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -18,6 +17,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/shm"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
+	"github.com/onecopy-hpc/onecopy/transport/internal/tcplink"
 )
 
 // Endpoint is one rank of a job.
@@ -38,7 +38,10 @@ type Endpoint struct {
 	contenders atomic.Int32
 	machine    *match.Machine
 	node       *shmlink.Node
+	mesh       *tcplink.Mesh // nil in a job of one node
 	closed     bool
+	jobEnding  bool             // some rank has left in good order, so all have come to their end
+	reasons    map[int]string   // by peer: why this rank gave it up
 	ended      []bool           // by peer: its end has been given to the machine
 	lastResort []*match.Channel // if not nil, the rank is finishing, and uses only these
 	waiting
@@ -56,7 +59,10 @@ func (e *Endpoint) contend() {
 	e.contenders.Add(-1)
 }
 
-func (e *Endpoint) unlock() { e.mu.Unlock() }
+func (e *Endpoint) unlock() {
+	e.flush()
+	e.mu.Unlock()
+}
 
 // World returns the group of all ranks.
 func (e *Endpoint) World() *Group { return e.world }
@@ -64,7 +70,14 @@ func (e *Endpoint) World() *Group { return e.world }
 // Node returns the node of a rank of the world. Nodes are numbered from 0, in the order of their lowest ranks.
 func (e *Endpoint) Node(peer int) int { return int(e.nodeOf[peer]) }
 
-func (e *Endpoint) connect(peer int) (match.Link, uint64) { return e.node.Link(peer) }
+func (e *Endpoint) isLocal(peer int) bool { return e.nodeOf[peer] == e.nodeOf[e.rank] }
+
+func (e *Endpoint) connect(peer int) (match.Link, uint64) {
+	if e.isLocal(peer) {
+		return e.node.Link(peer)
+	}
+	return e.mesh.Link(peer), 0
+}
 
 // Retire says that this rank has come to its end, and will start operations only on the channels to keep.
 // Each of the others closes once its sends are over, so that no peer waits on it in vain.
@@ -77,23 +90,31 @@ func (e *Endpoint) Retire(keep ...*Channel) {
 	}
 }
 
-// Leave delivers what has been sent and closes the endpoint, without counting as a failure.
-// It is for when every live rank is known to have come to its end. If ctx ends first, it is Close.
-func (e *Endpoint) Leave(ctx context.Context) error {
-	for {
-		e.lock()
-		flushed := e.closed || e.machine.Flushed()
-		e.unlock()
-		if flushed {
-			return e.end(shmlink.Left)
-		}
-		select {
-		case <-ctx.Done():
-			_ = e.Close()
-			return ctx.Err()
-		case <-time.After(time.Millisecond):
-		}
+// leavePatience is how long Leave waits for a peer that is stopped. No live rank needs anything of this one by then.
+const leavePatience = time.Second
+
+// Leave closes the endpoint without counting as a failure. It is for when every live rank is known to have come to its end.
+func (e *Endpoint) Leave() error {
+	e.lock()
+	if e.mesh != nil && !e.closed {
+		e.jobEnding = true
+		e.mesh.SayBye()
 	}
+	// Closing a socket with unread input would discard its output, so the peers close first.
+	for start := time.Now(); !e.closed && time.Since(start) < leavePatience; {
+		if e.pollOnce(); e.machine.Flushed() && (e.mesh == nil || !e.mesh.Connected()) {
+			break
+		}
+		if time.Since(start) < pollFor {
+			e.stepAside(true)
+			continue
+		}
+		e.unlock()
+		time.Sleep(time.Millisecond)
+		e.lock()
+	}
+	e.unlock()
+	return e.end(shmlink.Left)
 }
 
 // Close ends this rank at once; to the others it has failed. Its unfinished operations end with ErrClosed.
@@ -107,15 +128,18 @@ func (e *Endpoint) end(fate shmlink.Fate) error {
 		return nil
 	}
 	e.closed = true
-	if fate == shmlink.Failed {
-		// First, so that peers put the withdrawals below down to it.
-		e.node.End(e.rank, fate)
+	// The links end first, so that peers see a death and not the withdrawals that closing the machine makes.
+	e.node.End(e.rank, fate)
+	if e.mesh != nil {
+		e.mesh.Close()
 	}
 	e.machine.Close()
-	e.node.End(e.rank, fate)
 	e.unlock()
 	e.alarm.close()
 	<-e.stopped
+	if e.mesh != nil {
+		e.mesh.Wait()
+	}
 	return e.release()
 }
 

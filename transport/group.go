@@ -56,7 +56,7 @@ func (g *Group) RankOf(peer int) (int, bool) {
 func (g *Group) Failed() []int {
 	g.endpoint.lock()
 	defer g.endpoint.unlock()
-	g.endpoint.progress(&never)
+	g.endpoint.progress(everything)
 	return g.group.Failed()
 }
 

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"runtime"
+	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,8 +19,9 @@ import (
 
 // The limits of a Config.
 const (
-	MaxRecvBudget = 256 * size.GiB
-	MaxRanks      = 1 << 22
+	MaxRecvBudget  = 256 * size.GiB
+	MinPeerTimeout = time.Second
+	MaxRanks       = 1 << 22
 )
 
 // Config is a rank's place in a job, and its settings.
@@ -29,6 +33,12 @@ type Config struct {
 	RecvBudget int64
 	// Node keeps ranks apart that could share memory: they are on one node only if it is the same for both.
 	Node string
+	// PeerTimeout is how long a rank on another node may be silent before it counts as dead. With 0 it never does.
+	PeerTimeout time.Duration
+	// Interface, if not empty, is the network interface or the subnet to use between nodes.
+	Interface string
+	// Ports is where to listen, in a job of several nodes. Each rank takes one.
+	Ports PortRange
 }
 
 // Open joins a job. Every rank calls it, and it returns once all have.
@@ -38,6 +48,8 @@ func Open(ctx context.Context, config Config) (*Endpoint, error) {
 		return nil, fmt.Errorf("there is no rank %d in a job of %d (at most %d)", config.Rank, config.Size, MaxRanks)
 	case config.RecvBudget < 0 || config.RecvBudget > MaxRecvBudget:
 		return nil, fmt.Errorf("the receive budget is %s, and must be from 0 to %s", size.Format(config.RecvBudget), size.Format(MaxRecvBudget))
+	case config.PeerTimeout != 0 && config.PeerTimeout < MinPeerTimeout:
+		return nil, fmt.Errorf("the peer timeout is %v, and must be 0 for never, or at least %v", config.PeerTimeout, MinPeerTimeout)
 	case config.Exchange == nil && config.Size > 1:
 		return nil, errors.New("a job of several ranks needs an Exchange")
 	}
@@ -45,19 +57,27 @@ func Open(ctx context.Context, config Config) (*Endpoint, error) {
 	if config.Exchange == nil {
 		config.Exchange = InProcess(1)[0]
 	}
-	e := &Endpoint{rank: config.Rank, cohabit: cohabit, ended: make([]bool, config.Size), stopped: make(chan struct{})}
+	e := &Endpoint{rank: config.Rank, cohabit: cohabit, ended: make([]bool, config.Size), reasons: map[int]string{}, stopped: make(chan struct{})}
 	if err := e.join(ctx, config); err != nil {
 		if e.alarm != nil {
 			e.alarm.close()
 		}
+		if e.mesh != nil {
+			e.mesh.Close()
+		}
 		_ = e.release()
 		return nil, err
+	}
+	e.nextRound = time.Now().Add(roundInterval)
+	if e.mesh != nil {
+		e.mesh.Start()
 	}
 	go e.serve()
 	return e, nil
 }
 
-func (e *Endpoint) join(ctx context.Context, config Config) error {
+// join takes three rounds: where the ranks are, how to reach them, and that all are ready.
+func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
 	place, err := locate(config.Node)
 	if err != nil {
 		return err
@@ -68,49 +88,49 @@ func (e *Endpoint) join(ctx context.Context, config Config) error {
 	}
 	e.nodeOf = plan.nodeOf()
 	locals := plan.ranksOn(e.nodeOf[e.rank])
-	e.crowded = plan.Nodes[e.nodeOf[e.rank]].Crowd > runtime.NumCPU()
+	e.crowded = plan.Nodes[e.Node(e.rank)].Crowd > runtime.NumCPU()
 
-	// The node's lowest rank makes the segment, and offers it until the others have said that they are ready.
-	var address offerAddress
-	if locals[0] == e.rank {
-		if e.segment, err = shm.Create("onecopy-messages", shmlink.SegmentSize(config.Size, len(locals))); err != nil {
+	var mine contact
+	var listener net.Listener
+	if len(plan.Nodes) > 1 {
+		if listener, mine.Port, mine.Addresses, err = listen(config, &plan, slices.Index(locals, e.rank), len(locals)); err != nil {
 			return err
 		}
-		if len(locals) > 1 {
-			offer, err := e.segment.Offer()
+		defer func() {
 			if err != nil {
-				return err
+				_ = listener.Close()
 			}
-			defer func() { _ = offer.Close() }()
-			address.Address = offer.Address()
-		}
+		}()
 	}
-	offers, err := agree(ctx, config, address, listOffers)
+	// The node's lowest rank makes the segment, and offers it until the others are ready.
+	if locals[0] != e.rank {
+		mine.Addresses = nil
+	} else if e.segment, err = shm.Create("onecopy-messages", shmlink.SegmentSize(config.Size, len(locals))); err != nil {
+		return err
+	} else if len(locals) > 1 {
+		offer, err := e.segment.Offer()
+		if err != nil {
+			return err
+		}
+		defer offer.Close()
+		mine.Offer = offer.Address()
+	}
+	book, err := agree(ctx, config, mine, plan.makeDirectory)
 	if err != nil {
 		return err
 	}
 	if e.segment == nil {
-		if e.segment, err = shm.Fetch(ctx, offers[locals[0]]); err != nil {
+		if e.segment, err = shm.Fetch(ctx, book.Nodes[e.Node(e.rank)].Offer); err != nil {
 			return fmt.Errorf("getting the node's message segment from rank %d: %w", locals[0], err)
 		}
 	}
-	if err := e.start(config, locals); err != nil {
-		return err
+	if err = e.start(config, locals); err == nil && listener != nil {
+		err = e.openMesh(config, plan.Secret, listener, &book)
 	}
-	_, err = agree(ctx, config, struct{}{}, func([]struct{}) (struct{}, error) { return struct{}{}, nil })
+	if err == nil {
+		_, err = agree(ctx, config, struct{}{}, func([]struct{}) (struct{}, error) { return struct{}{}, nil })
+	}
 	return err
-}
-
-type offerAddress struct{ Address string }
-
-func listOffers(all []offerAddress) (map[int]string, error) {
-	offers := map[int]string{}
-	for rank, offer := range all {
-		if offer.Address != "" {
-			offers[rank] = offer.Address
-		}
-	}
-	return offers, nil
 }
 
 // start sets up all that is local, once the segment is in hand.

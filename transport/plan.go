@@ -2,10 +2,12 @@ package transport
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 )
 
@@ -56,6 +58,7 @@ func agree[Part, Whole any](ctx context.Context, config Config, mine Part, combi
 type place struct {
 	Version int
 	Machine string // the same for ranks that compete for processors
+	Network string // the same for ranks that share a loopback interface
 	Node    string // the same for ranks that can share memory
 }
 
@@ -70,13 +73,16 @@ func locate(label string) (place, error) {
 		return place{}, fmt.Errorf("identifying this node: %w", err)
 	}
 	digest := func(text string) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(text))) }
-	return place{protocolVersion, digest(string(boot)), digest(fmt.Sprintln(boot, network, os.Geteuid(), label))}, nil
+	return place{protocolVersion, digest(string(boot)), digest(string(boot) + network), digest(fmt.Sprintln(boot, network, os.Geteuid(), label))}, nil
 }
 
 // plan says which rank is on which node.
 type plan struct {
 	Runs  [][2]int32 // a node, and how many consecutive ranks are on it
 	Nodes []nodePlan
+
+	OneNetwork bool   // loopback reaches every rank
+	Secret     []byte `json:",omitempty"` // by which ranks on different nodes know each other
 }
 
 type nodePlan struct {
@@ -84,7 +90,7 @@ type nodePlan struct {
 }
 
 func makePlan(places []place) (plan, error) {
-	var p plan
+	p := plan{OneNetwork: true}
 	nodes, crowds := map[string]int32{}, map[string]int{}
 	for rank, place := range places {
 		if place.Version != protocolVersion {
@@ -92,6 +98,7 @@ func makePlan(places []place) (plan, error) {
 				rank, place.Version, protocolVersion)
 		}
 		crowds[place.Machine]++
+		p.OneNetwork = p.OneNetwork && place.Network == places[0].Network
 	}
 	for _, place := range places {
 		node, known := nodes[place.Node]
@@ -106,7 +113,7 @@ func makePlan(places []place) (plan, error) {
 		p.Runs[len(p.Runs)-1][1]++
 	}
 	if len(p.Nodes) > 1 {
-		return plan{}, fmt.Errorf("the ranks are on %d nodes, and there is no link between nodes", len(p.Nodes))
+		p.Secret = []byte(rand.Text())
 	}
 	return p, nil
 }
@@ -129,4 +136,34 @@ func (p *plan) ranksOn(node int32) []int {
 		}
 	}
 	return ranks
+}
+
+// contact is how to reach a rank and, if it is the lowest there, its node.
+type contact struct {
+	Port uint16 `json:",omitempty"`
+	nodeContact
+}
+
+type nodeContact struct {
+	Offer     string       `json:",omitempty"` // where to fetch its segment
+	Addresses []netip.Addr `json:",omitempty"`
+}
+
+// directory is how to reach every rank.
+type directory struct {
+	Nodes []nodeContact
+	Ports []uint16 `json:",omitempty"` // by rank
+}
+
+func (p *plan) makeDirectory(contacts []contact) (directory, error) {
+	var d directory
+	for rank, node := range p.nodeOf() {
+		if int(node) == len(d.Nodes) {
+			d.Nodes = append(d.Nodes, contacts[rank].nodeContact)
+		}
+		if len(p.Nodes) > 1 {
+			d.Ports = append(d.Ports, contacts[rank].Port)
+		}
+	}
+	return d, nil
 }

@@ -1,10 +1,6 @@
 package transport
 
-import (
-	"time"
-
-	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
-)
+import "time"
 
 // Frames move only in progress, which callers run while they wait. A background goroutine covers the rest of the time:
 //
@@ -17,33 +13,41 @@ const (
 	roundInterval = 250 * time.Millisecond
 )
 
-// never is the "enough" of a poll that should take all that has come.
-var never uint64
+// focus is what a poll is for.
+type focus struct {
+	enough *uint64 // not 0 once the caller has what it wants
+	local  bool    // that will not come over the network
+}
+
+var everything = focus{enough: new(uint64)}
+
+// localPollsPerSocketPoll keeps the system calls out of the way of a wait for a neighbour.
+const localPollsPerSocketPoll = 32
 
 // progress moves what can be moved without waiting, and reports whether anything did.
-func (e *Endpoint) progress(enough *uint64) bool {
+func (e *Endpoint) progress(f focus) bool {
 	if e.closed {
 		return false
 	}
-	moved := e.node.Poll(e.machine, enough)
+	moved := e.node.Poll(e.machine, f.enough)
+	if e.mesh != nil {
+		if e.polls++; !f.local || e.polls%localPollsPerSocketPoll == 0 {
+			moved = e.mesh.Poll() || moved
+		}
+	}
 	if e.node.HasNews() {
 		e.buryEnded()
 		moved = true
 	}
-	return e.machine.Busy() && e.machine.Advance() || moved
+	moved = e.machine.Busy() && e.machine.Advance() || moved
+	e.flush()
+	return moved
 }
 
-// buryEnded tells the machine of the peers that have ended, after the last of what they sent.
-func (e *Endpoint) buryEnded() {
-	// A rank that the others have given up for dead has lost them all.
-	outcast := e.node.Fate(e.rank) == shmlink.Failed
-	for peer, buried := range e.ended {
-		if buried || peer == e.rank || !outcast && e.node.Fate(peer) == shmlink.Running {
-			continue
-		}
-		e.ended[peer] = true
-		e.node.Drain(e.machine, peer)
-		e.machine.Fail(peer, "")
+// flush writes the frames that the TCP links have gathered.
+func (e *Endpoint) flush() {
+	if e.mesh != nil && e.mesh.Dirty() {
+		e.mesh.Flush()
 	}
 }
 
@@ -53,7 +57,10 @@ func (e *Endpoint) rest() {
 		return
 	}
 	e.node.Arm()
-	if e.progress(&never) {
+	if e.mesh != nil {
+		e.alarm.armSockets(true)
+	}
+	if e.progress(everything) {
 		e.node.Kick() // there may be more, from senders that saw the rank unarmed
 	}
 	switch {
@@ -78,13 +85,15 @@ func (e *Endpoint) serve() {
 		if !open {
 			return
 		}
-		if len(events) > 0 {
-			e.node.Hush()
-			tick = firstTick
-		} else {
-			tick = min(2*tick, longestTick)
-		}
+		tick = min(2*tick, longestTick)
 		e.lock()
+		for _, event := range events {
+			if tick = firstTick; int(event.Fd) == e.node.Bell() {
+				e.node.Hush()
+			} else {
+				e.alarm.socketsArmed = false
+			}
+		}
 		e.attend(tick)
 		e.unlock()
 	}
@@ -99,7 +108,7 @@ func (e *Endpoint) attend(tick time.Duration) {
 		e.round()
 	}
 	e.woke = false
-	for e.progress(&never) && !e.woke && e.contenders.Load() == 0 {
+	for e.progress(everything) && !e.woke && e.contenders.Load() == 0 {
 	}
 	busy := e.polled || e.woke
 	e.polled = false
@@ -115,6 +124,10 @@ func (e *Endpoint) attend(tick time.Duration) {
 // round does the slow duties.
 func (e *Endpoint) round() {
 	e.node.Patrol()
+	if e.mesh != nil {
+		e.mesh.Round()
+		e.watchSuccessor()
+	}
 	if e.lastResort != nil {
 		e.machine.CloseIdle(e.lastResort)
 	}

@@ -20,6 +20,7 @@ type waiting struct {
 	ticking   bool // the alarm is set for a tick rather than for the next round
 	nextRound time.Time
 	spare     []*sleeper
+	polls     uint
 }
 
 // A wait polls for about as long as a few wake-ups would take, and then sleeps.
@@ -66,25 +67,33 @@ func (e *Endpoint) await(ctx context.Context, reqs []Request) (int, error) {
 // drive polls on behalf of all who wait, until one of the requests finishes or that seems far off.
 func (e *Endpoint) drive(ctx context.Context, reqs []Request) int {
 	e.driving = true
-	wasArmed := e.sleepers > 0 && e.node.Disarm()
+	// A neighbour that finds the rank armed disarms it and starts the ticks. The network does not.
+	disarmed := e.sleepers > 0 || e.alarm.socketsArmed
+	if disarmed {
+		e.node.Disarm()
+		e.alarm.armSockets(false)
+	}
 	found := e.poll(ctx, reqs)
 	e.driving, e.polled = false, true
-	if wasArmed || e.sleepers > 0 {
+	if e.sleepers > 0 || disarmed && found < 0 {
 		e.rest()
+	} else if disarmed && !e.ticking {
+		e.tickAfter(firstTick)
 	}
 	return found
 }
 
 func (e *Endpoint) poll(ctx context.Context, reqs []Request) int {
-	enough := &never
+	f := everything
 	if len(reqs) == 1 {
-		enough = &reqs[0].op.Finished
+		peer, named := reqs[0].op.Peer()
+		f = focus{&reqs[0].op.Finished, named && e.isLocal(peer) && e.sleepers == 0}
 	}
 	var idleSince time.Time
 	for clock, yields := e.machine.Clock(), 0; ; {
 		moved := false
 		for range pollsPerCheck {
-			movedNow := e.progress(enough)
+			movedNow := e.progress(f)
 			if now := e.machine.Clock(); now != clock {
 				clock = now
 				if i := earliest(reqs); i >= 0 {
@@ -131,7 +140,7 @@ func (e *Endpoint) stepAside(processor bool) {
 // pollOnce is the progress that a call makes which does not wait.
 func (e *Endpoint) pollOnce() bool {
 	e.polled = true
-	return e.progress(&never)
+	return e.progress(everything)
 }
 
 // missed follows a test that has found nothing: its caller is likely to loop, and the peer may need the processor.

@@ -19,6 +19,7 @@ func (n *Node) Fate(peer int) Fate { return Fate(n.fates[peer].Load()) }
 
 // End records a peer's fate for the whole node, and wakes its ranks if that is a failure.
 func (n *Node) End(peer int, fate Fate) {
+	n.ended = n.ended || peer == n.peers[n.self]
 	if !n.fates[peer].CompareAndSwap(uint32(Running), uint32(fate)) {
 		return
 	}

@@ -26,6 +26,7 @@ type Node struct {
 
 	readers   []*reader // by local rank, made on first use
 	borrowers [wideAreas]*writer
+	ended     bool // this rank has said so, and must write nothing more
 	polls     uint
 	patrol    int // the local rank that was checked last
 }
@@ -120,8 +121,8 @@ func (n *Node) Arm() {
 	}
 }
 
-// Disarm spares senders the ringing, and reports whether this rank was armed.
-func (n *Node) Disarm() bool { return n.door.armed.Load() != 0 && n.door.armed.Swap(0) != 0 }
+// Disarm spares senders the ringing.
+func (n *Node) Disarm() { n.door.armed.Store(0) }
 
 // wake rings a rank's bell if it has asked for that. Of several callers, one does.
 func (n *Node) wake(local int, d *door) {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
@@ -44,7 +45,7 @@ func (r *reader) ready() bool { return r.next().stamp.Load() == r.consumed+1 } /
 // drain consumes at least one slot, which must be ready, and at most a ringful.
 func (r *reader) drain(m *match.Machine, enough *uint64) {
 	for range r.slots {
-		noteHandover()
+		race.Handover()
 		if err := r.deliver(m, r.next()); err != nil {
 			// Only a stray store into the segment can cause this.
 			r.node.End(r.peer, Failed)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
@@ -55,7 +56,7 @@ func (n *Node) newWriter(to int) *writer {
 
 // Write implements match.Link.
 func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
-	for {
+	for !w.node.ended {
 		n, fits := w.put(head, payload[taken:])
 		if !fits {
 			if w.makeRoom(len(payload) - taken) {
@@ -67,6 +68,7 @@ func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 			return taken, true
 		}
 	}
+	return 0, false
 }
 
 // put fills one slot, if the ring has room as far as the writer knows.
@@ -99,7 +101,7 @@ func (w *writer) put(head *match.Frame, payload []byte) (n int, fits bool) {
 	}
 	w.ends[index] = w.head
 	w.written++
-	noteHandover()
+	race.Handover()
 	s.stamp.Store(w.written) // sync: slot-ready
 	if w.bits.Load()&w.bit == 0 {
 		w.bits.Or(w.bit) // sync: sender-bit

@@ -1,0 +1,9 @@
+//go:build !race
+
+package race
+
+// Enabled reports whether the race detector is built in.
+const Enabled = false
+
+// Handover does nothing without the race detector.
+func Handover() {}

@@ -1,0 +1,96 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/ports"
+	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
+	"github.com/onecopy-hpc/onecopy/transport/internal/tcplink"
+)
+
+// PortRange is the ports from First to Last. The zero one leaves the choice to the kernel.
+type PortRange = ports.Range
+
+// listen opens this rank's port. The addresses are those of its node.
+func listen(config Config, plan *plan, nth, locals int) (net.Listener, uint16, []netip.Addr, error) {
+	if config.Ports != (PortRange{}) && config.Ports.Len() < locals {
+		return nil, 0, nil, fmt.Errorf("the port range %v has %d ports, and this node needs %d: one for each rank",
+			config.Ports, config.Ports.Len(), locals)
+	}
+	addresses := []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+	only := addresses[0]
+	if !plan.OneNetwork || config.Interface != "" {
+		interfaces, err := tcplink.Interfaces()
+		if err == nil {
+			addresses, err = tcplink.Addresses(interfaces, config.Interface)
+		}
+		if err != nil {
+			return nil, 0, nil, err
+		}
+		if only = (netip.Addr{}); config.Interface != "" {
+			only, addresses = addresses[0], addresses[:1]
+		}
+	}
+	listener, port, err := tcplink.Listen(only, config.Ports, nth)
+	return listener, port, addresses, err
+}
+
+func (e *Endpoint) openMesh(config Config, secret []byte, listener net.Listener, book *directory) (err error) {
+	e.mesh, err = tcplink.Open(tcplink.Config{
+		Identity: tcplink.Identity{Version: protocolVersion, Secret: secret, Rank: config.Rank, Size: config.Size},
+		Listener: listener,
+		Machine:  e.machine,
+		Owner:    meshOwner{e},
+		Patience: int((config.PeerTimeout + roundInterval - 1) / roundInterval),
+		Route: func(peer int) (int, []netip.AddrPort) {
+			var routes []netip.AddrPort
+			for _, address := range book.Nodes[e.Node(peer)].Addresses {
+				routes = append(routes, netip.AddrPortFrom(address, book.Ports[peer]))
+			}
+			return e.Node(peer), routes
+		},
+	})
+	if err != nil {
+		return err
+	}
+	return e.alarm.watchSockets(e.mesh.Descriptor())
+}
+
+// meshOwner is the endpoint as its mesh sees it. It only notes an ending; the next progress acts on it.
+type meshOwner struct{ e *Endpoint }
+
+func (o meshOwner) Lock()          { o.e.lock() }
+func (o meshOwner) Unlock()        { o.e.unlock() }
+func (o meshOwner) Stir()          { o.e.node.Kick() }
+func (o meshOwner) Left(peer int)  { o.e.node.End(peer, shmlink.Left) }
+func (o meshOwner) Heard(peer int) { o.e.node.End(peer, shmlink.Failed) }
+
+func (o meshOwner) Lost(peer int, cause error) {
+	e := o.e
+	if e.node.Fate(e.rank) != shmlink.Running {
+		return // it is this rank that the others have dropped, and its node must not take its word
+	}
+	if errors.Is(cause, unix.EMFILE) || errors.Is(cause, unix.ENFILE) {
+		peer = e.rank
+	} else if errors.Is(cause, tcplink.ErrSilent) {
+		e.checkNodeOf(peer)
+	}
+	if e.node.Fate(peer) == shmlink.Running {
+		e.reasons[peer] = cause.Error()
+	}
+	e.node.End(peer, shmlink.Failed)
+}
+
+// checkNodeOf calls all the ranks beside a silent one, so that a dead host costs two timeouts and not one for each.
+func (e *Endpoint) checkNodeOf(silent int) {
+	for peer := range e.nodeOf {
+		if e.nodeOf[peer] == e.nodeOf[silent] && e.node.Fate(peer) == shmlink.Running {
+			e.mesh.Link(peer)
+		}
+	}
+}

@@ -1,0 +1,286 @@
+package transport
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// tampering is an Exchange that lets a test see and change the directory that a rank is given.
+type tampering struct {
+	Exchange
+	edit func(*directory)
+}
+
+func (x tampering) Broadcast(ctx context.Context, value []byte) ([]byte, error) {
+	value, err := x.Exchange.Broadcast(ctx, value)
+	var result struct{ Value directory }
+	if err != nil || json.Unmarshal(value, &result) != nil || result.Value.Ports == nil {
+		return value, err
+	}
+	x.edit(&result.Value)
+	return json.Marshal(result)
+}
+
+// openJob opens a rank on each of the nodes that a string of labels gives: "aab" is two ranks on one node, and one on another.
+func openJob(t *testing.T, nodes string, adjust func(*Config)) []*Endpoint {
+	t.Helper()
+	endpoints, errs := tryJob(t, nodes, adjust)
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+	return endpoints
+}
+
+func tryJob(t *testing.T, nodes string, adjust func(*Config)) ([]*Endpoint, []error) {
+	endpoints, errs := make([]*Endpoint, len(nodes)), make([]error, len(nodes))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var ranks sync.WaitGroup
+	for rank, exchange := range InProcess(len(nodes)) {
+		config := Config{Rank: rank, Size: len(nodes), Exchange: exchange, RecvBudget: 1 << 20, Node: nodes[rank : rank+1]}
+		if adjust != nil {
+			adjust(&config)
+		}
+		ranks.Go(func() {
+			if endpoints[rank], errs[rank] = Open(ctx, config); errs[rank] != nil {
+				cancel()
+				return
+			}
+			t.Cleanup(func() { _ = endpoints[rank].Close() })
+		})
+	}
+	ranks.Wait()
+	return endpoints, errs
+}
+
+func patient(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// pass sends a message of a length from one endpoint to another, and checks it.
+func pass(t *testing.T, from, to *Endpoint, length int) {
+	t.Helper()
+	sent, got := make([]byte, length), make([]byte, length)
+	for i := range sent {
+		sent[i] = byte(i%251 + length)
+	}
+	sending := from.World().Channel(0).Isend(Buffer{Bytes: sent, Elem: 1}, to.rank, 0, Standard)
+	_, recvErr := to.World().Channel(0).Recv(patient(t), Buffer{Bytes: got, Elem: 1}, from.rank, 0)
+	_, sendErr := sending.Wait(patient(t))
+	if recvErr != nil || sendErr != nil || !slices.Equal(sent, got) {
+		t.Errorf("%d bytes from rank %d to %d: %v, %v", length, from.rank, to.rank, sendErr, recvErr)
+	}
+}
+
+func awaitFailure(t *testing.T, e *Endpoint, source, want int) *RankFailedError {
+	t.Helper()
+	_, err := e.World().Channel(0).Recv(patient(t), Buffer{Elem: 1}, source, 99)
+	failure, ok := errors.AsType[*RankFailedError](err)
+	if !ok || failure.Rank != want {
+		t.Fatalf("rank %d got %v; want the failure of rank %d", e.rank, err, want)
+	}
+	return failure
+}
+
+func TestEveryLengthCrossesEveryLink(t *testing.T) {
+	job := openJob(t, "aab", nil)
+	for _, to := range job {
+		for length := 0; length < 5<<20; length += 1 + length/7 {
+			pass(t, job[0], to, length)
+		}
+	}
+}
+
+func TestRanksThatCallEachOtherAtOnceGetOneConnection(t *testing.T) {
+	for range 20 {
+		job := openJob(t, "abcd", nil)
+		var pairs sync.WaitGroup
+		for _, from := range job {
+			for _, to := range job {
+				pairs.Go(func() { pass(t, from, to, 100) })
+			}
+		}
+		pairs.Wait()
+		for _, e := range job {
+			_ = e.Close()
+		}
+	}
+}
+
+// With many neighbours the rings are narrow, and a sender has fewer wide areas than busy rings.
+func TestBusyRingsShareTheWideAreas(t *testing.T) {
+	job := openJob(t, strings.Repeat("a", 70), nil)
+	for round := range 3 {
+		var receivers sync.WaitGroup
+		for _, to := range job[60:] {
+			receivers.Go(func() { pass(t, job[0], to, 300_000+round) })
+		}
+		receivers.Wait()
+	}
+}
+
+func TestAReceiverThatTakesNothingHoldsUpNobodyElse(t *testing.T) {
+	job := openJob(t, "aaaaaaaa", nil)
+	for _, stopped := range job[2:] {
+		stopped.lock()
+		defer stopped.unlock()
+		job[0].World().Channel(0).Isend(Buffer{Bytes: make([]byte, 50_000), Elem: 1}, stopped.rank, 0, Standard)
+	}
+	pass(t, job[0], job[1], 3<<20)
+}
+
+func TestNewsOfADeathReachesRanksThatNeverTalkedToIt(t *testing.T) {
+	job := openJob(t, "aabbccdd", nil)
+	_ = job[2].Close()
+	for _, e := range slices.Delete(slices.Clone(job), 2, 3) {
+		awaitFailure(t, e, AnySource, 2)
+	}
+	pass(t, job[1], job[3], 10)
+}
+
+func TestStrayConnectionsDoNoHarm(t *testing.T) {
+	var port atomic.Uint32
+	job := openJob(t, "ab", func(c *Config) {
+		c.Exchange = tampering{c.Exchange, func(d *directory) { port.Store(uint32(d.Ports[1])) }}
+	})
+	for i := range 400 { // more than may wait at once; most stay open and silent
+		conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", port.Load()))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		if i%10 == 0 {
+			_, _ = io.WriteString(conn, strings.Repeat([]string{"GET / HTTP/1.1\r\n", "onecopy\x00", "\xff"}[i/10%3], 30))
+		}
+	}
+	pass(t, job[0], job[1], 1000)
+	if failed := job[1].World().Failed(); failed != nil {
+		t.Errorf("failed ranks: %v", failed)
+	}
+}
+
+// proxy forwards connections to a port until it is frozen. Frozen, it keeps them open and passes nothing on.
+type proxy struct {
+	listener net.Listener
+	frozen   atomic.Bool
+}
+
+func startProxy(t *testing.T, at string, target uint16) *proxy {
+	listener, err := net.Listen("tcp", at)
+	if err != nil {
+		t.Error(err)
+		return nil
+	}
+	p := &proxy{listener: listener}
+	context.AfterFunc(t.Context(), func() { _ = listener.Close() })
+	forward := func(to, from net.Conn) {
+		context.AfterFunc(t.Context(), func() { _ = from.Close() })
+		for buf := make([]byte, 4096); ; {
+			n, err := from.Read(buf)
+			if p.frozen.Load() {
+				return
+			}
+			if _, _ = to.Write(buf[:n]); err != nil {
+				_ = to.Close()
+				return
+			}
+		}
+	}
+	go func() {
+		for {
+			in, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			if out, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", target)); err == nil {
+				go forward(in, out)
+				go forward(out, in)
+			}
+		}
+	}()
+	return p
+}
+
+func (p *proxy) port() uint16 { return netip.MustParseAddrPort(p.listener.Addr().String()).Port() }
+
+func TestASilentPeerFailsAndAnIdleOneDoesNot(t *testing.T) {
+	t.Parallel()
+	var proxies [2]*proxy
+	job := openJob(t, "ab", func(c *Config) {
+		rank := c.Rank
+		c.PeerTimeout = 2 * time.Second
+		c.Exchange = tampering{c.Exchange, func(d *directory) {
+			proxies[rank] = startProxy(t, "127.0.0.1:0", d.Ports[1-rank])
+			d.Ports[1-rank] = proxies[rank].port()
+		}}
+	})
+	pass(t, job[0], job[1], 10)
+	idle, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+	defer cancel()
+	if _, err := job[0].World().Channel(0).Recv(idle, Buffer{Elem: 1}, 1, 0); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("waiting for an idle peer: %v", err)
+	}
+	proxies[0].frozen.Store(true)
+	proxies[1].frozen.Store(true)
+	for rank, e := range job {
+		if failure := awaitFailure(t, e, 1-rank, 1-rank); !strings.Contains(failure.Reason, "does not answer") {
+			t.Errorf("the reason is %q", failure.Reason)
+		}
+	}
+}
+
+func TestTheNextAddressIsTriedWhenOneLeadsElsewhere(t *testing.T) {
+	var otherJobsPort atomic.Uint32
+	other := openJob(t, "ab", func(c *Config) {
+		c.Exchange = tampering{c.Exchange, func(d *directory) { otherJobsPort.Store(uint32(d.Ports[1])) }}
+	})
+	job := openJob(t, "ab", func(c *Config) {
+		if c.Rank != 0 {
+			return
+		}
+		c.Exchange = tampering{c.Exchange, func(d *directory) {
+			// First another job's rank 1, then a listener that never speaks, then a refusal, and last the peer.
+			startProxy(t, fmt.Sprint("127.0.0.2:", d.Ports[1]), uint16(otherJobsPort.Load()))
+			startProxy(t, fmt.Sprint("127.0.0.3:", d.Ports[1]), d.Ports[1]).frozen.Store(true)
+			d.Nodes[1].Addresses = nil
+			for _, last := range []byte{2, 3, 4, 1} {
+				d.Nodes[1].Addresses = append(d.Nodes[1].Addresses, netip.AddrFrom4([4]byte{127, 0, 0, last}))
+			}
+		}}
+	})
+	// Rank 1 stays out of it until the message is there, so that it is rank 0 that calls.
+	if err := job[0].World().Channel(0).Send(patient(t), Buffer{Elem: 1}, 1, 5, Standard); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := job[1].World().Channel(0).Recv(patient(t), Buffer{Elem: 1}, 0, 5); err != nil {
+		t.Fatal(err)
+	}
+	pass(t, other[0], other[1], 10)
+}
+
+func TestOpenRefusesBadSettings(t *testing.T) {
+	for want, adjust := range map[string]func(*Config){
+		"this node needs 2":   func(c *Config) { c.Ports = PortRange{First: 50000, Last: 50000} },
+		`fits "nonesuch0"`:    func(c *Config) { c.Interface = "nonesuch0" },
+		"budget is -1 B":      func(c *Config) { c.RecvBudget = -1 },
+		"timeout is 1ms":      func(c *Config) { c.PeerTimeout = time.Millisecond },
+		"there is no rank 10": func(c *Config) { c.Rank += 10 },
+	} {
+		if _, errs := tryJob(t, "aab", adjust); !strings.Contains(fmt.Sprint(errs), want) {
+			t.Errorf("got %v; want %q", errs, want)
+		}
+	}
+}
