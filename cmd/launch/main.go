@@ -56,6 +56,8 @@ func command() *cobra.Command {
 				return errors.New("give the number of ranks with -n, before the program")
 			case job.Ranks < 1 || job.Ranks > maxRanks:
 				return fmt.Errorf("-n is %d, but must be from 1 to %d", job.Ranks, maxRanks)
+			case cmd.Flags().Changed("simulate-nodes") && (job.SimulatedNodes < 1 || job.SimulatedNodes > job.Ranks):
+				return fmt.Errorf("--simulate-nodes is %d, but must be from 1 to the number of ranks, %d", job.SimulatedNodes, job.Ranks)
 			case job.Grace < 0 || job.Grace > maxGrace:
 				return fmt.Errorf("--grace is %v, but must be from 0 to %v", job.Grace, maxGrace)
 			}
@@ -69,6 +71,8 @@ func command() *cobra.Command {
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.IntVarP(&job.Ranks, "np", "n", 0, "run `N` ranks, which may be more than there are CPUs (also -np)")
+	flags.IntVar(&job.SimulatedNodes, "simulate-nodes", 0, "deal consecutive ranks onto `K` nodes on this machine, with TCP between them")
+	flags.BoolVar(&job.KeepGoing, "keep-going", false, "let the others go on after a rank fails; the exit status still reports it")
 	flags.DurationVar(&job.Grace, "grace", 5*time.Second, "how long ranks get to end after a signal such as Ctrl-C")
 	return cmd
 }

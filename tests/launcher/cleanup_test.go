@@ -21,6 +21,7 @@ const (
 )
 
 func TestNothingOutlivesAKill(t *testing.T) {
+	t.Parallel()
 	const front, keeper, agent, rank = "launch", "onecopy-keeper", "onecopy-agent", "sh"
 	for _, c := range []struct {
 		script  string

@@ -4,6 +4,7 @@ package launcher
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -21,6 +22,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	// The tests mostly wait, so more can run at once than there are CPUs.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
 	harness.Main(m, harness.Programs{"exchange": exchange, "misbehave": misbehave, "domino": domino})
 }
 

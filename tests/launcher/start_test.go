@@ -27,6 +27,7 @@ func TestRanksFindEachOther(t *testing.T) {
 }
 
 func TestArgumentsAreTheProgramsOwn(t *testing.T) {
+	t.Parallel()
 	launch := harness.Binary(t, "cmd/launch")
 	args := []string{"printf", "[%s]", "-np", "-n", "--grace", "--", "--help", "", "a b", "\xff"}
 	for _, flags := range [][]string{{"-n", "1"}, {"-np", "1"}, {"-n1"}, {"--grace", "1s", "-np=1", "--"}} {
@@ -36,14 +37,17 @@ func TestArgumentsAreTheProgramsOwn(t *testing.T) {
 }
 
 func TestBadUsage(t *testing.T) {
+	t.Parallel()
 	for args, want := range map[string]string{
-		"":                        "no program",
-		"true":                    "with -n",
-		"-n 0 true":               "from 1 to 16384",
-		"-n 99999999 true":        "from 1 to 16384",
-		"-n two true":             `"two"`,
-		"-n 1 --grace -1s true":   "--grace is -1s",
-		"-n 1 --no-such-one true": "--no-such-one",
+		"":                             "no program",
+		"true":                         "with -n",
+		"-n 0 true":                    "from 1 to 16384",
+		"-n 99999999 true":             "from 1 to 16384",
+		"-n two true":                  `"two"`,
+		"-n 1 --grace -1s true":        "--grace is -1s",
+		"-n 2 --simulate-nodes 0 true": "--simulate-nodes is 0, but must be from 1 to the number of ranks, 2",
+		"-n 2 --simulate-nodes 3 true": "--simulate-nodes is 3",
+		"-n 1 --no-such-one true":      "--no-such-one",
 	} {
 		got := harness.Run(t, append([]string{harness.Binary(t, "cmd/launch")}, strings.Fields(args)...))
 		if got.Code != 2 || !strings.Contains(got.Stderr, want) {
@@ -81,6 +85,7 @@ func TestProgramThatCannotStart(t *testing.T) {
 }
 
 func TestTooFewDescriptors(t *testing.T) {
+	t.Parallel()
 	m := newMarker(t)
 	got := harness.Run(t, piped(`ulimit -n 40; exec "$@"`, script(t, 30, "sleep 300")), string(m))
 	if got.Code != 126 || !strings.Contains(got.Stderr, "ulimit") {
@@ -90,6 +95,7 @@ func TestTooFewDescriptors(t *testing.T) {
 }
 
 func TestEnvironment(t *testing.T) {
+	t.Parallel()
 	show := func(n int, text string, env ...string) []string {
 		words := strings.Fields(harness.Succeed(t, script(t, n, text), env...).Stdout)
 		slices.Sort(words)
@@ -113,7 +119,19 @@ func TestEnvironment(t *testing.T) {
 	}
 }
 
+func TestSimulatedNodesHoldConsecutiveRanks(t *testing.T) {
+	t.Parallel()
+	for nodes, want := range map[string]string{"1": "0:0 1:0 2:0 3:0 4:0", "2": "0:0 1:0 2:0 3:1 4:1", "5": "0:0 1:1 2:2 3:3 4:4"} {
+		command := script(t, 5, "echo $PMI_RANK:$ONECOPY_NODE", "--simulate-nodes", nodes)
+		words := strings.Fields(harness.Succeed(t, command, "ONECOPY_NODE=outer").Stdout)
+		if slices.Sort(words); strings.Join(words, " ") != want {
+			t.Errorf("%s nodes: got %q, want %q", nodes, words, want)
+		}
+	}
+}
+
 func TestRanksKeepTheAffinityAndGetTwoThreads(t *testing.T) {
+	t.Parallel()
 	const cpus = "grep Cpus_allowed_list /proc/self/status"
 	inherited := harness.Succeed(t, []string{"sh", "-c", cpus}).Stdout
 	for n := 1; n <= 3; n++ {

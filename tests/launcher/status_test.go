@@ -16,6 +16,7 @@ func TestStatusIsNeverThatOfRanksWeEnd(t *testing.T) {
 }
 
 func TestKilledRank(t *testing.T) {
+	t.Parallel()
 	expect(t, harness.Run(t, script(t, 3, `[ $PMI_RANK = 2 ] && kill -9 $$; exec sleep 300`)),
 		harness.Result{Code: 137, Stderr: "launch: rank 2 was killed by SIGKILL\n"})
 }
@@ -32,6 +33,7 @@ func TestCauseIsReportedAndNotItsVictims(t *testing.T) {
 }
 
 func TestRankThatLetsTheOthersDown(t *testing.T) {
+	t.Parallel()
 	const abort = `: "out of \x1b[2Jluck"` + "\n"
 	for args, want := range map[string]harness.Result{
 		"abort 5":             {Code: 5, Stderr: "launch: rank 1 aborted the job with code 5" + abort},
@@ -56,6 +58,7 @@ func TestRankThatLetsTheOthersDown(t *testing.T) {
 }
 
 func TestSecondProgramOfARankCannotJoin(t *testing.T) {
+	t.Parallel()
 	twice := append([]string{"sh", "-c", `"$@" && "$@"`, "sh"}, harness.Program("exchange")...)
 	if got := harness.Run(t, harness.Launch(t, 1, twice)); got.Code != 1 || !strings.Contains(got.Stderr, "only one program") {
 		t.Errorf("%+v", got)
@@ -63,6 +66,7 @@ func TestSecondProgramOfARankCannotJoin(t *testing.T) {
 }
 
 func TestJunkOnThePMISocket(t *testing.T) {
+	t.Parallel()
 	expect(t, harness.Run(t, script(t, 1, `echo hello >&$PMI_FD; exec sleep 300`)),
 		harness.Result{Code: 1, Stderr: "launch: rank 0 sent a PMI request out of turn: \"hello\"\n"})
 }

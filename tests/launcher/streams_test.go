@@ -25,6 +25,7 @@ func countLines(text string) map[string]int {
 }
 
 func TestLinesStayWhole(t *testing.T) {
+	t.Parallel()
 	const text = `for i in $(seq 1000); do printf "out $PMI_RANK"; echo " end"; done &
 		for i in $(seq 1000); do echo "err $PMI_RANK end" >&2; done; wait`
 	got := harness.Succeed(t, script(t, 4, text))
@@ -38,6 +39,7 @@ func TestLinesStayWhole(t *testing.T) {
 }
 
 func TestLongLinesStayWholeWhenBothStreamsShareAPipe(t *testing.T) {
+	t.Parallel()
 	const text = `line() { head -c 1000000 /dev/zero | tr '\0' $PMI_RANK; echo; }; line; line >&2`
 	counts := countLines(harness.Succeed(t, piped(`"$@" 2>&1`, script(t, 4, text))).Stdout)
 	for rank := range 4 {
@@ -48,11 +50,13 @@ func TestLongLinesStayWholeWhenBothStreamsShareAPipe(t *testing.T) {
 }
 
 func TestUnfinishedLineSurvivesACrash(t *testing.T) {
+	t.Parallel()
 	expect(t, harness.Run(t, script(t, 2, `[ $PMI_RANK = 0 ] && exec sleep 300; printf out; printf err >&2; kill -9 $$`)),
 		harness.Result{Code: 137, Stdout: "out", Stderr: "err\nlaunch: rank 1 was killed by SIGKILL\n"})
 }
 
 func TestInputReachesRankZeroExactly(t *testing.T) {
+	t.Parallel()
 	data := make([]byte, 10<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	p := harness.Start(t, script(t, 3, "cat"))
@@ -79,6 +83,7 @@ func TestUnansweredPromptDoesNotSilenceOtherRanks(t *testing.T) {
 }
 
 func TestTerminal(t *testing.T) {
+	t.Parallel()
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK, 0)
 	must(t, err)
 	defer master.Close()
@@ -143,6 +148,7 @@ func stalled(t *testing.T, m marker, command []string) *harness.Process {
 }
 
 func TestSlowReaderSlowsTheRanks(t *testing.T) {
+	t.Parallel()
 	m := newMarker(t)
 	p := stalled(t, m, script(t, 2, "yes 123456789 | head -c 100000000"))
 	resident := 0
@@ -159,6 +165,7 @@ func TestSlowReaderSlowsTheRanks(t *testing.T) {
 }
 
 func TestStalledReaderDoesNotKeepAJobAlive(t *testing.T) {
+	t.Parallel()
 	for victim, want := range map[string]int{"head": 137, "launch": 143} {
 		t.Run(victim, func(t *testing.T) {
 			t.Parallel()
@@ -176,6 +183,7 @@ func TestStalledReaderDoesNotKeepAJobAlive(t *testing.T) {
 }
 
 func TestClosedReaderEndsTheJob(t *testing.T) {
+	t.Parallel()
 	m := newMarker(t)
 	expect(t, harness.Run(t, piped(`"$@" | head -1`, script(t, 3, "sleep 300 & yes")), string(m)),
 		harness.Result{Code: 141, Stdout: "y\n"})
@@ -183,6 +191,7 @@ func TestClosedReaderEndsTheJob(t *testing.T) {
 }
 
 func TestLostOutputIsAFailure(t *testing.T) {
+	t.Parallel()
 	got := harness.Run(t, piped(`"$@" >/dev/full`, script(t, 1, "echo result")))
 	if got.Code != 1 || !strings.Contains(got.Stderr, "no space left") {
 		t.Errorf("%+v", got)

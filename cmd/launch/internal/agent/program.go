@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
+	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
 )
 
@@ -25,7 +26,7 @@ const (
 
 // program is what all ranks of the node have in common.
 type program struct {
-	args      []string
+	spec      wire.Spec
 	path      string
 	lookupErr error
 	env       []string
@@ -33,9 +34,9 @@ type program struct {
 }
 
 func newProgram(spec wire.Spec) *program {
-	p := &program{args: spec.Command}
+	p := &program{spec: spec}
 	// A "." in PATH is the user's choice, as in a shell.
-	if p.path, p.lookupErr = exec.LookPath(p.args[0]); errors.Is(p.lookupErr, exec.ErrDot) {
+	if p.path, p.lookupErr = exec.LookPath(spec.Command[0]); errors.Is(p.lookupErr, exec.ErrDot) {
 		p.lookupErr = nil
 	}
 	for fd := uintptr(3); isInherited(fd); fd++ {
@@ -47,14 +48,23 @@ func newProgram(spec wire.Spec) *program {
 	if os.Getenv("GOMAXPROCS") == "" {
 		own = append(own, fmt.Sprint("GOMAXPROCS=", threadsPerRank(runtime.GOMAXPROCS(0), spec.Count)))
 	}
-	// MPICH would take the last two, left by an outer launcher, as a call to join that launcher's job.
-	dropped := []string{pmi.RankVariable, "PMI_PORT", "PMIX_NAMESPACE"}
-	for _, setting := range own {
+	// MPICH would take these two, left by an outer launcher, as a call to join that launcher's job.
+	dropped := []string{"PMI_PORT", "PMIX_NAMESPACE"}
+	for _, setting := range slices.Concat(own, p.envOf(spec.First)) {
 		dropped = append(dropped, variableOf(setting))
 	}
 	p.env = slices.DeleteFunc(os.Environ(), func(s string) bool { return slices.Contains(dropped, variableOf(s)) })
 	p.env = append(p.env, own...)
 	return p
+}
+
+// envOf returns the settings that differ from rank to rank.
+func (p *program) envOf(rank int) []string {
+	env := []string{fmt.Sprint(pmi.RankVariable, "=", rank)}
+	if nodes := p.spec.SimulatedNodes; nodes > 0 {
+		env = append(env, fmt.Sprint(jobenv.Node, "=", rank*nodes/p.spec.Size))
+	}
+	return env
 }
 
 func variableOf(setting string) string {
@@ -76,8 +86,8 @@ func (p *program) spawn(number int, stdin, stdout, stderr, socket uintptr) (int,
 	if p.lookupErr != nil {
 		return 0, p.lookupErr
 	}
-	return syscall.ForkExec(p.path, p.args, &syscall.ProcAttr{
-		Env:   slices.Concat(p.env, []string{fmt.Sprint(pmi.RankVariable, "=", number)}),
+	return syscall.ForkExec(p.path, p.spec.Command, &syscall.ProcAttr{
+		Env:   slices.Concat(p.env, p.envOf(number)),
 		Files: slices.Concat([]uintptr{stdin, stdout, stderr}, p.passed, []uintptr{socket}),
 		Sys:   &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL},
 	})
@@ -85,7 +95,7 @@ func (p *program) spawn(number int, stdin, stdout, stderr, socket uintptr) (int,
 
 // explain turns a failure to start into an exit status and a reason.
 func (p *program) explain(err error) (status int, reason string) {
-	name := p.args[0]
+	name := p.spec.Command[0]
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
 	}

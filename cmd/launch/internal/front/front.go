@@ -34,11 +34,14 @@ type Job struct {
 	Command []string
 	Ranks   int
 	Grace   time.Duration // between a signal that ends the job and SIGKILL
+
+	SimulatedNodes int  // how many nodes the ranks form on this machine, or 0
+	KeepGoing      bool // a rank's failure ends the job only if the others cannot go on
 }
 
 // Run runs a job on this process's standard streams, and reports a failure there too. It returns nil on success.
 func Run(job Job) *Failure {
-	s := &supervisor{grace: job.Grace, sinks: newSinks(1)}
+	s := &supervisor{grace: job.Grace, keepGoing: job.KeepGoing, sinks: newSinks(1, job.Ranks)}
 	signals := catchSignals()
 	if err := s.start(job); err != nil {
 		s.failure = &Failure{Status: 1, Message: fmt.Sprint("cannot start the agent: ", err)}
@@ -47,22 +50,28 @@ func Run(job Job) *Failure {
 	}
 	s.nodes.close()
 	signal.Stop(signals)
+	s.sinks.reportNotes()
 	switch {
 	case s.failure == nil && s.overdue:
 		s.sinks.report(fmt.Sprintf("killed background processes that still ran %v after the last rank", leftoverGrace))
 	case s.failure != nil && s.failure.Message != "":
 		s.sinks.report(s.failure.Message)
 	}
+	if s.survived != nil && (s.failure == nil || !s.failure.isCtrlC()) {
+		return s.survived
+	}
 	return s.failure
 }
 
 type supervisor struct {
-	grace time.Duration
-	nodes nodes
-	sinks *sinks
-	ranks *ranks
+	grace     time.Duration
+	keepGoing bool
+	nodes     nodes
+	sinks     *sinks
+	ranks     *ranks
 
-	failure     *Failure // the first one; what ranks do after it is our doing
+	survived    *Failure // with keepGoing, that of the first rank to fail
+	failure     *Failure // the one that ends the job; what ranks do after it is our doing
 	ending      bool     // the agents have their deadline
 	overdue     bool     // some process did not meet it
 	interrupted time.Time
@@ -87,7 +96,7 @@ func (s *supervisor) start(job Job) error {
 	id := fmt.Sprintf("%d-%s", os.Getpid(), strings.ToLower(rand.Text()[:8]))
 	n, err := startNode(wire.Spec{
 		Command: job.Command, Env: []string{jobenv.Job + "=" + id},
-		Count: job.Ranks, Size: job.Ranks, MergeOutput: s.sinks.merged(),
+		Count: job.Ranks, Size: job.Ranks, MergeOutput: s.sinks.merged(), SimulatedNodes: job.SimulatedNodes,
 	})
 	if err != nil {
 		return err
@@ -126,7 +135,7 @@ func (s *supervisor) supervise(signals <-chan os.Signal) {
 		if s.ending {
 			continue
 		}
-		switch failure, again := s.ranks.verdict(time.Now()); {
+		switch failure, again := s.verdict(time.Now()); {
 		case failure != nil:
 			s.fail(failure)
 		case !again.IsZero():
@@ -135,6 +144,25 @@ func (s *supervisor) supervise(signals <-chan os.Signal) {
 			s.end(leftoverGrace)
 		}
 	}
+}
+
+// verdict returns the failure that ends the job, or else the time to ask again, if any.
+// With keepGoing it tells of the failures that the job survives: the cause first, and from then on each as it comes.
+func (s *supervisor) verdict(now time.Time) (*Failure, time.Time) {
+	if s.survived == nil {
+		first, again := s.ranks.verdict(now)
+		if first == nil || !s.keepGoing {
+			return first, again
+		}
+		s.survived = first
+		s.ranks.blame(first)
+	}
+	for _, failure := range s.ranks.takeNews() {
+		if failure != s.ranks.fatal {
+			s.sinks.note(failure.Message)
+		}
+	}
+	return s.ranks.fatal, time.Time{}
 }
 
 func (s *supervisor) fail(failure *Failure) {
@@ -173,10 +201,12 @@ func (s *supervisor) pass(number syscall.Signal) {
 	}
 }
 
+func (f *Failure) isCtrlC() bool { return f.Signal == unix.SIGINT && f.Message == "" }
+
 // Exit ends this process with the failure's status.
 func (f *Failure) Exit() {
 	// A shell leaves its loop or script after Ctrl-C only if the command died of the signal.
-	if f.Signal == unix.SIGINT && f.Message == "" {
+	if f.isCtrlC() {
 		_ = unix.Kill(os.Getpid(), unix.SIGINT)
 		time.Sleep(time.Second)
 	}

@@ -22,13 +22,15 @@ type Failure struct {
 	Status  int            // launch's exit status, never 0
 	Signal  syscall.Signal // the signal behind Status, if any
 	Message string         // empty where a Unix command would be silent
+
+	rank int // whose failure it is, if a rank's
 }
 
 func rankFailure(rank, status int, what string) *Failure {
 	if status &= 0xff; status == 0 {
 		status = 1
 	}
-	return &Failure{Status: status, Message: fmt.Sprintf("rank %d %s", rank, what)}
+	return &Failure{Status: status, Message: fmt.Sprintf("rank %d %s", rank, what), rank: rank}
 }
 
 func signalFailure(signal syscall.Signal) *Failure {
@@ -44,7 +46,7 @@ func exitFailure(rank int, status unix.WaitStatus) *Failure {
 		if name == "" {
 			name = status.Signal().String()
 		}
-		failure.Message = fmt.Sprintf("rank %d was killed by %s", rank, name)
+		failure.rank, failure.Message = rank, fmt.Sprintf("rank %d was killed by %s", rank, name)
 		return failure
 	case status.ExitStatus() != 0:
 		return rankFailure(rank, status.ExitStatus(), fmt.Sprint("exited with status ", status.ExitStatus()))

@@ -95,7 +95,7 @@ func (ns nodes) reply(rank int, line string) {
 func (ns nodes) relay(sinks *sinks, frames chan<- wire.Frame, faults chan<- *Failure) {
 	var readers, writers sync.WaitGroup
 	for _, s := range sinks {
-		writers.Go(func() { s.write(faults) })
+		writers.Go(func() { s.write(sinks.report, faults) })
 	}
 	for _, n := range ns {
 		readers.Go(func() {

@@ -2,6 +2,7 @@ package front
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,10 +19,15 @@ type ranks struct {
 	server  *pmi.Server
 	running int // ranks that have not exited, started or not
 	left    int // the first rank that can no longer come to a barrier, or noRank
+
+	// For a job that outlives a failure:
+	hasFailed []bool     // by rank
+	news      []*Failure // not yet told; one for each rank at most
+	fatal     *Failure   // the first that the other ranks cannot get past
 }
 
 func newRanks(size int, server *pmi.Server) *ranks {
-	return &ranks{server: server, running: size, left: noRank}
+	return &ranks{server: server, running: size, left: noRank, hasFailed: make([]bool, size)}
 }
 
 // observe takes an agent's frame about a rank.
@@ -38,7 +44,7 @@ func (r *ranks) observe(f wire.Frame, now time.Time) {
 			if abort, ok := errors.AsType[*pmi.AbortError](err); ok {
 				status = abort.Code
 			}
-			r.failed(f.Rank, rankFailure(f.Rank, status, err.Error()), now)
+			r.failJob(rankFailure(f.Rank, status, err.Error()), now)
 		}
 	case wire.HungUp:
 		if r.isMember(f.Rank) {
@@ -47,12 +53,12 @@ func (r *ranks) observe(f wire.Frame, now time.Time) {
 	case wire.Exited:
 		r.running--
 		if failure := exitFailure(f.Rank, unix.WaitStatus(f.Value)); failure != nil {
-			r.failed(f.Rank, failure, now)
+			r.failRank(failure, now)
 		} else if r.isMember(f.Rank) {
-			r.failed(f.Rank, rankFailure(f.Rank, 1, "exited with status 0 without finalizing"), now)
+			r.failRank(rankFailure(f.Rank, 1, "exited with status 0 without finalizing"), now)
 		}
 	case wire.NotStarted:
-		r.failed(f.Rank, rankFailure(f.Rank, f.Value, "cannot start "+string(f.Data)), now)
+		r.failJob(rankFailure(f.Rank, f.Value, "cannot start "+string(f.Data)), now)
 	}
 
 	if r.left == noRank && (f.Kind == wire.Exited || r.server.Phase(f.Rank) == pmi.Finalized) {
@@ -63,8 +69,42 @@ func (r *ranks) observe(f wire.Frame, now time.Time) {
 		if r.server.Phase(r.left) == pmi.Finalized {
 			what = "finalized while other ranks wait for it"
 		}
-		r.failed(r.left, rankFailure(r.left, 1, what), now)
+		r.failJob(rankFailure(r.left, 1, what), now)
 	}
+}
+
+// failRank notes a failure that the other ranks might survive.
+func (r *ranks) failRank(failure *Failure, now time.Time) {
+	r.failed(failure.rank, failure, now)
+	if !r.hasFailed[failure.rank] {
+		r.hasFailed[failure.rank], r.news = true, append(r.news, failure)
+	}
+}
+
+// failJob notes a failure that they cannot.
+func (r *ranks) failJob(failure *Failure, now time.Time) {
+	r.failRank(failure, now)
+	if r.fatal == nil {
+		r.fatal = failure
+	}
+}
+
+// blame puts the verdict at the head of the news. Its rank may only have hung up, and then it will come to no barrier.
+func (r *ranks) blame(cause *Failure) {
+	r.hasFailed[cause.rank] = true
+	r.news = slices.Insert(slices.DeleteFunc(r.news, func(f *Failure) bool { return f.rank == cause.rank }), 0, cause)
+	if r.left == noRank {
+		r.left = cause.rank
+	}
+	if r.fatal == nil && r.server.Waiting() > 0 {
+		r.fatal = cause
+	}
+}
+
+func (r *ranks) takeNews() []*Failure {
+	news := r.news
+	r.news = nil
+	return news
 }
 
 // verdict is the judge's. After a resignation it leaves the others a moment to print errors of their own:

@@ -78,6 +78,8 @@ type Spec struct {
 	Size         int      // the ranks of the whole job
 	StdinFD      int      // a descriptor that the agent has inherited, for rank 0 to read
 	MergeOutput  bool     // both streams lead to one place, so they travel as Stdout, in order
+
+	SimulatedNodes int // if not 0, the ranks are told that they are on so many nodes
 }
 
 // Frame returns the Start frame that carries s.
