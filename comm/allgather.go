@@ -18,31 +18,16 @@ func Allgather[T any](ctx context.Context, c *Comm, send, recv []T) error {
 	return s.end()
 }
 
-// parts divides a buffer among the ranks, in their order.
-type parts struct {
-	each    int   // bytes
-	offsets []int // instead, if they differ: where each starts, and then the end
-}
-
-func (p parts) start(rank int) int {
-	if p.offsets != nil {
-		return p.offsets[rank]
+// Allgatherv is Allgather for parts of different lengths: rank i sends counts[i] elements. All ranks give the same counts.
+func Allgatherv[T any](ctx context.Context, c *Comm, send, recv []T, counts []int) error {
+	s, err := begin[T](ctx, c, callAllgatherv, len(recv), digestOf(counts))
+	if err != nil {
+		return err
 	}
-	return rank * p.each
-}
-
-// evenParts divides a slice of the caller's, which must have so many elements for each rank.
-func (s *step) evenParts(name string, length, each int) parts {
-	s.expectLength(name, length, each*s.comm.Size())
-	return parts{each: each * s.elem}
-}
-
-// of returns a rank's part of a buffer.
-func (s *step) of(buf []byte, p parts, rank int) []byte {
-	if !s.sound() {
-		return nil
-	}
-	return buf[p.start(rank):p.start(rank+1)]
+	byRank := s.countedParts("recv", len(recv), counts)
+	s.expectOwnPart("send", len(send), byRank)
+	s.allgather(elem.Bytes(send), elem.Bytes(recv), byRank)
+	return s.end()
 }
 
 // allgather gathers up a tree and broadcasts down it, so each byte enters a node at most twice.
@@ -50,9 +35,9 @@ func (s *step) allgather(send, recv []byte, byRank parts) {
 	l := &s.comm.layout
 	line, byPosition := recv, byRank // the parts in the order of the layout
 	if l.ranks != nil && s.sound() {
-		memory := borrowScratch()
+		room, memory := borrowScratch(len(recv))
 		defer memory.release()
-		line, byPosition = memory.bytes(len(recv)), parts{offsets: make([]int, 1, l.size()+1)}
+		line, byPosition = room, parts{offsets: make([]int, 1, l.size()+1)}
 		for position, rank := range l.ranks {
 			byPosition.offsets = append(byPosition.offsets, byPosition.offsets[position]+len(s.of(recv, byRank, rank)))
 		}

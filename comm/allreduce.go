@@ -92,7 +92,8 @@ func (s *step) butterfly(t team, send, recv []byte, combine combiner) {
 type workspace struct {
 	sum     []byte // what it has combined so far: the caller's send at first, and then result
 	result  []byte
-	scratch *scratch
+	spare   []byte
+	scratch *scratch // where spare comes from
 }
 
 // trade sends one range of the sum, and combines another with what arrives.
@@ -101,9 +102,9 @@ func (s *step) trade(w *workspace, to int, give span, from int, keep span, mineF
 	incoming := result // free for as long as the sum lies elsewhere
 	if len(result) > 0 && elem.Address(w.sum) == elem.Address(w.result) {
 		if w.scratch == nil {
-			w.scratch = borrowScratch()
+			w.spare, w.scratch = borrowScratch(len(result)) // later rounds need no more
 		}
-		incoming = w.scratch.bytes(len(result))
+		incoming = w.spare[:len(result)]
 	}
 	if s.exchange(s.part(w.sum, give.lo, give.hi), to, incoming, from); s.sound() {
 		inOrder(combine, result, mine, incoming, mineFirst)

@@ -19,7 +19,7 @@ var (
 	// ErrOverlap is returned for a collective that is called while another runs on the same communicator.
 	ErrOverlap = errors.New("another collective is running on this communicator: give each goroutine its own, with Dup")
 	// ErrMismatch is returned when the lengths or other arguments of a collective do not agree.
-	// The communicator can still be used, unless the ranks called different collectives.
+	// The communicator can still be used, unless the ranks called different collectives or gave different roots.
 	ErrMismatch = errors.New("the arguments do not agree")
 )
 

@@ -1,6 +1,10 @@
 package comm
 
-import "github.com/onecopy-hpc/onecopy/internal/reduce"
+import (
+	"cmp"
+
+	"github.com/onecopy-hpc/onecopy/internal/reduce"
+)
 
 // Number is an integer or floating-point type.
 type Number = reduce.Number
@@ -26,3 +30,27 @@ var (
 // NewOp returns an operator for elements of type T. The function must be associative, and need not commute:
 // a always comes from lower ranks than b.
 func NewOp[T Number](combine func(a, b T) T) Op { return reduce.New(combine) }
+
+// ValueIndex is a value and where it was found, for [MinLoc] and [MaxLoc].
+type ValueIndex[T Number] struct {
+	Value T
+	Index int
+}
+
+// MinLoc is a function for [ReduceFunc] and [AllreduceFunc] that finds the least value, and its lowest index.
+// As with Min, a NaN wins.
+func MinLoc[T Number](a, b ValueIndex[T]) ValueIndex[T] { return locate(min(a.Value, b.Value), a, b) }
+
+// MaxLoc is MinLoc for the greatest value.
+func MaxLoc[T Number](a, b ValueIndex[T]) ValueIndex[T] { return locate(max(a.Value, b.Value), a, b) }
+
+// locate returns the one that holds a value, or if both do, the one with the lower index.
+func locate[T Number](value T, a, b ValueIndex[T]) ValueIndex[T] {
+	if b.Index < a.Index {
+		a, b = b, a
+	}
+	if cmp.Compare(a.Value, value) == 0 { // unlike ==, true for two NaNs
+		return a
+	}
+	return b
+}

@@ -2,6 +2,7 @@ package comm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -47,6 +48,14 @@ func checkOp[T Number](what call, op Op) error {
 	return nil
 }
 
+// beginReduction is begin for a collective with an operator.
+func beginReduction[T Number](ctx context.Context, c *Comm, what call, length, detail int, op Op) (step, error) {
+	if err := checkOp[T](what, op); err != nil {
+		return step{}, err
+	}
+	return begin[T](ctx, c, what, length, detail<<8|int(reduce.KindOf(op)))
+}
+
 // Reduce combines the ranks' send slices, element by element, into the root's recv, which has the same length
 // and may be send. Elsewhere recv is ignored. The order of combining is the same from run to run.
 func Reduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op, root int) error {
@@ -64,6 +73,33 @@ func Allreduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) er
 	return allreduceWith(ctx, c, send, recv, &operator[T]{op: op, apply: reduce.Apply[T]})
 }
 
+// ReduceFunc is Reduce for any element type, with a function such as [MinLoc]. The function must be associative,
+// and need not commute: a always comes from lower ranks than b.
+func ReduceFunc[T any](ctx context.Context, c *Comm, send, recv []T, combine func(a, b T) T, root int) error {
+	if combine == nil {
+		return fmt.Errorf("%v: %w", callReduce, errNilFunc)
+	}
+	return reduceWith(ctx, c, send, recv, &operator[T]{fn: combine}, root)
+}
+
+// AllreduceFunc is ReduceFunc with the result on every rank.
+func AllreduceFunc[T any](ctx context.Context, c *Comm, send, recv []T, combine func(a, b T) T) error {
+	if combine == nil {
+		return fmt.Errorf("%v: %w", callAllreduce, errNilFunc)
+	}
+	return allreduceWith(ctx, c, send, recv, &operator[T]{fn: combine})
+}
+
+var errNilFunc = errors.New("the function that combines elements is nil")
+
+// expectResult spoils the step unless recv can take the result of combining send, element by element.
+func (s *step) expectResult(send, recv []byte) {
+	s.expectLength("recv", len(recv)/s.elem, len(send)/s.elem)
+	if overlap(send, recv) && elem.Address(send) != elem.Address(recv) {
+		s.spoil("send and recv overlap on rank %d, and must be the same slice or lie apart", s.comm.Rank())
+	}
+}
+
 func reduceWith[T any](ctx context.Context, c *Comm, send, recv []T, o *operator[T], root int) error {
 	if err := c.checkRoot(callReduce, root); err != nil {
 		return err
@@ -74,8 +110,8 @@ func reduceWith[T any](ctx context.Context, c *Comm, send, recv []T, o *operator
 	}
 	var result []byte
 	if c.Rank() == root {
-		s.expectLength("recv", len(recv), len(send))
 		result = elem.Bytes(recv)
+		s.expectResult(elem.Bytes(send), result)
 	}
 	l := o.layout(c)
 	s.reduce(l, l.all(), l.position(root), elem.Bytes(send), result, o.combine)
@@ -87,7 +123,7 @@ func allreduceWith[T any](ctx context.Context, c *Comm, send, recv []T, o *opera
 	if err != nil {
 		return err
 	}
-	s.expectLength("recv", len(recv), len(send))
+	s.expectResult(elem.Bytes(send), elem.Bytes(recv))
 	s.allreduce(o.layout(c), elem.Bytes(send), elem.Bytes(recv), o.combine)
 	return s.end()
 }
@@ -98,9 +134,8 @@ func (s *step) reduce(l *layout, whole span, root int, send, result []byte, comb
 	t := l.tree(whole, root, room[:0])
 	sum := send
 	if len(t.children) > 0 {
-		memory := borrowScratch()
+		both, memory := borrowScratch(2*len(send) - min(len(result), len(send)))
 		defer memory.release()
-		both := memory.bytes(2*len(send) - min(len(result), len(send)))
 		incoming := both[:len(send)]
 		if result == nil {
 			result = both[len(send):]

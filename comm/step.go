@@ -14,7 +14,9 @@ type collectives struct {
 	channel *transport.Channel
 	layout  layout
 	running atomic.Bool
-	failure error // why they cannot go on; guarded by running
+	// These are guarded by running.
+	turn    int   // counts them, so that a message left over from one is not taken for a later one's
+	failure error // why they cannot go on
 }
 
 // call names a collective.
@@ -26,31 +28,40 @@ const (
 	callReduce
 	callAllreduce
 	callGather
+	callGatherv
 	callScatter
+	callScatterv
 	callAllgather
+	callAllgatherv
 	callAlltoall
+	callAlltoallv
 	callScan
 	callExscan
 	callReduceScatter
+	callReduceScatterv // the last that fits in a tag
 )
 
 func (c call) String() string {
 	return [...]string{
-		"Barrier", "Bcast", "Reduce", "Allreduce", "Gather", "Scatter", "Allgather", "Alltoall", "Scan", "Exscan", "ReduceScatter",
+		"Barrier", "Bcast", "Reduce", "Allreduce", "Gather", "Gatherv", "Scatter", "Scatterv", "Allgather", "Allgatherv",
+		"Alltoall", "Alltoallv", "Scan", "Exscan", "ReduceScatter", "ReduceScatterv",
 	}[c]
 }
 
 // The tag of a collective's message lets its receiver check that both ranks mean the same:
 //
-//	| 4 bits: call | 1 bit: spoiled | 26 bits: a digest of the length, and of the root or operator |
+//	| 4 bits: call | 1 bit: spoiled | 22 bits: a digest of the length, and of the root, operator or counts | 4 bits: turn |
 const (
 	callShift  = 27
 	spoiledBit = 1 << 26
+	digestBits = 22
+	turnBits   = 4
+	turnMask   = 1<<turnBits - 1
 )
 
 func signature(c call, length, detail int) int {
-	digest := (uint64(length)*0x9e3779b97f4a7c15 + uint64(detail)*0xc2b2ae3d27d4eb4f) >> (64 - 26)
-	return int(c)<<callShift | int(digest)
+	digest := (uint64(length)*0x9e3779b97f4a7c15 + uint64(detail)*0xc2b2ae3d27d4eb4f) >> (64 - digestBits)
+	return int(c)<<callShift | int(digest)<<turnBits
 }
 
 // step is one rank's run through one collective. Who talks to whom never depends on the lengths. So a rank that
@@ -76,6 +87,8 @@ func (s *step) begin(ctx context.Context, c *Comm, elem, tag int) error {
 		defer c.running.Store(false)
 		return s.wrap(fmt.Errorf("an earlier collective on this communicator failed: %w", c.failure))
 	}
+	s.tag |= c.turn & turnMask
+	c.turn++
 	s.broken = ctx.Err()
 	return nil
 }
@@ -197,6 +210,9 @@ func (s *step) check(status Status, err error, bytes int) {
 		s.broken = err
 	case theirs != s.call():
 		s.broken = fmt.Errorf("%w: rank %d called %v, and rank %d %v", ErrMismatch, status.Source, theirs, self, s.call())
+	case (status.Tag^s.tag)&turnMask != 0:
+		s.broken = fmt.Errorf("%w: ranks %d and %d are out of step: they gave different roots, or called different collectives",
+			ErrMismatch, status.Source, self)
 	case status.Tag&spoiledBit != 0:
 		s.spoil("rank %d, or one that it heard from, found so", status.Source)
 	case ofOtherType:
@@ -204,7 +220,7 @@ func (s *step) check(status Status, err error, bytes int) {
 	case status.Count*s.elem != bytes:
 		s.spoil("rank %d sent %d elements where rank %d expected %d", status.Source, status.Count, self, bytes/s.elem)
 	default:
-		s.spoil("ranks %d and %d gave different lengths, roots or operators", status.Source, self)
+		s.spoil("ranks %d and %d gave different lengths, counts, roots or operators", status.Source, self)
 	}
 }
 

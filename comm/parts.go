@@ -1,0 +1,73 @@
+package comm
+
+import "github.com/onecopy-hpc/onecopy/internal/elem"
+
+// parts divides a buffer among the ranks, in their order.
+type parts struct {
+	each    int   // bytes
+	offsets []int // instead, if they differ: where each starts, and then the end
+}
+
+func (p parts) start(rank int) int {
+	if p.offsets != nil {
+		return p.offsets[rank]
+	}
+	return rank * p.each
+}
+
+func (p parts) size(rank int) int { return p.start(rank+1) - p.start(rank) }
+
+// evenParts divides a slice of the caller's, which must have so many elements for each rank.
+func (s *step) evenParts(name string, length, each int) parts {
+	s.expectLength(name, length, each*s.comm.Size())
+	return parts{each: each * s.elem}
+}
+
+// countedParts divides a slice of the caller's, which the counts must fill.
+func (s *step) countedParts(name string, length int, counts []int) parts {
+	self := s.comm.Rank()
+	if len(counts) != s.comm.Size() {
+		s.spoil("rank %d gave %d counts for %s, and must give one for each of the %d ranks", self, len(counts), name, s.comm.Size())
+		return parts{}
+	}
+	offsets, total := make([]int, len(counts)+1), 0
+	for rank, count := range counts {
+		switch {
+		case count < 0:
+			s.spoil("rank %d gave the negative count %d for rank %d's part of %s", self, count, rank, name)
+			return parts{}
+		case count > length-total: // checked before adding, so that nothing overflows
+			s.spoil("%s has %d elements on rank %d, too few for its counts: rank %d's part of %d would start at %d",
+				name, length, self, rank, count, total)
+			return parts{}
+		}
+		total += count
+		offsets[rank+1] = total * s.elem
+	}
+	s.expectLength(name, length, total)
+	return parts{offsets: offsets}
+}
+
+// expectOwnPart spoils the step unless one of the caller's slices is as long as this rank's part.
+func (s *step) expectOwnPart(name string, length int, p parts) {
+	s.expectLength(name, length, p.size(s.comm.Rank())/s.elem)
+}
+
+// of returns a rank's part of a buffer.
+func (s *step) of(buf []byte, p parts, rank int) []byte {
+	return s.part(buf, p.start(rank), p.start(rank+1))
+}
+
+// digestOf condenses counts that all ranks must agree on.
+func digestOf(counts []int) int {
+	digest := uint64(len(counts))
+	for _, count := range counts {
+		digest = (digest ^ digest>>29 ^ uint64(count)) * 0xbf58476d1ce4e5b9
+	}
+	return int(digest)
+}
+
+func overlap(a, b []byte) bool {
+	return len(a) > 0 && len(b) > 0 &&
+		elem.Address(a) < elem.Address(b)+uintptr(len(b)) && elem.Address(b) < elem.Address(a)+uintptr(len(a))
+}

@@ -1,0 +1,69 @@
+package comm
+
+import (
+	"context"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/reduce"
+)
+
+// ReduceScatter combines the ranks' send slices as Reduce does, cuts the result into equal parts,
+// and gives each rank its part in recv, which may lie anywhere in send.
+func ReduceScatter[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error {
+	s, err := beginReduction[T](ctx, c, callReduceScatter, len(send), 0, op)
+	if err != nil {
+		return err
+	}
+	o := operator[T]{op: op, apply: reduce.Apply[T]}
+	s.reduceScatter(elem.Bytes(send), elem.Bytes(recv), s.evenParts("send", len(send), len(recv)), o.combine)
+	return s.end()
+}
+
+// ReduceScatterv is ReduceScatter for parts of different lengths: rank i receives counts[i] elements.
+// All ranks give the same counts.
+func ReduceScatterv[T Number](ctx context.Context, c *Comm, send, recv []T, counts []int, op Op) error {
+	s, err := beginReduction[T](ctx, c, callReduceScatterv, len(send), digestOf(counts), op)
+	if err != nil {
+		return err
+	}
+	o := operator[T]{op: op, apply: reduce.Apply[T]}
+	byRank := s.countedParts("send", len(send), counts)
+	s.expectOwnPart("recv", len(recv), byRank)
+	s.reduceScatter(elem.Bytes(send), elem.Bytes(recv), byRank, o.combine)
+	return s.end()
+}
+
+// reduceScatter trades parts with every rank, so each byte travels once. The opponents come as a run of high ranks
+// and then a run of low ones. Each run has its own sum, which keeps the order for operators that do not commute.
+func (s *step) reduceScatter(send, recv []byte, byRank parts, combine combiner) {
+	c, n := s.comm, len(recv)
+	room, memory := borrowScratch(3 * n)
+	defer memory.release()
+	low, high, incoming := room[:n], room[n:2*n], room[2*n:]
+	firstHigh := c.opponent(0)
+	for round := range c.Size() {
+		peer, sum := c.opponent(round), high
+		if peer < firstHigh {
+			sum = low
+		}
+		theirs := s.of(send, byRank, peer)
+		if peer != c.Rank() {
+			s.exchange(theirs, peer, incoming, peer)
+			theirs = incoming
+		}
+		switch {
+		case !s.sound():
+		case peer == firstHigh || peer == 0:
+			copy(sum, theirs)
+		default:
+			combine(sum, sum, theirs)
+		}
+	}
+	switch {
+	case !s.sound():
+	case firstHigh == 0:
+		copy(recv, high)
+	default:
+		combine(recv, low, high)
+	}
+}
