@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+)
+
+const master = 0
+
+const (
+	tagTask = iota
+	tagResult
+	tagStop
+)
+
+// task is the numbers from From up to, but not including, To.
+type task struct{ From, To int }
+
+// lead hands out the tasks, one at a time to each worker, and returns the sum of their results.
+func lead(ctx context.Context, world *comm.Comm, todo []task, log io.Writer) (sum int, err error) {
+	var (
+		idle     []int
+		assigned = make([]task, world.Size()) // these three by rank
+		results  = make([]int, world.Size())
+		pending  = make([]comm.Request, world.Size())
+	)
+	for worker := 1; worker < world.Size(); worker++ {
+		idle = append(idle, worker)
+	}
+	for unfinished := len(todo); unfinished > 0; {
+		for ; len(idle) > 0 && len(todo) > 0; idle, todo = idle[1:], todo[1:] {
+			worker := idle[0]
+			assigned[worker] = todo[0]
+			// If the worker is dead, the receive fails too, so deaths are handled in one place.
+			if err := comm.Send(ctx, world, todo[:1], worker, tagTask); err != nil && !isDeath(err) {
+				return 0, err
+			}
+			pending[worker] = comm.Irecv(world, results[worker:worker+1], worker, tagResult)
+		}
+		switch worker, _, err := comm.WaitAny(ctx, pending); {
+		case isDeath(err):
+			fmt.Fprintf(log, "Worker %d has died. Its task, %d to %d, goes back in the queue.\n",
+				worker, assigned[worker].From, assigned[worker].To)
+			todo = append(todo, assigned[worker])
+		case err != nil:
+			return 0, err
+		case worker < 0:
+			return 0, fmt.Errorf("no worker is left for the last %d tasks", unfinished)
+		default:
+			sum += results[worker]
+			unfinished--
+			idle = append(idle, worker)
+		}
+	}
+	// Workers stay until now, since the very last task may still need another.
+	for _, worker := range idle {
+		if err := comm.Send[task](ctx, world, nil, worker, tagStop); err != nil && !isDeath(err) {
+			return 0, err
+		}
+	}
+	return sum, nil
+}
+
+func isDeath(err error) bool {
+	_, dead := errors.AsType[*comm.RankFailedError](err)
+	return dead
+}
+
+// work solves the master's tasks until it is told to stop.
+func work(ctx context.Context, world *comm.Comm, solve func(task) int) error {
+	next := make([]task, 1)
+	for {
+		status, err := comm.Recv(ctx, world, next, master, comm.AnyTag)
+		if err != nil || status.Tag == tagStop {
+			return err
+		}
+		if err := comm.Send(ctx, world, []int{solve(next[0])}, master, tagResult); err != nil {
+			return err
+		}
+	}
+}
+
+// split cuts the numbers below a limit into tasks.
+func split(below int) []task {
+	tasks := make([]task, 100)
+	for i := range tasks {
+		tasks[i] = task{below * i / len(tasks), below * (i + 1) / len(tasks)}
+	}
+	return tasks
+}
+
+// countPrimes stands in for a real program's work.
+func countPrimes(t task) (count int) {
+numbers:
+	for n := max(t.From, 2); n < t.To; n++ {
+		for divisor := 2; divisor*divisor <= n; divisor++ {
+			if n%divisor == 0 {
+				continue numbers
+			}
+		}
+		count++
+	}
+	return count
+}
