@@ -73,7 +73,7 @@ func locate(label string) (place, error) {
 		return place{}, fmt.Errorf("identifying this node: %w", err)
 	}
 	digest := func(text string) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(text))) }
-	return place{protocolVersion, digest(string(boot)), digest(string(boot) + network), digest(fmt.Sprintln(boot, network, os.Geteuid(), label))}, nil
+	return place{protocolVersion, digest(string(boot)), digest(string(boot) + network), digest(fmt.Sprintln(string(boot), network, os.Geteuid(), label))}, nil
 }
 
 // plan says which rank is on which node.

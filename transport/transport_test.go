@@ -85,14 +85,14 @@ func pass(t *testing.T, from, to *Endpoint, length int) {
 	}
 }
 
-func awaitFailure(t *testing.T, e *Endpoint, source, want int) *RankFailedError {
+func awaitFailure(t *testing.T, e *Endpoint, source, want int) (reason string) {
 	t.Helper()
 	_, err := e.World().Channel(0).Recv(patient(t), Buffer{Elem: 1}, source, 99)
 	failure, ok := errors.AsType[*RankFailedError](err)
 	if !ok || failure.Rank != want {
 		t.Fatalf("rank %d got %v; want the failure of rank %d", e.rank, err, want)
 	}
-	return failure
+	return failure.Reason
 }
 
 func TestEveryLengthCrossesEveryLink(t *testing.T) {
@@ -236,8 +236,8 @@ func TestASilentPeerFailsAndAnIdleOneDoesNot(t *testing.T) {
 	proxies[0].frozen.Store(true)
 	proxies[1].frozen.Store(true)
 	for rank, e := range job {
-		if failure := awaitFailure(t, e, 1-rank, 1-rank); !strings.Contains(failure.Reason, "does not answer") {
-			t.Errorf("the reason is %q", failure.Reason)
+		if reason := awaitFailure(t, e, 1-rank, 1-rank); !strings.Contains(reason, "does not answer") {
+			t.Errorf("the reason is %q", reason)
 		}
 	}
 }

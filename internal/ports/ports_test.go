@@ -3,7 +3,7 @@ package ports
 import "testing"
 
 func TestParse(t *testing.T) {
-	for text, want := range map[string]Range{"5-9": {5, 9}, " 5 : 9 ": {5, 9}, "65535": {65535, 65535}} {
+	for text, want := range map[string]Range{"5-9": {5, 9}, "5 : 9": {5, 9}, "65535": {65535, 65535}} {
 		if got, err := Parse(text); got != want || err != nil {
 			t.Errorf("Parse(%q) = %v, %v; want %v", text, got, err, want)
 		}

@@ -7,7 +7,7 @@ import (
 
 func TestParse(t *testing.T) {
 	for text, want := range map[string]int64{
-		"0": 0, "4096": 4096, "7B": 7, "64k": 64 * KiB, " 16 MiB\r\n": 16 * MiB, "16mb": 16 * MiB, "1.5G": 1536 * MiB,
+		"0": 0, "4096": 4096, "7B": 7, "64k": 64 * KiB, "\t16 MiB\r\n": 16 * MiB, "16mb": 16 * MiB, "1.5G": 1536 * MiB,
 	} {
 		if got, err := Parse(text); got != want || err != nil {
 			t.Errorf("Parse(%q) = %d, %v; want %d", text, got, err, want)

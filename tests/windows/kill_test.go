@@ -179,3 +179,14 @@ func TestReadersThatComeAndGoLeaveTheWindowAlone(t *testing.T) {
 		t.Errorf("the job ended with %+v", result)
 	}
 }
+
+func TestLaunchRemovesTheNamedSegmentOfAKilledJob(t *testing.T) {
+	name := "onecopy-test-" + rand.Text()
+	job, _ := startHolders(t, name)
+	job.AwaitOutput("holding", 2)
+	job.Signal(syscall.SIGKILL)
+	harness.Eventually(t, "the file is gone", func() bool {
+		_, err := os.Stat("/dev/shm/" + name)
+		return errors.Is(err, fs.ErrNotExist)
+	})
+}

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func shake(caller, callee Identity, peer int) (callErr, answerErr error, from int) {
+func shake(caller, callee Identity, peer int) (from int, callErr, answerErr error) {
 	near, far := net.Pipe()
 	done := make(chan struct{})
 	go func() {
@@ -18,14 +18,14 @@ func shake(caller, callee Identity, peer int) (callErr, answerErr error, from in
 	callErr = caller.call(near, peer)
 	_ = near.Close()
 	<-done
-	return callErr, answerErr, from
+	return from, callErr, answerErr
 }
 
 func TestHandshake(t *testing.T) {
 	caller := Identity{Version: 1, Secret: []byte("secret"), Rank: 2, Size: 4}
 	callee := caller
 	callee.Rank = 3
-	if callErr, answerErr, from := shake(caller, callee, 3); callErr != nil || answerErr != nil || from != 2 {
+	if from, callErr, answerErr := shake(caller, callee, 3); callErr != nil || answerErr != nil || from != 2 {
 		t.Fatalf("%v, %v, from rank %d", callErr, answerErr, from)
 	}
 	for want, change := range map[string]func(*Identity){
@@ -35,7 +35,7 @@ func TestHandshake(t *testing.T) {
 	} {
 		stranger := callee
 		change(&stranger)
-		callErr, answerErr, _ := shake(caller, stranger, 3)
+		_, callErr, answerErr := shake(caller, stranger, 3)
 		if !errors.Is(callErr, errStranger) || !errors.Is(answerErr, errStranger) || !strings.Contains(callErr.Error(), want) {
 			t.Errorf("got %v and %v; want both to refuse, with %q", callErr, answerErr, want)
 		}

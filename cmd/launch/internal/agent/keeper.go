@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/shm"
 )
 
 // The arguments with which launch runs itself in another role.
@@ -44,6 +46,7 @@ func RunIfAsked() {
 	err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 	if err == nil {
 		err = errors.Join(role.run(), killDescendants(func(int, unix.WaitStatus) {}))
+		shm.RemoveStale() // the named segments of ranks that were killed
 	}
 	if err != nil {
 		if !errors.Is(err, io.EOF) { // with the front gone, nobody waits for a message
