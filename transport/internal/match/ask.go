@@ -12,6 +12,8 @@ type inquiry struct {
 	asked          uint64 // the last entry in the Want that is out, or 0
 	question       []byte // that Want's payload
 
+	inNamed, inWild bookmark // where answered fell in asking and in Machine.wildcards, when last sought
+
 	inToAsk, inQuiet bool
 }
 
@@ -103,20 +105,35 @@ type entries struct {
 }
 
 func (m *Machine) unanswered(p *peer) entries {
-	return entries{p.id, firstAfter(&p.asking, p.answered), firstAfter(&m.wildcards, p.answered)}
+	return entries{p.id, p.inNamed.firstAfter(&p.asking, p.answered), p.inWild.firstAfter(&m.wildcards, p.answered)}
 }
 
-// firstAfter searches from both ends, since the place is usually near one of them.
-func firstAfter(c *chain[Op], order uint64) *item[Op] {
-	for front, back := c.head, c.tail; front != nil; front, back = front.links[viaAsking].next, back.links[viaAsking].prev {
-		if front.order > order {
-			return front
-		}
-		if back.order <= order {
-			return back.links[viaAsking].next
-		}
+// bookmark is an entry that a sender has answered. Without it every question would walk past all such entries.
+type bookmark struct {
+	op    *Op
+	order uint64 // the operation's at the time: it has another once it is reposted or reused
+}
+
+// firstAfter searches from the bookmark and from the back at once, since the place is usually near one of them.
+func (b *bookmark) firstAfter(c *chain[Op], order uint64) *item[Op] {
+	front := c.head
+	if op := b.op; op != nil && op.order == b.order && b.order <= order && (op.state == posted || op.state == probing) {
+		front = &op.item
 	}
-	return nil
+	if front == nil || front.order > order {
+		return front
+	}
+	back := c.tail
+	for ; back.order > order; back = back.links[viaAsking].prev {
+		next := front.links[viaAsking].next
+		if next.order > order {
+			back = front
+			break
+		}
+		front = next
+	}
+	*b = bookmark{back.owner, back.order}
+	return back.links[viaAsking].next
 }
 
 func (e *entries) peek() *item[Op] {

@@ -48,7 +48,7 @@ func (m *Machine) BaseCredit() uint64 { return m.lender.base }
 
 // consumed repays the blocks of a message that a receive has taken, and lends to a sender that was short.
 func (m *Machine) consumed(p *peer, blocks uint64, flags Flags) {
-	m.lender.traffic += blocks
+	m.lender.traffic += max(blocks, 1) // an offer counts too, or a sender with no credit could never make others seem idle
 	p.lastUse = m.lender.traffic
 	p.freed += blocks
 	short := flags&flagShort != 0

@@ -124,6 +124,9 @@ func (p *peer) forget(op *Op) {
 func (m *Machine) onWant(p *peer, patterns []byte) {
 	for ; len(patterns) >= patternSize; patterns = patterns[patternSize:] {
 		pattern := key{int32(binary.LittleEndian.Uint32(patterns)), int32(binary.LittleEndian.Uint32(patterns[4:]))}
+		if pattern.from < 0 { // no channel has such a number, and it must not pass for a wildcard
+			continue
+		}
 		op := p.held.firstMatchedBy(pattern)
 		if op == nil {
 			continue

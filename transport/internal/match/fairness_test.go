@@ -1,0 +1,127 @@
+package match
+
+import "testing"
+
+// scripted runs a job whose steps the test spells out, under all the checks of a world.
+func scripted(t *testing.T, w *world, script func()) {
+	t.Helper()
+	if err := attempt(func() *world { return w }, script); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (w *world) sendTo0(from, tag int) *transfer {
+	w.do(action{verb: doSend, rank: from, tag: tag})
+	return w.sends[len(w.sends)-1]
+}
+
+func (w *world) postAt0(v verb, from, tag int) *transfer {
+	w.do(action{verb: v, peer: from, tag: tag})
+	return w.receives[len(w.receives)-1]
+}
+
+func (w *world) deliverAll(from, to int) {
+	for len(w.wires[from][to].pieces) > 0 {
+		w.do(action{verb: doDeliver, rank: to, peer: from})
+	}
+}
+
+// servedInEndlessProgram lets rank 0 put one question to rank 1 in each round, and calls meanwhile before the answer arrives.
+func (w *world) servedInEndlessProgram(receive *transfer, meanwhile func()) bool {
+	for range 30 {
+		w.do(action{verb: doAdvance})
+		w.deliverAll(0, 1)
+		meanwhile()
+		w.deliverAll(1, 0)
+	}
+	return receive.partner != nil
+}
+
+const tagNeverSent = 9
+
+var onePatternAtATime = tuning{eagerLimit: 600, chunk: 400, wantBatch: 1}
+
+func TestLateReceiveIsServedThoughItsSenderKeepsStalling(t *testing.T) {
+	w := newWorld(onePatternAtATime, 0, 0)
+	scripted(t, w, func() {
+		for range 3 {
+			w.postAt0(doRecvNew, 1, tagNeverSent)
+		}
+		late := w.postAt0(doRecvNew, 1, tagB)
+		w.sendTo0(1, tagB)
+		require(w.servedInEndlessProgram(late, func() { w.sendTo0(1, tagA) }), "a late receive starves")
+	})
+}
+
+func TestEarlyReceiveIsServedThoughOthersKeepComing(t *testing.T) {
+	w := newWorld(onePatternAtATime, 0, 0)
+	scripted(t, w, func() {
+		early := w.postAt0(doRecvNew, 1, tagB)
+		w.sendTo0(1, tagA)
+		w.settle()
+		w.postAt0(doRecvNew, 1, tagNeverSent)
+		w.sendTo0(1, tagB)
+		served := w.servedInEndlessProgram(early, func() {
+			w.postAt0(doRecvNew, 1, tagNeverSent)
+			w.sendTo0(1, tagA)
+		})
+		require(served, "an early receive starves")
+	})
+}
+
+func TestFloodFillsOnlyItsOwnShare(t *testing.T) {
+	w := newWorld(smallSizes, 60, 0, 0)
+	scripted(t, w, func() {
+		for range 100 {
+			w.sendTo0(1, tagA)
+			w.settle()
+		}
+		require(w.machines[0].Queued() == 10*blockSize, "a sender whose messages nobody receives has more or less than its share")
+		require(w.sendTo0(2, tagA).op == nil, "another sender has to wait")
+	})
+}
+
+func TestIdleLoansGoToTheSenderThatIsBeingReceived(t *testing.T) {
+	// In the smaller budget the base shares are zero, so that a sender without a loan is served only by offers.
+	for _, budget := range []int{4, 48} {
+		w := newWorld(smallSizes, budget, 0, 0, 0, 0, 0)
+		scripted(t, w, func() {
+			m := w.machines[0]
+			burst := func(from, messages int) {
+				for range messages {
+					w.sendTo0(from, tagA)
+				}
+				for range messages {
+					w.postAt0(doRecvNew, from, tagA)
+					w.settle()
+				}
+			}
+			for from := 1; from <= 4; from++ {
+				burst(from, int(m.BaseCredit())+1)
+			}
+			burst(5, 60)
+			require(m.peers[5].loan > 0, "a busy sender gets no loan")
+			require(m.peers[1].loan == 0 || m.lender.available > 0, "an idle sender keeps its loan though the pool is dry")
+			w.auditEnd()
+		})
+	}
+}
+
+func TestDeathTakesItsTurnAmongMessagesAndIsToldOnce(t *testing.T) {
+	w := newWorld(smallSizes, 60, 0, 0)
+	scripted(t, w, func() {
+		before := w.sendTo0(1, tagA)
+		w.do(action{verb: doDie, rank: 1})
+		w.settle()
+		after := w.sendTo0(2, tagA)
+		w.settle()
+		require(w.postAt0(doRecvNew, AnySource, AnyTag).partner == before, "the dead rank's last message does not come first")
+		require(w.postAt0(doRecvNew, AnySource, AnyTag).err != nil, "the death is not told next")
+		require(w.postAt0(doRecvNew, AnySource, AnyTag).partner == after, "the later message does not follow")
+		last := w.postAt0(doRecvNew, AnySource, AnyTag)
+		require(last.op != nil, "the death is told twice")
+		w.do(action{verb: doDie, rank: 2})
+		w.settle()
+		require(last.err != nil && w.postAt0(doRecvNew, AnySource, AnyTag).err != nil, "a wildcard waits though no sender is left")
+	})
+}

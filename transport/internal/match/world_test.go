@@ -1,0 +1,380 @@
+package match
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+)
+
+// world is a job of real machines joined by wires that move only when a test says so.
+// Every action is followed by all the checks of judge_test.go and ledger_test.go.
+type world struct {
+	machines []*Machine
+	wires    [][]wire // by sender, then receiver
+	spaces   []*space
+	dead     []bool
+	sends    []*transfer
+	receives []*transfer // and probes
+	history  []action
+	tally    *tally
+}
+
+// smallSizes make a message of a few hundred bytes large, and a Want of two patterns full.
+var smallSizes = tuning{eagerLimit: 600, chunk: 400, wantBatch: 2}
+
+// newWorld takes each rank's budget in blocks. Its first space is lane 0 of the world.
+func newWorld(sizes tuning, budgets ...int) *world {
+	n := len(budgets)
+	w := &world{machines: make([]*Machine, n), wires: make([][]wire, n), dead: make([]bool, n)}
+	for rank, blocks := range budgets {
+		w.wires[rank] = make([]wire, n)
+		w.machines[rank] = New(Config{Self: rank, Peers: n, Memory: make([]byte, blocks*blockSize), Connect: func(peer int) (Link, uint64) {
+			if w.wires[peer][rank].grantsBase {
+				return &w.wires[rank][peer], 0
+			}
+			return &w.wires[rank][peer], w.machines[peer].BaseCredit()
+		}})
+		w.machines[rank].tuning = sizes
+	}
+	w.addWorldLane(0)
+	return w
+}
+
+// space is one channel, as all of its members see it.
+type space struct {
+	lane     int
+	members  []int      // peers, by rank
+	channels []*Channel // by peer
+}
+
+func (w *world) addWorldLane(lane int) {
+	s := &space{lane: lane}
+	for peer, m := range w.machines {
+		s.members, s.channels = append(s.members, peer), append(s.channels, m.World().Channel(lane))
+	}
+	w.spaces = append(w.spaces, s)
+}
+
+// addGroup adds a group that each member knows by a different id.
+func (w *world) addGroup(peers []int, lane int) {
+	s := &space{lane: lane, members: peers, channels: make([]*Channel, len(w.machines))}
+	var members []Member
+	for _, peer := range peers {
+		for range peer {
+			w.machines[peer].NewGroup().Close()
+		}
+		g := w.machines[peer].NewGroup()
+		members, s.channels[peer] = append(members, Member{Peer: int32(peer), ID: g.ID()}), g.Channel(lane)
+	}
+	for _, peer := range peers {
+		s.channels[peer].group.Connect(members)
+	}
+	w.spaces = append(w.spaces, s)
+}
+
+func (s *space) rankOf(peer int) int {
+	if peer == AnySource {
+		return AnySource
+	}
+	return slices.Index(s.members, peer)
+}
+
+// wire is a link that keeps what it takes until the test delivers it.
+type wire struct {
+	pieces     []piece
+	stingy     *rand.Rand // if set, it often refuses, or takes only part of a payload
+	grantsBase bool       // the base credit travels over it, instead of being known from the start
+}
+
+type piece struct {
+	head Frame // of kind 0 if the piece continues a payload
+	data []byte
+}
+
+func (w *wire) Write(head *Frame, payload []byte) (int, bool) {
+	if w.stingy != nil && w.stingy.IntN(2) == 0 {
+		payload = payload[:w.stingy.IntN(len(payload)+1)]
+		if w.stingy.IntN(2) == 0 || head == nil && len(payload) == 0 {
+			return 0, false
+		}
+	}
+	next := piece{data: slices.Clone(payload)}
+	if head != nil {
+		var encoded [FrameSize]byte
+		head.Encode(&encoded)
+		next.head.Decode(&encoded)
+	}
+	w.pieces = append(w.pieces, next)
+	return len(payload), true
+}
+
+type verb string
+
+const (
+	doSend      verb = "send"
+	doSsend     verb = "ssend"
+	doRecv      verb = "recv"
+	doRecvNew   verb = "recvnew"
+	doProbe     verb = "probe"
+	doPeek      verb = "peek"
+	doCancel    verb = "cancel"
+	doWithdraw  verb = "withdraw"
+	doInsist    verb = "insist"
+	doDeliver   verb = "deliver"
+	doFill      verb = "fill" // deliver through Destination, if there is one
+	doAdvance   verb = "advance"
+	doWatch     verb = "watch"
+	doTrim      verb = "trim"
+	doClose     verb = "close"
+	doCloseAll  verb = "close group"
+	doDie       verb = "die"
+	doLearnFate verb = "learn of death"
+)
+
+// action is one step by one rank. For doCancel, doWithdraw and doInsist, nth picks one of its operations.
+type action struct {
+	verb                              verb
+	rank, peer, space, tag, size, nth int
+	wide                              bool // elements of two bytes
+}
+
+func (a action) elem() int {
+	if a.wide {
+		return 2
+	}
+	return 1
+}
+
+func (w *world) do(a action) {
+	w.history = append(w.history, a)
+	m := w.machines[a.rank]
+	switch a.verb {
+	case doSend, doSsend:
+		w.send(a)
+	case doRecv, doRecvNew, doProbe:
+		w.receive(a)
+	case doPeek:
+		w.peek(a)
+	case doCancel, doWithdraw, doInsist:
+		w.interfere(a)
+	case doDeliver, doFill:
+		w.deliver(a)
+	case doAdvance:
+		m.Advance()
+	case doWatch:
+		m.Watch()
+	case doTrim:
+		m.Trim(func(offset, length int) { clear(m.store.memory[offset : offset+length]) })
+	case doClose:
+		w.spaces[a.space].channels[a.rank].Close()
+	case doCloseAll:
+		w.spaces[a.space].channels[a.rank].group.Close()
+	case doDie:
+		w.die(a.rank)
+	case doLearnFate:
+		m.Fail(a.peer, "")
+	}
+	w.judge(a.rank)
+	w.audit(a.rank)
+}
+
+func (w *world) send(a action) {
+	t := &transfer{action: a, serial: len(w.sends)}
+	// No two messages look alike, so that a status tells which one it describes.
+	for t.size *= a.elem(); w.lookalike(a.space, a.rank, a.peer, a.tag, t.count()) != nil; {
+		t.size += a.elem()
+	}
+	t.buf = t.contents()
+	w.sends = append(w.sends, t)
+	s, sent := w.spaces[a.space], false
+	c, buf := s.channels[a.rank], Buffer{t.buf, a.elem()}
+	if a.verb == doSend {
+		t.op, sent = c.SendNow(buf, s.rankOf(a.peer), a.tag)
+	}
+	if !sent {
+		t.op = c.Send(buf, s.rankOf(a.peer), a.tag, a.verb == doSsend)
+	} else if t.op == nil {
+		t.op = c.machine.Settled(c.SendStatus(buf, a.tag), nil)
+	}
+	t.id = t.op.order
+}
+
+func (w *world) receive(a action) {
+	t := &transfer{action: a}
+	w.receives = append(w.receives, t)
+	s := w.spaces[a.space]
+	c, source := s.channels[a.rank], s.rankOf(a.peer)
+	switch a.verb {
+	case doProbe:
+		t.op = c.Probe(1, source, a.tag)
+	case doRecv:
+		t.buf = make([]byte, a.size)
+		t.op = c.Recv(Buffer{t.buf, a.elem()}, nil, source, a.tag)
+	default:
+		t.op = c.Recv(Buffer{Elem: a.elem()}, func(size int) []byte {
+			t.buf = make([]byte, size)
+			return t.buf
+		}, source, a.tag)
+	}
+}
+
+// peek reports whether it learned anything.
+func (w *world) peek(a action) bool {
+	s := w.spaces[a.space]
+	status, found, err := s.channels[a.rank].Peek(1, s.rankOf(a.peer), a.tag)
+	if found || err != nil {
+		w.judgeProbe(&transfer{action: a}, status, err)
+	}
+	return found || err != nil
+}
+
+// unfinished returns a rank's operations that are under way.
+func (w *world) unfinished(rank int) (open []*transfer) {
+	for _, list := range [][]*transfer{w.sends, w.receives} {
+		for _, t := range list {
+			if t.rank == rank && t.op != nil {
+				open = append(open, t)
+			}
+		}
+	}
+	return open
+}
+
+func (w *world) interfere(a action) {
+	open := w.unfinished(a.rank)
+	if len(open) == 0 {
+		return
+	}
+	t, m := open[a.nth%len(open)], w.machines[a.rank]
+	if w.tally != nil {
+		w.tally.interfered[interference{a.verb, t.op.state}]++
+	}
+	switch a.verb {
+	case doCancel:
+		t.cancelled = true
+		m.Cancel(t.op)
+	case doWithdraw:
+		t.forced = true
+		m.Withdraw(t.op, errWithdrawn)
+		require(t.op.Finished != 0, "Withdraw left an operation unfinished")
+	default:
+		t.insisted = true
+		m.Insist(t.op)
+	}
+}
+
+func (w *world) deliver(a action) {
+	link, m := &w.wires[a.peer][a.rank], w.machines[a.rank]
+	next := link.pieces[0]
+	link.pieces = link.pieces[1:]
+	if w.tally != nil {
+		w.tally.frames[next.head.Kind]++
+	}
+	var err error
+	if next.head.Kind != 0 {
+		err = m.Receive(a.peer, &next.head, next.data)
+	} else if into := m.Destination(a.peer); into != nil && a.verb == doFill {
+		require(len(into) == m.Missing(a.peer), "the destination is not as long as the missing payload")
+		m.Filled(a.peer, copy(into, next.data))
+	} else {
+		err = m.Continue(a.peer, next.data)
+	}
+	if err != nil {
+		fail("%v", err)
+	}
+}
+
+// die stops a rank. What its links have taken still arrives.
+func (w *world) die(rank int) {
+	w.dead[rank] = true
+	for _, t := range w.sends {
+		if t.rank == rank && (t.op != nil || t.forced || t.cancelled || w.spaces[t.space].channels[rank].closed || t.insisted) {
+			t.orphaned = true
+		}
+	}
+	for _, t := range w.unfinished(rank) {
+		t.op = nil
+	}
+}
+
+func (w *world) knowsDead(rank, peer int) bool {
+	p := w.machines[rank].peers[peer]
+	return p != nil && p.gone
+}
+
+// pending returns the steps that need no call by a program. The world is quiet when there are none.
+func (w *world) pending(steps []action) []action {
+	for rank, m := range w.machines {
+		if w.dead[rank] {
+			continue
+		}
+		if m.Busy() {
+			steps = append(steps, action{verb: doAdvance, rank: rank})
+		}
+		for peer := range w.machines {
+			if len(w.wires[peer][rank].pieces) > 0 {
+				steps = append(steps, action{verb: doDeliver, rank: rank, peer: peer})
+			} else if w.dead[peer] && !w.knowsDead(rank, peer) {
+				steps = append(steps, action{verb: doLearnFate, rank: rank, peer: peer})
+			}
+		}
+	}
+	return steps
+}
+
+// settle runs the world until it is quiet.
+func (w *world) settle() {
+	var steps []action
+	for round := 0; ; round++ {
+		if steps = w.pending(steps[:0]); len(steps) == 0 {
+			w.judgeQuiet()
+			return
+		}
+		require(round < 5000, "livelock: the frames never end")
+		for _, step := range steps {
+			w.do(step)
+		}
+	}
+}
+
+// tally counts what a run has reached, so that a test can tell that it tried what it means to.
+type tally struct {
+	frames     [Closed + 1]int
+	interfered map[interference]int
+}
+
+type interference struct {
+	verb  verb
+	state opState
+}
+
+type violation string
+
+func fail(format string, args ...any) { panic(violation(fmt.Sprintf(format, args...))) }
+
+func require(holds bool, otherwise string) {
+	if !holds {
+		panic(violation(otherwise))
+	}
+}
+
+// attempt turns a violation, or a panic of the machine, into an error that tells the last steps that led to it.
+func attempt(current func() *world, run func()) (err error) {
+	defer func() {
+		cause := recover()
+		if cause == nil {
+			return
+		}
+		if _, ours := cause.(violation); !ours {
+			cause = fmt.Sprintf("panic: %v\n%s", cause, debug.Stack())
+		}
+		steps, history := "", current().history
+		for _, a := range history[max(0, len(history)-40):] {
+			steps += fmt.Sprintf("\n\t%+v", a)
+		}
+		err = fmt.Errorf("violation: %v\nafter %d steps, ending with:%s", cause, len(history), steps)
+	}()
+	run()
+	return nil
+}
