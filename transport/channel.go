@@ -157,6 +157,14 @@ func (c *Channel) Sendrecv(ctx context.Context, send Buffer, dst, sendTag int, r
 	e := c.endpoint
 	e.lock()
 	defer e.unlock()
+	if !c.plain(recv.Elem, src, recvTag) {
+		// A call that is refused must send nothing.
+		if op := c.screen(recv.Elem, src, recvTag, true); op != nil {
+			if status, err := e.collect(e.request(op)); err != nil {
+				return status, err
+			}
+		}
+	}
 	// The send goes first since the peer is waiting; nothing is read from it until the receive is posted.
 	sending := c.startSend(send, dst, sendTag, Standard)
 	if sending != nil && sending.Err != nil {

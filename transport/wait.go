@@ -175,14 +175,17 @@ func (e *Endpoint) sleep(ctx context.Context, reqs []Request) {
 	}
 	s.asleep = true
 	e.sleepers++
+	var last *match.Op
+	active := 0
 	for _, r := range reqs {
 		if r.op != nil {
 			r.op.Waiters = append(r.op.Waiters, s)
+			last, active = r.op, active+1
 		}
 	}
 	done := ctx.Done()
-	if done == nil && len(reqs) == 1 {
-		e.machine.Insist(reqs[0].op)
+	if done == nil && active == 1 {
+		e.machine.Insist(last)
 	}
 	if earliest(reqs) >= 0 {
 		s.Wake()
