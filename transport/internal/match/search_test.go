@@ -60,6 +60,7 @@ func smallCases() []smallCase {
 		{name: "cancelled receives", budgets: []int{0, 1, 4}, programs: [][]choice{{bOrAny, cancel, recv}, {a, b}}},
 		{name: "cancelled sends", budgets: []int{0, 1, 4}, programs: [][]choice{{looks, bOrAny}, {anySize, cancel, b}}},
 		{name: "probes", budgets: []int{0, 1, 4}, programs: [][]choice{{slices.Concat(looks, wildLooks), named}, {a, b}}},
+		{name: "two probes", budgets: []int{0, 1}, programs: [][]choice{{looks, looks}, {a, b, cancel}}},
 		{name: "three messages", budgets: []int{0, 1, 4}, programs: [][]choice{{recvB, bOrAny, recvA}, {a, aOrB, b}}},
 		{name: "two senders", budgets: []int{0, 1, 6}, programs: [][]choice{{wild, bOrAny}, {a, b}, {b}}},
 
