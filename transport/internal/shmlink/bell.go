@@ -17,6 +17,7 @@ type bell struct {
 	probe int // a second socket: connecting it tests a name without waking its owner
 	owed  []bellName
 	to    unix.SockaddrUnix
+	texts map[bellName]string // so that waking a rank allocates nothing
 }
 
 const bellNameSize = 32
@@ -24,7 +25,7 @@ const bellNameSize = 32
 type bellName = [bellNameSize]byte
 
 func openBell() (*bell, error) {
-	b := &bell{fd: -1, probe: -1}
+	b := &bell{fd: -1, probe: -1, texts: map[bellName]string{}}
 	copy(b.name[:], "@onecopy-"+rand.Text())
 	const kind = unix.SOCK_DGRAM | unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 	var err error
@@ -41,9 +42,12 @@ func openBell() (*bell, error) {
 }
 
 func (b *bell) address(name bellName) *unix.SockaddrUnix {
-	if b.to.Name != string(name[:]) {
-		b.to = unix.SockaddrUnix{Name: string(name[:])}
+	text, known := b.texts[name]
+	if !known {
+		text = string(name[:])
+		b.texts[name] = text
 	}
+	b.to = unix.SockaddrUnix{Name: text}
 	return &b.to
 }
 
