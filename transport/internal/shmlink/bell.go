@@ -64,7 +64,9 @@ func (b *bell) tryRing(name bellName) bool {
 }
 
 func (b *bell) ringOwed() bool {
-	b.owed = slices.DeleteFunc(b.owed, b.tryRing)
+	if len(b.owed) > 0 { // the method value is allocated
+		b.owed = slices.DeleteFunc(b.owed, b.tryRing)
+	}
 	return len(b.owed) > 0
 }
 
