@@ -59,24 +59,3 @@ func TestSplitRefusesANegativeColorOnEveryRank(t *testing.T) {
 		return err
 	})
 }
-
-func TestBcastAllreduceAndBarrier(t *testing.T) {
-	for ranks := 1; ranks <= 7; ranks++ {
-		commtest.Run(t, ranks, func(ctx context.Context, world *comm.Comm) error {
-			for _, length := range []int{0, 1, 1000, 300_001} {
-				data := make([]int32, length)
-				for i := range data {
-					data[i] = int32(i + world.Rank())
-				}
-				sums := make([]int32, length)
-				err := errors.Join(comm.Allreduce(ctx, world, data, sums, comm.Sum), comm.Bcast(ctx, world, data, ranks/2), world.Barrier(ctx))
-				for i := range data {
-					if err != nil || int(data[i]) != i+ranks/2 || int(sums[i]) != ranks*i+ranks*(ranks-1)/2 {
-						return fmt.Errorf("element %d of %d is %d, and its sum %d: %w", i, length, data[i], sums[i], err)
-					}
-				}
-			}
-			return nil
-		})
-	}
-}

@@ -13,29 +13,27 @@ import (
 // combiner sets dst to a op b, element by element, where a comes from lower positions. Dst may be a or b.
 type combiner func(dst, a, b []byte)
 
-// operator is how a reduction combines elements: with op, or if there is one, with fn.
-type operator[T any] struct {
-	op    Op
-	apply func(op Op, dst, a, b []T)
-	fn    func(a, b T) T
+// byOp and byFunc are combiners as methods: unlike a closure that a function returns, they stay on the stack.
+type (
+	byOp[T Number] struct{ op Op }
+	byFunc[T any]  func(a, b T) T
+)
+
+func (o byOp[T]) combine(dst, a, b []byte) {
+	reduce.Apply(o.op, elem.Slice[T](dst), elem.Slice[T](a), elem.Slice[T](b))
 }
 
-func (o *operator[T]) combine(dst, a, b []byte) {
-	if o.fn != nil {
-		reduce.ApplyFunc(o.fn, elem.Slice[T](dst), elem.Slice[T](a), elem.Slice[T](b))
-	} else {
-		o.apply(o.op, elem.Slice[T](dst), elem.Slice[T](a), elem.Slice[T](b))
-	}
+func (f byFunc[T]) combine(dst, a, b []byte) {
+	reduce.ApplyFunc(f, elem.Slice[T](dst), elem.Slice[T](a), elem.Slice[T](b))
 }
 
-func (o *operator[T]) layout(c *Comm) *layout {
-	if o.fn != nil || reduce.KindOf(o.op) == reduce.Custom {
+// layoutFor keeps to the order of the ranks for an operator that may not commute.
+func (c *Comm) layoutFor(kind reduce.Kind) *layout {
+	if kind == reduce.Custom {
 		return c.layout.inRankOrder()
 	}
 	return &c.layout
 }
-
-func (o *operator[T]) kind() int { return int(reduce.KindOf(o.op)) }
 
 func checkOp[T Number](what call, op Op) error {
 	err := reduce.Check[T](op)
@@ -62,7 +60,7 @@ func Reduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op, root 
 	if err := checkOp[T](callReduce, op); err != nil {
 		return err
 	}
-	return reduceWith(ctx, c, send, recv, &operator[T]{op: op, apply: reduce.Apply[T]}, root)
+	return reduceWith(ctx, c, send, recv, reduce.KindOf(op), byOp[T]{op}.combine, root)
 }
 
 // Allreduce is Reduce with the result on every rank, the same to the last bit.
@@ -70,7 +68,7 @@ func Allreduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) er
 	if err := checkOp[T](callAllreduce, op); err != nil {
 		return err
 	}
-	return allreduceWith(ctx, c, send, recv, &operator[T]{op: op, apply: reduce.Apply[T]})
+	return allreduceWith(ctx, c, send, recv, reduce.KindOf(op), byOp[T]{op}.combine)
 }
 
 // ReduceFunc is Reduce for any element type, with a function such as [MinLoc]. The function must be associative,
@@ -79,7 +77,7 @@ func ReduceFunc[T any](ctx context.Context, c *Comm, send, recv []T, combine fun
 	if combine == nil {
 		return fmt.Errorf("%v: %w", callReduce, errNilFunc)
 	}
-	return reduceWith(ctx, c, send, recv, &operator[T]{fn: combine}, root)
+	return reduceWith(ctx, c, send, recv, reduce.Custom, byFunc[T](combine).combine, root)
 }
 
 // AllreduceFunc is ReduceFunc with the result on every rank.
@@ -87,7 +85,7 @@ func AllreduceFunc[T any](ctx context.Context, c *Comm, send, recv []T, combine 
 	if combine == nil {
 		return fmt.Errorf("%v: %w", callAllreduce, errNilFunc)
 	}
-	return allreduceWith(ctx, c, send, recv, &operator[T]{fn: combine})
+	return allreduceWith(ctx, c, send, recv, reduce.Custom, byFunc[T](combine).combine)
 }
 
 var errNilFunc = errors.New("the function that combines elements is nil")
@@ -100,11 +98,11 @@ func (s *step) expectResult(send, recv []byte) {
 	}
 }
 
-func reduceWith[T any](ctx context.Context, c *Comm, send, recv []T, o *operator[T], root int) error {
+func reduceWith[T any](ctx context.Context, c *Comm, send, recv []T, kind reduce.Kind, combine combiner, root int) error {
 	if err := c.checkRoot(callReduce, root); err != nil {
 		return err
 	}
-	s, err := begin[T](ctx, c, callReduce, len(send), root<<8|o.kind())
+	s, err := begin[T](ctx, c, callReduce, len(send), root<<8|int(kind))
 	if err != nil {
 		return err
 	}
@@ -113,18 +111,18 @@ func reduceWith[T any](ctx context.Context, c *Comm, send, recv []T, o *operator
 		result = elem.Bytes(recv)
 		s.expectResult(elem.Bytes(send), result)
 	}
-	l := o.layout(c)
-	s.reduce(l, l.all(), l.position(root), elem.Bytes(send), result, o.combine)
+	l := c.layoutFor(kind)
+	s.reduce(l, l.all(), l.position(root), elem.Bytes(send), result, combine)
 	return s.end()
 }
 
-func allreduceWith[T any](ctx context.Context, c *Comm, send, recv []T, o *operator[T]) error {
-	s, err := begin[T](ctx, c, callAllreduce, len(send), o.kind())
+func allreduceWith[T any](ctx context.Context, c *Comm, send, recv []T, kind reduce.Kind, combine combiner) error {
+	s, err := begin[T](ctx, c, callAllreduce, len(send), int(kind))
 	if err != nil {
 		return err
 	}
 	s.expectResult(elem.Bytes(send), elem.Bytes(recv))
-	s.allreduce(o.layout(c), elem.Bytes(send), elem.Bytes(recv), o.combine)
+	s.allreduce(c.layoutFor(kind), elem.Bytes(send), elem.Bytes(recv), combine)
 	return s.end()
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
-	"github.com/onecopy-hpc/onecopy/internal/reduce"
 )
 
 // ReduceScatter combines the ranks' send slices as Reduce does, cuts the result into equal parts,
@@ -14,8 +13,7 @@ func ReduceScatter[T Number](ctx context.Context, c *Comm, send, recv []T, op Op
 	if err != nil {
 		return err
 	}
-	o := operator[T]{op: op, apply: reduce.Apply[T]}
-	s.reduceScatter(elem.Bytes(send), elem.Bytes(recv), s.evenParts("send", len(send), len(recv)), o.combine)
+	s.reduceScatter(elem.Bytes(send), elem.Bytes(recv), s.evenParts("send", len(send), len(recv)), byOp[T]{op}.combine)
 	return s.end()
 }
 
@@ -26,10 +24,9 @@ func ReduceScatterv[T Number](ctx context.Context, c *Comm, send, recv []T, coun
 	if err != nil {
 		return err
 	}
-	o := operator[T]{op: op, apply: reduce.Apply[T]}
 	byRank := s.countedParts("send", len(send), counts)
 	s.expectOwnPart("recv", len(recv), byRank)
-	s.reduceScatter(elem.Bytes(send), elem.Bytes(recv), byRank, o.combine)
+	s.reduceScatter(elem.Bytes(send), elem.Bytes(recv), byRank, byOp[T]{op}.combine)
 	return s.end()
 }
 

@@ -108,6 +108,8 @@ func (c *Comm) awaitLiveRanks(ctx context.Context) error {
 	barrier, rollCall := c.group.Channel(laneLastBarrier), c.group.Channel(laneLastRollCall)
 	if c == c.job.world {
 		c.job.endpoint.Retire(barrier, rollCall)
+	} else {
+		c.channel.Close() // so that no rank waits for this one in a collective
 	}
 	s := step{ctx: ctx, comm: c, channel: barrier, tag: signature(callBarrier, 0, 0)}
 	if s.barrier(); s.broken == nil {

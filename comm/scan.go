@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
-	"github.com/onecopy-hpc/onecopy/internal/reduce"
 )
 
 // Scan gives each rank, in recv, the combination of the send slices of ranks 0 up to and including itself.
@@ -14,12 +13,11 @@ func Scan[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error {
 	if err != nil {
 		return err
 	}
-	o := operator[T]{op: op, apply: reduce.Apply[T]}
 	s.expectLength("recv", len(recv), len(send))
 	if s.sound() {
 		copy(recv, send)
 	}
-	s.scan(elem.Bytes(recv), o.combine)
+	s.scan(elem.Bytes(recv), byOp[T]{op}.combine)
 	return s.end()
 }
 
@@ -29,14 +27,13 @@ func Exscan[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error
 	if err != nil {
 		return err
 	}
-	o := operator[T]{op: op, apply: reduce.Apply[T]}
 	if c.Rank() > 0 {
 		s.expectLength("recv", len(recv), len(send))
 	}
 	sum, memory := borrowScratch(len(send) * s.elem)
 	defer memory.release()
 	copy(sum, elem.Bytes(send))
-	s.scan(sum, o.combine)
+	s.scan(sum, byOp[T]{op}.combine)
 	s.exchange(sum, c.neighbour(1), elem.Bytes(recv), c.neighbour(-1))
 	return s.end()
 }

@@ -3,6 +3,7 @@
 package commtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,8 +54,8 @@ var errExited = errors.New("the rank's goroutine exited, as t.Fatal makes it do"
 // Errors runs fn as every rank, and returns how each ended. A rank that returns an error or panics is dead
 // to the others, which go on: that is the way to test a program's handling of failure.
 func (j Job) Errors(ctx context.Context, fn func(context.Context, *comm.Comm) error) []error {
-	nodes := max(j.Nodes, 1)
-	if j.Ranks < nodes {
+	nodes := cmp.Or(j.Nodes, 1)
+	if nodes < 1 || j.Ranks < nodes {
 		return []error{fmt.Errorf("%d ranks cannot fill %d nodes", j.Ranks, nodes)}
 	}
 	if j.Timeout == 0 {

@@ -1,0 +1,243 @@
+package comm_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+)
+
+// collective calls one, with rank 0 as the root, on two buffers that have an equal part for each rank.
+type collective struct {
+	name string
+	flow flow
+	run  func(ctx context.Context, c *comm.Comm, send, recv []int64) error
+}
+
+// flow says whose results depend on whom.
+type flow int
+
+const (
+	allToAll flow = iota
+	toRoot
+	fromRoot
+	upwards
+)
+
+func (f flow) needs(rank, other int) bool {
+	return f == allToAll || f == toRoot && rank == 0 || f == fromRoot && other == 0 || f == upwards && other < rank
+}
+
+func onePart(c *comm.Comm, buf []int64) []int64 { return buf[:len(buf)/c.Size()] }
+
+func evenCounts(c *comm.Comm, buf []int64) []int {
+	return slices.Repeat([]int{len(buf) / c.Size()}, c.Size())
+}
+
+var collectives = []collective{
+	{"Bcast", fromRoot, func(ctx context.Context, c *comm.Comm, _, recv []int64) error {
+		return comm.Bcast(ctx, c, onePart(c, recv), 0)
+	}},
+	{"Reduce", toRoot, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.Reduce(ctx, c, onePart(c, send), onePart(c, recv), comm.Sum, 0)
+	}},
+	{"Allreduce", allToAll, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.Allreduce(ctx, c, onePart(c, send), onePart(c, recv), comm.Sum)
+	}},
+	{"Gather", toRoot, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.Gather(ctx, c, onePart(c, send), recv, 0)
+	}},
+	{"Gatherv", toRoot, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.Gatherv(ctx, c, onePart(c, send), recv, evenCounts(c, recv), 0)
+	}},
+	{"Scatter", fromRoot, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.Scatter(ctx, c, send, onePart(c, recv), 0)
+	}},
+	{"Scatterv", fromRoot, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.Scatterv(ctx, c, send, onePart(c, recv), evenCounts(c, send), 0)
+	}},
+	{"Allgather", allToAll, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.Allgather(ctx, c, onePart(c, send), recv)
+	}},
+	{"Allgatherv", allToAll, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.Allgatherv(ctx, c, onePart(c, send), recv, evenCounts(c, recv))
+	}},
+	{"Alltoall", allToAll, comm.Alltoall[int64]},
+	{"Alltoall in place", allToAll, func(ctx context.Context, c *comm.Comm, _, recv []int64) error {
+		return comm.Alltoall(ctx, c, recv, recv)
+	}},
+	{"Alltoallv", allToAll, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.Alltoallv(ctx, c, send, recv, evenCounts(c, send), evenCounts(c, recv))
+	}},
+	{"Scan", upwards, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.Scan(ctx, c, onePart(c, send), onePart(c, recv), comm.Sum)
+	}},
+	{"Exscan", upwards, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.Exscan(ctx, c, onePart(c, send), onePart(c, recv), comm.Sum)
+	}},
+	{"ReduceScatter", allToAll, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.ReduceScatter(ctx, c, send, onePart(c, recv), comm.Sum)
+	}},
+	{"ReduceScatterv", allToAll, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.ReduceScatterv(ctx, c, send, onePart(c, recv), evenCounts(c, send), comm.Sum)
+	}},
+}
+
+// inEachCollective runs a check for all of them at once, each on a communicator of its own.
+func (r *rank) inEachCollective(check func(*comm.Comm, collective)) {
+	comms := make([]*comm.Comm, len(collectives))
+	for i := range comms {
+		comms[i] = r.made(r.Dup(r.ctx))
+	}
+	r.meet("duplicated")
+	r.inGoroutines(len(comms), func(i int) { check(comms[i], collectives[i]) })
+}
+
+// mismatched checks the outcome of a collective in which one rank is at odds with the rest.
+func (r *rank) mismatched(err error, call collective, odd int) {
+	mustFail := r.Rank() != odd && call.flow.needs(r.Rank(), odd) || r.Rank() == odd && odd != 0 && call.flow.needs(odd, 0)
+	r.check(errors.Is(err, comm.ErrMismatch) || err == nil && !mustFail, "%s with rank %d at odds gave %v", call.name, odd, err)
+}
+
+func TestMismatchedLengthsFailAndLeaveTheCommunicatorUsable(t *testing.T) {
+	const large = 4100 // where Allreduce works in another way
+	conform(t, 5, func(r *rank) {
+		send, recv := make([]int64, (large+1)*r.Size()), make([]int64, (large+1)*r.Size())
+		for _, call := range collectives {
+			for i, lengths := range [][2]int{{short, short + 1}, {short, 0}, {0, short}, {short, large}, {large, short}, {large, large + 1}} {
+				odd, length := i%r.Size(), lengths[0]*r.Size()
+				if r.Rank() == odd {
+					length = lengths[1] * r.Size()
+				}
+				r.mismatched(call.run(r.ctx, r.Comm, send[:length], recv[:length]), call, odd)
+			}
+			r.must(call.run(r.ctx, r.Comm, send[:r.Size()], recv[:r.Size()]))
+		}
+		r.works(r.Comm)
+	})
+}
+
+func TestARanksOwnSlicesMustFitEachOther(t *testing.T) {
+	conform(t, 4, func(r *rank) {
+		for _, call := range collectives {
+			if call.name == "Bcast" || call.name == "Alltoall in place" {
+				continue // they take one slice
+			}
+			odd := 2
+			if call.flow == toRoot || call.flow == fromRoot {
+				odd = 0
+			}
+			for _, length := range []int{0, 3 * r.Size()} {
+				send, recv := make([]int64, 2*r.Size()), make([]int64, 2*r.Size())
+				if r.Rank() == odd {
+					recv = make([]int64, length)
+				}
+				err := call.run(r.ctx, r.Comm, send, recv)
+				if call.name != "Alltoallv" {
+					r.mismatched(err, call, odd)
+				}
+				r.check(r.Rank() != odd || errors.Is(err, comm.ErrMismatch), "%s into %d elements gave %v", call.name, length, err)
+			}
+		}
+		buf := make([]int64, 5)
+		r.is(comm.Alltoall(r.ctx, r.Comm, buf, buf), comm.ErrMismatch)
+		r.is(comm.Allreduce(r.ctx, r.Comm, buf[1:], buf[:4], comm.Sum), comm.ErrMismatch)
+		r.works(r.Comm)
+	})
+}
+
+func TestBadCountsAreErrorsThatNameTheCause(t *testing.T) {
+	conform(t, 3, func(r *rank) {
+		for _, bad := range []struct {
+			counts []int
+			cause  string
+		}{
+			{[]int{1, -1, 3}, "negative count -1"},
+			{[]int{1, math.MaxInt, math.MaxInt}, "too few"},
+			{[]int{1, 1 + 1<<61, 1}, "too few"},
+			{[]int{1, 1, 0}, "must have 2"},
+			{[]int{1, 2}, "2 counts"},
+			{nil, "0 counts"},
+		} {
+			good, counts, one, all := []int{1, 1, 1}, bad.counts, []int64{0}, make([]int64, 3)
+			if r.Rank() != 0 {
+				counts = good
+			}
+			for i, err := range []error{
+				comm.Gatherv(r.ctx, r.Comm, one, all, counts, 0),
+				comm.Scatterv(r.ctx, r.Comm, all, one, counts, 0),
+				comm.Allgatherv(r.ctx, r.Comm, one, all, counts),
+				comm.Alltoallv(r.ctx, r.Comm, all, all, counts, good),
+				comm.Alltoallv(r.ctx, r.Comm, all, all, good, counts),
+				comm.ReduceScatterv(r.ctx, r.Comm, all, one, counts, comm.Sum),
+			} {
+				r.check(errors.Is(err, comm.ErrMismatch) || i == 0 && r.Rank() != 0, "call %d with %v gave %v", i, bad.counts, err)
+				r.check(r.Rank() != 0 || strings.Contains(fmt.Sprint(err), bad.cause), "%q does not say %q", err, bad.cause)
+			}
+		}
+		// Each rank's counts fit its own slices, and their total, but not those of the others.
+		counts, all := [][]int{{1, 2, 1}, {1, 1, 2}, {1, 2, 1}}[r.Rank()], make([]int64, 4)
+		r.is(comm.Allgatherv(r.ctx, r.Comm, []int64{0}, all, counts), comm.ErrMismatch)
+		r.is(comm.ReduceScatterv(r.ctx, r.Comm, all, []int64{0}, counts, comm.Sum), comm.ErrMismatch)
+		r.works(r.Comm)
+	})
+}
+
+func TestMismatchedTypesAndOperatorsFail(t *testing.T) {
+	conform(t, 3, func(r *rank) {
+		ctx, c, ints, floats := r.ctx, r.Comm, []int32{1, 2}, []float64{1}
+		if r.Rank() == 1 {
+			r.is(comm.Allreduce(ctx, c, floats, floats, comm.Sum), comm.ErrMismatch)
+			r.is(comm.Allreduce(ctx, c, ints, ints, comm.Max), comm.ErrMismatch)
+		} else {
+			r.is(comm.Allreduce(ctx, c, ints, ints, comm.Sum), comm.ErrMismatch)
+			r.is(comm.Allreduce(ctx, c, ints, ints, comm.Sum), comm.ErrMismatch)
+		}
+		for i, err := range []error{
+			comm.Allreduce(ctx, c, floats, floats, comm.BitAnd), comm.Scan(ctx, c, floats, floats, comm.Op{}),
+			comm.Exscan(ctx, c, floats, floats, comm.NewOp(compose)), comm.AllreduceFunc(ctx, c, floats, floats, nil),
+			comm.ReduceFunc(ctx, c, floats, floats, nil, 0), comm.Bcast(ctx, c, ints, -1), comm.Gather(ctx, c, ints, ints, 3),
+			comm.Scatter(ctx, c, ints, ints, comm.ProcNull), comm.Reduce(ctx, c, ints, ints, comm.Sum, 3),
+		} {
+			r.check(err != nil, "call %d was accepted", i)
+		}
+		r.works(c)
+	})
+}
+
+func TestDifferentCollectivesFailAndBreakTheCommunicator(t *testing.T) {
+	conform(t, 4, func(r *rank) {
+		var err error
+		if buf := make([]int64, r.Size()); r.Rank()%2 == 0 {
+			err = r.Barrier(r.ctx)
+		} else {
+			err = comm.Alltoall(r.ctx, r.Comm, buf, buf)
+		}
+		if !errors.Is(err, comm.ErrMismatch) && !errors.Is(err, comm.ErrCut) {
+			as[*comm.RankLeftError](r, err)
+		}
+		r.check(r.Barrier(r.ctx) != nil, "the communicator still works")
+		told := []int{0}
+		if errors.Is(err, comm.ErrMismatch) && strings.Contains(err.Error(), "Alltoall") && strings.Contains(err.Error(), "Barrier") {
+			told[0] = 1
+		}
+		r.must(comm.Allreduce(r.ctx, r.made(r.Shrink(r.ctx)), told, told, comm.Sum))
+		r.check(told[0] > 0, "no rank was told of the two calls: %v", err)
+	})
+}
+
+func TestAMessageLeftByAWrongRootIsNeverTakenForALaterOne(t *testing.T) {
+	t.Parallel()
+	runIn(t, settings(comm.DefaultRecvBudget), 2, func(r *rank) {
+		r.must(comm.Bcast(r.ctx, r.Comm, []int{1}, r.Rank()))
+		r.meet("both were the root")
+		if err := comm.Bcast(r.ctx, r.Comm, []int{2}, 0); r.Rank() == 1 {
+			r.is(err, comm.ErrMismatch)
+		}
+	})
+}
