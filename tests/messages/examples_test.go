@@ -1,0 +1,31 @@
+package messages
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/tests/messages/workload"
+)
+
+func TestFarmSurvivesACrash(t *testing.T) {
+	onAllLinks(t, 4, func(t *testing.T, job workload.Job) {
+		job.KeepGoing = true
+		got := job.Start(t, []string{harness.Binary(t, "examples/farm"), "-below", "100000", "-crash", "2"}).Wait()
+		want := harness.Result{Code: 137, Stderr: workload.Killed(2), Stdout: "Worker 2 has died. " +
+			"Its task, 1000 to 2000, goes back in the queue.\nThere are 9592 primes below 100000.\n"}
+		if got != want {
+			t.Errorf("%+v", got)
+		}
+	})
+}
+
+func TestHeatGivesWhatOneProcessDoes(t *testing.T) {
+	onAllLinks(t, 5, func(t *testing.T, job workload.Job) {
+		command := []string{harness.Binary(t, "examples/heat"), "-size", "64", "-steps", "100"}
+		want, _, _ := strings.Cut(harness.Succeed(t, command).Stdout, " in ")
+		if got := job.Start(t, command).Wait(); got.Code != 0 || !strings.Contains(want, "checksum") || !strings.HasPrefix(got.Stdout, want) {
+			t.Errorf("want %q, got %+v", want, got)
+		}
+	})
+}

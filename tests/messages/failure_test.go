@@ -1,0 +1,178 @@
+package messages
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/jobenv"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/tests/messages/workload"
+)
+
+func TestDeathOfAStrangerIsNoticed(t *testing.T) {
+	onAllLinks(t, 0, func(t *testing.T, job workload.Job) {
+		for _, watch := range workload.Watches {
+			t.Log(watch, "after", workload.NoticeKill(t, job.Links, watch))
+		}
+	})
+}
+
+// cutRelay has rank 1 killed while it passes messages of 1 MiB from rank 0 to rank 2. Those two then talk.
+var cutRelay = workload.Define("cut-relay", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
+	out, in := make([]byte, size.MiB), make([]byte, size.MiB)
+	var err error
+	for i := 0; err == nil; i++ {
+		switch world.Rank() {
+		case 0:
+			err = comm.Send(ctx, world, out, 1, 0)
+		case 1:
+			if i == 5 {
+				time.AfterFunc(100*time.Microsecond, workload.Die)
+			}
+			_, err = comm.Sendrecv(ctx, world, out, 2, 0, in, 0, 0)
+		case 2:
+			_, err = comm.Recv(ctx, world, in, 1, 0)
+		}
+	}
+	if !workload.IsDeathOf(err, 1) || !strings.Contains(err.Error(), "rank 1") {
+		return none{}, err
+	}
+	other := 2 - world.Rank()
+	out[len(out)-1] = 42
+	if _, err = comm.Sendrecv(ctx, world, out, other, 0, in, other, 0); err == nil && in[len(in)-1] != 42 {
+		err = errors.New("a damaged message")
+	}
+	return none{}, err
+})
+
+func TestKillDuringLargeTransfersSparesTheOthers(t *testing.T) {
+	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
+		job.KeepGoing = true
+		cutRelay.Report(t, cutRelay.Start(t, job, none{}).Wait(), workload.Killed(1))
+	})
+}
+
+// silence is how the last rank goes quiet. It is stopped for so long, or until it is found dead if that is forever.
+type silence struct{ Computes, Stopped time.Duration }
+
+const forever = time.Hour
+
+// waitOut has rank 0 wait for a message from the last rank, through a silence.
+var waitOut = workload.Define("wait-out", func(ctx context.Context, world *comm.Comm, s silence) (none, error) {
+	quiet, pid := world.Size()-1, []int{os.Getpid()}
+	if err := comm.Bcast(ctx, world, pid, quiet); err != nil {
+		return none{}, err
+	}
+	var err error
+	switch world.Rank() {
+	case quiet:
+		compute(s.Computes)
+		if _, err = comm.Recv[byte](ctx, world, nil, 0, 0); err == nil {
+			err = comm.Send[byte](ctx, world, nil, 0, 0)
+		}
+	case 0:
+		resume := func() { _ = syscall.Kill(pid[0], syscall.SIGCONT) }
+		if s.Stopped > 0 {
+			_ = syscall.Kill(pid[0], syscall.SIGSTOP)
+			awaitStop(pid[0])
+			time.AfterFunc(s.Stopped, resume)
+		}
+		if _, err = comm.Sendrecv[byte](ctx, world, nil, quiet, 0, nil, quiet, 0); s.Stopped == forever && workload.IsDeathOf(err, quiet) {
+			fmt.Println("found dead:", err)
+			resume()
+			return none{}, nil
+		}
+	}
+	return none{}, err
+})
+
+func awaitStop(pid int) {
+	for ; ; time.Sleep(time.Millisecond) {
+		if stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)); err != nil || strings.Contains(string(stat), ") T ") {
+			return
+		}
+	}
+}
+
+func withTimeout(job workload.Job, timeout time.Duration) workload.Job {
+	job.Env = []string{fmt.Sprint(jobenv.PeerTimeout, "=", timeout)}
+	return job
+}
+
+func TestBrieflyStoppedRankIsNotDead(t *testing.T) {
+	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
+		waitOut.Run(t, withTimeout(job, 3*time.Second), silence{Stopped: time.Second})
+	})
+}
+
+func TestRankThatComputesPastTheTimeoutIsNotDead(t *testing.T) {
+	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
+		waitOut.Run(t, withTimeout(job, time.Second), silence{Computes: 2500 * time.Millisecond})
+	})
+}
+
+func TestFrozenRankIsDeadOnlyToOtherNodes(t *testing.T) {
+	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
+		job = withTimeout(job, time.Second)
+		if job.Links == workload.Shm { // there the kernel says who is alive
+			waitOut.Run(t, job, silence{Stopped: 2 * time.Second})
+			return
+		}
+		// Once thawed, it must fail and not hang, and take nobody with it.
+		job.KeepGoing = true
+		got := waitOut.Start(t, job, silence{Stopped: forever}).Wait()
+		if !strings.Contains(got.Stdout, "found dead: ") || strings.Count(got.Stderr, "launch: ") != 1 ||
+			!strings.Contains(got.Stderr, "launch: rank 2 ") {
+			t.Errorf("%+v", got)
+		}
+	})
+}
+
+// desert has rank 1 leave in the way that args name, while the others are in a barrier.
+func desert(args []string) error {
+	ctx := context.Background()
+	world, err := comm.Init(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = world.Finalize(ctx) }()
+	if world.Rank() == 1 {
+		switch args[0] {
+		case "panic":
+			panic("out of luck")
+		case "abort":
+			world.Abort(errors.New("out of luck"))
+		}
+		syscall.Exit(0)
+	}
+	if args[0] == "abort" { // nothing but launch can end these ranks
+		time.Sleep(forever)
+	}
+	return world.Barrier(ctx)
+}
+
+func TestRankThatDesertsEndsTheJobAndIsNamed(t *testing.T) {
+	onAllLinks(t, 4, func(t *testing.T, job workload.Job) {
+		for how, wanted := range map[string][]string{
+			"panic": {"panic: out of luck", "launch: rank 1 exited with status 2\n"},
+			"exit":  {"launch: rank 1 exited with status 0 without finalizing\n"},
+			"abort": {`launch: rank 1 aborted the job with code 1: "out of luck"` + "\n"},
+		} {
+			job.KeepGoing = how == "abort"
+			got := job.Start(t, harness.Program("desert", how)).Wait()
+			for _, want := range wanted {
+				if got.Code == 0 || !strings.Contains(got.Stderr, want) {
+					t.Errorf("%s: no %q in %+v", how, want, got)
+				}
+			}
+		}
+	})
+}
