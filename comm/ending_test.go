@@ -98,7 +98,7 @@ func TestFinalizeDeliversSendsAndIsNoFailure(t *testing.T) {
 		for i := range 2 * messages {
 			r.expect(pattern(i%messages, i%messages), 1+i/messages, 0)
 		}
-		as[*comm.RankLeftError](r, r.Barrier(r.ctx))
+		_ = as[*comm.RankLeftError](r, r.Barrier(r.ctx))
 		same(r, r.Failed(), nil)
 	})
 }

@@ -78,7 +78,7 @@ func TestAnySourceReportsEachDeathOnceAndFailsWithNoSenderLeft(t *testing.T) {
 		r.post("received")
 		r.blames(receive(), 3)
 		for range 3 {
-			as[*comm.RankFailedError](r, receive())
+			_ = as[*comm.RankFailedError](r, receive())
 		}
 	})
 }

@@ -193,7 +193,7 @@ func TestWaitAndTestForAnyAndAll(t *testing.T) {
 			r.check(i == want && status.Tag == want && err == nil && reqs[i] == comm.Request{}, "WaitAny gave %d, %v; want %d", i, err, want)
 		}
 		r.post("taken")
-		as[*comm.TruncatedError](r, comm.WaitAll(r.ctx, reqs))
+		_ = as[*comm.TruncatedError](r, comm.WaitAll(r.ctx, reqs))
 		same(r, reqs, make([]comm.Request, 6), "the requests after one failed")
 		i, _, err = comm.WaitAny(r.ctx, reqs)
 		r.check(i == -1 && err == nil, "WaitAny on inactive requests gave %d, %v", i, err)

@@ -219,7 +219,7 @@ func TestDifferentCollectivesFailAndBreakTheCommunicator(t *testing.T) {
 			err = comm.Alltoall(r.ctx, r.Comm, buf, buf)
 		}
 		if !errors.Is(err, comm.ErrMismatch) && !errors.Is(err, comm.ErrCut) {
-			as[*comm.RankLeftError](r, err)
+			_ = as[*comm.RankLeftError](r, err)
 		}
 		r.check(r.Barrier(r.ctx) != nil, "the communicator still works")
 		told := []int{0}
