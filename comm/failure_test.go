@@ -181,6 +181,25 @@ func TestSurvivorsAgreeThoughRanksDieDuringShrink(t *testing.T) {
 	}
 }
 
+func TestSurvivorsAgreeWhereverTheLeaderOfAShrinkDies(t *testing.T) {
+	const followers = 3
+	t.Parallel()
+	for sends := range 2 * followers {
+		runIn(t, []setting{{"shm", 0}, {"tcp", tinyBudget}, {"shuffled", comm.DefaultRecvBudget}}, 1+followers, func(r *rank) {
+			if r.Rank() == 0 {
+				r.must(r.LeadShrinkPartly(r.ctx, sends))
+				r.die()
+			}
+			c := r.made(r.Shrink(r.ctx))
+			first, _ := r.board.LoadOrStore("members", r.members(c))
+			same(r, r.members(c), first.([]int), "after ", sends, " sends")
+			c = r.made(c.Shrink(r.ctx))
+			same(r, r.members(c), []int{1, 2, 3})
+			r.works(c)
+		})
+	}
+}
+
 func TestShrinkFreesRanksThatWaitInACollective(t *testing.T) {
 	conform(t, 4, func(r *rank) {
 		switch r.Rank() {

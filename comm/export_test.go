@@ -1,0 +1,26 @@
+package comm
+
+import (
+	"context"
+
+	"github.com/onecopy-hpc/onecopy/transport"
+)
+
+// LeadShrinkPartly plays rank 0 of a communicator's first Shrink, and stops after so many proposals and commits.
+func (c *Comm) LeadShrinkPartly(ctx context.Context, sends int) error {
+	channel, followers := c.group.Channel(laneShrink), c.Size()-1
+	list := make([]attendee, c.Size())
+	list[0] = attendee{int32(c.group.Peer(0)), c.job.endpoint.NewGroup().ID(), c.job.endpoint.NewGroup().ID()}
+	for rank := 1; rank <= followers; rank++ {
+		if _, err := channel.Recv(ctx, bufferOf(list[rank:rank+1]), rank, tagPresent); err != nil {
+			return err
+		}
+	}
+	for i := range sends {
+		tag := tagPropose + i/followers
+		if err := channel.Send(ctx, bufferOf(list), followers-i%followers, tag, transport.Synchronous); err != nil {
+			return err
+		}
+	}
+	return nil
+}
