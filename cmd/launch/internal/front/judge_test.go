@@ -36,11 +36,13 @@ func TestJudgeFindsTheCause(t *testing.T) {
 			for ms := range 2000 {
 				now := time.Unix(1, 0).Add(time.Duration(ms) * time.Millisecond)
 				for _, e := range c.events {
-					if e.ms == ms && e.what == hangUp {
+					switch {
+					case e.ms != ms:
+					case e.what == hangUp:
 						j.suspect(e.rank, now)
-					} else if e.ms == ms && e.what == resign {
+					case e.what == resign:
 						j.suspect(e.rank, now).resigned = true
-					} else if e.ms == ms {
+					default:
 						j.failed(e.rank, exitFailure(e.rank, e.what), now)
 					}
 				}
