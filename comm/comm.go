@@ -39,6 +39,7 @@ const (
 	laneShrink
 	laneLastBarrier
 	laneLastRollCall
+	laneProtocol // for a package above this one, which serves its peers until all have finalized
 )
 
 func (j *job) newComm(group *transport.Group) *Comm {

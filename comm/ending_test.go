@@ -155,10 +155,11 @@ func TestWaitsForARankThatHasLeftFail(t *testing.T) {
 						_, _, err := comm.WaitAny(forever, []comm.Request{{}, comm.Irecv(c, []int{0}, 1, 0)})
 						return err
 					},
+					func() error {
+						_, _, err := comm.WaitAny(forever, []comm.Request{comm.Irecv(c, []int{0}, 1, 0), comm.Irecv(c, []int{0}, 1, 1)})
+						return err
+					},
 					func() error { return c.Barrier(r.ctx) },
-				}
-				if name == "finalizes the communicator" {
-					waits = waits[len(waits)-1:] // its messages stay open until every rank has finalized
 				}
 				r.inGoroutines(len(waits), func(i int) {
 					r.check(as[*comm.RankLeftError](r, waits[i]()).Rank == 1, "another rank is named")

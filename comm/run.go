@@ -106,11 +106,7 @@ func (c *Comm) Finalize(ctx context.Context) (err error) {
 // awaitLiveRanks has channels of its own, since the others may be broken or in use.
 func (c *Comm) awaitLiveRanks(ctx context.Context) error {
 	barrier, rollCall := c.group.Channel(laneLastBarrier), c.group.Channel(laneLastRollCall)
-	if c == c.job.world {
-		c.job.endpoint.Retire(barrier, rollCall)
-	} else {
-		c.channel.Close() // so that no rank waits for this one in a collective
-	}
+	c.group.Retire(barrier, rollCall, c.group.Channel(laneProtocol))
 	s := step{ctx: ctx, comm: c, channel: barrier, tag: signature(callBarrier, 0, 0)}
 	if s.barrier(); s.broken == nil {
 		// All have come, so any who still call the roll can do without this rank.

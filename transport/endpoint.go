@@ -40,10 +40,9 @@ type Endpoint struct {
 	node       *shmlink.Node
 	mesh       *tcplink.Mesh // nil in a job of one node
 	closed     bool
-	jobEnding  bool             // some rank has left in good order, so all have come to their end
-	reasons    map[int]string   // by peer: why this rank gave it up
-	ended      []bool           // by peer: its end has been given to the machine
-	lastResort []*match.Channel // if not nil, the rank is finishing, and uses only these
+	jobEnding  bool           // some rank has left in good order, so all have come to their end
+	reasons    map[int]string // by peer: why this rank gave it up
+	ended      []bool         // by peer: its end has been given to the machine
 	waiting
 }
 
@@ -77,17 +76,6 @@ func (e *Endpoint) connect(peer int) (match.Link, uint64) {
 		return e.node.Link(peer)
 	}
 	return e.mesh.Link(peer), 0
-}
-
-// Retire says that this rank has come to its end, and will start operations only on the channels to keep.
-// Each of the others closes once its sends are over, so that no peer waits on it in vain.
-func (e *Endpoint) Retire(keep ...*Channel) {
-	e.lock()
-	defer e.unlock()
-	e.lastResort = make([]*match.Channel, len(keep))
-	for i, c := range keep {
-		e.lastResort[i] = c.channel
-	}
 }
 
 // leavePatience is how long Leave waits for a peer that is stopped. No live rank needs anything of this one by then.

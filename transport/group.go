@@ -69,6 +69,18 @@ func (g *Group) Channel(lane int) *Channel {
 	return &Channel{g.endpoint, g.group.Channel(lane), g.group.Size()}
 }
 
+// Retire says that this rank will start operations only on the channels to keep. Each of the group's others closes
+// once its sends are over, so that no peer waits on it in vain. Retiring the world retires every group.
+func (g *Group) Retire(keep ...*Channel) {
+	kept := make([]*match.Channel, len(keep))
+	for i, c := range keep {
+		kept[i] = c.channel
+	}
+	g.endpoint.lock()
+	defer g.endpoint.unlock()
+	g.group.Retire(kept)
+}
+
 // Close closes all of the group's channels. It may be called again.
 func (g *Group) Close() {
 	g.endpoint.lock()

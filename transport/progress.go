@@ -128,9 +128,7 @@ func (e *Endpoint) round() {
 		e.mesh.Round()
 		e.watchSuccessor()
 	}
-	if e.lastResort != nil {
-		e.machine.CloseIdle(e.lastResort)
-	}
+	e.machine.CloseRetired()
 	e.machine.Watch()
 	e.machine.Trim(e.releasePages)
 }

@@ -176,15 +176,18 @@ func (e *Endpoint) sleep(ctx context.Context, reqs []Request) {
 	s.asleep = true
 	e.sleepers++
 	var last *match.Op
-	active := 0
+	active, hopes := 0, 0
 	for _, r := range reqs {
 		if r.op != nil {
 			r.op.Waiters = append(r.op.Waiters, s)
+			if !r.op.Deserted() {
+				hopes++
+			}
 			last, active = r.op, active+1
 		}
 	}
 	done := ctx.Done()
-	if done == nil && active == 1 {
+	if done == nil && (active == 1 || hopes == 0) {
 		e.machine.Insist(last)
 	}
 	if earliest(reqs) >= 0 {

@@ -44,10 +44,17 @@ func (m *Machine) Close() {
 	}
 }
 
-// CloseIdle closes the channels that have no send under way, but for those to keep.
-func (m *Machine) CloseIdle(keep []*Channel) {
+// Retire marks a group's channels for CloseRetired, but for those to keep. Retiring the world retires every group.
+func (g *Group) Retire(keep []*Channel) { g.retired, g.kept = true, keep }
+
+// CloseRetired closes the retired channels that have no send under way.
+func (m *Machine) CloseRetired() {
+	world := m.World()
 	for c := range m.channels {
-		busy := slices.Contains(keep, c)
+		if !c.group.retired && !world.retired {
+			continue
+		}
+		busy := slices.Contains(c.group.kept, c)
 		for op := range c.unfinished.all(viaOpen) {
 			busy = busy || op.state.sending()
 		}
@@ -65,6 +72,9 @@ func (m *Machine) Insist(op *Op) {
 	op.insistent = true
 	m.failIfHopeless(op)
 }
+
+// Deserted reports whether an operation waits for a peer that has closed the channel.
+func (op *Op) Deserted() bool { return op.peer != nil && op.channel.watching[op.peer.id] }
 
 // Watch asks the peers that operations wait for to say when they close the channel.
 // It is for waits that have grown long, so that others cost nothing.
@@ -114,6 +124,7 @@ func (m *Machine) onClosed(p *peer, f *Frame) {
 	c.watching[p.id] = true
 	for op := range c.unfinished.all(viaOpen) {
 		if op.peer == p || op.peer == nil {
+			op.wake() // its caller may now have nothing left to hope for
 			m.failIfHopeless(op)
 		}
 	}

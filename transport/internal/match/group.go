@@ -27,6 +27,8 @@ type Group struct {
 	members    []Member      // nil in the world
 	ranks      map[int32]int // by peer; made on first use
 	channels   [Lanes]*Channel
+	retired    bool
+	kept       []*Channel
 }
 
 // Channel is a space in which messages match. On lane 0 a rank that has closed its side fails only the

@@ -94,6 +94,10 @@ func (c *Channel) open(k key, buf Buffer) *Op {
 func (m *Machine) finish(op *Op, err error) {
 	op.channel.unfinished.remove(&op.item, viaOpen)
 	op.state, op.Err, op.Finished, op.buf = finished, err, m.tick(), nil
+	op.wake()
+}
+
+func (op *Op) wake() {
 	for _, waiter := range op.Waiters {
 		waiter.Wake()
 	}
