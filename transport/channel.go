@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
@@ -66,8 +67,12 @@ func (c *Channel) screen(elem, rank, tag int, receiving bool) *match.Op {
 	return c.endpoint.machine.Settled(nullStatus, err)
 }
 
+// creditPatience is how long a caller that is going to wait anyway polls for credit, before it sends an envelope.
+// With a narrow window that makes one round trip for each message instead of several.
+const creditPatience = 50 * time.Microsecond
+
 // startSend returns nil if the send is over already.
-func (c *Channel) startSend(buf Buffer, dst, tag int, mode Mode) *match.Op {
+func (c *Channel) startSend(buf Buffer, dst, tag int, mode Mode, patience time.Duration) *match.Op {
 	if !c.plain(buf.Elem, dst, tag) {
 		return c.screen(buf.Elem, dst, tag, false)
 	}
@@ -76,7 +81,16 @@ func (c *Channel) startSend(buf Buffer, dst, tag int, mode Mode) *match.Op {
 			return op
 		}
 	}
-	c.endpoint.pollOnce() // credit may have come
+	e := c.endpoint
+	e.pollOnce() // credit may have come
+	if mode == Standard && patience > 0 && c.channel.CreditIsNear(buf, dst) {
+		for start := time.Now(); time.Since(start) < patience && !e.closed; e.pollOnce() {
+			if op, sent := c.channel.SendNow(buf, dst, tag); sent {
+				return op
+			}
+			e.missed()
+		}
+	}
 	return c.channel.Send(buf, dst, tag, bool(mode))
 }
 
@@ -97,7 +111,7 @@ func (c *Channel) Send(ctx context.Context, buf Buffer, dst, tag int, mode Mode)
 		return err
 	}
 	c.endpoint.lock()
-	if op := c.startSend(buf, dst, tag, mode); op != nil {
+	if op := c.startSend(buf, dst, tag, mode, creditPatience); op != nil {
 		_, err = c.endpoint.complete(ctx, op)
 	}
 	c.endpoint.unlock()
@@ -108,7 +122,7 @@ func (c *Channel) Send(ctx context.Context, buf Buffer, dst, tag int, mode Mode)
 func (c *Channel) Isend(buf Buffer, dst, tag int, mode Mode) Request {
 	e := c.endpoint
 	e.lock()
-	op := c.startSend(buf, dst, tag, mode)
+	op := c.startSend(buf, dst, tag, mode, 0)
 	if op == nil {
 		op = e.machine.Settled(c.channel.SendStatus(buf, tag), nil)
 	}
@@ -166,7 +180,7 @@ func (c *Channel) Sendrecv(ctx context.Context, send Buffer, dst, sendTag int, r
 		}
 	}
 	// The send goes first since the peer is waiting; nothing is read from it until the receive is posted.
-	sending := c.startSend(send, dst, sendTag, Standard)
+	sending := c.startSend(send, dst, sendTag, Standard, 0)
 	if sending != nil && sending.Err != nil {
 		return e.collect(e.request(sending))
 	}

@@ -36,6 +36,9 @@ func (e *Endpoint) buryEnded() {
 		e.machine.Fail(peer, reason)
 	}
 	e.watchSuccessor()
+	if !e.jobEnding {
+		e.machine.Watch() // others may give up a collective over this
+	}
 }
 
 // ownFailure explains why a rank that the others have given up for dead has lost them all.

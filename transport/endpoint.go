@@ -23,15 +23,15 @@ import (
 // Endpoint is one rank of a job.
 type Endpoint struct {
 	// These do not change after Open.
-	rank    int
-	nodeOf  []int32 // by peer
-	world   *Group
-	crowded bool // the machine has fewer processors than ranks
-	cohabit bool // other ranks may be goroutines of this process
-	segment *shm.Segment
-	budget  []byte
-	alarm   *alarm
-	stopped chan struct{} // closed when the background goroutine has ended
+	rank     int
+	nodeOf   []int32 // by peer
+	world    *Group
+	crowding int  // ranks to a processor, rounded up
+	cohabit  bool // other ranks may be goroutines of this process
+	segment  *shm.Segment
+	budget   []byte
+	alarm    *alarm
+	stopped  chan struct{} // closed when the background goroutine has ended
 
 	// mu guards all the rest. A caller that waits holds it while it polls, and lets go when contenders is not 0.
 	mu         sync.Mutex

@@ -46,7 +46,7 @@ func (e *Endpoint) openMesh(config Config, secret []byte, listener net.Listener,
 		Listener: listener,
 		Machine:  e.machine,
 		Owner:    meshOwner{e},
-		Patience: int((config.PeerTimeout + roundInterval - 1) / roundInterval),
+		Patience: int((config.PeerTimeout + e.roundInterval() - 1) / e.roundInterval()),
 		Route: func(peer int) (int, []netip.AddrPort) {
 			var routes []netip.AddrPort
 			for _, address := range book.Nodes[e.Node(peer)].Addresses {

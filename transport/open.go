@@ -68,7 +68,7 @@ func Open(ctx context.Context, config Config) (*Endpoint, error) {
 		_ = e.release()
 		return nil, err
 	}
-	e.nextRound = time.Now().Add(roundInterval)
+	e.nextRound = time.Now().Add(e.roundInterval())
 	if e.mesh != nil {
 		e.mesh.Start()
 	}
@@ -88,7 +88,7 @@ func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
 	}
 	e.nodeOf = plan.nodeOf()
 	locals := plan.ranksOn(e.nodeOf[e.rank])
-	e.crowded = plan.Nodes[e.Node(e.rank)].Crowd > runtime.NumCPU()
+	e.crowding = min((plan.Nodes[e.Node(e.rank)].Crowd-1)/runtime.NumCPU()+1, maxCrowding)
 
 	var mine contact
 	var listener net.Listener

@@ -8,10 +8,15 @@ import "time"
 //   - Once a tick finds that nobody has polled, or a caller goes to sleep, the rank is armed: the next frame wakes it.
 //   - Armed or not, it makes a round of slow duties a few times a second.
 const (
-	firstTick     = time.Millisecond
-	longestTick   = 4 * time.Millisecond
-	roundInterval = 250 * time.Millisecond
+	firstTick   = time.Millisecond
+	maxCrowding = 32 // ticks are longer by the number of ranks to a processor, up to this
+	longestTick = 4 * time.Millisecond
 )
+
+// roundInterval is longer on a very crowded machine, where the rounds of all its ranks add up.
+func (e *Endpoint) roundInterval() time.Duration {
+	return 250 * time.Millisecond * time.Duration(1+2*e.crowding/maxCrowding)
+}
 
 // focus is what a poll is for.
 type focus struct {
@@ -56,6 +61,7 @@ func (e *Endpoint) rest() {
 	if e.closed {
 		return
 	}
+	e.unguarded = false
 	e.node.Arm()
 	if e.mesh != nil {
 		e.alarm.armSockets(true)
@@ -73,8 +79,8 @@ func (e *Endpoint) rest() {
 }
 
 func (e *Endpoint) tickAfter(delay time.Duration) {
-	e.ticking = true
-	e.alarm.set(time.Now().Add(delay))
+	e.ticking, e.unguarded = true, false
+	e.alarm.set(time.Now().Add(delay * time.Duration(e.crowding)))
 }
 
 // serve is the background goroutine.
@@ -104,7 +110,7 @@ func (e *Endpoint) attend(tick time.Duration) {
 		return
 	}
 	if now := time.Now(); !now.Before(e.nextRound) {
-		e.nextRound = now.Add(roundInterval)
+		e.nextRound = now.Add(e.roundInterval())
 		e.round()
 	}
 	e.woke = false
@@ -112,13 +118,18 @@ func (e *Endpoint) attend(tick time.Duration) {
 	}
 	busy := e.polled || e.woke
 	e.polled = false
-	if e.driving || busy && e.sleepers == 0 {
-		e.node.RingOwed()
+	owed := e.node.RingOwed()
+	switch {
+	case e.driving && !owed:
+		// Ticks would only take the processor from the caller, which starts them again when it is done.
+		e.ticking, e.unguarded = false, true
+		e.alarm.set(e.nextRound)
+	case e.driving || busy && e.sleepers == 0:
 		e.tickAfter(tick)
-		return
+	default:
+		e.ticking = true // so that rest sets the alarm
+		e.rest()
 	}
-	e.ticking = true // so that rest sets the alarm
-	e.rest()
 }
 
 // round does the slow duties.

@@ -120,13 +120,13 @@ func TestRanksThatCallEachOtherAtOnceGetOneConnection(t *testing.T) {
 	}
 }
 
-// With many neighbours the rings are narrow, and a sender has fewer wide areas than busy rings.
+// With many neighbours the rings are narrow, and a receiver has fewer wide areas than busy senders.
 func TestBusyRingsShareTheWideAreas(t *testing.T) {
 	job := openJob(t, strings.Repeat("a", 70), nil)
 	for round := range 3 {
 		var receivers sync.WaitGroup
-		for _, to := range job[60:] {
-			receivers.Go(func() { pass(t, job[0], to, 300_000+round) })
+		for _, from := range job[50:] {
+			receivers.Go(func() { pass(t, from, job[0], 300_000+round+from.rank) })
 		}
 		receivers.Wait()
 	}

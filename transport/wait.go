@@ -6,8 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
@@ -18,8 +17,10 @@ type waiting struct {
 	polled    bool // a caller has polled since the background goroutine last looked
 	woke      bool // a sleeper has been woken, and may want this processor
 	ticking   bool // the alarm is set for a tick rather than for the next round
+	unguarded bool // the rank is neither armed nor ticking, which only a caller that polls may leave so
 	nextRound time.Time
 	spare     []*sleeper
+	yielder   cpu.Yielder
 	polls     uint
 }
 
@@ -28,6 +29,7 @@ const (
 	pollsPerCheck = 64
 	pollAloneFor  = 10 * time.Microsecond // before it starts to offer the processor to others
 	pollFor       = 100 * time.Microsecond
+	yieldFor      = time.Millisecond
 	minYields     = 8 // on a crowded machine the time passes while others run, and costs this rank nothing
 )
 
@@ -68,17 +70,17 @@ func (e *Endpoint) await(ctx context.Context, reqs []Request) (int, error) {
 func (e *Endpoint) drive(ctx context.Context, reqs []Request) int {
 	e.driving = true
 	// A neighbour that finds the rank armed disarms it and starts the ticks. The network does not.
-	disarmed := e.sleepers > 0 || e.alarm.socketsArmed
-	if disarmed {
+	if e.sleepers > 0 || e.alarm.socketsArmed {
+		e.unguarded = !e.ticking
 		e.node.Disarm()
 		e.alarm.armSockets(false)
 	}
 	found := e.poll(ctx, reqs)
 	e.driving, e.polled = false, true
-	if e.sleepers > 0 || disarmed && found < 0 {
+	if e.sleepers > 0 || e.unguarded && found < 0 {
 		e.rest()
-	} else if disarmed && !e.ticking {
-		e.tickAfter(firstTick)
+	} else if e.unguarded {
+		e.tickAfter(longestTick)
 	}
 	return found
 }
@@ -100,7 +102,7 @@ func (e *Endpoint) poll(ctx context.Context, reqs []Request) int {
 					return i
 				}
 			}
-			if moved = moved || movedNow; e.crowded && !movedNow || e.contenders.Load() != 0 {
+			if moved = moved || movedNow; e.crowding > 1 && !movedNow || e.contenders.Load() != 0 {
 				break
 			}
 		}
@@ -108,10 +110,10 @@ func (e *Endpoint) poll(ctx context.Context, reqs []Request) int {
 			idleSince, yields = time.Now(), 0
 		}
 		idle := time.Since(idleSince)
-		if idle > pollFor && yields >= minYields || ctx.Err() != nil {
+		if idle > pollFor && (yields >= minYields || idle > yieldFor) || ctx.Err() != nil {
 			return -1
 		}
-		if yield := e.crowded || idle > pollAloneFor; yield || e.woke || e.contenders.Load() != 0 {
+		if yield := e.crowding > 1 || idle > pollAloneFor; yield || e.woke || e.contenders.Load() != 0 {
 			e.stepAside(yield)
 			yields++
 			// Whoever had the lock meanwhile may have finished a request.
@@ -127,14 +129,16 @@ func (e *Endpoint) stepAside(processor bool) {
 	// Gosched wakes an idle thread, which is too dear to do without a goroutine to run.
 	goroutines := e.cohabit || e.woke || e.contenders.Load() != 0
 	e.woke = false
+	yielder := e.yielder // a copy, since the lock is let go
 	e.unlock()
 	if goroutines {
 		runtime.Gosched()
 	}
 	if processor {
-		_, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		yielder.Yield()
 	}
 	e.lock()
+	e.yielder = yielder
 }
 
 // pollOnce is the progress that a call makes which does not wait.
@@ -145,7 +149,7 @@ func (e *Endpoint) pollOnce() bool {
 
 // missed follows a test that has found nothing: its caller is likely to loop, and the peer may need the processor.
 func (e *Endpoint) missed() {
-	if e.crowded || e.cohabit {
+	if e.crowding > 1 || e.cohabit {
 		e.stepAside(true)
 	}
 }

@@ -16,6 +16,7 @@ type account struct {
 	loan       uint64
 	lastUse    uint64 // the lender's traffic when a message of this sender was last received
 	reclaiming bool
+	kept       int // its messages in the store
 }
 
 // outstanding returns the credit that the sender has, or has spent on messages still under way.
@@ -28,6 +29,7 @@ type lender struct {
 	pool      uint64 // all that may be lent
 	available uint64
 	borrowers []*peer
+	queuing   uint64 // senders with messages in the store
 	traffic   uint64 // blocks received from everyone
 }
 
@@ -46,13 +48,27 @@ func newLender(blocks, peers int) lender {
 // BaseCredit returns the limit with which every sender starts. It reaches each through Connect or as a Grant.
 func (m *Machine) BaseCredit() uint64 { return m.lender.base }
 
+func (m *Machine) keep(p *peer, tag int32, e envelope) *message {
+	if p.kept++; p.kept == 1 {
+		m.lender.queuing++
+	}
+	return m.store.allocate(key{p.id, tag}, e)
+}
+
+func (m *Machine) letGo(p *peer, msg *message) {
+	if p.kept--; p.kept == 0 {
+		m.lender.queuing--
+	}
+	m.store.free(msg)
+}
+
 // consumed repays the blocks of a message that a receive has taken, and lends to a sender that was short.
 func (m *Machine) consumed(p *peer, blocks uint64, flags Flags) {
 	m.lender.traffic += max(blocks, 1) // an offer counts too, or a sender with no credit could never make others seem idle
 	p.lastUse = m.lender.traffic
 	p.freed += blocks
 	short := flags&flagShort != 0
-	if !short && !p.grantDue() {
+	if !short && !p.grantDue() && p.granted-p.freed >= blocks { // or else one more like it would not fit
 		m.settle(p)
 		return
 	}
@@ -87,7 +103,9 @@ func (m *Machine) grant(p *peer) {
 // lend doubles a sender's window, as far as the pool allows.
 func (m *Machine) lend(p *peer) {
 	l := &m.lender
-	goal := min(max(2*p.window, firstLoan), maxWindow, l.base+(l.pool+3)/4)
+	// A sender fills its loan with messages that nobody wants yet, so it gets only its share among those that wait.
+	sharers := max(l.queuing, 4)
+	goal := min(max(2*p.window, firstLoan), maxWindow, l.base+(l.pool+sharers-1)/sharers)
 	if goal <= p.window || p.reclaiming || p.gone {
 		return
 	}

@@ -129,14 +129,14 @@ func (m *Machine) onEager(p *peer, f *Frame) error {
 }
 
 func (m *Machine) startStoring(p *peer, c *Channel, tag int32, e envelope) {
-	p.stored, p.storedOn = m.store.allocate(key{p.id, tag}, e), c
+	p.stored, p.storedOn = m.keep(p, tag, e), c
 	p.cursor = m.store.open(p.stored)
 }
 
 func (m *Machine) onEnvelope(p *peer, f *Frame) error {
 	c, e, err := m.admit(p, f)
 	if c != nil {
-		m.arrived(c, m.store.allocate(key{p.id, f.Tag}, e))
+		m.arrived(c, m.keep(p, f.Tag, e))
 	}
 	return err
 }

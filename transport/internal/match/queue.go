@@ -134,7 +134,8 @@ func (q *queue[T]) drop(it *item[T]) {
 	for s := byFrom; s < shapes; s++ {
 		if index := q.indexes[s]; index != nil {
 			c := index[it.widen(s)]
-			if c.remove(it, s); c.head == nil {
+			// Peers are few and come back, so keeping their chains spares an allocation for each message.
+			if c.remove(it, s); c.head == nil && s != byFrom {
 				delete(index, it.widen(s))
 			}
 		}

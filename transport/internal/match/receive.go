@@ -97,7 +97,7 @@ func (m *Machine) deliver(op *Op, msg *message) {
 		}
 		m.finish(op, err)
 	}
-	m.store.free(msg)
+	m.letGo(p, msg)
 	m.consumed(p, cost(e.stored()), e.flags)
 }
 
@@ -135,7 +135,7 @@ func (m *Machine) arrived(c *Channel, msg *message) {
 // discard frees a message that stands in no queue and that nobody will receive.
 func (m *Machine) discard(msg *message) {
 	p, blocks := m.peers[msg.from], cost(msg.stored())
-	m.store.free(msg)
+	m.letGo(p, msg)
 	m.repay(p, blocks)
 }
 

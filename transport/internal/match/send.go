@@ -5,6 +5,7 @@ import "encoding/binary"
 // sender is this rank's state as a source of messages for one peer.
 type sender struct {
 	limit, spent uint64    // credit in blocks, counted from the start: spent <= limit, and neither falls
+	lastGrant    uint64    // the credit in hand just after the last grant
 	held         queue[Op] // sends that wait for credit, keyed by channel and tag
 	saidStalled  bool      // since the last None
 	openOffer    uint64    // the id of the offer that awaits an answer, or 0
@@ -28,6 +29,12 @@ func (c *Channel) SendNow(buf Buffer, rank, tag int) (*Op, bool) {
 	op := c.openSend(buf, rank, tag)
 	op.state, op.parcel, p.last.op = leaving, p.last, op
 	return op, true
+}
+
+// CreditIsNear reports whether a message that SendNow refused would go whole after the next grant, if that is like the last.
+func (c *Channel) CreditIsNear(buf Buffer, rank int) bool {
+	p := c.machine.peer(c.group.Member(rank).Peer)
+	return len(buf.Bytes) <= c.machine.tuning.eagerLimit && cost(len(buf.Bytes)) <= p.lastGrant && p.held.head == nil && !p.gone
 }
 
 // Send starts a send. A synchronous one finishes only after a receive has matched it.
@@ -190,6 +197,7 @@ func (m *Machine) endSend(op *Op, err error) {
 
 func (m *Machine) onGrant(p *peer, limit uint64) {
 	p.limit = max(p.limit, limit)
+	p.lastGrant = p.limit - p.spent
 	m.releaseHeld(p)
 }
 

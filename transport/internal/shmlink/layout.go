@@ -10,7 +10,7 @@ import (
 // All ranks of a node map one segment, and touch only the pages that they use:
 //
 //	segment:  | board | fates: a word for each rank of the job | home of local rank 0 | home of local rank 1 | ...
-//	home:     | card | door, then a bit for each local sender | ring from rank 0 | ring from rank 1 | ... | wide areas |
+//	home:     | card | door, then a bit for each local sender | leases | ring from rank 0 | from rank 1 | ... | wide areas |
 //	ring:     | cursor | slots | narrow area |
 //
 //	part          written by                read by
@@ -18,20 +18,21 @@ import (
 //	card          its rank, at the start    all
 //	door, bits    its rank and senders      the same; no write ever waits for another
 //	cursor        the ring's receiver       the ring's sender
-//	slots, areas  one sender                one receiver at a time
+//	leases        senders                   senders
+//	slots, areas  one sender at a time      the home's rank
 //
 // A rank's rings share a fixed amount of memory, so they narrow as the node grows. To make up for that,
-// a sender lends the wide areas of its own home to the rings on which it is busiest.
+// its busiest senders lease the wide areas. So all that a rank ever reads lies in its own home.
 const (
 	line = 64
 	// apart keeps words with different writers out of each other's way: processors fetch lines in pairs.
 	apart = 2 * line
 
-	ringsPerHome = 2 * size.MiB
+	ringsPerHome = 1536 * size.KiB
 	maxRing      = 64 * size.KiB
 	minRing      = size.KiB
 	maxSlots     = 256
-	wideAreas    = 4
+	wideAreas    = 6
 	wideArea     = 256 * size.KiB
 )
 
@@ -57,6 +58,19 @@ type cursor struct {
 	senderWaits atomic.Uint32 // set by the sender when the ring is full
 	_           [apart - 8]byte
 }
+
+// lease says who may write to a wide area:
+//
+//	| 31 bits: 1 + the sender's local rank, or 0 | 1 bit: it is writing | 32 bits: its count of slots when it last stopped |
+type lease struct {
+	word atomic.Uint64
+	_    [apart - 8]byte
+}
+
+const (
+	leaseWriting = 1 << 32
+	leaseShift   = 33
+)
 
 // slot is one cache line, so that a small message arrives with the stamp that announces it.
 type slot struct {
@@ -86,11 +100,11 @@ func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 func measure(peers, locals int) geometry {
 	const page = 4 * size.KiB
 	g := geometry{locals: locals, slots: maxSlots}
-	g.ring = max(minRing, min(maxRing, ringsPerHome/locals/apart*apart))
+	g.ring = max(minRing, min(maxRing, ringsPerHome/max(locals-1, 1)/apart*apart))
 	for g.slots*line > g.ring/2 {
 		g.slots /= 2
 	}
-	g.rings = apart + roundUp(8+g.bitWords()*8, apart)
+	g.rings = apart + roundUp(8+g.bitWords()*8, apart) + wideAreas*apart
 	g.home = roundUp(g.rings+locals*g.ring, page) + wideAreas*wideArea
 	g.homes = roundUp(apart+4*peers, page)
 	return g
@@ -101,6 +115,7 @@ func (g *geometry) size() int                 { return g.homeAt(g.locals) }
 func (g *geometry) homeAt(local int) int      { return g.homes + local*g.home }
 func (g *geometry) doorAt(local int) int      { return g.homeAt(local) + apart }
 func (g *geometry) bitsAt(local int) int      { return g.doorAt(local) + 8 }
+func (g *geometry) leasesAt(local int) int    { return g.ringAt(0, local) - wideAreas*apart }
 func (g *geometry) ringAt(from, to int) int   { return g.homeAt(to) + g.rings + from*g.ring }
 func (g *geometry) wideAt(local, nth int) int { return g.homeAt(local+1) - (nth+1)*wideArea }
 

@@ -8,6 +8,7 @@ var (
 	_ [apart]byte = [unsafe.Sizeof(board{})]byte{}
 	_ [apart]byte = [unsafe.Sizeof(card{})]byte{}
 	_ [apart]byte = [unsafe.Sizeof(cursor{})]byte{}
+	_ [apart]byte = [unsafe.Sizeof(lease{})]byte{}
 	_ [8]byte     = [unsafe.Sizeof(door{})]byte{}
 )
 

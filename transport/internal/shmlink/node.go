@@ -24,11 +24,10 @@ type Node struct {
 	bits    []atomic.Uint64
 	bell    *bell
 
-	readers   []*reader // by local rank, made on first use
-	borrowers [wideAreas]*writer
-	ended     bool // this rank has said so, and must write nothing more
-	polls     uint
-	patrol    int // the local rank that was checked last
+	readers []*reader // by local rank, made on first use
+	ended   bool      // this rank has said so, and must write nothing more
+	polls   uint
+	patrol  int // the local rank that was checked last
 }
 
 // Config describes a rank's place on its node.

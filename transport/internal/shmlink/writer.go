@@ -2,7 +2,6 @@ package shmlink
 
 import (
 	"encoding/binary"
-	"slices"
 	"sync/atomic"
 
 	"github.com/onecopy-hpc/onecopy/internal/race"
@@ -31,6 +30,8 @@ type writer struct {
 	area, narrow area
 	head, tail   uint64
 	offset       int      // where head lies in the area
+	lease        *lease   // of the area, if it is a wide one
+	leaseWord    uint64   // as this writer left it
 	ends         []uint64 // by slot: head after its payload
 }
 
@@ -56,6 +57,16 @@ func (n *Node) newWriter(to int) *writer {
 
 // Write implements match.Link.
 func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
+	if len(payload) <= inlineSize {
+		return w.write(head, payload)
+	}
+	w.resumeLease()
+	taken, ok = w.write(head, payload)
+	w.pauseLease()
+	return taken, ok
+}
+
+func (w *writer) write(head *match.Frame, payload []byte) (taken int, ok bool) {
 	for !w.node.ended {
 		n, fits := w.put(head, payload[taken:])
 		if !fits {
@@ -112,7 +123,7 @@ func (w *writer) put(head *match.Frame, payload []byte) (n int, fits bool) {
 
 // makeRoom reports whether put is worth another try. If not, the receiver will wake this rank when it is.
 func (w *writer) makeRoom(wanted int) bool {
-	if wanted > inlineSize && w.area == w.narrow && w.borrow() || w.catchUp() {
+	if wanted > inlineSize && w.lease == nil && w.takeLease() || w.catchUp() {
 		return true
 	}
 	if w.cursor.senderWaits.Load() != 0 {
@@ -132,27 +143,3 @@ func (w *writer) catchUp() bool {
 	w.tail = max(w.tail, w.ends[(consumed-1)&uint32(len(w.slots)-1)])
 	return true
 }
-
-// borrow takes a wide area that is free, or else one from a ring that is empty.
-// A ring that gets none goes on in its narrow area, so a receiver that has stopped holds up nobody else.
-func (w *writer) borrow() bool {
-	n := w.node
-	nth := slices.Index(n.borrowers[:], nil)
-	if nth < 0 {
-		if nth = slices.IndexFunc(n.borrowers[:], (*writer).drained); nth < 0 {
-			return false
-		}
-		n.borrowers[nth].use(n.borrowers[nth].narrow)
-	}
-	n.borrowers[nth] = w
-	w.use(area{n.wideAt(n.self, nth), wideArea})
-	return true
-}
-
-func (w *writer) drained() bool {
-	w.catchUp()
-	return w.consumed == w.written
-}
-
-// use switches to an area in which nothing is unread.
-func (w *writer) use(a area) { w.area, w.offset, w.tail = a, 0, w.head }

@@ -1,0 +1,78 @@
+// Package cpu lets a polling rank share processors with others.
+package cpu
+
+import (
+	"bytes"
+	"runtime"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Yielder offers the processor to other processes. Two ranks that keep yielding to each other can stay on one
+// processor for milliseconds while another idles, because the kernel is loath to move a thread that has just run.
+// A Yielder notices that, and moves its thread. It is for one goroutine at a time.
+type Yielder struct {
+	yields   uint
+	switches int64 // the thread's involuntary context switches, when last counted
+	next     time.Time
+	pause    time.Duration
+}
+
+const (
+	yieldsPerLook = 16
+	shortestPause = 200 * time.Microsecond
+	longestPause  = 50 * time.Millisecond
+)
+
+// Yield lets any other thread that is ready on this processor run.
+func Yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// Yield is the package's Yield, and now and then a move to an idle processor.
+func (y *Yielder) Yield() {
+	Yield()
+	if y.yields++; y.yields%yieldsPerLook != 0 {
+		return
+	}
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage) // it fails only for bad arguments
+	shared := usage.Nivcsw-y.switches >= yieldsPerLook*3/4
+	if y.switches = usage.Nivcsw; !shared {
+		y.pause = 0
+	} else if now := time.Now(); now.After(y.next) {
+		y.pause = min(max(2*y.pause, shortestPause), longestPause)
+		y.next = now.Add(y.pause)
+		if running := threadsRunning(); running > 0 && running <= runtime.NumCPU() {
+			moveElsewhere()
+		}
+	}
+}
+
+// threadsRunning returns how many of the machine's threads are running or ready to, or 0 if that is hidden.
+func threadsRunning() int {
+	fd, err := unix.Open("/proc/loadavg", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0
+	}
+	defer unix.Close(fd)
+	var text [128]byte // such as "0.20 0.18 0.12 1/80 11206"
+	n, _ := unix.Read(fd, text[:])
+	before, _, _ := bytes.Cut(text[:max(n, 0)], []byte("/"))
+	running, _ := strconv.Atoi(string(before[bytes.LastIndexByte(before, ' ')+1:]))
+	return running
+}
+
+// moveElsewhere bars the thread from its processor for an instant.
+func moveElsewhere() {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var allowed unix.CPUSet
+	if unix.SchedGetaffinity(0, &allowed) != nil {
+		return
+	}
+	others := allowed
+	if others.Clear(current()); others.Count() > 0 && unix.SchedSetaffinity(0, &others) == nil {
+		_ = unix.SchedSetaffinity(0, &allowed) // a wider set than one that was accepted
+	}
+}
