@@ -27,7 +27,7 @@ type waiting struct {
 // A wait polls for about as long as a few wake-ups would take, and then sleeps.
 const (
 	pollsPerCheck = 64
-	pollAloneFor  = 10 * time.Microsecond // before it starts to offer the processor to others
+	pollAloneFor  = 5 * time.Microsecond // before it starts to offer the processor to others
 	pollFor       = 100 * time.Microsecond
 	yieldFor      = time.Millisecond
 	minYields     = 8 // on a crowded machine the time passes while others run, and costs this rank nothing
@@ -102,7 +102,7 @@ func (e *Endpoint) poll(ctx context.Context, reqs []Request) int {
 					return i
 				}
 			}
-			if moved = moved || movedNow; e.crowding > 1 && !movedNow || e.contenders.Load() != 0 {
+			if moved = moved || movedNow; e.crowded() && !movedNow || e.contenders.Load() != 0 {
 				break
 			}
 		}
@@ -113,7 +113,7 @@ func (e *Endpoint) poll(ctx context.Context, reqs []Request) int {
 		if idle > pollFor && (yields >= minYields || idle > yieldFor) || ctx.Err() != nil {
 			return -1
 		}
-		if yield := e.crowding > 1 || idle > pollAloneFor; yield || e.woke || e.contenders.Load() != 0 {
+		if yield := e.crowded() || idle > pollAloneFor; yield || e.woke || e.contenders.Load() != 0 {
 			e.stepAside(yield)
 			yields++
 			// Whoever had the lock meanwhile may have finished a request.
@@ -123,6 +123,9 @@ func (e *Endpoint) poll(ctx context.Context, reqs []Request) int {
 		}
 	}
 }
+
+// crowded reports whether the peer that this rank waits for may itself be waiting for this processor.
+func (e *Endpoint) crowded() bool { return e.cohabit || e.yielder.Shared() }
 
 // stepAside lets go of the lock for other goroutines, and if asked, of the processor for other processes.
 func (e *Endpoint) stepAside(processor bool) {
@@ -149,7 +152,7 @@ func (e *Endpoint) pollOnce() bool {
 
 // missed follows a test that has found nothing: its caller is likely to loop, and the peer may need the processor.
 func (e *Endpoint) missed() {
-	if e.crowding > 1 || e.cohabit {
+	if e.crowding > 1 || e.crowded() {
 		e.stepAside(true)
 	}
 }

@@ -15,6 +15,7 @@ import (
 // A Yielder notices that, and moves its thread. It is for one goroutine at a time.
 type Yielder struct {
 	yields   uint
+	shared   bool
 	switches int64 // the thread's involuntary context switches, when last counted
 	next     time.Time
 	pause    time.Duration
@@ -37,8 +38,8 @@ func (y *Yielder) Yield() {
 	}
 	var usage unix.Rusage
 	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage) // it fails only for bad arguments
-	shared := usage.Nivcsw-y.switches >= yieldsPerLook*3/4
-	if y.switches = usage.Nivcsw; !shared {
+	y.shared = usage.Nivcsw-y.switches >= yieldsPerLook/4
+	if y.switches = usage.Nivcsw; !y.shared {
 		y.pause = 0
 	} else if now := time.Now(); now.After(y.next) {
 		y.pause = min(max(2*y.pause, shortestPause), longestPause)
@@ -48,6 +49,9 @@ func (y *Yielder) Yield() {
 		}
 	}
 }
+
+// Shared reports whether recent yields found another thread waiting for the processor.
+func (y *Yielder) Shared() bool { return y.shared }
 
 // threadsRunning returns how many of the machine's threads are running or ready to, or 0 if that is hidden.
 func threadsRunning() int {

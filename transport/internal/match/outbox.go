@@ -102,6 +102,7 @@ func (m *Machine) flushPeer(p *peer) (moved bool) {
 			op.parcel = nil
 			m.written(op)
 		}
+		m.releaseHeld(p)
 	}
 	return moved
 }

@@ -88,11 +88,14 @@ func (m *Machine) releaseHeld(p *peer) {
 			if m.transmit(p, op.buf, op) {
 				m.finish(op, nil)
 			}
-			continue
+		} else {
+			p.spent += cost(0)
+			op.state = announced
+			m.emit(p, m.announcement(op, Envelope))
 		}
-		p.spent += cost(0)
-		op.state = announced
-		m.emit(p, m.announcement(op, Envelope))
+		if p.first != nil {
+			return // the link is full; the next is released when it has taken a frame
+		}
 	}
 }
 
