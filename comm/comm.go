@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -41,6 +42,10 @@ const (
 	laneLastRollCall
 	laneProtocol // for a package above this one, which serves its peers until all have finalized
 )
+
+func init() {
+	private.Channel = func(c private.Comm) *transport.Channel { return c.(*Comm).group.Channel(laneProtocol) }
+}
 
 func (j *job) newComm(group *transport.Group) *Comm {
 	c := &Comm{job: j, group: group, messages: group.Channel(laneMessages)}

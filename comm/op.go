@@ -27,6 +27,12 @@ var (
 	BitXor     = reduce.Builtin(reduce.BitXor)
 )
 
+// Two more, for package rma alone.
+var (
+	Replace = reduce.Builtin(reduce.Replace) // the new value takes the place of the old
+	NoOp    = reduce.Builtin(reduce.NoOp)    // the old value stays, which makes a fetch an atomic read
+)
+
 // NewOp returns an operator for elements of type T. The function must be associative, and need not commute:
 // a always comes from lower ranks than b.
 func NewOp[T Number](combine func(a, b T) T) Op { return reduce.New(combine) }

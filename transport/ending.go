@@ -28,6 +28,7 @@ func (e *Endpoint) buryEnded() {
 			e.mesh.Announce(peer)
 		}
 		e.ended[peer] = true
+		e.anyEnded.Store(true)
 		if e.isLocal(peer) {
 			e.node.Drain(e.machine, peer)
 		} else {

@@ -33,6 +33,8 @@ type Endpoint struct {
 	alarm    *alarm
 	stopped  chan struct{} // closed when the background goroutine has ended
 
+	anyEnded atomic.Bool // the machine has been told of some peer's end
+
 	// mu guards all the rest. A caller that waits holds it while it polls, and lets go when contenders is not 0.
 	mu         sync.Mutex
 	contenders atomic.Int32

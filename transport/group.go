@@ -52,11 +52,17 @@ func (g *Group) RankOf(peer int) (int, bool) {
 	return g.group.RankOf(int32(peer))
 }
 
-// Failed returns the members that are known to be dead, in rising order.
+// Failed returns the members that are known to be dead, in rising order. While none is, it costs next to nothing.
 func (g *Group) Failed() []int {
+	if !g.endpoint.anyEnded.Load() {
+		return nil
+	}
+	return g.failed()
+}
+
+func (g *Group) failed() []int {
 	g.endpoint.lock()
 	defer g.endpoint.unlock()
-	g.endpoint.progress(everything)
 	return g.group.Failed()
 }
 

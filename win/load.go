@@ -57,7 +57,7 @@ func loadTable[T any](ctx context.Context, c *comm.Comm, bytes int, invalid erro
 	}
 	for rank, r := range requests {
 		if loader := nodes.loaderOf(rank); r.Bytes != requests[loader].Bytes {
-			return nil, &RankError{rank, fmt.Errorf("its length is %d, but that of rank %d is %d",
+			return nil, &RankError{Rank: rank, Err: fmt.Errorf("its length is %d, but that of rank %d is %d",
 				r.Bytes/elem.Size[T](), loader, requests[loader].Bytes/elem.Size[T]())}
 		}
 	}

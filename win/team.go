@@ -3,24 +3,16 @@ package win
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"syscall"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/verdict"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
-// RankError is how every rank learns that an allocation or a loader failed, and where. Of several, it is the lowest.
-type RankError struct {
-	Rank int   // in the communicator that was passed
-	Err  error // on other ranks, a copy with the same text that still matches the system error or the context's
-}
-
-func (e *RankError) Error() string { return fmt.Sprintf("rank %d: %v", e.Rank, e.Err) }
-
-// Unwrap returns e.Err.
-func (e *RankError) Unwrap() error { return e.Err }
+// RankError is how every rank learns that an allocation or a loader failed, and where. Its field Rank is the lowest
+// such rank, and Err is that rank's error: on the others, a copy that still matches the system error or the context's.
+type RankError = verdict.RankError
 
 // team is the ranks of one allocation. It talks on a communicator of its own, so that a failure leaves the caller's usable.
 type team struct {
@@ -54,9 +46,9 @@ func checkRequests(requests []report, ownerOf func(rank int) int) error {
 	for rank, r := range requests {
 		switch owner := ownerOf(rank); {
 		case r.TypeID != requests[owner].TypeID:
-			return &RankError{rank, fmt.Errorf("its element type is not that of rank %d", owner)}
+			return &RankError{Rank: rank, Err: fmt.Errorf("its element type is not that of rank %d", owner)}
 		case r.OptionsID != requests[owner].OptionsID:
-			return &RankError{rank, fmt.Errorf("its options are not those of rank %d", owner)}
+			return &RankError{Rank: rank, Err: fmt.Errorf("its options are not those of rank %d", owner)}
 		}
 	}
 	return nil
@@ -83,25 +75,7 @@ func (t *team) explain(ctx context.Context, failure error) error {
 	if err := t.withdraw(); failure == nil {
 		failure = err
 	}
-	culprit := []int{t.comm.Size()}
-	if failure != nil {
-		culprit[0] = t.comm.Rank()
-	}
-	if err := comm.Allreduce(ctx, t.comm, culprit, culprit, comm.Min); err != nil {
-		return err
-	}
-	here := culprit[0] == t.comm.Rank()
-	sent := make([]wireError, 1)
-	if here {
-		sent[0] = encodeError(failure)
-	}
-	if err := comm.Bcast(ctx, t.comm, sent, culprit[0]); err != nil {
-		return err
-	}
-	if !here {
-		failure = sent[0].decode()
-	}
-	return &RankError{culprit[0], failure}
+	return verdict.Spread(ctx, t.comm, failure)
 }
 
 // handOut offers a segment until withdraw, and returns where.
@@ -119,39 +93,3 @@ func (t *team) withdraw() error {
 	}
 	return offer.Close()
 }
-
-// wireError is an error as it travels between ranks.
-type wireError struct {
-	Errno              syscall.Errno
-	Canceled, TimedOut bool
-	Length             int
-	Text               [2048]byte
-}
-
-func encodeError(err error) (w wireError) {
-	errors.As(err, &w.Errno)
-	w.Canceled, w.TimedOut = errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded)
-	w.Length = copy(w.Text[:], err.Error())
-	return w
-}
-
-func (w *wireError) decode() error {
-	e := &remoteError{text: string(w.Text[:min(max(w.Length, 0), len(w.Text))])}
-	switch {
-	case w.Errno != 0:
-		e.cause = w.Errno
-	case w.Canceled:
-		e.cause = context.Canceled
-	case w.TimedOut:
-		e.cause = context.DeadlineExceeded
-	}
-	return e
-}
-
-type remoteError struct {
-	text  string
-	cause error
-}
-
-func (e *remoteError) Error() string { return e.text }
-func (e *remoteError) Unwrap() error { return e.cause }

@@ -49,6 +49,18 @@ func (w *Window[T]) Query(rank int) ([]T, error) {
 	return w.view(part), nil
 }
 
+// PartOf is Query for a rank of another communicator. It reports whether that rank has a part in the window.
+func (w *Window[T]) PartOf(c *comm.Comm, rank int) ([]T, bool) {
+	own, ok := c.Translate(rank, w.comm)
+	if !ok {
+		return nil, false
+	}
+	return w.view(w.parts[own]), true
+}
+
+// Closed reports whether the window has been closed or freed.
+func (w *Window[T]) Closed() bool { return w.closed.Load() }
+
 // Offset returns how many bytes into the shared memory a rank's part starts, which a reader of a [ShmOpen] file needs.
 func (w *Window[T]) Offset(rank int) (int, error) {
 	part, err := w.part(rank)

@@ -1,0 +1,149 @@
+package rma
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/reduce"
+)
+
+// Integer is a type that CompareAndSwap applies to.
+type Integer interface {
+	~int | ~int8 | ~int16 | ~int32 | ~int64 | ~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr
+}
+
+func checkOp[T comm.Number](call string, op comm.Op, fetches bool) error {
+	switch kind := reduce.KindOf(op); {
+	case kind == reduce.Sum:
+		return nil
+	case kind == reduce.Custom:
+		return fmt.Errorf("%s: a user-defined operator cannot run at the target: use a lock, or CompareAndSwap", call)
+	case kind == reduce.NoOp && !fetches:
+		return fmt.Errorf("%s: NoOp would do nothing: use it with FetchAndOp or GetAccumulate", call)
+	}
+	if err := reduce.Check[T](op); err != nil {
+		return fmt.Errorf("%s: %w", call, err)
+	}
+	return nil
+}
+
+// Accumulate combines src into a target's part, each element atomically. The operator is a predefined one, or
+// comm.Replace. Src is free on return, and the update is complete after a flush or the end of the epoch.
+func Accumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, target, offset int, op comm.Op) error {
+	if err := checkOp[T]("Accumulate", op, false); err != nil {
+		return err
+	}
+	t, err := w.begin("Accumulate", target, offset, len(src))
+	if t == nil {
+		return err
+	}
+	defer w.leave()
+	if t.direct {
+		return accumulate(ctx, &w.window, t, offset, src, nil, op)
+	}
+	return w.update(ctx, t, header{Call: callAccumulate, Op: reduce.KindOf(op)}, offset, elem.Bytes(src))
+}
+
+// Raccumulate is Accumulate in the form of a request. Since Accumulate frees src on return, the request has finished already.
+func Raccumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, target, offset int, op comm.Op) Request {
+	return Request{err: Accumulate(ctx, w, src, target, offset, op)}
+}
+
+// GetAccumulate is Accumulate that also fills old, which has the length of src, with what the elements were before.
+// It is complete on return. With comm.NoOp it is an atomic read, and ignores src.
+func GetAccumulate[T comm.Number](ctx context.Context, w *Window[T], src, old []T, target, offset int, op comm.Op) error {
+	return getAccumulate(ctx, w, "GetAccumulate", src, old, target, offset, op, func(t *targetOf, h header, src, old []byte) error {
+		return w.ask(ctx, t, h, src, old)
+	})
+}
+
+// RgetAccumulate starts a GetAccumulate. Src is free on return; old is as the buffer of an Rget.
+func RgetAccumulate[T comm.Number](ctx context.Context, w *Window[T], src, old []T, target, offset int, op comm.Op) Request {
+	var r Request
+	r.err = getAccumulate(ctx, w, "RgetAccumulate", src, old, target, offset, op, func(t *targetOf, h header, src, old []byte) error {
+		if r.pending == nil {
+			r.pending = w.newPending(t)
+		}
+		r.pending.start(ctx, h, src, old)
+		return nil
+	})
+	return r
+}
+
+// targetOf is target, where a parameter hides that name.
+type targetOf = target
+
+// getAccumulate gives each piece of a remote operation to exchange.
+func getAccumulate[T comm.Number](ctx context.Context, w *Window[T], call string, src, old []T, rank, offset int, op comm.Op,
+	exchange func(t *target, h header, src, old []byte) error,
+) error {
+	if err := checkOp[T](call, op, true); err != nil {
+		return err
+	}
+	if reduce.KindOf(op) == reduce.NoOp {
+		src = nil
+	} else if len(src) != len(old) {
+		return fmt.Errorf("%s: src has %d elements and old %d, and they must have the same", call, len(src), len(old))
+	}
+	t, err := w.begin(call, rank, offset, len(old))
+	if t == nil {
+		return err
+	}
+	defer w.leave()
+	if t.direct {
+		return accumulate(ctx, &w.window, t, offset, src, old, op)
+	}
+	for from := 0; from < len(old) && err == nil; from += maxPayload / w.elem {
+		to := min(from+maxPayload/w.elem, len(old))
+		h := header{Call: callGetAccumulate, Op: reduce.KindOf(op), Offset: int64(offset + from), Count: int64(to - from)}
+		err = exchange(t, h, elem.Bytes(src[min(from, len(src)):min(to, len(src))]), elem.Bytes(old[from:to]))
+	}
+	return err
+}
+
+// FetchAndOp combines v into one element, atomically, and returns what it was before. It is complete on return.
+func FetchAndOp[T comm.Number](ctx context.Context, w *Window[T], v T, target, offset int, op comm.Op) (old T, err error) {
+	if err := checkOp[T]("FetchAndOp", op, true); err != nil {
+		return 0, err
+	}
+	t, err := w.begin("FetchAndOp", target, offset, 1)
+	if t == nil {
+		return 0, err
+	}
+	switch {
+	case !t.direct:
+		values := []T{v, 0}
+		h := header{Call: callGetAccumulate, Op: reduce.KindOf(op), Offset: int64(offset), Count: 1}
+		err = w.ask(ctx, t, h, elem.Bytes(values[:1]), elem.Bytes(values[1:]))
+		old = values[1]
+	case hasAtomics[T]():
+		if err = w.joinUpdaters(ctx, t.control); err == nil {
+			old = fetchAndOp(element[T](t.memory, offset), v, op)
+			w.leaveUpdaters(t.control)
+		}
+	default:
+		values := []T{v, 0}
+		err = accumulate(ctx, &w.window, t, offset, values[:1], values[1:], op)
+		old = values[1]
+	}
+	w.leave()
+	return old, err
+}
+
+// CompareAndSwap sets one element to v if it equals expected, atomically, and returns what it was before.
+// It is complete on return.
+func CompareAndSwap[T Integer](ctx context.Context, w *Window[T], expected, v T, target, offset int) (T, error) {
+	t, err := w.begin("CompareAndSwap", target, offset, 1)
+	if t == nil {
+		return 0, err
+	}
+	defer w.leave()
+	if t.direct {
+		return compareAndSwap(ctx, &w.window, t, offset, expected, v)
+	}
+	values := []T{expected, v, 0}
+	err = w.ask(ctx, t, header{Call: callCompareAndSwap, Offset: int64(offset), Count: 1}, elem.Bytes(values[:2]), elem.Bytes(values[2:]))
+	return values[2], err
+}

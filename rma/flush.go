@@ -1,0 +1,50 @@
+package rma
+
+import "context"
+
+// Flush completes this rank's operations on a target, there and here. It needs an epoch on the target.
+func (w *Window[T]) Flush(ctx context.Context, target int) error {
+	return w.flushOne(ctx, "Flush", target, (*window).flush)
+}
+
+// FlushLocal completes them here: it finishes the requests.
+func (w *Window[T]) FlushLocal(ctx context.Context, target int) error {
+	return w.flushOne(ctx, "FlushLocal", target, (*window).flushLocal)
+}
+
+// FlushAll is Flush on every target. It needs an epoch on at least one.
+func (w *Window[T]) FlushAll(ctx context.Context) error {
+	return w.flushEvery(ctx, "FlushAll", w.flush)
+}
+
+// FlushLocalAll is FlushLocal on every target.
+func (w *Window[T]) FlushLocalAll(ctx context.Context) error {
+	return w.flushEvery(ctx, "FlushLocalAll", w.flushLocal)
+}
+
+// flushOne touches no memory, so it need not enter; and a direct operation has been complete since it left.
+func (w *window) flushOne(ctx context.Context, call string, rank int, flush func(*window, context.Context, *target) error) error {
+	t, err := w.find(rank)
+	switch {
+	case w.closing.Load():
+		return ErrClosed
+	case t == nil:
+		return err
+	case t.access.Load() == 0 && !w.fenced.Load():
+		return noEpoch(call, rank)
+	}
+	if err := w.checkAlive(rank); err != nil || t.direct {
+		return err
+	}
+	return flush(w, ctx, t)
+}
+
+func (w *window) flushEvery(ctx context.Context, call string, flush func(context.Context, *target) error) error {
+	switch {
+	case w.closing.Load():
+		return ErrClosed
+	case w.locks.Load() == 0 && !w.fenced.Load() && !w.starting.Load():
+		return &EpochError{call, "no epoch is open: call Lock, LockAll, Fence or Start first"}
+	}
+	return w.flushAll(ctx, flush)
+}

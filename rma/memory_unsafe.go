@@ -1,0 +1,55 @@
+package rma
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+)
+
+// These fail to compile unless the layouts are as drawn.
+var (
+	_ [seatWords * 8]byte = [unsafe.Sizeof(seat{})]byte{}
+	_ [headerSize]byte    = [unsafe.Sizeof(header{})]byte{}
+)
+
+func view[T any](words []uint64) []T { return elem.Slice[T](elem.Bytes(words)) }
+
+func seatsIn(words []uint64) []seat { return view[seat](words) }
+
+// The CPU's atomics, for a T of 4 or 8 bytes.
+
+func atomicLoad[T comm.Number](p *T) (v T) {
+	if unsafe.Sizeof(v) == 4 {
+		*(*uint32)(unsafe.Pointer(&v)) = atomic.LoadUint32((*uint32)(unsafe.Pointer(p)))
+	} else {
+		*(*uint64)(unsafe.Pointer(&v)) = atomic.LoadUint64((*uint64)(unsafe.Pointer(p)))
+	}
+	return v
+}
+
+// atomicSwapIf compares bits, so it also works on a NaN.
+func atomicSwapIf[T comm.Number](p *T, old, v T) bool {
+	if unsafe.Sizeof(v) == 4 {
+		return atomic.CompareAndSwapUint32((*uint32)(unsafe.Pointer(p)), *(*uint32)(unsafe.Pointer(&old)), *(*uint32)(unsafe.Pointer(&v)))
+	}
+	return atomic.CompareAndSwapUint64((*uint64)(unsafe.Pointer(p)), *(*uint64)(unsafe.Pointer(&old)), *(*uint64)(unsafe.Pointer(&v)))
+}
+
+// atomicAdd is for integers, and returns the old value.
+func atomicAdd[T comm.Number](p *T, v T) T {
+	if unsafe.Sizeof(v) == 4 {
+		return T(atomic.AddUint32((*uint32)(unsafe.Pointer(p)), uint32(v))) - v
+	}
+	return T(atomic.AddUint64((*uint64)(unsafe.Pointer(p)), uint64(v))) - v
+}
+
+// one returns a variable as a slice.
+func one[T any](p *T) []T { return unsafe.Slice(p, 1) }
+
+// element returns an element of a part, which is aligned for T.
+func element[T comm.Number](memory []byte, offset int) *T {
+	var v T
+	return (*T)(unsafe.Pointer(&memory[offset*int(unsafe.Sizeof(v))]))
+}

@@ -1,0 +1,161 @@
+package rma
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/transport"
+)
+
+// A target's lock is a queue in its control block. A party draws a ticket, and has the lock once no claim with
+// an earlier ticket conflicts with its own. So it is first come, first served, and readers cannot starve a writer.
+// Each party writes only its own claim, so a death leaves nothing half done, and shows who held the lock.
+type seat struct {
+	claim    atomic.Uint64 // the ticket, above these bits; 0 for none
+	waitsFor atomic.Uint32 // 1 + the seat whose party is to wake this one, or 0
+	guest    atomic.Uint32 // the rank that the seat stands for, if it is not a neighbour's
+}
+
+const (
+	claimMade = 1 << iota // with ticket 0 while one is being drawn, which puts it ahead of all
+	claimExclusive
+	claimHeld
+	claimDead   // a guest died holding it
+	claimClosed // its rank closed the window holding it
+	ticketShift = 8
+)
+
+// abandon ends the claim of a rank that closes the window. An exclusive one stays, as what it guards may be half written.
+func (s *seat) abandon() {
+	const writing = claimHeld | claimExclusive
+	if claim := s.claim.Load(); claim&writing == writing {
+		s.claim.Or(claimClosed)
+	} else if claim != 0 {
+		s.claim.Store(0)
+	}
+}
+
+// party is a seat at a target on this node: this rank's, or at its own part, a guest's.
+type party struct {
+	window *window
+	target *target
+	seat   int
+}
+
+func (p party) own() *seat { return &p.target.control.seats[p.seat] }
+
+func (p party) seats() []seat {
+	c := p.target.control
+	return c.seats[:len(p.window.neighbours)+int(c.guests.Load())]
+}
+
+// host returns the rank whose process acts for a seat, and the tag that wakes it.
+func (p party) host(seat int) (rank, tag int) {
+	if seat < len(p.window.neighbours) {
+		return p.window.neighbours[seat], tagWakeTarget + p.target.rank
+	}
+	return p.target.rank, tagWakeGuest + seat
+}
+
+// rescanAfter is how often a sleeper looks for a death further up the queue than the party that is to wake it.
+const rescanAfter = 200 * time.Millisecond
+
+// acquire waits for the lock. Unless the outcome is fine and there is no error, it withdraws the claim.
+func (p party) acquire(ctx context.Context, kind LockKind) (result outcome, err error) {
+	own, claim := p.own(), uint64(claimMade)
+	if kind == Exclusive {
+		claim |= claimExclusive
+	}
+	if own.claim.Load()&(claimDead|claimClosed) != 0 {
+		return outcome{Problem: withdrawn}, nil
+	}
+	own.claim.Store(claim)
+	claim |= p.target.control.tickets.Add(1) << ticketShift
+	own.claim.Store(claim) // sync: claim
+	p.wakeFollowers()      // any that met the claim without its ticket
+	for {
+		var ahead int
+		var seen uint64
+		if ahead, seen, result = p.scan(claim); ahead < 0 && result.Problem == fine {
+			own.claim.Store(claim | claimHeld)
+			return result, nil
+		}
+		if result.Problem == fine {
+			err = p.sleep(ctx, ahead, seen)
+		}
+		if result.Problem != fine || err != nil {
+			p.release()
+			return result, err
+		}
+	}
+}
+
+// scan returns the nearest seat ahead whose claim conflicts, and that claim; or -1.
+func (p party) scan(mine uint64) (ahead int, seen uint64, result outcome) {
+	w, seats := p.window, p.seats()
+	ahead = -1
+	for i := range seats {
+		claim := seats[i].claim.Load() // sync: claim
+		if claim == 0 || i == p.seat || claim>>ticketShift > mine>>ticketShift || (claim|mine)&claimExclusive == 0 {
+			continue
+		}
+		host, _ := p.host(i)
+		rank := int64(host)
+		if i >= len(w.neighbours) {
+			rank = int64(seats[i].guest.Load())
+		}
+		switch dead := w.checkAlive(host) != nil; {
+		case claim&claimClosed != 0:
+			return -1, 0, outcome{Problem: holderClosed, Rank: rank}
+		case claim&claimDead != 0:
+			return -1, 0, outcome{Problem: holderFailed, Rank: rank}
+		case dead && seats[i].claim.Load()&claimHeld != 0:
+			return -1, 0, outcome{Problem: holderFailed, Rank: int64(host)}
+		case !dead && claim > seen:
+			ahead, seen = i, claim
+		}
+	}
+	return ahead, seen, outcome{}
+}
+
+// sleep waits until a seat's claim may have changed.
+func (p party) sleep(ctx context.Context, ahead int, seen uint64) error {
+	w, other := p.window, &p.target.control.seats[ahead].claim
+	for range 200 {
+		if other.Load() != seen {
+			return nil
+		}
+	}
+	p.own().waitsFor.Store(uint32(ahead) + 1) // sync: waits-for
+	if other.Load() == seen {
+		waker, _ := p.host(ahead)
+		_, tag := p.host(p.seat)
+		nap, cancel := context.WithTimeout(ctx, rescanAfter)
+		// Whatever ends the nap, the scan decides. A waker that is gone has left its claim to be read, or is about to.
+		if _, err := w.channel.Recv(nap, bytesOf(nil), waker, tag); err != nil && nap.Err() == nil {
+			time.Sleep(time.Millisecond)
+		}
+		cancel()
+	}
+	p.own().waitsFor.Store(0)
+	if err := w.interrupted(ctx); err != nil {
+		return err
+	}
+	return w.checkAlive(p.target.rank)
+}
+
+func (p party) release() {
+	p.own().claim.Store(0) // sync: claim
+	p.wakeFollowers()
+}
+
+func (p party) wakeFollowers() {
+	seats, me := p.seats(), uint32(p.seat)+1
+	for i := range seats {
+		if waitsFor := &seats[i].waitsFor; waitsFor.Load() == me && waitsFor.CompareAndSwap(me, 0) { // sync: waits-for
+			rank, tag := p.host(i)
+			p.window.channel.Isend(bytesOf(nil), rank, tag, transport.Standard)
+		}
+	}
+}

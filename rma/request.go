@@ -1,0 +1,130 @@
+package rma
+
+import (
+	"context"
+	"errors"
+
+	"github.com/onecopy-hpc/onecopy/transport"
+)
+
+// Request is an operation that may still be under way. It is a small value, and the zero one has finished.
+// Its outcome can be taken any number of times.
+type Request struct {
+	pending *pending
+	err     error
+}
+
+// Wait waits until the operation's buffers are the caller's again. If ctx ends first only the wait ends.
+func (r Request) Wait(ctx context.Context) error {
+	if r.pending == nil {
+		return r.err
+	}
+	return r.pending.wait(ctx)
+}
+
+// Test is Wait without the wait. It reports whether the operation has finished.
+func (r Request) Test() (bool, error) {
+	p := r.pending
+	if p == nil {
+		return true, r.err
+	}
+	select {
+	case p.turn <- struct{}{}:
+		return p.advance(func(r transport.Request) (transport.Status, bool, error) { return r.Test() })
+	default:
+		return false, nil
+	}
+}
+
+// WaitAll waits for all of the requests, even after one has failed, and joins their errors.
+func WaitAll(ctx context.Context, reqs []Request) error {
+	var errs []error
+	for _, r := range reqs {
+		if err := r.Wait(ctx); err != nil && (ctx.Err() == nil || len(errs) == 0) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// pending is the replies that one operation waits for. Both its Request and a flush may wait for them.
+type pending struct {
+	window  *window
+	target  *target
+	turn    chan struct{} // a lock that a context can give up on; it guards the rest
+	replies []reply
+	err     error
+}
+
+type reply struct {
+	request transport.Request
+	header  header
+	length  int
+}
+
+func (w *window) newPending(t *target) *pending {
+	return &pending{window: w, target: t, turn: make(chan struct{}, 1)}
+}
+
+// start adds a piece. Its receive is posted first, so that the reply lands in place and never waits at the target.
+func (p *pending) start(ctx context.Context, h header, payload, into []byte) {
+	w, t := p.window, p.target
+	p.turn <- struct{}{}
+	defer func() { <-p.turn }()
+	if p.err != nil {
+		return
+	}
+	h.Reply = w.nextReply()
+	receive := w.channel.Irecv(bytesOf(into), t.rank, int(h.Reply))
+	if p.err = w.send(ctx, t, h, payload); p.err != nil {
+		receive.Cancel()
+		return
+	}
+	p.replies = append(p.replies, reply{receive, h, len(into)})
+	t.remote.mu.Lock()
+	defer t.remote.mu.Unlock()
+	if t.requests == nil {
+		t.requests = map[*pending]struct{}{}
+	}
+	t.requests[p] = struct{}{}
+}
+
+func (p *pending) wait(ctx context.Context) error {
+	select {
+	case p.turn <- struct{}{}:
+	default:
+		select {
+		case p.turn <- struct{}{}:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	done, err := p.advance(func(r transport.Request) (transport.Status, bool, error) {
+		status, err := r.Wait(ctx)
+		return status, err == nil || !errors.Is(err, ctx.Err()), err
+	})
+	if !done {
+		return ctx.Err()
+	}
+	return err
+}
+
+// advance takes the replies that settle can finish, and gives up the turn.
+func (p *pending) advance(settle func(transport.Request) (transport.Status, bool, error)) (bool, error) {
+	defer func() { <-p.turn }()
+	t := p.target
+	for ; len(p.replies) > 0; p.replies = p.replies[1:] {
+		r := p.replies[0]
+		status, done, err := settle(r.request)
+		if !done {
+			return false, nil
+		}
+		if p.err == nil {
+			p.err = t.checkReply(r.header, r.length, status, err)
+		}
+	}
+	t.remote.mu.Lock()
+	defer t.remote.mu.Unlock()
+	delete(t.requests, p)
+	return true, p.err
+}

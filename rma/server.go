@@ -1,0 +1,176 @@
+package rma
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"sync"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/reduce"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/transport"
+)
+
+// server is the goroutine that acts on this rank's part for the ranks that cannot map it.
+// It takes one request at a time, so the rest wait within the budget or with their senders.
+type server struct {
+	*window
+	own     *target
+	update  updater // nil if the elements are not numbers
+	stopped sync.WaitGroup
+
+	refused map[int]outcome // by origin: the first update out of range since its last flush
+	guests  map[int]*guest
+
+	// Replies that are still leaving, and the memory that each holds.
+	leaving []transport.Request
+	held    []int
+	heldSum int
+}
+
+// The server stops taking requests while so many replies are leaving.
+const (
+	maxLeaving = 256
+	maxHeld    = 4 * size.MiB
+)
+
+// updater does an atomic call. It returns false if the operator or the payload does not suit the call.
+type updater func(w *window, t *target, h *header, payload, old []byte) bool
+
+func updaterFor(kind reflect.Kind) updater {
+	return map[reflect.Kind]updater{
+		reflect.Int: update[int], reflect.Int8: update[int8], reflect.Int16: update[int16],
+		reflect.Int32: update[int32], reflect.Int64: update[int64],
+		reflect.Uint: update[uint], reflect.Uint8: update[uint8], reflect.Uint16: update[uint16],
+		reflect.Uint32: update[uint32], reflect.Uint64: update[uint64], reflect.Uintptr: update[uintptr],
+		reflect.Float32: update[float32], reflect.Float64: update[float64],
+	}[kind]
+}
+
+func update[T comm.Number](w *window, t *target, h *header, payload, result []byte) bool {
+	src, op := elem.Slice[T](payload), reduce.Builtin(h.Op)
+	var old []T
+	if h.Call != callAccumulate {
+		old = elem.Slice[T](result)
+	}
+	var err error
+	switch {
+	case h.Call == callCompareAndSwap && len(src) == 2 && len(old) == 1:
+		old[0], err = compareAndSwap(w.life, w, t, int(h.Offset), src[0], src[1])
+	case h.Call == callCompareAndSwap || checkOp[T]("", op, old != nil) != nil:
+		return false
+	case h.Op == reduce.NoOp:
+		err = accumulate(w.life, w, t, int(h.Offset), nil, old, op)
+	case len(src) == int(h.Count):
+		err = accumulate(w.life, w, t, int(h.Offset), src, old, op)
+	default:
+		return false
+	}
+	return err == nil
+}
+
+func (w *window) startServer(kind reflect.Kind) {
+	w.server = &server{
+		window: w, own: &w.targets[w.rank], update: updaterFor(kind), refused: map[int]outcome{}, guests: map[int]*guest{},
+	}
+	w.server.stopped.Go(w.server.serve)
+}
+
+func (s *server) serve() {
+	m := new(message)
+	dead := map[int]bool{}
+	for {
+		// Closing the window closes the channel, which ends this without cutting a request short.
+		status, err := s.channel.Recv(context.WithoutCancel(s.life), bytesOf(m.bytes()), comm.AnySource, tagRequest)
+		if failure, ok := errors.AsType[*comm.RankFailedError](err); ok {
+			if dead[failure.Rank] { // each death is told once, and then only when nobody is left
+				return
+			}
+			dead[failure.Rank] = true
+		} else if errors.Is(err, comm.ErrClosed) {
+			return
+		}
+		if err != nil || status.Count < headerSize {
+			continue
+		}
+		if s.enter() != nil {
+			s.channel.Close() // the shared window is gone, so let the origins fail rather than wait
+			return
+		}
+		s.handle(status.Source, m.header(), m.bytes()[headerSize:status.Count])
+		s.leave()
+	}
+}
+
+func (s *server) handle(origin int, h *header, payload []byte) {
+	switch h.Call {
+	case callLock:
+		s.lockFor(origin, *h)
+	case callUnlock, callFlush:
+		if h.Call == callUnlock {
+			s.unlockFor(origin)
+		}
+		s.reply(origin, h, bufferFor(s.refused[origin]).Bytes, 0)
+		delete(s.refused, origin)
+	default:
+		if s.access(origin, h, payload) {
+			return
+		}
+		if s.reply(origin, h, nil, 0); h.Reply == 0 && s.refused[origin].Problem == fine {
+			s.refused[origin] = outcome{Problem: outOfRange, Offset: h.Offset, Count: h.Count}
+		}
+	}
+}
+
+// access does an operation, unless it is out of range. The origin has checked that, but is not trusted with this memory.
+func (s *server) access(origin int, h *header, payload []byte) bool {
+	memory, unit := s.own.memory, int64(s.elem)
+	if h.Call == callPut {
+		unit = 1
+	}
+	if length := int64(len(memory)) / unit; h.Offset < 0 || h.Count < 0 || h.Offset > length || h.Count > length-h.Offset {
+		return false
+	}
+	memory = memory[h.Offset*unit:][:h.Count*unit]
+	switch {
+	case h.Call == callPut:
+		copy(memory, payload)
+	case h.Call == callGet:
+		s.reply(origin, h, memory, 0)
+	case s.update == nil || len(memory) > maxPayload:
+		return false
+	case h.Call == callAccumulate:
+		return s.update(s.window, s.own, h, payload, nil)
+	case h.Call == callGetAccumulate || h.Call == callCompareAndSwap:
+		old := elem.Bytes(make([]uint64, (len(memory)+7)/8))[:len(memory)]
+		if !s.update(s.window, s.own, h, payload, old) {
+			return false
+		}
+		s.reply(origin, h, old, len(old))
+	default:
+		return false
+	}
+	return true
+}
+
+// reply does not wait for the origin to take the data, so a slow one holds up nobody else until the limits are reached.
+func (s *server) reply(origin int, h *header, data []byte, held int) {
+	if h.Reply == 0 {
+		return
+	}
+	s.leaving = append(s.leaving, s.channel.Isend(bytesOf(data), origin, int(h.Reply), transport.Standard))
+	s.held, s.heldSum = append(s.held, held), s.heldSum+held
+	for len(s.leaving) > maxLeaving || s.heldSum > maxHeld {
+		if done, _ := transport.TestAll(s.leaving); done {
+			s.leaving, s.held, s.heldSum = s.leaving[:0], s.held[:0], 0
+			return
+		}
+		// A reply fails only if its origin has stopped waiting for it.
+		i, _, _ := transport.WaitAny(context.Background(), s.leaving)
+		s.heldSum -= s.held[i]
+		s.leaving, s.held = slices.Delete(s.leaving, i, i+1), slices.Delete(s.held, i, i+1)
+	}
+}

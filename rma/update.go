@@ -1,0 +1,162 @@
+package rma
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/reduce"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// A few elements are updated with the CPU's atomics, by any number of updaters at once. Many are updated far faster
+// with plain vector instructions, in bulk, while all other updaters of that target stand back. The server updates
+// for remote ranks in the same two ways, so all are atomic against each other.
+const (
+	fewElements = 8
+	bulkPiece   = 256 * size.KiB // others get a turn between pieces
+)
+
+func hasAtomics[T comm.Number]() bool { return elem.Size[T]() >= 4 }
+
+// accumulate updates a direct target. Old may be nil, and so may src for NoOp.
+func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset int, src, old []T, op comm.Op) error {
+	dst := elem.Slice[T](t.memory)[offset:][:max(len(src), len(old))]
+	if len(dst) <= fewElements && hasAtomics[T]() {
+		if err := w.joinUpdaters(ctx, t.control); err != nil {
+			return err
+		}
+		for i := range dst {
+			var v T
+			if src != nil {
+				v = src[i]
+			}
+			if v = fetchAndOp(&dst[i], v, op); old != nil {
+				old[i] = v
+			}
+		}
+		w.leaveUpdaters(t.control)
+		return nil
+	}
+	if src != nil && old != nil && elem.Address(elem.Bytes(src)) == elem.Address(elem.Bytes(old)) {
+		src = append([]T(nil), src...)
+	}
+	for from := 0; from < len(dst); from += bulkPiece / w.elem {
+		to := min(from+bulkPiece/w.elem, len(dst))
+		if err := w.takeBulk(ctx, t.control); err != nil {
+			return err
+		}
+		if old != nil {
+			copy(old[from:to], dst[from:to])
+		}
+		if src != nil {
+			reduce.Apply(op, dst[from:to], dst[from:to], src[from:to])
+		}
+		t.control.bulk.Store(0) // sync: bulk
+	}
+	return nil
+}
+
+func fetchAndOp[T comm.Number](p *T, v T, op comm.Op) T {
+	kind := reduce.KindOf(op)
+	if kind == reduce.Sum && !reduce.IsFloat[T]() {
+		return atomicAdd(p, v)
+	}
+	for {
+		old, next := atomicLoad(p), v
+		if kind == reduce.NoOp {
+			return old
+		}
+		if reduce.Apply(op, one(&next), one(&old), one(&next)); atomicSwapIf(p, old, next) {
+			return old
+		}
+	}
+}
+
+func compareAndSwap[T comm.Number](ctx context.Context, w *window, t *target, offset int, expected, v T) (old T, err error) {
+	p := element[T](t.memory, offset)
+	if !hasAtomics[T]() {
+		if err = w.takeBulk(ctx, t.control); err == nil {
+			if old = *p; old == expected {
+				*p = v
+			}
+			t.control.bulk.Store(0) // sync: bulk
+		}
+		return old, err
+	}
+	if err = w.joinUpdaters(ctx, t.control); err == nil {
+		for old = atomicLoad(p); old == expected && !atomicSwapIf(p, old, v); {
+			old = atomicLoad(p)
+		}
+		w.leaveUpdaters(t.control)
+	}
+	return old, err
+}
+
+func (w *window) joinUpdaters(ctx context.Context, c *control) error {
+	if c.updaters[w.seat*spacing].Add(1); c.bulk.Load() == 0 { // sync: bulk, updaters
+		return nil
+	}
+	// Taking a turn at the bulk word, rather than waiting to see it free, keeps a run of bulk updates from starving this one.
+	w.leaveUpdaters(c)
+	if err := w.claimBulk(ctx, c); err != nil {
+		return err
+	}
+	c.updaters[w.seat*spacing].Add(1)
+	c.bulk.Store(0)
+	return nil
+}
+
+func (w *window) leaveUpdaters(c *control) { c.updaters[w.seat*spacing].Add(^uint64(0)) } // sync: updaters
+
+// claimBulk takes the word over from a dead rank: each element that it left has either its old value or its new.
+func (w *window) claimBulk(ctx context.Context, c *control) error {
+	for tries := 0; ; tries++ {
+		holder := c.bulk.Load()
+		if (holder == 0 || w.checkAlive(w.neighbours[holder-1]) != nil) && c.bulk.CompareAndSwap(holder, uint64(w.seat)+1) { // sync: bulk
+			return nil
+		}
+		if err := w.pause(ctx, tries); err != nil {
+			return err
+		}
+	}
+}
+
+func (w *window) takeBulk(ctx context.Context, c *control) error {
+	if err := w.claimBulk(ctx, c); err != nil {
+		return err
+	}
+	for seat, rank := range w.neighbours {
+		for tries := 0; c.updaters[seat*spacing].Load() != 0 && w.checkAlive(rank) == nil; tries++ { // sync: updaters
+			if err := w.pause(ctx, tries); err != nil {
+				c.bulk.Store(0)
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// pause waits for another rank to finish an update, which takes microseconds unless that rank is not running.
+func (w *window) pause(ctx context.Context, tries int) error {
+	switch {
+	case tries < 200:
+		return nil
+	case tries < 1000:
+		runtime.Gosched()
+		cpu.Yield()
+	default:
+		time.Sleep(min(time.Duration(tries-999), 20) * time.Millisecond)
+	}
+	return w.interrupted(ctx)
+}
+
+func (w *window) interrupted(ctx context.Context) error {
+	if w.closing.Load() {
+		return ErrClosed
+	}
+	return ctx.Err()
+}

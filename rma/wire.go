@@ -1,0 +1,92 @@
+package rma
+
+import (
+	"sync"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/reduce"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/transport"
+)
+
+// A rank asks a target's server with ordinary messages, so they are in order, and held back, like any others:
+//
+//	0      1    2      3        4       8        16      24
+//	| call | op | lock | unused | reply | offset | count | payload
+//
+// Offset and count are in elements. A reply, if one is asked for, is a message with that tag.
+type header struct {
+	Call          call
+	Op            reduce.Kind
+	Lock          LockKind
+	_             byte
+	Reply         int32 // 0 for none
+	Offset, Count int64
+}
+
+const (
+	headerSize = 24
+	// maxPayload lets a request travel whole, and is all the memory that a server needs for one.
+	maxPayload = 60 * size.KiB
+)
+
+type call uint8
+
+// A call that fetches is answered with the data, or with nothing if the target refuses it.
+// The others are answered, if at all, with an outcome.
+const (
+	callPut call = iota + 1 // offset and count are in bytes, since one element may be longer than a payload
+	callGet
+	callAccumulate
+	callGetAccumulate
+	callCompareAndSwap // the payload is the expected value and the new one
+	callFlush
+	callLock
+	callUnlock // also a flush, and the withdrawal of a callLock that has not been answered
+)
+
+// outcome answers a flush, lock or unlock.
+type outcome struct {
+	Problem       problem
+	Rank          int64
+	Offset, Count int64
+}
+
+type problem int64
+
+const (
+	fine problem = iota
+	outOfRange
+	holderFailed
+	holderClosed
+	withdrawn
+)
+
+// The tags of a window's channel.
+const (
+	tagRequest = iota
+	tagPost
+	tagComplete
+	tagTaken                // the sender has learnt that it holds the lock
+	tagNever                // never sent: a receive of it ends when its source dies or closes the window
+	tagWakeTarget = 1 << 24 // plus the rank whose lock the receiver waits for
+	tagWakeGuest  = 2 << 24 // plus the seat for which the receiver waits
+	tagReplies    = 1 << 30 // plus a count
+)
+
+func (w *window) nextReply() int32 { return int32(tagReplies + w.replies.Add(1)%tagReplies) }
+
+// message is room for a request.
+type message struct {
+	words [(headerSize + maxPayload) / 8]uint64
+}
+
+var messages = sync.Pool{New: func() any { return new(message) }}
+
+func (m *message) header() *header { return &view[header](m.words[:headerSize/8])[0] }
+func (m *message) bytes() []byte   { return elem.Bytes(m.words[:]) }
+
+func bytesOf(b []byte) transport.Buffer { return transport.Buffer{Bytes: b, Elem: 1} }
+
+// bufferFor copies a value to memory of its own, for a message that nobody waits for.
+func bufferFor[T header | outcome](value T) transport.Buffer { return bytesOf(elem.Bytes([]T{value})) }
