@@ -59,7 +59,7 @@ func (p party) host(seat int) (rank, tag int) {
 }
 
 // rescanAfter is how often a sleeper looks for a death further up the queue than the party that is to wake it.
-const rescanAfter = 200 * time.Millisecond
+const rescanAfter = 500 * time.Millisecond
 
 // acquire waits for the lock. Unless the outcome is fine and there is no error, it withdraws the claim.
 func (p party) acquire(ctx context.Context, kind LockKind) (result outcome, err error) {
