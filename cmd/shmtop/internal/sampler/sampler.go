@@ -1,0 +1,74 @@
+// Package sampler measures memory again and again, without becoming a burden to the node.
+package sampler
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+)
+
+// costFactor is how many times its cost must pass from one sample to the next: 50 makes 2% of a core.
+const costFactor = 50
+
+// Reading is one sample, or the reason why there is none.
+type Reading struct {
+	Report *accounting.Report
+	Err    error
+	// Cost is the processor time that the sample took, and Interval the time from its start to the next one's.
+	Cost, Interval time.Duration
+}
+
+// Sampler says what to measure and how often.
+type Sampler struct {
+	Collector *accounting.Collector
+	Scope     accounting.Scope
+	// Interval is the time between samples, unless they would then cost over 2% of a core.
+	Interval time.Duration
+}
+
+// Read takes one sample now. The caller should let the reading's Interval pass before the next.
+func (s *Sampler) Read() Reading {
+	start, spent := time.Now(), processorTime()
+	sample, err := s.Collector.Collect(s.Scope)
+	reading := Reading{Err: err}
+	if err == nil {
+		reading.Report = accounting.Derive(sample)
+	}
+	// Time spent waiting for a busy node's cores is no cost, and must not slow the samples down.
+	reading.Cost = processorTime() - spent
+	reading.Interval = max(s.Interval, costFactor*reading.Cost, time.Since(start))
+	return reading
+}
+
+// Run sends a reading at once, and then one in each interval. It closes the channel when ctx ends.
+func (s *Sampler) Run(ctx context.Context) <-chan Reading {
+	readings := make(chan Reading)
+	go func() {
+		defer close(readings)
+		for {
+			start := time.Now()
+			reading := s.Read()
+			select {
+			case readings <- reading:
+			case <-ctx.Done():
+				return
+			}
+			select {
+			case <-time.After(reading.Interval - time.Since(start)):
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return readings
+}
+
+// processorTime covers all threads, since a scan and its garbage are spread over several.
+func processorTime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &now) // every Linux has this clock
+	return time.Duration(now.Nano())
+}
