@@ -2,7 +2,6 @@ package accounting
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -11,37 +10,12 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// ErrNoProcess is returned, wrapped, for a pid that names no running process.
-var ErrNoProcess = errors.New("no such process")
-
-// Scope says which processes a scan measures. The zero value is the whole node.
-type Scope struct {
-	tree        bool
-	root        int
-	withoutRoot bool
-	alone       bool
-}
-
-// Node is every job on the node.
-func Node() Scope { return Scope{} }
-
-// Tree is a process and its descendants, as one job.
-func Tree(pid int) Scope { return Scope{tree: true, root: pid} }
-
-// Descendants is [Tree] without the process itself, for a supervisor that measures what it started.
-func Descendants(pid int) Scope { return Scope{tree: true, root: pid, withoutRoot: true} }
-
-// Alone does not look for other jobs that hold the tree's segments. That makes a scan much cheaper on a
-// busy node. It leaves Need as it is, but Total then counts every segment whole.
-func (s Scope) Alone() Scope {
-	s.alone = true
-	return s
-}
-
 // Collector takes samples. The zero value reads /proc. One goroutine may use it at a time.
 type Collector struct {
 	// ProcRoot is where the proc file system is mounted, if not at /proc.
 	ProcRoot string
+	// CgroupRoot is where the cgroup file systems are, if not where the caller's mount table says.
+	CgroupRoot string
 
 	strangers strangers
 }
@@ -89,7 +63,7 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	}
 
 	inTree := func(p ProcessSample) bool { return !p.Bystander }
-	if scope.tree && !scope.withoutRoot && !slices.ContainsFunc(sample.Processes, inTree) {
+	if scope.kind == oneTree && !scope.withoutRoot && !slices.ContainsFunc(sample.Processes, inTree) {
 		return nil, fmt.Errorf("pid %d: %w", scope.root, ErrNoProcess)
 	}
 	return sample, nil
@@ -118,7 +92,7 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 			processes = append(processes, p)
 		}
 	}
-	if !scope.tree {
+	if scope.kind != oneTree {
 		return processes, nil
 	}
 	if s.byPID[scope.root] == nil {

@@ -11,14 +11,36 @@ type Report struct {
 	Version int       `json:"version"`
 	Host    string    `json:"host"`
 	Time    time.Time `json:"time"`
+	// Memory is the node's RAM, or 0 if it could not be read.
+	Memory int64 `json:"memory_bytes"`
 	// Jobs are in order of Total, largest first.
 	Jobs []Job `json:"jobs"`
+	// Leftovers are the files in /dev/shm and the System V segments that no visible process holds, largest first.
+	// Only a scan of the node looks for them.
+	Leftovers []Segment `json:"leftovers"`
 }
+
+// JobKind says how a job was found.
+type JobKind string
+
+// The kinds of job.
+const (
+	SlurmJob     JobKind = "slurm"
+	LaunchJob    JobKind = "launch"
+	ContainerJob JobKind = "container"
+	UnitJob      JobKind = "unit"
+	CgroupJob    JobKind = "cgroup"
+	TreeJob      JobKind = "tree"
+)
 
 // Job is a set of processes that are accounted together.
 type Job struct {
-	// ID is "launch:" and the launcher's id, or "pid:" and the first process of a tree.
-	ID string `json:"id"`
+	// ID is like "slurm:123", "launch:ID", "container:ID", "unit:NAME", "cgroup:PATH" or, for a tree, "pid:123".
+	ID   string  `json:"id"`
+	Kind JobKind `json:"kind"`
+	// UID and User are the job's owner. User is the number if it has no name.
+	UID  int    `json:"uid"`
+	User string `json:"user"`
 	// Command is that of the job's oldest process.
 	Command string `json:"command"`
 	// Total is the job's fair share of the node's memory. It adds up over jobs.
@@ -30,6 +52,8 @@ type Job struct {
 	RSSSum *int64 `json:"rss_sum_bytes"`
 	// Breakdown is what Need is made of.
 	Breakdown *Breakdown `json:"breakdown"`
+	// Cgroup is nil unless the job has one of its own.
+	Cgroup *Cgroup `json:"cgroup"`
 	// Complete is false if a process could not be read. The figures then cover the others.
 	Complete bool `json:"complete"`
 	// Exact is false if Total and Need are lower bounds: the job is incomplete, or a segment is not exact.
@@ -38,6 +62,27 @@ type Job struct {
 	Processes []Process `json:"processes"`
 	// Segments are in order of Resident, largest first.
 	Segments []Segment `json:"segments"`
+}
+
+// Cgroup is the kernel's own account of a cgroup and those below it. A figure that it does not give is nil.
+type Cgroup struct {
+	// Path is as /proc/PID/cgroup names it.
+	Path    string `json:"path"`
+	Version int    `json:"version"`
+	// Charged is what counts against the limit. It is the sum of Reclaimable, the cache of disk files and their
+	// names that the kernel drops to make room, and Unreclaimable, which includes shared memory.
+	Charged       *int64 `json:"charged_bytes"`
+	Reclaimable   *int64 `json:"reclaimable_bytes"`
+	Unreclaimable *int64 `json:"unreclaimable_bytes"`
+	Swap          *int64 `json:"swap_bytes"`
+	// Peak is the highest that Charged has been, cache included.
+	Peak *int64 `json:"peak_bytes"`
+	// Limit is the lowest hard limit of the cgroup and its ancestors, or nil if there is none.
+	// LimitedBy is the cgroup and file that set it, such as "/batch/memory.max".
+	Limit     *int64 `json:"limit_bytes"`
+	LimitedBy string `json:"limited_by"`
+	// OOMKills counts the processes that the kernel has killed for want of memory.
+	OOMKills *int64 `json:"oom_kills"`
 }
 
 // Breakdown divides memory by what it holds. No page is in two fields.
@@ -80,12 +125,18 @@ type Missing struct {
 // Process is one process of a job.
 type Process struct {
 	PID int `json:"pid"`
+	// Started is in clock ticks since boot. With PID it tells a process from a later one of the same number.
+	Started uint64 `json:"started_ticks"`
 	// Name is the kernel's short name for the program, and Command is its command line.
 	Name    string `json:"name"`
 	Command string `json:"command"`
 	// PSS is 0 for a process that runs in its parent's address space.
 	PSS *int64 `json:"pss_bytes"`
 	RSS *int64 `json:"rss_bytes"`
+	// HighWater is the highest that RSS has been, by the kernel's count.
+	HighWater *int64 `json:"high_water_bytes"`
+	// Private is its share of heaps, stacks and pages copied on write.
+	Private *int64 `json:"private_bytes"`
 }
 
 // Segment is one piece of shared memory that a job holds.
@@ -103,4 +154,8 @@ type Segment struct {
 	Holders []int `json:"holders"`
 	// SharedWith are the IDs of the other jobs that hold it.
 	SharedWith []string `json:"shared_with"`
+	// Owner is the user who owns it or, where that is hidden, the first process that holds it.
+	Owner string `json:"owner"`
+	// Orphan marks a leftover that certainly no process holds. Any other may be held by one that could not be read.
+	Orphan bool `json:"orphan"`
 }

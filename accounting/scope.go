@@ -1,0 +1,66 @@
+package accounting
+
+import "errors"
+
+// These errors are returned, wrapped, for a scope that names nothing.
+var (
+	ErrNoProcess = errors.New("no such process")
+	ErrNoJob     = errors.New("no such job")
+	ErrNoCgroup  = errors.New("no such memory cgroup")
+)
+
+// Scope says which processes a scan measures. The zero value is the whole node.
+type Scope struct {
+	kind        scopeKind
+	root        int    // of a tree, or the process whose job is wanted
+	name        string // of a job or cgroup
+	withoutRoot bool
+	alone       bool
+	cgroupsOnly bool
+	oneUser     bool
+	uid         int
+}
+
+type scopeKind int
+
+const (
+	wholeNode scopeKind = iota
+	oneTree
+	oneCgroup
+	jobByID
+	jobOfProcess
+)
+
+// Node is every job on the node.
+func Node() Scope { return Scope{} }
+
+// Tree is a process and its descendants, as one job.
+func Tree(pid int) Scope { return Scope{kind: oneTree, root: pid} }
+
+// Descendants is [Tree] without the process itself, for a supervisor that measures what it started.
+func Descendants(pid int) Scope { return Scope{kind: oneTree, root: pid, withoutRoot: true} }
+
+// ByID is the job with a [Job.ID], or with a bare Slurm job number.
+func ByID(id string) Scope { return Scope{kind: jobByID, name: id} }
+
+// InCgroup is a cgroup and those below it, as one job. The path is as in /proc/PID/cgroup, or that of its directory.
+func InCgroup(path string) Scope { return Scope{kind: oneCgroup, name: path} }
+
+// OfUser keeps only the jobs that a user owns.
+func (s Scope) OfUser(uid int) Scope {
+	s.oneUser, s.uid = true, uid
+	return s
+}
+
+// Alone does not look for other jobs that hold the scope's segments. That makes a scan much cheaper on a
+// busy node. It leaves Need as it is, but Total then counts every segment whole.
+func (s Scope) Alone() Scope {
+	s.alone = true
+	return s
+}
+
+// CgroupsOnly reads no process's mappings, which can stall a very large one. Only [Job.Cgroup] then has figures.
+func (s Scope) CgroupsOnly() Scope {
+	s.cgroupsOnly = true
+	return s
+}
