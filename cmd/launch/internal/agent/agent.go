@@ -23,6 +23,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
+	"github.com/onecopy-hpc/onecopy/internal/oom"
 )
 
 type agent struct {
@@ -30,6 +31,7 @@ type agent struct {
 	front   *wire.Conn
 	outputs [wire.Streams]*output
 	relays  sync.WaitGroup // the goroutines that send what ranks write
+	oom     oom.Watch      // for the main goroutine only
 
 	mu    sync.Mutex
 	ranks map[int]*rank // by number
@@ -39,7 +41,7 @@ type agent struct {
 // serve runs the agent until the job is over or the front is lost.
 func serve() error {
 	runtime.LockOSThread() // a rank's parent-death signal comes when the thread that started it ends
-	a := &agent{front: wire.NewConn(os.Stdin, os.Stdout), ranks: map[int]*rank{}, byPid: map[int]*rank{}}
+	a := &agent{front: wire.NewConn(os.Stdin, os.Stdout), ranks: map[int]*rank{}, byPid: map[int]*rank{}, oom: oom.Begin()}
 	var err error
 	if a.spec, err = a.front.ReceiveSpec(); err != nil {
 		return err
@@ -143,6 +145,15 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 func (a *agent) ended(pid int, status unix.WaitStatus) {
 	if r, ok := a.byPid[pid]; ok {
 		delete(a.byPid, pid)
-		r.ended(status)
+		r.ended(exit{status, a.likelyCause(status)})
 	}
+}
+
+func (a *agent) likelyCause(status unix.WaitStatus) string {
+	if status.Signal() == unix.SIGKILL {
+		if event := a.oom.Claim(); event != nil {
+			return fmt.Sprintf("likely for running out of memory (%s)", event.Figures())
+		}
+	}
+	return ""
 }

@@ -18,7 +18,13 @@ const replyPatience = time.Second
 type rank struct {
 	number int
 	socket *os.File
-	status chan unix.WaitStatus
+	exit   chan exit
+}
+
+// exit is how a rank ended.
+type exit struct {
+	status unix.WaitStatus
+	cause  string // empty unless the status hides one
 }
 
 // start starts one rank and the goroutines that relay what it writes.
@@ -47,7 +53,7 @@ func (a *agent) start(p *program, number int) (err error) {
 		return err
 	}
 
-	r := &rank{number: number, socket: socket, status: make(chan unix.WaitStatus, 1)}
+	r := &rank{number: number, socket: socket, exit: make(chan exit, 1)}
 	a.byPid[pid] = r
 	a.mu.Lock()
 	a.ranks[number] = r
@@ -73,7 +79,8 @@ func (r *rank) relayRequests(front *wire.Conn) {
 	}
 	_ = r.socket.Close()
 	front.Send(wire.Frame{Kind: wire.HungUp, Rank: r.number})
-	front.Send(wire.Frame{Kind: wire.Exited, Rank: r.number, Value: int(<-r.status)})
+	end := <-r.exit
+	front.Send(wire.Frame{Kind: wire.Exited, Rank: r.number, Value: int(end.status), Data: []byte(end.cause)})
 }
 
 func (r *rank) reply(line []byte) {
@@ -85,8 +92,8 @@ func (r *rank) reply(line []byte) {
 
 // ended records the rank's status. It also ends the socket, which the rank's children may hold open;
 // what the rank has written can still be read.
-func (r *rank) ended(status unix.WaitStatus) {
-	r.status <- status
+func (r *rank) ended(end exit) {
+	r.exit <- end
 	if raw, err := r.socket.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RD) })
 	}

@@ -53,6 +53,9 @@ func (r *ranks) observe(f wire.Frame, now time.Time) {
 	case wire.Exited:
 		r.running--
 		if failure := exitFailure(f.Rank, unix.WaitStatus(f.Value)); failure != nil {
+			if len(f.Data) > 0 {
+				failure.Message += ", " + string(f.Data)
+			}
 			r.failRank(failure, now)
 		} else if r.isMember(f.Rank) {
 			r.failRank(rankFailure(f.Rank, 1, "exited with status 0 without finalizing"), now)

@@ -37,7 +37,7 @@ const (
 const (
 	Request    Kind = iota + 64 // Data is a PMI line from Rank
 	HungUp                      // Rank has closed its PMI socket
-	Exited                      // Rank has ended; Value is its wait status
+	Exited                      // Rank has ended; Value is its wait status, and Data a likely cause, if one is known
 	NotStarted                  // Rank could not start; Value is an exit status, and Data says why
 	Output                      // Data is for the Stream in Value
 	Overdue                     // the Deadline has passed, and processes are being killed

@@ -1,0 +1,107 @@
+// Package oom tells whether the kernel has killed processes in the caller's cgroup for lack of memory.
+package oom
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// Event is what is known of some kills. The kernel counts them by cgroup, and does not say whom it killed.
+type Event struct {
+	Kills int64 `json:"kills"`
+	// Limit is the tightest among the cgroup and its ancestors, or nil if there is none. Peak is the highest
+	// charge, cache included, of the cgroup that has that limit, or else of the caller's; old kernels keep none.
+	Limit *int64 `json:"limit_bytes"`
+	Peak  *int64 `json:"cgroup_peak_bytes"`
+}
+
+// Figures returns the limit and the peak for people.
+func (e *Event) Figures() string {
+	text := "no cgroup limit"
+	if e.Limit != nil {
+		text = "limit " + size.Format(*e.Limit)
+	}
+	if e.Peak != nil {
+		text += fmt.Sprint(", peak ", size.Format(*e.Peak))
+	}
+	return text
+}
+
+type fileNames struct{ events, limit, peak string }
+
+var files = map[cgroup.Version]fileNames{
+	cgroup.V1: {"memory.oom_control", "memory.limit_in_bytes", "memory.max_usage_in_bytes"},
+	cgroup.V2: {"memory.events", "memory.max", "memory.peak"},
+}
+
+// Watch remembers a cgroup's count of kills. The zero value sees none.
+type Watch struct {
+	lineage []cgroup.Group // from the nearest that counts
+	before  int64
+}
+
+// Begin starts to watch the caller's cgroup. Where that cannot be read, no kill is ever seen.
+func Begin() Watch {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return Watch{}
+	}
+	hierarchy, err := cgroup.Find(proc, "/")
+	if err != nil {
+		return Watch{}
+	}
+	own, err := hierarchy.Of(os.Getpid())
+	if err != nil {
+		return Watch{}
+	}
+	// On v2 a cgroup without the memory controller is accounted in the nearest ancestor that has it.
+	for lineage := own.Lineage(); len(lineage) > 0; lineage = lineage[1:] {
+		if before, ok := kills(lineage[0]); ok {
+			return Watch{lineage, before}
+		}
+	}
+	return Watch{}
+}
+
+func kills(group cgroup.Group) (int64, bool) {
+	counters, _ := group.Counters(files[group.Version].events) // none if it cannot be read
+	count, ok := counters["oom_kill"]
+	return count, ok
+}
+
+// Kills returns the kills since Begin, or nil if there were none. The kernel counts each before it sends the signal.
+func (w *Watch) Kills() *Event {
+	if len(w.lineage) == 0 {
+		return nil
+	}
+	binding := w.lineage[0]
+	now, _ := kills(binding)
+	if now <= w.before {
+		return nil
+	}
+	event, names, tightest := &Event{Kills: now - w.before}, files[binding.Version], cgroup.Unlimited
+	for _, group := range w.lineage {
+		// Of equal limits the outer is reached first.
+		if limit, err := group.Value(names.limit); err == nil && limit <= tightest && limit != cgroup.Unlimited {
+			binding, tightest, event.Limit = group, limit, &limit
+		}
+	}
+	if peak, err := binding.Value(names.peak); err == nil {
+		event.Peak = &peak
+	}
+	return event
+}
+
+// Claim is Kills for a process that died of SIGKILL. It uses up one kill, which then explains no other death.
+func (w *Watch) Claim() *Event {
+	event := w.Kills()
+	if event != nil {
+		w.before++
+	}
+	return event
+}
