@@ -12,7 +12,7 @@ import (
 func newRunCommand() *cobra.Command {
 	var options run.Options
 	command := &cobra.Command{
-		Use:   "run [--report FILE] -- COMMAND [ARGUMENT...]",
+		Use:   "run [--report FILE] [--interval TIME] -- COMMAND [ARGUMENT...]",
 		Short: "Run a command, then report its peak memory and the --mem to ask for",
 		Long: `Run a command, then report its peak memory and the --mem to ask for.
 
@@ -25,6 +25,9 @@ standard error, and covers the command and all its descendants on this node.`,
 			if len(arguments) == 0 {
 				return &exitError{run.StatusFailed, errors.New("run needs a command, as in: shmtop run -- ./program")}
 			}
+			if options.Interval < 0 {
+				return &exitError{run.StatusFailed, fmt.Errorf("--interval %v is negative", options.Interval)}
+			}
 			options.Summary = command.ErrOrStderr()
 			status, err := run.Run(arguments, options)
 			return &exitError{status, err}
@@ -35,5 +38,6 @@ standard error, and covers the command and all its descendants on this node.`,
 	})
 	command.Flags().SetInterspersed(false) // flags after the command's name are its own
 	command.Flags().StringVar(&options.ReportPath, "report", "", "also write the result as JSON to `FILE`; %h is the host name")
+	command.Flags().DurationVar(&options.Interval, "interval", 0, "sample every `TIME`, such as 1s (default: often at first, then less often)")
 	return command
 }

@@ -27,6 +27,7 @@ const (
 func TestMain(m *testing.M) {
 	harness.Main(m, harness.Programs{
 		"team": team, "member": member, "hold": hold, "churn": churn, "spawn": spawn, "signals": signals,
+		"spike": spike, "scan": scan,
 	})
 }
 

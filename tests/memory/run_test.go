@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -37,8 +38,13 @@ type measuredRun struct {
 
 func startRun(t *testing.T, command ...string) measuredRun {
 	t.Helper()
+	return startRunEvery(t, "0", command...)
+}
+
+func startRunEvery(t *testing.T, interval string, command ...string) measuredRun {
+	t.Helper()
 	dir := t.TempDir()
-	line := append(shmtop(t, "run", "--report", filepath.Join(dir, "%h.json"), "--"), command...)
+	line := append(shmtop(t, "run", "--interval", interval, "--report", filepath.Join(dir, "%h.json"), "--"), command...)
 	return measuredRun{harness.Start(t, line), t, dir}
 }
 
@@ -103,7 +109,7 @@ func TestRunReportsOneCopy(t *testing.T) {
 	wantMiB(t, "sum of RSS", report.PeakRSSSum, 1050, 1300)
 	asked, _ := strconv.ParseInt(strings.TrimSuffix(report.SuggestedMem, "M"), 10, 64)
 	wantMiB(t, "suggestion", asked*mib, report.Peak/mib*6/5, report.Peak/mib*3/2)
-	for _, want := range []string{"peak memory", "5 processes", "MiB shared + ", "sum of RSS  1.", "--mem=" + report.SuggestedMem} {
+	for _, want := range []string{"peak memory", "5 processes", "MiB shared + ", "over time   ", "█", "sum of RSS  1.", "--mem=" + report.SuggestedMem} {
 		if !strings.Contains(result.Stderr, want) {
 			t.Errorf("no %q in\n%s", want, result.Stderr)
 		}
@@ -163,8 +169,17 @@ func TestRunPassesSignalsOn(t *testing.T) {
 
 func TestRunReportsAKilledCommand(t *testing.T) {
 	report, result := startRun(t, "sh", "-c", "kill -KILL $$").finish()
-	if result.Code != 137 || report.ExitCode != 137 || !strings.Contains(result.Stderr, "SIGKILL") {
+	if result.Code != 137 || report.ExitCode != 137 || !strings.Contains(result.Stderr, "SIGKILL") ||
+		strings.Contains(result.Stderr, "OOM") {
 		t.Errorf("got %+v, %+v", result, report)
+	}
+}
+
+func TestRunDiesOfTheInterruptThatKilledTheCommand(t *testing.T) {
+	line := shmtop(t, "run", "sh", "-c", "kill -INT $$")
+	output, err := exec.Command(line[0], line[1:]...).CombinedOutput()
+	if fmt.Sprint(err) != "signal: interrupt" || !strings.Contains(string(output), "by SIGINT") {
+		t.Errorf("%v\n%s", err, output)
 	}
 }
 
@@ -207,6 +222,7 @@ func TestRunRefusesBadInputAndLosesNothing(t *testing.T) {
 		message string
 	}{
 		{nil, 125, "needs a command"},
+		{[]string{"--interval", "-1s", "echo", "ran"}, 125, "is negative"},
 		{[]string{"--nonsense", "echo", "ran"}, 125, "unknown flag"},
 		{[]string{"--report", dir + "/absent/r.json", "echo", "ran"}, 125, "no such file or directory"},
 		{[]string{"--report", dir, "echo", "ran"}, 125, "is a directory"},

@@ -17,8 +17,8 @@ import (
 // ending is how the command ended.
 type ending struct {
 	status unix.WaitStatus
-	// largestRSS is the kernel's high-water mark for the largest single process, however briefly it held it.
-	largestRSS int64
+	// largest is the reaped process with the highest RSS. The kernel includes the descendants that it reaped.
+	largest processPeak
 }
 
 func (e ending) exitCode() int {
@@ -89,7 +89,9 @@ func reapUntil(pid int) ending {
 		if err != nil {
 			panic("the command was reaped by someone else: " + err.Error())
 		}
-		end.largestRSS = max(end.largestRSS, usage.Maxrss*size.KiB)
+		if rss := usage.Maxrss * size.KiB; rss > end.largest.rss {
+			end.largest = processPeak{rss, usage.Minflt + usage.Majflt}
+		}
 		if reaped == pid {
 			return end
 		}

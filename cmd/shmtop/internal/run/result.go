@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
-	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
+	"github.com/onecopy-hpc/onecopy/internal/oom"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -18,18 +18,24 @@ const (
 	marginPercent  = 20
 	leastMargin    = 16 * size.MiB
 	suggestionStep = 16 * size.MiB
+
+	// leastSpike is how far a high-water mark must exceed the samples to replace them, being the coarser figure.
+	leastSpike = 16 * size.MiB
 )
 
 // Result is what a run used on this node. Sizes are in bytes, and what could not be measured is nil.
 type Result struct {
 	Version int    `json:"version"`
 	Host    string `json:"host"`
-	// Peak is the largest need, and PeakSource says how it is known: "sampled", or "none".
+	// Peak is the largest need, and PeakSource says how it is known. PeakBreakdown and PeakProcesses
+	// describe the largest sample, whose need is SampledPeak.
 	Peak          *int64                `json:"peak_bytes"`
 	PeakSource    string                `json:"peak_source"`
+	SampledPeak   *int64                `json:"sampled_peak_bytes"`
 	PeakBreakdown *accounting.Breakdown `json:"peak_breakdown"`
 	PeakProcesses int                   `json:"peak_processes"`
 	PeakRSSSum    *int64                `json:"peak_rss_sum_bytes"`
+	Timeline      Timeline              `json:"timeline"`
 	// SuggestedMem is a value for sbatch --mem.
 	SuggestedMem *string `json:"suggested_mem"`
 	// Complete is false if some of the work was not measured, and Gaps then says which.
@@ -42,19 +48,20 @@ type Result struct {
 	ExitCode int     `json:"exit_code"`
 	// Signal names the signal that killed the command, if one did.
 	Signal string `json:"signal,omitempty"`
+	// OOM is set if the kernel killed for lack of memory in the command's cgroup.
+	OOM *oom.Event `json:"oom,omitempty"`
 
-	// basis is what the suggestion adds its margin to. It is a spike if no sample came near it.
-	basis        int64
-	basisIsSpike bool
+	// basis is what the suggestion adds its margin to.
+	basis int64
 }
 
 // history keeps what matters of a run's samples, in constant space.
 type history struct {
-	samples    int
-	peak       *accounting.Job // the sample with the largest need
-	rssSum     int64
-	withFiles  int64 // the largest need with mapped files
-	largestRSS int64 // of one process
+	samples   int
+	peak      *accounting.Job // the sample with the largest need
+	rssSum    int64
+	withFiles int64 // the largest need with mapped files
+	timeline  Timeline
 	// unreadNow is who could not be read in the latest sample, and unread is one who could not twice running:
 	// any process is closed to us for an instant while it starts a program.
 	unreadNow map[int]bool
@@ -63,21 +70,19 @@ type history struct {
 	failure   error
 }
 
-func (h *history) add(job accounting.Job) {
+func (h *history) add(job accounting.Job, age time.Duration) {
 	h.samples++
 	if job.RSSSum != nil {
 		h.rssSum = max(h.rssSum, *job.RSSSum)
 	}
 	if job.Need != nil {
+		h.timeline.add(age, *job.Need)
 		h.withFiles = max(h.withFiles, *job.Need+job.Breakdown.CleanFiles)
 		if h.peak == nil || *job.Need > *h.peak.Need {
 			h.peak = &job
 		}
 	}
 	for _, p := range job.Processes {
-		if p.RSS != nil {
-			h.largestRSS = max(h.largestRSS, *p.RSS)
-		}
 		if p.Name == "srun" || p.Name == "ssh" {
 			h.remote = p.Name
 		}
@@ -92,28 +97,33 @@ func (h *history) add(job accounting.Job) {
 	h.unreadNow = unreadNow
 }
 
-func (h *history) result(end ending, elapsed time.Duration) *Result {
+func (h *history) result(end ending, spike mark, elapsed time.Duration) *Result {
 	r := &Result{
-		Version: resultVersion, PeakSource: "none", Gaps: h.gaps(),
+		Version: resultVersion, PeakSource: sourceNone, Timeline: h.timeline,
 		Samples: h.samples, Seconds: elapsed.Round(time.Millisecond).Seconds(), ExitCode: end.exitCode(),
 	}
-	r.Complete = len(r.Gaps) == 0
 	if h.rssSum > 0 {
 		r.PeakRSSSum = new(h.rssSum)
 	}
 	if end.status.Signaled() {
 		r.Signal = unix.SignalName(end.status.Signal())
 	}
+	var sampled int64
 	if h.peak != nil {
-		r.Peak, r.PeakSource, r.PeakBreakdown = h.peak.Need, "sampled", h.peak.Breakdown
-		r.PeakProcesses, r.Exact = len(h.peak.Processes), r.Complete && h.peak.Exact
+		sampled = *h.peak.Need
+		r.Peak, r.PeakSource, r.SampledPeak = h.peak.Need, sourceSampled, h.peak.Need
+		r.PeakBreakdown, r.PeakProcesses = h.peak.Breakdown, len(h.peak.Processes)
 	}
-	// Too small a request gets the next run killed, so it also covers what one process held between samples.
-	r.basis = h.withFiles
-	if h.peak == nil || end.largestRSS > max(h.withFiles, h.largestRSS)+leastMargin {
-		r.basis, r.basisIsSpike = end.largestRSS, true
-		r.Exact = false
+	if spike.bytes > sampled+leastSpike {
+		r.Peak, r.PeakSource = &spike.bytes, spike.source
 	}
+	if r.Gaps = h.gaps(); r.Peak == nil && len(r.Gaps) == 0 {
+		r.Gaps = append(r.Gaps, "the command ended before it could be measured")
+	}
+	r.Complete = len(r.Gaps) == 0
+	r.Exact = r.Complete && r.PeakSource == sourceSampled && h.peak.Exact
+	// Too small a request gets the next run killed, so it covers the mapped files that a mark leaves out.
+	r.basis = max(h.withFiles, spike.bytes, end.largest.rss)
 	if h.remote == "" {
 		r.SuggestedMem = new(suggest(r.basis))
 	}
@@ -132,9 +142,6 @@ func (h *history) gaps() []string {
 	if h.failure != nil {
 		gaps = append(gaps, "a sample failed: "+h.failure.Error())
 	}
-	if h.peak == nil && len(gaps) == 0 {
-		gaps = append(gaps, "the command ended before it could be measured")
-	}
 	return gaps
 }
 
@@ -144,43 +151,4 @@ func margin(basis int64) int64 { return max(basis*marginPercent/100, leastMargin
 func suggest(basis int64) string {
 	steps := (basis + margin(basis) + suggestionStep - 1) / suggestionStep
 	return fmt.Sprintf("%dM", steps*suggestionStep/size.MiB)
-}
-
-// summary returns the result as a few lines for people.
-func (r *Result) summary() string {
-	var text string
-	line := func(label, format string, values ...any) {
-		text += fmt.Sprintf("  %-11s %s\n", label, show.Text(fmt.Sprintf(format, values...)))
-	}
-	if r.Peak == nil {
-		text = "shmtop: peak memory unknown\n"
-	} else {
-		atLeast := "at least "
-		if r.Exact {
-			atLeast = ""
-		}
-		text = fmt.Sprintf("shmtop: peak memory %s%s (%s, %s in %.2f s)\n", atLeast, size.Format(*r.Peak),
-			show.Count(r.PeakProcesses, "process", "processes"), show.Count(r.Samples, "sample", "samples"), r.Seconds)
-		line("made of", "%s", show.Parts(*r.PeakBreakdown))
-	}
-	if r.PeakRSSSum != nil {
-		line("sum of RSS", "%s (what top and ps add up to: shared pages once per process)", size.Format(*r.PeakRSSSum))
-	}
-	if r.SuggestedMem != nil {
-		basis, extra := "the peak and mapped files", fmt.Sprintf("%d%%", marginPercent)
-		if r.basisIsSpike {
-			basis = size.Format(r.basis) + " that a process held between samples"
-		}
-		if margin(r.basis) == leastMargin {
-			extra = size.Format(leastMargin)
-		}
-		line("ask for", "--mem=%s (%s, plus %s)", *r.SuggestedMem, basis, extra)
-	}
-	for _, gap := range r.Gaps {
-		line("incomplete", "%s", gap)
-	}
-	if r.Signal != "" {
-		line("killed", "by %s, so a whole run may need more", r.Signal)
-	}
-	return text
 }

@@ -27,9 +27,9 @@ func TestSuggestion(t *testing.T) {
 	} {
 		var seen history
 		for _, job := range c.samples {
-			seen.add(job)
+			seen.add(job, 0)
 		}
-		result := seen.result(ending{largestRSS: c.highWaterMiB * size.MiB}, time.Second)
+		result := seen.result(ending{largest: processPeak{rss: c.highWaterMiB * size.MiB}}, mark{}, time.Second)
 		if *result.SuggestedMem != c.want {
 			t.Errorf("want %s:\n%s", c.want, result.summary())
 		}
@@ -41,22 +41,37 @@ func TestOnlyALastingRefusalMakesARunIncomplete(t *testing.T) {
 	refused.Missing = []accounting.Missing{{PID: 7, Reason: "smaps: permission denied"}}
 	var seen history
 	for _, job := range []accounting.Job{refused, sampled(9, 0), refused} {
-		seen.add(job)
+		seen.add(job, 0)
 	}
-	if result := seen.result(ending{}, time.Second); !result.Complete {
+	if result := seen.result(ending{}, mark{}, time.Second); !result.Complete {
 		t.Error(result.summary())
 	}
-	seen.add(refused)
-	if result := seen.result(ending{}, time.Second); result.Complete || !strings.Contains(result.summary(), "at least 9 MiB") {
+	seen.add(refused, 0)
+	if result := seen.result(ending{}, mark{}, time.Second); result.Complete || !strings.Contains(result.summary(), "at least 9 MiB") {
 		t.Error(result.summary())
 	}
 }
 
 func TestSamplingSlowsDown(t *testing.T) {
-	if got := pause(100*time.Millisecond, time.Millisecond); got > 5*time.Millisecond {
+	if got := pause(100*time.Millisecond, 50*time.Millisecond); got > 5*time.Millisecond {
 		t.Errorf("a young job waits %v", got)
 	}
-	if got := pause(time.Minute, 500*time.Millisecond); got < 49*500*time.Millisecond {
+	if got := pause(time.Minute, 25*time.Second); got < 25*time.Second {
 		t.Errorf("a costly sample is repeated after %v", got)
+	}
+}
+
+func TestTimelineKeepsASpikeHoweverLongTheRun(t *testing.T) {
+	var timeline Timeline
+	for second := range 100_000 {
+		need := int64(100)
+		if second == 50_000 {
+			need = 700
+		}
+		timeline.add(time.Duration(second)*time.Second, need)
+	}
+	half := strings.Repeat("▂", 23)
+	if got := timeline.bars(); got != half+"█"+half+"▂" {
+		t.Errorf("got %s", got)
 	}
 }

@@ -2,7 +2,6 @@
 package run
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,8 +13,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/onecopy-hpc/onecopy/accounting"
 )
 
 // The exit statuses that are not the command's own, as env(1) and time(1) have them.
@@ -26,18 +23,14 @@ const (
 	statusSignalBase    = 128
 )
 
-// The pause between samples that cost little.
-const (
-	shortestPause = 2 * time.Millisecond
-	longestPause  = 250 * time.Millisecond
-)
-
-// Options says where the result goes.
+// Options says how to measure, and where the result goes.
 type Options struct {
 	// Summary gets a few lines for people.
 	Summary io.Writer
 	// ReportPath, unless empty, is a file for the result as JSON. In it, %h stands for the host name.
 	ReportPath string
+	// Interval is the time between samples. At zero it starts short and grows with the run.
+	Interval time.Duration
 }
 
 // Run runs a command and returns the status to exit with, which is the command's own if it ran.
@@ -57,11 +50,12 @@ func Run(command []string, options Options) (int, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return StatusFailed, fmt.Errorf("becoming a subreaper: %w", err)
 	}
+	watcher := newWatcher(ownTree(), options.Interval)
 	ended, err := start(command)
 	if err != nil {
 		return startFailure(command[0], err)
 	}
-	result := watch(ended)
+	result := watcher.watch(ended)
 	result.Host = host
 
 	// A reader of the summary that has gone must not change the exit status.
@@ -72,56 +66,20 @@ func Run(command []string, options Options) (int, error) {
 		}
 	}
 	_, _ = io.WriteString(options.Summary, result.summary())
+	if err == nil && result.Signal == unix.SignalName(unix.SIGINT) {
+		dieOfInterrupt()
+	}
 	if err != nil && result.ExitCode == 0 {
 		return StatusFailed, err
 	}
 	return result.ExitCode, err
 }
 
-// watch samples this process's descendants until the command ends.
-func watch(ended <-chan ending) *Result {
-	var (
-		collector accounting.Collector
-		seen      history
-		rss       rssPoller
-	)
-	young, stop := context.WithTimeout(context.Background(), rssPollLife)
-	defer stop()
-	go rss.poll(young)
-
-	scope := accounting.Descendants(os.Getpid()).Alone()
-	began := time.Now()
-	for {
-		cpuBefore := cpuTime()
-		if sample, err := collector.Collect(scope); err != nil {
-			seen.failure = err
-		} else {
-			for _, job := range accounting.Derive(sample).Jobs {
-				seen.add(job)
-				rss.processes.Store(&job.Processes)
-			}
-		}
-		select {
-		case end := <-ended:
-			seen.rssSum = max(seen.rssSum, rss.peak.Load())
-			return seen.result(end, time.Since(began))
-		case <-time.After(pause(time.Since(began), cpuTime()-cpuBefore)):
-		}
-	}
-}
-
-// pause returns how long to wait after a sample that cost some CPU time. A young job may be over in a moment,
-// so it is sampled closely; from 25 s on, sampling takes at most 2% of a core.
-func pause(age, cost time.Duration) time.Duration {
-	byAge := min(max(age/200, shortestPause), longestPause)
-	restPerWork := min(max(2*age.Seconds(), 2), 50)
-	return max(byAge, time.Duration(restPerWork*float64(cost)))
-}
-
-func cpuTime() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &now) // every kernel has this clock
-	return time.Duration(now.Nano())
+// dieOfInterrupt ends this process as the command ended. A shell leaves a loop or a script at Ctrl-C
+// only if its child died of the signal; an exit status of 130 is not enough.
+func dieOfInterrupt() {
+	signal.Reset(unix.SIGINT)
+	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGINT) // start has locked us to this thread
 }
 
 func startFailure(name string, err error) (int, error) {

@@ -1,0 +1,107 @@
+package run
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+)
+
+// cgroupPeak follows our cgroup for as long as it holds nobody but us and our descendants.
+// Its peak then shows spikes that are spread over processes, or that are in nobody's RSS.
+type cgroupPeak struct {
+	dir       string // empty once the peak is of no use
+	first     *accounting.Cgroup
+	mostCache int64
+}
+
+// watchCgroup must be called before the command starts.
+func watchCgroup() *cgroupPeak {
+	c := &cgroupPeak{first: ownCgroup()}
+	proc, err := procfs.NewDefaultFS()
+	if c.first == nil || err != nil {
+		return c
+	}
+	if hierarchy, err := cgroup.Find(proc, "/"); err == nil {
+		group, _ := hierarchy.Group(c.first.Path) // has no Dir if it is not visible
+		c.dir = group.Dir
+	}
+	c.observe()
+	return c
+}
+
+// ownCgroup returns nil unless all the figures that are needed here are known.
+func ownCgroup() *accounting.Cgroup {
+	figures, err := accounting.CgroupOf(os.Getpid())
+	if err != nil || figures == nil || figures.Peak == nil || figures.Reclaimable == nil || figures.Unreclaimable == nil {
+		return nil
+	}
+	return figures
+}
+
+// observe returns the cgroup's figures, or nil if a stranger has ever been seen in it.
+func (c *cgroupPeak) observe() *accounting.Cgroup {
+	if c.dir != "" && !hasStranger(c.dir) {
+		if now := ownCgroup(); now != nil && now.Path == c.first.Path {
+			c.mostCache = max(c.mostCache, *now.Reclaimable)
+			return now
+		}
+	}
+	c.dir = ""
+	return nil
+}
+
+// mark returns the peak without cache and without what was there before the command. Cache may have come and
+// gone between samples, so all that the command read from or wrote to storage is taken to have been cached.
+func (c *cgroupPeak) mark() mark {
+	last := c.observe()
+	if last == nil || *last.Peak <= *c.first.Peak {
+		return mark{}
+	}
+	const block = 512
+	var children unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &children) // fails only on a bad argument
+	cache := max(c.mostCache, *c.first.Reclaimable+(children.Inblock+children.Oublock)*block)
+	return mark{*last.Peak - cache - *c.first.Unreclaimable, sourceCgroup}
+}
+
+func hasStranger(dir string) bool {
+	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.Name() != "cgroup.procs" {
+			return err
+		}
+		members, err := os.ReadFile(path)
+		for member := range strings.FieldsSeq(string(members)) {
+			if pid, _ := strconv.Atoi(member); !isOurs(pid) {
+				return fs.ErrExist
+			}
+		}
+		return err
+	}) != nil
+}
+
+// isOurs reports whether a process is this one or a descendant. One that has just gone gets the benefit of the doubt.
+func isOurs(pid int) bool {
+	for pid != os.Getpid() {
+		if pid == 0 {
+			return false
+		}
+		proc, err := procfs.NewProc(pid)
+		if err != nil {
+			return true
+		}
+		stat, err := proc.Stat()
+		if err != nil {
+			return true
+		}
+		pid = stat.PPID
+	}
+	return true
+}

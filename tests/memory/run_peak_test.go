@@ -1,0 +1,128 @@
+package memory_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+)
+
+// spike MIB WAY holds memory for 50 ms and gives it back. It begins at a byte of input, or at its end.
+func spike(args []string) error {
+	fmt.Println("waiting")
+	_, _ = os.Stdin.Read(make([]byte, 1))
+	memory, err := unix.Mmap(-1, 0, mebibytes(args[0]), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return err
+	}
+	if args[1] == "huge" {
+		_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // a kernel without them uses small pages
+	}
+	for i := 0; i < len(memory); i += os.Getpagesize() {
+		memory[i] = 1
+	}
+	time.Sleep(50 * time.Millisecond)
+	return errors.Join(unix.Munmap(memory), ready())
+}
+
+// scan WAY PATH holds 20 MiB and reads a file twice.
+func scan(args []string) error {
+	file, err := os.Open(args[1])
+	if err := errors.Join(err, touchPrivate(20*mib)); err != nil {
+		return err
+	}
+	defer file.Close()
+	for range 2 {
+		if args[0] == "read" {
+			_, err = io.Copy(io.Discard, io.NewSectionReader(file, 0, scannedBytes))
+		} else {
+			err = scanMapped(file)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func scanMapped(file *os.File) error {
+	data, err := unix.Mmap(int(file.Fd()), 0, scannedBytes, unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return err
+	}
+	for i := 0; i < len(data); i += os.Getpagesize() {
+		if data[i] != 0 {
+			return errors.New("the file is not blank")
+		}
+	}
+	return unix.Munmap(data)
+}
+
+const scannedBytes = 512 * mib
+
+func (r measuredRun) isAsleep() bool {
+	threads, err := procfs.AllThreads(r.Pid)
+	return err == nil && !slices.ContainsFunc(threads, func(thread procfs.Proc) bool {
+		stat, err := thread.Stat()
+		return err != nil || stat.State != "S"
+	})
+}
+
+func TestRunCatchesASpikeBetweenSamples(t *testing.T) {
+	for _, way := range []string{"small", "huge"} {
+		r := startRunEvery(t, "1h", harness.Program("spike", "300", way)...)
+		r.AwaitOutput("waiting", 1)
+		harness.Eventually(t, "shmtop has taken its one sample", r.isAsleep)
+		report, result := r.finish()
+		wantMiB(t, "peak in "+way+" pages", report.Peak, 300, 350)
+		if report.PeakSource != "rusage" || !strings.Contains(result.Stderr, "(rusage)") {
+			t.Errorf("got %+v\n%s", report, result.Stderr)
+		}
+	}
+}
+
+func TestRunCatchesTheSpikeOfAProcessThatItNeverReaps(t *testing.T) {
+	// The process has had its spike before it becomes a child of shmtop, which takes the shell's place.
+	const script = `exec 3<&0; s=$1; d=$2; shift 2; mkfifo "$d/out"
+		(echo; cat <&3) | "$@" >"$d/out" &
+		exec 4<"$d/out"; read a <&4; read b <&4; exec "$s" run --report /dev/stdout true`
+	p := harness.Start(t, append([]string{"sh", "-c", script, "sh", shmtop(t)[0], t.TempDir()}, harness.Program("spike", "100", "small")...))
+	output := p.AwaitOutput("\n}", 1)
+	_ = p.Stdin.Close()
+	report := decode[runReport](t, output)
+	wantMiB(t, "peak", report.Peak, 100, 150)
+	if report.PeakSource != "vmhwm" {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestRunDoesNotTakeFileCacheForNeed(t *testing.T) {
+	file, err := os.CreateTemp("/var/tmp", "onecopy-test-") // on a disk even where /tmp is not
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer os.Remove(file.Name())
+	if err := errors.Join(file.Truncate(scannedBytes), file.Close()); err != nil {
+		t.Fatal(err)
+	}
+	report, result := startRun(t, harness.Program("scan", "read", file.Name())...).finish()
+	asked, _ := strconv.ParseInt(strings.TrimSuffix(report.SuggestedMem, "M"), 10, 64)
+	if wantMiB(t, "suggestion", asked*mib, 32, 63); result.Code != 0 {
+		t.Error(result.Stderr)
+	}
+	// Mapped, the file is in the process's maximum RSS, and no sample has seen that it was a file.
+	report, result = startRunEvery(t, "1h", harness.Program("scan", "map", file.Name())...).finish()
+	if wantMiB(t, "peak", report.Peak, 0, 128); result.Code != 0 {
+		t.Error(result.Stderr)
+	}
+}
