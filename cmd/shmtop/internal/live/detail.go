@@ -1,0 +1,97 @@
+package live
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
+)
+
+// detailSections is the page of the opened job. A new pane is one more entry here.
+func (m *model) detailSections() []section {
+	job, width := m.selected, m.width
+	title := foreign(job.ID)
+	if m.hasEnded() {
+		title += ", as last seen"
+	}
+	return []section{
+		titled(title, width, m.summary(job)),
+		titled("Need over time", width, m.graph(clamp(m.bodyHeight()/5, 3, tallestGraph))),
+		titled(show.Count(len(job.Processes), "process", "processes"), width, processLines(job, width)),
+		titled(show.Count(len(job.Segments), "segment", "segments"), width, segmentLines(job, width)),
+	}
+}
+
+func (m *model) summary(job *accounting.Job) []string {
+	const labelWidth = 9
+	var lines []string
+	add := func(label, format string, values ...any) {
+		for _, line := range wrap(fmt.Sprintf(format, values...), max(m.width-labelWidth, labelWidth)) {
+			lines, label = append(lines, accent.Styled(padRight(label, labelWidth))+line), ""
+		}
+	}
+	add("Command", "%s", cut(command(job.Command), 2*m.width))
+	add("Total", "%s, owned by %s; RSS adds up to %s and sharing saves %s", total(job), foreign(job.User), rssSum(job), saving(job))
+	if job.Breakdown != nil {
+		add("Need", "%s = %s", amount{job.Need, job.Exact}, show.Parts(*job.Breakdown))
+	}
+	if group := job.Cgroup; group != nil {
+		known := func(bytes *int64) amount { return amount{bytes, true} }
+		add("Cgroup", "%s charged, %s of it reclaimable; peak %s; swap %s",
+			known(group.Charged), known(group.Reclaimable), known(group.Peak), known(group.Swap))
+		if group.Limit != nil {
+			add("Limit", "%s, from %s", known(group.Limit), foreign(group.LimitedBy))
+		}
+		if kills := group.OOMKills; kills != nil && *kills > 0 {
+			add("OOM", "%s killed for lack of memory", show.Count(int(*kills), "process was", "processes were"))
+		}
+	}
+	if len(job.Missing) > 0 {
+		add("Missing", "%s could not be read, such as %d: %s", show.Count(len(job.Missing), "process", "processes"),
+			job.Missing[0].PID, foreign(job.Missing[0].Reason))
+	}
+	if slices.ContainsFunc(job.Segments, func(s accounting.Segment) bool { return !s.Exact }) {
+		add("At least", "the whole of a segment marked ≥ cannot be seen; root can see it")
+	}
+	return lines
+}
+
+func processLines(job *accounting.Job, width int) []string {
+	if len(job.Processes) == 0 {
+		return nil
+	}
+	type process = accounting.Process
+	// In order of pid, so that ranks of nearly one size do not trade places with each sample.
+	processes := slices.SortedFunc(slices.Values(job.Processes), func(a, b process) int { return cmp.Compare(a.PID, b.PID) })
+	return table[process]{
+		{"PID", 7, true, 0, func(p process) string { return strconv.Itoa(p.PID) }},
+		{"PSS", sizeWidth, true, 0, func(p process) string { return formatSize(p.PSS, true) }},
+		{"PRIVATE", sizeWidth, true, 2, func(p process) string { return formatSize(p.Private, true) }},
+		{"RSS", sizeWidth, true, 1, func(p process) string { return formatSize(p.RSS, true) }},
+		{"PEAK RSS", sizeWidth, true, 3, func(p process) string { return formatSize(p.HighWater, true) }},
+		{"COMMAND", 16, false, 0, func(p process) string { return command(cmp.Or(p.Command, p.Name)) }},
+	}.lines(processes, width)
+}
+
+func segmentLines(job *accounting.Job, width int) []string {
+	if len(job.Segments) == 0 {
+		return nil
+	}
+	type segment = accounting.Segment
+	return table[segment]{
+		{"KIND", 9, false, 1, func(s segment) string { return fmt.Sprint(s.Kind) }},
+		{"RESIDENT", sizeWidth, true, 0, func(s segment) string { return formatSize(&s.Resident, s.Exact) }},
+		{"PROCS", 5, true, 2, func(s segment) string { return strconv.Itoa(len(s.Holders)) }},
+		{"SHARED WITH", max(width/5, 14), false, 3, func(s segment) string {
+			if len(s.SharedWith) > 1 {
+				return show.Count(len(s.SharedWith), "job", "jobs")
+			}
+			return cmp.Or(foreign(strings.Join(s.SharedWith, "")), "-")
+		}},
+		{"NAME", 16, false, 0, func(s segment) string { return foreign(s.Name) }},
+	}.lines(job.Segments, width)
+}

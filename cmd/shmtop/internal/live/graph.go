@@ -1,0 +1,112 @@
+package live
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+const (
+	axisWidth = 10 // "1023 MiB ┤"
+	// A job is coloured as tight, and then as critical, from these fractions of its limit.
+	tightFrom, criticalFrom = 0.75, 0.9
+)
+
+var (
+	risingEighths   = []rune(" ▁▂▃▄▅▆▇█")
+	wideningEighths = []rune("·▏▎▍▌▋▊▉█")
+)
+
+// eighths is how much of the cell at index is filled when fraction of cells is. Anything above 0 shows.
+func eighths(fraction float64, cells, index int) int {
+	return clamp(int(math.Ceil(min(fraction, 1)*float64(8*cells)))-8*index, 0, 8)
+}
+
+// gauge is a bar of a job's need against its limit, followed by the percentage.
+func gauge(job *accounting.Job, nodeMemory int64, cells int) string {
+	fraction := fullness(job, nodeMemory)
+	if fraction < 0 {
+		return "?"
+	}
+	var bar strings.Builder
+	for i := range cells {
+		bar.WriteRune(wideningEighths[eighths(fraction, cells, i)])
+	}
+	percent := fmt.Sprintf("%d%%", int(100*fraction))
+	switch {
+	case !need(job).exact:
+		percent = "≥" + percent
+	case fraction > 0 && fraction < 0.01:
+		percent = "<1%"
+	}
+	style := calm
+	if fraction >= criticalFrom {
+		style, percent = alarm, percent+"!"
+	} else if fraction >= tightFrom {
+		style = warning
+	}
+	filled := strings.TrimRight(bar.String(), "·")
+	text := style.Styled(filled) + faint.Styled(bar.String()[len(filled):]) + " " + padLeft(percent, 4)
+	if limit(job) == nil {
+		text += faint.Styled(" RAM")
+	}
+	return text
+}
+
+// graph draws the selected job's need, a column for each sample. The last of its lines is the time axis.
+func (m *model) graph(height int) []string {
+	columns, rows := m.width-axisWidth, height-1
+	past := m.history.jobs[m.selected.ID]
+	if columns < 1 || rows < 1 || len(past.needs) == 0 {
+		return nil
+	}
+	needs, times := last(past.needs, columns), last(past.times, columns)
+	ceiling := slices.Max(needs)
+	// A distant limit would flatten the curve.
+	if bytes := limit(m.selected); bytes != nil && *bytes > ceiling && *bytes/2 <= ceiling {
+		ceiling = *bytes
+	}
+	var lines []string
+	for row := rows - 1; row >= 0; row-- {
+		axis := "│"
+		if row == rows-1 && ceiling > 0 {
+			axis = size.Format(ceiling) + " ┤"
+		} else if row == 0 && ceiling >= 0 {
+			axis = "0 ┤"
+		}
+		plot := make([]rune, len(needs))
+		for i, bytes := range needs {
+			plot[i] = risingEighths[eighths(float64(bytes)/float64(max(ceiling, 1)), rows, row)]
+			if bytes == unknownNeed && row == 0 {
+				plot[i] = '?'
+			}
+		}
+		lines = append(lines, faint.Styled(padLeft(axis, axisWidth))+accent.Styled(padLeft(string(plot), columns)))
+	}
+	return append(lines, faint.Styled(padLeft(m.timeAxis(times), m.width)))
+}
+
+// timeAxis labels the ends of a graph, the older one if there is room.
+func (m *model) timeAxis(times []time.Time) string {
+	oldest, newest := "-"+span(times[len(times)-1].Sub(times[0])), "latest"
+	if m.hasEnded() {
+		newest = "ended"
+	}
+	if len(oldest)+len(newest) >= len(times) {
+		return newest
+	}
+	return oldest + padLeft(newest, len(times)-len(oldest))
+}
+
+// span prints a duration as briefly as "250ms", "4s" or "2m10s".
+func span(d time.Duration) string {
+	if d < time.Second {
+		return d.Round(10 * time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
+}

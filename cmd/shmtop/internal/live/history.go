@@ -1,0 +1,50 @@
+package live
+
+import (
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+)
+
+const (
+	historyLength = 300 // samples; a graph takes one column for each
+	unknownNeed   = -1
+)
+
+// history is the need of each job in the latest samples.
+type history struct {
+	times []time.Time
+	jobs  map[string]series
+}
+
+// series is one job's history, oldest first.
+type series struct {
+	needs []int64
+	times []time.Time // as long as needs; the array is shared between jobs
+}
+
+// record adds a report, and forgets the jobs that are not in it, except for kept, which may be nil.
+func (h *history) record(report *accounting.Report, kept *accounting.Job) {
+	h.times = append(last(h.times, historyLength-1), report.Time)
+	jobs := make(map[string]series, len(report.Jobs))
+	if kept != nil {
+		jobs[kept.ID] = h.jobs[kept.ID]
+	}
+	for i := range report.Jobs {
+		job := &report.Jobs[i]
+		past, bytes := h.jobs[job.ID], int64(unknownNeed)
+		if known := need(job).bytes; known != nil {
+			bytes = *known
+		}
+		// A kept job that comes back has missed samples, and starts afresh.
+		if len(past.times) > 0 && !past.times[len(past.times)-1].Equal(h.times[len(h.times)-2]) {
+			past = series{}
+		}
+		needs := append(last(past.needs, historyLength-1), bytes)
+		jobs[job.ID] = series{needs, last(h.times, len(needs))}
+	}
+	h.jobs = jobs
+}
+
+// last returns up to n elements from the end.
+func last[T any](all []T, n int) []T { return all[max(len(all)-n, 0):] }

@@ -1,0 +1,128 @@
+package live
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+)
+
+const (
+	titleJob      = "JOB"
+	titleTotal    = "TOTAL"
+	titleNeed     = "NEED"
+	titleRSS      = "RSS SUM"
+	titleSaves    = "SAVES"
+	titleFullness = "OF LIMIT"
+
+	sizeWidth = 9 // "≥1023 MiB"
+	// The graph under the list, with its title and axis, is between these heights or absent.
+	shortestGraph, tallestGraph = 5, 14
+)
+
+// graphHeight gives the graph a third of the screen, and more where the jobs leave it free.
+func (m *model) graphHeight() int {
+	body := m.bodyHeight()
+	if m.selected == nil || body/3 < shortestGraph-1 {
+		return 0
+	}
+	return clamp(max(body/3, body-len(m.rows)-2), shortestGraph, tallestGraph)
+}
+
+func (m *model) visibleRows() int { return max(m.bodyHeight()-m.graphHeight()-1, 1) }
+
+// list is the table of jobs, above the graph of the selected one.
+func (m *model) list() []string {
+	if len(m.rows) == 0 {
+		if m.filter != "" {
+			return []string{"No job matches the filter. Esc clears it."}
+		}
+		return []string{"No jobs."}
+	}
+	columns := m.jobColumns().fit(m.width - 1)
+	lines := []string{" " + columns.header()}
+	for _, job := range m.rows[m.top:min(m.top+m.visibleRows(), len(m.rows))] {
+		marker := " "
+		if job == m.selected {
+			marker = accent.Styled("▸")
+		}
+		lines = append(lines, marker+columns.row(job))
+	}
+	if height := m.graphHeight(); height > 0 {
+		lines = append(resize(lines, m.bodyHeight()-height), rule(m.graphTitle(), m.width))
+		lines = append(lines, m.graph(height-1)...)
+	}
+	return last(lines, m.bodyHeight()) // with one line, the job matters more than the header
+}
+
+func (m *model) graphTitle() string {
+	job, verb := m.selected, " needs "
+	if m.hasEnded() {
+		verb = " last needed "
+	}
+	title := bold.Styled(cut(foreign(job.ID), m.width/2)) + verb + need(job).String()
+	if bytes := limit(job); bytes != nil {
+		title += " of its " + formatSize(bytes, true) + " limit"
+	}
+	return title
+}
+
+func (m *model) jobColumns() table[*accounting.Job] {
+	type jobColumn = column[*accounting.Job]
+	// The last figures of a job that has ended must not pass for current ones.
+	running := func(ended string, cell func(*accounting.Job) string) func(*accounting.Job) string {
+		return func(job *accounting.Job) string {
+			if job == m.selected && m.hasEnded() {
+				return ended
+			}
+			return cell(job)
+		}
+	}
+	figure := func(title string, spare int, of func(*accounting.Job) amount) jobColumn {
+		return jobColumn{title, sizeWidth, true, spare, running("-", func(job *accounting.Job) string { return of(job).String() })}
+	}
+	idWidth, barWidth := len(titleJob)+1, clamp(m.width/12, 6, 16)
+	for _, job := range m.rows {
+		idWidth = max(idWidth, min(len(job.ID), max(m.width/5, 12)))
+	}
+	figures := []jobColumn{figure(titleTotal, 0, total), figure(titleNeed, 6, need), figure(titleRSS, 1, rssSum), figure(titleSaves, 4, saving)}
+	if m.cgroupsOnly() {
+		figures = []jobColumn{figure(titleNeed, 0, need), figure("CHARGED", 4, charged)}
+	}
+	columns := slices.Concat(table[*accounting.Job]{
+		{titleJob, idWidth, false, 0, func(job *accounting.Job) string {
+			if job == m.selected {
+				return highlight.Styled(padRight(cut(foreign(job.ID), idWidth), idWidth))
+			}
+			return foreign(job.ID)
+		}},
+		{"USER", 8, false, 7, func(job *accounting.Job) string { return foreign(job.User) }},
+		{"PROCS", 5, true, 5, running("-", func(job *accounting.Job) string { return strconv.Itoa(len(job.Processes)) })},
+	}, figures, table[*accounting.Job]{
+		{titleFullness, barWidth + len(" 100% RAM"), false, 2, running(warning.Styled("ended"), func(job *accounting.Job) string {
+			return gauge(job, m.report.Memory, barWidth)
+		})},
+		{"COMMAND", clamp(m.width/4-10, 10, 30), false, 3, func(job *accounting.Job) string { return command(job.Command) }},
+	})
+	for i := range columns {
+		if columns[i].title == orders[m.order].column {
+			columns[i].title += m.orderMark()
+		}
+	}
+	return columns
+}
+
+// orderMark points the way in which the sorted column's values fall.
+func (m *model) orderMark() string {
+	if m.upward == (orders[m.order].rank == nil) {
+		return "▾"
+	}
+	return "▴"
+}
+
+// cgroupsOnly reports whether the kernel's figures are all that there is to show.
+func (m *model) cgroupsOnly() bool {
+	return sum(m.report.Jobs, total).bytes == nil && sum(m.report.Jobs, charged).bytes != nil
+}
+
+func command(raw string) string { return foreign(withoutDirectory(raw)) }
