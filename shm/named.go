@@ -103,16 +103,42 @@ func Open(name string) (*Segment, error) {
 	return FromFile(file, path)
 }
 
-// RemoveStale removes this user's named segments whose holders were all killed, and leaves every other file alone.
-// [CreateNamed] does so by itself.
-func RemoveStale() {
+// StaleFile is a named segment whose holders were all killed.
+type StaleFile struct {
+	Path string
+	// Bytes is the memory that it takes up.
+	Bytes int64
+	// Err says why [RemoveStale] could not remove it, if it could not.
+	Err error
+}
+
+// RemoveStale removes this user's named segments whose holders were all killed, and returns them.
+// It leaves every other file alone. [CreateNamed] does so by itself.
+func RemoveStale() []StaleFile { return eachStale(os.Remove) }
+
+// FindStale returns what [RemoveStale] would remove.
+func FindStale() []StaleFile { return eachStale(func(string) error { return nil }) }
+
+func eachStale(act func(path string) error) []StaleFile {
+	var found []StaleFile
 	entries, _ := os.ReadDir(namedDir) // what cannot be listed cannot be tidied
 	for _, entry := range entries {
-		_ = removeIfStale(filepath.Join(namedDir, entry.Name()))
+		path := filepath.Join(namedDir, entry.Name())
+		_ = ifStale(path, func(info fs.FileInfo) error { // fails for the files that are not stale
+			const blockSize = 512
+			found = append(found, StaleFile{path, info.Sys().(*syscall.Stat_t).Blocks * blockSize, act(path)})
+			return nil
+		})
 	}
+	return found
 }
 
 func removeIfStale(path string) error {
+	return ifStale(path, func(fs.FileInfo) error { return os.Remove(path) })
+}
+
+// ifStale calls act while nobody can take hold of a stale file. For any other file it says why that is not stale.
+func ifStale(path string, act func(fs.FileInfo) error) error {
 	seen, err := os.Lstat(path)
 	if err != nil {
 		return err
@@ -131,7 +157,7 @@ func removeIfStale(path string) error {
 	if err := lock(file, unix.LOCK_EX); err != nil {
 		return err
 	}
-	return os.Remove(path)
+	return act(seen)
 }
 
 func madeHere(info fs.FileInfo) bool {

@@ -97,7 +97,7 @@ func TestKilledJobLeavesNoSegment(t *testing.T) {
 
 func TestNameOfAKilledJobCanBeUsedAgainAndThenGoes(t *testing.T) {
 	name := "onecopy-test-" + rand.Text()
-	t.Cleanup(shm.RemoveStale)
+	t.Cleanup(func() { shm.RemoveStale() })
 	job, pids := startHolders(t, name)
 	job.AwaitOutput("holding", 2)
 
