@@ -10,8 +10,14 @@ import (
 	"github.com/onecopy-hpc/onecopy/accounting"
 )
 
-// costFactor is how many times its cost must pass from one sample to the next: 50 makes 2% of a core.
-const costFactor = 50
+const (
+	// costFactor is how many times its cost must pass from one sample to the next: 50 makes 2% of a core.
+	costFactor = 50
+	// A sample that is slow without using a core contends for locks with the jobs, or for the cores of a full node.
+	// That slows sampling too, but within a bound, since shmtop may only have been suspended meanwhile.
+	delayFactor  = 10
+	longestDelay = time.Minute
+)
 
 // Reading is one sample, or the reason why there is none.
 type Reading struct {
@@ -37,9 +43,8 @@ func (s *Sampler) Read() Reading {
 	if err == nil {
 		reading.Report = accounting.Derive(sample)
 	}
-	// Time spent waiting for a busy node's cores is no cost, and must not slow the samples down.
 	reading.Cost = processorTime() - spent
-	reading.Interval = max(s.Interval, costFactor*reading.Cost, time.Since(start))
+	reading.Interval = max(s.Interval, costFactor*reading.Cost, min(delayFactor*time.Since(start), longestDelay))
 	return reading
 }
 

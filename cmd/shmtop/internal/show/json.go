@@ -15,6 +15,19 @@ func JSON[T any](w io.Writer, value T) error {
 	if err != nil {
 		return err
 	}
+	return writeEscaped(w, encoded)
+}
+
+// JSONLine is [JSON] on one line.
+func JSONLine[T any](w io.Writer, value T) error {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return writeEscaped(w, encoded)
+}
+
+func writeEscaped(w io.Writer, encoded []byte) error {
 	// The encoder escapes only the ASCII control characters, and terminals obey others too.
 	var text strings.Builder
 	for _, r := range string(encoded) {
@@ -26,6 +39,6 @@ func JSON[T any](w io.Writer, value T) error {
 			fmt.Fprintf(&text, `\u%04x`, unit)
 		}
 	}
-	_, err = fmt.Fprintln(w, text.String())
+	_, err := fmt.Fprintln(w, text.String())
 	return err
 }

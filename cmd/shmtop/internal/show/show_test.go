@@ -8,6 +8,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/mattn/go-runewidth"
+
 	"github.com/onecopy-hpc/onecopy/accounting"
 )
 
@@ -17,9 +19,13 @@ func TestOtherProcessesTextStaysText(t *testing.T) {
 	name := hostile + "\xff"
 	report := &accounting.Report{Jobs: []accounting.Job{{
 		ID: name, Command: name, Processes: []accounting.Process{{Command: name}},
-		Missing: []accounting.Missing{{Reason: name}}, Segments: []accounting.Segment{{Name: name}},
+		Missing: []accounting.Missing{{Reason: name}}, Segments: []accounting.Segment{{Name: name, Owner: name}},
+		User: name, Cgroup: &accounting.Cgroup{Path: name, Limit: new(int64(1)), LimitedBy: name},
 	}}}
-	for _, write := range []func(io.Writer, *accounting.Report) error{Table, Details, JSON[*accounting.Report]} {
+	for _, write := range []func(io.Writer, *accounting.Report) error{
+		Layout{}.Table, Layout{Details: true}.Table, Layout{CgroupsOnly: true}.Table, Layout{}.Segments,
+		JSON[*accounting.Report], JSONLine[*accounting.Report], new(CSV).Write,
+	} {
 		var out strings.Builder
 		if err := write(&out, report); err != nil {
 			t.Fatal(err)
@@ -47,20 +53,43 @@ func TestTableMarksWhatIsNotKnown(t *testing.T) {
 	known := new(int64(700 << 20))
 	unread := []accounting.Missing{{PID: 7}}
 	var out strings.Builder
-	err := Table(&out, &accounting.Report{Jobs: []accounting.Job{
-		{ID: "pid:1", Command: "/bin/whole -v", Total: known, Need: known, RSSSum: known, Exact: true},
+	err := Layout{}.Table(&out, &accounting.Report{Jobs: []accounting.Job{
+		{ID: "pid:1", Command: "/bin/whole -v", Total: known, Need: known, RSSSum: known, PSS: new(int64(200 << 20)),
+			Exact: true, Complete: true, Cgroup: &accounting.Cgroup{Limit: new(int64(1 << 30))}},
 		{ID: "pid:2", Command: "partly", Total: known, Need: known, RSSSum: known, Missing: unread},
 		{ID: "pid:3", Command: "closed", RSSSum: known, Missing: unread},
 	}})
-	const want = `JOB    PROCS      TOTAL       NEED   RSS SUM  COMMAND
-pid:1      0    700 MiB    700 MiB   700 MiB  whole -v
-pid:2      0   ≥700 MiB   ≥700 MiB   700 MiB  partly
-pid:3      0          ?          ?   700 MiB  closed
+	const want = `JOB    PROCS     TOTAL      NEED  LIMIT  RSS SUM    SAVES  COMMAND
+pid:1      0   700 MiB   700 MiB  1 GiB  700 MiB  500 MiB  whole -v
+pid:2      0  ≥700 MiB  ≥700 MiB      -  700 MiB        ?  partly
+pid:3      0         ?         ?      -  700 MiB        ?  closed
 
 ≥ is a lower bound and ? is unknown.
-Incomplete: 2 processes could not be read. Other users' can be read only by root.
+Incomplete: 2 processes could not be read. Only root can read other users'.
 `
 	if err != nil || out.String() != want {
 		t.Errorf("%v\n%s", err, out.String())
+	}
+}
+
+func TestRowsFitTheTerminal(t *testing.T) {
+	large := new(int64(1023 << 20))
+	report := &accounting.Report{Jobs: []accounting.Job{{
+		ID: "container:" + strings.Repeat("f", 64), Command: strings.Repeat("計算", 90), Total: large, Need: large,
+		RSSSum: large, PSS: new(int64(0)), Complete: true, Cgroup: &accounting.Cgroup{Limit: large},
+		Segments: []accounting.Segment{{Kind: accounting.Anonymous, Name: strings.Repeat("n", 200)}},
+	}}}
+	for _, write := range []func(io.Writer, *accounting.Report) error{
+		Layout{Width: 80}.Table, Layout{Width: 80, CgroupsOnly: true}.Table, Layout{Width: 80}.Segments,
+	} {
+		var out strings.Builder
+		if err := write(&out, report); err != nil {
+			t.Fatal(err)
+		}
+		for line := range strings.SplitSeq(out.String(), "\n") {
+			if runewidth.StringWidth(line) > 80 {
+				t.Errorf("too wide: %s", line)
+			}
+		}
 	}
 }

@@ -6,42 +6,51 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
 const (
-	idWidth      = 40
-	commandWidth = 28 // with the usual ids, a row of jobs fits 80 columns
-	detailWidth  = 46
-	lowerBound   = "≥"
-	unknown      = "?"
+	lowerBound = "≥"
+	unknown    = "?"
+	none       = "-"
 )
 
-// Table writes one row for each job.
-func Table(w io.Writer, report *accounting.Report) error {
-	return writeColumns(w, func(page io.Writer) {
-		writeJobs(page, report.Jobs)
-		writeLegend(page, report.Jobs)
-	})
+// Layout says how tables are laid out.
+type Layout struct {
+	// Width is the terminal's, or 0 if rows need not fit one.
+	Width int
+	// CgroupsOnly shows the figures of the jobs' cgroups, for reports that have no others.
+	CgroupsOnly bool
+	// Details adds what each job's memory is made of, its processes and its segments.
+	Details bool
 }
 
-// Details writes each job with what its memory is made of, its processes and its segments.
-func Details(w io.Writer, report *accounting.Report) error {
-	return writeColumns(w, func(page io.Writer) {
-		for _, job := range report.Jobs {
-			writeJobs(page, []accounting.Job{job})
-			if job.Breakdown != nil {
-				fmt.Fprintf(page, "\nNeed: %s\n", Parts(*job.Breakdown))
-			}
-			writeProcesses(page, job)
-			writeSegments(page, job.Segments)
+// Table writes a report for people.
+func (l Layout) Table(w io.Writer, report *accounting.Report) error {
+	var page bytes.Buffer
+	switch {
+	case len(report.Jobs) == 0:
+		fmt.Fprintln(&page, "No jobs.")
+	case l.CgroupsOnly:
+		cgroupGrid(report.Jobs).write(&page, l.Width)
+		if slices.ContainsFunc(report.Jobs, func(job accounting.Job) bool { return job.Cgroup == nil }) {
+			fmt.Fprintf(&page, "\n%s is unknown: only a job with a cgroup of its own has these figures.\n", unknown)
 		}
-		writeLegend(page, report.Jobs)
-	})
+	default:
+		jobGrid(report.Jobs).write(&page, l.Width)
+		if l.Details {
+			for _, job := range report.Jobs {
+				l.writeDetails(&page, job)
+			}
+		}
+		writeLegend(&page, report.Jobs)
+	}
+	_, err := page.WriteTo(w)
+	return err
 }
 
 // Parts says what a need is made of, as in "700 MiB shared + 9 MiB private + 300 KiB page tables".
@@ -61,46 +70,87 @@ func Parts(memory accounting.Breakdown) string {
 	return strings.Join(parts, " + ")
 }
 
-// writeColumns aligns the tab-separated cells that fill writes.
-func writeColumns(w io.Writer, fill func(page io.Writer)) error {
-	var text bytes.Buffer
-	page := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fill(page)
-	if err := page.Flush(); err != nil {
-		return err
+// Saved is what the job's processes would take on top if each had its own copy of the pages that it shares.
+func Saved(job accounting.Job) *int64 {
+	if !job.Complete || job.RSSSum == nil || job.PSS == nil {
+		return nil // the two sums may not cover the same processes
 	}
-	_, err := text.WriteTo(w)
-	return err
+	return new(max(0, *job.RSSSum-*job.PSS))
 }
 
-func writeJobs(page io.Writer, jobs []accounting.Job) {
-	const row = "%s\t%5v\t%9s\t%9s\t%8s\t%s\n"
-	fmt.Fprintf(page, row, "JOB", "PROCS", "TOTAL", "NEED", "RSS SUM", "COMMAND")
+// cgroupOf returns a job's cgroup, or one of which nothing is known.
+func cgroupOf(job accounting.Job) accounting.Cgroup {
+	if job.Cgroup == nil {
+		return accounting.Cgroup{}
+	}
+	return *job.Cgroup
+}
+
+func limit(job accounting.Job) string {
+	if bytes := cgroupOf(job).Limit; bytes != nil {
+		return size.Format(*bytes)
+	}
+	return none
+}
+
+func jobGrid(jobs []accounting.Job) *grid {
+	g := newGrid(textColumn("JOB"), figureColumn("PROCS"), figureColumn("TOTAL"), figureColumn("NEED"),
+		figureColumn("LIMIT"), figureColumn("RSS SUM"), figureColumn("SAVES"), textColumn("COMMAND"))
 	for _, job := range jobs {
-		fmt.Fprintf(page, row, clip(job.ID, idWidth), len(job.Processes), figure(job.Total, job.Exact),
-			figure(job.Need, job.Exact), figure(job.RSSSum, true), clip(withoutDirectory(job.Command), commandWidth))
+		g.add(job.ID, strconv.Itoa(len(job.Processes)), Figure(job.Total, job.Exact), Figure(job.Need, job.Exact),
+			limit(job), Figure(job.RSSSum, true), Figure(Saved(job), true), WithoutDirectory(job.Command))
 	}
+	return g
 }
 
-func writeProcesses(page io.Writer, job accounting.Job) {
-	const row = "%v\t%8s\t%8s\t%s\n"
-	fmt.Fprintf(page, "\n"+row, "PID", "PSS", "RSS", "COMMAND")
-	for _, p := range job.Processes {
-		fmt.Fprintf(page, row, p.PID, figure(p.PSS, true), figure(p.RSS, true), clip(withoutDirectory(p.Command), detailWidth))
+func cgroupGrid(jobs []accounting.Job) *grid {
+	g := newGrid(textColumn("JOB"), figureColumn("CHARGED"), figureColumn("CACHE"), figureColumn("NEEDED"),
+		figureColumn("PEAK"), figureColumn("LIMIT"), figureColumn("OOM"), textColumn("COMMAND"))
+	for _, job := range jobs {
+		c, kills := cgroupOf(job), unknown
+		if c.OOMKills != nil {
+			kills = fmt.Sprint(*c.OOMKills)
+		}
+		g.add(job.ID, Figure(c.Charged, true), Figure(c.Reclaimable, true), Figure(c.Unreclaimable, true),
+			Figure(c.Peak, true), limit(job), kills, WithoutDirectory(job.Command))
 	}
+	return g
+}
+
+func (l Layout) writeDetails(page io.Writer, job accounting.Job) {
+	if job.Breakdown != nil {
+		fmt.Fprintf(page, "\nNeed: %s\n", Parts(*job.Breakdown))
+	}
+	if c := job.Cgroup; c != nil {
+		fmt.Fprintf(page, "\nCgroup: %s\n  %s charged, of which %s is cache; peak %s\n", Text(c.Path),
+			Figure(c.Charged, true), Figure(c.Reclaimable, true), Figure(c.Peak, true))
+		if c.Limit != nil {
+			fmt.Fprintf(page, "  limited to %s by %s\n", limit(job), Text(c.LimitedBy))
+		}
+		if c.OOMKills != nil && *c.OOMKills > 0 {
+			fmt.Fprintf(page, "  %s killed for lack of memory\n", Count(int(*c.OOMKills), "process", "processes"))
+		}
+	}
+
+	processes := newGrid(textColumn("PID"), figureColumn("PSS"), figureColumn("RSS"), textColumn("COMMAND"))
+	for _, p := range job.Processes {
+		processes.add(strconv.Itoa(p.PID), Figure(p.PSS, true), Figure(p.RSS, true), WithoutDirectory(p.Command))
+	}
+	fmt.Fprintln(page)
+	processes.write(page, l.Width)
 	for _, missing := range job.Missing {
 		fmt.Fprintf(page, "Could not read %d: %s\n", missing.PID, Text(missing.Reason))
 	}
-}
 
-func writeSegments(page io.Writer, segments []accounting.Segment) {
-	if len(segments) == 0 {
-		return
-	}
-	const row = "%s\t%9s\t%5v\t%10v\t%s\n"
-	fmt.Fprintf(page, "\n"+row, "SEGMENT", "RESIDENT", "PROCS", "OTHER JOBS", "NAME")
-	for _, s := range segments {
-		fmt.Fprintf(page, row, s.Kind, figure(&s.Resident, s.Exact), len(s.Holders), len(s.SharedWith), clip(s.Name, detailWidth))
+	if len(job.Segments) > 0 {
+		segments := newGrid(textColumn("SEGMENT"), figureColumn("RESIDENT"), figureColumn("PROCS"),
+			figureColumn("OTHER JOBS"), textColumn("NAME"))
+		for _, s := range job.Segments {
+			segments.add(string(s.Kind), Figure(&s.Resident, s.Exact), strconv.Itoa(len(s.Holders)),
+				strconv.Itoa(len(s.SharedWith)), s.Name)
+		}
+		fmt.Fprintln(page)
+		segments.write(page, l.Width)
 	}
 }
 
@@ -110,13 +160,12 @@ func writeLegend(page io.Writer, jobs []accounting.Job) {
 		return
 	}
 	fmt.Fprintf(page, "\n%s is a lower bound and %s is unknown.\n", lowerBound, unknown)
-	unread, unsized := 0, false
+	unread, unsized := unreadProcesses(jobs), false
 	for _, job := range jobs {
-		unread += len(job.Missing)
 		unsized = unsized || slices.ContainsFunc(job.Segments, func(s accounting.Segment) bool { return !s.Exact })
 	}
 	if unread > 0 {
-		fmt.Fprintf(page, "Incomplete: %s could not be read. Other users' can be read only by root.\n",
+		fmt.Fprintf(page, "Incomplete: %s could not be read. Only root can read other users'.\n",
 			Count(unread, "process", "processes"))
 	}
 	if unsized {
@@ -124,7 +173,8 @@ func writeLegend(page io.Writer, jobs []accounting.Job) {
 	}
 }
 
-func figure(bytes *int64, exact bool) string {
+// Figure formats a size that may be unknown or a lower bound.
+func Figure(bytes *int64, exact bool) string {
 	switch {
 	case bytes == nil:
 		return unknown
@@ -135,8 +185,8 @@ func figure(bytes *int64, exact bool) string {
 	}
 }
 
-// withoutDirectory leaves more of a narrow column to the program's name and arguments.
-func withoutDirectory(command string) string {
+// WithoutDirectory leaves more of a narrow column to the program's name and arguments.
+func WithoutDirectory(command string) string {
 	program, _, _ := strings.Cut(command, " ")
 	if !filepath.IsAbs(program) {
 		return command

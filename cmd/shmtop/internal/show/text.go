@@ -31,12 +31,3 @@ func Count(n int, one, many string) string {
 	}
 	return fmt.Sprintf("%d %s", n, many)
 }
-
-// clip is Text, cut to a number of characters.
-func clip(raw string, width int) string {
-	text := []rune(Text(raw))
-	if len(text) <= width {
-		return string(text)
-	}
-	return string(text[:width-1]) + "…"
-}

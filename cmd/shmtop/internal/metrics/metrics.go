@@ -1,0 +1,156 @@
+// Package metrics gives reports to Prometheus, as text or over HTTP.
+package metrics
+
+import (
+	"io"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/common/expfmt"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
+)
+
+// jobLabel is not "job", which Prometheus sets itself.
+const jobLabel = "job_id"
+
+// longestProgram keeps a label short whatever a process calls itself.
+const longestProgram = 64
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("shmtop_"+name, help, labels, nil)
+}
+
+var (
+	jobInfo   = describe("job_info", "What a job is.", jobLabel, "kind", "user", "program")
+	processes = describe("job_processes", "Processes in the job.", jobLabel)
+	complete  = describe("job_complete", "1 if every process of the job could be read.", jobLabel)
+	exact     = describe("job_exact", "0 if the job's total and need are lower bounds.", jobLabel)
+	total     = describe("job_total_bytes", "The job's fair share of the node's memory.", jobLabel)
+	need      = describe("job_need_bytes", "What the job could not do without if it ran alone.", jobLabel)
+	pss       = describe("job_pss_bytes", "The sum of the PSS of the job's processes.", jobLabel)
+	rssSum    = describe("job_rss_sum_bytes", "The sum of RSS, which counts shared pages once per process.", jobLabel)
+	segments  = describe("job_segment_bytes", "Resident memory of the job's shared segments, each whole.", jobLabel)
+
+	charged       = describe("job_cgroup_charged_bytes", "What the job's cgroup is charged.", jobLabel)
+	reclaimable   = describe("job_cgroup_reclaimable_bytes", "The part of the charge that is cache.", jobLabel)
+	unreclaimable = describe("job_cgroup_unreclaimable_bytes", "The part of the charge that is not cache.", jobLabel)
+	swap          = describe("job_cgroup_swap_bytes", "Swap that the job's cgroup uses.", jobLabel)
+	peak          = describe("job_cgroup_peak_bytes", "The highest charge of the job's cgroup.", jobLabel)
+	limit         = describe("job_cgroup_limit_bytes", "The lowest limit of the cgroup and its ancestors.", jobLabel)
+	oomKills      = describe("job_cgroup_oom_kills_total", "Processes killed for lack of memory.", jobLabel)
+
+	nodeMemory = describe("node_memory_bytes", "The node's memory.")
+	leftovers  = describe("leftover_bytes", "Resident shared memory that no visible process holds.", "kind", "orphan")
+
+	sampleAge      = describe("sample_age_seconds", "How long ago these figures were read.")
+	sampleCost     = describe("sample_cpu_seconds", "Processor time that reading these figures took.")
+	sampleInterval = describe("sample_interval_seconds", "The shortest time between two samples at present.")
+)
+
+// source is a Prometheus collector that takes its figures from a function.
+type source func() sampler.Reading
+
+// Describe names no metric, since which ones exist depends on what can be read.
+func (source) Describe(chan<- *prometheus.Desc) {}
+
+// Collect sends one reading's metrics. A reading that failed fails the scrape.
+func (read source) Collect(metrics chan<- prometheus.Metric) {
+	reading := read()
+	if reading.Err != nil {
+		metrics <- prometheus.NewInvalidMetric(jobInfo, reading.Err)
+		return
+	}
+	out, report := sink(metrics), reading.Report
+	out.gauge(sampleAge, time.Since(report.Time).Seconds())
+	out.gauge(sampleCost, reading.Cost.Seconds())
+	out.gauge(sampleInterval, reading.Interval.Seconds())
+	if report.Memory > 0 {
+		out.gauge(nodeMemory, float64(report.Memory))
+	}
+	for _, job := range report.Jobs {
+		out.job(job)
+	}
+	left := map[[2]string]int64{}
+	for _, s := range report.Leftovers {
+		left[[2]string{string(s.Kind), strconv.FormatBool(s.Orphan)}] += s.Resident
+	}
+	for labels, bytes := range left {
+		out.gauge(leftovers, float64(bytes), labels[:]...)
+	}
+}
+
+func (read source) registry() *prometheus.Registry {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(read)
+	return registry
+}
+
+type sink chan<- prometheus.Metric
+
+func (out sink) gauge(metric *prometheus.Desc, value float64, labels ...string) {
+	out <- prometheus.MustNewConstMetric(metric, prometheus.GaugeValue, value, labels...)
+}
+
+func (out sink) job(job accounting.Job) {
+	id := label(job.ID)
+	program, _, _ := strings.Cut(job.Command, " ") // arguments may hold secrets
+	program = path.Base(program)
+	out.gauge(jobInfo, 1, id, string(job.Kind), label(job.User), label(program[:min(len(program), longestProgram)]))
+	out.gauge(processes, float64(len(job.Processes)), id)
+	truth := map[bool]float64{true: 1}
+	out.gauge(complete, truth[job.Complete], id)
+	out.gauge(exact, truth[job.Exact], id)
+
+	// What is unknown has no series.
+	known := func(metric *prometheus.Desc, bytes *int64) {
+		if bytes != nil {
+			out.gauge(metric, float64(*bytes), id)
+		}
+	}
+	known(total, job.Total)
+	known(need, job.Need)
+	known(pss, job.PSS)
+	known(rssSum, job.RSSSum)
+	if job.Breakdown != nil {
+		known(segments, &job.Breakdown.Segments)
+	}
+	if c := job.Cgroup; c != nil {
+		known(charged, c.Charged)
+		known(reclaimable, c.Reclaimable)
+		known(unreclaimable, c.Unreclaimable)
+		known(swap, c.Swap)
+		known(peak, c.Peak)
+		known(limit, c.Limit)
+		if c.OOMKills != nil {
+			out <- prometheus.MustNewConstMetric(oomKills, prometheus.CounterValue, float64(*c.OOMKills), id)
+		}
+	}
+}
+
+// label quotes text that is not plain. Escaping alone could give two jobs one label, which would fail every scrape.
+func label(raw string) string {
+	if show.Text(raw) == raw {
+		return raw
+	}
+	return strconv.QuoteToGraphic(raw)
+}
+
+// Write writes a reading in the text format.
+func Write(w io.Writer, reading sampler.Reading) error {
+	families, err := source(func() sampler.Reading { return reading }).registry().Gather()
+	if err != nil {
+		return err
+	}
+	for _, family := range families {
+		if _, err := expfmt.MetricFamilyToText(w, family); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,54 @@
+package show
+
+import (
+	"encoding/csv"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+)
+
+var csvHeader = strings.Fields(`time host id kind user processes total_bytes need_bytes pss_bytes rss_sum_bytes
+	complete exact charged_bytes reclaimable_bytes unreclaimable_bytes peak_bytes limit_bytes oom_kills command`)
+
+// CSV writes a series of reports under one header, with a row for each job. What is unknown is an empty cell.
+type CSV struct {
+	started bool
+}
+
+// Write adds a report.
+func (c *CSV) Write(w io.Writer, report *accounting.Report) error {
+	var rows [][]string
+	if !c.started {
+		rows, c.started = append(rows, csvHeader), true
+	}
+	for _, job := range report.Jobs {
+		cgroup := cgroupOf(job)
+		rows = append(rows, []string{
+			report.Time.Format("2006-01-02T15:04:05.000Z07:00"), textCell(report.Host),
+			textCell(job.ID), string(job.Kind), textCell(job.User), strconv.Itoa(len(job.Processes)),
+			numberCell(job.Total), numberCell(job.Need), numberCell(job.PSS), numberCell(job.RSSSum),
+			strconv.FormatBool(job.Complete), strconv.FormatBool(job.Exact),
+			numberCell(cgroup.Charged), numberCell(cgroup.Reclaimable), numberCell(cgroup.Unreclaimable),
+			numberCell(cgroup.Peak), numberCell(cgroup.Limit), numberCell(cgroup.OOMKills), textCell(job.Command),
+		})
+	}
+	return csv.NewWriter(w).WriteAll(rows)
+}
+
+func numberCell(n *int64) string {
+	if n == nil {
+		return ""
+	}
+	return strconv.FormatInt(*n, 10)
+}
+
+// textCell puts an apostrophe before what a spreadsheet would run as a formula.
+func textCell(raw string) string {
+	text := Text(raw)
+	if strings.IndexAny(strings.TrimSpace(text), "=+-@") == 0 {
+		return "'" + text
+	}
+	return text
+}

@@ -1,0 +1,107 @@
+package show
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// listedSegment is a segment with the holders in all the jobs of a report.
+type listedSegment struct {
+	accounting.Segment
+	// Jobs are all that hold it. SharedWith keeps those of them that the report leaves out.
+	Jobs []string `json:"jobs"`
+}
+
+// listSegments returns each segment of a report once, largest first.
+func listSegments(report *accounting.Report) []*listedSegment {
+	type identity struct {
+		kind          accounting.SegmentKind
+		device, inode uint64
+	}
+	list, seen := []*listedSegment{}, map[identity]*listedSegment{}
+	for _, job := range report.Jobs {
+		for _, s := range job.Segments {
+			id := identity{s.Kind, s.Device, s.Inode}
+			listed := seen[id]
+			if listed == nil {
+				listed = &listedSegment{s, append([]string{job.ID}, s.SharedWith...)}
+				listed.Holders, listed.SharedWith = nil, append([]string{}, s.SharedWith...)
+				list, seen[id] = append(list, listed), listed
+			}
+			listed.Holders = append(listed.Holders, s.Holders...)
+			listed.SharedWith = slices.DeleteFunc(listed.SharedWith, func(other string) bool { return other == job.ID })
+		}
+	}
+	for _, s := range report.Leftovers {
+		s.Holders, s.SharedWith = []int{}, []string{}
+		list = append(list, &listedSegment{s, []string{}})
+	}
+	slices.SortStableFunc(list, func(a, b *listedSegment) int { return cmp.Compare(b.Resident, a.Resident) })
+	return list
+}
+
+func unreadProcesses(jobs []accounting.Job) int {
+	unread := 0
+	for _, job := range jobs {
+		unread += len(job.Missing)
+	}
+	return unread
+}
+
+// SegmentsJSON writes each segment of a report once, for programs.
+func SegmentsJSON(w io.Writer, report *accounting.Report) error {
+	return JSON(w, struct {
+		Version  int              `json:"version"`
+		Host     string           `json:"host"`
+		Time     time.Time        `json:"time"`
+		Complete bool             `json:"complete"`
+		Segments []*listedSegment `json:"segments"`
+	}{report.Version, report.Host, report.Time, unreadProcesses(report.Jobs) == 0, listSegments(report)})
+}
+
+// Segments writes each segment of a report once, with who holds it.
+func (l Layout) Segments(w io.Writer, report *accounting.Report) error {
+	var (
+		page             bytes.Buffer
+		orphans, unseen  int
+		orphanedResident int64
+	)
+	g := newGrid(textColumn("KIND"), figureColumn("RESIDENT"), figureColumn("SWAPPED"), textColumn("OWNER"),
+		figureColumn("PROCS"), textColumn("HELD BY"), textColumn("NAME"))
+	segments := listSegments(report)
+	for _, s := range segments {
+		holders, processes := strings.Join(s.Jobs, ","), strconv.Itoa(len(s.Holders))
+		switch {
+		case s.Orphan:
+			holders, orphans, orphanedResident = "ORPHAN", orphans+1, orphanedResident+s.Resident
+		case len(s.Jobs) == 0:
+			holders, processes, unseen = "none seen", unknown, unseen+1
+		}
+		g.add(string(s.Kind), Figure(&s.Resident, s.Exact), Figure(&s.Swapped, s.Exact), cmp.Or(s.Owner, unknown),
+			processes, holders, s.Name)
+	}
+	if len(segments) == 0 {
+		fmt.Fprintln(&page, "No segments.")
+	} else {
+		g.write(&page, l.Width)
+	}
+	if orphans > 0 {
+		fmt.Fprintf(&page, "\nNobody holds %s in %s. Its owner can free one with rm or ipcrm.\n",
+			size.Format(orphanedResident), Count(orphans, "orphan", "orphans"))
+	}
+	if unseen > 0 {
+		fmt.Fprintln(&page, "\nWhere no holder is seen, there may be one that cannot be read from here.")
+	}
+	writeLegend(&page, report.Jobs)
+	_, err := page.WriteTo(w)
+	return err
+}

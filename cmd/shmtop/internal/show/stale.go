@@ -1,0 +1,26 @@
+package show
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/shm"
+)
+
+// StaleFiles lists what was done to stale files, as in "Removed", and returns the errors of those that resisted.
+func StaleFiles(w io.Writer, done string, files []shm.StaleFile) error {
+	if len(files) == 0 {
+		fmt.Fprintln(w, "You have no stale onecopy files in /dev/shm.")
+	}
+	var failures error
+	for _, file := range files {
+		if file.Err != nil {
+			failures = errors.Join(failures, file.Err)
+			continue
+		}
+		fmt.Fprintf(w, "%s %s (%s)\n", done, Text(file.Path), size.Format(file.Bytes))
+	}
+	return failures
+}
