@@ -19,7 +19,7 @@ func (e *exitError) Error() string { return fmt.Sprintf("exit status %d", e.stat
 
 func main() {
 	root := newRootCommand()
-	root.AddCommand(newRunCommand())
+	root.AddCommand(newRunCommand(), newSegmentsCommand(), newCleanCommand(), newServeCommand())
 	err := root.Execute()
 	if err == nil {
 		return

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/users"
+)
+
+// selection is the flags that say what to measure.
+type selection struct {
+	collector         accounting.Collector
+	pid               int
+	job, cgroup, user string
+	cgroupsOnly       bool
+	interval          seconds
+}
+
+func addSelection(command *cobra.Command) *selection {
+	s := &selection{interval: seconds(time.Second)}
+	flags := command.Flags()
+	flags.IntVarP(&s.pid, "pid", "p", 0, "only process `PID` and its descendants, as one job")
+	flags.StringVarP(&s.job, "job", "j", "", "only the job with this `ID`, or Slurm job number")
+	flags.StringVar(&s.cgroup, "cgroup", "", "only cgroup `PATH` and those below it, as one job")
+	flags.StringVarP(&s.user, "user", "u", "", "only the jobs of `USER`, a name or a uid")
+	flags.StringVar(&s.collector.ProcRoot, "proc", "/proc", "read the proc file system at `DIR`")
+	flags.StringVar(&s.collector.CgroupRoot, "cgroup-root", "", "read cgroups at `DIR`, not /sys/fs/cgroup")
+	command.MarkFlagsMutuallyExclusive("pid", "job", "cgroup")
+	return s
+}
+
+// addSampling adds the flags of commands that measure again and again.
+func (s *selection) addSampling(command *cobra.Command) {
+	command.Flags().VarP(&s.interval, "interval", "i", "`TIME` between samples, as 5 or 500ms")
+	command.Flags().BoolVar(&s.cgroupsOnly, "cgroup-only", false, "read only the cgroups' figures, and no smaps")
+}
+
+func (s *selection) sampler(command *cobra.Command) (*sampler.Sampler, error) {
+	given, scope := command.Flags().Changed, accounting.Node()
+	switch {
+	case given("pid"):
+		scope = accounting.Tree(s.pid)
+	case given("job") && s.job == "", given("cgroup") && s.cgroup == "":
+		return nil, errors.New("the job or cgroup to show is empty")
+	case given("job"):
+		scope = accounting.ByID(s.job)
+	case given("cgroup"):
+		scope = accounting.InCgroup(s.cgroup)
+	}
+	if given("user") {
+		uid, err := users.Find(s.user, &s.collector)
+		if err != nil {
+			return nil, err
+		}
+		scope = scope.OfUser(uid)
+	}
+	if s.cgroupsOnly {
+		scope = scope.CgroupsOnly()
+	}
+	return &sampler.Sampler{Collector: &s.collector, Scope: scope, Interval: time.Duration(s.interval)}, nil
+}
+
+// seconds is a positive duration whose unit may be left out, as with top and watch.
+type seconds time.Duration
+
+func (s *seconds) String() string { return time.Duration(*s).String() }
+func (s *seconds) Type() string   { return "duration" }
+
+func (s *seconds) Set(text string) error {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration <= 0 {
+		return errors.New("want a time above zero, such as 5, 500ms or 1m")
+	}
+	*s = seconds(duration)
+	return nil
+}
+
+// terminalWidth is 0 unless the output is a terminal.
+func terminalWidth() int {
+	width, _, err := term.GetSize(int(os.Stdout.Fd()))
+	if err != nil {
+		return 0
+	}
+	return width
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
+	"github.com/onecopy-hpc/onecopy/shm"
+)
+
+func newSegmentsCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "segments",
+		Short: "List shared memory segments and who holds them, with orphans marked",
+		Args:  cobra.NoArgs,
+	}
+	selected := addSelection(command)
+	asJSON := command.Flags().Bool("json", false, "print the list as JSON")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		s, err := selected.sampler(command)
+		if err != nil {
+			return err
+		}
+		reading := s.Read()
+		if reading.Err != nil {
+			return reading.Err
+		}
+		if *asJSON {
+			return show.SegmentsJSON(command.OutOrStdout(), reading.Report)
+		}
+		return show.Layout{Width: terminalWidth()}.Segments(command.OutOrStdout(), reading.Report)
+	}
+	return command
+}
+
+func newCleanCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "clean",
+		Short: "Remove the files that your killed onecopy jobs left in /dev/shm",
+		Long: `Remove the files that your killed onecopy jobs left in /dev/shm.
+
+Files of other programs or users, and those still in use, are never touched.`,
+		Args: cobra.NoArgs,
+	}
+	dryRun := command.Flags().BoolP("dry-run", "n", false, "only list what would be removed")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		if *dryRun {
+			return show.StaleFiles(command.OutOrStdout(), "Would remove", shm.FindStale())
+		}
+		return show.StaleFiles(command.OutOrStdout(), "Removed", shm.RemoveStale())
+	}
+	return command
+}
