@@ -2,6 +2,7 @@ package live
 
 import (
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 )
 
 // amount is a size, with how well it is known.
@@ -10,7 +11,7 @@ type amount struct {
 	exact bool   // false for a lower bound
 }
 
-func (a amount) String() string { return formatSize(a.bytes, a.exact) }
+func (a amount) String() string { return show.Figure(a.bytes, a.exact) }
 
 // rank puts an unknown amount below every known one.
 func (a amount) rank() float64 {
@@ -24,14 +25,7 @@ func total(job *accounting.Job) amount { return amount{job.Total, job.Exact} }
 
 func rssSum(job *accounting.Job) amount { return amount{job.RSSSum, job.Complete} }
 
-// saving is the memory that the sum of RSS counts more than once. Total will not do in place of PSS, since it
-// also has page tables and pages that nobody maps.
-func saving(job *accounting.Job) amount {
-	if job.RSSSum == nil || job.PSS == nil {
-		return amount{}
-	}
-	return amount{new(max(*job.RSSSum-*job.PSS, 0)), job.Complete}
-}
+func saving(job *accounting.Job) amount { return amount{show.Saved(*job), job.Complete} }
 
 // need is what counts against the limit. The kernel's figure stands in where processes could not be read.
 func need(job *accounting.Job) amount {

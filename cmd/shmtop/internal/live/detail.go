@@ -15,14 +15,17 @@ import (
 func (m *model) detailSections() []section {
 	job, width := m.selected, m.width
 	title := foreign(job.ID)
+	if job.User != "" {
+		title += " of " + foreign(job.User)
+	}
 	if m.hasEnded() {
 		title += ", as last seen"
 	}
 	return []section{
 		titled(title, width, m.summary(job)),
 		titled("Need over time", width, m.graph(clamp(m.bodyHeight()/5, 3, tallestGraph))),
-		titled(show.Count(len(job.Processes), "process", "processes"), width, processLines(job, width)),
 		titled(show.Count(len(job.Segments), "segment", "segments"), width, segmentLines(job, width)),
+		titled(show.Count(len(job.Processes), "process", "processes"), width, processLines(job, width)),
 	}
 }
 
@@ -35,7 +38,7 @@ func (m *model) summary(job *accounting.Job) []string {
 		}
 	}
 	add("Command", "%s", cut(command(job.Command), 2*m.width))
-	add("Total", "%s, owned by %s; RSS adds up to %s and sharing saves %s", total(job), foreign(job.User), rssSum(job), saving(job))
+	add("Total", "%s; RSS adds up to %s and sharing saves %s", total(job), rssSum(job), saving(job))
 	if job.Breakdown != nil {
 		add("Need", "%s = %s", amount{job.Need, job.Exact}, show.Parts(*job.Breakdown))
 	}
@@ -69,10 +72,10 @@ func processLines(job *accounting.Job, width int) []string {
 	processes := slices.SortedFunc(slices.Values(job.Processes), func(a, b process) int { return cmp.Compare(a.PID, b.PID) })
 	return table[process]{
 		{"PID", 7, true, 0, func(p process) string { return strconv.Itoa(p.PID) }},
-		{"PSS", sizeWidth, true, 0, func(p process) string { return formatSize(p.PSS, true) }},
-		{"PRIVATE", sizeWidth, true, 2, func(p process) string { return formatSize(p.Private, true) }},
-		{"RSS", sizeWidth, true, 1, func(p process) string { return formatSize(p.RSS, true) }},
-		{"PEAK RSS", sizeWidth, true, 3, func(p process) string { return formatSize(p.HighWater, true) }},
+		{"PSS", sizeWidth, true, 0, func(p process) string { return show.Figure(p.PSS, true) }},
+		{"PRIVATE", sizeWidth, true, 2, func(p process) string { return show.Figure(p.Private, true) }},
+		{"RSS", sizeWidth, true, 1, func(p process) string { return show.Figure(p.RSS, true) }},
+		{"PEAK RSS", sizeWidth, true, 3, func(p process) string { return show.Figure(p.HighWater, true) }},
 		{"COMMAND", 16, false, 0, func(p process) string { return command(cmp.Or(p.Command, p.Name)) }},
 	}.lines(processes, width)
 }
@@ -84,7 +87,7 @@ func segmentLines(job *accounting.Job, width int) []string {
 	type segment = accounting.Segment
 	return table[segment]{
 		{"KIND", 9, false, 1, func(s segment) string { return fmt.Sprint(s.Kind) }},
-		{"RESIDENT", sizeWidth, true, 0, func(s segment) string { return formatSize(&s.Resident, s.Exact) }},
+		{"RESIDENT", sizeWidth, true, 0, func(s segment) string { return show.Figure(&s.Resident, s.Exact) }},
 		{"PROCS", 5, true, 2, func(s segment) string { return strconv.Itoa(len(s.Holders)) }},
 		{"SHARED WITH", max(width/5, 14), false, 3, func(s segment) string {
 			if len(s.SharedWith) > 1 {

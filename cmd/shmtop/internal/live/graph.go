@@ -58,14 +58,14 @@ func gauge(job *accounting.Job, nodeMemory int64, cells int) string {
 	return text
 }
 
-// graph draws the selected job's need, a column for each sample. The last of its lines is the time axis.
+// graph draws the selected job's need over time. The last of its lines is the time axis.
 func (m *model) graph(height int) []string {
 	columns, rows := m.width-axisWidth, height-1
 	past := m.history.jobs[m.selected.ID]
 	if columns < 1 || rows < 1 || len(past.needs) == 0 {
 		return nil
 	}
-	needs, times := last(past.needs, columns), last(past.times, columns)
+	needs, covered := past.plot(columns, m.asked)
 	ceiling := slices.Max(needs)
 	// A distant limit would flatten the curve.
 	if bytes := limit(m.selected); bytes != nil && *bytes > ceiling && *bytes/2 <= ceiling {
@@ -88,25 +88,17 @@ func (m *model) graph(height int) []string {
 		}
 		lines = append(lines, faint.Styled(padLeft(axis, axisWidth))+accent.Styled(padLeft(string(plot), columns)))
 	}
-	return append(lines, faint.Styled(padLeft(m.timeAxis(times), m.width)))
+	return append(lines, faint.Styled(padLeft(m.timeAxis(covered, len(needs)), m.width)))
 }
 
 // timeAxis labels the ends of a graph, the older one if there is room.
-func (m *model) timeAxis(times []time.Time) string {
-	oldest, newest := "-"+span(times[len(times)-1].Sub(times[0])), "latest"
+func (m *model) timeAxis(covered time.Duration, width int) string {
+	oldest, newest := "-"+covered.Round(time.Second).String(), "latest"
 	if m.hasEnded() {
 		newest = "ended"
 	}
-	if len(oldest)+len(newest) >= len(times) {
+	if len(oldest)+len(newest) >= width {
 		return newest
 	}
-	return oldest + padLeft(newest, len(times)-len(oldest))
-}
-
-// span prints a duration as briefly as "250ms", "4s" or "2m10s".
-func span(d time.Duration) string {
-	if d < time.Second {
-		return d.Round(10 * time.Millisecond).String()
-	}
-	return d.Round(time.Second).String()
+	return oldest + padLeft(newest, width-len(oldest))
 }

@@ -18,7 +18,7 @@ func helpSections(width int) []section {
 		return lines
 	}
 	var keys, figures []string
-	for _, binding := range allKeys {
+	for _, binding := range listedKeys {
 		keys = explain(keys, binding.Help().Key, binding.Help().Desc)
 	}
 	for _, entry := range meanings {

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	historyLength = 300 // samples; a graph takes one column for each
+	historyLength = 300 // samples; a graph shows as many as it has columns
 	unknownNeed   = -1
 )
 
@@ -44,6 +44,25 @@ func (h *history) record(report *accounting.Report, kept *accounting.Job) {
 		jobs[job.ID] = series{needs, last(h.times, len(needs))}
 	}
 	h.jobs = jobs
+}
+
+// plot spaces the latest samples by their times, since their interval varies, over up to width columns of at
+// least step each. A column has the largest of its samples, or else repeats the one before.
+func (s series) plot(width int, step time.Duration) (columns []int64, covered time.Duration) {
+	needs, times := last(s.needs, width), last(s.times, width)
+	covered = times[len(times)-1].Sub(times[0])
+	step = max(step, covered/time.Duration(max(width-1, 1)), 1)
+	for i, bytes := range needs {
+		at := clamp(int((times[i].Sub(times[0])+step/2)/step), 0, width-1)
+		for len(columns) < at {
+			columns = append(columns, needs[i-1])
+		}
+		if at == len(columns) {
+			columns = append(columns, bytes)
+		}
+		columns[at] = max(columns[at], bytes)
+	}
+	return columns, covered
 }
 
 // last returns up to n elements from the end.

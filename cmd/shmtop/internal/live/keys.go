@@ -25,8 +25,9 @@ var (
 	keyHelp    = bind("? h", "show or hide this help", "?", "h", "f1")
 	keyQuit    = bind("q Ctrl-C", "quit", "q", "ctrl+c")
 
-	allKeys = []key.Binding{keyUp, keyDown, keyPageUp, keyPageOn, keyFirst, keyLast, keyOpen, keyBack, keySection,
-		keySort, keyReverse, keyFilter, keyHelp, keyQuit}
+	// The help lists these. Its own key is in the footer.
+	listedKeys = []key.Binding{keyUp, keyDown, keyPageUp, keyPageOn, keyFirst, keyLast, keyOpen, keyBack, keySection,
+		keySort, keyReverse, keyFilter, keyQuit}
 )
 
 func bind(label, meaning string, keys ...string) key.Binding {

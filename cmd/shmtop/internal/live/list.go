@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 )
 
 const (
@@ -62,7 +63,7 @@ func (m *model) graphTitle() string {
 	}
 	title := bold.Styled(cut(foreign(job.ID), m.width/2)) + verb + need(job).String()
 	if bytes := limit(job); bytes != nil {
-		title += " of its " + formatSize(bytes, true) + " limit"
+		title += " of its " + show.Figure(bytes, true) + " limit"
 	}
 	return title
 }
@@ -125,4 +126,4 @@ func (m *model) cgroupsOnly() bool {
 	return sum(m.report.Jobs, total).bytes == nil && sum(m.report.Jobs, charged).bytes != nil
 }
 
-func command(raw string) string { return foreign(withoutDirectory(raw)) }
+func command(raw string) string { return foreign(show.WithoutDirectory(raw)) }

@@ -110,10 +110,10 @@ func TestSelectionFollowsItsJob(t *testing.T) {
 	c.keys("down")
 	c.sample(sharing("a", 300), sharing("b", 900), sharing("c", 100))
 	c.lists("b", "a", "c")
-	c.shows("▸b 900 MiB")
+	c.shows("▸b 5 900 MiB")
 	c.keys("r")
 	c.lists("c", "a", "b")
-	c.shows("▸b 900 MiB", "TOTAL▴")
+	c.shows("▸b 5 900 MiB", "TOTAL▴")
 }
 
 func TestSorting(t *testing.T) {
@@ -150,9 +150,9 @@ func TestChosenJobIsSaidToHaveEnded(t *testing.T) {
 	c.keys("enter")
 	c.sample(sharing("b", 200))
 	c.sample(sharing("b", 200))
-	c.shows("a ended at 12:00:02", "a, as last seen", "table-a")
+	c.shows("a ended at 12:00:02", "a of root, as last seen", "table-a")
 	c.keys("esc")
-	c.shows("▸a - - - ended", "last needed 300 MiB")
+	c.shows("▸a - - - - ended", "last needed 300 MiB")
 	c.keys("down")
 	c.lists("b")
 	c.hides("ended")
@@ -177,7 +177,7 @@ func TestFailedSampleKeepsTheLastFiguresAndAgesThem(t *testing.T) {
 	c := newConsole(t, sharing("a", 300))
 	c.now = c.now.Add(7 * time.Second)
 	c.Update(sampler.Reading{Err: errors.New("out of descriptors")})
-	c.shows("Sampling failed: out of descriptors", "▸a 300 MiB", "7s ago")
+	c.shows("Sampling failed: out of descriptors", "▸a 5 300 MiB", "7s ago")
 	c.sample(sharing("a", 300))
 	c.hides("failed")
 }
@@ -213,14 +213,14 @@ func TestScrolling(t *testing.T) {
 	for i := range 100 {
 		jobs = append(jobs, sharing(fmt.Sprint("job", i), int64(200-i)))
 	}
-	jobs[99].Processes = slices.Repeat(jobs[99].Processes, 20)
+	jobs[99].Segments = slices.Repeat(jobs[99].Segments, 100)
 	c := newConsole(t, jobs...)
 	c.keys("G")
 	c.shows("▸job99", "100/100")
 	c.keys("enter")
-	c.hides("table-job99")
+	c.hides("5 processes")
 	c.keys("tab", "tab", "tab")
-	c.shows("table-job99")
+	c.shows("5 processes")
 	c.keys("tab")
 	c.shows("run-job99")
 }

@@ -3,8 +3,10 @@ package live
 import (
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -38,13 +40,23 @@ func TestGraph(t *testing.T) {
 	}
 }
 
+func TestGraphKeepsToTimeWhenSamplingSlows(t *testing.T) {
+	past := series{needs: []int64{1, 9, 2, 3, 4}}
+	for _, seconds := range []int64{0, 1, 2, 8, 16} {
+		past.times = append(past.times, time.Unix(seconds, 0))
+	}
+	if got, covered := past.plot(5, time.Second); !slices.Equal(got, []int64{9, 2, 3, 3, 4}) || covered != 16*time.Second {
+		t.Errorf("the columns are %v over %v", got, covered)
+	}
+}
+
 func TestUnknownNeverLooksLikeZero(t *testing.T) {
 	unread := accounting.Job{ID: "b", Missing: []accounting.Missing{{PID: 9, Reason: "permission denied"}},
 		Processes: []accounting.Process{{PID: 9}}}
 	partial := sharing("a", 1024)
 	partial.Complete, partial.Exact = false, false
 	c := newConsole(t, partial, unread)
-	c.shows("2 jobs: ≥1 GiB", "≥1 GiB ≥5 GiB ≥4 GiB", "≥12%", "? ? ? ?", "≥ is a lower bound")
+	c.shows("2 jobs: ≥1 GiB", "≥1 GiB ≥5 GiB ?", "≥12%", "? ? ? ?", "≥ is a lower bound")
 	c.keys("down", "enter")
 	c.shows("could not be read, such as 9: permission denied", "9 ? ? ? ?")
 	c.hides("0 B")
