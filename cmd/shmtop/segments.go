@@ -10,7 +10,7 @@ import (
 func newSegmentsCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "segments",
-		Short: "List shared memory segments and who holds them, with orphans marked",
+		Short: "List shared segments and who holds them, with orphans marked",
 		Args:  cobra.NoArgs,
 	}
 	selected := addSelection(command)

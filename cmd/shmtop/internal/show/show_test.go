@@ -51,7 +51,7 @@ func TestJSONKeepsTheText(t *testing.T) {
 
 func TestTableMarksWhatIsNotKnown(t *testing.T) {
 	known := new(int64(700 << 20))
-	unread := []accounting.Missing{{PID: 7}}
+	unread := []accounting.Missing{{PID: 7, Reason: "smaps: permission denied"}}
 	var out strings.Builder
 	err := Layout{}.Table(&out, &accounting.Report{Jobs: []accounting.Job{
 		{ID: "pid:1", Command: "/bin/whole -v", Total: known, Need: known, RSSSum: known, PSS: new(int64(200 << 20)),
@@ -65,7 +65,7 @@ pid:2      0  ≥700 MiB  ≥700 MiB      -  700 MiB        ?  partly
 pid:3      0         ?         ?      -  700 MiB        ?  closed
 
 ≥ is a lower bound and ? is unknown.
-Incomplete: 2 processes could not be read. Only root can read other users'.
+Incomplete: 2 processes could not be read (smaps: permission denied).
 `
 	if err != nil || out.String() != want {
 		t.Errorf("%v\n%s", err, out.String())

@@ -119,7 +119,11 @@ func cgroupGrid(jobs []accounting.Job) *grid {
 
 func (l Layout) writeDetails(page io.Writer, job accounting.Job) {
 	if job.Breakdown != nil {
-		fmt.Fprintf(page, "\nNeed: %s\n", Parts(*job.Breakdown))
+		need := "Need: " + Parts(*job.Breakdown)
+		if l.Width > 0 && len(need) > l.Width {
+			need = strings.ReplaceAll(need, " + ", "\n    + ")
+		}
+		fmt.Fprintf(page, "\n%s\n", need)
 	}
 	if c := job.Cgroup; c != nil {
 		fmt.Fprintf(page, "\nCgroup: %s\n  %s charged, of which %s is cache; peak %s\n", Text(c.Path),
@@ -160,16 +164,18 @@ func writeLegend(page io.Writer, jobs []accounting.Job) {
 		return
 	}
 	fmt.Fprintf(page, "\n%s is a lower bound and %s is unknown.\n", lowerBound, unknown)
-	unread, unsized := unreadProcesses(jobs), false
+	reason, unsized := "", false
 	for _, job := range jobs {
+		if len(job.Missing) > 0 {
+			reason = job.Missing[0].Reason
+		}
 		unsized = unsized || slices.ContainsFunc(job.Segments, func(s accounting.Segment) bool { return !s.Exact })
 	}
-	if unread > 0 {
-		fmt.Fprintf(page, "Incomplete: %s could not be read. Only root can read other users'.\n",
-			Count(unread, "process", "processes"))
+	if unread := unreadProcesses(jobs); unread > 0 {
+		fmt.Fprintf(page, "Incomplete: %s could not be read (%s).\n", Count(unread, "process", "processes"), Text(reason))
 	}
 	if unsized {
-		fmt.Fprintln(page, "Only root can see the whole of a segment that has no name and no open descriptor.")
+		fmt.Fprintln(page, "Only root can see the whole of a segment with no name and no open descriptor.")
 	}
 }
 
