@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"os/user"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -14,35 +16,50 @@ import (
 type Collector struct {
 	// ProcRoot is where the proc file system is mounted, if not at /proc.
 	ProcRoot string
-	// CgroupRoot is where the cgroup file systems are, if not where the caller's mount table says.
+	// CgroupRoot is the directory to read in place of /sys/fs/cgroup. By default the mount table says where.
 	CgroupRoot string
 
-	strangers strangers
+	// scope is that of the last scan, and rootStarted is when its tree's root started, if it has been seen.
+	scope       Scope
+	rootStarted *uint64
+	strangers   strangers
+	users       map[int]string
 }
 
 // strangers remembers kernel threads and the processes outside a tree, which can never enter it, so that scans
 // in quick succession need not read them again.
 type strangers struct {
-	scope Scope
 	since time.Time
 	pids  map[int]bool
+	// kernel says that some are kernel threads, which only one who is shown every process can see.
+	kernel bool
 }
 
 // strangerLife is short enough that the kernel will not have come round to the same pid again.
 const strangerLife = time.Second
 
 // Collect reads the processes in scope. Those that exit meanwhile are left out, and those that may not be
-// read are marked; neither is an error.
+// read are marked; neither is an error. Repeated scans of a tree never move on to a later process with its pid.
 func (c *Collector) Collect(scope Scope) (*Sample, error) {
-	s, err := newScan(cmp.Or(c.ProcRoot, procfs.DefaultMountPoint))
+	s, err := newScan(cmp.Or(c.ProcRoot, procfs.DefaultMountPoint), c.CgroupRoot)
 	if err != nil {
 		return nil, err
 	}
-	host, err := os.Hostname()
-	if err != nil {
+	if scope, err = s.resolve(scope); err != nil {
+		return nil, err
+	}
+	sample := &Sample{Time: time.Now(), CgroupsOnly: scope.cgroupsOnly}
+	if sample.Host, err = os.Hostname(); err != nil {
 		return nil, fmt.Errorf("reading the host name: %w", err)
 	}
-	sample := &Sample{Host: host, Time: time.Now(), Root: scope.root, Sizes: s.sizes}
+	if info, err := s.fs.Meminfo(); err == nil && info.MemTotalBytes != nil {
+		sample.Memory = int64(*info.MemTotalBytes)
+	}
+	// What is made later may be held by a process that the listing missed.
+	var unheld []Leftover
+	if scope.kind == wholeNode && !scope.cgroupsOnly && !scope.alone {
+		unheld = s.readers[0].listSegments()
+	}
 	processes, err := c.list(s, scope)
 	if err != nil {
 		return nil, err
@@ -50,78 +67,95 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 
 	// Processes are read one after another while they go on mapping, freeing and exiting, and each of those
 	// moves PSS between them. So every reading lies between two looks at all of them, which tell what moved.
-	for _, p := range processes {
-		s.begin(p)
+	s.each(processes, (*reader).describe)
+	s.group(processes, scope)
+	cgroups := s.jobCgroups(processes, scope)
+	if scope.alone || scope.cgroupsOnly {
+		processes = slices.DeleteFunc(processes, func(p *process) bool { return p.Bystander })
 	}
-	for _, p := range processes {
-		s.read(p)
+	if !scope.cgroupsOnly {
+		s.each(processes, (*reader).measure)
+		s.each(processes, (*reader).finish)
 	}
+
+	sample.Processes = make([]ProcessSample, 0, len(processes))
 	for _, p := range processes {
-		if s.finish(p) {
+		if !p.gone {
 			sample.Processes = append(sample.Processes, p.ProcessSample)
 		}
 	}
-
-	inTree := func(p ProcessSample) bool { return !p.Bystander }
-	if scope.kind == oneTree && !scope.withoutRoot && !slices.ContainsFunc(sample.Processes, inTree) {
-		return nil, fmt.Errorf("pid %d: %w", scope.root, ErrNoProcess)
+	sample.Sizes, sample.Cgroups = s.segmentSizes(), map[string]*Cgroup{}
+	for job, path := range cgroups {
+		sample.Cgroups[job] = s.readCgroup(path)
 	}
+	sample.Leftovers = s.readers[0].leftovers(unheld, sample.Processes, scope, c.strangers.kernel)
+	if err := scope.check(sample); err != nil {
+		return nil, err
+	}
+	c.nameUsers(sample)
 	return sample, nil
 }
 
 // list returns the processes to read, in order of pid.
 func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
-	all, err := s.fs.AllProcs()
+	pids, err := s.readers[0].numberedEntries(s.root)
 	if err != nil {
 		return nil, fmt.Errorf("listing processes: %w", err)
 	}
-	slices.SortFunc(all, func(a, b procfs.Proc) int { return a.PID - b.PID })
-	if c.strangers.scope != scope || time.Since(c.strangers.since) > strangerLife {
-		c.strangers = strangers{scope: scope, since: time.Now(), pids: map[int]bool{}}
+	if c.scope != scope {
+		c.scope, c.rootStarted, c.strangers = scope, nil, strangers{}
+	}
+	if time.Since(c.strangers.since) > strangerLife {
+		c.strangers = strangers{since: time.Now(), pids: map[int]bool{}}
 	}
 	var processes []*process
-	for _, proc := range all {
-		if c.strangers.pids[proc.PID] {
-			continue
-		}
-		switch p := s.find(proc); {
-		case p == nil:
-		case p.stat.Flags&kernelThreadFlag != 0:
-			c.strangers.pids[p.PID] = true
-		default:
-			processes = append(processes, p)
+	for _, pid := range pids {
+		if !c.strangers.pids[pid] {
+			processes = append(processes, newProcess(pid))
 		}
 	}
-	if scope.kind != oneTree {
-		return processes, nil
-	}
-	if s.byPID[scope.root] == nil {
-		return nil, fmt.Errorf("pid %d: %w", scope.root, ErrNoProcess)
-	}
-	markBystanders(processes, scope.root)
-	if scope.alone {
-		c.strangers.learn(processes, s.byPID[scope.root])
+	s.each(processes, (*reader).find)
+	processes = slices.DeleteFunc(processes, func(p *process) bool {
+		if p.stat.flags&kernelThreadFlag != 0 {
+			c.strangers.pids[p.PID], c.strangers.kernel, p.gone = true, true, true
+		} else if !p.gone {
+			s.byPID[p.PID] = p
+		}
+		return p.gone
+	})
+	if scope.kind == oneTree {
+		root := s.byPID[scope.root]
+		if root == nil || c.rootStarted != nil && *c.rootStarted != root.Started {
+			return nil, fmt.Errorf("pid %d: %w", scope.root, ErrNoProcess)
+		}
+		c.rootStarted = new(root.Started)
+		markBystanders(processes, root)
+		if scope.alone {
+			c.strangers.learn(processes, root)
+		}
 	}
 	return slices.DeleteFunc(processes, func(p *process) bool {
-		return scope.alone && p.Bystander || scope.withoutRoot && p.PID == scope.root
+		zombie := p.stat.virtual == 0
+		return zombie || scope.alone && p.Bystander || scope.withoutRoot && p.PID == scope.root
 	}), nil
 }
 
 // markBystanders marks every process but root and its descendants.
-func markBystanders(processes []*process, root int) {
+func markBystanders(processes []*process, root *process) {
 	children := map[int][]*process{}
-	var queue []*process
 	for _, p := range processes {
-		p.Bystander = true
-		if p.PID == root {
-			queue = append(queue, p)
-		} else {
+		if p != root {
+			p.Bystander = true
 			children[p.Parent] = append(children[p.Parent], p)
 		}
 	}
-	for ; len(queue) > 0; queue = queue[1:] {
-		queue[0].Bystander = false
-		queue = append(queue, children[queue[0].PID]...)
+	for queue := []*process{root}; len(queue) > 0; queue = queue[1:] {
+		for _, child := range children[queue[0].PID] {
+			if queue[0].couldBeParentOf(&child.ProcessSample) {
+				child.Bystander = false
+				queue = append(queue, child)
+			}
+		}
 	}
 }
 
@@ -132,5 +166,31 @@ func (s *strangers) learn(processes []*process, root *process) {
 		if p.Bystander && (p.Started < root.Started || p.Parent == 0 || s.pids[p.Parent]) {
 			s.pids[p.PID] = true
 		}
+	}
+}
+
+// nameUsers looks each user up once in the collector's life, since that may ask a directory server.
+func (c *Collector) nameUsers(sample *Sample) {
+	if c.users == nil {
+		c.users = map[int]string{}
+	}
+	sample.Users = map[int]string{}
+	name := func(uid int) {
+		if _, asked := c.users[uid]; !asked {
+			c.users[uid] = ""
+			if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
+				c.users[uid] = account.Username
+			}
+		}
+		sample.Users[uid] = c.users[uid]
+	}
+	for i := range sample.Processes {
+		name(sample.Processes[i].UID)
+	}
+	for _, measured := range sample.Sizes {
+		name(measured.UID)
+	}
+	for _, leftover := range sample.Leftovers {
+		name(leftover.UID)
 	}
 }

@@ -7,53 +7,111 @@ import (
 
 // Derive groups a sample's processes into jobs and works out their memory. It reads nothing.
 func Derive(sample *Sample) *Report {
-	jobOf := assignJobs(sample)
+	processes := make([]*ProcessSample, len(sample.Processes))
+	for i := range processes {
+		processes[i] = &sample.Processes[i]
+	}
+	jobOf := assignJobs(processes)
 	segments := gatherSegments(sample, jobOf)
 	members := map[string][]*ProcessSample{}
-	for i := range sample.Processes {
-		if p := &sample.Processes[i]; !p.Bystander {
+	if sample.EmptyJob != "" {
+		members[sample.EmptyJob] = nil
+	}
+	for _, p := range processes {
+		if !p.Bystander {
 			members[jobOf[p.PID]] = append(members[jobOf[p.PID]], p)
 		}
 	}
-	report := &Report{Version: ReportVersion, Host: sample.Host, Time: sample.Time, Jobs: []Job{}}
+	report := &Report{
+		Version: ReportVersion, Host: sample.Host, Time: sample.Time, Memory: sample.Memory,
+		Jobs: make([]Job, 0, len(members)), Leftovers: deriveLeftovers(sample),
+	}
 	for id, processes := range members {
-		report.Jobs = append(report.Jobs, deriveJob(id, processes, segments))
+		job := describeJob(sample, id, processes)
+		if sample.CgroupsOnly {
+			job.Complete = job.Cgroup != nil
+		} else {
+			job.measure(processes, segments)
+		}
+		report.Jobs = append(report.Jobs, job)
 	}
 	slices.SortFunc(report.Jobs, func(a, b Job) int {
 		return cmp.Or(
 			cmp.Compare(orZero(b.Total), orZero(a.Total)),
+			cmp.Compare(b.unreclaimable(), a.unreclaimable()),
 			cmp.Compare(orZero(b.RSSSum), orZero(a.RSSSum)),
 			cmp.Compare(a.ID, b.ID))
 	})
 	return report
 }
 
-func deriveJob(id string, members []*ProcessSample, segments map[SegmentID]*segmentUse) Job {
-	oldest := slices.MinFunc(members, func(a, b *ProcessSample) int { return cmp.Compare(a.Started, b.Started) })
-	job := Job{ID: id, Command: oldest.Command, Missing: []Missing{}, Segments: []Segment{}}
+func deriveLeftovers(sample *Sample) []Segment {
+	leftovers := []Segment{}
+	for _, l := range sample.Leftovers {
+		leftovers = append(leftovers, Segment{
+			Kind: l.Segment.Kind, Name: l.Name, Device: l.Segment.Device, Inode: l.Segment.Inode,
+			Resident: max(0, l.Allocated-l.Swapped), Swapped: l.Swapped, Exact: true,
+			Holders: []int{}, SharedWith: []string{}, Owner: sample.userName(l.UID), Orphan: l.Orphan,
+		})
+	}
+	slices.SortFunc(leftovers, func(a, b Segment) int {
+		return cmp.Or(cmp.Compare(b.Resident, a.Resident), cmp.Compare(a.Name, b.Name))
+	})
+	return leftovers
+}
+
+// describeJob returns a job without the figures of its processes.
+func describeJob(sample *Sample, id string, members []*ProcessSample) Job {
+	job := Job{
+		ID: id, Kind: kindOf(id), Cgroup: sample.Cgroups[id],
+		Missing: []Missing{}, Processes: make([]Process, len(members)), Segments: []Segment{},
+	}
+	if len(members) > 0 {
+		first := leader(members)
+		job.Command, job.UID, job.User = first.Command, first.UID, sample.userName(first.UID)
+	}
+	for i, p := range members {
+		job.Processes[i] = Process{PID: p.PID, Started: p.Started, Name: p.Name, Command: p.Command}
+	}
+	return job
+}
+
+func (job *Job) unreclaimable() int64 {
+	if job.Cgroup == nil {
+		return 0
+	}
+	return orZero(job.Cgroup.Unreclaimable)
+}
+
+func (job *Job) measure(members []*ProcessSample, segments map[SegmentID]*segmentUse) {
+	// Slurm's daemons alone would make another user's job look tiny.
+	anyRead := slices.ContainsFunc(members, func(p *ProcessSample) bool { return p.Unreadable == "" })
 	var memory Breakdown
-	for _, p := range members {
-		process := Process{PID: p.PID, Name: p.Name, Command: p.Command, RSS: p.RSS}
+	for i, p := range members {
+		process := &job.Processes[i]
+		process.RSS, process.HighWater = p.RSS, p.HighWater
 		if p.Unreadable == "" {
 			process.PSS = new(p.PSS)
+		}
+		if p.Unreadable == "" || p.SlurmDaemon && p.RSS != nil && anyRead {
 			own := p.Own
 			own.Private = max(0, own.Private-p.Released)
+			process.Private = new(own.Private)
 			memory.add(own)
 		} else {
 			job.Missing = append(job.Missing, Missing{PID: p.PID, Reason: p.Unreadable})
 		}
-		job.Processes = append(job.Processes, process)
 		job.PSS, job.RSSSum = addKnown(job.PSS, process.PSS), addKnown(job.RSSSum, process.RSS)
 	}
 	job.Complete = len(job.Missing) == 0
 	job.Exact = job.Complete
-	if len(job.Missing) == len(members) {
-		return job
+	if !anyRead {
+		return
 	}
 
 	total := memory.Private + memory.DirtyFiles + memory.CleanFiles + memory.Hugetlb + memory.PageTables
 	for _, use := range heldBy(members, segments) {
-		segment := use.seenFrom(id)
+		segment := use.seenFrom(job.ID)
 		total += segment.Resident / int64(len(use.holders))
 		memory.Segments += segment.Resident
 		memory.Swap += segment.Swapped
@@ -62,7 +120,6 @@ func deriveJob(id string, members []*ProcessSample, segments map[SegmentID]*segm
 	}
 	slices.SortStableFunc(job.Segments, func(a, b Segment) int { return cmp.Compare(b.Resident, a.Resident) })
 	job.Total, job.Need, job.Breakdown = &total, new(memory.Need()), &memory
-	return job
 }
 
 // heldBy returns each segment that some of the processes hold, once.

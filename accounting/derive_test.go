@@ -38,7 +38,7 @@ func TestLowerBoundHoldsOnTornScans(t *testing.T) {
 			mapped[page][process] = to
 			touched[page] = touched[page] || to
 		}
-		sample := &Sample{Root: 1, Processes: make([]ProcessSample, processes)}
+		sample := &Sample{Processes: make([]ProcessSample, processes)}
 		for range 30 {
 			set(random.IntN(pages/2), random.IntN(processes), true)
 		}
@@ -52,6 +52,7 @@ func TestLowerBoundHoldsOnTornScans(t *testing.T) {
 				}
 			}
 			sample.Processes[i].PID, sample.Processes[i].Holdings = i+1, []Holding{holding}
+			sample.Processes[i].Job = "pid:1"
 			for moves := random.IntN(8); torn && moves > 0; moves-- {
 				if page, p := random.IntN(pages/2), random.IntN(processes); mapped[page][p] != growing {
 					set(page, p, growing)
@@ -106,11 +107,11 @@ func TestJobs(t *testing.T) {
 		{ProcessSample{PID: 20, Parent: 21}, "pid:20"},
 		{ProcessSample{PID: 21, Parent: 20}, "pid:20"},
 	}
-	var sample Sample
+	var processes []*ProcessSample
 	for _, c := range cases {
-		sample.Processes = append(sample.Processes, c.ProcessSample)
+		processes = append(processes, &c.ProcessSample)
 	}
-	jobs := assignJobs(&sample)
+	jobs := assignJobs(processes)
 	for _, c := range cases {
 		if jobs[c.PID] != c.job {
 			t.Errorf("process %d is in %s, want %s", c.PID, jobs[c.PID], c.job)

@@ -1,7 +1,9 @@
 package accounting
 
 import (
+	"cmp"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -23,8 +25,7 @@ func startsJobs(p *ProcessSample) bool {
 
 // grouping decides which job each process of a sample belongs to.
 type grouping struct {
-	sample *Sample
-	byPID  map[int]*ProcessSample
+	byPID map[int]*ProcessSample
 	// labels has the jobs that a process names by itself. Its descendants inherit them.
 	labels map[int]string
 	// trees has the job of each process group that was started as one, such as a shell's pipeline.
@@ -33,21 +34,31 @@ type grouping struct {
 }
 
 // assignJobs returns the job ID of every pid.
-func assignJobs(sample *Sample) map[int]string {
+func assignJobs(processes []*ProcessSample) map[int]string {
 	g := grouping{
-		sample: sample, byPID: map[int]*ProcessSample{},
-		labels: map[int]string{}, trees: map[[2]int]string{}, jobs: map[int]string{},
+		byPID: map[int]*ProcessSample{}, labels: map[int]string{}, trees: map[[2]int]string{}, jobs: map[int]string{},
 	}
-	for i := range sample.Processes {
-		g.byPID[sample.Processes[i].PID] = &sample.Processes[i]
+	for _, p := range processes {
+		g.byPID[p.PID] = p
 	}
-	for i := range sample.Processes {
-		g.labelLaunched(&sample.Processes[i])
+	for _, p := range processes {
+		g.labelLaunched(p)
 	}
-	for i := range sample.Processes {
-		g.jobOf(&sample.Processes[i])
+	for _, p := range processes {
+		g.jobOf(p)
 	}
 	return g.jobs
+}
+
+func isLauncher(p *ProcessSample) bool {
+	return filepath.Base(strings.TrimSuffix(p.Executable, deletedSuffix)) == launcherName
+}
+
+func (g *grouping) parentOf(p *ProcessSample) *ProcessSample {
+	if parent := g.byPID[p.Parent]; parent != nil && parent.couldBeParentOf(p) {
+		return parent
+	}
+	return nil
 }
 
 // labelLaunched labels a rank, and the launcher's own processes above it.
@@ -55,12 +66,9 @@ func (g *grouping) labelLaunched(p *ProcessSample) {
 	if p.LaunchID == "" {
 		return
 	}
-	label := "launch:" + p.LaunchID
+	label := jobID(LaunchJob, p.LaunchID)
 	g.labels[p.PID] = label
-	for above := g.byPID[p.Parent]; above != nil && g.labels[above.PID] == ""; above = g.byPID[above.Parent] {
-		if filepath.Base(strings.TrimSuffix(above.Executable, deletedSuffix)) != launcherName {
-			break
-		}
+	for above := g.parentOf(p); above != nil && g.labels[above.PID] == "" && isLauncher(above); above = g.parentOf(above) {
 		g.labels[above.PID] = label
 	}
 }
@@ -76,18 +84,25 @@ func (g *grouping) jobOf(p *ProcessSample) string {
 }
 
 func (g *grouping) decide(p *ProcessSample) string {
-	if g.sample.Root != 0 && !p.Bystander {
-		return treeID(g.sample.Root)
+	switch {
+	case p.Job != "":
+		return p.Job
+	case kindOf(p.CgroupJob) == SlurmJob:
+		return p.CgroupJob
+	case g.labels[p.PID] != "":
+		return g.labels[p.PID]
 	}
-	if label, ok := g.labels[p.PID]; ok {
-		return label
-	}
-	parent := g.byPID[p.Parent]
+	parent := g.parentOf(p)
 	if parent == nil {
-		return treeID(p.PID)
+		return cmp.Or(p.CgroupJob, treeID(p.PID))
 	}
 	inherited := g.jobOf(parent)
-	if inherited == g.labels[parent.PID] || p.ProcessGroup == parent.ProcessGroup || !startsJobs(parent) {
+	switch kind := kindOf(inherited); {
+	case kind == LaunchJob:
+		return inherited
+	case p.CgroupJob != "":
+		return p.CgroupJob
+	case kind == TreeJob && (p.ProcessGroup == parent.ProcessGroup || !startsJobs(parent)):
 		return inherited
 	}
 	group := [2]int{parent.PID, p.ProcessGroup}
@@ -98,3 +113,29 @@ func (g *grouping) decide(p *ProcessSample) string {
 }
 
 func treeID(pid int) string { return "pid:" + strconv.Itoa(pid) }
+
+func jobID(kind JobKind, name string) string { return string(kind) + ":" + name }
+
+func kindOf(id string) JobKind {
+	prefix, _, _ := strings.Cut(id, ":")
+	if prefix == "pid" {
+		return TreeJob
+	}
+	return JobKind(prefix)
+}
+
+// leader returns the process that gives a job its command and owner: the oldest that is not Slurm's own.
+func leader(members []*ProcessSample) *ProcessSample {
+	slurms := func(p *ProcessSample) int {
+		switch {
+		case p.SlurmDaemon:
+			return 2
+		case p.UID == 0 && kindOf(p.CgroupJob) == SlurmJob: // such as the sshd of a login that the job adopted
+			return 1
+		}
+		return 0
+	}
+	return slices.MinFunc(members, func(a, b *ProcessSample) int {
+		return cmp.Or(slurms(a)-slurms(b), cmp.Compare(a.Started, b.Started))
+	})
+}

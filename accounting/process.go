@@ -1,15 +1,13 @@
 package accounting
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
@@ -22,137 +20,117 @@ const (
 	maxCommand       = 4 * size.KiB
 )
 
-// scan is the state of one call to Collect.
-type scan struct {
-	fs   procfs.FS
-	root string
-	// ownPIDs says that the pids under root are the ones that our system calls take.
-	ownPIDs bool
-	byPID   map[int]*process
-	buffer  []byte
-	segmentCache
-}
-
 // process is a ProcessSample in the making.
 type process struct {
 	ProcessSample
-	// proc is the process, or one of its live threads if the first has exited.
-	proc   procfs.Proc
-	stat   procfs.ProcStat
-	before procfs.ProcStatus
+	// thread is the pid, or that of a live thread if the first has exited.
+	thread int
+	gone   bool
+	stat   stat
+	before status
+	place  *placement
+	// slurmJobID is from the environment, which the process can alter.
+	slurmJobID string
 }
 
-func newScan(root string) (*scan, error) {
-	procFS, err := procfs.NewFS(root)
-	if err != nil {
-		return nil, fmt.Errorf("opening the proc file system: %w", err)
+func newProcess(pid int) *process {
+	return &process{ProcessSample: ProcessSample{PID: pid}, thread: pid, place: &placement{}}
+}
+
+// find reads a process's place in the tree.
+func (r *reader) find(p *process) {
+	found, ok := r.readStat(p)
+	p.stat, p.gone = found, !ok
+	p.Parent, p.ProcessGroup, p.Started, p.Name = found.parent, found.group, found.started, found.name
+	if found.virtual != 0 || found.threads <= 1 {
+		return
 	}
-	self, err := procFS.Self()
-	return &scan{
-		fs: procFS, root: root, ownPIDs: err == nil && self.PID == os.Getpid(),
-		byPID: map[int]*process{}, buffer: make([]byte, 64*size.KiB), segmentCache: newSegmentCache(),
-	}, nil
-}
-
-// path returns the path of one of a process's files.
-func (s *scan) path(p *process, name string) string {
-	return s.root + "/" + strconv.Itoa(p.proc.PID) + "/" + name
-}
-
-// find returns a process's place in the tree, or nil if it has gone.
-func (s *scan) find(proc procfs.Proc) *process {
-	stat, err := proc.Stat()
-	if err != nil {
-		return nil
-	}
-	p := &process{proc: proc, stat: stat, ProcessSample: ProcessSample{
-		PID: proc.PID, Parent: stat.PPID, ProcessGroup: stat.PGRP, Started: stat.Starttime, Name: stat.Comm,
-	}}
-	if stat.VSize == 0 && stat.NumThreads > 1 {
-		s.followLiveThread(p)
-	}
-	s.byPID[p.PID] = p
-	return p
-}
-
-// followLiveThread handles a process whose first thread has exited: its own files are then empty.
-func (s *scan) followLiveThread(p *process) {
-	threads, _ := s.fs.AllThreads(p.PID) // none if the rest have exited too
+	// Its first thread has exited, which leaves the process's own files empty.
+	threads, _ := r.numberedEntries(r.path(p, "task")) // none if the rest have exited too
 	for _, thread := range threads {
-		proc, err := s.fs.Proc(thread.PID)
-		if err != nil {
-			continue
-		}
-		if stat, err := proc.Stat(); err == nil && stat.VSize != 0 {
-			p.proc, p.stat = proc, stat
+		if live, _ := r.readStat(newProcess(thread)); live.virtual != 0 {
+			p.thread, p.stat = thread, live
 			return
 		}
 	}
 }
 
-// begin takes the look that comes before any process is read.
-func (s *scan) begin(p *process) {
-	if p.Bystander {
-		return
+// describe reads what names and groups a process, and takes the look that comes before any is measured.
+func (r *reader) describe(p *process) {
+	environment, _ := r.readFile(p, "environ", maxEnvironment) // not shown to other users
+	for variable := range bytes.SplitSeq(environment, []byte{0}) {
+		if id, ok := bytes.CutPrefix(variable, []byte(jobenv.Job+"=")); ok {
+			p.LaunchID = string(id)
+		} else if id, ok := bytes.CutPrefix(variable, []byte("SLURM_JOB_ID=")); ok {
+			p.slurmJobID = string(id)
+		}
 	}
+	arguments, _ := r.readFile(p, "cmdline", maxCommand)
+	p.Command = cmp.Or(string(bytes.ReplaceAll(bytes.TrimRight(arguments, "\x00"), []byte{0}, []byte(" "))), p.Name)
+	r.locate(p)
+
 	var err error
-	p.before, err = p.proc.NewStatus()
+	p.before, err = r.readStatus(p)
+	p.UID = p.before.uid
 	p.noteFailure(err)
 }
 
-// read reads what a process is, what it maps and what it holds open.
-func (s *scan) read(p *process) {
-	// These only label and group processes, and are not shown to other users.
-	p.Executable, _ = p.proc.Executable()
-	environment, _ := p.proc.Environ()
-	for _, variable := range environment {
-		if id, ok := strings.CutPrefix(variable, jobenv.Job+"="); ok {
-			p.LaunchID = strings.Clone(id)
-		}
-	}
-	arguments, _ := p.proc.CmdLine()
-	command := strings.Join(arguments, " ")
-	if p.Command = strings.Clone(command[:min(len(command), maxCommand)]); p.Command == "" {
-		p.Command = p.Name
-	}
-
+// measure reads what a process maps and what it holds open.
+func (r *reader) measure(p *process) {
 	// The parent's own reading stands for both, if it has one.
-	if parent := s.byPID[p.Parent]; parent != nil && parent.before.VmSize != 0 && s.shareAddressSpace(p, parent) {
+	parent := r.byPID[p.Parent]
+	if parent != nil && !parent.Bystander && parent.before.virtual != 0 && r.shareAddressSpace(p, parent) {
 		p.BorrowsFrom = parent.PID
 	} else {
-		p.noteFailure(s.readMappings(p))
+		p.noteFailure(r.readMappings(p))
 	}
-	p.noteFailure(s.readDescriptors(p))
+	if p.Unreadable == "" {
+		p.noteFailure(r.readDescriptors(p))
+	}
 }
 
 func (s *scan) shareAddressSpace(child, parent *process) bool {
-	if child.stat.StartStack == 0 || child.stat.StartStack != parent.stat.StartStack {
+	if child.stat.stackBase == 0 || child.stat.stackBase != parent.stat.stackBase {
 		return false
 	}
 	if s.ownPIDs {
 		order, _, errno := unix.Syscall6(unix.SYS_KCMP,
-			uintptr(child.proc.PID), uintptr(parent.proc.PID), kcmpAddressSpace, 0, 0, 0)
+			uintptr(child.thread), uintptr(parent.thread), kcmpAddressSpace, 0, 0, 0)
 		if errno == 0 {
 			return order == 0
 		}
 	}
 	// Containers forbid kcmp. A forked child starts without its parent's file pages, so it differs in these.
 	a, b := &child.before, &parent.before
-	return a.VmSize == b.VmSize && a.RssFile == b.RssFile && a.RssAnon == b.RssAnon && a.VmPTE == b.VmPTE
+	return a.virtual == b.virtual && a.files == b.files && a.anonymous == b.anonymous && a.pageTables == b.pageTables
 }
 
-func (s *scan) readMappings(p *process) error {
-	name := "smaps"
+// readMappings reads the cheapest files that tell all. The kernel walks no page tables for maps, and
+// prints one entry for smaps_rollup where smaps has one for each mapping.
+func (r *reader) readMappings(p *process) error {
 	if p.Bystander {
-		name = "maps" // costs no walk of the page tables
+		return r.readEachMapping(p, "maps")
 	}
-	file, err := os.Open(s.path(p, name))
-	if err != nil {
-		return err
+	if p.before.shmem == 0 && p.before.hugetlb == 0 && !r.noRollup.Load() {
+		// A segment that the process has yet to touch shows only here.
+		mapsSegment := false
+		err := r.scanFile(p, "maps", func(m *mapping) {
+			_, isSegment := r.identify(p, m.name, m.device, m.inode)
+			mapsSegment = mapsSegment || isSegment
+		})
+		if err != nil {
+			return err
+		}
+		if !mapsSegment && r.readRollup(p) {
+			return nil
+		}
 	}
-	defer file.Close()
-	return scanMappings(file, s.buffer, func(m *mapping) {
-		id, isSegment := s.mappedSegment(p, m)
+	return r.readEachMapping(p, "smaps")
+}
+
+func (r *reader) readEachMapping(p *process, name string) error {
+	return r.scanFile(p, name, func(m *mapping) {
+		id, isSegment := r.mappedSegment(p, m)
 		if isSegment {
 			p.Holdings = append(p.Holdings, m.holding(id))
 		}
@@ -161,28 +139,58 @@ func (s *scan) readMappings(p *process) error {
 	})
 }
 
-// finish takes the look that comes after every process was read, and reports whether this one is still there.
-// One that is not must be left out: those read after it have inherited its share of their pages.
-func (s *scan) finish(p *process) bool {
-	if p.Bystander {
-		return p.stat.VSize != 0
-	}
-	after, statusErr := p.proc.NewStatus()
-	if stat, err := p.proc.Stat(); err != nil || stat.VSize == 0 || stat.Starttime != p.stat.Starttime {
+// readRollup measures a process that maps no segment, and reports whether the sums were enough for that.
+func (r *reader) readRollup(p *process) bool {
+	var sum mapping
+	if err := r.scanFile(p, "smaps_rollup", func(m *mapping) { sum = *m }); err != nil || sum.length == 0 {
 		return false
 	}
-	if statusErr != nil {
-		p.noteFailure(statusErr)
-		return true
+	if !sum.hasPssAnon || !sum.hasPssDirty {
+		r.noRollup.Store(true)
+		return false
 	}
-	p.RSS = new(int64(after.VmRSS))
-	if p.BorrowsFrom == 0 {
-		p.Own.PageTables = int64(after.VmPTE + after.VmPMD)
+	// It may have mapped a segment since. And clean anonymous pages would hide as many dirty ones of files.
+	if sum.pssShmem+sum.sharedHugetlb+sum.privateHugetlb > 0 || sum.pssDirty < sum.pssAnon || sum.lazyFree > 0 {
+		return false
 	}
-	p.Released = max(0, int64(p.before.RssAnon)-int64(after.RssAnon))
-	drift := int64(after.RssShmem+after.HugetlbPages) - int64(p.before.RssShmem+p.before.HugetlbPages)
-	p.SharedDrift = max(drift, -drift)
+	p.PSS, p.Own = sum.pss, sum.own(false)
 	return true
+}
+
+func (r *reader) scanFile(p *process, name string, visit func(*mapping)) error {
+	file, err := openProcFile(r.path(p, name))
+	if err != nil {
+		return err
+	}
+	defer file.close()
+	return scanMappings(file, r.buffer, visit)
+}
+
+// finish takes the look that comes after every process was measured. One that has gone must be left out: those
+// read after it have inherited its share of their pages, and its files may have been those of its pid's next owner.
+func (r *reader) finish(p *process) {
+	if p.Bystander && len(p.Holdings) == 0 {
+		return
+	}
+	after, err := r.readStatus(p)
+	if now, _ := r.readStat(p); now.virtual == 0 || now.started != p.stat.started {
+		p.gone = true
+		return
+	}
+	if err != nil {
+		p.noteFailure(err)
+		return
+	}
+	p.RSS, p.HighWater = new(after.rss), new(after.highWater)
+	if p.BorrowsFrom == 0 {
+		p.Own.PageTables = after.pageTables
+	}
+	if p.SlurmDaemon && p.Unreadable != "" {
+		p.Own = Breakdown{Private: after.anonymous, Swap: after.swap, PageTables: after.pageTables}
+	}
+	p.Released = max(0, p.before.anonymous-after.anonymous)
+	drift := after.shmem + after.hugetlb - p.before.shmem - p.before.hugetlb
+	p.SharedDrift = max(drift, -drift)
 }
 
 // noteFailure records the first reason for which a process could not be read.

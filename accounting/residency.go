@@ -27,6 +27,7 @@ func gatherSegments(sample *Sample, jobOf map[int]string) map[SegmentID]*segment
 					Segment: Segment{Kind: id.Kind, Name: holding.Name, Device: id.Device, Inode: id.Inode},
 					holders: map[string][]int{},
 				}
+				use.Owner = sample.userName(p.UID)
 				segments[id] = use
 			}
 			if pids := use.holders[job]; len(pids) == 0 || pids[len(pids)-1] != p.PID {
@@ -41,6 +42,9 @@ func gatherSegments(sample *Sample, jobOf map[int]string) map[SegmentID]*segment
 	for id, use := range segments {
 		measured, exact := sample.Sizes[id]
 		use.settle(measured, exact)
+		if exact {
+			use.Owner = sample.userName(measured.UID)
+		}
 	}
 	return segments
 }

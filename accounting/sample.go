@@ -1,37 +1,65 @@
 package accounting
 
-import "time"
+import (
+	"cmp"
+	"strconv"
+	"time"
+)
 
 // Sample is what one scan read from the kernel. All its sizes are in bytes.
 type Sample struct {
 	Host string
 	Time time.Time
-	// Root is the process whose tree is the one job to report, or 0 to report every job.
-	Root int
+	// Memory is the node's RAM.
+	Memory int64
+	// CgroupsOnly says that no process was measured.
+	CgroupsOnly bool
 	// Processes are those that lived through the scan, in order of pid.
 	Processes []ProcessSample
 	// Sizes has the segments whose size could be seen.
 	Sizes map[SegmentID]SegmentSize
+	// Cgroups has the jobs that have one of their own, by ID.
+	Cgroups map[string]*Cgroup
+	// EmptyJob is the ID of a cgroup that was asked for and holds no process.
+	EmptyJob  string
+	Leftovers []Leftover
+	// Users has the names of the sample's uids.
+	Users map[int]string
+}
+
+// Leftover is a segment that no process was seen to hold.
+type Leftover struct {
+	Segment SegmentID
+	Name    string
+	SegmentSize
+	// Orphan says that no hidden process holds it either.
+	Orphan bool
 }
 
 // ProcessSample is what was read about one process.
 type ProcessSample struct {
-	PID, Parent, ProcessGroup int
+	PID, Parent, ProcessGroup, UID int
 	// Started is in clock ticks since boot. With PID it tells a process from a later one of the same number.
 	Started uint64
 	// Name, Command, Executable and LaunchID are the process's own text, and may hold any bytes.
 	Name, Command, Executable string
 	// LaunchID is the id that launch gave to the process's job, if any.
 	LaunchID string
-	// Bystander marks a process outside the tree that was asked for. Only which segments it holds was read.
+	// CgroupJob is the ID of the job that one of its cgroups stands for, if any.
+	CgroupJob string
+	// Job is the ID of its job. Where it is empty, [Derive] works it out.
+	Job string
+	// SlurmDaemon marks a process of root's that Slurm puts into a job. If it is unreadable, Own is from its status.
+	SlurmDaemon bool
+	// Bystander marks a process outside the scope. Only which segments it holds was read.
 	Bystander bool
 	// Unreadable says why the process's memory could not be read. It is empty if it could.
 	Unreadable string
 	// BorrowsFrom is the process whose address space this one runs in, as after vfork, or 0.
 	BorrowsFrom int
 
-	// RSS is nil if it could not be read.
-	RSS *int64
+	// RSS and HighWater are nil if they could not be read.
+	RSS, HighWater *int64
 	// PSS covers all mappings, segments included.
 	PSS int64
 	// Own is the process's share of the memory outside segments. Its Segments field is 0.
@@ -43,6 +71,11 @@ type ProcessSample struct {
 	// Processes read later may have counted those pages again.
 	Released, SharedDrift int64
 }
+
+// couldBeParentOf is false for a process that took over the pid of the child's parent.
+func (p *ProcessSample) couldBeParentOf(child *ProcessSample) bool { return p.Started <= child.Started }
+
+func (s *Sample) userName(uid int) string { return cmp.Or(s.Users[uid], strconv.Itoa(uid)) }
 
 // SegmentKind says how a segment was made.
 type SegmentKind string
@@ -70,6 +103,8 @@ type SegmentSize struct {
 	Allocated int64
 	// Swapped is 0 where the kernel does not tell.
 	Swapped int64
+	// UID is the segment's owner.
+	UID int
 }
 
 // Holding is one mapping of a segment, or one descriptor of it, which has only a Segment and a Name.

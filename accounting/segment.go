@@ -18,17 +18,17 @@ const (
 // segmentCache holds what a scan has learnt about segments, so that it asks once for each.
 type segmentCache struct {
 	sizes map[SegmentID]SegmentSize
-	// deviceKinds has the mounted file systems that are made of memory, keyed by "major:minor".
-	deviceKinds     map[string]SegmentKind
+	// deviceKinds has the mounted file systems without a disk, by minor number. Those not made of memory have "".
+	deviceKinds     map[uint32]SegmentKind
 	mountNamespaces map[string]bool
 	lastMounts      *process // whose mounts were looked at last
-	sysv            map[uint64]SegmentSize
+	sysv            map[uint64]sysvRow
 	swapInUse       *bool
 }
 
 func newSegmentCache() segmentCache {
 	return segmentCache{
-		sizes: map[SegmentID]SegmentSize{}, deviceKinds: map[string]SegmentKind{}, mountNamespaces: map[string]bool{},
+		sizes: map[SegmentID]SegmentSize{}, deviceKinds: map[uint32]SegmentKind{}, mountNamespaces: map[string]bool{},
 	}
 }
 
@@ -36,12 +36,12 @@ func newSegmentCache() segmentCache {
 func isDiskless(device uint64) bool { return device != 0 && unix.Major(device) == 0 }
 
 // identify returns the segment behind a file that a process maps or holds, if it is one.
-func (s *scan) identify(p *process, path string, device, inode uint64) (SegmentID, bool) {
+func (r *reader) identify(p *process, path string, device, inode uint64) (SegmentID, bool) {
 	if !isDiskless(device) {
 		return SegmentID{}, false
 	}
 	// The kernel keeps most kinds on mounts of its own, and only their names tell them apart.
-	id := SegmentID{Device: device, Inode: inode, Kind: s.mountedKind(p, device)}
+	id := SegmentID{Device: device, Inode: inode, Kind: r.mountedKind(p, device)}
 	name, deleted := strings.CutSuffix(path, deletedSuffix)
 	switch {
 	case id.Kind != "":
@@ -49,7 +49,7 @@ func (s *scan) identify(p *process, path string, device, inode uint64) (SegmentI
 		id.Kind = Memfd
 	case deleted && strings.HasPrefix(name, "/SYSV"):
 		id.Kind = SysV
-		id.Namespace, _ = os.Readlink(s.path(p, "ns/ipc")) // absent where the kernel has only one
+		id.Namespace, _ = os.Readlink(r.path(p, "ns/ipc")) // absent where the kernel has only one
 	case deleted && name == "/dev/zero", strings.HasPrefix(name, "[anon_shmem:"):
 		id.Kind = Anonymous
 	case deleted && name == "/anon_hugepage":
@@ -59,35 +59,34 @@ func (s *scan) identify(p *process, path string, device, inode uint64) (SegmentI
 }
 
 // mountedKind returns the kind of the files on a device, or "" if it is not a mounted memory file system.
-func (s *scan) mountedKind(p *process, device uint64) SegmentKind {
-	if s.lastMounts != p {
-		s.lastMounts = p
-		s.learnMounts(p)
+func (r *reader) mountedKind(p *process, device uint64) SegmentKind {
+	if _, known := r.deviceKinds[unix.Minor(device)]; !known && r.lastMounts != p {
+		r.lastMounts = p
+		r.learnMounts(p)
 	}
-	return s.deviceKinds["0:"+strconv.Itoa(int(unix.Minor(device)))]
+	return r.deviceKinds[unix.Minor(device)]
 }
 
-func (s *scan) learnMounts(p *process) {
-	namespace, _ := os.Readlink(s.path(p, "ns/mnt"))
-	root, _ := p.proc.RootDir() // a process is shown only the mounts below its root
-	if s.mountNamespaces[namespace+root] {
+func (r *reader) learnMounts(p *process) {
+	namespace, _ := os.Readlink(r.path(p, "ns/mnt"))
+	root, _ := os.Readlink(r.path(p, "root")) // a process is shown only the mounts below its root
+	if r.mountNamespaces[namespace+root] {
 		return
 	}
-	mounts, err := p.proc.MountInfo()
+	mounts, err := r.fs.GetProcMounts(p.thread)
 	if err != nil {
 		p.noteFailure(err)
 		return
 	}
-	s.mountNamespaces[namespace+root] = true
+	r.mountNamespaces[namespace+root] = true
 	for _, mount := range mounts {
-		switch mount.FSType {
-		case "tmpfs":
-			s.deviceKinds[mount.MajorMinorVer] = Tmpfs
-		case "hugetlbfs":
-			s.deviceKinds[mount.MajorMinorVer] = Hugetlb
+		if minor, diskless := strings.CutPrefix(mount.MajorMinorVer, "0:"); diskless {
+			r.deviceKinds[uint32(leadingNumber([]byte(minor)))] = memoryFileSystems[mount.FSType]
 		}
 	}
 }
+
+var memoryFileSystems = map[string]SegmentKind{"tmpfs": Tmpfs, "hugetlbfs": Hugetlb}
 
 // segmentName returns what a user would call a segment.
 func segmentName(id SegmentID, path string) string {
@@ -105,24 +104,24 @@ func segmentName(id SegmentID, path string) string {
 }
 
 // mappedSegment returns the segment behind a mapping, if any, and looks for its size.
-func (s *scan) mappedSegment(p *process, m *mapping) (SegmentID, bool) {
-	id, ok := s.identify(p, m.name, m.device, m.inode)
+func (r *reader) mappedSegment(p *process, m *mapping) (SegmentID, bool) {
+	id, ok := r.identify(p, m.name, m.device, m.inode)
 	// Private hugetlb memory has a file behind it too, which matters only once a fork shares its pages.
 	if !ok || id.Kind == Hugetlb && !m.shared && m.sharedHugetlb == 0 {
 		return id, false
 	}
-	if _, known := s.sizes[id]; known || id.Kind == SysV && s.sizeSysV(id) {
+	if _, known := r.sizes[id]; known || id.Kind == SysV && r.sizeSysV(id) {
 		return id, true
 	}
 	// Only a privileged user may follow map_files. Others need the file's name, or a descriptor.
-	paths := []string{"map_files/" + m.addresses}
+	paths := []string{fmt.Sprintf("map_files/%x-%x", m.start, m.start+uint64(m.length))}
 	if !strings.HasSuffix(m.name, deletedSuffix) {
 		paths = append(paths, "root"+m.name)
 	}
 	for _, path := range paths {
-		if file, ok := statFile(s.path(p, path)); ok && file.device == id.Device && file.inode == id.Inode {
+		if file, ok := statFile(r.path(p, path)); ok && file.device == id.Device && file.inode == id.Inode {
 			if file.regular { // a container's /dev is a tmpfs
-				s.recordSize(id, file)
+				r.sizes[id] = r.sizeOf(file)
 			}
 			return id, file.regular
 		}
@@ -131,25 +130,25 @@ func (s *scan) mappedSegment(p *process, m *mapping) (SegmentID, bool) {
 }
 
 // readDescriptors finds the segments that a process holds open.
-func (s *scan) readDescriptors(p *process) error {
-	descriptors, err := p.proc.FileDescriptors()
+func (r *reader) readDescriptors(p *process) error {
+	descriptors, err := r.numberedEntries(r.path(p, "fd"))
 	if err != nil {
 		return err
 	}
 	for _, descriptor := range descriptors {
-		path := s.path(p, "fd/"+strconv.Itoa(int(descriptor)))
-		target, err := os.Readlink(path)
-		if err != nil || !strings.HasPrefix(target, "/") { // closed since, or a pipe or socket
-			continue
-		}
+		path := r.path(p, "fd/"+strconv.Itoa(descriptor))
 		file, ok := statFile(path)
-		if !ok || !file.regular {
+		if !ok || !file.regular || !isDiskless(file.device) {
 			continue
 		}
-		if id, ok := s.identify(p, target, file.device, file.inode); ok {
+		target, err := os.Readlink(path)
+		if err != nil || !strings.HasPrefix(target, "/") { // closed since, or an object of the kernel's
+			continue
+		}
+		if id, ok := r.identify(p, target, file.device, file.inode); ok {
 			p.Holdings = append(p.Holdings, Holding{Segment: id, Name: segmentName(id, target)})
-			if _, known := s.sizes[id]; !known {
-				s.recordSize(id, file)
+			if _, known := r.sizes[id]; !known {
+				r.sizes[id] = r.sizeOf(file)
 			}
 		}
 	}
@@ -161,28 +160,30 @@ type fileInfo struct {
 	device, inode uint64
 	regular       bool
 	allocated     int64
+	uid           int
 }
 
 // statFile asks only the kernel's cache, so that a file on a dead network mount cannot stall the scan.
 func statFile(path string) (fileInfo, bool) {
 	var stat unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_BLOCKS, &stat)
+	const wanted = unix.STATX_TYPE | unix.STATX_INO | unix.STATX_BLOCKS | unix.STATX_UID
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, wanted, &stat)
 	return fileInfo{
 		path: path, device: unix.Mkdev(stat.Dev_major, stat.Dev_minor), inode: stat.Ino,
-		regular: stat.Mode&unix.S_IFMT == unix.S_IFREG, allocated: int64(stat.Blocks) * blockSize,
+		regular: stat.Mode&unix.S_IFMT == unix.S_IFREG, allocated: int64(stat.Blocks) * blockSize, uid: int(stat.Uid),
 	}, err == nil
 }
 
-func (s *scan) recordSize(id SegmentID, file fileInfo) {
-	if s.swapInUse == nil {
-		info, err := s.fs.Meminfo()
-		s.swapInUse = new(err == nil && info.SwapTotal != nil && info.SwapFree != nil && *info.SwapFree < *info.SwapTotal)
+func (r *reader) sizeOf(file fileInfo) SegmentSize {
+	if r.swapInUse == nil {
+		info, err := r.fs.Meminfo()
+		r.swapInUse = new(err == nil && info.SwapTotal != nil && info.SwapFree != nil && *info.SwapFree < *info.SwapTotal)
 	}
-	measured := SegmentSize{Allocated: file.allocated}
-	if *s.swapInUse {
+	measured := SegmentSize{Allocated: file.allocated, UID: file.uid}
+	if *r.swapInUse {
 		measured.Swapped = swappedBytes(file)
 	}
-	s.sizes[id] = measured
+	return measured
 }
 
 // swappedBytes returns how much of a memory file is swapped out, or 0 if the kernel will not say (before 6.5).
@@ -207,39 +208,4 @@ func swappedBytes(file fileInfo) int64 {
 		return 0
 	}
 	return int64(pages.Evicted) * int64(os.Getpagesize())
-}
-
-// sizeSysV looks a segment up in the kernel's table, which lists only those of our own IPC namespace.
-func (s *scan) sizeSysV(id SegmentID) bool {
-	if ours, _ := os.Readlink(s.root + "/self/ns/ipc"); ours != id.Namespace {
-		return false
-	}
-	if s.sysv == nil {
-		table, _ := os.ReadFile(s.root + "/sysvipc/shm") // without it, sizes are lower bounds
-		s.sysv = parseSysV(string(table))
-	}
-	measured, ok := s.sysv[id.Inode]
-	if ok {
-		s.sizes[id] = measured
-	}
-	return ok
-}
-
-// parseSysV reads /proc/sysvipc/shm, for which procfs has no reader, into sizes by shmid.
-func parseSysV(table string) map[uint64]SegmentSize {
-	const idColumn, residentColumn, swapColumn = 1, 14, 15
-	sizes := map[uint64]SegmentSize{}
-	for line := range strings.Lines(table) {
-		columns := strings.Fields(line)
-		if len(columns) <= swapColumn {
-			continue
-		}
-		var id uint64
-		var resident, swapped int64
-		wanted := columns[idColumn] + " " + columns[residentColumn] + " " + columns[swapColumn]
-		if _, err := fmt.Sscan(wanted, &id, &resident, &swapped); err == nil { // all but the heading
-			sizes[id] = SegmentSize{Allocated: resident + swapped, Swapped: swapped}
-		}
-	}
-	return sizes
 }

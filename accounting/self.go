@@ -1,8 +1,14 @@
 package accounting
 
-import "os"
+import (
+	"cmp"
+	"fmt"
+	"os"
 
-// Self measures the job that the calling process belongs to.
+	"github.com/prometheus/procfs"
+)
+
+// Self measures the job that the calling process belongs to, on this node.
 func Self() (*Job, error) {
 	var collector Collector
 	sample, err := collector.Collect(Scope{kind: jobOfProcess, root: os.Getpid()})
@@ -12,8 +18,21 @@ func Self() (*Job, error) {
 	return &Derive(sample).Jobs[0], nil
 }
 
-// CgroupOf returns the figures of the Slurm job, container or systemd unit around a process, or else those of
-// its own cgroup. It reads no other process.
+// CgroupOf returns the figures of the cgroup that stands for a process's job, such as its Slurm job or container,
+// or else those of its own cgroup. It reads no other process.
 func CgroupOf(pid int) (*Cgroup, error) {
-	return nil, ErrNoCgroup
+	s, err := newScan(procfs.DefaultMountPoint, "")
+	if err != nil {
+		return nil, err
+	}
+	p := newProcess(pid)
+	s.readers[0].locate(p)
+	if s.readers[0].find(p); p.gone {
+		return nil, fmt.Errorf("pid %d: %w", pid, ErrNoProcess)
+	}
+	figures := s.readCgroup(cmp.Or(p.place.jobCgroup, p.place.memory))
+	if figures == nil {
+		return nil, fmt.Errorf("pid %d: %w", pid, ErrNoCgroup)
+	}
+	return figures, nil
 }

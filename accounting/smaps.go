@@ -17,7 +17,7 @@ const maxSmapsLine = 16 * size.MiB
 
 // mapping is one entry of /proc/PID/smaps, in bytes. procfs reads only the sum of all entries.
 type mapping struct {
-	addresses      string // "start-end", only where name is set
+	start          uint64
 	name           string // only on a device without a disk, where segments live
 	shared         bool
 	offset, length int64
@@ -30,6 +30,11 @@ type mapping struct {
 	anonymous                     int64
 	swap, swapPss                 int64
 	sharedHugetlb, privateHugetlb int64
+	lazyFree                      int64
+
+	// Only smaps_rollup has these, since Linux 5.3.
+	pssAnon, pssShmem int64
+	hasPssAnon        bool
 }
 
 // scanMappings calls visit for each entry of an smaps file, or of a maps file, which is the same without figures.
@@ -78,13 +83,12 @@ func (m *mapping) parseHeader(addresses, rest []byte) bool {
 	}
 	from, to := number(start, 16), number(end, 16)
 	m.shared = bytes.HasSuffix(permissions, []byte("s"))
-	m.offset, m.length = int64(number(offset, 16)), int64(to-from)
+	m.start, m.offset, m.length = from, int64(number(offset, 16)), int64(to-from)
 	m.device, m.inode = unix.Mkdev(uint32(number(major, 16)), uint32(number(minor, 16))), number(inode, 10)
 	if isDiskless(m.device) {
-		// map_files names a mapping without the leading zeros that smaps prints.
-		m.addresses, m.name = fmt.Sprintf("%x-%x", from, to), string(name)
+		m.name = string(name)
 	}
-	return ok
+	return ok && from <= to
 }
 
 // parseFigure reads the value of a line like "Pss:  12 kB". Keys match whole, so that Pss_Dirty is no Pss.
@@ -97,6 +101,12 @@ func (m *mapping) parseFigure(key, rest []byte) bool {
 		field = &m.pss
 	case "Pss_Dirty":
 		field, m.hasPssDirty = &m.pssDirty, true
+	case "Pss_Anon":
+		field, m.hasPssAnon = &m.pssAnon, true
+	case "Pss_Shmem":
+		field = &m.pssShmem
+	case "LazyFree":
+		field = &m.lazyFree
 	case "Shared_Dirty":
 		field = &m.sharedDirty
 	case "Private_Clean":
@@ -138,8 +148,11 @@ func (m *mapping) shareOf(sharedBytes int64) int64 {
 }
 
 // anonymousPSS is the part of the mapping's PSS that belongs to no file: all of a heap's, and elsewhere the
-// pages copied on write. The kernel gives only their RSS, which is more once a fork has shared them.
+// pages copied on write. Of one mapping the kernel gives only their RSS, which is more once a fork has shared them.
 func (m *mapping) anonymousPSS() int64 {
+	if m.hasPssAnon {
+		return min(m.pss, m.pssAnon)
+	}
 	if m.anonymous >= m.rss {
 		return m.pss
 	}

@@ -1,0 +1,112 @@
+package accounting
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+)
+
+// placement is what its cgroups say about a process.
+type placement struct {
+	// memory is the path of its memory cgroup.
+	memory string
+	// job is the ID of the job that a cgroup stands for, if any. A Slurm job's may still hold a SLUID.
+	job string
+	// jobCgroup is that job's memory cgroup. It is empty if only another controller of v1 knows the job.
+	jobCgroup string
+}
+
+// Each pattern's first group is the job's cgroup, and the next that matches is its name.
+var (
+	slurmCgroup = regexp.MustCompile(`^(.*?/(?:slurm(?:_[^/]+)?/uid_\d+|[^/]*slurmstepd\.scope)/` +
+		`(?:job_(\d+)|(s[0-9A-HJKMNP-TV-Z]{13})))(?:/|$)`)
+	containerCgroup = regexp.MustCompile(`^(.*?/(?:` +
+		`(?:(?:docker|libpod|crio|cri-containerd|nerdctl)-|[^/]*:)?([0-9a-f]{12})[0-9a-f]{52}(?:\.scope)?|` +
+		`lxc(?:\.payload[./]|/)([^/]+)|systemd-nspawn@([^/]+)\.service))(?:/|$)`)
+	unitCgroup = regexp.MustCompile(`^(.*/([^/]+\.(?:service|scope)))(?:/|$)`)
+)
+
+// hostUnit matches the units in which people and schedulers start commands that have nothing to do with each other.
+var hostUnit = regexp.MustCompile(`^unit:(?:` +
+	`(?:init|(?:session|app|vte-spawn|tmux-spawn|ptyxis-spawn|kitty)-.*|.*slurmstepd)\.scope|` +
+	`(?:user|sshd?|(?:serial-|console-|container-)?getty|crond?|atd|slurmd|gnome-terminal-server|app-.*)(?:@.*)?\.service` +
+	`)$`)
+
+// locate finds a process's placement.
+func (r *reader) locate(p *process) {
+	text, _ := r.readFile(p, "cgroup", len(r.buffer)) // a kernel may have no cgroups
+	if p.place = r.placements[string(text)]; p.place == nil {
+		p.place = parsePlacement(string(text))
+		if kind := kindOf(p.place.job); kind != SlurmJob && kind != ContainerJob {
+			r.placeByLimit(p.place)
+		}
+		r.placements[string(text)] = p.place
+	}
+}
+
+// parsePlacement reads /proc/PID/cgroup.
+func parsePlacement(text string) *placement {
+	var place placement
+	var paths []string
+	for line := range strings.Lines(text) {
+		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
+		if len(fields) < 3 {
+			continue
+		}
+		// On a hybrid system the memory controller is in v1, whichever line comes first.
+		if slices.Contains(strings.Split(fields[1], ","), "memory") || fields[0] == "0" && place.memory == "" {
+			place.memory = fields[2]
+		}
+		paths = append(paths, fields[2])
+	}
+	for _, rule := range []struct {
+		kind    JobKind
+		pattern *regexp.Regexp
+	}{{SlurmJob, slurmCgroup}, {ContainerJob, containerCgroup}, {UnitJob, unitCgroup}} {
+		for _, candidate := range append([]string{place.memory}, paths...) {
+			match := rule.pattern.FindStringSubmatch(candidate)
+			if match == nil {
+				continue
+			}
+			if id := jobID(rule.kind, strings.Join(match[2:], "")); !hostUnit.MatchString(id) {
+				place.job = id
+				if within(place.memory, match[1]) {
+					place.jobCgroup = match[1]
+				}
+			}
+			return &place
+		}
+	}
+	return &place
+}
+
+// placeByLimit takes the nearest cgroup with a limit of its own for a job, if it lies below any that systemd
+// made. That is how other schedulers, and people, confine a job.
+func (s *scan) placeByLimit(place *placement) {
+	hierarchy, err := s.hierarchy()
+	if err != nil {
+		return
+	}
+	own, err := hierarchy.Group(place.memory)
+	if err != nil {
+		return
+	}
+	for _, group := range own.Lineage() {
+		if group.Path == "/" || slices.Contains([]string{".slice", ".service", ".scope"}, path.Ext(group.Path)) {
+			return
+		}
+		if group.Limit() != cgroup.Unlimited {
+			place.job, place.jobCgroup = jobID(CgroupJob, group.Path), group.Path
+			return
+		}
+	}
+}
+
+// within reports whether a cgroup is top or lies below it.
+func within(cgroupPath, top string) bool {
+	rest, ok := strings.CutPrefix(cgroupPath, strings.TrimSuffix(top, "/"))
+	return ok && (rest == "" || rest[0] == '/') && !strings.HasPrefix(rest+"/", "/../")
+}

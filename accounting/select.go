@@ -1,0 +1,179 @@
+package accounting
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	slurmJobNumber  = regexp.MustCompile(`^\d+$`)
+	slurmstepdTitle = regexp.MustCompile(`^\S*slurmstepd\S* .*\[(\d+)\.[^\]]*\]\s*$`)
+)
+
+// resolve puts the name in a scope into its one proper form.
+func (s *scan) resolve(scope Scope) (Scope, error) {
+	if scope.kind == jobByID {
+		scope.name = strings.TrimSpace(scope.name)
+		if slurmJobNumber.MatchString(scope.name) {
+			scope.name = jobID(SlurmJob, scope.name)
+		} else if cgroupPath, ok := strings.CutPrefix(scope.name, jobID(CgroupJob, "")); ok {
+			scope.kind, scope.name = oneCgroup, cgroupPath
+		}
+	}
+	if scope.kind != oneCgroup {
+		return scope, nil
+	}
+	if hierarchy, err := s.hierarchy(); err == nil {
+		if group, err := hierarchy.Lookup(scope.name); err == nil {
+			scope.name = group.Path
+			return scope, nil
+		}
+	}
+	return scope, fmt.Errorf("cgroup %q: %w", scope.name, ErrNoCgroup)
+}
+
+// group gives every process its job, and marks those outside the scope.
+func (s *scan) group(processes []*process, scope Scope) {
+	// Seen from inside, a mere limit is the surroundings rather than a job, as a container is.
+	surroundings := ""
+	if self := s.byPID[os.Getpid()]; s.ownPIDs && self != nil && scope.kind != jobOfProcess && kindOf(self.place.job) == CgroupJob {
+		surroundings = self.place.job
+	}
+	numbered := numberSLUIDs(processes)
+	samples := make([]*ProcessSample, len(processes))
+	for i, p := range processes {
+		samples[i] = &p.ProcessSample
+		if p.place.job != surroundings {
+			p.CgroupJob = cmp.Or(numbered[p.place.job], p.place.job)
+		}
+		p.SlurmDaemon = s.isSlurmDaemon(p)
+		s.readLaunchers(p)
+		switch {
+		case scope.kind == oneTree && !p.Bystander:
+			p.Job = treeID(scope.root)
+		case scope.kind == oneCgroup && within(p.place.memory, scope.name):
+			p.Job = jobID(CgroupJob, scope.name)
+		case scope.kind == oneCgroup:
+			p.Bystander = true
+		}
+	}
+	jobs := assignJobs(samples)
+	wanted := scope.name
+	if scope.kind == jobOfProcess {
+		wanted = jobs[scope.root]
+	}
+	members := map[string][]*ProcessSample{}
+	for _, p := range samples {
+		p.Job = jobs[p.PID]
+		p.Bystander = p.Bystander || (scope.kind == jobByID || scope.kind == jobOfProcess) && p.Job != wanted
+		members[p.Job] = append(members[p.Job], p)
+	}
+	for _, job := range members {
+		if scope.oneUser && leader(job).UID != scope.uid {
+			for _, p := range job {
+				p.Bystander = true
+			}
+		}
+	}
+}
+
+// numberSLUIDs returns the usual ID of each job whose cgroup Slurm has named by a SLUID, which holds no job number.
+// The title of the job's slurmstepd has it. Only where that is hidden does a task's environment count.
+func numberSLUIDs(processes []*process) map[string]string {
+	ids := map[string]string{}
+	for _, p := range processes {
+		if !strings.HasPrefix(p.place.job, jobID(SlurmJob, "s")) {
+			continue
+		}
+		if title := slurmstepdTitle.FindStringSubmatch(p.Command); title != nil && path.Base(p.place.memory) == "slurm" {
+			ids[p.place.job] = jobID(SlurmJob, title[1])
+		} else if ids[p.place.job] == "" && slurmJobNumber.MatchString(p.slurmJobID) {
+			ids[p.place.job] = jobID(SlurmJob, p.slurmJobID)
+		}
+	}
+	return ids
+}
+
+// isSlurmDaemon recognizes slurmstepd, and the sleep with which it keeps a job's extern step alive.
+func (s *scan) isSlurmDaemon(p *process) bool {
+	if p.UID != 0 || kindOf(p.place.job) != SlurmJob {
+		return false
+	}
+	parent := s.byPID[p.Parent]
+	return p.Name == "slurmstepd" || p.Name == "sleep" && parent != nil && parent.Name == "slurmstepd"
+}
+
+// readLaunchers reads the executables above a rank, for as long as they are the launcher's.
+func (s *scan) readLaunchers(rank *process) {
+	if rank.LaunchID == "" {
+		return
+	}
+	for p := s.byPID[rank.Parent]; p != nil && p.Executable == ""; p = s.byPID[p.Parent] {
+		if p.Executable, _ = os.Readlink(s.path(p, "exe")); !isLauncher(&p.ProcessSample) {
+			return
+		}
+	}
+}
+
+// jobCgroups returns the path of each job in scope that has a cgroup of its own: the one that defines it, or
+// one that holds all its processes and no other.
+func (s *scan) jobCgroups(processes []*process, scope Scope) map[string]string {
+	if scope.kind == oneCgroup {
+		return map[string]string{jobID(CgroupJob, scope.name): scope.name}
+	}
+	if scope.kind == oneTree && scope.alone { // its neighbours were not read
+		return nil
+	}
+	paths, members, population := map[string]string{}, map[string][]*process{}, map[string]int{}
+	for _, p := range processes {
+		for above := p.place.memory; len(above) > 1; above = path.Dir(above) {
+			population[above]++
+		}
+		if !p.Bystander {
+			members[p.Job] = append(members[p.Job], p)
+		}
+	}
+	for job, inJob := range members {
+		defining := slices.IndexFunc(inJob, func(p *process) bool { return p.CgroupJob == job && p.place.jobCgroup != "" })
+		if defining >= 0 {
+			paths[job] = inJob[defining].place.jobCgroup
+			continue
+		}
+		top := inJob[0].place.memory
+		for _, p := range inJob {
+			for len(top) > 1 && !within(p.place.memory, top) {
+				top = path.Dir(top)
+			}
+		}
+		if population[top] == len(inJob) {
+			paths[job] = top
+		}
+	}
+	return paths
+}
+
+// check refuses a sample that lacks the job that was asked for.
+func (s Scope) check(sample *Sample) error {
+	switch {
+	case slices.ContainsFunc(sample.Processes, func(p ProcessSample) bool { return !p.Bystander }):
+		return nil
+	case s.kind == wholeNode, s.withoutRoot:
+		return nil
+	case s.kind == oneCgroup && !s.oneUser: // it is charged for what its processes left behind
+		sample.EmptyJob = jobID(CgroupJob, s.name)
+		return nil
+	}
+	owned := ""
+	if s.oneUser {
+		owned = fmt.Sprintf(" of uid %d", s.uid)
+	}
+	if s.kind == jobByID || s.kind == oneCgroup {
+		return fmt.Errorf("job %q%s: %w", s.name, owned, ErrNoJob)
+	}
+	return fmt.Errorf("pid %d%s: %w", s.root, owned, ErrNoProcess)
+}

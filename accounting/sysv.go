@@ -1,0 +1,48 @@
+package accounting
+
+import (
+	"os"
+	"strconv"
+	"strings"
+)
+
+// sysvRow is one System V segment in the kernel's table.
+type sysvRow struct {
+	SegmentSize
+	attached int64
+}
+
+// sizeSysV looks a segment up in the kernel's table, which lists only those of our own IPC namespace.
+func (r *reader) sizeSysV(id SegmentID) bool {
+	if ours, _ := os.Readlink(r.root + "/self/ns/ipc"); ours != id.Namespace {
+		return false
+	}
+	if r.sysv == nil {
+		r.sysv = r.readSysV()
+	}
+	row, ok := r.sysv[id.Inode]
+	if ok {
+		r.sizes[id] = row.SegmentSize
+	}
+	return ok
+}
+
+// readSysV reads /proc/sysvipc/shm, for which procfs has no reader, by shmid.
+func (s *scan) readSysV() map[uint64]sysvRow {
+	const idColumn, attachedColumn, uidColumn, residentColumn, swapColumn = 1, 6, 7, 14, 15
+	table, _ := os.ReadFile(s.root + "/sysvipc/shm") // without it, sizes are lower bounds
+	rows := map[uint64]sysvRow{}
+	for line := range strings.Lines(string(table)) {
+		columns := strings.Fields(line)
+		if len(columns) <= swapColumn {
+			continue
+		}
+		number := func(column int) int64 { return int64(leadingNumber([]byte(columns[column]))) }
+		if id, err := strconv.ParseUint(columns[idColumn], 10, 64); err == nil { // all but the heading
+			swapped := number(swapColumn)
+			measured := SegmentSize{Allocated: number(residentColumn) + swapped, Swapped: swapped, UID: int(number(uidColumn))}
+			rows[id] = sysvRow{measured, number(attachedColumn)}
+		}
+	}
+	return rows
+}
