@@ -1,5 +1,5 @@
 // Package accounting measures the memory that a job really uses, counting shared memory once.
-// It reads /proc, needs no privilege for the caller's own processes, and works on any program.
+// It reads /proc and cgroups, needs no privilege for the caller's own processes, and works on any program.
 //
 // A job has two figures, because a fair share is no basis for a limit: it doubles when a neighbour exits.
 //
@@ -10,5 +10,5 @@
 // It counts whether it is mapped or only held open.
 //
 // Measuring takes two steps. A [Collector] reads the kernel's figures into a [Sample], and [Derive], which reads
-// nothing, turns a sample into a [Report].
+// nothing, turns a sample into a [Report]. [Self] takes both for the caller's own job.
 package accounting

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -37,4 +38,18 @@ func Example() {
 	// Output:
 	// lookup-table holds 32 MiB
 	// the job needs more than that: true
+}
+
+// A program asks how much its job needs, and how much it may have.
+func ExampleSelf() {
+	job, err := accounting.Self()
+	if err != nil {
+		log.Fatal(err)
+	}
+	if job.Cgroup != nil && job.Cgroup.Limit != nil {
+		log.Printf("%s needs %d of its %d MiB", job.ID, *job.Need>>20, *job.Cgroup.Limit>>20)
+	}
+	isCaller := func(p accounting.Process) bool { return p.PID == os.Getpid() }
+	fmt.Println(*job.Need > 0, slices.ContainsFunc(job.Processes, isCaller))
+	// Output: true true
 }

@@ -1,6 +1,7 @@
 package accounting
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -24,6 +25,7 @@ type fakeProc struct {
 // fakeProcess has the parts of a process that tests vary.
 type fakeProcess struct {
 	pid, parent int
+	name        string
 	stack       int    // where its stack starts
 	status      string // lines to add to the file
 	smaps       string
@@ -33,8 +35,8 @@ func newFakeProc(t *testing.T, processes ...fakeProcess) fakeProc {
 	f := fakeProc{t, t.TempDir()}
 	for _, p := range processes {
 		dir := fmt.Sprint(p.pid, "/")
-		f.write(dir+"stat", fmt.Sprintf("%d (worker) S %d 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 %d 4096 1 0 0 0 %d%s\n",
-			p.pid, p.parent, p.pid, p.stack, strings.Repeat(" 0", 24)))
+		f.write(dir+"stat", fmt.Sprintf("%d (%s) S %d 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 %d 4096 1 0 0 0 %d%s\n",
+			p.pid, cmp.Or(p.name, "a) b"), p.parent, p.pid, p.stack, strings.Repeat(" 0", 24)))
 		f.write(dir+"status", "VmSize:\t4 kB\n"+p.status)
 		f.write(dir+"smaps", p.smaps)
 		f.write(dir+"maps", p.smaps)

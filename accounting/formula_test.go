@@ -145,6 +145,7 @@ func TestAbsentPidIsAnError(t *testing.T) {
 
 func FuzzScanMappings(f *testing.F) {
 	f.Add(heap(8) + entry(8, "rw-p", "1000 00:01 5   /memfd:a  b\\012 (deleted)", "Rss 8", "Pss 4", "Anonymous 4"))
+	f.Add(entry(16, "---p", "0 00:00 0 [rollup]", "Rss 12", "Pss 8", "Pss_Anon 12", "Pss_Dirty 4", "Pss_Shmem 4"))
 	f.Add("Pss: 4 kB\n")
 	f.Add("0-1 r 0 0:0 0\nPss: 99999999999999999999 kB\n")
 	f.Fuzz(func(t *testing.T, text string) {
