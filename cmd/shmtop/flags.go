@@ -2,6 +2,8 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"strconv"
 	"time"
@@ -44,6 +46,11 @@ func (s *selection) addSampling(command *cobra.Command) {
 
 func (s *selection) sampler(command *cobra.Command) (*sampler.Sampler, error) {
 	given, scope := command.Flags().Changed, accounting.Node()
+	if given("proc") {
+		if found, _ := fs.Glob(os.DirFS(s.collector.ProcRoot), "[1-9]*/stat"); len(found) == 0 {
+			return nil, fmt.Errorf("--proc %s: there are no processes in it", s.collector.ProcRoot)
+		}
+	}
 	switch {
 	case given("pid"):
 		scope = accounting.Tree(s.pid)

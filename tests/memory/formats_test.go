@@ -124,7 +124,10 @@ func TestSeriesEndsWithItsJob(t *testing.T) {
 }
 
 func TestSelectByUser(t *testing.T) {
-	pid := startReady(t, 1, "hold", "private", "0").Pid
+	// It is a job of its own, since the tree that runs the tests may have another owner.
+	own := harness.Start(t, harness.Program("hold", "private", "0"), fmt.Sprint(jobenv.Job, "=own", os.Getpid()))
+	own.AwaitOutput("ready", 1)
+	pid := own.Pid
 	report := decode[accounting.Report](t, harness.Succeed(t, shmtop(t, "--json", "--user", fmt.Sprint(os.Getuid()))).Stdout)
 	found := false
 	for _, job := range report.Jobs {
@@ -152,6 +155,7 @@ func TestBadRequestsAreErrors(t *testing.T) {
 		"segments --pid 99999999":         "no such process",
 		"serve --listen 0 --pid 99999999": "no such process",
 		"--pid 1 --job 2":                 "[job pid]",
+		"--proc /dev":                     "no processes",
 		"--format xml":                    "jsonl, csv",
 		"--interval 0":                    "above zero",
 		"--count 0":                       "at least 1",
