@@ -161,11 +161,12 @@ func (r *reader) numberedEntries(dir string) ([]int, error) {
 	var numbers []int
 	for {
 		n, err := unix.Getdents(int(file), r.buffer)
-		if errors.Is(err, unix.EINTR) {
+		switch {
+		case errors.Is(err, unix.EINTR):
 			continue
-		} else if err != nil {
+		case err != nil:
 			return nil, &fs.PathError{Op: "read", Path: dir, Err: err}
-		} else if n == 0 {
+		case n == 0:
 			slices.Sort(numbers)
 			return numbers, nil
 		}

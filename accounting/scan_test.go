@@ -111,9 +111,14 @@ func TestPidReusedBetweenScansIsNotFollowed(t *testing.T) {
 	wantFigure(t, "need", f.job(10).Need, 100*kib)
 }
 
-func TestLeftovers(t *testing.T) {
+func sharedFile(t *testing.T) *os.File {
 	file := must(os.CreateTemp("/dev/shm", "leftover"))
-	defer os.Remove(file.Name())
+	t.Cleanup(func() { _, _ = file.Close(), os.Remove(file.Name()) })
+	return file
+}
+
+func TestLeftovers(t *testing.T) {
+	file := sharedFile(t)
 	must(file.Write(make([]byte, mib)))
 	shmid := must(unix.SysvShmGet(unix.IPC_PRIVATE, mib, 0o600))
 	defer func() { must(unix.SysvShmCtl(shmid, unix.IPC_RMID, nil)) }()
@@ -141,9 +146,7 @@ func TestLeftovers(t *testing.T) {
 }
 
 func TestFileIsAnOrphanOnlyIfEveryProcessWasRead(t *testing.T) {
-	file := must(os.CreateTemp("/dev/shm", "leftover"))
-	defer os.Remove(file.Name())
-	defer file.Close()
+	file := sharedFile(t)
 	r := must(newScan("/proc", "")).readers[0]
 	for _, c := range []struct {
 		unreadable         string
