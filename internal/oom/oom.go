@@ -32,11 +32,11 @@ func (e *Event) Figures() string {
 	return text
 }
 
-type fileNames struct{ events, limit, peak string }
+type fileNames struct{ events, peak string }
 
 var files = map[cgroup.Version]fileNames{
-	cgroup.V1: {"memory.oom_control", "memory.limit_in_bytes", "memory.max_usage_in_bytes"},
-	cgroup.V2: {"memory.events", "memory.max", "memory.peak"},
+	cgroup.V1: {"memory.oom_control", "memory.max_usage_in_bytes"},
+	cgroup.V2: {"memory.events", "memory.peak"},
 }
 
 // Watch remembers a cgroup's count of kills. The zero value sees none.
@@ -87,7 +87,7 @@ func (w *Watch) Kills() *Event {
 	event, names, tightest := &Event{Kills: now - w.before}, files[binding.Version], cgroup.Unlimited
 	for _, group := range w.lineage {
 		// Of equal limits the outer is reached first.
-		if limit, err := group.Value(names.limit); err == nil && limit <= tightest && limit != cgroup.Unlimited {
+		if limit := group.Limit(); limit <= tightest && limit != cgroup.Unlimited {
 			binding, tightest, event.Limit = group, limit, &limit
 		}
 	}

@@ -20,6 +20,7 @@ type cgroupPeak struct {
 	dir       string // empty once the peak is of no use
 	first     *accounting.Cgroup
 	mostCache int64
+	sampled   map[int]bool // the processes of the latest sample, whose ancestry need not be read again
 }
 
 // watchCgroup must be called before the command starts.
@@ -46,9 +47,17 @@ func ownCgroup() *accounting.Cgroup {
 	return figures
 }
 
+func (c *cgroupPeak) follow(job accounting.Job) {
+	c.sampled = make(map[int]bool, len(job.Processes))
+	for _, p := range job.Processes {
+		c.sampled[p.PID] = true
+	}
+	c.observe()
+}
+
 // observe returns the cgroup's figures, or nil if a stranger has ever been seen in it.
 func (c *cgroupPeak) observe() *accounting.Cgroup {
-	if c.dir != "" && !hasStranger(c.dir) {
+	if c.dir != "" && !c.hasStranger() {
 		if now := ownCgroup(); now != nil && now.Path == c.first.Path {
 			c.mostCache = max(c.mostCache, *now.Reclaimable)
 			return now
@@ -72,14 +81,14 @@ func (c *cgroupPeak) mark() mark {
 	return mark{*last.Peak - cache - *c.first.Unreclaimable, sourceCgroup}
 }
 
-func hasStranger(dir string) bool {
-	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+func (c *cgroupPeak) hasStranger() bool {
+	return filepath.WalkDir(c.dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.Name() != "cgroup.procs" {
 			return err
 		}
 		members, err := os.ReadFile(path)
 		for member := range strings.FieldsSeq(string(members)) {
-			if pid, _ := strconv.Atoi(member); !isOurs(pid) {
+			if pid, _ := strconv.Atoi(member); !c.sampled[pid] && !isOurs(pid) {
 				return fs.ErrExist
 			}
 		}

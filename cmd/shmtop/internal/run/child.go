@@ -59,7 +59,8 @@ func start(command []string) (<-chan ending, error) {
 		}
 	}()
 	ended := make(chan ending, 1)
-	go func() { ended <- reapUntil(child.Process.Pid) }()
+	inherited := ownHighWater()
+	go func() { ended <- reapUntil(child.Process.Pid, inherited) }()
 	return ended, nil
 }
 
@@ -77,8 +78,19 @@ func cameFromKeyboard(received os.Signal) bool {
 	return err == nil && stat.TTY != 0 && stat.TPGID == stat.PGRP
 }
 
-// reapUntil reaps children, adopted orphans among them, until one of them is pid.
-func reapUntil(pid int) ending {
+func ownHighWater() int64 {
+	self, err := procfs.Self()
+	if err != nil {
+		return 0
+	}
+	status, _ := self.NewStatus() // empty if it cannot be read
+	// The kernel's counters of RSS lag a little behind on each CPU.
+	return int64(status.VmHWM) + size.MiB
+}
+
+// reapUntil reaps children, adopted orphans among them, until one of them is pid. The command began in our
+// address space and inherited its mark, so a maximum RSS no higher than that says nothing.
+func reapUntil(pid int, inherited int64) ending {
 	var end ending
 	for {
 		var usage unix.Rusage
@@ -89,7 +101,7 @@ func reapUntil(pid int) ending {
 		if err != nil {
 			panic("the command was reaped by someone else: " + err.Error())
 		}
-		if rss := usage.Maxrss * size.KiB; rss > end.largest.rss {
+		if rss := usage.Maxrss * size.KiB; rss > max(end.largest.rss, inherited) {
 			end.largest = processPeak{rss, usage.Minflt + usage.Majflt}
 		}
 		if reaped == pid {

@@ -21,7 +21,7 @@ func (r *Result) summary() string {
 	if source, isSpike := sourceNames[r.PeakSource]; isSpike {
 		line("spike", "between samples, known from %s", source)
 		if r.SampledPeak != nil {
-			line("sampled", "at most %s", size.Format(*r.SampledPeak))
+			line("sampled", "up to %s: %s", size.Format(*r.SampledPeak), show.Parts(*r.PeakBreakdown))
 		}
 	} else if r.PeakBreakdown != nil {
 		line("made of", "%s", show.Parts(*r.PeakBreakdown))

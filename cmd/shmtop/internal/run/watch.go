@@ -73,7 +73,6 @@ func pause(age, interval time.Duration) time.Duration {
 }
 
 func (w *watcher) observe(reading sampler.Reading, age time.Duration) {
-	w.cgroup.observe()
 	if reading.Err != nil {
 		w.seen.failure = reading.Err
 		return
@@ -81,6 +80,7 @@ func (w *watcher) observe(reading sampler.Reading, age time.Duration) {
 	for _, job := range reading.Report.Jobs {
 		w.seen.add(job, age)
 		w.processes.observe(job)
+		w.cgroup.follow(job)
 		w.rss.processes.Store(&job.Processes)
 	}
 }

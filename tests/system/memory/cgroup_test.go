@@ -1,0 +1,121 @@
+//go:build system
+
+package memory
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/tests/internal/guest"
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+)
+
+// readFiles returns a command that leaves some 25 MiB of cache in its cgroup.
+func readFiles(t *testing.T) []string {
+	// Cache is charged to whoever reads it first.
+	const large = "/usr/bin/qemu-system-x86_64 /usr/bin/qemu-system-x86_64-microvm"
+	harness.Succeed(t, []string{"sh", "-c", "for f in " + large + "; do dd if=$f iflag=nocache count=0; done"})
+	return []string{"sh", "-c", "cat " + large + " >/dev/null"}
+}
+
+func testCgroupFigures(t *testing.T, version cgroup.Version) {
+	j := newJob(t, version)
+	j.limit("160M")
+	if result := harness.Run(t, j.inside(hold("heap", "200"))); result.Code != 137 {
+		t.Fatalf("the limit did not kill: %+v", result)
+	}
+	harness.Succeed(t, j.inside(readFiles(t)))
+	j.start(hold("open-memfd", "96"))
+
+	got := measure(t, guest.AsUser(shmtop(t, "--json", "--cgroup", j.Path+"/task"))).Cgroup
+	if got == nil || got.Limit == nil || got.OOMKills == nil {
+		t.Fatalf("got %+v", got)
+	}
+	if got.Version != int(version) || *got.Limit != 160*size.MiB || *got.OOMKills != 1 ||
+		!strings.Contains(got.LimitedBy, j.Path) || strings.Contains(got.LimitedBy, "task") {
+		t.Errorf("version %d, limit %d by %s, %d kills", got.Version, *got.Limit, got.LimitedBy, *got.OOMKills)
+	}
+	charged, reclaimable := j.charge()
+	if reclaimable < 16*size.MiB {
+		t.Fatalf("the job has only %s of cache", size.Format(reclaimable))
+	}
+	wantNear(t, "the charge", got.Charged, charged)
+	wantNear(t, "the reclaimable part", got.Reclaimable, reclaimable)
+	wantNear(t, "the unreclaimable part", got.Unreclaimable, 96*size.MiB)
+	wantNear(t, "the peak", got.Peak, 160*size.MiB)
+	if whole := measure(t, shmtop(t, "--json", "--cgroup", j.Path)).Cgroup; *whole.OOMKills != 1 {
+		t.Errorf("the parent cgroup shows %d kills", *whole.OOMKills)
+	}
+}
+
+type runReport struct {
+	Peak       int64  `json:"peak_bytes"`
+	PeakSource string `json:"peak_source"`
+	OOM        *struct {
+		Kills int64 `json:"kills"`
+		Limit int64 `json:"limit_bytes"`
+	} `json:"oom"`
+}
+
+// run runs a command in the job under a shmtop run that takes one sample.
+func (j job) run(command []string) (runReport, harness.Result) {
+	line := slices.Concat(shmtop(j.t, "run", "--interval", "1h", "--report", reportPath, "--"), command)
+	result := harness.Run(j.t, j.inside(line))
+	j.t.Log(result.Stderr)
+	text, err := os.ReadFile(reportPath)
+	check(j.t, err)
+	check(j.t, os.Remove(reportPath))
+	return decode[runReport](j.t, string(text)), result
+}
+
+const reportPath = "/home/" + guest.User + "/report.json"
+
+func testOOMKill(t *testing.T, version cgroup.Version) {
+	j := newJob(t, version)
+	j.limit("128M")
+	rankOne := func(script string) []string {
+		return harness.Launch(t, 2, []string{"sh", "-c", `[ "$PMI_RANK" = 0 ] || ` + script})
+	}
+	report, result := j.run(rankOne("exec onecopy-hold heap 200"))
+	const figures = "(limit 128 MiB, peak 128 MiB)"
+	for _, want := range []string{
+		"launch: rank 1 was killed by SIGKILL, likely for running out of memory " + figures,
+		"killed 1 process in this cgroup " + figures,
+	} {
+		if !strings.Contains(result.Stderr, want) {
+			t.Errorf("no %q", want)
+		}
+	}
+	if result.Code != 137 || report.OOM == nil || report.OOM.Kills != 1 || report.OOM.Limit != 128*size.MiB {
+		t.Errorf("status %d, %+v", result.Code, report.OOM)
+	}
+
+	// The counter stands at 1 now, and stays there.
+	report, result = j.run(rankOne("kill -KILL $$"))
+	if !strings.Contains(result.Stderr, "rank 1 was killed by SIGKILL\n") || strings.Contains(result.Stderr, "out of memory") || report.OOM != nil {
+		t.Errorf("another kill was taken for the kernel's: %+v", report.OOM)
+	}
+}
+
+func testCgroupPeak(t *testing.T, version cgroup.Version) {
+	j := newJob(t, version)
+	report, _ := j.run(hold("spike", "208"))
+	if wantNear(t, "the spike", &report.Peak, 208*size.MiB); report.PeakSource != "cgroup" {
+		t.Errorf("the spike's source is %q", report.PeakSource)
+	}
+	wantIgnored := func(what string, j job, command []string) {
+		if report, _ := j.run(command); report.PeakSource != "sampled" && report.PeakSource != "none" {
+			t.Errorf("%s was taken for need: %+v", what, report)
+		}
+	}
+	wantIgnored("an earlier command's peak", j, []string{"true"})
+	wantIgnored("cache", newJob(t, version), readFiles(t))
+
+	shared := newJob(t, version)
+	shared.start(hold("heap", "1"))
+	wantIgnored("the peak of a cgroup with a stranger in it", shared, hold("spike", "64"))
+}

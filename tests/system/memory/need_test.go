@@ -1,0 +1,86 @@
+//go:build system
+
+package memory
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/tests/internal/guest"
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+)
+
+// measure runs shmtop, and returns the one job that it shows.
+func measure(t *testing.T, command []string) accounting.Job {
+	t.Helper()
+	text := harness.Succeed(t, command).Stdout
+	report := decode[accounting.Report](t, text)
+	if len(report.Jobs) != 1 || !report.Jobs[0].Complete {
+		t.Fatalf("want one complete job, got %.2000s", text)
+	}
+	return report.Jobs[0]
+}
+
+// sight is how much of a job's memory an ordinary user can see.
+type sight int
+
+const (
+	exactly    sight = iota
+	asBound          // all of it, but with no way to be sure
+	onlyInPart       // some pages are in no mapping, of a segment whose size is hidden
+)
+
+func wantNeed(t *testing.T, pid int, kernel int64, user sight) {
+	t.Helper()
+	command := shmtop(t, "--json", "--pid", fmt.Sprint(pid))
+	byRoot, byUser := measure(t, command), measure(t, guest.AsUser(command))
+	wantNear(t, "root's need", byRoot.Need, kernel)
+	if user != onlyInPart {
+		wantNear(t, "the user's need", byUser.Need, kernel)
+	} else if *byUser.Need > kernel || *byUser.Need < kernel*45/100 {
+		t.Errorf("the user's lower bound is %s of %s, of which half is mapped", size.Format(*byUser.Need), size.Format(kernel))
+	}
+	if !byRoot.Exact || byUser.Exact != (user == exactly) {
+		t.Errorf("exact is %v for root and %v for the user: %+v", byRoot.Exact, byUser.Exact, byUser.Segments)
+	}
+}
+
+func testNeed(t *testing.T, version cgroup.Version) {
+	try := func(name string, command []string, user sight) {
+		t.Run(name, func(t *testing.T) {
+			j := newJob(t, version)
+			p := j.start(command)
+			charged, reclaimable := j.charge()
+			if charged-reclaimable < 200*size.MiB {
+				t.Fatalf("the job holds only %s", size.Format(charged-reclaimable))
+			}
+			wantNeed(t, p.Pid, charged-reclaimable, user)
+		})
+	}
+	for _, kind := range []string{"heap", "fork", "mapped-memfd", "open-memfd", "dev-shm", "sysv", "page-tables"} {
+		try(kind, hold(kind, "208"), exactly)
+	}
+	try("anonymous", hold("anonymous", "208"), asBound)
+	try("unmapped-anonymous", hold("unmapped-anonymous", "208"), onlyInPart)
+	try("MPI_Win_allocate_shared", harness.Launch(t, 2, []string{"onecopy-window", "256"}), asBound)
+}
+
+// Huge pages are charged to no memory cgroup, so the pool's counters stand in.
+func testHugetlb(t *testing.T, version cgroup.Version) {
+	check(t, os.WriteFile("/proc/sys/vm/nr_hugepages", []byte("160"), 0o644))
+	j := newJob(t, version)
+	p := j.start(hold("hugetlb", "256"))
+	proc, err := procfs.NewDefaultFS()
+	check(t, err)
+	pool, err := proc.Meminfo()
+	check(t, err)
+	taken := int64((*pool.HugePagesTotal - *pool.HugePagesFree) * *pool.HugepagesizeBytes)
+	charged, reclaimable := j.charge()
+	wantNeed(t, p.Pid, taken+charged-reclaimable, asBound)
+}

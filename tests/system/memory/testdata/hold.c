@@ -1,0 +1,104 @@
+// hold KIND MIB holds one kind of memory, prints "ready", and waits for the end of its input.
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { PAGE = 4096, SPAN_OF_A_TABLE = 2 << 20, CHILDREN = 3 };
+
+static void check(int ok, const char *what) {
+	if (!ok) { perror(what); exit(1); }
+}
+
+static char *touch(char *memory, size_t bytes) {
+	check(memory != MAP_FAILED, "mapping");
+	for (size_t i = 0; i < bytes; i += PAGE) ((volatile char *)memory)[i] = 1;
+	return memory;
+}
+
+static char *map(int fd, size_t bytes, int flags) {
+	return touch(mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0), bytes);
+}
+
+static int filled(int fd, size_t bytes) {
+	check(fd >= 0 && fallocate(fd, 0, 0, bytes) == 0, "filling a file");
+	return fd;
+}
+
+static void await_end_of_input(void) {
+	while (getchar() != EOF) {}
+}
+
+// family starts children that each write their own part of memory, and returns once all have.
+static void family(char *memory, size_t part) {
+	int done[2];
+	char byte = 0;
+	check(pipe(done) == 0, "pipe");
+	for (int i = 0; i < CHILDREN; i++) {
+		if (fork() == 0) {
+			touch(memory + i * part, part);
+			check(write(done[1], &byte, 1) == 1, "write");
+			await_end_of_input();
+			exit(0);
+		}
+		check(read(done[0], &byte, 1) == 1, "read");
+	}
+}
+
+// tables reads one byte under each page table, which maps the zero page and so costs the table alone.
+static void tables(size_t bytes) {
+	size_t span = bytes / PAGE * SPAN_OF_A_TABLE;
+	char *memory = mmap(NULL, span, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	check(memory != MAP_FAILED && madvise(memory, span, MADV_NOHUGEPAGE) == 0, "mapping");
+	for (size_t i = 0; i < span; i += SPAN_OF_A_TABLE) (void)((volatile char *)memory)[i];
+}
+
+#define KIND(name) (strcmp(argv[1], name) == 0)
+
+int main(int argc, char **argv) {
+	check(argc == 3, "usage: hold KIND MIB");
+	size_t bytes = (size_t)atoi(argv[2]) << 20, little = bytes / 16;
+	if (KIND("heap")) {
+		map(-1, bytes, MAP_PRIVATE);
+	} else if (KIND("fork")) { // five eighths to begin with, and each child copies one
+		family(map(-1, bytes / 8 * 5, MAP_PRIVATE), bytes / 8);
+	} else if (KIND("mapped-memfd")) {
+		family(map(filled(memfd_create("mapped", 0), bytes), bytes, MAP_SHARED), little);
+	} else if (KIND("open-memfd")) {
+		filled(memfd_create("open", 0), bytes);
+	} else if (KIND("dev-shm")) {
+		int fd = filled(open("/dev/shm/held", O_RDWR | O_CREAT, 0600), bytes);
+		family(map(fd, bytes / 4, MAP_SHARED), little);
+		close(fd);
+	} else if (KIND("sysv")) {
+		int id = shmget(IPC_PRIVATE, bytes, 0600);
+		char *memory = touch(shmat(id, NULL, 0), bytes);
+		shmctl(id, IPC_RMID, NULL);
+		madvise(memory, bytes, MADV_DONTNEED); // the pages stay, in nobody's RSS
+		family(memory, little);
+	} else if (KIND("anonymous")) {
+		family(map(-1, bytes, MAP_SHARED), little);
+	} else if (KIND("unmapped-anonymous")) {
+		madvise(map(-1, bytes, MAP_SHARED), bytes / 2, MADV_DONTNEED);
+	} else if (KIND("page-tables")) {
+		tables(bytes);
+	} else if (KIND("hugetlb")) { // half shared and half private
+		family(map(-1, bytes / 2, MAP_SHARED | MAP_HUGETLB), little);
+		map(-1, bytes / 2, MAP_PRIVATE | MAP_HUGETLB);
+	} else if (KIND("spike")) { // in nobody's RSS, and over at once
+		return close(filled(memfd_create("spike", 0), bytes));
+	} else {
+		check(0, "unknown kind");
+	}
+	puts("ready");
+	fflush(stdout);
+	await_end_of_input();
+	while (wait(NULL) > 0) {}
+	if (KIND("dev-shm")) unlink("/dev/shm/held");
+	return 0;
+}
