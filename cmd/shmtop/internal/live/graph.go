@@ -65,7 +65,7 @@ func (m *model) graph(height int) []string {
 	if columns < 1 || rows < 1 || len(past.needs) == 0 {
 		return nil
 	}
-	needs, covered := past.plot(columns, m.asked)
+	needs, covered := past.plot(columns, min(m.asked, time.Second))
 	ceiling := slices.Max(needs)
 	// A distant limit would flatten the curve.
 	if bytes := limit(m.selected); bytes != nil && *bytes > ceiling && *bytes/2 <= ceiling {
