@@ -86,6 +86,7 @@ func (m *model) jobColumns() table[*accounting.Job] {
 	for _, job := range m.rows {
 		idWidth = max(idWidth, min(len(job.ID), max(m.width/5, 12)))
 	}
+	idWidth = clamp(m.width-1-columnGap-sizeWidth, 1, idWidth) // the total is the last thing to be cut
 	figures := []jobColumn{figure(titleTotal, 0, total), figure(titleNeed, 6, need), figure(titleRSS, 1, rssSum), figure(titleSaves, 4, saving)}
 	if m.cgroupsOnly() {
 		figures = []jobColumn{figure(titleNeed, 0, need), figure("CHARGED", 4, charged)}

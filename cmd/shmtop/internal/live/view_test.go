@@ -22,6 +22,12 @@ func TestListAt80Columns(t *testing.T) {
 		"2 GiB 10 GiB 8 GiB █▌···· 25% RAM run-", "slurm:7 950 MiB 4.6 GiB 3.7 GiB █████▊ 95%! run-")
 }
 
+func TestNarrowListCutsTheIDAndKeepsTheTotal(t *testing.T) {
+	c := newConsole(t, sharing("launch:0123456789", 700))
+	c.Update(tea.WindowSizeMsg{Width: 20, Height: 3})
+	c.shows("▸launch:… 700 MiB")
+}
+
 func TestOpenedJobFits80By24(t *testing.T) {
 	c := newConsole(t, limited(sharing("a", 500), 1000))
 	c.keys("enter")
