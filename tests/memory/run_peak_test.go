@@ -3,7 +3,6 @@ package memory_test
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -35,27 +34,13 @@ func spike(args []string) error {
 	return errors.Join(unix.Munmap(memory), ready())
 }
 
-// scan WAY PATH holds 20 MiB and reads a file twice.
+// scan PATH maps a file, reads it and unmaps it.
 func scan(args []string) error {
-	file, err := os.Open(args[1])
-	if err := errors.Join(err, touchPrivate(20*mib)); err != nil {
+	file, err := os.Open(args[0])
+	if err != nil {
 		return err
 	}
 	defer file.Close()
-	for range 2 {
-		if args[0] == "read" {
-			_, err = io.Copy(io.Discard, io.NewSectionReader(file, 0, scannedBytes))
-		} else {
-			err = scanMapped(file)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func scanMapped(file *os.File) error {
 	data, err := unix.Mmap(int(file.Fd()), 0, scannedBytes, unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
 		return err
@@ -115,13 +100,14 @@ func TestRunDoesNotTakeFileCacheForNeed(t *testing.T) {
 	if err := errors.Join(file.Truncate(scannedBytes), file.Close()); err != nil {
 		t.Fatal(err)
 	}
-	report, result := startRun(t, harness.Program("scan", "read", file.Name())...).finish()
+	const readTwice = `for pass in 1 2; do dd if="$0" of=/dev/null bs=20M; done`
+	report, result := startRun(t, "sh", "-c", readTwice, file.Name()).finish()
 	asked, _ := strconv.ParseInt(strings.TrimSuffix(report.SuggestedMem, "M"), 10, 64)
 	if wantMiB(t, "suggestion", asked*mib, 32, 63); result.Code != 0 {
 		t.Error(result.Stderr)
 	}
 	// Mapped, the file is in the process's maximum RSS, and no sample has seen that it was a file.
-	report, result = startRunEvery(t, "1h", harness.Program("scan", "map", file.Name())...).finish()
+	report, result = startRunEvery(t, "1h", harness.Program("scan", file.Name())...).finish()
 	if wantMiB(t, "peak", report.Peak, 0, 128); result.Code != 0 {
 		t.Error(result.Stderr)
 	}

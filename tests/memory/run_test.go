@@ -49,7 +49,7 @@ func startRunEvery(t *testing.T, interval string, command ...string) measuredRun
 }
 
 // awaitSamples waits until shmtop has sampled the present state. Each sample opens the command's smaps,
-// so by the third opening a whole sample has begun and ended.
+// its rollup or both, so by the fifth opening a whole sample has begun and ended.
 func (r measuredRun) awaitSamples() {
 	r.t.Helper()
 	watcher, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
@@ -57,11 +57,13 @@ func (r measuredRun) awaitSamples() {
 		r.t.Fatal(err)
 	}
 	defer unix.Close(watcher)
-	if _, err := unix.InotifyAddWatch(watcher, fmt.Sprintf("/proc/%d/smaps", r.child()), unix.IN_OPEN); err != nil {
-		r.t.Fatal(err)
+	for _, name := range []string{"smaps", "smaps_rollup"} {
+		if _, err := unix.InotifyAddWatch(watcher, fmt.Sprintf("/proc/%d/%s", r.child(), name), unix.IN_OPEN); err != nil {
+			r.t.Fatal(err)
+		}
 	}
 	events := make([]byte, 4096)
-	for range 3 {
+	for range 5 {
 		harness.Eventually(r.t, "shmtop takes a sample", func() bool {
 			n, _ := unix.Read(watcher, events)
 			return n > 0
