@@ -96,7 +96,7 @@ func TestRunDoesNotTakeFileCacheForNeed(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer os.Remove(file.Name())
+	t.Cleanup(func() { _ = os.Remove(file.Name()) })
 	if err := errors.Join(file.Truncate(scannedBytes), file.Close()); err != nil {
 		t.Fatal(err)
 	}
