@@ -8,10 +8,12 @@
 //	the front   the agent reads the end of its input, and kills its descendants
 //	the agent   the keeper inherits them and kills them
 //	the keeper  the front closes the agent's input
+//	the network the agent misses the front's heartbeats and exits, and the keeper kills what it leaves
 //	all three   the kernel kills the ranks and their process group (see armTripwire)
 package agent
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/signal"
@@ -30,6 +32,7 @@ type agent struct {
 	spec    wire.Spec
 	front   *wire.Conn
 	outputs [wire.Streams]*output
+	input   chan []byte    // for a rank 0 that is not on the front's host
 	relays  sync.WaitGroup // the goroutines that send what ranks write
 	oom     oom.Watch      // for the main goroutine only
 
@@ -42,11 +45,17 @@ type agent struct {
 func serve() error {
 	runtime.LockOSThread() // a rank's parent-death signal comes when the thread that started it ends
 	a := &agent{front: wire.NewConn(os.Stdin, os.Stdout), ranks: map[int]*rank{}, byPid: map[int]*rank{}, oom: oom.Begin()}
+	a.input = make(chan []byte, wire.Window)
+	a.front.Greet()
 	var err error
 	if a.spec, err = a.front.ReceiveSpec(); err != nil {
 		return err
 	}
 	unix.CloseOnExec(a.spec.StdinFD)
+	if a.spec.Silence > 0 {
+		go a.front.Beat(context.Background(), a.spec.Silence)
+		go a.exitOnSilence()
+	}
 	if err := armTripwire(); err != nil {
 		return fmt.Errorf("tying the ranks to the agent: %w", err)
 	}
@@ -80,6 +89,13 @@ func serve() error {
 	}
 }
 
+// exitOnSilence does not leave it to the main goroutine, which may be stuck in sending to the lost front.
+func (a *agent) exitOnSilence() {
+	a.front.AwaitSilence(context.Background(), a.spec.Silence)
+	fmt.Fprintf(os.Stderr, "its agent heard nothing from launch for %v (--host-timeout)\n", a.spec.Silence)
+	os.Exit(1)
+}
+
 // listen serves the front's frames until it is gone, and passes on those that concern processes.
 func (a *agent) listen(orders chan<- wire.Frame) error {
 	for {
@@ -95,6 +111,13 @@ func (a *agent) listen(orders chan<- wire.Frame) error {
 			r.reply(f.Data)
 		case wire.Written:
 			a.outputs[f.Value].written()
+		case wire.Input:
+			a.input <- f.Data
+		case wire.Signal:
+			if number := syscall.Signal(f.Value); number == unix.SIGSTOP || number == unix.SIGCONT {
+				a.front.Excuse(number == unix.SIGSTOP) // the front stops with its job
+			}
+			orders <- f
 		default:
 			orders <- f
 		}
@@ -106,27 +129,34 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 	childEnded := make(chan os.Signal, 1)
 	signal.Notify(childEnded, unix.SIGCHLD)
 
-	// Starting is one case among the others, so that a failure does not wait for hundreds of ranks to start.
-	toStart := make(chan int, a.spec.Count)
-	for i := range a.spec.Count {
-		toStart <- a.spec.First + i
+	program := &program{spec: a.spec}
+	if err := program.prepare(); err != nil {
+		a.notStarted(program, a.spec.First, err)
+	} else {
+		a.front.Send(wire.Frame{Kind: wire.Ready})
 	}
-	program := newProgram(a.spec)
 
+	// Starting is one case among the others, so that a failure does not wait for hundreds of ranks to start.
+	var toStart chan int
 	var deadline <-chan time.Time
 	for {
 		select {
 		case number := <-toStart:
 			if err := a.start(program, number); err != nil {
-				status, reason := program.explain(err)
-				a.front.Send(wire.Frame{Kind: wire.NotStarted, Rank: number, Value: status, Data: []byte(reason)})
+				a.notStarted(program, number, err)
 				toStart = nil
 			}
 			continue
 		case f := <-orders:
-			if f.Kind == wire.Signal {
+			switch f.Kind {
+			case wire.Begin:
+				toStart = make(chan int, a.spec.Count)
+				for i := range a.spec.Count {
+					toStart <- a.spec.First + i
+				}
+			case wire.Signal:
 				signalDescendants(syscall.Signal(f.Value))
-			} else {
+			default:
 				toStart, deadline = nil, time.After(time.Duration(f.Value)*time.Millisecond)
 			}
 		case <-childEnded:
@@ -140,6 +170,11 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 			return nil
 		}
 	}
+}
+
+func (a *agent) notStarted(p *program, number int, err error) {
+	status, reason := p.explain(err)
+	a.front.Send(wire.Frame{Kind: wire.NotStarted, Rank: number, Value: status, Data: []byte(reason)})
 }
 
 func (a *agent) ended(pid int, status unix.WaitStatus) {

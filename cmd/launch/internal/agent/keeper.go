@@ -20,12 +20,13 @@ const (
 	agentArgument  = "--as-agent"
 )
 
-// Command returns the command that serves the wire protocol for this machine. It runs in a session of its own,
-// so that signals from the terminal reach the ranks once, through the front.
-func Command() *exec.Cmd {
-	cmd := self(keeperArgument)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	return cmd
+// Command returns the command that serves the wire protocol for this machine.
+func Command() *exec.Cmd { return self(keeperArgument) }
+
+// Installed returns the same command for another host, which must have launch at the same path.
+func Installed() ([]string, error) {
+	path, err := os.Executable()
+	return []string{path, keeperArgument}, err
 }
 
 // RunIfAsked returns at once, unless this process was started as a keeper or an agent.

@@ -71,7 +71,7 @@ func (o *output) relay(rank int, pipe *os.File) {
 
 		if err != nil && !os.IsTimeout(err) {
 			s.send(held)
-			s.yield()
+			s.abandonLine()
 			return
 		}
 		due := bytes.LastIndexByte(held, '\n') + 1
@@ -83,7 +83,7 @@ func (o *output) relay(rank int, pipe *os.File) {
 			held, heldSince = held[:copy(held, held[due:])], time.Now()
 		}
 		if s.idle >= floorPatience {
-			s.yield()
+			s.abandonLine()
 		}
 		if full && cap(held) < maxBuffer {
 			held = slices.Grow(held, 2*cap(held)-len(held))
@@ -100,17 +100,27 @@ func (s *speaker) send(data []byte) {
 		s.floor.Lock()
 		s.hasFloor = true
 	}
-	s.inFlight <- struct{}{}
-	s.front.Send(wire.Frame{Kind: wire.Output, Rank: s.rank, Value: int(s.stream), Data: data})
+	s.sendFrame(data)
 	if data[len(data)-1] == '\n' {
 		s.idle = 0
 		s.yield()
 	}
 }
 
-func (s *speaker) yield() {
+func (s *speaker) sendFrame(data []byte) {
+	s.inFlight <- struct{}{}
+	s.front.Send(wire.Frame{Kind: wire.Output, Rank: s.rank, Value: int(s.stream), Data: data})
+}
+
+// abandonLine lets other ranks, here and on other nodes, write before the end of a line that is partly sent.
+func (s *speaker) abandonLine() {
 	if s.hasFloor {
-		s.hasFloor = false
-		s.floor.Unlock()
+		s.sendFrame(nil)
+		s.yield()
 	}
+}
+
+func (s *speaker) yield() {
+	s.hasFloor = false
+	s.floor.Unlock()
 }

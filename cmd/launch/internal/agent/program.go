@@ -26,25 +26,41 @@ const (
 
 // program is what all ranks of the node have in common.
 type program struct {
-	spec      wire.Spec
-	path      string
-	lookupErr error
-	env       []string
-	passed    []uintptr // descriptors from 3 up that launch's caller left open; the PMI socket follows them
+	spec   wire.Spec
+	path   string // empty until it is found
+	cores  []core // nil unless ranks are bound
+	env    []string
+	passed []uintptr // descriptors from 3 up that launch's caller left open; the PMI socket follows them
 }
 
-func newProgram(spec wire.Spec) *program {
-	p := &program{spec: spec}
-	// A "." in PATH is the user's choice, as in a shell.
-	if p.path, p.lookupErr = exec.LookPath(spec.Command[0]); errors.Is(p.lookupErr, exec.ErrDot) {
-		p.lookupErr = nil
+// prepare gives this process the job's directory and environment, and finds the program in them.
+func (p *program) prepare() (err error) {
+	spec := p.spec
+	for _, setting := range spec.Env {
+		name, value, _ := strings.Cut(setting, "=")
+		_ = os.Setenv(name, value) // it refuses only what no program could look up
 	}
+	if spec.Dir != "" {
+		if err := errors.Join(unix.Chdir(spec.Dir), os.Setenv("PWD", spec.Dir)); err != nil {
+			return fmt.Errorf("cannot enter the working directory %q: %s", spec.Dir, err.Error())
+		}
+	}
+	if spec.BindCores {
+		if p.cores, err = usableCores(); err != nil {
+			return err
+		}
+	}
+	// A "." in PATH is the user's choice, as in a shell.
+	path, err := exec.LookPath(spec.Command[0])
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		return err
+	}
+	p.path = path
 	for fd := uintptr(3); isInherited(fd); fd++ {
 		p.passed = append(p.passed, fd)
 	}
 
-	own := append(slices.Clone(spec.Env),
-		fmt.Sprint(pmi.FDVariable, "=", 3+len(p.passed)), fmt.Sprint(pmi.SizeVariable, "=", spec.Size))
+	own := []string{fmt.Sprint(pmi.FDVariable, "=", 3+len(p.passed)), fmt.Sprint(pmi.SizeVariable, "=", spec.Size)}
 	if os.Getenv("GOMAXPROCS") == "" {
 		own = append(own, fmt.Sprint("GOMAXPROCS=", threadsPerRank(runtime.GOMAXPROCS(0), spec.Count)))
 	}
@@ -55,7 +71,7 @@ func newProgram(spec wire.Spec) *program {
 	}
 	p.env = slices.DeleteFunc(os.Environ(), func(s string) bool { return slices.Contains(dropped, variableOf(s)) })
 	p.env = append(p.env, own...)
-	return p
+	return nil
 }
 
 // envOf returns the settings that differ from rank to rank.
@@ -83,8 +99,11 @@ func threadsPerRank(cpus, ranks int) int { return max(2, (cpus+ranks-1)/ranks) }
 
 // spawn starts one rank and returns its pid.
 func (p *program) spawn(number int, stdin, stdout, stderr, socket uintptr) (int, error) {
-	if p.lookupErr != nil {
-		return 0, p.lookupErr
+	if p.cores != nil {
+		// The rank inherits the affinity of this thread, which does nothing but start and reap.
+		if err := unix.SchedSetaffinity(0, shareOf(p.cores, number-p.spec.First, p.spec.Count)); err != nil {
+			return 0, err
+		}
 	}
 	return syscall.ForkExec(p.path, p.spec.Command, &syscall.ProcAttr{
 		Env:   slices.Concat(p.env, p.envOf(number)),
@@ -108,7 +127,7 @@ func (p *program) explain(err error) (status int, reason string) {
 		}
 	case errors.Is(err, fs.ErrNotExist):
 		status = statusNotFound
-		if p.lookupErr == nil {
+		if p.path != "" {
 			reason = "its interpreter does not exist; check its first line, and for CRLF line ends"
 		}
 	case errors.Is(err, unix.ENOEXEC):

@@ -46,8 +46,12 @@ func (a *agent) start(p *program, number int) (err error) {
 		if stdin, err = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
 			return err
 		}
-		defer unix.Close(stdin)
+	} else if stdin == 0 {
+		if stdin, err = relayInput(a.front, a.input); err != nil {
+			return err
+		}
 	}
+	defer unix.Close(stdin)
 	pid, err := p.spawn(number, uintptr(stdin), theirStdout, theirStderr, theirSocket)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@
 package front
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"os"
@@ -13,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/place"
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
-	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
 )
 
@@ -27,23 +28,21 @@ const (
 	outputGrace = time.Second
 	// repeatAfter tells a second Ctrl-C from one that arrives twice, from the terminal and from a parent.
 	repeatAfter = 200 * time.Millisecond
+
+	// timeoutStatus is that of timeout(1).
+	timeoutStatus = 124
 )
-
-// Job is what to run.
-type Job struct {
-	Command []string
-	Ranks   int
-	Grace   time.Duration // between a signal that ends the job and SIGKILL
-
-	SimulatedNodes int  // how many nodes the ranks form on this machine, or 0
-	KeepGoing      bool // a rank's failure ends the job only if the others cannot go on
-}
 
 // Run runs a job on this process's standard streams, and reports a failure there too. It returns nil on success.
 func Run(job Job) *Failure {
-	s := &supervisor{grace: job.Grace, keepGoing: job.KeepGoing, sinks: newSinks(1, job.Ranks)}
+	sinks, err := newSinks(job)
+	if err != nil {
+		sinks.report("--output-dir: " + err.Error())
+		return &Failure{Status: 1}
+	}
+	s := &supervisor{job: job, sinks: sinks, faults: make(chan *Failure)}
 	signals := catchSignals()
-	if err := s.start(job); err != nil {
+	if err := s.start(); err != nil {
 		s.failure = &Failure{Status: 1, Message: fmt.Sprint("cannot start the agent: ", err)}
 	} else {
 		s.supervise(signals)
@@ -55,25 +54,30 @@ func Run(job Job) *Failure {
 	case s.failure == nil && s.overdue:
 		s.sinks.report(fmt.Sprintf("killed background processes that still ran %v after the last rank", leftoverGrace))
 	case s.failure != nil && s.failure.Message != "":
-		s.sinks.report(s.failure.Message)
+		s.sinks.report(s.describe(s.failure))
 	}
-	if s.survived != nil && (s.failure == nil || !s.failure.isCtrlC()) {
+	if s.survived != nil && (s.failure == nil || !s.failure.isCtrlC() && !s.timedOut) {
 		return s.survived
 	}
 	return s.failure
 }
 
 type supervisor struct {
-	grace     time.Duration
-	keepGoing bool
-	nodes     nodes
-	sinks     *sinks
-	ranks     *ranks
+	job    Job
+	faults chan *Failure // from other goroutines
+	nodes  nodes
+	sinks  *sinks
+	ranks  *ranks
 
-	survived    *Failure // with keepGoing, that of the first rank to fail
+	stopReaching context.CancelFunc // gives up the hosts that have not answered
+	ready        int                // agents that wait for Begin, or have had it
+	joining      joinWatch
+
+	survived    *Failure // with KeepGoing, that of the first rank to fail
 	failure     *Failure // the one that ends the job; what ranks do after it is our doing
 	ending      bool     // the agents have their deadline
 	overdue     bool     // some process did not meet it
+	timedOut    bool
 	interrupted time.Time
 	giveUp      <-chan time.Time
 }
@@ -92,38 +96,53 @@ func catchSignals() chan os.Signal {
 	return signals
 }
 
-func (s *supervisor) start(job Job) error {
-	id := fmt.Sprintf("%d-%s", os.Getpid(), strings.ToLower(rand.Text()[:8]))
-	n, err := startNode(wire.Spec{
-		Command: job.Command, Env: []string{jobenv.Job + "=" + id},
-		Count: job.Ranks, Size: job.Ranks, MergeOutput: s.sinks.merged(), SimulatedNodes: job.SimulatedNodes,
-	})
-	if err != nil {
-		return err
+// describe words a failure. In a job that is not all on this machine, it says where a rank ran.
+func (s *supervisor) describe(f *Failure) string {
+	if s.job.Plan.IsLocal() {
+		return f.sentence("")
 	}
-	s.nodes = nodes{n}
-	s.ranks = newRanks(job.Ranks, pmi.NewServer(id, []int{n.count}, s.nodes.reply))
-	return nil
+	return f.sentence(s.nodes.of(f.rank).Host)
+}
+
+// start makes the nodes, and starts the agent of this machine if it has ranks.
+func (s *supervisor) start() (err error) {
+	id := fmt.Sprintf("%d-%s", os.Getpid(), strings.ToLower(rand.Text()[:8]))
+	var counts []int
+	for i, where := range s.job.Plan {
+		n := newNode(where, s.job.spec(id, i, s.sinks.merged))
+		s.nodes, counts = append(s.nodes, n), append(counts, n.Count)
+		if n.Route == place.Local {
+			err = n.startHere()
+		}
+	}
+	s.ranks = newRanks(s.job.Plan.Size(), pmi.NewServer(id, counts, s.nodes.reply))
+	return err
 }
 
 // supervise returns when the agents are gone and the output is written, or when the user will wait no longer.
 func (s *supervisor) supervise(signals <-chan os.Signal) {
-	frames, faults := make(chan wire.Frame), make(chan *Failure)
-	go s.nodes.relay(s.sinks, frames, faults)
-	var askAgain <-chan time.Time
+	reaching, stop := context.WithCancel(context.Background())
+	defer stop()
+	s.stopReaching = stop
+	frames := make(chan wire.Frame)
+	go s.nodes.relay(reaching, s.job.SSH, s.sinks, frames, s.faults)
+	var askAgain, timeout <-chan time.Time
+	if s.job.Timeout > 0 {
+		timeout = time.After(s.job.Timeout)
+	}
 	for {
 		select {
 		case f, ok := <-frames:
 			if !ok {
 				return
 			}
-			if f.Kind == wire.Overdue {
-				s.overdue = true
-			} else {
-				s.ranks.observe(f, time.Now())
-			}
-		case failure := <-faults:
-			s.fail(failure)
+			s.observe(f)
+		case failure := <-s.faults:
+			s.fault(failure)
+		case <-timeout:
+			s.timeOut()
+		case <-s.joining.tick:
+			s.checkJoining()
 		case received := <-signals:
 			if number, ok := received.(syscall.Signal); ok {
 				s.pass(number)
@@ -135,6 +154,7 @@ func (s *supervisor) supervise(signals <-chan os.Signal) {
 		if s.ending {
 			continue
 		}
+		s.watchJoining()
 		switch failure, again := s.verdict(time.Now()); {
 		case failure != nil:
 			s.fail(failure)
@@ -146,12 +166,56 @@ func (s *supervisor) supervise(signals <-chan os.Signal) {
 	}
 }
 
+func (s *supervisor) observe(f wire.Frame) {
+	switch f.Kind {
+	case wire.Overdue:
+		s.overdue = true
+	case wire.Ready:
+		if s.ready++; s.ready == len(s.nodes) && !s.ending {
+			s.begin()
+		}
+	default:
+		s.ranks.observe(f, time.Now())
+	}
+}
+
+// begin starts the ranks. None starts before all can, so a bad host or a missing program leaves no work half done.
+func (s *supervisor) begin() {
+	s.nodes.broadcast(wire.Begin, 0)
+	if first := s.nodes[0]; first.Route != place.Local {
+		go func() {
+			if err := first.feed(newStandardInput()); err != nil {
+				s.faults <- &Failure{Status: 1, Message: "the job's input is lost: " + err.Error()}
+			}
+		}()
+	}
+}
+
+// fault handles a failure that is no rank's own. With KeepGoing, a job that has begun outlives a host.
+func (s *supervisor) fault(failure *Failure) {
+	if failure.lost != nil && s.job.KeepGoing && len(s.nodes) > 1 && s.ready == len(s.nodes) && !s.ending {
+		s.ranks.lose(failure, time.Now())
+	} else {
+		s.fail(failure)
+	}
+}
+
+// timeOut ends a job that has run for too long. Until it calls end, the ranks are as they were.
+func (s *supervisor) timeOut() {
+	if s.ending {
+		return
+	}
+	s.timedOut, s.giveUp = true, time.After(s.job.Grace+outputGrace)
+	s.failure = &Failure{Status: timeoutStatus, Message: fmt.Sprintf("the job has not finished in %v (--timeout)", s.job.Timeout)}
+	s.end(s.job.Grace, unix.SIGTERM, unix.SIGCONT)
+}
+
 // verdict returns the failure that ends the job, or else the time to ask again, if any.
-// With keepGoing it tells of the failures that the job survives: the cause first, and from then on each as it comes.
+// With KeepGoing it tells of the failures that the job survives: the cause first, and from then on each as it comes.
 func (s *supervisor) verdict(now time.Time) (*Failure, time.Time) {
 	if s.survived == nil {
 		first, again := s.ranks.verdict(now)
-		if first == nil || !s.keepGoing {
+		if first == nil || !s.job.KeepGoing {
 			return first, again
 		}
 		s.survived = first
@@ -159,7 +223,7 @@ func (s *supervisor) verdict(now time.Time) (*Failure, time.Time) {
 	}
 	for _, failure := range s.ranks.takeNews() {
 		if failure != s.ranks.fatal {
-			s.sinks.note(failure.Message)
+			s.sinks.note(s.describe(failure))
 		}
 	}
 	return s.ranks.fatal, time.Time{}
@@ -168,13 +232,14 @@ func (s *supervisor) verdict(now time.Time) (*Failure, time.Time) {
 func (s *supervisor) fail(failure *Failure) {
 	if s.failure == nil {
 		s.failure = failure
-		s.end(min(s.grace, failureGrace), unix.SIGTERM, unix.SIGCONT)
+		s.end(min(s.job.Grace, failureGrace), unix.SIGTERM, unix.SIGCONT)
 	}
 }
 
 // end tells the agents to send signals, and to kill what is left after grace.
 func (s *supervisor) end(grace time.Duration, signals ...syscall.Signal) {
 	s.ending = true
+	s.stopReaching()
 	s.nodes.broadcast(wire.Deadline, int(grace.Milliseconds())) // first, so that no rank starts after the signal
 	for _, number := range signals {
 		s.nodes.broadcast(wire.Signal, int(number))
@@ -186,14 +251,15 @@ func (s *supervisor) pass(number syscall.Signal) {
 	switch {
 	case number == unix.SIGTSTP:
 		s.nodes.broadcast(wire.Signal, int(unix.SIGSTOP))
+		s.nodes.flush()
 		_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
 	case number == unix.SIGCONT, number == unix.SIGUSR1, number == unix.SIGUSR2:
 		s.nodes.broadcast(wire.Signal, int(number))
 	case s.interrupted.IsZero():
-		s.interrupted, s.giveUp = time.Now(), time.After(s.grace+outputGrace)
+		s.interrupted, s.giveUp = time.Now(), time.After(s.job.Grace+outputGrace)
 		if s.failure == nil {
 			s.failure = signalFailure(number)
-			s.end(s.grace, number, unix.SIGCONT)
+			s.end(s.job.Grace, number, unix.SIGCONT)
 		}
 	case number == unix.SIGINT && time.Since(s.interrupted) > repeatAfter:
 		s.end(0)

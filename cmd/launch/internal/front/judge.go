@@ -21,16 +21,29 @@ const (
 type Failure struct {
 	Status  int            // launch's exit status, never 0
 	Signal  syscall.Signal // the signal behind Status, if any
-	Message string         // empty where a Unix command would be silent
+	Message string         // empty where a Unix command would be silent; a rank's lacks its subject
 
-	rank int // whose failure it is, if a rank's
+	ofRank bool
+	rank   int   // whose failure it is, if ofRank
+	lost   *node // the node whose agent is gone, if that is the failure
+}
+
+// sentence returns the whole message. Host is where the rank ran, or empty if that goes without saying.
+func (f *Failure) sentence(host string) string {
+	switch {
+	case !f.ofRank:
+		return f.Message
+	case host == "":
+		return fmt.Sprintf("rank %d %s", f.rank, f.Message)
+	}
+	return fmt.Sprintf("rank %d on %s %s", f.rank, host, f.Message)
 }
 
 func rankFailure(rank, status int, what string) *Failure {
 	if status &= 0xff; status == 0 {
 		status = 1
 	}
-	return &Failure{Status: status, Message: fmt.Sprintf("rank %d %s", rank, what), rank: rank}
+	return &Failure{Status: status, Message: what, ofRank: true, rank: rank}
 }
 
 func signalFailure(signal syscall.Signal) *Failure {
@@ -46,7 +59,7 @@ func exitFailure(rank int, status unix.WaitStatus) *Failure {
 		if name == "" {
 			name = status.Signal().String()
 		}
-		failure.rank, failure.Message = rank, fmt.Sprintf("rank %d was killed by %s", rank, name)
+		failure.ofRank, failure.rank, failure.Message = true, rank, "was killed by "+name
 		return failure
 	case status.ExitStatus() != 0:
 		return rankFailure(rank, status.ExitStatus(), fmt.Sprint("exited with status ", status.ExitStatus()))

@@ -47,8 +47,8 @@ func TestJudgeFindsTheCause(t *testing.T) {
 					}
 				}
 				if failure, _ := j.verdict(now); failure != nil {
-					if failure.Message != c.want || ms != c.ms {
-						t.Errorf("after %d ms: %s", ms, failure.Message)
+					if failure.sentence("") != c.want || ms != c.ms {
+						t.Errorf("after %d ms: %s", ms, failure.sentence(""))
 					}
 					return
 				}

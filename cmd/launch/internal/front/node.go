@@ -1,124 +1,182 @@
 package front
 
 import (
-	"os"
+	"context"
+	"errors"
+	"fmt"
+	"io"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/agent"
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/place"
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 )
 
-// node is the front's connection to one agent.
+// srunPatience is the least time that a step gets to start, since Slurm may first run a prolog.
+const srunPatience = 5 * time.Minute
+
+// node is the front's side of one agent. Frames can be sent at any time, and leave once the agent has greeted.
 type node struct {
+	place.Node
 	*wire.Conn
-	first, count int      // its ranks
-	input        *os.File // closing it makes the agent kill all that it runs
-	output       *os.File
-	exited       chan struct{} // closed when the command that serves the node has ended
+	spec      wire.Spec
+	outbox    *outbox
+	connected atomic.Bool
+	untaken   chan struct{} // a token for each Input frame that rank 0's pipe has not taken
+
+	mu   sync.Mutex
+	link *link // nil until it is started
 }
 
-// startNode starts an agent on this machine.
-func startNode(spec wire.Spec) (*node, error) {
-	// Rank 0 gets the descriptor itself. A relay would read input that the rank never asks for,
-	// and hide that it is a terminal or a file.
-	var err error
-	if spec.StdinFD, err = unix.Dup(unix.Stdin); err != nil {
-		return nil, err
-	}
-	defer unix.Close(spec.StdinFD)
+func newNode(where place.Node, spec wire.Spec) *node {
+	n := &node{Node: where, spec: spec, outbox: newOutbox(), untaken: make(chan struct{}, wire.Window)}
+	n.Conn = wire.NewConn(n, n.outbox)
+	return n
+}
 
-	theirInput, input, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer theirInput.Close()
-	output, theirOutput, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer theirOutput.Close()
+// Read reads what the agent sends.
+func (n *node) Read(p []byte) (int, error) { return n.link.output.Read(p) }
 
-	cmd := agent.Command()
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirInput, theirOutput, os.Stderr
-	if err := cmd.Start(); err != nil {
-		return nil, err
+// startHere starts an agent on this machine. No other process may be started meanwhile.
+func (n *node) startHere() (err error) {
+	if n.First == 0 {
+		// Rank 0 gets the descriptor itself. A relay would read input that the rank never asks for,
+		// and hide that it is a terminal or a file.
+		if n.spec.StdinFD, err = unix.Dup(unix.Stdin); err != nil {
+			return err
+		}
+		defer unix.Close(n.spec.StdinFD)
 	}
-	n := &node{Conn: wire.NewConn(output, input), first: spec.First, count: spec.Count, input: input, output: output}
-	n.exited = make(chan struct{})
+	n.link, err = startLink(agent.Command(), false)
+	return err
+}
+
+// startThere starts ssh or srun, unless ctx has ended.
+func (n *node) startThere(ctx context.Context, ssh string) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	cmd, err := remoteCommand(n.Node, ssh)
+	if err = errors.Join(err, ctx.Err()); err == nil {
+		n.link, err = startLink(cmd, true)
+	}
+	return err
+}
+
+// reach returns when the agent has greeted. If ctx ends first, it drops the link.
+func (n *node) reach(ctx context.Context, ssh string) error {
+	if n.Route == place.Local {
+		return n.AwaitGreeting()
+	}
+	if err := n.startThere(ctx, ssh); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { n.link.close(0) })()
+	patience := n.spec.Silence
+	if n.Route == place.Srun {
+		patience = max(patience, srunPatience)
+	}
+	return n.watched(patience, n.AwaitGreeting)
+}
+
+// watched runs a function that reads from a remote link, and drops the link if that falls silent.
+// It replaces the function's error with the cause.
+func (n *node) watched(silence time.Duration, read func() error) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	var silent atomic.Bool
 	go func() {
-		_ = cmd.Wait() // a missing Done frame tells of a bad end
-		_ = input.Close()
-		close(n.exited)
+		if n.AwaitSilence(ctx, silence) {
+			silent.Store(true)
+			n.link.close(0)
+			_ = n.link.output.Close()
+		}
 	}()
-	n.Send(spec.Frame())
-	return n, nil
+	err := read()
+	cancel()
+	switch _, violated := errors.AsType[wire.Violation](err); {
+	case err == nil:
+		return nil
+	case silent.Load():
+		return fmt.Errorf("no answer for %v (--host-timeout)", silence)
+	case violated:
+		n.link.close(0)
+		return err
+	}
+	n.link.close(hangUpPatience)
+	if n.Route == place.Srun {
+		return errors.New(n.link.lastWords(2)) // the very last only says that the task has ended
+	}
+	return errors.New(n.link.lastWords(1))
 }
 
-// read passes on the agent's frames until it is gone, and reports whether it finished its work.
-func (n *node) read(sinks *sinks, frames chan<- wire.Frame) (done bool) {
+// serve speaks with an agent that has greeted, until it has finished its work or is lost.
+func (n *node) serve(sinks *sinks, frames chan<- wire.Frame) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	defer sinks.release(n)
+	n.connected.Store(true)
+	defer n.connected.Store(false)
+	go func() {
+		wire.NewConn(nil, n.link.input).Send(n.spec.Frame()) // ahead of all that waits in the outbox
+		n.outbox.deliver(ctx, n.link.input)
+	}()
+	if n.Route == place.Local {
+		if err := n.read(sinks, frames); err != nil {
+			return errors.New("its agent has died")
+		}
+		return nil
+	}
+	go n.Beat(ctx, n.spec.Silence)
+	return n.watched(n.spec.Silence, func() error { return n.read(sinks, frames) })
+}
+
+// read passes on the agent's frames, up to its Done.
+func (n *node) read(sinks *sinks, frames chan<- wire.Frame) error {
 	for {
 		f, err := n.Receive()
 		switch {
 		case err != nil:
-			return done
-		case f.Kind == wire.Output:
-			sinks[f.Value].queue <- chunk{f.Data, n}
+			return err
 		case f.Kind == wire.Done:
-			done = true
+			return nil
+		case f.Kind == wire.Overdue, f.Kind == wire.Ready:
+			frames <- f
+		case f.Kind == wire.Taken && len(n.untaken) > 0:
+			<-n.untaken
+		case f.Kind < wire.Request || f.Kind > wire.Output || f.Rank < n.First || f.Rank >= n.First+n.Count,
+			f.Kind == wire.Output && f.Value >= int(wire.Streams):
+			return wire.ErrGarbled
+		case f.Kind == wire.Output:
+			sinks.of[f.Value].queue <- chunk{f.Data, f.Rank, n}
 		default:
 			frames <- f
 		}
 	}
 }
 
-// nodes are the nodes of a job, in the order of their ranks.
-type nodes []*node
-
-func (ns nodes) broadcast(kind wire.Kind, value int) {
-	for _, n := range ns {
-		n.Send(wire.Frame{Kind: kind, Value: value})
-	}
-}
-
-func (ns nodes) reply(rank int, line string) {
-	for _, n := range ns {
-		if rank < n.first+n.count {
-			n.Send(wire.Frame{Kind: wire.Reply, Rank: rank, Data: []byte(line)})
-			return
+// feed sends input to a remote rank 0, as fast as it reads.
+func (n *node) feed(input io.Reader) error {
+	buffer := make([]byte, 32<<10)
+	for {
+		n.untaken <- struct{}{}
+		count, err := io.ReadAtLeast(input, buffer, 1)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		if n.Send(wire.Frame{Kind: wire.Input, Data: buffer[:count]}); count == 0 {
+			return nil
 		}
 	}
 }
 
-// relay runs until every agent is gone and all output is written, then closes frames.
-func (ns nodes) relay(sinks *sinks, frames chan<- wire.Frame, faults chan<- *Failure) {
-	var readers, writers sync.WaitGroup
-	for _, s := range sinks {
-		writers.Go(func() { s.write(sinks.report, faults) })
-	}
-	for _, n := range ns {
-		readers.Go(func() {
-			if !n.read(sinks, frames) {
-				faults <- &Failure{Status: 1, Message: "the agent that runs the ranks has died, and the job with it"}
-			}
-		})
-	}
-	readers.Wait()
-	for _, s := range sinks {
-		close(s.queue)
-	}
-	writers.Wait()
-	close(frames)
-}
-
-// close ends whatever still runs, and waits for that.
-func (ns nodes) close() {
-	for _, n := range ns {
-		_ = n.input.Close()
-		_ = n.output.Close() // the agent must not wait to send what nobody reads
-	}
-	for _, n := range ns {
-		<-n.exited
+// close ends whatever still runs on the node, and waits for that.
+func (n *node) close() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.link != nil {
+		n.link.close(hangUpPatience)
 	}
 }

@@ -1,6 +1,7 @@
 package front
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -17,8 +18,9 @@ const noRank = -1
 type ranks struct {
 	judge
 	server  *pmi.Server
-	running int // ranks that have not exited, started or not
-	left    int // the first rank that can no longer come to a barrier, or noRank
+	running int    // ranks that have not exited, started or not
+	exited  []bool // by rank
+	left    int    // the first rank that can no longer come to a barrier, or noRank
 
 	// For a job that outlives a failure:
 	hasFailed []bool     // by rank
@@ -27,7 +29,7 @@ type ranks struct {
 }
 
 func newRanks(size int, server *pmi.Server) *ranks {
-	return &ranks{server: server, running: size, left: noRank, hasFailed: make([]bool, size)}
+	return &ranks{server: server, running: size, left: noRank, exited: make([]bool, size), hasFailed: make([]bool, size)}
 }
 
 // observe takes an agent's frame about a rank.
@@ -52,6 +54,7 @@ func (r *ranks) observe(f wire.Frame, now time.Time) {
 		}
 	case wire.Exited:
 		r.running--
+		r.exited[f.Rank] = true
 		if failure := exitFailure(f.Rank, unix.WaitStatus(f.Value)); failure != nil {
 			if len(f.Data) > 0 {
 				failure.Message += ", " + string(f.Data)
@@ -73,6 +76,31 @@ func (r *ranks) observe(f wire.Frame, now time.Time) {
 			what = "finalized while other ranks wait for it"
 		}
 		r.failJob(rankFailure(r.left, 1, what), now)
+	}
+}
+
+// lose notes that the ranks of a node are gone with their agent, as one failure.
+func (r *ranks) lose(failure *Failure, now time.Time) {
+	n := failure.lost
+	first := slices.Index(r.exited[n.First:n.First+n.Count], false)
+	if first < 0 { // only some of their output can be missing
+		r.fatal = cmp.Or(r.fatal, failure)
+		first = 0
+	}
+	failure.rank = n.First + first
+	if r.server.Waiting() > 0 {
+		r.failJob(failure, now)
+	} else {
+		r.failRank(failure, now)
+	}
+	for rank := n.First; rank < n.First+n.Count; rank++ {
+		if !r.exited[rank] {
+			r.running--
+		}
+		r.exited[rank], r.hasFailed[rank] = true, true
+	}
+	if r.left == noRank {
+		r.left = failure.rank
 	}
 }
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync/atomic"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -12,47 +12,66 @@ import (
 )
 
 // sink writes one stream of the job. It runs apart from the rest, since its reader may stall.
+// An agent keeps the lines of its own ranks whole, and the sink those of different nodes.
 type sink struct {
-	stream  wire.Stream
-	file    *os.File
-	queue   chan chunk  // has room for all that the agents may send ahead
-	notes   chan string // launch's own messages, with room for one about each rank
-	midLine atomic.Bool
-	err     error
+	stream wire.Stream
+	layout layout
+	queue  chan chunk  // has room for all that the agents may send ahead
+	notes  chan string // launch's own messages, with room for all that a job can cause
+	floor  *node       // the node whose line is partly written, if any
+	held   []chunk     // those of other nodes, which wait for the end of that line
+	err    error
 }
 
+// chunk is the content of an Output frame.
 type chunk struct {
 	data []byte
+	rank int
 	from *node
 }
 
-type sinks [wire.Streams]*sink
-
-func newSinks(nodes, ranks int) *sinks {
-	var all sinks
-	for stream, file := range map[wire.Stream]*os.File{wire.Stdout: os.Stdout, wire.Stderr: os.Stderr} {
-		all[stream] = &sink{stream: stream, file: file, queue: make(chan chunk, nodes*wire.Window)}
-	}
-	all.ofErrors().notes = make(chan string, ranks)
-	return &all
+type sinks struct {
+	of     [wire.Streams]*sink
+	merged bool    // both streams lead to one place, such as a terminal
+	errors *stream // where launch's messages appear
+	notes  chan string
 }
 
-// ofErrors returns the sink that the ranks' errors pass through.
-func (all *sinks) ofErrors() *sink {
-	if all.merged() {
-		return all[wire.Stdout]
+func newSinks(job Job) (*sinks, error) {
+	all := &sinks{merged: job.OutputDir == "" && isSameFile(os.Stdout, os.Stderr), notes: make(chan string, job.Plan.Size()+1)}
+	ofErrors := wire.Stderr
+	if all.merged {
+		ofErrors = wire.Stdout
 	}
-	return all[wire.Stderr]
+	var err error
+	for number, file := range map[wire.Stream]*os.File{wire.Stdout: os.Stdout, wire.Stderr: os.Stderr} {
+		own := &stream{file: file, tagged: job.TagOutput}
+		s := &sink{stream: number, layout: own, queue: make(chan chunk, len(job.Plan)*(wire.Window+1))}
+		if number == ofErrors {
+			all.errors, s.notes = own, all.notes
+		}
+		if job.OutputDir != "" && err == nil {
+			s.layout, err = newRankFiles(job.OutputDir, number, job.Plan.Size())
+		}
+		all.of[number] = s
+	}
+	return all, err
+}
+
+func isSameFile(a, b *os.File) bool {
+	infoA, errA := a.Stat()
+	infoB, errB := b.Stat()
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
 // note is report for a job that still runs. It does not wait for the reader.
-func (all *sinks) note(message string) { all.ofErrors().notes <- message }
+func (all *sinks) note(message string) { all.notes <- message }
 
 // reportNotes prints the notes that came too late for write.
 func (all *sinks) reportNotes() {
-	for notes := all.ofErrors().notes; ; {
+	for {
 		select {
-		case message := <-notes:
+		case message := <-all.notes:
 			all.report(message)
 		default:
 			return
@@ -60,20 +79,20 @@ func (all *sinks) reportNotes() {
 	}
 }
 
-// merged reports whether both streams lead to one place, such as a terminal.
-func (all *sinks) merged() bool {
-	stdout, errOut := all[wire.Stdout].file.Stat()
-	stderr, errErr := all[wire.Stderr].file.Stat()
-	return errOut == nil && errErr == nil && os.SameFile(stdout, stderr)
-}
-
 // report prints launch's own message, on a line of its own.
 func (all *sinks) report(message string) {
 	newline := ""
-	if all.ofErrors().midLine.Swap(false) {
+	if all.errors.midLine.Swap(false) {
 		newline = "\n"
 	}
-	fmt.Fprintf(all[wire.Stderr].file, "%slaunch: %s\n", newline, message)
+	fmt.Fprintf(os.Stderr, "%slaunch: %s\n", newline, message)
+}
+
+// release keeps the others from waiting for the end of a line from a node that is gone.
+func (all *sinks) release(n *node) {
+	for _, s := range all.of {
+		s.queue <- chunk{from: n}
+	}
 }
 
 // write empties the queue until it is closed, and hands the notes to report.
@@ -82,27 +101,47 @@ func (s *sink) write(report func(note string), faults chan<- *Failure) {
 		select {
 		case c, ok := <-s.queue:
 			if !ok {
+				if s.err == nil {
+					s.check(s.layout.close(), faults)
+				}
 				return
 			}
-			s.writeChunk(c, faults)
+			s.take(c, faults)
 		case note := <-s.notes:
 			for range len(s.queue) { // these may be the last words of the rank that the note is about
-				s.writeChunk(<-s.queue, faults)
+				s.take(<-s.queue, faults)
 			}
 			report(note)
 		}
 	}
 }
 
-// writeChunk reports an error once, and drops all that comes after it.
-func (s *sink) writeChunk(c chunk, faults chan<- *Failure) {
-	if s.err == nil {
-		s.midLine.Store(c.data[len(c.data)-1] != '\n')
-		if _, s.err = s.file.Write(c.data); errors.Is(s.err, unix.EPIPE) {
-			faults <- signalFailure(unix.SIGPIPE)
-		} else if s.err != nil {
-			faults <- &Failure{Status: 1, Message: "the job's output is lost: " + s.err.Error()}
+// take writes all that may be written now that c has come.
+func (s *sink) take(c chunk, faults chan<- *Failure) {
+	s.held = append(s.held, c)
+	for {
+		i := slices.IndexFunc(s.held, func(c chunk) bool { return s.floor == nil || c.from == s.floor })
+		if i < 0 {
+			return
+		}
+		c, s.floor = s.held[i], nil
+		s.held = slices.Delete(s.held, i, i+1)
+		if len(c.data) > 0 && c.data[len(c.data)-1] != '\n' {
+			s.floor = c.from
+		}
+		if len(c.data) > 0 && s.err == nil { // all that comes after an error is dropped
+			s.check(s.layout.write(c.rank, c.data), faults)
+		}
+		if c.data != nil { // release's is no frame
+			c.from.Send(wire.Frame{Kind: wire.Written, Value: int(s.stream)})
 		}
 	}
-	c.from.Send(wire.Frame{Kind: wire.Written, Value: int(s.stream)})
+}
+
+func (s *sink) check(err error, faults chan<- *Failure) {
+	if s.err = err; errors.Is(err, unix.EPIPE) {
+		faults <- signalFailure(unix.SIGPIPE)
+	} else if err != nil {
+		faults <- &Failure{Status: 1, Message: "the job's output is lost: " + err.Error()}
+	}
 }

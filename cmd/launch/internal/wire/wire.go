@@ -1,5 +1,6 @@
 // Package wire is the protocol between launch's front process and the agent of a node, which runs over the
-// agent's standard input and output. Either side takes the end of the stream for the other's death.
+// agent's standard input and output. Either side takes the end of the stream for the other's death, and
+// between hosts also a long silence. The agent's first frame follows a line of text, its greeting.
 //
 // A frame is big-endian:
 //
@@ -16,13 +17,16 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/gob"
-	"fmt"
 	"io"
 	"sync"
+	"time"
 )
 
 // Kind says what a frame means, and which of its fields count.
 type Kind byte
+
+// Heartbeat goes both ways, and only shows that its sender lives.
+const Heartbeat Kind = 128
 
 // Frames from the front.
 const (
@@ -31,6 +35,8 @@ const (
 	Written                  // one Output frame of the Stream in Value has left the front
 	Signal                   // send the signal in Value to all processes of the job
 	Deadline                 // start no more ranks; finish when no process is left, killing them after Value ms
+	Begin                    // all agents are Ready: start the ranks
+	Input                    // Data is for rank 0 to read; empty at the end
 )
 
 // Frames from the agent. A rank's Request frames come before its HungUp, and that before its Exited.
@@ -39,9 +45,11 @@ const (
 	HungUp                      // Rank has closed its PMI socket
 	Exited                      // Rank has ended; Value is its wait status, and Data a likely cause, if one is known
 	NotStarted                  // Rank could not start; Value is an exit status, and Data says why
-	Output                      // Data is for the Stream in Value
+	Output                      // Data is from Rank, for the Stream in Value; if empty, others need not wait for the end of its line
 	Overdue                     // the Deadline has passed, and processes are being killed
 	Done                        // no process is left and all output is sent
+	Ready                       // the working directory and the program are there
+	Taken                       // one Input frame has gone into rank 0's pipe
 )
 
 // Stream is one of the job's outputs.
@@ -56,12 +64,16 @@ const (
 
 // Window is how many Output frames of one stream an agent may send before it must wait for Written.
 // The front can thus always read on, and learns of a failure even while its own reader is stuck.
+// Input and Taken have the same window.
 const Window = 16
 
 const (
 	headerLen = 13
 	maxData   = 16 << 20 // above what the kernel allows for a command line
 )
+
+// ErrGarbled is the error for bytes that are no frame.
+const ErrGarbled Violation = "something other than its agent writes to the connection; check what the login starts in the background"
 
 // Frame is one message.
 type Frame struct {
@@ -74,12 +86,15 @@ type Frame struct {
 type Spec struct {
 	Command      []string
 	Env          []string // "NAME=value", on top of the agent's own environment
+	Dir          string   // the working directory, if not the agent's
 	First, Count int      // the ranks of this node
 	Size         int      // the ranks of the whole job
-	StdinFD      int      // a descriptor that the agent has inherited, for rank 0 to read
+	StdinFD      int      // a descriptor that the agent has inherited, for rank 0 to read; if 0, it reads Input frames
+	BindCores    bool     // each rank gets cores of its own
 	MergeOutput  bool     // both streams lead to one place, so they travel as Stdout, in order
 
-	SimulatedNodes int // if not 0, the ranks are told that they are on so many nodes
+	SimulatedNodes int           // if not 0, the ranks are told that they are on so many nodes
+	Silence        time.Duration // if not 0, both sides send heartbeats, and bear so long without them
 }
 
 // Frame returns the Start frame that carries s.
@@ -93,7 +108,8 @@ func (s Spec) Frame() Frame {
 
 // Conn is one end of the protocol. Many goroutines may send, and one may receive.
 type Conn struct {
-	in *bufio.Reader
+	in  *bufio.Reader
+	ear ear
 
 	sending sync.Mutex
 	out     io.Writer
@@ -101,7 +117,11 @@ type Conn struct {
 }
 
 // NewConn returns a Conn that receives from in and sends to out.
-func NewConn(in io.Reader, out io.Writer) *Conn { return &Conn{in: bufio.NewReader(in), out: out} }
+func NewConn(in io.Reader, out io.Writer) *Conn {
+	c := &Conn{ear: ear{Reader: in}, out: out}
+	c.in = bufio.NewReader(&c.ear)
+	return c
+}
 
 // Send sends a frame. It reports no error, since Receive learns that the other side is gone.
 func (c *Conn) Send(f Frame) {
@@ -117,15 +137,23 @@ func (c *Conn) Send(f Frame) {
 	c.buffer = b
 }
 
-// Receive returns the next frame, whose Data the caller may keep.
+// Receive returns the next frame that is no heartbeat. The caller may keep its Data, which is never nil.
 func (c *Conn) Receive() (Frame, error) {
+	for {
+		if f, err := c.receive(); err != nil || f.Kind != Heartbeat {
+			return f, err
+		}
+	}
+}
+
+func (c *Conn) receive() (Frame, error) {
 	var header [headerLen]byte
 	if _, err := io.ReadFull(c.in, header[:]); err != nil {
 		return Frame{}, err
 	}
 	field := func(offset int) int { return int(binary.BigEndian.Uint32(header[offset:])) }
-	if length := field(9); length > maxData {
-		return Frame{}, fmt.Errorf("a frame of %d bytes is past the limit of %d", length, maxData)
+	if field(9) > maxData {
+		return Frame{}, ErrGarbled
 	}
 	f := Frame{Kind: Kind(header[0]), Rank: field(1), Value: field(5), Data: make([]byte, field(9))}
 	_, err := io.ReadFull(c.in, f.Data)

@@ -1,0 +1,140 @@
+// Package options checks what the user has asked for, and turns it into a job.
+package options
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/front"
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/place"
+	"github.com/onecopy-hpc/onecopy/internal/jobenv"
+	"github.com/onecopy-hpc/onecopy/internal/ports"
+)
+
+const (
+	maxGrace       = 24 * time.Hour
+	minHostTimeout = 100 * time.Millisecond
+)
+
+// Options holds the values of the flags.
+type Options struct {
+	Job   front.Job // the fields that are a flag's value as it stands
+	Place place.Request
+
+	Bind, Interface, PortRange string
+	Env                        []string // NAME or NAME=value
+}
+
+// Resolve returns the job that runs command. Given reports whether a flag was on the command line.
+func (o Options) Resolve(command []string, given func(flag string) bool) (job front.Job, err error) {
+	if len(command) == 0 {
+		return job, errors.New("no program to run")
+	}
+	if err := o.check(given); err != nil {
+		return job, err
+	}
+	job = o.Job
+	job.Command, job.BindCores, job.SSH = command, strings.EqualFold(o.Bind, "core"), cmp.Or(job.SSH, front.DefaultSSH)
+	o.Place.OnlyHere, o.Place.OnlySSH = given("simulate-nodes"), given("ssh")
+	if job.Plan, err = place.Make(o.Place); err != nil {
+		return job, err
+	}
+	if size := job.Plan.Size(); given("simulate-nodes") && (job.SimulatedNodes < 1 || job.SimulatedNodes > size) {
+		return job, fmt.Errorf("--simulate-nodes is %d, but must be from 1 to the number of ranks, %d", job.SimulatedNodes, size)
+	}
+	if job.Dir != "" || !job.Plan.IsLocal() {
+		if job.Dir, err = filepath.Abs(job.Dir); err != nil {
+			return job, fmt.Errorf("finding the working directory: %w", err)
+		}
+	}
+	job.Env, err = o.environment()
+	return job, err
+}
+
+func (o Options) check(given func(flag string) bool) error {
+	for _, flag := range [][2]string{
+		{"hosts", o.Place.Hosts}, {"hostfile", o.Place.Hostfile}, {"ssh", o.Job.SSH}, {"output-dir", o.Job.OutputDir}, {"wdir", o.Job.Dir},
+	} {
+		if given(flag[0]) && strings.TrimSpace(flag[1]) == "" {
+			return fmt.Errorf("--%s is empty", flag[0])
+		}
+	}
+	for _, pair := range [][2]string{
+		{"hosts", "hostfile"}, {"simulate-nodes", "hosts"}, {"simulate-nodes", "hostfile"}, {"tag-output", "output-dir"},
+	} {
+		if given(pair[0]) && given(pair[1]) {
+			return fmt.Errorf("give --%s or --%s, not both", pair[0], pair[1])
+		}
+	}
+	switch job, where := o.Job, o.Place; {
+	case given("np") && (where.Ranks < 1 || where.Ranks > place.MaxRanks):
+		return fmt.Errorf("-n is %d, but must be from 1 to %d", where.Ranks, place.MaxRanks)
+	case given("ranks-per-node") && (where.RanksPerNode < 1 || where.RanksPerNode > place.MaxRanks):
+		return fmt.Errorf("--ranks-per-node is %d, but must be from 1 to %d", where.RanksPerNode, place.MaxRanks)
+	case job.Grace < 0 || job.Grace > maxGrace:
+		return fmt.Errorf("--grace is %v, but must be from 0 to %v", job.Grace, maxGrace)
+	case job.Timeout < 0:
+		return fmt.Errorf("--timeout is %v, but cannot be negative", job.Timeout)
+	case job.JoinTimeout < 0:
+		return fmt.Errorf("--join-timeout is %v, but cannot be negative", job.JoinTimeout)
+	case job.HostTimeout < minHostTimeout:
+		return fmt.Errorf("--host-timeout is %v, but must be at least %v", job.HostTimeout, minHostTimeout)
+	case !strings.EqualFold(o.Bind, "none") && !strings.EqualFold(o.Bind, "core"):
+		return fmt.Errorf("--bind is %q, but must be none or core", o.Bind)
+	}
+	return nil
+}
+
+// environment returns the settings that the flags make.
+func (o Options) environment() (env []string, err error) {
+	for _, setting := range o.Env {
+		name, value, isSet := strings.Cut(setting, "=")
+		if !isSet {
+			value, isSet = os.LookupEnv(name)
+		}
+		switch {
+		case name == "":
+			return nil, fmt.Errorf("--env %q names no variable", setting)
+		case !isSet:
+			return nil, fmt.Errorf("--env %q: no such variable is set; to set it, write NAME=VALUE", name)
+		}
+		env = append(env, name+"="+value)
+	}
+	if o.Interface != "" {
+		env = append(env, jobenv.Interface+"="+o.Interface)
+	}
+	if o.PortRange != "" {
+		span, err := ports.Parse(o.PortRange)
+		if err != nil {
+			return nil, fmt.Errorf("--port-range: %w", err)
+		}
+		env = append(env, jobenv.PortRange+"="+span.String())
+	}
+	return env, nil
+}
+
+// Duration is a flag's time.Duration, in which a bare number is seconds, as it is for mpiexec.
+type Duration time.Duration
+
+// Set reads the flag's text.
+func (d *Duration) Set(text string) error {
+	if strings.Trim(text, "0123456789.") == "" {
+		text += "s"
+	}
+	parsed, err := time.ParseDuration(text)
+	if err != nil {
+		return errors.New("write a time such as 90, 90s, 15m or 1h30m")
+	}
+	*d = Duration(parsed)
+	return nil
+}
+
+func (d *Duration) String() string { return time.Duration(*d).String() }
+
+// Type names the value in the help.
+func (*Duration) Type() string { return "TIME" }
