@@ -7,6 +7,7 @@ LINTER := $(TOOLS)/golangci-lint
 
 # Debian 12 packages for the system tests: the guest, Slurm, and MPICH with a compiler.
 SYSTEM_PACKAGES := qemu-system-x86 busybox-static kmod xz-utils zstd munge slurmctld slurmd slurm-client \
+	openmpi-bin openssh-server openssh-client iproute2 nftables \
 	mpich libmpich-dev gcc libc6-dev python3 prometheus tmux
 
 .PHONY: build demo test race lint linter cross system-packages system-test clean

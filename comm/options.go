@@ -69,7 +69,7 @@ func readSettings(opts []Option) (settings, error) {
 		opt(&s)
 	}
 	if s.launcher == nil {
-		if s.launcher, err = launcher.Find(); err != nil {
+		if s.launcher, err = launcher.Find(s.Config); err != nil {
 			return s, err
 		}
 	}

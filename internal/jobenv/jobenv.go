@@ -14,4 +14,8 @@ const (
 	Interface = "ONECOPY_INTERFACE"
 	// PortRange is the ports to listen on, as FIRST-LAST.
 	PortRange = "ONECOPY_PORT_RANGE"
+	// RendezvousDir is where the ranks meet under a launcher that does not offer PMI-1.
+	RendezvousDir = "ONECOPY_RENDEZVOUS_DIR"
+	// JoinTimeout is how long ranks wait for each other to join, under a launcher other than launch.
+	JoinTimeout = "ONECOPY_JOIN_TIMEOUT"
 )

@@ -5,7 +5,10 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
+	"time"
 
+	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
@@ -23,20 +26,40 @@ type Launcher interface {
 }
 
 // Find returns the launcher that the environment describes. Without one the process is a job of one.
-func Find() (Launcher, error) {
+// Config has the settings of the network.
+func Find(config transport.Config) (Launcher, error) {
+	timeout, err := joinTimeout()
+	if err != nil {
+		return nil, err
+	}
 	client, err := pmi.FromEnv()
 	if err != nil {
 		return nil, err
 	}
 	if client != nil {
-		return &pmiLauncher{client: client}, nil
+		return &pmiLauncher{client: client, timeout: timeout}, nil
 	}
-	for _, name := range []string{"SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMI_PORT"} {
-		if value := os.Getenv(name); value != "" && value != "1" {
-			return nil, fmt.Errorf("%s is %s, but the launcher does not offer PMI-1: use launch, or srun --mpi=pmi2", name, value)
-		}
+	seat, err := findSeat()
+	if err != nil {
+		return nil, err
 	}
-	return alone{}, nil
+	if seat.size == 1 {
+		return alone{}, nil
+	}
+	return newFileLauncher(seat, config, timeout)
+}
+
+// joinTimeout bounds the wait for a rank that has ended before joining, of which srun tells the others nothing.
+func joinTimeout() (time.Duration, error) {
+	text := strings.TrimSpace(os.Getenv(jobenv.JoinTimeout))
+	if text == "" {
+		return 2 * time.Minute, nil
+	}
+	timeout, err := time.ParseDuration(text)
+	if err != nil || timeout <= 0 {
+		return 0, fmt.Errorf("%s is %q, and must be a time such as 90s or 10m", jobenv.JoinTimeout, text)
+	}
+	return timeout, nil
 }
 
 type alone struct{}

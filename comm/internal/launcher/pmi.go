@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
@@ -13,8 +14,9 @@ import (
 // pmiLauncher exchanges values through the launcher's store. Only rank 0 reads every rank's,
 // so the requests grow with the size of the job and not with its square.
 type pmiLauncher struct {
-	client *pmi.Client
-	round  int // keys can be used only once
+	client  *pmi.Client
+	timeout time.Duration
+	round   int // keys can be used only once
 }
 
 func (l *pmiLauncher) Place() (int, int, transport.Exchange) { return l.client.Rank, l.client.Size, l }
@@ -39,7 +41,16 @@ func (l *pmiLauncher) publish(ctx context.Context, value []byte, put bool) error
 			return err
 		}
 	}
-	return l.client.Barrier(ctx)
+	if os.Getenv(jobenv.Job) != "" { // launch itself ends a job that a rank cannot join any more
+		return l.client.Barrier(ctx)
+	}
+	limited, cancel := context.WithTimeout(ctx, l.timeout)
+	defer cancel()
+	err := l.client.Barrier(limited)
+	if err != nil && limited.Err() != nil && ctx.Err() == nil {
+		return fmt.Errorf("not all ranks joined within %v: one has ended, or needs a longer %s", l.timeout, jobenv.JoinTimeout)
+	}
+	return err
 }
 
 func (l *pmiLauncher) Gather(ctx context.Context, value []byte) ([][]byte, error) {

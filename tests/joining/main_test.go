@@ -1,0 +1,105 @@
+// Package joining starts ranks as srun and mpirun do, with only a few variables to find each other by.
+package joining
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/internal/jobenv"
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/tests/internal/ranks"
+)
+
+func TestMain(m *testing.M) { harness.Main(m, ranks.Programs()) }
+
+// job is the ranks of one imitated job step.
+type job struct {
+	t    *testing.T
+	dir  string
+	size int
+	env  func(rank int) []string
+}
+
+// step imitates srun. Its nodes are all on this machine, and reach each other through loopback.
+func step(t *testing.T, size, nodes int) *job {
+	return &job{t, filepath.Join(t.TempDir(), "meet"), size, func(rank int) []string {
+		return []string{
+			"SLURM_JOB_ID=7", "SLURM_STEP_ID=0", fmt.Sprint("SLURM_PROCID=", rank), fmt.Sprint("SLURM_STEP_NUM_TASKS=", size),
+			fmt.Sprint("SLURM_STEP_NUM_NODES=", nodes), fmt.Sprint(jobenv.Node, "=", rank*nodes/size), jobenv.Interface + "=lo",
+		}
+	}}
+}
+
+func (j *job) start(rank int, program []string, env ...string) *harness.Process {
+	return harness.Start(j.t, program, slices.Concat(j.env(rank), []string{jobenv.RendezvousDir + "=" + j.dir}, env)...)
+}
+
+func (j *job) startAll(program []string, env ...string) []*harness.Process {
+	var all []*harness.Process
+	for rank := range j.size {
+		all = append(all, j.start(rank, program, env...))
+	}
+	return all
+}
+
+func (j *job) files() []string {
+	files, _ := filepath.Glob(filepath.Join(j.dir, "*"))
+	return files
+}
+
+// awaitFile returns the file that rank 0 leaves, once it has its final name.
+func (j *job) awaitFile() (path string) {
+	harness.Eventually(j.t, "rank 0 leaves its address", func() bool {
+		files := j.files()
+		if len(files) == 1 && len(filepath.Ext(files[0])) == len(".0-0123456789abcdef") {
+			path = files[0]
+		}
+		return path != ""
+	})
+	return path
+}
+
+// succeed checks that the ranks have formed one job, and left nothing behind.
+func (j *job) succeed(perNode int, all ...*harness.Process) {
+	j.t.Helper()
+	for _, p := range all {
+		if got := p.Wait(); got.Code != 0 || got.Stdout != ranks.Census(j.size, perNode) {
+			j.t.Errorf("%+v", got)
+		}
+	}
+	if left := j.files(); left != nil {
+		j.t.Errorf("left behind: %q", left)
+	}
+}
+
+func fails(t *testing.T, p *harness.Process, wanted ...string) {
+	t.Helper()
+	got := p.Wait()
+	for _, want := range wanted {
+		if got.Code != 1 || got.Stdout != "" || !strings.Contains(got.Stderr, want) {
+			t.Errorf("want a failure with %q: %+v", want, got)
+		}
+	}
+}
+
+// hasTCPSocket reports whether a process listens or is connected over TCP.
+func hasTCPSocket(t *testing.T, pid int) bool {
+	t.Helper()
+	v4, err := os.ReadFile("/proc/net/tcp")
+	if err != nil {
+		t.Fatal(err)
+	}
+	v6, _ := os.ReadFile("/proc/net/tcp6")
+	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	for line := range strings.Lines(string(v4) + string(v6)) {
+		socket := "socket:[" + strings.Fields(line)[9] + "]"
+		if slices.ContainsFunc(descriptors, func(fd string) bool { target, _ := os.Readlink(fd); return target == socket }) {
+			return true
+		}
+	}
+	return false
+}
