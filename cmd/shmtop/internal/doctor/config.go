@@ -1,0 +1,193 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/textfile"
+)
+
+const (
+	// scontrolPatience is short because scontrol retries for a long time when the controller is down.
+	scontrolPatience = 10 * time.Second
+	mostFiles        = 1000
+)
+
+// usualPlaces are where packages, a configless slurmd and a build from source keep slurm.conf.
+var usualPlaces = []string{"etc/slurm", "etc/slurm-llnl", "run/slurm/conf", "usr/local/etc"}
+
+// slurm is the settings of slurm.conf and cgroup.conf together. Names are in lower case.
+type slurm struct {
+	settings    map[string]string
+	source      string
+	versionText string
+	version     version // nil if unknown
+	filesRead   int
+}
+
+// readSlurm returns nil if the node has no Slurm.
+func readSlurm(ctx context.Context, options Options) (*slurm, error) {
+	if options.SlurmVersion != "" && parseVersion(options.SlurmVersion) == nil {
+		return nil, fmt.Errorf("%q is not a version of Slurm, such as 23.11 or 23.02.7", options.SlurmVersion)
+	}
+	s := &slurm{settings: map[string]string{}}
+	path := cmp.Or(options.SlurmConf, findSlurmConf(options.Root))
+	if options.SlurmConf == "" {
+		s.parseShown(scontrol(ctx, "show", "config"))
+	}
+	switch {
+	case s.settings["slurm_version"] != "":
+		s.source = "scontrol show config"
+	case path == "":
+		return nil, nil
+	default:
+		s.source = path
+		if err := s.readFile(path, filepath.Dir(path), nil); err != nil {
+			return nil, err
+		}
+	}
+	// The controller shows cgroup.conf only if it has a copy.
+	if _, shown := s.settings["constrainramspace"]; !shown && path != "" {
+		beside := filepath.Join(filepath.Dir(path), "cgroup.conf")
+		if _, err := os.Stat(beside); !errors.Is(err, fs.ErrNotExist) {
+			s.source += " and " + beside
+			if err := s.readFile(beside, filepath.Dir(path), nil); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if s.versionText = cmp.Or(options.SlurmVersion, s.settings["slurm_version"]); s.versionText == "" {
+		s.versionText = versionPattern.FindString(scontrol(ctx, "--version"))
+	}
+	s.version = parseVersion(s.versionText)
+	return s, nil
+}
+
+func findSlurmConf(root string) string {
+	if path := os.Getenv("SLURM_CONF"); path != "" {
+		return path
+	}
+	for _, dir := range usualPlaces {
+		path := filepath.Join(root, dir, "slurm.conf")
+		if _, err := os.Stat(path); err == nil {
+			return path
+		}
+	}
+	return ""
+}
+
+// scontrol returns nothing if the command is missing or fails.
+func scontrol(ctx context.Context, arguments ...string) string {
+	ctx, cancel := context.WithTimeout(ctx, scontrolPatience)
+	defer cancel()
+	command := exec.CommandContext(ctx, "scontrol", arguments...)
+	command.WaitDelay = time.Second
+	output, err := command.Output()
+	if err != nil {
+		return ""
+	}
+	return string(output)
+}
+
+// parseShown reads the "Name = value" lines of scontrol show config.
+func (s *slurm) parseShown(text string) {
+	for line := range strings.Lines(text) {
+		name, value, _ := strings.Cut(line, "=")
+		if value = strings.TrimSpace(value); value != "" && value != "(null)" {
+			s.settings[strings.ToLower(strings.TrimSpace(name))] = value
+		}
+	}
+}
+
+var (
+	comment    = regexp.MustCompile(`(^|[^\\])#.*`)
+	include    = regexp.MustCompile(`(?i)^include\s+"?([^"]+)"?$`)
+	assignment = regexp.MustCompile(`(\w+)\s*=\s*(?:"([^"]*)"|((?:,\s+|\S)*))`)
+	// What follows on such a line is about those nodes or that partition alone.
+	record = regexp.MustCompile(`(?i)^(nodename|partitionname|nodeset|downnodes|frontendname)\s*=`)
+)
+
+// readFile reads one of Slurm's files, in which the last setting wins. Includes are relative to dir,
+// and parents are the files that led here.
+func (s *slurm) readFile(path, dir string, parents []string) error {
+	if slices.Contains(parents, path) {
+		return fmt.Errorf("%s includes itself", path)
+	}
+	if s.filesRead++; s.filesRead > mostFiles {
+		return fmt.Errorf("more than %d files are included", mostFiles)
+	}
+	text, err := textfile.Read(path)
+	if err != nil {
+		return err
+	}
+	var pending strings.Builder
+	for index, line := range strings.Split(text+"\n", "\n") {
+		line, continued := strings.CutSuffix(strings.TrimSpace(comment.ReplaceAllString(line, "$1")), `\`)
+		if pending.WriteString(line); continued {
+			continue
+		}
+		line = pending.String()
+		pending.Reset()
+		if match := include.FindStringSubmatch(line); match != nil {
+			if err := s.include(match[1], dir, append(parents, path)); err != nil {
+				return fmt.Errorf("%s:%d: %w", path, index+1, err)
+			}
+		} else if line != "" && !strings.Contains(line, "=") {
+			return fmt.Errorf("%s:%d: %.40q is not a setting of the form Name=value", path, index+1, line)
+		} else if !record.MatchString(line) {
+			for _, match := range assignment.FindAllStringSubmatch(line, -1) {
+				s.settings[strings.ToLower(match[1])] = match[2] + match[3]
+			}
+		}
+	}
+	return nil
+}
+
+func (s *slurm) include(name, dir string, parents []string) error {
+	name = strings.ReplaceAll(name, "%c", strings.ToLower(s.settings["clustername"]))
+	if !filepath.IsAbs(name) {
+		name = filepath.Join(dir, name)
+	}
+	paths := []string{name}
+	if strings.Contains(name, "*") {
+		paths, _ = filepath.Glob(name) // a bad pattern matches nothing
+	}
+	for _, path := range paths {
+		if err := s.readFile(path, dir, parents); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// list returns the items of a setting, as they were written.
+func (s *slurm) list(name string) []string {
+	return strings.Fields(strings.ReplaceAll(s.settings[strings.ToLower(name)], ",", " "))
+}
+
+// has reports whether a setting lists an item. A plugin may be named with or without its type, as in task/cgroup.
+func (s *slurm) has(name, item string) bool {
+	return slices.ContainsFunc(s.list(name), func(listed string) bool { return strings.EqualFold(filepath.Base(listed), item) })
+}
+
+func (s *slurm) enabled(name string) bool {
+	return slices.ContainsFunc([]string{"yes", "true", "up", "1"}, func(word string) bool { return s.has(name, word) })
+}
+
+// edited returns the line of slurm.conf that adds an item to a setting and drops others, keeping the rest.
+func (s *slurm) edited(name, add string, drop ...string) string {
+	items := slices.DeleteFunc(s.list(name), func(listed string) bool {
+		return slices.ContainsFunc(append(drop, add), func(item string) bool { return strings.EqualFold(listed, item) })
+	})
+	return fmt.Sprintf("slurm.conf: %s=%s", name, strings.Join(append(items, add), ","))
+}

@@ -1,0 +1,183 @@
+package limit
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/containerd/cgroups/v3/cgroup1"
+	"github.com/containerd/cgroups/v3/cgroup2"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// Beside its hard limit, each version of cgroups has a second one that can stop a job short of it.
+const (
+	highFile  = "memory.high"
+	memswFile = "memory.memsw.limit_in_bytes"
+)
+
+// setting is one file of a cgroup that holds a limit.
+type setting struct {
+	group cgroup.Group
+	file  string
+}
+
+func (s setting) String() string { return path.Join(s.group.Path, s.file) }
+
+// bound is a setting with its present value.
+type bound struct {
+	setting
+	value int64
+}
+
+// boundsOf returns a cgroup's hard limit and then its second one. One that the kernel lacks is unlimited.
+func boundsOf(group cgroup.Group) []bound {
+	second := bound{setting{group, highFile}, cgroup.Unlimited}
+	if group.Version == cgroup.V1 {
+		second.file = memswFile
+	}
+	if value, err := group.Value(second.file); err == nil {
+		second.value = value
+	}
+	return []bound{{setting{group, group.LimitFile()}, group.Limit()}, second}
+}
+
+// harm says what happens to a job that reaches the bound.
+func (b bound) harm() string {
+	if b.file == highFile {
+		return fmt.Sprintf("%s stalls it at %s", b.setting, size.Format(b.value))
+	}
+	return fmt.Sprintf("%s kills it at %s", b.setting, size.Format(b.value))
+}
+
+// plan is the files to write, in order.
+type plan struct {
+	changes []bound
+	notes   []string
+}
+
+// newPlan moves the group's hard limit, and with it every limit in and below the group that repeats it:
+// Slurm writes a job's limit to memory.high or memsw too, and again on each step.
+func newPlan(group cgroup.Group, limit int64) (plan, error) {
+	var p plan
+	old := group.Limit()
+	repeats := func(b bound) bool { return b.value == old && old != cgroup.Unlimited }
+	for i, above := range group.Lineage() {
+		for j, b := range boundsOf(above) {
+			if i == 0 && (j == 0 || repeats(b)) {
+				p.changes = append(p.changes, b)
+			} else if b.value < limit {
+				return plan{}, fmt.Errorf("the job could not use a limit of %s, since %s: raise that first", size.Format(limit), b.harm())
+			}
+		}
+	}
+	for _, below := range descendants(group) {
+		bounds := boundsOf(below)
+		hard, second := bounds[0], bounds[1]
+		switch {
+		case repeats(hard) && repeats(second):
+			p.changes = append(p.changes, hard, second)
+		case repeats(hard) && second.value >= limit:
+			p.changes = append(p.changes, hard)
+		case second.value < min(hard.value, limit):
+			p.notes = append(p.notes, "a part of the job keeps its own limit: "+second.harm())
+		case hard.value < limit:
+			p.notes = append(p.notes, "a part of the job keeps its own limit: "+hard.harm())
+		}
+	}
+	// Version 1 never lets memsw be below the hard limit, so on the way up it goes first.
+	if group.Version == cgroup.V1 && limit > old {
+		slices.Reverse(p.changes)
+	}
+	return p, nil
+}
+
+func descendants(group cgroup.Group) (found []cgroup.Group) {
+	entries, _ := os.ReadDir(group.Dir) // none if it has just gone
+	for _, entry := range entries {
+		if entry.IsDir() {
+			child := cgroup.Group{Version: group.Version, Path: path.Join(group.Path, entry.Name()), Dir: filepath.Join(group.Dir, entry.Name())}
+			found = append(append(found, child), descendants(child)...)
+		}
+	}
+	return found
+}
+
+// checkPermission finds a file that cannot be written before any has been.
+func (p plan) checkPermission() error {
+	for _, c := range p.changes {
+		if err := unix.Faccessat(unix.AT_FDCWD, filepath.Join(c.group.Dir, c.file), unix.W_OK, unix.AT_EACCESS); err != nil {
+			return c.explain(err)
+		}
+	}
+	return nil
+}
+
+// write sets the file to a limit.
+func (s setting) write(limit int64) error {
+	var err error
+	if s.group.Version == cgroup.V1 {
+		memory := &specs.LinuxMemory{Limit: &limit}
+		if s.file == memswFile {
+			memory = &specs.LinuxMemory{Swap: &limit}
+		}
+		// The library looks in a directory "memory" below the one it is given.
+		err = cgroup1.NewMemory(s.group.Dir).Update("..", &specs.LinuxResources{Memory: memory})
+	} else {
+		memory := &cgroup2.Memory{Max: &limit}
+		if s.file == highFile {
+			memory = &cgroup2.Memory{High: &limit}
+		}
+		var manager *cgroup2.Manager
+		if manager, err = cgroup2.Load("/", cgroup2.WithMountpoint(s.group.Dir)); err == nil {
+			err = manager.Update(&cgroup2.Resources{Memory: memory})
+		}
+	}
+	if err != nil {
+		return s.explain(err)
+	}
+	return nil
+}
+
+func (s setting) explain(err error) error {
+	const instead = "shmtop guard and shmtop run --limit enforce a limit without it"
+	switch {
+	case errors.Is(err, unix.EROFS):
+		return fmt.Errorf("cannot write %s: cgroups are mounted read-only here, as in most containers; %s", s, instead)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("no permission to write %s, which belongs to %s: that takes root, or a cgroup delegated to you "+
+			"(Slurm delegates none); %s", s, s.owner(), instead)
+	case errors.Is(err, unix.EBUSY):
+		return fmt.Errorf("the kernel could not free enough memory to lower %s: the job has grown meanwhile", s)
+	}
+	return fmt.Errorf("cannot write %s: %w", s, err)
+}
+
+func (s setting) owner() string {
+	var stat unix.Stat_t
+	if unix.Stat(filepath.Join(s.group.Dir, s.file), &stat) != nil {
+		return "another user"
+	}
+	uid := strconv.Itoa(int(stat.Uid))
+	if account, err := user.LookupId(uid); err == nil {
+		return account.Username
+	}
+	return "uid " + uid
+}
+
+func formatLimit(limit int64) string {
+	if limit == cgroup.Unlimited {
+		return "no limit"
+	}
+	return size.Format(limit)
+}
