@@ -19,6 +19,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/tests/launcher/results"
 )
 
 func TestMain(m *testing.M) {
@@ -26,7 +27,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
-	harness.Main(m, harness.Programs{"exchange": exchange, "misbehave": misbehave, "domino": domino})
+	harness.Main(m, harness.Programs{"exchange": exchange, "misbehave": misbehave, "domino": domino, results.Name: results.Main})
 }
 
 // exchange has each rank read what the next one has put.

@@ -131,6 +131,12 @@ func stalled(t *testing.T, m marker, command []string) *harness.Process {
 	t.Helper()
 	p := harness.Start(t, piped(`exec 7<&0; "$@" | { read <&7; wc -c; }`, command), string(m))
 	m.await(t, "head", 2)
+	m.awaitIdle(t)
+	return p
+}
+
+func (m marker) awaitIdle(t *testing.T) {
+	t.Helper()
 	quiet, lastCPU := 0, uint(0)
 	harness.Eventually(t, "the job is idle", func() bool {
 		cpu := uint(0)
@@ -144,7 +150,6 @@ func stalled(t *testing.T, m marker, command []string) *harness.Process {
 		}
 		return quiet > 20
 	})
-	return p
 }
 
 func TestSlowReaderSlowsTheRanks(t *testing.T) {

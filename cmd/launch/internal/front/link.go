@@ -78,6 +78,7 @@ func (l *link) close(patience time.Duration) {
 				return
 			case <-time.After(patience):
 				_ = unix.Kill(-l.cmd.Process.Pid, signal)
+				_ = unix.Kill(-l.cmd.Process.Pid, unix.SIGCONT)
 				patience = hangUpPatience
 			}
 		}
