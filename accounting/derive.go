@@ -71,7 +71,7 @@ func describeJob(sample *Sample, id string, members []*ProcessSample) Job {
 		job.Command, job.UID, job.User = first.Command, first.UID, sample.userName(first.UID)
 	}
 	for i, p := range members {
-		job.Processes[i] = Process{PID: p.PID, Started: p.Started, Name: p.Name, Command: p.Command}
+		job.Processes[i] = Process{PID: p.PID, Started: p.Started, Name: p.Name, Command: p.Command, SlurmDaemon: p.SlurmDaemon}
 	}
 	return job
 }

@@ -17,6 +17,8 @@ type placement struct {
 	job string
 	// jobCgroup is that job's memory cgroup. It is empty if only another controller of v1 knows the job.
 	jobCgroup string
+	// slurmCgroup is a Slurm job's cgroup in whichever hierarchy, and slurmNode the node that it names, if any.
+	slurmCgroup, slurmNode string
 }
 
 // Each pattern's first group is the job's cgroup, and the next that matches is its name.
@@ -28,6 +30,9 @@ var (
 		`lxc(?:\.payload[./]|/)([^/]+)|systemd-nspawn@([^/]+)\.service))(?:/|$)`)
 	unitCgroup = regexp.MustCompile(`^(.*/([^/]+\.(?:service|scope)))(?:/|$)`)
 )
+
+// slurmNodeName matches the cgroup of a job under a Slurm that was built to run several nodes on one host.
+var slurmNodeName = regexp.MustCompile(`/(?:slurm_([^/]+)/uid_\d+|([^/]+)_slurmstepd\.scope)/[^/]+$`)
 
 // hostUnit matches the units in which people and schedulers start commands that have nothing to do with each other.
 var hostUnit = regexp.MustCompile(`^unit:(?:` +
@@ -75,6 +80,12 @@ func parsePlacement(text string) *placement {
 				place.job = id
 				if within(place.memory, match[1]) {
 					place.jobCgroup = match[1]
+				}
+			}
+			if rule.kind == SlurmJob {
+				place.slurmCgroup = match[1]
+				if node := slurmNodeName.FindStringSubmatch(match[1]); node != nil {
+					place.slurmNode = node[1] + node[2]
 				}
 			}
 			return &place

@@ -137,6 +137,8 @@ type Process struct {
 	HighWater *int64 `json:"high_water_bytes"`
 	// Private is its share of heaps, stacks and pages copied on write.
 	Private *int64 `json:"private_bytes"`
+	// SlurmDaemon marks one of Slurm's own processes, which are charged to a job but are not its owner's.
+	SlurmDaemon bool `json:"slurm_daemon,omitempty"`
 }
 
 // Segment is one piece of shared memory that a job holds.

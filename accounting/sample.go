@@ -49,7 +49,7 @@ type ProcessSample struct {
 	CgroupJob string
 	// Job is the ID of its job. Where it is empty, [Derive] works it out.
 	Job string
-	// SlurmDaemon marks a process of root's that Slurm puts into a job. If it is unreadable, Own is from its status.
+	// SlurmDaemon marks one of Slurm's own processes. If it is unreadable, Own is from its status.
 	SlurmDaemon bool
 	// Bystander marks a process outside the scope. Only which segments it holds was read.
 	Bystander bool

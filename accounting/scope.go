@@ -29,6 +29,7 @@ const (
 	oneCgroup
 	jobByID
 	jobOfProcess
+	slurmJobs
 )
 
 // Node is every job on the node.
@@ -45,6 +46,10 @@ func ByID(id string) Scope { return Scope{kind: jobByID, name: id} }
 
 // InCgroup is a cgroup and those below it, as one job. The path is as in /proc/PID/cgroup, or that of its directory.
 func InCgroup(path string) Scope { return Scope{kind: oneCgroup, name: path} }
+
+// SlurmJobs is every job in a cgroup that Slurm made, and no look-alike that a user could have made. Where the cgroup
+// names its node, since one host may be several nodes, each node's part is a job with an ID like "slurm:123@n1".
+func SlurmJobs() Scope { return Scope{kind: slurmJobs} }
 
 // OfUser keeps only the jobs that a user owns.
 func (s Scope) OfUser(uid int) Scope {

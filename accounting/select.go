@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 var (
@@ -44,6 +46,9 @@ func (s *scan) group(processes []*process, scope Scope) {
 	if self := s.byPID[os.Getpid()]; s.ownPIDs && self != nil && scope.kind != jobOfProcess && kindOf(self.place.job) == CgroupJob {
 		surroundings = self.place.job
 	}
+	if scope.kind == slurmJobs {
+		s.distrustUsers(processes)
+	}
 	numbered := numberSLUIDs(processes)
 	samples := make([]*ProcessSample, len(processes))
 	for i, p := range processes {
@@ -58,8 +63,10 @@ func (s *scan) group(processes []*process, scope Scope) {
 			p.Job = treeID(scope.root)
 		case scope.kind == oneCgroup && within(p.place.memory, scope.name):
 			p.Job = jobID(CgroupJob, scope.name)
-		case scope.kind == oneCgroup:
+		case scope.kind == oneCgroup, scope.kind == slurmJobs && kindOf(p.CgroupJob) != SlurmJob:
 			p.Bystander = true
+		case scope.kind == slurmJobs && p.place.slurmNode != "":
+			p.CgroupJob += "@" + p.place.slurmNode
 		}
 	}
 	jobs := assignJobs(samples)
@@ -99,13 +106,40 @@ func numberSLUIDs(processes []*process) map[string]string {
 	return ids
 }
 
-// isSlurmDaemon recognizes slurmstepd, and the sleep with which it keeps a job's extern step alive.
+// distrustUsers forgets what a user could have forged, to pass memory off as another job's.
+func (s *scan) distrustUsers(processes []*process) {
+	checked := map[*placement]bool{}
+	for _, p := range processes {
+		p.slurmJobID = ""
+		if !checked[p.place] && kindOf(p.place.job) == SlurmJob && !s.madeByRoot(p.place) {
+			p.place.job = ""
+		}
+		checked[p.place] = true
+	}
+}
+
+// madeByRoot reports whether a Slurm job's cgroup lies in a directory in which only root makes cgroups.
+func (s *scan) madeByRoot(place *placement) bool {
+	if place.jobCgroup == "" { // in another hierarchy of v1, whose top is root's
+		return strings.HasPrefix(place.slurmCgroup, "/slurm")
+	}
+	hierarchy, err := s.hierarchy()
+	if err != nil {
+		return false
+	}
+	parent, err := hierarchy.Group(path.Dir(place.jobCgroup))
+	var status unix.Stat_t
+	return err == nil && unix.Stat(parent.Dir, &status) == nil && status.Uid == 0
+}
+
+// isSlurmDaemon recognizes slurmd, slurmstepd, and the sleep with which that keeps a job's extern step alive.
 func (s *scan) isSlurmDaemon(p *process) bool {
-	if p.UID != 0 || kindOf(p.place.job) != SlurmJob {
+	if p.UID != 0 {
 		return false
 	}
 	parent := s.byPID[p.Parent]
-	return p.Name == "slurmstepd" || p.Name == "sleep" && parent != nil && parent.Name == "slurmstepd"
+	return p.Name == "slurmd" || p.Name == "slurmstepd" ||
+		p.Name == "sleep" && parent != nil && parent.Name == "slurmstepd"
 }
 
 // readLaunchers reads the executables above a rank, for as long as they are the launcher's.
@@ -162,7 +196,7 @@ func (s Scope) check(sample *Sample) error {
 	switch {
 	case slices.ContainsFunc(sample.Processes, func(p ProcessSample) bool { return !p.Bystander }):
 		return nil
-	case s.kind == wholeNode, s.withoutRoot:
+	case s.kind == wholeNode, s.kind == slurmJobs, s.withoutRoot:
 		return nil
 	case s.kind == oneCgroup && !s.oneUser: // it is charged for what its processes left behind
 		sample.EmptyJob = jobID(CgroupJob, s.name)

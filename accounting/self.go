@@ -18,6 +18,20 @@ func Self() (*Job, error) {
 	return &Derive(sample).Jobs[0], nil
 }
 
+// OwnSlurmJob returns this node's part of the Slurm job that the calling process runs in.
+// It reports false if no cgroup places the process in one.
+func OwnSlurmJob() (Scope, bool) {
+	text, _ := os.ReadFile("/proc/self/cgroup") // a kernel may have no cgroups
+	switch place := parsePlacement(string(text)); {
+	case kindOf(place.job) != SlurmJob:
+		return Scope{}, false
+	case place.jobCgroup == "":
+		return ByID(place.job), true
+	default:
+		return InCgroup(place.jobCgroup), true
+	}
+}
+
 // CgroupOf returns the figures of the cgroup that stands for a process's job, such as its Slurm job or container,
 // or else those of its own cgroup. It reads no other process.
 func CgroupOf(pid int) (*Cgroup, error) {

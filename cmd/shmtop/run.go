@@ -11,15 +11,18 @@ import (
 
 func newRunCommand() *cobra.Command {
 	var options run.Options
+	var limits enforcement
 	command := &cobra.Command{
-		Use:   "run [--report FILE] [--interval TIME] -- COMMAND [ARGUMENT...]",
+		Use:   "run [--report FILE] [--limit SIZE] [--slurm-comment] -- COMMAND [ARGUMENT...]",
 		Short: "Run a command, then report its peak memory and the --mem to ask for",
 		Long: `Run a command, then report its peak memory and the --mem to ask for.
 
 The command keeps its input, output, signals and exit status. The summary goes to
-standard error, and covers the command and all its descendants on this node.`,
+standard error, and covers the command and all its descendants on this node. In a
+Slurm job it covers what srun starts too, on every node.`,
 		Example: `  shmtop run -- launch -n 5 ./program
-  shmtop run --report memory-%h.json -- python3 train.py`,
+  shmtop run --report memory-%h.json -- python3 train.py
+  shmtop run --limit 8G --slurm-comment -- srun ./program`,
 		DisableFlagsInUseLine: true,
 		RunE: func(command *cobra.Command, arguments []string) error {
 			if len(arguments) == 0 {
@@ -27,6 +30,11 @@ standard error, and covers the command and all its descendants on this node.`,
 			}
 			if options.Interval < 0 {
 				return &exitError{run.StatusFailed, fmt.Errorf("--interval %v is negative", options.Interval)}
+			}
+			if options.Limit, options.Policy = int64(limits.limit), limits.policy(); options.Limit == 0 {
+				if given := command.Flags().Changed; given("dry-run") || given("grace") {
+					return &exitError{run.StatusFailed, errors.New("--dry-run and --grace need a --limit")}
+				}
 			}
 			options.Summary = command.ErrOrStderr()
 			status, err := run.Run(arguments, options)
@@ -39,5 +47,16 @@ standard error, and covers the command and all its descendants on this node.`,
 	command.Flags().SetInterspersed(false) // flags after the command's name are its own
 	command.Flags().StringVar(&options.ReportPath, "report", "", "also write the result as JSON to `FILE`; %h is the host name")
 	command.Flags().DurationVar(&options.Interval, "interval", 0, "sample every `TIME`, such as 1s (default: often at first, then less often)")
+	command.Flags().BoolVar(&options.SlurmComment, "slurm-comment", false, "add the peak and the suggestion to the Slurm job's comment")
+	limits.addTo(command)
 	return command
+}
+
+func newProbeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: run.ProbeCommand, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			return run.Probe(command.InOrStdin(), command.OutOrStdout())
+		},
+	}
 }

@@ -47,6 +47,15 @@ type Watch struct {
 
 // Begin starts to watch the caller's cgroup. Where that cannot be read, no kill is ever seen.
 func Begin() Watch {
+	return begin(func(h *cgroup.Hierarchy) (cgroup.Group, error) { return h.Of(os.Getpid()) })
+}
+
+// BeginIn is Begin for the cgroup with a path. Only cgroup v2 counts the kills in those below it.
+func BeginIn(path string) Watch {
+	return begin(func(h *cgroup.Hierarchy) (cgroup.Group, error) { return h.Group(path) })
+}
+
+func begin(find func(*cgroup.Hierarchy) (cgroup.Group, error)) Watch {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
 		return Watch{}
@@ -55,7 +64,7 @@ func Begin() Watch {
 	if err != nil {
 		return Watch{}
 	}
-	own, err := hierarchy.Of(os.Getpid())
+	own, err := find(hierarchy)
 	if err != nil {
 		return Watch{}
 	}

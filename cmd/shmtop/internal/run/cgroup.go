@@ -97,8 +97,10 @@ func (c *cgroupPeak) hasStranger() bool {
 }
 
 // isOurs reports whether a process is this one or a descendant. One that has just gone gets the benefit of the doubt.
-func isOurs(pid int) bool {
-	for pid != os.Getpid() {
+func isOurs(pid int) bool { return descends(pid, os.Getpid()) }
+
+func descends(pid, ancestor int) bool {
+	for pid != ancestor {
 		if pid == 0 {
 			return false
 		}

@@ -19,6 +19,8 @@ type ending struct {
 	status unix.WaitStatus
 	// largest is the reaped process with the highest RSS. The kernel includes the descendants that it reaped.
 	largest processPeak
+	// awaitStep, unless empty, is a Slurm step whose other tasks are still to be measured.
+	awaitStep string
 }
 
 func (e ending) exitCode() int {
@@ -62,6 +64,15 @@ func start(command []string) (<-chan ending, error) {
 	inherited := ownHighWater()
 	go func() { ended <- reapUntil(child.Process.Pid, inherited) }()
 	return ended, nil
+}
+
+// become replaces this process with the command. It returns only if that fails.
+func become(command []string) error {
+	path, err := exec.LookPath(command[0])
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		return err
+	}
+	return unix.Exec(path, command, os.Environ())
 }
 
 // cameFromKeyboard reports whether the terminal will have sent a signal to the command as well.

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/guard"
 	"github.com/onecopy-hpc/onecopy/internal/oom"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
@@ -23,7 +24,8 @@ const (
 	leastSpike = 16 * size.MiB
 )
 
-// Result is what a run used on this node. Sizes are in bytes, and what could not be measured is nil.
+// Result is what a run used on one node: under Slurm, the one with the highest peak.
+// Sizes are in bytes, and what could not be measured is nil.
 type Result struct {
 	Version int    `json:"version"`
 	Host    string `json:"host"`
@@ -50,10 +52,23 @@ type Result struct {
 	Signal string `json:"signal,omitempty"`
 	// OOM is set if the kernel killed for lack of memory in the command's cgroup.
 	OOM *oom.Event `json:"oom,omitempty"`
+	// Limit is set if the command went over Options.Limit.
+	Limit *guard.Breach `json:"limit,omitempty"`
+	// Nodes and PeakNode are set if a Slurm job was measured, rather than a process tree.
+	Nodes    []Node `json:"nodes,omitempty"`
+	PeakNode string `json:"peak_node,omitempty"`
 
+	remote string // as in history
 	// basis is what the suggestion adds its margin to.
 	basis int64
 }
+
+// missed notes work that was not measured at all, so that nothing can be suggested.
+func (r *Result) missed(gap string) {
+	r.Gaps, r.Complete, r.Exact, r.SuggestedMem = append(r.Gaps, gap), false, false, nil
+}
+
+func (r *Result) stoppedAtLimit() bool { return r.Limit != nil && !r.Limit.DryRun }
 
 // history keeps what matters of a run's samples, in constant space.
 type history struct {
@@ -82,11 +97,6 @@ func (h *history) add(job accounting.Job, age time.Duration) {
 			h.peak = &job
 		}
 	}
-	for _, p := range job.Processes {
-		if p.Name == "srun" || p.Name == "ssh" {
-			h.remote = p.Name
-		}
-	}
 	unreadNow := map[int]bool{}
 	for _, missing := range job.Missing {
 		unreadNow[missing.PID] = true
@@ -99,7 +109,7 @@ func (h *history) add(job accounting.Job, age time.Duration) {
 
 func (h *history) result(end ending, spike mark, elapsed time.Duration) *Result {
 	r := &Result{
-		Version: resultVersion, PeakSource: sourceNone, Timeline: h.timeline,
+		Version: resultVersion, PeakSource: sourceNone, Timeline: h.timeline, remote: h.remote,
 		Samples: h.samples, Seconds: elapsed.Round(time.Millisecond).Seconds(), ExitCode: end.exitCode(),
 	}
 	if h.rssSum > 0 {
@@ -133,8 +143,7 @@ func (h *history) result(end ending, spike mark, elapsed time.Duration) *Result 
 func (h *history) gaps() []string {
 	gaps := []string{}
 	if h.remote != "" {
-		gaps = append(gaps, fmt.Sprintf(
-			"%[1]s ran work outside this process tree; measure it there: %[1]s ... shmtop run -- PROGRAM", h.remote))
+		gaps = append(gaps, outsideTree(h.remote))
 	}
 	if h.unread != nil {
 		gaps = append(gaps, fmt.Sprintf("process %d could not be read (%s)", h.unread.PID, h.unread.Reason))
@@ -143,6 +152,13 @@ func (h *history) gaps() []string {
 		gaps = append(gaps, "a sample failed: "+h.failure.Error())
 	}
 	return gaps
+}
+
+func outsideTree(client string) string {
+	if client == "srun" {
+		return "srun ran work outside this process tree; use shmtop run in a batch script, or: srun ... shmtop run -- PROGRAM"
+	}
+	return fmt.Sprintf("%[1]s ran work outside this process tree; measure it there: %[1]s ... shmtop run -- PROGRAM", client)
 }
 
 func margin(basis int64) int64 { return max(basis*marginPercent/100, leastMargin) }

@@ -1,7 +1,9 @@
 package run
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
@@ -26,6 +28,9 @@ func (r *Result) summary() string {
 	} else if r.PeakBreakdown != nil {
 		line("made of", "%s", show.Parts(*r.PeakBreakdown))
 	}
+	if len(r.Nodes) > 1 && r.Peak != nil {
+		line("nodes", "%s", r.nodePeaks())
+	}
 	if r.Samples >= fewestPlotted && len(r.Timeline.Need) > 0 {
 		line("over time", "%s", r.Timeline.bars())
 	}
@@ -42,15 +47,35 @@ func (r *Result) summary() string {
 	for _, gap := range r.Gaps {
 		line("incomplete", "%s", gap)
 	}
+	if r.Limit != nil {
+		outcome := "stopped"
+		if r.Limit.DryRun {
+			outcome = "would stop"
+		}
+		line(outcome, "at %s, over the limit of %s: %s", size.Format(r.Limit.Need), size.Format(r.Limit.Limit), r.Limit.Cause)
+	}
 	switch {
 	case r.OOM != nil:
 		line("OOM", "the kernel killed %s in this cgroup (%s)",
 			show.Count(int(r.OOM.Kills), "process", "processes"), r.OOM.Figures())
 		line("", "It ran out of memory, so a whole run may need more than the above.")
+	case r.stoppedAtLimit():
+		line("", "A whole run may need more than the above.")
 	case r.Signal != "":
 		line("killed", "by %s, so a whole run may need more", r.Signal)
 	}
 	return text.String()
+}
+
+// nodePeaks lists the nodes that were seen, fullest first.
+func (r *Result) nodePeaks() string {
+	seen := slices.DeleteFunc(slices.Clone(r.Nodes), func(n Node) bool { return n.Peak == nil })
+	slices.SortStableFunc(seen, func(a, b Node) int { return cmp.Compare(*b.Peak, *a.Peak) })
+	peaks := make([]string, len(seen))
+	for i, node := range seen {
+		peaks[i] = node.Name + " " + size.Format(*node.Peak)
+	}
+	return abridge(peaks)
 }
 
 func (r *Result) headline() string {
@@ -60,6 +85,9 @@ func (r *Result) headline() string {
 	peak := size.Format(*r.Peak)
 	if !r.Exact {
 		peak = "at least " + peak
+	}
+	if len(r.Nodes) > 1 {
+		peak += " on " + show.Text(r.PeakNode)
 	}
 	basis := show.Count(r.Samples, "sample", "samples")
 	if r.PeakSource == sourceSampled {

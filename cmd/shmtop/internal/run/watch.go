@@ -3,10 +3,13 @@ package run
 import (
 	"context"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/guard"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
 	"github.com/onecopy-hpc/onecopy/internal/oom"
 )
 
@@ -26,19 +29,57 @@ type watcher struct {
 	processes processMarks
 	cgroup    *cgroupPeak
 	oom       oom.Watch
+	enforcer  *guard.Enforcer // nil without a limit
+	latest    []accounting.Process
+
+	// slurmJob, if set, is measured in place of the tree once srun is seen in that, and widened then says so.
+	slurmJob *accounting.Scope
+	widened  bool
+	// probesPID is an srun of our own, which starts none of the command's work.
+	probesPID int
 }
 
-func newWatcher(scope accounting.Scope, interval time.Duration) *watcher {
+// newWatcher measures the command and its descendants.
+func newWatcher(interval time.Duration) *watcher {
+	tree := accounting.Descendants(os.Getpid()).Alone()
 	return &watcher{
-		sampler:   sampler.Sampler{Collector: &accounting.Collector{}, Scope: scope, Interval: interval},
+		sampler:   sampler.Sampler{Collector: &accounting.Collector{}, Scope: tree, Interval: interval},
 		processes: processMarks{hugeBefore: hugeBytesFaulted()},
 		cgroup:    watchCgroup(),
 		oom:       oom.Begin(),
 	}
 }
 
-// ownTree is the command and its descendants.
-func ownTree() accounting.Scope { return accounting.Descendants(os.Getpid()).Alone() }
+// widen measures this node's whole part of a Slurm job from now on.
+func (w *watcher) widen(job accounting.Scope) {
+	w.sampler.Scope, w.widened = job.Alone(), true
+	if figures, err := accounting.CgroupOf(os.Getpid()); err == nil && figures.Version == 2 {
+		w.oom = oom.BeginIn(figures.Path)
+	}
+}
+
+// limit enforces a limit, unless it is 0. The script that started us goes on, as it would after any failed command.
+func (w *watcher) limit(bytes int64, policy guard.Policy, say func(string)) {
+	if bytes > 0 {
+		w.enforcer = &guard.Enforcer{Policy: policy, Limit: bytes, Say: say, Spare: func(pid int) bool {
+			return descends(os.Getpid(), pid) || w.isProbes(pid)
+		}}
+	}
+}
+
+func (w *watcher) isProbes(pid int) bool { return w.probesPID != 0 && descends(pid, w.probesPID) }
+
+func (w *watcher) stopped() bool {
+	return w.enforcer != nil && w.enforcer.Breach != nil && !w.enforcer.DryRun
+}
+
+// grace is how long stopping the work may take.
+func (w *watcher) grace() time.Duration {
+	if w.enforcer == nil {
+		return 0
+	}
+	return w.enforcer.Grace
+}
 
 // watch takes samples until the command ends.
 func (w *watcher) watch(ended <-chan ending) *Result {
@@ -49,6 +90,7 @@ func (w *watcher) watch(ended <-chan ending) *Result {
 		go w.rss.poll(young)
 	}
 	began := time.Now()
+	var end *ending
 	for {
 		age := time.Since(began)
 		reading := w.sampler.Read()
@@ -57,12 +99,34 @@ func (w *watcher) watch(ended <-chan ending) *Result {
 		if adaptive {
 			wait = pause(age, wait)
 		}
-		select {
-		case end := <-ended:
-			return w.finish(end, time.Since(began))
-		case <-time.After(wait):
+		if w.enforcer != nil {
+			wait = w.enforcer.Pause(wait, reading.Cost)
+		}
+		for next := time.Now().Add(wait); ; {
+			if end != nil && !w.tasksRemain(end.awaitStep) {
+				return w.finish(*end, time.Since(began))
+			}
+			left := time.Until(next)
+			if left <= 0 {
+				break
+			}
+			if end != nil {
+				left = min(left, longestPause)
+			}
+			select {
+			case e := <-ended:
+				end = &e
+			case <-time.After(left):
+			}
 		}
 	}
+}
+
+// tasksRemain reports whether other tasks of a step still run on this node.
+func (w *watcher) tasksRemain(step string) bool {
+	return step != "" && w.widened && slices.ContainsFunc(w.latest, func(p accounting.Process) bool {
+		return p.PID != os.Getpid() && slurm.IsTaskOf(p.PID, step)
+	})
 }
 
 // pause shortens the sampler's interval for a young job, which may be over in a moment.
@@ -82,6 +146,24 @@ func (w *watcher) observe(reading sampler.Reading, age time.Duration) {
 		w.processes.observe(job)
 		w.cgroup.follow(job)
 		w.rss.processes.Store(&job.Processes)
+		w.latest = job.Processes
+		if w.enforcer != nil {
+			w.enforcer.Observe(job)
+		}
+		w.noteClients(job)
+	}
+}
+
+// noteClients looks for programs that start work outside the tree.
+func (w *watcher) noteClients(job accounting.Job) {
+	for _, p := range job.Processes {
+		switch {
+		case p.Name != "srun" && p.Name != "ssh", p.Name == "srun" && w.widened:
+		case p.Name == "srun" && w.slurmJob != nil:
+			w.widen(*w.slurmJob)
+		case w.seen.remote != "ssh":
+			w.seen.remote = p.Name
+		}
 	}
 }
 
@@ -92,8 +174,12 @@ func (w *watcher) finish(end ending, elapsed time.Duration) *Result {
 	spike.raise(w.cgroup.mark())
 	result := w.seen.result(end, spike, elapsed)
 	// A kill in a shared cgroup, which the command did not notice, was probably a neighbour's.
-	if result.ExitCode != 0 || w.cgroup.dir != "" {
+	if result.ExitCode != 0 || w.cgroup.dir != "" || w.widened {
 		result.OOM = w.oom.Kills()
+	}
+	if w.enforcer != nil {
+		w.enforcer.Settle()
+		result.Limit = w.enforcer.Breach
 	}
 	return result
 }

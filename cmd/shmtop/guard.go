@@ -1,0 +1,111 @@
+package main
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/guard"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// statusStopped is guard's exit status after it has stopped its job.
+const statusStopped = 3
+
+func newGuardCommand() *cobra.Command {
+	var (
+		limits      enforcement
+		pid         int
+		job, cgroup string
+		everyJob    bool
+		interval    = seconds(time.Second)
+	)
+	command := &cobra.Command{
+		Use:   "guard {--pid PID | --job ID | --cgroup PATH} --limit SIZE | --slurm",
+		Short: "Stop running jobs that need more memory than their limit",
+		Long: `Stop running jobs that need more memory than their limit, counting what they share once.
+
+A job is warned at its second reading in a row over the limit, and gets TERM at the
+third and KILL after the grace period. With --slurm, every Slurm job on this node is
+held to its allocation; run that as root.`,
+		Example: `  shmtop guard --pid 4711 --limit 8G
+  shmtop guard --slurm --dry-run`,
+		DisableFlagsInUseLine: true,
+		Args:                  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			g := guard.Guard{Policy: limits.policy(), Interval: time.Duration(interval), Log: command.ErrOrStderr()}
+			var scope accounting.Scope
+			switch {
+			case everyJob:
+				return g.Slurm()
+			case command.Flags().Changed("pid"):
+				scope = accounting.Tree(pid)
+			case job != "":
+				scope = accounting.ByID(job)
+			case cgroup != "":
+				scope = accounting.InCgroup(cgroup)
+			default:
+				return errors.New("say what to guard, with --pid, --job, --cgroup or --slurm")
+			}
+			if limits.limit == 0 {
+				return errors.New("give the job a limit, as in --limit 8G")
+			}
+			stopped, err := g.One(scope, int64(limits.limit))
+			if stopped {
+				return &exitError{statusStopped, err}
+			}
+			return err
+		},
+	}
+	flags := command.Flags()
+	flags.IntVarP(&pid, "pid", "p", 0, "guard process `PID` and its descendants")
+	flags.StringVarP(&job, "job", "j", "", "guard the job with this `ID`, or Slurm job number")
+	flags.StringVar(&cgroup, "cgroup", "", "guard cgroup `PATH` and those below it")
+	flags.BoolVar(&everyJob, "slurm", false, "guard every Slurm job on this node, against its allocation")
+	flags.VarP(&interval, "interval", "i", "`TIME` between readings, as 5 or 500ms")
+	limits.addTo(command)
+	command.MarkFlagsMutuallyExclusive("pid", "job", "cgroup", "slurm")
+	command.MarkFlagsMutuallyExclusive("limit", "slurm")
+	return command
+}
+
+// enforcement is the flags that run and guard share.
+type enforcement struct {
+	limit  needLimit
+	grace  seconds
+	dryRun bool
+}
+
+func (e *enforcement) addTo(command *cobra.Command) {
+	e.grace = seconds(guard.DefaultGrace)
+	command.Flags().Var(&e.limit, "limit", "stop the job if it needs more than `SIZE` on a node, such as 8G")
+	command.Flags().Var(&e.grace, "grace", "`TIME` from TERM to KILL")
+	command.Flags().BoolVar(&e.dryRun, "dry-run", false, "say what would be stopped, and send no signal")
+}
+
+func (e *enforcement) policy() guard.Policy {
+	return guard.Policy{Grace: time.Duration(e.grace), DryRun: e.dryRun}
+}
+
+// needLimit is a size in bytes. A tiny one is refused, since Slurm's users mean MiB by a bare number.
+type needLimit int64
+
+func (l *needLimit) Type() string { return "size" }
+
+func (l *needLimit) String() string {
+	if *l == 0 {
+		return ""
+	}
+	return size.Format(*l)
+}
+
+func (l *needLimit) Set(text string) error {
+	bytes, err := size.Parse(text)
+	if err == nil && bytes < size.MiB {
+		err = errors.New("want 1M or more, with a unit, such as 400M or 8G")
+	}
+	*l = needLimit(bytes)
+	return err
+}

@@ -1,0 +1,60 @@
+package guard
+
+import (
+	"fmt"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// holder is a process or a segment, with the memory that is its own.
+type holder struct {
+	key   holderKey
+	name  string
+	bytes int64
+}
+
+type holderKey struct {
+	process       process
+	device, inode uint64
+}
+
+func holders(job accounting.Job) []holder {
+	var all []holder
+	for _, s := range job.Segments {
+		name := fmt.Sprintf("%s segment %q", s.Kind, s.Name)
+		all = append(all, holder{holderKey{device: s.Device, inode: s.Inode}, name, s.Resident + s.Swapped})
+	}
+	for _, p := range job.Processes {
+		if p.Private != nil {
+			name := fmt.Sprintf("process %d (%s)", p.PID, p.Name)
+			all = append(all, holder{holderKey{process: process{p.PID, p.Started}}, name, *p.Private})
+		}
+	}
+	return all
+}
+
+// cause names what holds the most, and what has grown the most since the job was within its limit, if it ever was.
+func cause(job accounting.Job, within *accounting.Job) string {
+	before := map[holderKey]int64{}
+	if within != nil {
+		for _, h := range holders(*within) {
+			before[h.key] = h.bytes
+		}
+	}
+	largest := holder{name: "no single process or segment"}
+	var grown holder
+	for _, h := range holders(job) {
+		if h.bytes > largest.bytes {
+			largest = h
+		}
+		if h.bytes -= before[h.key]; h.bytes > grown.bytes {
+			grown = h
+		}
+	}
+	text := fmt.Sprintf("%s holds %s", largest.name, size.Format(largest.bytes))
+	if grown.bytes > 0 && grown.key != largest.key {
+		text += fmt.Sprintf(", and %s grew by %s", grown.name, size.Format(grown.bytes))
+	}
+	return text
+}

@@ -1,0 +1,67 @@
+package guard
+
+import (
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+)
+
+func TestOnlyConfirmedReadingsCount(t *testing.T) {
+	// o is over the limit and w is within it. Capitals are incomplete, and ? has no figure.
+	for readings, want := range map[string]string{
+		"o": "", "owowow": "", "WWW???": "", "oow": "warning", "ooo": "warning would", "OOO": "warning would", "oW?o": "warning",
+	} {
+		var steps []string
+		e := Enforcer{Policy: Policy{DryRun: true}, Limit: 100, Say: func(text string) {
+			if strings.HasPrefix(text, "warning") {
+				steps = append(steps, "warning")
+			} else if strings.Contains(text, "would send TERM") {
+				steps = append(steps, "would")
+			}
+		}}
+		for _, r := range readings {
+			need := map[rune]*int64{'o': new(int64(101)), 'O': new(int64(101)), 'w': new(int64(100)), 'W': new(int64(1))}[r]
+			e.Observe(accounting.Job{Need: need, Complete: r == 'o' || r == 'w'})
+		}
+		if got := strings.Join(steps, " "); got != want {
+			t.Errorf("%s: got %q, want %q", readings, got, want)
+		}
+	}
+}
+
+func TestWhoIsSignalled(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*accounting.Process)
+		want   syscall.Signal
+	}{
+		"a member":       {func(*accounting.Process) {}, syscall.SIGTERM},
+		"a reused pid":   {func(p *accounting.Process) { p.Started-- }, syscall.SIGALRM},
+		"Slurm's daemon": {func(p *accounting.Process) { p.SlurmDaemon = true }, syscall.SIGALRM},
+	} {
+		child := exec.Command("sleep", "60")
+		if err := child.Start(); err != nil {
+			t.Fatal(err)
+		}
+		proc, _ := procfs.NewProc(child.Process.Pid)
+		stat, err := proc.Stat()
+		if err != nil {
+			t.Fatal(err)
+		}
+		member := accounting.Process{PID: proc.PID, Started: stat.Starttime}
+		c.change(&member)
+		e := Enforcer{Limit: 1, Say: func(string) {}}
+		for range stopAt {
+			e.Observe(accounting.Job{Need: new(int64(2)), Processes: []accounting.Process{member}})
+		}
+		_ = child.Process.Signal(syscall.SIGALRM) // the first fatal signal is the one that is reported
+		_ = child.Wait()
+		if got := child.ProcessState.Sys().(syscall.WaitStatus).Signal(); got != c.want {
+			t.Errorf("%s died of %v, want %v", name, got, c.want)
+		}
+	}
+}

@@ -1,0 +1,36 @@
+package guard
+
+import (
+	"os"
+
+	"github.com/prometheus/procfs"
+)
+
+// process names one process for good: a later one with its pid has another start time.
+type process struct {
+	pid     int
+	started uint64
+}
+
+func (p process) alive() bool {
+	proc, err := procfs.NewProc(p.pid)
+	if err != nil {
+		return false
+	}
+	stat, err := proc.Stat()
+	return err == nil && stat.Starttime == p.started && (stat.State != "Z" || stat.NumThreads > 1)
+}
+
+// signal checks the start time after FindProcess has taken a pidfd, so the pid cannot change hands in between.
+// Before Linux 5.3 there is no pidfd, and the check stands alone.
+func (p process) signal(signal os.Signal) error {
+	handle, err := os.FindProcess(p.pid)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = handle.Release() }()
+	if !p.alive() {
+		return os.ErrProcessDone
+	}
+	return handle.Signal(signal)
+}

@@ -1,0 +1,88 @@
+package slurm
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/onecopy-hpc/onecopy/internal/hostlist"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+var (
+	recordStart = regexp.MustCompile(`(?m)^JobId=`)
+	nodeMemory  = regexp.MustCompile(`(?m)^ +Nodes=(\S+) CPU_IDs=\S* Mem=(\d+)`)
+	// Where Slurm does not schedule memory, a node's share is 0 and only the request is left.
+	requestedMemory = regexp.MustCompile(`(?m)^ +MinCPUsNode=\d+ MinMemoryNode=(\d+[MGT]) `)
+)
+
+// Allocation asks the controller how many bytes a job has on a node. An empty node is this host.
+func Allocation(job, node string) (int64, error) {
+	if _, err := strconv.ParseUint(job, 10, 32); err != nil {
+		return 0, errors.New("its job number cannot be seen")
+	}
+	if node == "" {
+		aliases, err := output("scontrol", "show", "aliases")
+		if err != nil {
+			return 0, err
+		}
+		node, _, _ = strings.Cut(strings.TrimSpace(aliases), " ")
+	}
+	numbers, err := output("squeue", "--noheader", "--states=all", "--jobs", job, "--format=%A")
+	if err != nil {
+		return 0, err
+	}
+	details, err := output("scontrol", "--details", "show", "job", job)
+	if err != nil {
+		return 0, err
+	}
+	return leastMemory(ownRecord(details, job, len(strings.Fields(numbers))), node)
+}
+
+// ownRecord picks a job out of its array or heterogeneous job. If there are not as many records as
+// there should be, some of their borders may be the owner's text, and none is trusted.
+func ownRecord(details, job string, count int) string {
+	if records := recordStart.Split(details, -1)[1:]; len(records) == count {
+		for _, record := range records {
+			if strings.HasPrefix(record, job+" ") {
+				return record
+			}
+		}
+	}
+	return details
+}
+
+// leastMemory takes the lowest figure for a node. A job's name and comment can hold any lines,
+// but cannot take Slurm's own away, so forging one can only lower the owner's limit.
+func leastMemory(record, node string) (int64, error) {
+	var figures []int64
+	add := func(text string) {
+		if bytes, err := size.Parse(text); err == nil && bytes > 0 {
+			figures = append(figures, bytes)
+		}
+	}
+	for _, line := range nodeMemory.FindAllStringSubmatch(record, -1) {
+		if nodes, _ := Expand(line[1]); slices.Contains(nodes, node) { // Slurm's own list has no error
+			add(line[2] + "M")
+		}
+	}
+	for _, line := range requestedMemory.FindAllStringSubmatch(record, -1) {
+		add(line[1])
+	}
+	if len(figures) == 0 {
+		return 0, errors.New("it has no allocation of memory on " + node)
+	}
+	return slices.Min(figures), nil
+}
+
+// Expand returns the names in a host list.
+func Expand(list string) ([]string, error) {
+	hosts, err := hostlist.Parse(list)
+	names := make([]string, len(hosts))
+	for i, host := range hosts {
+		names[i] = host.Name
+	}
+	return names, err
+}
