@@ -26,9 +26,9 @@ func (m marker) listeners(t *testing.T) (ports []uint64) {
 	}
 	fs, err := procfs.NewDefaultFS()
 	must(t, err)
-	v4, err := fs.NetTCP()
+	v4, err := fs.NetTCP() //nolint:staticcheck // netlink is only faster
 	must(t, err)
-	v6, _ := fs.NetTCP6() // a kernel may lack IPv6
+	v6, _ := fs.NetTCP6() //nolint:staticcheck // likewise; a kernel may lack IPv6
 	for _, socket := range append(v4, v6...) {
 		if socket.St == unix.BPF_TCP_LISTEN && slices.Contains(held, fmt.Sprintf("socket:[%d]", socket.Inode)) {
 			ports = append(ports, socket.LocalPort)
