@@ -20,6 +20,8 @@ func (e *exitError) Error() string { return fmt.Sprintf("exit status %d", e.stat
 func main() {
 	root := newRootCommand()
 	root.AddCommand(newRunCommand(), newSegmentsCommand(), newCleanCommand(), newServeCommand())
+	root.AddCommand(newLimitCommand(), newDoctorCommand())
+	root.AddCommand(newGuardCommand(), newProbeCommand())
 	err := root.Execute()
 	if err == nil {
 		return
