@@ -15,9 +15,14 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
 	"github.com/onecopy-hpc/onecopy/tests/internal/guest"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/tests/internal/ranks"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, harness.Programs{"ring": ring}) }
+func TestMain(m *testing.M) {
+	programs := ranks.Programs()
+	programs["ring"] = ring
+	harness.Main(m, programs)
+}
 
 // ring passes a value of many lines to the next rank. With an argument, rank 1 aborts instead.
 func ring(args []string) error {
@@ -64,6 +69,10 @@ func TestUnderSlurm(t *testing.T) {
 	t.Run("launch inside a step", func(t *testing.T) {
 		checkClient(t, append([]string{"srun", "--mpi=pmi2", "-n1"}, harness.Launch(t, 4, nil)...)...)
 	})
+	t.Run("plain srun", func(t *testing.T) { checkStep(t, "none") })
+	t.Run("srun with PMI", func(t *testing.T) { checkStep(t, "pmi2") })
+	t.Run("batch script", checkBatchScript)
+	t.Run("launch in an allocation", checkLaunchInAllocation)
 }
 
 func TestLaunchRunsMPICH(t *testing.T) {
