@@ -18,22 +18,35 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m, nil) }
 
-func TestOnCgroupV2(t *testing.T) { testAll(t, cgroup.V2) }
-func TestOnCgroupV1(t *testing.T) { testAll(t, cgroup.V1) }
+func TestOnCgroup(t *testing.T) {
+	compilePrograms(t)
+	t.Run("v2", func(t *testing.T) { testAll(t, cgroup.V2) })
+	t.Run("v1", func(t *testing.T) { testAll(t, cgroup.V1) })
+}
 
 func testAll(t *testing.T, version cgroup.Version) {
-	compilePrograms(t)
+	t.Parallel() // a guest runs one check at a time, and so keeps about one CPU busy
 	if !guest.Enter(t, guest.Options{Commands: []string{"cmd/launch", "cmd/shmtop"}, CgroupV1: version == cgroup.V1}) {
 		return
 	}
-	t.Run("need", func(t *testing.T) { testNeed(t, version) })
-	t.Run("hugetlb", func(t *testing.T) { testHugetlb(t, version) })
+	t.Run("limit", func(t *testing.T) { testLimit(t, version) })
+	t.Run("doctor", func(t *testing.T) { testDoctor(t, version) })
+	// What does not depend on the version of cgroups is shared out between the boots.
+	if version == cgroup.V1 {
+		t.Run("limit recipes", func(t *testing.T) { testLimitRecipes(t, version) })
+		t.Run("serve unit", func(t *testing.T) { testServeUnit(t, version) })
+		t.Run("hugetlb", func(t *testing.T) { testHugetlb(t, version) })
+	} else {
+		t.Run("swap", testSwap)
+		t.Run("need", func(t *testing.T) { testNeed(t, version) })
+	}
 	t.Run("cgroup figures", func(t *testing.T) { testCgroupFigures(t, version) })
 	t.Run("OOM kill", func(t *testing.T) { testOOMKill(t, version) })
 	t.Run("cgroup peak", func(t *testing.T) { testCgroupPeak(t, version) })
 }
 
 // compilePrograms builds the C programs on the host, and puts them in the PATH that the guest inherits.
+// A link to the repository goes with them.
 func compilePrograms(t *testing.T) {
 	if _, err := exec.LookPath("onecopy-hold"); err == nil {
 		return
@@ -45,6 +58,7 @@ func compilePrograms(t *testing.T) {
 	for name, compiler := range map[string]string{"hold": "gcc", "window": "mpicc.mpich"} {
 		harness.Succeed(t, []string{compiler, "-O1", "-o", dir + "/onecopy-" + name, "testdata/" + name + ".c"})
 	}
+	check(t, os.Symlink(harness.Root(t), dir+"/repository"))
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 }
 

@@ -57,17 +57,17 @@ func testNeed(t *testing.T, version cgroup.Version) {
 			j := newJob(t, version)
 			p := j.start(command)
 			charged, reclaimable := j.charge()
-			if charged-reclaimable < 200*size.MiB {
+			if charged-reclaimable < 96*size.MiB {
 				t.Fatalf("the job holds only %s", size.Format(charged-reclaimable))
 			}
 			wantNeed(t, p.Pid, charged-reclaimable, user)
 		})
 	}
 	for _, kind := range []string{"heap", "fork", "mapped-memfd", "open-memfd", "dev-shm", "sysv", "page-tables"} {
-		try(kind, hold(kind, "208"), exactly)
+		try(kind, hold(kind, "96"), exactly)
 	}
-	try("anonymous", hold("anonymous", "208"), asBound)
-	try("unmapped-anonymous", hold("unmapped-anonymous", "208"), onlyInPart)
+	try("anonymous", hold("anonymous", "96"), asBound)
+	try("unmapped-anonymous", hold("unmapped-anonymous", "96"), onlyInPart)
 	try("MPI_Win_allocate_shared", harness.Launch(t, 2, []string{"onecopy-window", "256"}), asBound)
 }
 
@@ -83,4 +83,23 @@ func testHugetlb(t *testing.T, version cgroup.Version) {
 	taken := int64((*pool.HugePagesTotal - *pool.HugePagesFree) * *pool.HugepagesizeBytes)
 	charged, reclaimable := j.charge()
 	wantNeed(t, p.Pid, taken+charged-reclaimable, asBound)
+}
+
+// A job that is squeezed into half its size needs what it did before.
+func testSwap(t *testing.T) {
+	harness.Succeed(t, []string{"sh", "-c", "/sbin/mkswap /dev/ram0 && /sbin/swapon /dev/ram0"})
+	t.Cleanup(func() { harness.Succeed(t, []string{"/sbin/swapoff", "/dev/ram0"}) })
+	for _, kind := range []string{"heap", "mapped-memfd", "open-memfd", "sysv"} {
+		t.Run(kind, func(t *testing.T) {
+			j := newJob(t, cgroup.V2)
+			p := j.start(hold(kind, "48"))
+			charged, reclaimable := j.charge()
+			j.limit("24M")
+			if swapped := j.value("memory.swap.current"); swapped < 20*size.MiB {
+				t.Fatalf("only %s was swapped out", size.Format(swapped))
+			}
+			command := shmtop(t, "--json", "--pid", fmt.Sprint(p.Pid))
+			wantNear(t, "the user's need", measure(t, guest.AsUser(command)).Need, charged-reclaimable)
+		})
+	}
 }

@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	slurmtool "github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/textfile"
 )
 
@@ -90,7 +90,7 @@ func findSlurmConf(root string) string {
 func scontrol(ctx context.Context, arguments ...string) string {
 	ctx, cancel := context.WithTimeout(ctx, scontrolPatience)
 	defer cancel()
-	command := exec.CommandContext(ctx, "scontrol", arguments...)
+	command := slurmtool.Command(ctx, "scontrol", arguments...)
 	command.WaitDelay = time.Second
 	output, err := command.Output()
 	if err != nil {

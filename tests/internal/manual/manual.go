@@ -1,0 +1,62 @@
+// Package manual takes commands out of the docs and the systemd units, so that tests run them as they stand.
+package manual
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+)
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
+
+// Recipe returns the first block of shell commands on a page that has some text in it.
+func Recipe(t *testing.T, page, text string) string {
+	t.Helper()
+	for _, block := range shellBlock.FindAllStringSubmatch(read(t, page), -1) {
+		if strings.Contains(block[1], text) {
+			return block[1]
+		}
+	}
+	t.Fatalf("%s has no recipe with %q", page, text)
+	return ""
+}
+
+// Service installs shmtop and its units as the administrators' page says, and returns a unit's ExecStart line under
+// its account and capabilities. It is for the guest, which has no systemd to apply the rest.
+func Service(t *testing.T, repository, unit string) []string {
+	t.Helper()
+	harness.Succeed(t, []string{
+		"env", "-C", t.TempDir(), "sh", "-ec", `ln -s "$0" bin; ln -s "$1/packaging" .; ` + Recipe(t, repository+"/docs/administrators.md", "install "),
+		filepath.Dir(harness.Binary(t, "cmd/shmtop")), repository,
+	})
+	settings := map[string]string{}
+	for line := range strings.Lines(read(t, "/etc/systemd/system/"+unit)) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		settings[name] = value
+	}
+	only := func(name string) string {
+		return "-all" + strings.ReplaceAll(strings.ToLower(strings.TrimRight(" "+settings[name], " ")), " cap_", ",+")
+	}
+	start := strings.Fields(settings["ExecStart"])
+	id := "0"
+	if settings["DynamicUser"] == "yes" {
+		id = "61184" // the first that systemd hands out
+	}
+	return append([]string{
+		"setpriv", "--reuid", id, "--regid", id, "--clear-groups", "--no-new-privs", "--bounding-set", only("CapabilityBoundingSet"),
+		"--inh-caps", only("AmbientCapabilities"), "--ambient-caps", only("AmbientCapabilities"),
+	}, start...)
+}
