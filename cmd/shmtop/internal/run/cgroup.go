@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
-	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 )
 
 // cgroupPeak follows our cgroup for as long as it holds nobody but us and our descendants.
@@ -26,12 +25,7 @@ type cgroupPeak struct {
 // watchCgroup must be called before the command starts.
 func watchCgroup() *cgroupPeak {
 	c := &cgroupPeak{first: ownCgroup()}
-	proc, err := procfs.NewDefaultFS()
-	if c.first == nil || err != nil {
-		return c
-	}
-	if hierarchy, err := cgroup.Find(proc, "/"); err == nil {
-		group, _ := hierarchy.Group(c.first.Path) // has no Dir if it is not visible
+	if group, found := visibleGroup(c.first); found {
 		c.dir = group.Dir
 	}
 	c.observe()

@@ -16,6 +16,8 @@ const (
 	rssPollLife = 10 * time.Second
 	// rssPausePerProcess keeps polling to a small part of a core, however large the job.
 	rssPausePerProcess = 300 * time.Microsecond
+	// rssPauseFactor does the same however slow the machine.
+	rssPauseFactor = 8
 )
 
 // rssPoller follows the sum of RSS between full samples, which cost far more. In a short job
@@ -32,11 +34,12 @@ func (r *rssPoller) poll(ctx context.Context) {
 			processes = *latest
 		}
 		var sum int64
+		began := time.Now()
 		for _, p := range processes {
 			sum += residentBytes(p.PID)
 		}
 		r.peak.Store(max(sum, r.peak.Load()))
-		time.Sleep(max(shortestPause, time.Duration(len(processes))*rssPausePerProcess))
+		time.Sleep(max(shortestPause, time.Duration(len(processes))*rssPausePerProcess, rssPauseFactor*time.Since(began)))
 	}
 }
 

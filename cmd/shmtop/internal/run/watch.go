@@ -10,6 +10,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/guard"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/oom"
 )
 
@@ -33,8 +34,9 @@ type watcher struct {
 	latest    []accounting.Process
 
 	// slurmJob, if set, is measured in place of the tree once srun is seen in that, and widened then says so.
-	slurmJob *accounting.Scope
-	widened  bool
+	slurmJob  *accounting.Scope
+	widened   bool
+	jobCgroup *jobCgroup
 	// probesPID is an srun of our own, which starts none of the command's work.
 	probesPID int
 }
@@ -53,8 +55,8 @@ func newWatcher(interval time.Duration) *watcher {
 // widen measures this node's whole part of a Slurm job from now on.
 func (w *watcher) widen(job accounting.Scope) {
 	w.sampler.Scope, w.widened = job.Alone(), true
-	if figures, err := accounting.CgroupOf(os.Getpid()); err == nil && figures.Version == 2 {
-		w.oom = oom.BeginIn(figures.Path)
+	if w.jobCgroup = watchJobCgroup(); w.jobCgroup != nil && w.jobCgroup.group.Version == cgroup.V2 {
+		w.oom = oom.BeginIn(w.jobCgroup.group.Path)
 	}
 }
 
@@ -107,10 +109,11 @@ func (w *watcher) watch(ended <-chan ending) *Result {
 				return w.finish(*end, time.Since(began))
 			}
 			left := time.Until(next)
-			if left <= 0 {
+			followsCharge := adaptive && w.jobCgroup != nil
+			if left <= 0 || followsCharge && w.jobCgroup.grown() {
 				break
 			}
-			if end != nil {
+			if end != nil || followsCharge {
 				left = min(left, longestPause)
 			}
 			select {
@@ -145,6 +148,9 @@ func (w *watcher) observe(reading sampler.Reading, age time.Duration) {
 		w.seen.add(job, age)
 		w.processes.observe(job)
 		w.cgroup.follow(job)
+		if w.jobCgroup != nil {
+			w.jobCgroup.follow(job.Cgroup)
+		}
 		w.rss.processes.Store(&job.Processes)
 		w.latest = job.Processes
 		if w.enforcer != nil {
@@ -172,6 +178,9 @@ func (w *watcher) finish(end ending, elapsed time.Duration) *Result {
 	w.processes.add(end.largest, sourceRusage)
 	spike := w.processes.highest
 	spike.raise(w.cgroup.mark())
+	if w.jobCgroup != nil {
+		spike.raise(w.jobCgroup.mark())
+	}
 	result := w.seen.result(end, spike, elapsed)
 	// A kill in a shared cgroup, which the command did not notice, was probably a neighbour's.
 	if result.ExitCode != 0 || w.cgroup.dir != "" || w.widened {
