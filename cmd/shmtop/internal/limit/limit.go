@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"slices"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
@@ -60,7 +61,7 @@ func Set(out io.Writer, collector *accounting.Collector, scope accounting.Scope,
 		}
 		say("%s %s to %s (from %s)", verb, c.setting, size.Format(wanted.bytes), formatLimit(c.value))
 	}
-	notes := append(wanted.notes, p.notes...)
+	notes := slices.Concat(wanted.notes, p.notes)
 	if t.kind == accounting.SlurmJob {
 		notes = append(notes, "Slurm's record of the job, and the memory that it holds free for it, stay as they were")
 	} else if unit := path.Base(t.group.Path); path.Ext(unit) == ".service" || path.Ext(unit) == ".slice" {
