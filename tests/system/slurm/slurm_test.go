@@ -40,8 +40,11 @@ func TestUnderSlurm(t *testing.T) {
 	t.Run("inside srun", testInsideSrun)
 	t.Run("unseen node", testUnseenNode)
 	t.Run("limit", testLimit)
+	t.Run("doctor and shmtop limit", testDoctorAndLimit)
 	t.Run("OverMemoryKill", testOverMemoryKill)
+	t.Run("doctor on OverMemoryKill", testDoctorOnOverMemoryKill)
 	t.Run("guard", testGuard)
+	t.Run("guard unit", testGuardUnit)
 }
 
 // recipe returns the first block of shell under a heading of the page.

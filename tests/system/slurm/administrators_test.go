@@ -1,0 +1,71 @@
+//go:build system
+
+package slurm
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/tests/internal/guest"
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/tests/internal/manual"
+)
+
+// inRepository finds a file of the repository from inside the guest.
+func inRepository(name string) string {
+	_, page, _ := strings.Cut(os.Getenv("PATH"), pageMark)
+	return filepath.Join(page, "../..", name)
+}
+
+// wantDiagnosis adds --json to a line that calls shmtop doctor, and checks the version, source and both counts.
+func wantDiagnosis(t *testing.T, line, want string) {
+	t.Helper()
+	var d struct {
+		Source  string `json:"slurm_source"`
+		Version string `json:"slurm_version"`
+		Slurm   []struct{ Counted string }
+	}
+	text := shell(t, strings.TrimSpace(line)+" --json", "draft=/etc/slurm").Stdout
+	if err := json.Unmarshal([]byte(text), &d); err != nil || len(d.Slurm) < 2 {
+		t.Fatalf("%v in %s", err, text)
+	}
+	if got := strings.Join([]string{d.Version, d.Source, d.Slurm[0].Counted, d.Slurm[1].Counted}, "; "); !strings.HasSuffix(got, want) {
+		t.Errorf("%s: got %q, want %q", line, got, want)
+	}
+}
+
+// testDoctorAndLimit wants Slurm as the guest starts it.
+func testDoctorAndLimit(t *testing.T) {
+	page := inRepository("docs/administrators.md")
+	wantDiagnosis(t, manual.Recipe(t, page, "shmtop doctor\n"), "; scontrol show config; not at all; once")
+	wantDiagnosis(t, manual.Recipe(t, page, "--slurm-conf"), "23.11; /etc/slurm/slurm.conf and /etc/slurm/cgroup.conf; once; once")
+
+	// The job takes more than its --mem once its limit has been raised.
+	j := submit(t, `sbatch --mem=32M --wrap 'echo waiting; until [ -e raised ]; do sleep 1; done; `+
+		`dd if=/dev/zero of=/dev/null bs=48M count=1'`)
+	harness.Eventually(t, "the job starts", func() bool { return strings.Contains(j.output(), "waiting") })
+	raise := []string{"shmtop", "limit", "--job", j.id, "96M"}
+	wantText(t, harness.Run(t, guest.AsUser(raise)).Stderr, "no permission", "belongs to root")
+	wantText(t, harness.Succeed(t, raise).Stdout, "/step_batch/user/memory.high to 96 MiB (from 32 MiB)", "Slurm's record")
+	write(t, "raised", "")
+	j.wantEnd("COMPLETED")
+}
+
+// testDoctorOnOverMemoryKill wants Slurm as testOverMemoryKill leaves it.
+func testDoctorOnOverMemoryKill(t *testing.T) {
+	wantDiagnosis(t, "shmtop doctor", "; scontrol show config; N times; N times")
+}
+
+// testGuardUnit wants Slurm as testGuard leaves it, enforcing nothing.
+func testGuardUnit(t *testing.T) {
+	wantDiagnosis(t, "shmtop doctor", "; N times; not at all")
+	guard := harness.Start(t, manual.Service(t, inRepository("."), "shmtop-guard.service"))
+	defer func() { t.Log(guard.Stderr()) }()
+	j := submit(t, `sbatch --mem=32M --wrap "`+holding(48, "never")+`"`)
+	j.wantEnd("FAILED")
+	wantText(t, guard.Stderr(), "over its limit of 32 MiB", "sending TERM")
+	wantText(t, j.output(), "shmtop guard:")
+}
