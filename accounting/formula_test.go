@@ -29,6 +29,10 @@ func TestFormula(t *testing.T) {
 			siblings(2, entry(400, "rw-s", library, "Rss 400", "Pss 200", "Shared_Clean 300", "Shared_Dirty 100")),
 			Breakdown{DirtyFiles: 100 * kib, CleanFiles: 300 * kib}, 400 * kib,
 		},
+		"huge pages that NUMA balancing hides from smaps": {
+			[]fakeProcess{{pid: 10, smaps: heap(2136), status: "RssAnon:\t102488 kB\n"}},
+			Breakdown{Private: 102488 * kib}, 102488 * kib,
+		},
 		"page tables": {
 			[]fakeProcess{{pid: 10, smaps: heap(8), status: "VmPTE:\t48 kB\n"}},
 			Breakdown{Private: 8 * kib, PageTables: 48 * kib}, 56 * kib,

@@ -17,6 +17,7 @@ import (
 const (
 	kernelThreadFlag = 0x00200000 // PF_KTHREAD in the flags of /proc/PID/stat
 	kcmpAddressSpace = 1          // KCMP_VM
+	smallestHugePage = 2 * size.MiB
 	maxCommand       = 4 * size.KiB
 )
 
@@ -29,6 +30,8 @@ type process struct {
 	stat   stat
 	before status
 	place  *placement
+	// mappedAnonymous is the anonymous memory that its mappings showed, shared or not.
+	mappedAnonymous int64
 	// slurmJobID is from the environment, which the process can alter.
 	slurmJobID string
 }
@@ -135,6 +138,7 @@ func (r *reader) readEachMapping(p *process, name string) error {
 			p.Holdings = append(p.Holdings, m.holding(id))
 		}
 		p.PSS += m.pss
+		p.mappedAnonymous += m.anonymous
 		p.Own.add(m.own(isSegment))
 	})
 }
@@ -153,7 +157,7 @@ func (r *reader) readRollup(p *process) bool {
 	if sum.pssShmem+sum.sharedHugetlb+sum.privateHugetlb > 0 || sum.pssDirty < sum.pssAnon || sum.lazyFree > 0 {
 		return false
 	}
-	p.PSS, p.Own = sum.pss, sum.own(false)
+	p.PSS, p.Own, p.mappedAnonymous = sum.pss, sum.own(false), sum.anonymous
 	return true
 }
 
@@ -184,6 +188,12 @@ func (r *reader) finish(p *process) {
 	p.RSS, p.HighWater = new(after.rss), new(after.highWater)
 	if p.BorrowsFrom == 0 {
 		p.Own.PageTables = after.pageTables
+	}
+	// Some kernels leave out of smaps the huge pages that NUMA balancing has marked, which are never shared.
+	hidden := min(p.before.anonymous, after.anonymous) - p.mappedAnonymous
+	if hidden >= smallestHugePage && p.BorrowsFrom == 0 && p.Unreadable == "" && !p.Bystander {
+		p.Own.Private += hidden
+		p.PSS += hidden
 	}
 	if p.SlurmDaemon && p.Unreadable != "" {
 		p.Own = Breakdown{Private: after.anonymous, Swap: after.swap, PageTables: after.pageTables}
