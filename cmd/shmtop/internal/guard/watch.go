@@ -98,8 +98,9 @@ func (g Guard) Slurm() error {
 			}
 			present[job.ID] = watched
 			if watched.enforcer == nil && time.Since(watched.asked) > askAgain {
-				// This reading is stale by the time the controller has answered.
+				// This reading is stale by the time the controller has answered, so another follows soon.
 				watched.enforcer, watched.asked = g.enforcerOf(job.ID), time.Now()
+				pause = min(pause, g.Interval)
 			} else if watched.enforcer != nil {
 				watched.enforcer.Observe(job)
 				pause = watched.enforcer.Pause(pause, reading.Cost)
