@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +57,8 @@ func WithPlace(rank, size int, node string, exchange transport.Exchange) Option 
 func readSettings(opts []Option) (settings, error) {
 	s := settings{ctx: context.Background(), Config: transport.Config{
 		RecvBudget: DefaultRecvBudget, PeerTimeout: DefaultPeerTimeout,
-		Node: os.Getenv(jobenv.Node), Interface: os.Getenv(jobenv.Interface),
+		// Slurm nodes that share a kernel are still charged apart.
+		Node: cmp.Or(os.Getenv(jobenv.Node), os.Getenv("SLURMD_NODENAME")), Interface: os.Getenv(jobenv.Interface),
 	}}
 	err := errors.Join(
 		fromEnv(jobenv.RecvBudget, &s.RecvBudget, size.Parse),

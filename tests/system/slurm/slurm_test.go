@@ -11,7 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/tests/internal/guest"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
@@ -24,13 +23,10 @@ func TestUnderSlurm(t *testing.T) {
 	if !strings.Contains(os.Getenv("PATH"), pageMark) {
 		t.Setenv("PATH", os.Getenv("PATH")+pageMark+filepath.Join(harness.Root(t), "docs/slurm.md"))
 	}
-	const prolog = "/run/task-prolog"
 	commands := []string{"cmd/launch", "cmd/shmtop", "examples/table"}
-	if !guest.Enter(t, guest.Options{Commands: commands, SlurmConf: []string{"TaskProlog=" + prolog}}) {
+	if !guest.Enter(t, guest.Options{Commands: commands}) {
 		return
 	}
-	// The two nodes have one kernel, so their ranks would otherwise find that they can share one copy.
-	check(t, os.WriteFile(prolog, []byte("#!/bin/sh\necho export "+jobenv.Node+"=$SLURMD_NODENAME\n"), 0o755))
 	t.Setenv("PATH", filepath.Dir(harness.Binary(t, "cmd/shmtop"))+":"+os.Getenv("PATH"))
 	write(t, "data.bin", "")
 	check(t, os.Truncate(home+"/data.bin", tableBytes))
