@@ -24,7 +24,7 @@ func TestUnderSlurm(t *testing.T) {
 		t.Setenv("PATH", os.Getenv("PATH")+pageMark+filepath.Join(harness.Root(t), "docs/slurm.md"))
 	}
 	commands := []string{"cmd/launch", "cmd/shmtop", "examples/table"}
-	if !guest.Enter(t, guest.Options{Commands: commands}) {
+	if !guest.Enter(t, guest.Options{Commands: commands, Slurm: true}) {
 		return
 	}
 	t.Setenv("PATH", filepath.Dir(harness.Binary(t, "cmd/shmtop"))+":"+os.Getenv("PATH"))
