@@ -78,6 +78,14 @@ func Check[T Number](op Op) error {
 
 // Apply sets dst[i] to a[i] op b[i]. The operator has passed Check. Dst may be a or b.
 func Apply[T Number](op Op, dst, a, b []T) {
+	if len(dst)*elem.Size[T]() >= vectorStep {
+		done := applyVectors(op.kind, dst, a[:len(dst)], b[:len(dst)])
+		dst, a, b = dst[done:], a[done:], b[done:]
+	}
+	applyPortable(op, dst, a, b)
+}
+
+func applyPortable[T Number](op Op, dst, a, b []T) {
 	a, b = a[:len(dst)], b[:len(dst)]
 	switch op.kind {
 	case Sum:
