@@ -10,7 +10,7 @@ SYSTEM_PACKAGES := qemu-system-x86 busybox-static kmod xz-utils zstd munge slurm
 	openmpi-bin openssh-server openssh-client iproute2 nftables \
 	mpich libmpich-dev gcc libc6-dev python3 prometheus tmux
 
-.PHONY: build demo test race lint linter cross system-packages system-test clean
+.PHONY: build demo test race lint linter cross system-packages system-test bench clean
 
 build:
 	CGO_ENABLED=0 go build -o "$(BIN)/" ./cmd/... ./examples/...
@@ -44,6 +44,19 @@ system-packages:
 # One package at a time, since each guest takes two CPUs.
 system-test: system-packages
 	go test -count=1 -p 1 -tags system ./tests/system/...
+
+# MPI lists the directories of the libraries to compare with. By default they come from conda-forge, through micromamba.
+PEERS := $(TOOLS)/../openmpi $(TOOLS)/../mpich
+MPI ?= $(abspath $(PEERS))
+
+$(abspath $(PEERS)):
+	micromamba create -y -q -p "$@" -c conda-forge "$(notdir $@)=5"
+
+# In a network namespace of its own, since MPI libraries listen on every interface.
+bench: | $(MPI)
+	go build -o "$(BIN)/" ./tests/bench/peers
+	go mod download
+	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh "$(BIN)/peers" $(BENCH_FLAGS) $(MPI)
 
 clean:
 	rm -rf "$(BIN)"

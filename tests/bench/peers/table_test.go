@@ -1,0 +1,15 @@
+package main
+
+import "testing"
+
+func TestTheRatioIsAgainstTheFasterPeerRoundByRound(t *testing.T) {
+	ours, slow, fast, absent := new(library), new(library), new(library), new(library)
+	r := &row{target: 0.4, times: map[*library][]float64{ours: {1, 3, 90}, slow: {10, 30, 30}, fast: {2, 6, 9}}}
+	libraries := []*library{ours, absent, slow, fast, absent}
+	if got := r.ratio(libraries); got != 0.5 {
+		t.Errorf("the ratio is %v", got)
+	}
+	if missed := printTable(libraries, []*row{r, {target: 1, times: map[*library][]float64{ours: {1}}}}); missed != 2 {
+		t.Errorf("%d rows miss, of one that is too slow and one without a peer", missed)
+	}
+}
