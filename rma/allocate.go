@@ -28,7 +28,9 @@ const partAlignment = 128
 func Allocate[T any](ctx context.Context, c *comm.Comm, localLen int, opts ...Option) (*Window[T], error) {
 	return build(ctx, c, func(w *Window[T], node *comm.Comm) (*win.Window[T], error) {
 		shared, err := win.AllocateShared[T](ctx, node, localLen, append([]Option{win.Align(partAlignment)}, opts...)...)
-		w.ownsBase = err == nil
+		if err == nil {
+			w.owned = shared
+		}
 		return shared, err
 	})
 }
@@ -36,13 +38,14 @@ func Allocate[T any](ctx context.Context, c *comm.Comm, localLen int, opts ...Op
 // Over makes a window of shared windows, usually one on each node of c: a rank's part is its part of w.
 // It is collective. Close the result before w, which stays the caller's.
 func Over[T any](ctx context.Context, c *comm.Comm, w *win.Window[T]) (*Window[T], error) {
-	return build(ctx, c, func(*Window[T], *comm.Comm) (*win.Window[T], error) {
+	return build(ctx, c, func(over *Window[T], _ *comm.Comm) (*win.Window[T], error) {
 		switch {
 		case w == nil:
 			return nil, errors.New("the shared window is nil")
 		case w.Closed():
 			return nil, ErrClosed
 		}
+		over.borrowed = w
 		return w, nil
 	})
 }
@@ -97,7 +100,7 @@ func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory source[T]) (
 
 	shared, failure := memory(w, node)
 	if shared != nil {
-		w.base, w.local = shared, shared.Local()
+		w.local = shared.Local()
 	}
 	failure = w.renumber(errors.Join(failure, w.mapControls(ctx, node)))
 	for rank := range w.targets {

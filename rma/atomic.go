@@ -105,8 +105,11 @@ func getAccumulate[T comm.Number](ctx context.Context, w *Window[T], call string
 
 // FetchAndOp combines v into one element, atomically, and returns what it was before. It is complete on return.
 func FetchAndOp[T comm.Number](ctx context.Context, w *Window[T], v T, target, offset int, op comm.Op) (old T, err error) {
-	if err := checkOp[T]("FetchAndOp", op, true); err != nil {
-		return 0, err
+	adds := reduce.KindOf(op) == reduce.Sum
+	if !adds {
+		if err := checkOp[T]("FetchAndOp", op, true); err != nil {
+			return 0, err
+		}
 	}
 	t, err := w.begin("FetchAndOp", target, offset, 1)
 	if t == nil {
@@ -119,10 +122,17 @@ func FetchAndOp[T comm.Number](ctx context.Context, w *Window[T], v T, target, o
 		err = w.ask(ctx, t, h, elem.Bytes(values[:1]), elem.Bytes(values[1:]))
 		old = values[1]
 	case hasAtomics[T]():
-		if err = w.joinUpdaters(ctx, t.control); err == nil {
-			old = fetchAndOp(element[T](t.memory, offset), v, op)
-			w.leaveUpdaters(t.control)
+		if !t.tryUpdating() {
+			if err = w.waitToUpdate(ctx, t); err != nil {
+				break
+			}
 		}
+		if p := element[T](t.memory, offset); adds && !reduce.IsFloat[T]() {
+			old = atomicAdd(p, v)
+		} else {
+			old = fetchAndOp(p, v, op)
+		}
+		t.stopUpdating()
 	default:
 		values := []T{v, 0}
 		err = accumulate(ctx, &w.window, t, offset, values[:1], values[1:], op)

@@ -49,6 +49,7 @@ func (w *window) mapControls(ctx context.Context, node *comm.Comm) (err error) {
 			seats:    seatsIn(part[seatsAt:][:len(w.targets)*seatWords]),
 			updaters: words[updatersAt:],
 		}
+		w.targets[rank].updating = &words[updatersAt+w.seat*spacing]
 	}
 	return nil
 }

@@ -4,6 +4,11 @@ import "context"
 
 // Flush completes this rank's operations on a target, there and here. It needs an epoch on the target.
 func (w *Window[T]) Flush(ctx context.Context, target int) error {
+	if uint(target) < uint(len(w.targets)) {
+		if t := &w.targets[target]; t.direct && w.isOpen(t) && !w.closing.Load() && w.comm.Failed() == nil {
+			return nil
+		}
+	}
 	return w.flushOne(ctx, "Flush", target, (*window).flush)
 }
 
@@ -30,7 +35,7 @@ func (w *window) flushOne(ctx context.Context, call string, rank int, flush func
 		return ErrClosed
 	case t == nil:
 		return err
-	case t.access.Load() == 0 && !w.fenced.Load():
+	case !w.isOpen(t):
 		return noEpoch(call, rank)
 	}
 	if err := w.checkAlive(rank); err != nil || t.direct {

@@ -26,7 +26,7 @@ func hasAtomics[T comm.Number]() bool { return elem.Size[T]() >= 4 }
 func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset int, src, old []T, op comm.Op) error {
 	dst := elem.Slice[T](t.memory)[offset:][:max(len(src), len(old))]
 	if len(dst) <= fewElements && hasAtomics[T]() {
-		if err := w.joinUpdaters(ctx, t.control); err != nil {
+		if err := w.startUpdating(ctx, t); err != nil {
 			return err
 		}
 		for i := range dst {
@@ -38,7 +38,7 @@ func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset
 				old[i] = v
 			}
 		}
-		w.leaveUpdaters(t.control)
+		t.stopUpdating()
 		return nil
 	}
 	if src != nil && old != nil && elem.Address(elem.Bytes(src)) == elem.Address(elem.Bytes(old)) {
@@ -87,30 +87,40 @@ func compareAndSwap[T comm.Number](ctx context.Context, w *window, t *target, of
 		}
 		return old, err
 	}
-	if err = w.joinUpdaters(ctx, t.control); err == nil {
+	if err = w.startUpdating(ctx, t); err == nil {
 		for old = atomicLoad(p); old == expected && !atomicSwapIf(p, old, v); {
 			old = atomicLoad(p)
 		}
-		w.leaveUpdaters(t.control)
+		t.stopUpdating()
 	}
 	return old, err
 }
 
-func (w *window) joinUpdaters(ctx context.Context, c *control) error {
-	if c.updaters[w.seat*spacing].Add(1); c.bulk.Load() == 0 { // sync: bulk, updaters
-		return nil
-	}
-	// Taking a turn at the bulk word, rather than waiting to see it free, keeps a run of bulk updates from starving this one.
-	w.leaveUpdaters(c)
-	if err := w.claimBulk(ctx, c); err != nil {
+// tryUpdating announces the use of CPU atomics. If it reports false, waitToUpdate must follow.
+func (t *target) tryUpdating() bool {
+	t.updating.Add(1)                 // sync: updaters
+	return t.control.bulk.Load() == 0 // sync: bulk
+}
+
+func (t *target) stopUpdating() { t.updating.Add(^uint64(0)) } // sync: updaters
+
+// waitToUpdate takes a turn at the bulk word, rather than wait to see it free, so a run of bulk updates cannot starve it.
+func (w *window) waitToUpdate(ctx context.Context, t *target) error {
+	t.stopUpdating()
+	if err := w.claimBulk(ctx, t.control); err != nil {
 		return err
 	}
-	c.updaters[w.seat*spacing].Add(1)
-	c.bulk.Store(0)
+	t.updating.Add(1)
+	t.control.bulk.Store(0)
 	return nil
 }
 
-func (w *window) leaveUpdaters(c *control) { c.updaters[w.seat*spacing].Add(^uint64(0)) } // sync: updaters
+func (w *window) startUpdating(ctx context.Context, t *target) error {
+	if t.tryUpdating() {
+		return nil
+	}
+	return w.waitToUpdate(ctx, t)
+}
 
 // claimBulk takes the word over from a dead rank: each element that it left has either its old value or its new.
 func (w *window) claimBulk(ctx context.Context, c *control) error {

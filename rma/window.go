@@ -42,9 +42,9 @@ type window struct {
 	served     []int // the ranks whose memory this one reaches by messages
 	seat       int   // this rank's place among the neighbours
 	blocks     *win.Window[uint64]
-	base       base // what holds the memory, unless the caller does
-	ownsBase   bool
-	server     *server // nil if all ranks reach this one's memory directly
+	// The shared window that holds the memory, if any, is one or the other.
+	owned, borrowed base
+	server          *server // nil if all ranks reach this one's memory directly
 
 	life   context.Context // ends at Close
 	finish context.CancelFunc
@@ -65,11 +65,12 @@ type base interface {
 
 // target is one rank, as this one reaches it.
 type target struct {
-	rank    int
-	length  int      // in elements
-	memory  []byte   // if direct
-	direct  bool     // its memory is mapped here
-	control *control // nil if it is on another node
+	rank     int
+	length   int            // in elements
+	memory   []byte         // if direct
+	direct   bool           // its memory is mapped here
+	control  *control       // nil if it is on another node
+	updating *atomic.Uint64 // this rank's word among its updaters
 
 	access atomic.Int32 // the epochs that are open on it, apart from a fence's
 	hold
@@ -80,7 +81,7 @@ const closedMark = math.MinInt64 / 2
 
 // enter starts a call, which must end with leave if there is no error.
 func (w *window) enter() error {
-	if w.users.Add(1) < 0 || w.base != nil && !w.ownsBase && w.base.Closed() {
+	if w.users.Add(1) < 0 || w.borrowed != nil && w.borrowed.Closed() {
 		w.leave()
 		return ErrClosed
 	}
@@ -103,6 +104,19 @@ func (w *window) find(rank int) (*target, error) {
 
 // begin starts an operation on count elements. Unless the target is nil, it must end with leave.
 func (w *window) begin(call string, rank, offset, count int) (*target, error) {
+	if w.users.Add(1) > 0 && w.borrowed == nil && uint(rank) < uint(len(w.targets)) {
+		if t := &w.targets[rank]; uint(offset) <= uint(t.length) && count <= t.length-offset && w.isOpen(t) && w.comm.Failed() == nil {
+			return t, nil
+		}
+	}
+	w.leave()
+	return w.beginCarefully(call, rank, offset, count)
+}
+
+func (w *window) isOpen(t *target) bool { return t.access.Load() != 0 || w.fenced.Load() }
+
+// beginCarefully is begin for when something may be wrong.
+func (w *window) beginCarefully(call string, rank, offset, count int) (*target, error) {
 	if err := w.enter(); err != nil {
 		return nil, err
 	}
@@ -111,7 +125,7 @@ func (w *window) begin(call string, rank, offset, count int) (*target, error) {
 	case t == nil:
 	case uint(offset) > uint(t.length) || count > t.length-offset:
 		err = &RangeError{Target: rank, Offset: offset, Count: count, Length: t.length}
-	case t.access.Load() == 0 && !w.fenced.Load():
+	case !w.isOpen(t):
 		err = noEpoch(call, rank)
 	default:
 		if err = w.checkAlive(rank); err == nil {
@@ -245,8 +259,8 @@ func (w *Window[T]) Close() error {
 	if w.blocks != nil {
 		errs = append(errs, w.blocks.Close())
 	}
-	if w.ownsBase {
-		errs = append(errs, w.base.Close())
+	if w.owned != nil {
+		errs = append(errs, w.owned.Close())
 	}
 	return errors.Join(errs...)
 }
