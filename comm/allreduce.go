@@ -5,15 +5,70 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/transport"
 )
 
 // splitFrom is the size from which partners each combine half, rather than both combining all.
 const splitFrom = 32 * size.KiB
 
+// pieceSize is how much of a long slice the ranks of a node take at a time, so that it stays in cache between the steps.
+const pieceSize = 512 * size.KiB
+
+// shareUpTo is the size up to which the few ranks of one node all send to all.
+const shareUpTo = 256
+
+func (l *layout) isFew() bool { return l.nodes() == 1 && l.size() <= transport.MaxShare }
+
+// share has every rank combine all the ranks' data, in their order.
+func (s *step) share(send, recv []byte, combine combiner) {
+	c, data := s.comm, s.buffer(send)
+	length, size, self := len(data.Bytes), c.layout.size(), c.layout.self
+	if s.broken != nil {
+		return
+	}
+	var all []byte
+	if length > 0 {
+		if c.shared == nil {
+			c.shared = elem.Bytes(make([]uint64, transport.MaxShare*shareUpTo/8))
+		}
+		all = c.shared[:size*length]
+	}
+	misfits, err := s.channel.Share(s.ctx, data, s.sendTag(), all)
+	for s.broken = err; len(misfits) > 0 && s.broken == nil; misfits = misfits[1:] {
+		s.check(misfits[0].Status, misfits[0].Err, len(send))
+	}
+	if length == 0 || !s.sound() {
+		return
+	}
+	copy(all[self*length:], send)
+	sum := all[:length]
+	for rank := 1; rank < size; rank++ {
+		combine(recv, sum, all[rank*length:][:length])
+		sum = recv
+	}
+	if size == 1 {
+		copy(recv, sum)
+	}
+}
+
 // allreduce lets one rank speak for each node, if there are several.
 func (s *step) allreduce(l *layout, send, recv []byte, combine combiner) {
+	if few := l == &s.comm.layout && l.isFew(); few && len(send) <= shareUpTo {
+		s.share(send, recv, combine)
+		return
+	} else if few && l.size() > 2 {
+		// The others may have shorter slices, and then this is all that they do. For two, so is the butterfly's first round.
+		if s.share(nil, nil, combine); !s.sound() {
+			return
+		}
+	}
 	if l.nodes() == 1 {
-		s.butterfly(team{l, nil, l.size(), l.self}, send, recv, combine)
+		// Every rank knows of a mismatch after the first piece, so all stop there.
+		piece := max(pieceSize/s.elem, 1) * s.elem
+		for from := 0; from == 0 || from < len(send) && s.sound(); from += piece {
+			to := min(from+piece, len(send))
+			s.butterfly(team{l, nil, l.size(), l.self}, send[from:to], s.part(recv, from, to), combine)
+		}
 		return
 	}
 	node := l.ownNode()

@@ -18,6 +18,10 @@ func (c *Comm) Barrier(ctx context.Context) error {
 
 func (s *step) barrier() {
 	s.elem = 1
+	if l := &s.comm.layout; l.isFew() {
+		s.share(nil, nil, nil)
+		return
+	}
 	s.allreduce(&s.comm.layout, nil, nil, func(_, _, _ []byte) {})
 }
 

@@ -13,6 +13,7 @@ import (
 type collectives struct {
 	channel *transport.Channel
 	layout  layout
+	shared  []byte // room for every rank's data in a share; guarded by running
 	running atomic.Bool
 	// These are guarded by running.
 	turn    int   // counts them, so that a message left over from one is not taken for a later one's

@@ -37,9 +37,9 @@ const (
 // Channel carries messages among the members of a group. Of two messages from one rank that match a receive,
 // it takes the earlier; of two receives that match a message, the earlier takes it.
 type Channel struct {
-	endpoint *Endpoint
-	channel  *match.Channel
-	size     int
+	endpoint   *Endpoint
+	channel    *match.Channel
+	rank, size int
 }
 
 var nullStatus = Status{Source: ProcNull, Tag: AnyTag}
@@ -110,11 +110,20 @@ func (c *Channel) Send(ctx context.Context, buf Buffer, dst, tag int, mode Mode)
 	if err != nil {
 		return err
 	}
-	c.endpoint.lock()
-	if op := c.startSend(buf, dst, tag, mode, creditPatience); op != nil {
-		_, err = c.endpoint.complete(ctx, op)
+	e := c.endpoint
+	e.lock()
+	var op *match.Op
+	sent := false
+	if mode == Standard && c.plain(buf.Elem, dst, tag) {
+		op, sent = c.channel.SendNow(buf, dst, tag)
 	}
-	c.endpoint.unlock()
+	if !sent {
+		op = c.startSend(buf, dst, tag, mode, creditPatience)
+	}
+	if op != nil {
+		_, err = e.complete(ctx, op)
+	}
+	e.unlock()
 	return err
 }
 
@@ -127,34 +136,51 @@ func (c *Channel) Isend(buf Buffer, dst, tag int, mode Mode) Request {
 		op = e.machine.Settled(c.channel.SendStatus(buf, tag), nil)
 	}
 	r := e.request(op)
-	e.unlock()
+	if e.mesh != nil && e.mesh.Dirty() && e.inBurst() {
+		e.mu.Unlock()
+	} else {
+		e.unlock()
+	}
 	return r
 }
 
 // Recv receives a message. An ended ctx means what it does to Send.
 func (c *Channel) Recv(ctx context.Context, buf Buffer, src, tag int) (Status, error) {
-	return c.recv(ctx, buf, nil, src, tag)
+	if err := ctx.Err(); err != nil {
+		return Status{}, err
+	}
+	e := c.endpoint
+	e.lock()
+	var status Status
+	var err error
+	if !c.recvNow(buf, src, tag, &status) {
+		status, err = e.complete(ctx, c.startRecv(buf, nil, src, tag))
+	}
+	e.unlock()
+	return status, err
 }
 
 // RecvNew is Recv into the memory that allocate returns for the message's size. It must not call the endpoint.
 func (c *Channel) RecvNew(ctx context.Context, elem int, allocate func(size int) []byte, src, tag int) (Status, error) {
-	return c.recv(ctx, Buffer{Elem: elem}, allocate, src, tag)
-}
-
-func (c *Channel) recv(ctx context.Context, buf Buffer, allocate func(int) []byte, src, tag int) (Status, error) {
 	if err := ctx.Err(); err != nil {
 		return Status{}, err
 	}
-	c.endpoint.lock()
-	status, err := c.endpoint.complete(ctx, c.startRecv(buf, allocate, src, tag))
-	c.endpoint.unlock()
-	return status, err
+	e := c.endpoint
+	e.lock()
+	defer e.unlock()
+	return e.complete(ctx, c.startRecv(Buffer{Elem: elem}, allocate, src, tag))
 }
 
 // Irecv starts a receive. The buffer is the endpoint's until the request has finished.
 func (c *Channel) Irecv(buf Buffer, src, tag int) Request {
 	e := c.endpoint
 	e.lock()
+	var status Status
+	if c.plain(buf.Elem, src, tag) && c.recvReady(buf, src, tag, &status) {
+		r := e.request(e.machine.Settled(status, nil))
+		e.unlock()
+		return r
+	}
 	r := e.request(c.startRecv(buf, nil, src, tag))
 	if e.machine.Busy() {
 		e.pollOnce() // a wildcard's questions to stalled senders
@@ -183,6 +209,12 @@ func (c *Channel) Sendrecv(ctx context.Context, send Buffer, dst, sendTag int, r
 	sending := c.startSend(send, dst, sendTag, Standard, 0)
 	if sending != nil && sending.Err != nil {
 		return e.collect(e.request(sending))
+	}
+	if sending == nil {
+		var status Status
+		if c.recvNow(recv, src, recvTag, &status) {
+			return status, nil
+		}
 	}
 	receiving := c.startRecv(recv, nil, src, recvTag)
 	if sending != nil {

@@ -61,7 +61,9 @@ func (e *Endpoint) contend() {
 }
 
 func (e *Endpoint) unlock() {
-	e.flush()
+	if e.mesh != nil {
+		e.flush()
+	}
 	e.mu.Unlock()
 }
 

@@ -72,7 +72,7 @@ func (g *Group) failed() []int {
 func (g *Group) Channel(lane int) *Channel {
 	g.endpoint.lock()
 	defer g.endpoint.unlock()
-	return &Channel{g.endpoint, g.group.Channel(lane), g.group.Size()}
+	return &Channel{g.endpoint, g.group.Channel(lane), g.group.Rank(), g.group.Size()}
 }
 
 // Retire says that this rank will start operations only on the channels to keep. Each of the group's others closes

@@ -8,13 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/onecopy-hpc/onecopy/internal/ports"
 	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
 	"github.com/onecopy-hpc/onecopy/transport/internal/tcplink"
 )
-
-// PortRange is the ports from First to Last. The zero one leaves the choice to the kernel.
-type PortRange = ports.Range
 
 // listen opens this rank's port. The addresses are those of its node.
 func listen(config Config, plan *plan, nth, locals int) (net.Listener, uint16, []netip.Addr, error) {
@@ -34,6 +30,12 @@ func listen(config Config, plan *plan, nth, locals int) (net.Listener, uint16, [
 		}
 		if only = (netip.Addr{}); config.Interface != "" {
 			only, addresses = addresses[0], addresses[:1]
+		}
+	}
+	if config.Ports == (PortRange{}) && plan.Secret != nil {
+		likely := likelyPort(plan.Secret, int(plan.nodeOf()[config.Rank]), nth, locals)
+		if listener, port, err := tcplink.Listen(only, likely, 0); err == nil {
+			return listener, port, addresses, nil
 		}
 	}
 	listener, port, err := tcplink.Listen(only, config.Ports, nth)

@@ -152,7 +152,7 @@ type nodeContact struct {
 // directory is how to reach every rank.
 type directory struct {
 	Nodes []nodeContact
-	Ports []uint16 `json:",omitempty"` // by rank
+	Ports portList `json:",omitempty"` // by rank
 }
 
 func (p *plan) makeDirectory(contacts []contact) (directory, error) {

@@ -36,6 +36,8 @@ func (e *Endpoint) progress(f focus) bool {
 	}
 	moved := e.node.Poll(e.machine, f.enough)
 	if e.mesh != nil {
+		e.burst = 0
+		e.flush()
 		if e.polls++; !f.local || e.polls%localPollsPerSocketPoll == 0 {
 			moved = e.mesh.Poll() || moved
 		}
@@ -45,15 +47,32 @@ func (e *Endpoint) progress(f focus) bool {
 		moved = true
 	}
 	moved = e.machine.Busy() && e.machine.Advance() || moved
-	e.flush()
+	if e.mesh != nil {
+		e.flush()
+	}
 	return moved
 }
 
 // flush writes the frames that the TCP links have gathered.
 func (e *Endpoint) flush() {
-	if e.mesh != nil && e.mesh.Dirty() {
+	if e.mesh.Dirty() {
 		e.mesh.Flush()
 	}
+}
+
+// burstFrom is how many Isends in a row go out at once. Those after them wait for the next call, or else for a tick,
+// and share a system call: many small messages are worth that, and the few of a halo exchange are not delayed.
+const burstFrom = 4
+
+// inBurst counts an Isend over TCP, and reports whether its frame may wait.
+func (e *Endpoint) inBurst() bool {
+	if e.burst++; e.burst <= burstFrom {
+		return false
+	}
+	if !e.ticking {
+		e.tickAfter(firstTick)
+	}
+	return true
 }
 
 // rest arms the rank, because nobody is going to poll.
@@ -92,7 +111,14 @@ func (e *Endpoint) serve() {
 			return
 		}
 		tick = min(2*tick, longestTick)
-		e.lock()
+		if !e.mu.TryLock() {
+			// A caller is at work. Only this goroutine writes nextRound.
+			if len(events) == 0 && time.Until(e.nextRound) > 0 {
+				e.alarm.set(time.Now().Add(tick * time.Duration(e.crowding)))
+				continue
+			}
+			e.contend()
+		}
 		for _, event := range events {
 			if tick = firstTick; int(event.Fd) == e.node.Bell() {
 				e.node.Hush()

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -282,5 +283,34 @@ func TestOpenRefusesBadSettings(t *testing.T) {
 		if _, errs := tryJob(t, "aab", adjust); !strings.Contains(fmt.Sprint(errs), want) {
 			t.Errorf("got %v; want %q", errs, want)
 		}
+	}
+}
+
+// The receiver is held, so it finds the offers of these messages only after their buffers have been reused.
+func TestABufferThatWasGivenBackIsNotRead(t *testing.T) {
+	job := openJob(t, "aa", nil)
+	from, to := job[0].World().Channel(0), job[1].World().Channel(0)
+	for _, giveBack := range []func(sent Buffer){
+		func(sent Buffer) { _ = from.Send(patient(t), sent, 1, 0, Standard) },
+		func(sent Buffer) { from.Isend(sent, 1, 0, Standard).Cancel() }, // too late, but it frees the buffer
+	} {
+		sent, got := bytes.Repeat([]byte{7}, 60_000), make([]byte, 60_000)
+		receiving := to.Irecv(Buffer{Bytes: got, Elem: 1}, 0, 0)
+		job[1].lock()
+		giveBack(Buffer{Bytes: sent, Elem: 1})
+		clear(sent)
+		job[1].unlock()
+		if _, err := receiving.Wait(patient(t)); err != nil || bytes.Count(got, []byte{7}) != len(got) {
+			t.Errorf("%d of %d bytes are right: %v", bytes.Count(got, []byte{7}), len(got), err)
+		}
+	}
+}
+
+func TestPortsTravelAsRuns(t *testing.T) {
+	want := portList{40000, 40001, 40002, 7, 65535, 50000, 50001}
+	var got portList
+	text, err := json.Marshal(want)
+	if err = errors.Join(err, json.Unmarshal(text, &got)); err != nil || !slices.Equal(got, want) || bytes.Count(text, []byte("[")) != 5 {
+		t.Errorf("%v came back as %v from %s: %v", want, got, text, err)
 	}
 }

@@ -12,16 +12,18 @@ import (
 
 // waiting is who waits on an endpoint, and how. At most one caller polls; the others sleep, and it serves them too.
 type waiting struct {
-	driving   bool // a caller is polling
-	sleepers  int
-	polled    bool // a caller has polled since the background goroutine last looked
-	woke      bool // a sleeper has been woken, and may want this processor
-	ticking   bool // the alarm is set for a tick rather than for the next round
-	unguarded bool // the rank is neither armed nor ticking, which only a caller that polls may leave so
-	nextRound time.Time
-	spare     []*sleeper
-	yielder   cpu.Yielder
-	polls     uint
+	driving          bool // a caller is polling
+	sleepers         int
+	polled           bool // a caller has polled since the background goroutine last looked
+	woke             bool // a sleeper has been woken, and may want this processor
+	ticking          bool // the alarm is set for a tick rather than for the next round
+	unguarded        bool // the rank is neither armed nor ticking, which only a caller that polls may leave so
+	nextRound        time.Time
+	spare            []*sleeper
+	yielder          cpu.Yielder
+	shortcuts, burst uint
+	extraPatience    time.Duration
+	polls            uint
 }
 
 // A wait polls for about as long as a few wake-ups would take, and then sleeps.
@@ -29,6 +31,7 @@ const (
 	pollsPerCheck = 64
 	pollAloneFor  = 5 * time.Microsecond // before it starts to offer the processor to others
 	pollFor       = 100 * time.Microsecond
+	longestPoll   = time.Millisecond
 	yieldFor      = time.Millisecond
 	minYields     = 8 // on a crowded machine the time passes while others run, and costs this rank nothing
 )
@@ -110,7 +113,7 @@ func (e *Endpoint) poll(ctx context.Context, reqs []Request) int {
 			idleSince, yields = time.Now(), 0
 		}
 		idle := time.Since(idleSince)
-		if idle > pollFor && (yields >= minYields || idle > yieldFor) || ctx.Err() != nil {
+		if idle > e.patience(reqs) && (yields >= minYields || idle > yieldFor) || ctx.Err() != nil {
 			return -1
 		}
 		if yield := e.crowded() || idle > pollAloneFor; yield || e.woke || e.contenders.Load() != 0 {
@@ -121,6 +124,27 @@ func (e *Endpoint) poll(ctx context.Context, reqs []Request) int {
 				return i
 			}
 		}
+	}
+}
+
+// patience is how long a wait polls with nothing moving.
+func (e *Endpoint) patience(reqs []Request) time.Duration {
+	if e.crowded() {
+		return pollFor
+	}
+	if len(reqs) == 1 && reqs[0].op.Long() {
+		return longestPoll // a wake-up for each step of a long transfer would slow it a lot
+	}
+	return pollFor + e.extraPatience
+}
+
+// learn makes waits poll longer after a short sleep. Otherwise two ranks can keep each other asleep:
+// each gives up polling while the other is still being woken.
+func (e *Endpoint) learn(slept time.Duration) {
+	if slept < longestPoll {
+		e.extraPatience = min(2*e.extraPatience+slept, longestPoll)
+	} else {
+		e.extraPatience /= 4
 	}
 }
 
@@ -141,7 +165,9 @@ func (e *Endpoint) stepAside(processor bool) {
 		yielder.Yield()
 	}
 	e.lock()
-	e.yielder = yielder
+	if e.yielder = yielder; !e.closed {
+		e.node.SetProcessor(yielder.Processor())
+	}
 }
 
 // pollOnce is the progress that a call makes which does not wait.
@@ -202,6 +228,7 @@ func (e *Endpoint) sleep(ctx context.Context, reqs []Request) {
 	} else if !e.driving {
 		e.rest()
 	}
+	start := time.Now()
 	e.unlock()
 	select {
 	case <-s.wake:
@@ -212,6 +239,7 @@ func (e *Endpoint) sleep(ctx context.Context, reqs []Request) {
 		<-s.wake
 	}
 	e.woke = false
+	e.learn(time.Since(start))
 	for _, r := range reqs {
 		if r.op != nil {
 			removeWaiter(r.op, s)

@@ -3,6 +3,7 @@ package cpu
 
 import (
 	"bytes"
+	"math/bits"
 	"runtime"
 	"strconv"
 	"time"
@@ -14,15 +15,18 @@ import (
 // processor for milliseconds while another idles, because the kernel is loath to move a thread that has just run.
 // A Yielder notices that, and moves its thread. It is for one goroutine at a time.
 type Yielder struct {
-	yields   uint
-	shared   bool
-	switches int64 // the thread's involuntary context switches, when last counted
-	next     time.Time
-	pause    time.Duration
+	yields  uint
+	where   int
+	history uint8 // a bit for each of the last looks, set if its yield let another thread run
+	next    time.Time
+	pause   time.Duration
 }
 
 const (
-	yieldsPerLook = 16
+	// Looks are rarer while the processor is shared, when every system call delays the others.
+	yieldsPerLook       = 4
+	yieldsPerSharedLook = 16
+
 	shortestPause = 200 * time.Microsecond
 	longestPause  = 50 * time.Millisecond
 )
@@ -32,26 +36,40 @@ func Yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
 // Yield is the package's Yield, and now and then a move to an idle processor.
 func (y *Yielder) Yield() {
-	Yield()
-	if y.yields++; y.yields%yieldsPerLook != 0 {
+	if y.yields++; y.yields%yieldsPerLook != 0 || y.Shared() && y.yields%yieldsPerSharedLook != 0 {
+		Yield()
 		return
 	}
-	var usage unix.Rusage
-	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage) // it fails only for bad arguments
-	y.shared = usage.Nivcsw-y.switches >= yieldsPerLook/4
-	if y.switches = usage.Nivcsw; !y.shared {
+	before := switches()
+	Yield()
+	y.where = current()
+	if y.history <<= 1; switches() == before {
+		return
+	}
+	if y.history |= 1; !y.Shared() {
 		y.pause = 0
 	} else if now := time.Now(); now.After(y.next) {
 		y.pause = min(max(2*y.pause, shortestPause), longestPause)
 		y.next = now.Add(y.pause)
 		if running := threadsRunning(); running > 0 && running <= runtime.NumCPU() {
 			moveElsewhere()
+			y.history = 0
 		}
 	}
 }
 
 // Shared reports whether recent yields found another thread waiting for the processor.
-func (y *Yielder) Shared() bool { return y.shared }
+func (y *Yielder) Shared() bool { return bits.OnesCount8(y.history&0b1111) >= 2 }
+
+// Processor returns the one that the thread was on, a few yields ago.
+func (y *Yielder) Processor() int { return y.where }
+
+// switches counts the times that the thread had to give way to another.
+func switches() int64 {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage) // it fails only for bad arguments
+	return usage.Nivcsw
+}
 
 // threadsRunning returns how many of the machine's threads are running or ready to, or 0 if that is hidden.
 func threadsRunning() int {

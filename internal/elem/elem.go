@@ -22,8 +22,15 @@ var verdicts sync.Map
 
 // Check returns a *TypeError if T holds pointers or has no size.
 func Check[T any]() error {
+	if size := Size[T](); size > 0 && size < 8 { // too small for a pointer, which the compiler works out
+		return nil
+	}
+	return checkWide[T]()
+}
+
+func checkWide[T any]() error {
 	switch any((*T)(nil)).(type) {
-	case *byte, *float64, *int64, *int, *int32, *float32, *uint64, *uint32:
+	case *float64, *int64, *int, *uint64:
 		return nil
 	}
 	return checkType(reflect.TypeFor[T]())

@@ -121,7 +121,7 @@ func (m *Machine) onClosed(p *peer, f *Frame) {
 	if c == nil || c.watching == nil {
 		return
 	}
-	c.watching[p.id] = true
+	c.watching[p.id], c.anyLeft = true, true
 	for op := range c.unfinished.all(viaOpen) {
 		if op.peer == p || op.peer == nil {
 			op.wake() // its caller may now have nothing left to hope for

@@ -69,7 +69,9 @@ func (m *Machine) consumed(p *peer, blocks uint64, flags Flags) {
 	p.freed += blocks
 	short := flags&flagShort != 0
 	if !short && !p.grantDue() && p.granted-p.freed >= blocks { // or else one more like it would not fit
-		m.settle(p)
+		if p.loan != 0 {
+			m.settle(p)
+		}
 		return
 	}
 	if short || p.stalled {

@@ -59,3 +59,10 @@ func (e *ElementSizeError) Error() string {
 func protocolError(f *Frame, problem string) error {
 	return fmt.Errorf("protocol error: %s in frame %+v", problem, *f)
 }
+
+// IsMisfit reports whether a receive has failed only because its message did not suit the buffer.
+func IsMisfit(err error) bool {
+	_, truncated := errors.AsType[*TruncatedError](err)
+	_, otherElements := errors.AsType[*ElementSizeError](err)
+	return truncated || otherElements
+}

@@ -56,6 +56,8 @@ const (
 	flagShort Flags = 1 << iota // Envelope, Offer: with more credit it would have travelled whole
 	flagFirst                   // Offer: no message of its channel is held before it
 	flagEmpty                   // None: nothing is held at all
+	// FlagAmongMany tells a link that a Data frame's message is not the only one under way between the two ranks.
+	FlagAmongMany
 )
 
 // The payload of a Want is a list of patterns, each a channel and a tag of 4 bytes.

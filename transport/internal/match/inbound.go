@@ -33,6 +33,9 @@ func (m *Machine) Receive(from int, f *Frame, payload []byte) error {
 	var err error
 	switch f.Kind {
 	case Eager:
+		if len(payload) == int(f.Size) && f.ID == 0 && m.receiveWhole(p, f, payload) {
+			return nil
+		}
 		err = m.onEager(p, f)
 	case Data:
 		err = p.onData(f)

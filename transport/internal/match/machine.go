@@ -16,6 +16,12 @@ type Link interface {
 	Write(head *Frame, payload []byte) (taken int, ok bool)
 }
 
+// Recaller is a Link that lets the peer read a payload in place, from one Write of it to the next.
+type Recaller interface {
+	// Recall ends that, since the payload's memory goes back to its owner. The next Write has a copy.
+	Recall()
+}
+
 // Config is what a Machine needs to know. A peer is a rank of the whole job.
 type Config struct {
 	Self, Peers int

@@ -116,9 +116,12 @@ func (m *Machine) Release(op *Op) {
 	if len(op.Waiters) > 0 {
 		return
 	}
-	generation, waiters := op.Generation, op.Waiters
-	*op = Op{}
-	op.Generation, op.Waiters = generation, waiters
+	// Only what the next use does not set: clearing it all would be a good part of a small message's cost.
+	op.Finished, op.id, op.moved = 0, 0, 0
+	op.synchronous, op.cancelling, op.insistent, op.standing = false, false, false, false
+	if op.channel != nil || op.Err != nil {
+		op.Err, op.channel, op.peer, op.allocate = nil, nil, nil, nil
+	}
 	if len(m.spareOps) < maxSpare {
 		m.spareOps = append(m.spareOps, op)
 	}

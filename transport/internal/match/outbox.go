@@ -121,6 +121,9 @@ func (m *Machine) queueChunk(op *Op) {
 	chunk := op.buf[op.moved:min(op.moved+m.tuning.chunk, len(op.buf))]
 	op.moved += len(chunk)
 	m.head = Frame{Kind: Data, Size: uint64(len(chunk)), ID: op.id}
+	if len(op.peer.sends)+len(op.peer.accepted) > 1 {
+		m.head.Flags = FlagAmongMany
+	}
 	m.enqueue(op.peer, chunk, op)
 }
 
@@ -132,6 +135,9 @@ func (op *Op) detach() {
 		return
 	}
 	op.parcel, pc.op = nil, nil
+	if link, ok := op.peer.link.(Recaller); ok && pc.started {
+		link.Recall()
+	}
 	switch {
 	case op.peer.gone:
 	case pc.frame.Kind == Data && !pc.started && len(pc.payload) > 0:

@@ -5,6 +5,10 @@ func (c *Channel) Recv(buf Buffer, allocate func(size int) []byte, rank, tag int
 	m := c.machine
 	op := c.openPattern(buf, rank, tag)
 	op.allocate = allocate
+	if p := op.peer; p != nil && c.unexpected.head == nil && c.remembered == 0 && !c.anyLeft && !c.closed && !p.gone {
+		c.post(op) // there is nothing to find, and nothing in its way
+		return op
+	}
 	if c.remembered > 0 {
 		c.forgetMatchedBy(op.key)
 	}
@@ -16,11 +20,20 @@ func (c *Channel) Recv(buf Buffer, allocate func(size int) []byte, rank, tag int
 		c.unexpected.drop(&msg.item)
 		m.deliver(op, msg)
 	default:
-		op.state = posted
-		c.receives.add(&op.item)
-		m.startAsking(op)
+		c.post(op)
 	}
 	return op
+}
+
+func (c *Channel) post(op *Op) {
+	op.state = posted
+	c.receives.add(&op.item)
+	c.machine.startAsking(op)
+}
+
+// Expects reports whether a receive or probe names a peer.
+func (m *Machine) Expects(peer int) bool {
+	return m.peers[peer] != nil && m.peers[peer].asking.head != nil
 }
 
 func (c *Channel) pattern(rank, tag int) key {
@@ -163,4 +176,62 @@ func (m *Machine) onRetraction(p *peer, f *Frame) {
 			return
 		}
 	}
+}
+
+// Unopposed reports whether the next frame from a rank, if it is a matching message, is what a new receive would get.
+// It then returns that rank's peer.
+func (c *Channel) Unopposed(rank int) (peer int, ok bool) {
+	m := c.machine
+	p := m.peer(c.group.Member(rank).Peer)
+	return int(p.id), c.receives.head == nil && c.unexpected.head == nil && c.remembered == 0 && !c.closed &&
+		!p.gone && p.missing == 0 && !p.starved() && !m.Busy()
+}
+
+// RecvNow is Recv and Receive in one step, with no operation, for the whole next frame of a rank that is Unopposed.
+// If it reports false it has done nothing.
+func (c *Channel) RecvNow(buf Buffer, rank, tag int, f *Frame, payload []byte, status *Status) bool {
+	m := c.machine
+	p, blocks := m.peers[c.group.Member(rank).Peer], cost(len(payload))
+	if f.Kind != Eager || f.Channel != c.number(c.group.id) || int(f.Tag) != tag && tag != AnyTag ||
+		int(f.Elem) != buf.Elem || len(payload) > len(buf.Bytes) || blocks > p.outstanding() {
+		return false
+	}
+	if len(payload) == 8 {
+		*(*[8]byte)(buf.Bytes) = [8]byte(payload)
+	} else if len(payload) > 0 {
+		copy(buf.Bytes, payload)
+	}
+	m.passedThrough(p, blocks)
+	*status = Status{Source: rank, Tag: int(f.Tag), Count: count(len(payload), f.Elem)}
+	return true
+}
+
+// passedThrough accounts for a message that went straight to its receive.
+func (m *Machine) passedThrough(p *peer, blocks uint64) {
+	p.seen += blocks
+	if left := p.granted - p.freed - blocks; p.loan == 0 && !p.stalled && left > p.window/2 && left >= blocks {
+		p.freed += blocks // all that consumed would do for a sender that is well within its share
+		m.lender.traffic += blocks
+		return
+	}
+	m.consumed(p, blocks, 0)
+	m.queueIfStarved(p)
+}
+
+// receiveWhole is the short way for a message that has come in one piece, and suits the earliest receive of its channel.
+func (m *Machine) receiveWhole(p *peer, f *Frame, payload []byte) bool {
+	c, blocks := m.channel(f.Channel), cost(len(payload))
+	if c == nil || c.receives.head == nil || blocks > p.outstanding() {
+		return false
+	}
+	op := c.receives.head.owner
+	if op.from != p.id || op.tag != f.Tag || f.Tag < 0 || op.elem != f.Elem || len(payload) > len(op.buf) || op.allocate != nil {
+		return false
+	}
+	copy(op.buf, payload)
+	op.Status.Count = count(len(payload), f.Elem)
+	m.unpost(op)
+	m.passedThrough(p, blocks)
+	m.finish(op, nil)
+	return true
 }

@@ -1,6 +1,9 @@
 package match
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"math/bits"
+)
 
 // sender is this rank's state as a source of messages for one peer.
 type sender struct {
@@ -22,10 +25,16 @@ func (c *Channel) SendNow(buf Buffer, rank, tag int) (*Op, bool) {
 		return nil, false
 	}
 	p.spent += blocks
-	m.head = Frame{Kind: Eager, Channel: c.number(to.ID), Tag: int32(tag), Elem: uint32(buf.Elem), Size: uint64(len(buf.Bytes))}
-	if m.transmit(p, buf.Bytes, nil) {
-		return nil, true
+	// Field by field, and not through transmit: this is the path of nearly every message.
+	f := &m.head
+	f.Kind, f.Flags, f.Channel, f.Tag, f.Elem, f.Size, f.ID = Eager, 0, c.number(to.ID), int32(tag), uint32(buf.Elem), uint64(len(buf.Bytes)), 0
+	taken, started := 0, false
+	if p.first == nil {
+		if taken, started = p.link.Write(f, buf.Bytes); started && taken == len(buf.Bytes) {
+			return nil, true
+		}
 	}
+	m.enqueue(p, buf.Bytes[taken:], nil).started = started
 	op := c.openSend(buf, rank, tag)
 	op.state, op.parcel, p.last.op = leaving, p.last, op
 	return op, true
@@ -63,8 +72,8 @@ func (c *Channel) SendStatus(buf Buffer, tag int) Status {
 }
 
 func count(size int, elem uint32) int {
-	if elem == 1 {
-		return size
+	if elem&(elem-1) == 0 {
+		return size >> bits.TrailingZeros32(elem)
 	}
 	return size / int(elem)
 }

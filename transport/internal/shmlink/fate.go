@@ -47,9 +47,9 @@ func (n *Node) HasNews() bool {
 
 // Drain gives the machine all that a peer on this node wrote before it ended.
 func (n *Node) Drain(m *match.Machine, peer int) {
-	from, _ := n.local(peer)
+	from := int(n.localOf[peer])
 	// Reading a ring that was never used would allocate it.
-	if n.readers[from] == nil && n.bits[from/64].Load()&(1<<(from%64)) == 0 {
+	if r := n.readers[from]; (r == nil || r.consumed == 0) && n.bits[from/64].Load()&(1<<(from%64)) == 0 {
 		return
 	}
 	if r := n.reader(from); r.ready() {

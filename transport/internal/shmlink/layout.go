@@ -17,7 +17,7 @@ import (
 //	board, fates  whoever learns of an end  all
 //	card          its rank, at the start    all
 //	door, bits    its rank and senders      the same; no write ever waits for another
-//	cursor        the ring's receiver       the ring's sender
+//	cursor        the ring's two ends       the same
 //	leases        senders                   senders
 //	slots, areas  one sender at a time      the home's rank
 //
@@ -44,7 +44,11 @@ type board struct {
 type card struct {
 	bell   [bellNameSize]byte
 	credit uint64
-	_      [apart - bellNameSize - 8]byte
+	pid    uint64
+	// Addresses in the rank's own memory: of the segment, and of a private copy of bell.
+	segment, proof uint64
+	processor      atomic.Int64 // a hint of where it runs, and the only field that changes
+	_              [apart - bellNameSize - 40]byte
 }
 
 // door is followed directly by the bits, so that one line tells a sender all.
@@ -56,7 +60,13 @@ type door struct {
 type cursor struct {
 	consumed    atomic.Uint32 // slots, counted from the start
 	senderWaits atomic.Uint32 // set by the sender when the ring is full
-	_           [apart - 8]byte
+	_           [line - 8]byte
+
+	// For a direct copy; see direct.go.
+	transfer    atomic.Uint64 // the offer's number, and its state
+	half        atomic.Uint64
+	destination atomic.Uint64 // in the receiver's memory
+	_           [line - 24]byte
 }
 
 // lease says who may write to a wide area:
@@ -75,7 +85,7 @@ const (
 // slot is one cache line, so that a small message arrives with the stamp that announces it.
 type slot struct {
 	stamp  atomic.Uint32 // the number of slots written so far, with this one
-	length uint32        // of the payload; with hasHead
+	length uint32        // of the payload; with the two flags below
 	head   [match.FrameSize]byte
 	inline [inlineSize]byte // the payload if it fits, or else its offset in the segment
 }
@@ -83,6 +93,7 @@ type slot struct {
 const (
 	inlineSize = line - 8 - match.FrameSize
 	hasHead    = 1 << 31
+	isOffer    = 1 << 30 // inline has the address of the payload in the sender's memory
 )
 
 // geometry is where everything lies, for one size of job and node.

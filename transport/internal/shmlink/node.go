@@ -4,9 +4,10 @@ package shmlink
 
 import (
 	"math/bits"
-	"slices"
+	"os"
 	"sync/atomic"
 
+	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
@@ -14,8 +15,9 @@ import (
 type Node struct {
 	geometry
 	segment []byte
-	peers   []int // by local rank, rising
-	self    int   // local rank
+	peers   []int   // by local rank, rising
+	localOf []int32 // the reverse, for peers on this node
+	self    int     // local rank
 
 	board   *board
 	fates   []atomic.Uint32
@@ -41,7 +43,11 @@ type Config struct {
 // Open takes this rank's place in the segment. No rank may be linked to until all have opened and called Announce.
 func Open(config Config) (*Node, error) {
 	n := &Node{geometry: measure(config.Peers, len(config.Locals)), segment: config.Segment, peers: config.Locals}
-	n.self, _ = n.local(config.Self)
+	n.localOf = make([]int32, config.Peers)
+	for local, peer := range n.peers {
+		n.localOf[peer] = int32(local)
+	}
+	n.self = int(n.localOf[config.Self])
 	n.board = at[board](n.segment, 0)
 	n.fates = array[atomic.Uint32](n.segment, apart, config.Peers)
 	n.door = at[door](n.segment, n.doorAt(n.self))
@@ -55,29 +61,38 @@ func Open(config Config) (*Node, error) {
 
 // Announce tells the other ranks how to wake this one, and with how much credit they start.
 func (n *Node) Announce(credit uint64) {
-	*n.card(n.self) = card{bell: n.bell.name, credit: credit}
+	*n.card(n.self) = card{
+		bell: n.bell.name, credit: credit, pid: uint64(os.Getpid()),
+		segment: uint64(elem.Address(n.segment)), proof: uint64(elem.Address(n.bell.name[:])),
+	}
 }
 
 func (n *Node) card(local int) *card { return at[card](n.segment, n.homeAt(local)) }
 
-func (n *Node) local(peer int) (int, bool) { return slices.BinarySearch(n.peers, peer) }
+// SetProcessor tells the others where this rank runs.
+func (n *Node) SetProcessor(processor int) {
+	if own := &n.card(n.self).processor; own.Load() != int64(processor) {
+		own.Store(int64(processor))
+	}
+}
+
+// Processor returns where a neighbour last said that it runs.
+func (n *Node) Processor(peer int) int {
+	return int(n.reader(int(n.localOf[peer])).process.card.processor.Load())
+}
 
 // Link returns the link to a peer on this node, and the credit that it has announced.
 func (n *Node) Link(peer int) (match.Link, uint64) {
-	to, _ := n.local(peer)
+	to := int(n.localOf[peer])
 	return n.newWriter(to), n.card(to).credit
 }
 
 // Poll gives the machine frames that have arrived, and reports whether there were any. Once *enough is not 0
-// it takes just one from each sender: the rest are cheaper to leave in their rings until they are asked for.
+// it stops where no receive is waiting: the rest is cheaper to leave in the rings until it is asked for.
 func (n *Node) Poll(m *match.Machine, enough *uint64) (moved bool) {
 	for word := range n.bits {
 		for set := n.bits[word].Load(); set != 0; set &= set - 1 { // sync: sender-bit
-			r := n.readers[word*64+bits.TrailingZeros64(set)]
-			if r == nil {
-				r = n.reader(word*64 + bits.TrailingZeros64(set))
-			}
-			if r.ready() {
+			if r := n.reader(word*64 + bits.TrailingZeros64(set)); r.ready() {
 				r.drain(m, enough)
 				moved = true
 			}

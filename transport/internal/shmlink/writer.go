@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"sync/atomic"
 
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
@@ -14,13 +15,15 @@ const fragment = 8 * size.KiB
 
 // writer is the sending end of a ring.
 type writer struct {
-	node   *Node
-	to     int
-	slots  []slot
-	cursor *cursor
-	door   *door
-	bits   *atomic.Uint64
-	bit    uint64
+	node    *Node
+	to      int
+	slots   []slot
+	cursor  *cursor
+	door    *door
+	bits    *atomic.Uint64
+	bit     uint64
+	process process
+	offer   offer
 
 	written  uint32
 	consumed uint32 // as last seen; written-consumed <= len(slots)
@@ -41,15 +44,16 @@ func (n *Node) newWriter(to int) *writer {
 	start := n.ringAt(n.self, to)
 	payloads := start + apart + n.slots*line
 	w := &writer{
-		node:   n,
-		to:     to,
-		cursor: at[cursor](n.segment, start),
-		slots:  array[slot](n.segment, start+apart, n.slots),
-		door:   at[door](n.segment, n.doorAt(to)),
-		bits:   at[atomic.Uint64](n.segment, n.bitsAt(to)+n.self/64*8),
-		bit:    1 << (n.self % 64),
-		narrow: area{payloads, start + n.ring - payloads},
-		ends:   make([]uint64, n.slots),
+		node:    n,
+		to:      to,
+		process: process{card: n.card(to)},
+		cursor:  at[cursor](n.segment, start),
+		slots:   array[slot](n.segment, start+apart, n.slots),
+		door:    at[door](n.segment, n.doorAt(to)),
+		bits:    at[atomic.Uint64](n.segment, n.bitsAt(to)+n.self/64*8),
+		bit:     1 << (n.self % 64),
+		narrow:  area{payloads, start + n.ring - payloads},
+		ends:    make([]uint64, n.slots),
 	}
 	w.area = w.narrow
 	return w
@@ -57,17 +61,37 @@ func (n *Node) newWriter(to int) *writer {
 
 // Write implements match.Link.
 func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
-	if len(payload) <= inlineSize {
+	switch {
+	case w.node.ended:
+		return 0, false
+	case len(payload) <= inlineSize && int(w.written-w.consumed) < len(w.slots):
+		s := w.nextSlot()
+		if len(payload) == 8 { // a single number, for which a call of memmove would be most of the cost
+			*(*[8]byte)(s.inline[:]) = [8]byte(payload)
+		} else if len(payload) > 0 {
+			copy(s.inline[:], payload)
+		}
+		w.publish(s, head, uint32(len(payload)))
+		return len(payload), true
+	case len(payload) <= inlineSize:
 		return w.write(head, payload)
+	case w.offer.number != 0:
+		return w.followOffer(payload)
+	case len(payload) >= directFrom && head != nil && head.Flags&match.FlagAmongMany == 0 && !w.offer.refused:
+		return 0, w.makeOffer(head, payload)
 	}
 	w.resumeLease()
 	taken, ok = w.write(head, payload)
 	w.pauseLease()
+	// While this message is on its way, get the lines for one more like it.
+	if ahead := min(taken, w.room()); ahead > 0 {
+		cpu.PrefetchForWriting(&w.node.segment[w.area.start+w.offset], ahead)
+	}
 	return taken, ok
 }
 
 func (w *writer) write(head *match.Frame, payload []byte) (taken int, ok bool) {
-	for !w.node.ended {
+	for {
 		n, fits := w.put(head, payload[taken:])
 		if !fits {
 			if w.makeRoom(len(payload) - taken) {
@@ -79,7 +103,6 @@ func (w *writer) write(head *match.Frame, payload []byte) (taken int, ok bool) {
 			return taken, true
 		}
 	}
-	return 0, false
 }
 
 // put fills one slot, if the ring has room as far as the writer knows.
@@ -87,38 +110,55 @@ func (w *writer) put(head *match.Frame, payload []byte) (n int, fits bool) {
 	if int(w.written-w.consumed) == len(w.slots) {
 		return 0, false
 	}
-	index := w.written & uint32(len(w.slots)-1)
-	s := &w.slots[index]
+	s := w.nextSlot()
 	if len(payload) <= inlineSize {
 		n = copy(s.inline[:], payload)
-	} else {
-		// Room comes in whole lines, so what is taken never looks short enough to be inline.
-		room := min(w.area.size-int(w.head-w.tail), w.area.size-w.offset, fragment)
-		if room == 0 {
-			return 0, false
-		}
-		start := w.area.start + w.offset
-		n = copy(w.node.segment[start:start+room], payload)
-		binary.LittleEndian.PutUint64(s.inline[:], uint64(start))
-		w.head += uint64(roundUp(n, line))
-		if w.offset += roundUp(n, line); w.offset == w.area.size {
-			w.offset = 0
-		}
+		w.publish(s, head, uint32(n))
+		return n, true
 	}
-	s.length = uint32(n)
+	// Room comes in whole lines, so what is taken never looks short enough to be inline.
+	room := w.room()
+	if room == 0 {
+		return 0, false
+	}
+	start := w.area.start + w.offset
+	n = copy(w.node.segment[start:start+room], payload)
+	binary.LittleEndian.PutUint64(s.inline[:], uint64(start))
+	w.head += uint64(roundUp(n, line))
+	if w.offset += roundUp(n, line); w.offset == w.area.size {
+		w.offset = 0
+	}
+	w.publish(s, head, uint32(n))
+	return n, true
+}
+
+func (w *writer) room() int {
+	return min(w.area.size-int(w.head-w.tail), w.area.size-w.offset, fragment)
+}
+
+func (w *writer) nextSlot() *slot { return &w.slots[w.written&uint32(len(w.slots)-1)] }
+
+// slotsAhead is how early the writer asks for a slot's line, which the reader has from the lap before.
+const slotsAhead = 4
+
+func (w *writer) publish(s *slot, head *match.Frame, length uint32) {
+	mask := uint32(len(w.slots) - 1)
+	w.ends[w.written&mask] = w.head
+	w.written++
 	if head != nil {
-		s.length |= hasHead
+		length |= hasHead
 		head.Encode(&s.head)
 	}
-	w.ends[index] = w.head
-	w.written++
+	s.length = length
 	race.Handover()
 	s.stamp.Store(w.written) // sync: slot-ready
 	if w.bits.Load()&w.bit == 0 {
 		w.bits.Or(w.bit) // sync: sender-bit
 	}
-	w.node.wake(w.to, w.door)
-	return n, true
+	if w.door.armed.Load() != 0 {
+		w.node.wake(w.to, w.door)
+	}
+	cpu.PrefetchForWriting(&w.slots[(w.written+slotsAhead)&mask].head[0], 1)
 }
 
 // makeRoom reports whether put is worth another try. If not, the receiver will wake this rank when it is.

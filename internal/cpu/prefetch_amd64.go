@@ -1,0 +1,6 @@
+package cpu
+
+// PrefetchForWriting starts to take the cache lines of so many bytes away from other processors, and does not wait.
+//
+//go:noescape
+func PrefetchForWriting(first *byte, bytes int)

@@ -1,0 +1,6 @@
+//go:build !amd64
+
+package cpu
+
+// PrefetchForWriting does nothing on this architecture.
+func PrefetchForWriting(*byte, int) {}
