@@ -33,6 +33,7 @@ func (l portList) MarshalJSON() ([]byte, error) {
 func (l *portList) UnmarshalJSON(text []byte) error {
 	var runs []portRun
 	err := json.Unmarshal(text, &runs)
+	*l = nil
 	for _, run := range runs {
 		for i := 0; i < run[1] && len(*l) < MaxRanks; i++ {
 			*l = append(*l, uint16(run[0]+i))

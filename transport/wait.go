@@ -28,12 +28,13 @@ type waiting struct {
 
 // A wait polls for about as long as a few wake-ups would take, and then sleeps.
 const (
-	pollsPerCheck = 64
-	pollAloneFor  = 5 * time.Microsecond // before it starts to offer the processor to others
-	pollFor       = 100 * time.Microsecond
-	longestPoll   = time.Millisecond
-	yieldFor      = time.Millisecond
-	minYields     = 8 // on a crowded machine the time passes while others run, and costs this rank nothing
+	pollsPerCheck   = 64
+	pollAloneFor    = 5 * time.Microsecond // before it starts to offer the processor to others
+	pollFor         = 100 * time.Microsecond
+	longestPoll     = time.Millisecond
+	crowdThatSleeps = 8 // with more ranks than this to a processor, their yields would crowd out those with work
+	yieldFor        = time.Millisecond
+	minYields       = 8 // on a crowded machine the time passes while others run, and costs this rank nothing
 )
 
 // earliest returns the request that finished first, or one that is stale, or -1.
@@ -129,10 +130,10 @@ func (e *Endpoint) poll(ctx context.Context, reqs []Request) int {
 
 // patience is how long a wait polls with nothing moving.
 func (e *Endpoint) patience(reqs []Request) time.Duration {
-	if e.crowded() {
+	if e.cohabit || e.crowding > crowdThatSleeps {
 		return pollFor
 	}
-	if len(reqs) == 1 && reqs[0].op.Long() {
+	if len(reqs) == 1 && reqs[0].op.Long() && !e.crowded() {
 		return longestPoll // a wake-up for each step of a long transfer would slow it a lot
 	}
 	return pollFor + e.extraPatience

@@ -45,8 +45,8 @@ type link struct {
 
 const (
 	// Up to copyLimit, copying a payload next to other frames is cheaper than a system call of its own.
-	copyLimit   = 4 * size.KiB
-	outputLimit = 32 * size.KiB
+	copyLimit   = 16 * size.KiB
+	outputLimit = 48 * size.KiB
 	// From directFrom, a payload is read straight into the buffer of its receive.
 	directFrom = 4 * size.KiB
 )

@@ -53,9 +53,9 @@ func (b *bench) shmFloor() {
 func (b *bench) tcpFloor() {
 	conn := b.connect()
 	file := got(conn.File())
-	defer file.Close()
-	must(conn.Close())
-	fd := int(file.Fd())
+	fd := got(unix.Dup(int(file.Fd()))) // one that Go's poller does not watch
+	defer unix.Close(fd)
+	must(errors.Join(file.Close(), conn.Close()))
 	must(unix.SetNonblock(fd, true))
 	move := func(call func(int, []byte) (int, error), rest []byte) {
 		for len(rest) > 0 {
