@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"runtime"
 	"slices"
 	"time"
 
@@ -88,7 +87,7 @@ func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
 	}
 	e.nodeOf = plan.nodeOf()
 	locals := plan.ranksOn(e.nodeOf[e.rank])
-	e.crowding = min((plan.Nodes[e.Node(e.rank)].Crowd-1)/runtime.NumCPU()+1, maxCrowding)
+	e.crowding = min(plan.Nodes[e.Node(e.rank)].Crowding, maxCrowding)
 
 	var mine contact
 	var listener net.Listener

@@ -1,14 +1,19 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/big"
+	"math/bits"
 	"net/netip"
 	"os"
+
+	"golang.org/x/sys/unix"
 )
 
 // protocolVersion changes with the frames, the layout of the segment, or what ranks exchange to join.
@@ -56,10 +61,11 @@ func agree[Part, Whole any](ctx context.Context, config Config, mine Part, combi
 
 // place is where a rank runs.
 type place struct {
-	Version int
-	Machine string // the same for ranks that compete for processors
-	Network string // the same for ranks that share a loopback interface
-	Node    string // the same for ranks that can share memory
+	Version    int
+	Machine    string // the same for ranks that compete for processors
+	Network    string // the same for ranks that share a loopback interface
+	Processors string // the set that the rank may run on, in hexadecimal
+	Node       string // the same for ranks that can share memory
 }
 
 // locate ignores host names. To hand over a segment, ranks must share a kernel, a network namespace and a user.
@@ -73,7 +79,16 @@ func locate(label string) (place, error) {
 		return place{}, fmt.Errorf("identifying this node: %w", err)
 	}
 	digest := func(text string) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(text))) }
-	return place{protocolVersion, digest(string(boot)), digest(string(boot) + network), digest(fmt.Sprintln(string(boot), network, os.Geteuid(), label))}, nil
+	// A rank that is bound to one processor knows nothing of how many the job has.
+	var allowed unix.CPUSet
+	processors := new(big.Int)
+	_ = unix.SchedGetaffinity(0, &allowed) // it fails past 1024 processors, and then the machine counts as roomy
+	for number := range 1024 {
+		if allowed.IsSet(number) {
+			processors.SetBit(processors, number, 1)
+		}
+	}
+	return place{protocolVersion, digest(string(boot)), digest(string(boot) + network), processors.Text(16), digest(fmt.Sprintln(string(boot), network, os.Geteuid(), label))}, nil
 }
 
 // plan says which rank is on which node.
@@ -86,18 +101,39 @@ type plan struct {
 }
 
 type nodePlan struct {
-	Crowd int // the job's ranks on the node's machine
+	Crowding int // the job's ranks to a processor on the node's machine, rounded up
+}
+
+// machine is the ranks that compete for processors.
+type machine struct {
+	ranks      int
+	processors big.Int
+}
+
+func (m *machine) crowding() int {
+	count := 0
+	for _, word := range m.processors.Bits() {
+		count += bits.OnesCount(uint(word))
+	}
+	if count == 0 {
+		return 1
+	}
+	return (m.ranks-1)/count + 1
 }
 
 func makePlan(places []place) (plan, error) {
 	p := plan{OneNetwork: true}
-	nodes, crowds := map[string]int32{}, map[string]int{}
+	nodes, machines := map[string]int32{}, map[string]*machine{}
 	for rank, place := range places {
 		if place.Version != protocolVersion {
 			return plan{}, fmt.Errorf("rank %d speaks protocol version %d, and rank 0 version %d: build all ranks with one version of onecopy",
 				rank, place.Version, protocolVersion)
 		}
-		crowds[place.Machine]++
+		m := cmp.Or(machines[place.Machine], &machine{})
+		m.ranks, machines[place.Machine] = m.ranks+1, m
+		if processors, ok := new(big.Int).SetString(place.Processors, 16); ok {
+			m.processors.Or(&m.processors, processors)
+		}
 		p.OneNetwork = p.OneNetwork && place.Network == places[0].Network
 	}
 	for _, place := range places {
@@ -105,7 +141,7 @@ func makePlan(places []place) (plan, error) {
 		if !known {
 			node = int32(len(nodes))
 			nodes[place.Node] = node
-			p.Nodes = append(p.Nodes, nodePlan{Crowd: crowds[place.Machine]})
+			p.Nodes = append(p.Nodes, nodePlan{Crowding: machines[place.Machine].crowding()})
 		}
 		if len(p.Runs) == 0 || p.Runs[len(p.Runs)-1][0] != node {
 			p.Runs = append(p.Runs, [2]int32{node, 0})

@@ -314,3 +314,15 @@ func TestPortsTravelAsRuns(t *testing.T) {
 		t.Errorf("%v came back as %v from %s: %v", want, got, text, err)
 	}
 }
+
+func TestRanksBoundToProcessorsOfTheirOwnAreNoCrowd(t *testing.T) {
+	for want, sets := range map[int][]string{1: {"1", "2", "4", "8"}, 2: {"3", "3", "3", "3"}, 4: {"10", "10", "10", "10"}} {
+		var places []place
+		for _, set := range sets {
+			places = append(places, place{Version: protocolVersion, Processors: set})
+		}
+		if p, err := makePlan(places); err != nil || p.Nodes[0].Crowding != want {
+			t.Errorf("%v gave %+v, %v; want %d to a processor", sets, p, err, want)
+		}
+	}
+}

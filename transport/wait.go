@@ -130,7 +130,7 @@ func (e *Endpoint) poll(ctx context.Context, reqs []Request) int {
 
 // patience is how long a wait polls with nothing moving.
 func (e *Endpoint) patience(reqs []Request) time.Duration {
-	if e.cohabit || e.crowding > crowdThatSleeps {
+	if e.cohabit || e.Overcrowded() {
 		return pollFor
 	}
 	if len(reqs) == 1 && reqs[0].op.Long() && !e.crowded() {
