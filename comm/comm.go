@@ -50,8 +50,16 @@ func init() {
 func (j *job) newComm(group *transport.Group) *Comm {
 	c := &Comm{job: j, group: group, messages: group.Channel(laneMessages)}
 	c.channel = group.Channel(laneCollectives)
+	c.channel.NameCalls(func(int) string { return call(max(c.running.Load(), 1) - 1).String() })
 	c.layout = newLayout(group.Rank(), group.Size(), func(rank int) int { return j.endpoint.Node(group.Peer(rank)) })
 	return c
+}
+
+// channelFor returns a channel that serves one call, under whose name the rank's status shows its waits.
+func channelFor(call string, group *transport.Group, lane int) *transport.Channel {
+	channel := group.Channel(lane)
+	channel.NameCalls(func(int) string { return call })
+	return channel
 }
 
 // Rank returns the caller's number, from 0 to Size()-1.

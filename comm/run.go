@@ -105,7 +105,7 @@ func (c *Comm) Finalize(ctx context.Context) (err error) {
 
 // awaitLiveRanks has channels of its own, since the others may be broken or in use.
 func (c *Comm) awaitLiveRanks(ctx context.Context) error {
-	barrier, rollCall := c.group.Channel(laneLastBarrier), c.group.Channel(laneLastRollCall)
+	barrier, rollCall := channelFor("Finalize", c.group, laneLastBarrier), channelFor("Finalize", c.group, laneLastRollCall)
 	c.group.Retire(barrier, rollCall, c.group.Channel(laneProtocol))
 	s := step{ctx: ctx, comm: c, channel: barrier, tag: signature(callBarrier, 0, 0)}
 	if s.barrier(); s.broken == nil {

@@ -13,10 +13,10 @@ import (
 // get the same ranks even if more die meanwhile; one that dies at the last moment may be among them.
 // It works after a collective has failed.
 func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
-	if err := c.claim(); err != nil {
+	if err := c.claim(callBarrier); err != nil {
 		return nil, fmt.Errorf("shrinking: %w", err)
 	}
-	defer c.running.Store(false)
+	defer c.running.Store(0)
 	if failed := c.Failed(); len(failed) > 0 && c.failure == nil {
 		c.breakCollectives(&RankFailedError{Rank: failed[0]})
 	}
@@ -27,7 +27,7 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 		current = c.group
 	}
 	mine := attendee{Peer: int32(c.group.Peer(c.Rank())), Group: group.ID(), Next: next.ID()}
-	present, err := callRoll(ctx, current, current.Channel(laneShrink), mine)
+	present, err := callRoll(ctx, current, channelFor("Shrink", current, laneShrink), mine)
 	if err != nil {
 		group.Close()
 		next.Close()

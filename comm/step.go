@@ -13,8 +13,8 @@ import (
 type collectives struct {
 	channel *transport.Channel
 	layout  layout
-	shared  []byte // room for every rank's data in a share; guarded by running
-	running atomic.Bool
+	shared  []byte        // room for every rank's data in a share; guarded by running
+	running atomic.Uint32 // 1 + the call, or 0
 	// These are guarded by running.
 	turn    int   // counts them, so that a message left over from one is not taken for a later one's
 	failure error // why they cannot go on
@@ -81,11 +81,11 @@ type step struct {
 // begin starts a collective, which must then be ended.
 func (s *step) begin(ctx context.Context, c *Comm, elem, tag int) error {
 	s.ctx, s.comm, s.channel, s.tag, s.elem = ctx, c, c.channel, tag, elem
-	if err := c.claim(); err != nil {
+	if err := c.claim(s.call()); err != nil {
 		return s.wrap(err)
 	}
 	if c.failure != nil {
-		defer c.running.Store(false)
+		defer c.running.Store(0)
 		return s.wrap(fmt.Errorf("an earlier collective on this communicator failed: %w", c.failure))
 	}
 	s.tag |= c.turn & turnMask
@@ -94,11 +94,11 @@ func (s *step) begin(ctx context.Context, c *Comm, elem, tag int) error {
 	return nil
 }
 
-func (c *Comm) claim() error {
+func (c *Comm) claim(what call) error {
 	if c.closed.Load() || c.job.world.closed.Load() {
 		return ErrClosed
 	}
-	if !c.running.CompareAndSwap(false, true) {
+	if !c.running.CompareAndSwap(0, uint32(what)+1) {
 		return ErrOverlap
 	}
 	return nil
@@ -110,7 +110,7 @@ func (s *step) end() error {
 		c.breakCollectives(c.blame(s.broken))
 		err = c.failure
 	}
-	c.running.Store(false)
+	c.running.Store(0)
 	if err != nil {
 		return s.wrap(err)
 	}

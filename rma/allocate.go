@@ -90,6 +90,7 @@ func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory source[T]) (
 	}
 	defer node.Close()
 	w.channel, w.rank, w.seat, w.elem = private.Channel(w.comm), c.Rank(), node.Rank(), elem.Size[T]()
+	w.channel.NameCalls(callOfTag)
 	w.targets = make([]target, c.Size())
 	for rank := range w.targets {
 		w.targets[rank].rank = rank

@@ -128,7 +128,7 @@ func (w *window) claim(ctx context.Context, t *target, kind LockKind) error {
 		}
 		return result.err(t)
 	}
-	h := header{Call: callLock, Lock: kind, Reply: w.nextReply()}
+	h := header{Call: callLock, Lock: kind, Reply: w.nextReply(callLock)}
 	if err := w.send(ctx, t, h, nil); err != nil {
 		return err
 	}
@@ -180,7 +180,7 @@ func (w *window) unlock(ctx context.Context, t *target, all bool) error {
 // unlockRemote needs no flush of its own, since the target takes requests in order.
 func (w *window) unlockRemote(ctx context.Context, t *target) error {
 	flushErr := w.flushLocal(ctx, t)
-	sent, h := t.sent.Load(), header{Call: callUnlock, Reply: w.nextReply()}
+	sent, h := t.sent.Load(), header{Call: callUnlock, Reply: w.nextReply(callUnlock)}
 	w.channel.Isend(bufferFor(h), t.rank, tagRequest, transport.Standard) // it goes on if the wait below ends
 	result := make([]outcome, 1)
 	if err := w.awaitReply(ctx, t, h, elem.Bytes(result)); err != nil {

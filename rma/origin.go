@@ -48,7 +48,7 @@ func (w *window) update(ctx context.Context, t *target, h header, offset int, da
 
 // ask sends a request, and waits for its reply.
 func (w *window) ask(ctx context.Context, t *target, h header, payload, reply []byte) error {
-	h.Reply = w.nextReply()
+	h.Reply = w.nextReply(h.Call)
 	if err := w.send(ctx, t, h, payload); err != nil {
 		return err
 	}

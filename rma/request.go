@@ -74,7 +74,7 @@ func (p *pending) start(ctx context.Context, h header, payload, into []byte) {
 	if p.err != nil {
 		return
 	}
-	h.Reply = w.nextReply()
+	h.Reply = w.nextReply(h.Call)
 	receive := w.channel.Irecv(bytesOf(into), t.rank, int(h.Reply))
 	if p.err = w.send(ctx, t, h, payload); p.err != nil {
 		receive.Cancel()

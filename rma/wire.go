@@ -74,7 +74,29 @@ const (
 	tagReplies    = 1 << 30 // plus a count
 )
 
-func (w *window) nextReply() int32 { return int32(tagReplies + w.replies.Add(1)%tagReplies) }
+// nextReply returns a tag for the reply to a call. Those for locks are odd, so that the rank's status can tell them.
+func (w *window) nextReply(to call) int32 {
+	tag := int32(tagReplies + w.replies.Add(2)%tagReplies)
+	if to == callLock {
+		tag++
+	}
+	return tag
+}
+
+// callOfTag names what a rank waits for. What its server waits for on others' behalf has no name.
+func callOfTag(tag int) string {
+	switch {
+	case tag == tagPost:
+		return "Start"
+	case tag == tagComplete:
+		return "Wait"
+	case tag >= tagWakeTarget && tag < tagWakeGuest, tag >= tagReplies && tag%2 == 1:
+		return "Lock"
+	case tag >= tagReplies:
+		return "Get or Flush"
+	}
+	return ""
+}
 
 // message is room for a request.
 type message struct {

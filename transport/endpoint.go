@@ -45,6 +45,7 @@ type Endpoint struct {
 	jobEnding  bool           // some rank has left in good order, so all have come to their end
 	reasons    map[int]string // by peer: why this rank gave it up
 	ended      []bool         // by peer: its end has been given to the machine
+	publisher  publisher
 	waiting
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/shm"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
+	"github.com/onecopy-hpc/onecopy/transport/status"
 )
 
 // The limits of a Config.
@@ -104,7 +105,7 @@ func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
 	// The node's lowest rank makes the segment, and offers it until the others are ready.
 	if locals[0] != e.rank {
 		mine.Addresses = nil
-	} else if e.segment, err = shm.Create("onecopy-messages", shmlink.SegmentSize(config.Size, len(locals))); err != nil {
+	} else if e.segment, err = shm.Create(status.SegmentLabel, status.AreaSize(len(locals))+shmlink.SegmentSize(config.Size, len(locals))); err != nil {
 		return err
 	} else if len(locals) > 1 {
 		offer, err := e.segment.Offer()
@@ -139,7 +140,9 @@ func (e *Endpoint) start(config Config, locals []int) error {
 		return err
 	}
 	e.segment.AvoidHugePages()
-	node, err := shmlink.Open(shmlink.Config{Segment: memory, Self: e.rank, Peers: config.Size, Locals: locals})
+	pages := status.AreaSize(len(locals))
+	e.publisher = newPublisher(status.NewWriter(memory[:pages], slices.Index(locals, e.rank), len(locals)), config)
+	node, err := shmlink.Open(shmlink.Config{Segment: memory[pages:], Self: e.rank, Peers: config.Size, Locals: locals})
 	if err != nil {
 		return err
 	}
@@ -153,6 +156,7 @@ func (e *Endpoint) start(config Config, locals []int) error {
 	}
 	e.machine = match.New(match.Config{Self: e.rank, Peers: config.Size, Memory: e.budget, Connect: e.connect})
 	e.world = e.newGroup(e.machine.World())
+	e.publish()
 	node.Announce(e.machine.BaseCredit())
 	e.alarm, err = openAlarm(node.Bell())
 	return err

@@ -168,4 +168,5 @@ func (e *Endpoint) round() {
 	e.machine.CloseRetired()
 	e.machine.Watch()
 	e.machine.Trim(e.releasePages)
+	e.publish()
 }

@@ -17,6 +17,7 @@ type account struct {
 	lastUse    uint64 // the lender's traffic when a message of this sender was last received
 	reclaiming bool
 	kept       int // its messages in the store
+	short      int // those of them that are envelopes for lack of credit
 }
 
 // outstanding returns the credit that the sender has, or has spent on messages still under way.
@@ -52,6 +53,7 @@ func (m *Machine) keep(p *peer, tag int32, e envelope) *message {
 	if p.kept++; p.kept == 1 {
 		m.lender.queuing++
 	}
+	p.short += int(e.flags & flagShort)
 	return m.store.allocate(key{p.id, tag}, e)
 }
 
@@ -59,6 +61,7 @@ func (m *Machine) letGo(p *peer, msg *message) {
 	if p.kept--; p.kept == 0 {
 		m.lender.queuing--
 	}
+	p.short -= int(msg.flags & flagShort)
 	m.store.free(msg)
 }
 

@@ -39,6 +39,7 @@ type Channel struct {
 	group   *Group
 	lane    uint32
 	closed  bool
+	name    Namer // nil for a program's own messages
 
 	unfinished chain[Op]
 	receives   queue[Op]

@@ -3,6 +3,8 @@
 // docs/flow-control.md gives the rules that comments here cite by number.
 package match
 
+import "github.com/onecopy-hpc/onecopy/transport/status"
+
 // The wildcards.
 const (
 	AnySource = -2
@@ -33,12 +35,14 @@ type Config struct {
 
 // Machine is one rank's side of the protocol. It is not safe for concurrent use.
 type Machine struct {
-	self    int32
-	connect func(peer int) (Link, uint64)
-	tuning  tuning
-	peers   []*peer // nil until first use
-	store   store
-	lender  lender
+	self           int32
+	connect        func(peer int) (Link, uint64)
+	tuning         tuning
+	peers          []*peer // nil until first use
+	met            []*peer // those that are not nil
+	store          store
+	sent, received status.Traffic
+	lender         lender
 
 	// clock numbers posts, arrivals, completions, sends and deaths, so that they can be put in order.
 	clock uint64
@@ -104,7 +108,7 @@ func (m *Machine) meet(id int32) *peer {
 	p := &peer{id: id}
 	p.link, p.limit = m.connect(int(id))
 	p.window, p.granted = m.lender.base, m.lender.base
-	m.peers[id] = p
+	m.peers[id], m.met = p, append(m.met, p)
 	return p
 }
 

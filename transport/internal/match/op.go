@@ -23,6 +23,7 @@ type Op struct {
 	parcel  *parcel
 
 	allocate    func(size int) []byte // supplies buf to a receive that has none
+	receiving   bool
 	synchronous bool
 	cancelling  bool
 	insistent   bool
@@ -93,6 +94,13 @@ func (c *Channel) open(k key, buf Buffer) *Op {
 // finish ends an operation that stands in no queue any more.
 func (m *Machine) finish(op *Op, err error) {
 	op.channel.unfinished.remove(&op.item, viaOpen)
+	switch size := op.Status.Count * int(op.elem); {
+	case err != nil:
+	case op.state.sending():
+		note(&m.sent, size)
+	case op.receiving:
+		note(&m.received, size)
+	}
 	op.state, op.Err, op.Finished, op.buf = finished, err, m.tick(), nil
 	op.wake()
 }
@@ -118,7 +126,7 @@ func (m *Machine) Release(op *Op) {
 	}
 	// Only what the next use does not set: clearing it all would be a good part of a small message's cost.
 	op.Finished, op.id, op.moved = 0, 0, 0
-	op.synchronous, op.cancelling, op.insistent, op.standing = false, false, false, false
+	op.receiving, op.synchronous, op.cancelling, op.insistent, op.standing = false, false, false, false, false
 	if op.channel != nil || op.Err != nil {
 		op.Err, op.channel, op.peer, op.allocate = nil, nil, nil, nil
 	}

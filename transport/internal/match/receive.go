@@ -4,7 +4,7 @@ package match
 func (c *Channel) Recv(buf Buffer, allocate func(size int) []byte, rank, tag int) *Op {
 	m := c.machine
 	op := c.openPattern(buf, rank, tag)
-	op.allocate = allocate
+	op.allocate, op.receiving = allocate, true
 	if p := op.peer; p != nil && c.unexpected.head == nil && c.remembered == 0 && !c.anyLeft && !c.closed && !p.gone {
 		c.post(op) // there is nothing to find, and nothing in its way
 		return op
@@ -201,6 +201,7 @@ func (c *Channel) RecvNow(buf Buffer, rank, tag int, f *Frame, payload []byte, s
 	} else if len(payload) > 0 {
 		copy(buf.Bytes, payload)
 	}
+	note(&m.received, len(payload))
 	m.passedThrough(p, blocks)
 	*status = Status{Source: rank, Tag: int(f.Tag), Count: count(len(payload), f.Elem)}
 	return true

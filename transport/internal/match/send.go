@@ -31,6 +31,7 @@ func (c *Channel) SendNow(buf Buffer, rank, tag int) (*Op, bool) {
 	taken, started := 0, false
 	if p.first == nil {
 		if taken, started = p.link.Write(f, buf.Bytes); started && taken == len(buf.Bytes) {
+			note(&m.sent, taken)
 			return nil, true
 		}
 	}

@@ -1,0 +1,114 @@
+package status
+
+import (
+	"bytes"
+	"encoding/binary"
+	"hash/crc32"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+)
+
+// The area is a header and then a page for each rank of the node, each of pageSize bytes, in the machine's byte order:
+//
+//	header:  | magic 8 | version 4 | ranks 4 |
+//	page:    | checksum of the rest 8 | the other fields of page |
+//
+// A reader that meets a page while it is being written finds the checksum wrong, and reads again.
+const (
+	pageSize = 1024
+	version  = 1
+
+	// MaxWaits and MaxStalled are how many a page has room for.
+	MaxWaits   = 12
+	MaxStalled = 32
+)
+
+var magic = [8]byte([]byte("onecopyS"))
+
+type header struct {
+	Magic          [8]byte
+	Version, Ranks uint32
+}
+
+type page struct {
+	checksum                uint64
+	rank, size, pid         int64
+	budget, queued          int64
+	sent, received          Traffic
+	lastTraffic             int64 // in nanoseconds since 1970
+	stalledCount, waitCount int64
+	stalled                 [MaxStalled]int32
+	waits                   [MaxWaits]wait
+}
+
+type wait struct {
+	call         [23]byte
+	why          Why
+	peer, tag    int32
+	bytes        int64
+	communicator uint64
+}
+
+// AreaSize returns the bytes that the pages of so many ranks take.
+func AreaSize(ranks int) int {
+	const unit = 4096
+	return ((1+ranks)*pageSize + unit - 1) / unit * unit
+}
+
+// Writer writes one rank's page.
+type Writer struct {
+	memory []byte
+	draft  [1]page
+}
+
+// NewWriter returns the writer of the nth page in an area for so many ranks. The first one writes the header.
+func NewWriter(area []byte, nth, ranks int) *Writer {
+	if nth == 0 {
+		_, _ = binary.Encode(area, binary.NativeEndian, header{magic, version, uint32(ranks)}) // an area has room
+	}
+	return &Writer{memory: area[(1+nth)*pageSize:][:pageSize]}
+}
+
+// Write publishes r. It allocates nothing.
+func (w *Writer) Write(r *Rank) {
+	p := &w.draft[0]
+	*p = page{
+		rank: int64(r.Rank), size: int64(r.Size), pid: int64(r.PID), budget: r.Budget, queued: r.Queued, sent: r.Sent, received: r.Received,
+		lastTraffic: r.LastTraffic.UnixNano(), stalledCount: int64(r.StalledCount), waitCount: int64(r.WaitCount),
+	}
+	for i, peer := range r.Stalled[:min(len(r.Stalled), MaxStalled)] {
+		p.stalled[i] = int32(peer)
+	}
+	for i, from := range r.Waits[:min(len(r.Waits), MaxWaits)] {
+		p.waits[i] = wait{why: from.Why, peer: int32(from.Peer), tag: int32(from.Tag), bytes: from.Bytes, communicator: from.Communicator}
+		copy(p.waits[i].call[:], from.Call)
+	}
+	draft := elem.Bytes(w.draft[:])
+	p.checksum = checksum(draft)
+	copy(w.memory[:len(draft)], draft)
+}
+
+func checksum(page []byte) uint64 { return uint64(crc32.ChecksumIEEE(page[8:])) }
+
+// decode reports false for a page that is half written, was never written, or makes no sense.
+func decode(memory []byte) (Rank, bool) {
+	pages := make([]page, 1)
+	copy(elem.Bytes(pages), memory)
+	p := &pages[0]
+	if p.checksum != checksum(elem.Bytes(pages)) || p.rank < 0 || p.rank >= p.size || p.stalledCount < 0 || p.waitCount < 0 {
+		return Rank{}, false
+	}
+	r := Rank{
+		Rank: int(p.rank), Size: int(p.size), PID: int(p.pid), Budget: p.budget, Queued: p.queued, Sent: p.sent, Received: p.received,
+		LastTraffic: time.Unix(0, p.lastTraffic), Stalled: []int{}, StalledCount: int(p.stalledCount), Waits: []Wait{}, WaitCount: int(p.waitCount),
+	}
+	for _, peer := range p.stalled[:min(p.stalledCount, MaxStalled)] {
+		r.Stalled = append(r.Stalled, int(peer))
+	}
+	for _, w := range p.waits[:min(p.waitCount, MaxWaits)] {
+		call := string(bytes.TrimRight(w.call[:], "\x00"))
+		r.Waits = append(r.Waits, Wait{call, w.why, int(w.peer), int(w.tag), w.bytes, w.communicator})
+	}
+	return r, true
+}
