@@ -62,8 +62,7 @@ func (s *step) allreduce(l *layout, send, recv []byte, combine combiner) {
 			return
 		}
 	}
-	// Trees take twice the steps of a butterfly and far fewer messages, which is what counts where each is a wake-up.
-	if l.nodes() == 1 && (l != &s.comm.layout || !s.comm.job.endpoint.Overcrowded()) {
+	if l.nodes() == 1 {
 		// Every rank knows of a mismatch after the first piece, so all stop there.
 		piece := max(pieceSize/s.elem, 1) * s.elem
 		for from := 0; from == 0 || from < len(send) && s.sound(); from += piece {

@@ -74,10 +74,6 @@ func (e *Endpoint) World() *Group { return e.world }
 // Node returns the node of a rank of the world. Nodes are numbered from 0, in the order of their lowest ranks.
 func (e *Endpoint) Node(peer int) int { return int(e.nodeOf[peer]) }
 
-// Overcrowded reports whether this node has so many ranks to a processor that most messages must wake their receiver.
-// All ranks of the node get the same answer.
-func (e *Endpoint) Overcrowded() bool { return e.crowding > crowdThatSleeps }
-
 func (e *Endpoint) isLocal(peer int) bool { return e.nodeOf[peer] == e.nodeOf[e.rank] }
 
 func (e *Endpoint) connect(peer int) (match.Link, uint64) {
