@@ -11,7 +11,7 @@ import (
 
 const (
 	panelWidth, panelHeight = 440, 270
-	plotWidth, plotHeight   = 350, 190
+	plotWidth, plotHeight   = 335, 190
 	plotLeft, plotTop       = 70, 40
 )
 

@@ -140,9 +140,10 @@ func (b *bench) flood(count int) {
 	start := time.Now()
 	for worker := 1; worker < b.world.Size(); worker++ {
 		for range count {
-			if b.rank == 0 {
+			switch b.rank {
+			case 0:
 				got(comm.Recv(b.ctx, b.world, b.in[:2*size.KiB], worker, 0))
-			} else if b.rank == worker {
+			case worker:
 				must(comm.Send(b.ctx, b.world, b.out[:2*size.KiB], 0, 0))
 			}
 		}
