@@ -26,13 +26,15 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 	"github.com/onecopy-hpc/onecopy/internal/oom"
+	"github.com/onecopy-hpc/onecopy/internal/pmi"
 )
 
 type agent struct {
 	spec    wire.Spec
 	front   *wire.Conn
 	outputs [wire.Streams]*output
-	input   chan []byte    // for a rank 0 that is not on the front's host
+	input   chan []byte // for a rank 0 that is not on the front's host
+	values  pmi.Cache
 	relays  sync.WaitGroup // the goroutines that send what ranks write
 	oom     oom.Watch      // for the main goroutine only
 
@@ -105,10 +107,12 @@ func (a *agent) listen(orders chan<- wire.Frame) error {
 		}
 		switch f.Kind {
 		case wire.Reply:
-			a.mu.Lock()
-			r := a.ranks[f.Rank]
-			a.mu.Unlock()
-			r.reply(f.Data)
+			for _, number := range a.values.Reply(f.Rank, string(f.Data)) {
+				a.mu.Lock()
+				r := a.ranks[number]
+				a.mu.Unlock()
+				r.reply(f.Data)
+			}
 		case wire.Written:
 			a.outputs[f.Value].written()
 		case wire.Input:

@@ -62,7 +62,7 @@ func (a *agent) start(p *program, number int) (err error) {
 	a.mu.Lock()
 	a.ranks[number] = r
 	a.mu.Unlock()
-	a.relays.Go(func() { r.relayRequests(a.front) })
+	a.relays.Go(func() { r.relayRequests(a.front, &a.values) })
 	a.relays.Go(func() { a.outputs[wire.Stdout].relay(number, stdout) })
 	if stderr != nil {
 		a.relays.Go(func() { a.outputs[wire.Stderr].relay(number, stderr) })
@@ -72,14 +72,18 @@ func (a *agent) start(p *program, number int) (err error) {
 
 // relayRequests sends the rank's PMI lines and then its status, so that the front judges an exit knowing
 // all that came before it.
-func (r *rank) relayRequests(front *wire.Conn) {
+func (r *rank) relayRequests(front *wire.Conn, values *pmi.Cache) {
 	lines := bufio.NewReaderSize(r.socket, pmi.MaxLine)
 	for {
 		line, err := lines.ReadSlice('\n')
 		if err != nil {
 			break
 		}
-		front.Send(wire.Frame{Kind: wire.Request, Rank: r.number, Data: line})
+		if reply, forward := values.Request(r.number, string(line)); forward {
+			front.Send(wire.Frame{Kind: wire.Request, Rank: r.number, Data: line})
+		} else if reply != "" {
+			r.reply([]byte(reply))
+		}
 	}
 	_ = r.socket.Close()
 	front.Send(wire.Frame{Kind: wire.HungUp, Rank: r.number})
