@@ -1,7 +1,6 @@
 package hostlist
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -9,16 +8,10 @@ import (
 	"regexp"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
-	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/internal/textfile"
 )
 
-const (
-	maxFileSize   = 32 * size.MiB
-	maxLineLength = 1 << 20
-)
+const maxLineLength = 1 << 20
 
 // ReadFile reads a hostfile. A line has hosts as Parse takes them, which is the form of Hydra ("node:4") and of PBS
 // (a line for each slot), or a host and its settings, as for Open MPI ("node slots=4"). A # starts a comment.
@@ -32,21 +25,15 @@ func ReadFile(path string) ([]Host, error) {
 }
 
 func read(path string, file io.Reader) ([]Host, error) {
-	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	text, err := textfile.Decode(path, file)
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > maxFileSize {
-		return nil, fmt.Errorf("%s is larger than %s, which is the limit for a hostfile", path, size.Format(maxFileSize))
-	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
 	var hosts collection
 	number := 0
-	for line := range bytes.Lines(bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))) {
+	for line := range strings.Lines(text) {
 		number++
-		if err := hosts.addLine(string(line)); err != nil {
+		if err := hosts.addLine(line); err != nil {
 			return nil, fmt.Errorf("%s:%d: %w", path, number, err)
 		}
 	}

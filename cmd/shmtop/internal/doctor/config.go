@@ -14,7 +14,7 @@ import (
 	"time"
 
 	slurmtool "github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
-	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/textfile"
+	"github.com/onecopy-hpc/onecopy/internal/textfile"
 )
 
 const (
@@ -90,13 +90,8 @@ func findSlurmConf(root string) string {
 func scontrol(ctx context.Context, arguments ...string) string {
 	ctx, cancel := context.WithTimeout(ctx, scontrolPatience)
 	defer cancel()
-	command := slurmtool.Command(ctx, "scontrol", arguments...)
-	command.WaitDelay = time.Second
-	output, err := command.Output()
-	if err != nil {
-		return ""
-	}
-	return string(output)
+	output, _ := slurmtool.Output(ctx, "scontrol", arguments...)
+	return output
 }
 
 // parseShown reads the "Name = value" lines of scontrol show config.

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
-	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/textfile"
 	"github.com/onecopy-hpc/onecopy/internal/oom"
 	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/internal/textfile"
 )
 
 // report is the part of a report of shmtop run that a limit rests on.

@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"context"
 	"errors"
 	"regexp"
 	"slices"
@@ -24,17 +25,17 @@ func Allocation(job, node string) (int64, error) {
 		return 0, errors.New("its job number cannot be seen")
 	}
 	if node == "" {
-		aliases, err := output("scontrol", "show", "aliases")
+		aliases, err := Output(context.Background(), "scontrol", "show", "aliases")
 		if err != nil {
 			return 0, err
 		}
 		node, _, _ = strings.Cut(strings.TrimSpace(aliases), " ")
 	}
-	numbers, err := output("squeue", "--noheader", "--states=all", "--jobs", job, "--format=%A")
+	numbers, err := Output(context.Background(), "squeue", "--noheader", "--states=all", "--jobs", job, "--format=%A")
 	if err != nil {
 		return 0, err
 	}
-	details, err := output("scontrol", "--details", "show", "job", job)
+	details, err := Output(context.Background(), "scontrol", "--details", "show", "job", job)
 	if err != nil {
 		return 0, err
 	}

@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
@@ -16,7 +17,7 @@ var ourNote = regexp.MustCompile(` ?\[shmtop [^\[\]]*\]`)
 func Annotate(job, note string) error {
 	// The job's number may also stand for a whole array or heterogeneous job, so each record is marked.
 	const mark = "\x1e"
-	records, err := output("squeue", "--noheader", "--jobs", job, "--format", mark+"%A %k")
+	records, err := Output(context.Background(), "squeue", "--noheader", "--jobs", job, "--format", mark+"%A %k")
 	if err != nil {
 		return err
 	}
@@ -31,7 +32,7 @@ func Annotate(job, note string) error {
 	if comment, err = withNote(comment, note); err != nil {
 		return err
 	}
-	_, err = output("scontrol", "update", "JobId="+exactly(job), "Comment="+comment)
+	_, err = Output(context.Background(), "scontrol", "update", "JobId="+exactly(job), "Comment="+comment)
 	return err
 }
 

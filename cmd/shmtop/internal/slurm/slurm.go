@@ -28,12 +28,14 @@ func Command(ctx context.Context, name string, arguments ...string) *exec.Cmd {
 	return command
 }
 
-func output(name string, arguments ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+// Output runs one of Slurm's commands. An error holds its complaint.
+func Output(ctx context.Context, name string, arguments ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var complaint strings.Builder
 	command := Command(ctx, name, arguments...)
 	command.Stderr = &complaint
+	command.WaitDelay = time.Second // a wrapper's child may hold the pipes open
 	text, err := command.Output()
 	if err != nil {
 		return "", fmt.Errorf("%s: %s", name, cmp.Or(strings.TrimSpace(complaint.String()), err.Error()))
@@ -45,7 +47,7 @@ var tracksByCgroup = regexp.MustCompile(`(?m)^(?:ProctrackType|TaskPlugin|JobAcc
 
 // CheckTracking fails unless Slurm keeps jobs in cgroups, which is how they are found.
 func CheckTracking() error {
-	config, err := output("scontrol", "show", "config")
+	config, err := Output(context.Background(), "scontrol", "show", "config")
 	if err == nil && !tracksByCgroup.MatchString(config) {
 		err = errors.New("this Slurm keeps no job in a cgroup: set ProctrackType=proctrack/cgroup in slurm.conf")
 	}
@@ -54,6 +56,6 @@ func CheckTracking() error {
 
 // Notify puts a message into a job's output. Only an administrator may.
 func Notify(job, message string) error {
-	_, err := output("scontrol", "notify", job, message)
+	_, err := Output(context.Background(), "scontrol", "notify", job, message)
 	return err
 }
