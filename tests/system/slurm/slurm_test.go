@@ -14,6 +14,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/tests/internal/guest"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/tests/internal/manual"
 )
 
 // pageMark puts the page's path at the end of PATH, which the guest inherits.
@@ -43,18 +44,10 @@ func TestUnderSlurm(t *testing.T) {
 	t.Run("guard unit", testGuardUnit)
 }
 
-// recipe returns the first block of shell under a heading of the page.
-func recipe(t *testing.T, heading string) string {
+// recipe returns the first block of shell on the page that has some text in it.
+func recipe(t *testing.T, text string) string {
 	t.Helper()
-	_, page, _ := strings.Cut(os.Getenv("PATH"), pageMark)
-	_, section, _ := strings.Cut(read(t, page), "\n## "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n## ")
-	_, block, _ := strings.Cut(section, "```sh\n")
-	block, _, found := strings.Cut(block, "```")
-	if !found {
-		t.Fatalf("the page has no recipe under %q", heading)
-	}
-	return block
+	return manual.Recipe(t, inRepository("docs/slurm.md"), text)
 }
 
 type report struct {
@@ -90,16 +83,16 @@ func wantOneCopyOnEachNode(t *testing.T) report {
 }
 
 func testMeasureAndResubmit(t *testing.T) {
-	write(t, "job.sh", recipe(t, "Measure a job"))
+	write(t, "job.sh", recipe(t, "--slurm-comment"))
 	first := submit(t, "sbatch --comment='run 7, \"mine\" [shmtop peak=1M]' job.sh")
 	first.wantEnd("COMPLETED")
 	r := wantOneCopyOnEachNode(t)
 	want := fmt.Sprintf("run 7, \"mine\" [shmtop peak=%dM suggested_mem=%s]\n", (r.Peak+size.MiB-1)/size.MiB, r.Suggested)
-	if got := shell(t, recipe(t, "Read the comment"), "job="+first.id).Stdout; got != want {
+	if got := shell(t, recipe(t, "squeue "), "job="+first.id).Stdout; got != want {
 		t.Errorf("the comment is %q, want %q", got, want)
 	}
 
-	second := submit(t, recipe(t, "Ask for what it needs"))
+	second := submit(t, recipe(t, "sbatch --mem="))
 	second.wantEnd("COMPLETED")
 	wantText(t, second.output(), "All 6 ranks read every byte")
 	if asked, err := size.Parse(second.field("%m")); err != nil || asked >= 3*tableBytes {
@@ -109,14 +102,14 @@ func testMeasureAndResubmit(t *testing.T) {
 
 func testLaunch(t *testing.T) {
 	removeReport(t)
-	write(t, "job.sh", recipe(t, "Use launch"))
+	write(t, "job.sh", recipe(t, "-- launch "))
 	submit(t, "sbatch job.sh").wantEnd("COMPLETED")
 	wantOneCopyOnEachNode(t)
 }
 
 func testInsideSrun(t *testing.T) {
 	removeReport(t)
-	summary := shell(t, recipe(t, "Measure from inside srun")).Stderr
+	summary := shell(t, recipe(t, "srun --nodes=")).Stderr
 	wantOneCopyOnEachNode(t)
 	if strings.Count(summary, "--mem=") != 1 {
 		t.Errorf("want one suggestion:\n%s", summary)
@@ -135,7 +128,7 @@ func testUnseenNode(t *testing.T) {
 }
 
 func testLimit(t *testing.T) {
-	script := recipe(t, "Stop a job that outgrows a limit")
+	script := recipe(t, "--limit ")
 	write(t, "job.sh", script)
 	submit(t, "sbatch job.sh").wantEnd("COMPLETED")
 
