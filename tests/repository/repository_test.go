@@ -1,4 +1,4 @@
-// Package repository checks the rules of the code's layout that no compiler does.
+// Package repository checks what no compiler does: the rules of the code's layout, and the manual's samples and links.
 package repository
 
 import (
