@@ -1,0 +1,199 @@
+//go:build system
+
+// Package faults runs random programs, and strikes each with a fault at a random moment.
+// A seed fixes the program, the job and the fault. How the processes interleave is up to the machine.
+package faults
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/jobenv"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/tests/internal/hosts"
+)
+
+var (
+	runs      = flag.Int("runs", 2*len(faults), "the number of runs")
+	firstSeed = flag.Int("seed", 0, "the seed of the first run; the others count up from it")
+	atOnce    = flag.Int("at-once", 4, "how many runs go on at a time")
+	patience  = flag.Duration("patience", time.Minute, "the time after which a job counts as hung")
+)
+
+func TestMain(m *testing.M) { harness.Main(m, harness.Programs{"rank": runRank}) }
+
+func TestCampaign(t *testing.T) {
+	harness.Binary(t, "cmd/launch")
+	var (
+		workers  sync.WaitGroup
+		mu       sync.Mutex
+		tally    = map[string]int{}
+		messages int
+	)
+	seeds := make(chan int)
+	for range *atOnce {
+		workers.Go(func() {
+			for seed := range seeds {
+				f := faults[seed%len(faults)]
+				t.Run(fmt.Sprint(f.name, "/", seed), func(t *testing.T) {
+					checked := newRun(t, seed, f).perform()
+					mu.Lock()
+					defer mu.Unlock()
+					tally[f.name]++
+					messages += checked
+				})
+			}
+		})
+	}
+	for i := range *runs {
+		seeds <- *firstSeed + i
+	}
+	close(seeds)
+	workers.Wait()
+	for _, name := range slices.Sorted(maps.Keys(tally)) {
+		t.Logf("%4d %s", tally[name], name)
+	}
+	t.Logf("%d messages checked", messages)
+}
+
+// run is one job and its fault.
+type run struct {
+	t       *testing.T
+	dice    *rand.Rand
+	fault   fault
+	program program
+
+	size, nodes, perHost int
+	budget               int
+	peerTimeout          time.Duration
+	victim               int
+	lost                 map[int]bool // the ranks that the fault has ended
+
+	cluster  *hosts.Cluster // nil if the nodes are simulated
+	scratch  string         // the job's TMPDIR, and without a cluster its /dev/shm
+	launcher *harness.Process
+	ranks    []process
+	watched  []process
+}
+
+func newRun(t *testing.T, seed int, f fault) *run {
+	dice := rand.New(rand.NewPCG(uint64(seed), 1<<63))
+	budgets := []int{0, 0, size.KiB, 16 * size.KiB, 256 * size.KiB, 16 * size.MiB}
+	r := &run{
+		t: t, dice: dice, fault: f, scratch: t.TempDir(), lost: map[int]bool{},
+		program: program{Seed: uint64(seed), StopFile: filepath.Join(t.TempDir(), "stop"), Quitter: -1},
+		size:    3 + dice.IntN(4), budget: budgets[dice.IntN(len(budgets))], peerTimeout: 10 * *patience,
+	}
+	r.nodes = []int{1, 2, r.size}[dice.IntN(3)]
+	if f.hosts {
+		r.nodes, r.perHost = 2+dice.IntN(2), 1+dice.IntN(2)
+		r.size, r.cluster = r.nodes*r.perHost, hosts.New(t, r.nodes)
+	}
+	r.victim = dice.IntN(r.size)
+	if f.prepare != nil {
+		f.prepare(r)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("%d ranks on %d nodes, budget %d, victim %d, lost %v. To replay: make fault-campaign SEED=%d RUNS=1",
+				r.size, r.nodes, r.budget, r.victim, r.lost, seed)
+		}
+	})
+	return r
+}
+
+func (r *run) upTo(longest time.Duration) time.Duration {
+	return time.Duration(r.dice.Int64N(int64(longest)))
+}
+
+// perform returns the number of messages that the ranks have checked.
+func (r *run) perform() int {
+	r.start()
+	delay := r.upTo(longestDelay >> r.dice.IntN(6))
+	if r.fault.joining {
+		delay /= 10
+	} else {
+		r.await("all have joined", func() bool { return len(r.events(joined)) == r.size })
+	}
+	time.Sleep(delay)
+	if r.fault.strike != nil {
+		r.fault.strike(r)
+	}
+	if err := os.WriteFile(r.program.StopFile, nil, 0o600); err != nil {
+		r.t.Fatal(err)
+	}
+	r.await("the job's processes have ended", func() bool { return !slices.ContainsFunc(r.watched, process.running) })
+	result := r.launcher.Wait()
+	if r.cluster != nil {
+		r.cluster.AwaitIdle(r.t)
+	}
+	if left, err := os.ReadDir(r.scratch); err != nil || len(left) > 0 {
+		r.t.Errorf("files are left behind: %v %v", left, err)
+	}
+	r.judge(result)
+	if r.t.Failed() {
+		r.t.Logf("%s%s", result.Stdout, result.Stderr)
+	}
+	checked := 0
+	for _, e := range r.events(shrunk) {
+		checked += e.Messages
+	}
+	return checked
+}
+
+func (r *run) start() {
+	argument, err := json.Marshal(r.program)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	launch := func(flags ...string) []string {
+		return harness.Launch(r.t, r.size, harness.Program("rank", string(argument)), append(flags, "--keep-going")...)
+	}
+	var command []string
+	if r.cluster != nil {
+		command = r.cluster.Head.Command(launch("--hosts", r.cluster.Names(), "--ssh", r.cluster.SSH, "--env", "TMPDIR")...)
+	} else {
+		command = append([]string{"unshare", "--mount", "sh", "-c", `mount -n --bind "$TMPDIR" /dev/shm && exec "$@"`, "sh"},
+			launch("--simulate-nodes", strconv.Itoa(r.nodes))...)
+	}
+	r.launcher = harness.Start(r.t, command, "TMPDIR="+r.scratch,
+		fmt.Sprint(jobenv.RecvBudget, "=", r.budget), fmt.Sprint(jobenv.PeerTimeout, "=", r.peerTimeout))
+	r.watch(r.launcher.Pid)
+	r.await("all have started", func() bool { return len(r.events(started)) == r.size })
+	r.ranks = make([]process, r.size)
+	for _, e := range r.events(started) {
+		r.ranks[e.Rank] = r.watch(e.Pid)
+	}
+	for _, rank := range r.ranks {
+		if agent := rank.parent(); agent != 0 { // a rank that quits may have ended by now
+			if keeper := r.watch(agent).parent(); keeper != 0 {
+				r.watch(keeper)
+			}
+		}
+	}
+}
+
+// events returns what the ranks have printed so far, of one kind.
+func (r *run) events(kind eventKind) []event {
+	var events []event
+	prefix := fmt.Sprintf(`{"Kind":%q`, kind)
+	for line := range strings.Lines(r.launcher.Stdout()) {
+		var e event
+		if strings.HasPrefix(line, prefix) && json.Unmarshal([]byte(line), &e) == nil {
+			events = append(events, e)
+		}
+	}
+	return events
+}

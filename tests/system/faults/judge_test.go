@@ -1,0 +1,91 @@
+//go:build system
+
+package faults
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+)
+
+// history is what a rank that finished has reported.
+type history struct {
+	rank   int
+	rounds []event
+	failed []int
+}
+
+func (r *run) judge(result harness.Result) {
+	for _, e := range r.events(wrong) {
+		r.t.Errorf("rank %d: %s", e.Rank, e.Errors)
+	}
+	for _, crash := range []string{"panic", "fatal error", "DATA RACE"} {
+		if strings.Contains(result.Stderr, crash) {
+			r.t.Errorf("a process crashed: %s", crash)
+		}
+	}
+	if harmless := r.fault.toll == nobody; r.fault.toll != anybody && harmless != (result.Code == 0) {
+		r.t.Errorf("launch exited with %d", result.Code)
+	}
+	survivors := map[int]*history{}
+	for _, e := range r.events(finished) {
+		survivors[e.Rank] = &history{rank: e.Rank, failed: e.Failed}
+	}
+	for _, e := range r.events(shrunk) {
+		if h := survivors[e.Rank]; h != nil {
+			h.rounds = append(h.rounds, e)
+		}
+	}
+	for rank := range r.size {
+		if survivors[rank] == nil && r.mustSurvive(rank) {
+			r.t.Errorf("rank %d did not finish", rank)
+		}
+	}
+	for _, a := range survivors {
+		r.judgeErrors(a)
+		for _, b := range survivors {
+			switch {
+			case !slices.Contains(a.failed, b.rank) && !slices.Contains(b.failed, a.rank):
+				r.judgePair(a, b)
+			case r.mustSurvive(a.rank) && r.mustSurvive(b.rank):
+				r.t.Errorf("of ranks %d and %d, one takes the other for dead", a.rank, b.rank)
+			}
+		}
+	}
+}
+
+func (r *run) mustSurvive(rank int) bool {
+	switch r.fault.toll {
+	case nobody, victim:
+		return !r.lost[rank]
+	case itsHost:
+		return rank/r.perHost != r.victim/r.perHost
+	default:
+		return false
+	}
+}
+
+// judgeErrors allows none where the fault only delays.
+func (r *run) judgeErrors(h *history) {
+	for number, round := range h.rounds {
+		if len(round.Errors) > 0 && r.fault.toll == nobody && !r.program.Hasty {
+			r.t.Errorf("rank %d failed in round %d: %q", h.rank, number, round.Errors)
+		}
+	}
+}
+
+// judgePair compares two ranks that are alive to each other, over the rounds that both took part in.
+// One may have stopped a round earlier, if the vote failed on the other.
+func (r *run) judgePair(a, b *history) {
+	for number := range min(len(a.rounds), len(b.rounds)) {
+		ours, theirs := a.rounds[number], b.rounds[number]
+		if !slices.Equal(ours.Members, theirs.Members) || !slices.Contains(ours.Members, b.rank) {
+			r.t.Errorf("in round %d Shrink gave rank %d %v, and rank %d %v", number, a.rank, ours.Members, b.rank, theirs.Members)
+			return
+		}
+		if slices.Contains(ours.Missed, b.rank) {
+			r.t.Errorf("in round %d rank %d lost a message to or from rank %d: %q", number, a.rank, b.rank, ours.Errors)
+		}
+	}
+}
