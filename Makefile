@@ -8,9 +8,9 @@ LINTER := $(TOOLS)/golangci-lint
 # Debian 12 packages for the system tests: the guest, Slurm, and MPICH with a compiler.
 SYSTEM_PACKAGES := qemu-system-x86 busybox-static kmod xz-utils zstd munge slurmctld slurmd slurm-client \
 	openmpi-bin openssh-server openssh-client iproute2 nftables \
-	mpich libmpich-dev gcc libc6-dev python3 prometheus tmux
+	mpich libmpich-dev gcc libc6-dev python3 prometheus tmux qemu-user rpm git
 
-.PHONY: build demo test race lint linter cross system-packages system-test bench clean
+.PHONY: build demo test race lint linter cross test-arm64 fuzz dist system-packages system-test fault-campaign bench clean
 
 build:
 	CGO_ENABLED=0 go build -o "$(BIN)/" ./cmd/... ./examples/...
@@ -33,8 +33,34 @@ linter:
 	@[ "$$("$(LINTER)" version --short 2>/dev/null)" = $(LINTER_VERSION) ] || \
 		GOBIN="$(TOOLS)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINTER_VERSION)
 
+# With the flags of packaging/build, so that both use the same compiled packages.
+ARM64 := CGO_ENABLED=0 GOARCH=arm64 GOFLAGS="$$(go env GOFLAGS) -trimpath"
+ARM64_PACKAGES ?= ./internal/... ./shm ./transport/... ./comm/... ./win ./rma
+
 cross:
-	CGO_ENABLED=0 GOARCH=arm64 go build ./...
+	$(ARM64) go build ./...
+	$(MAKE) test-arm64 ARM64_PACKAGES="./internal/cpu ./internal/elem ./internal/reduce ./transport/status"
+
+test-arm64:
+	$(ARM64) go test -count=1 -exec qemu-aarch64 $(ARM64_PACKAGES)
+
+# Runs each fuzz test whose name matches FUZZ for FUZZ_TIME. No process may have more than FUZZ_MEMORY bytes of data.
+FUZZ ?= Fuzz
+FUZZ_TIME ?= 30s
+FUZZ_MEMORY ?= 2147483648
+
+fuzz:
+	@git grep --untracked -o '^func Fuzz[[:alnum:]_]*' -- '*_test.go' | sed 's/:func / /' | grep -E ' .*($(FUZZ))' | { \
+		status=0; while read -r file name; do \
+			echo "== $$file $$name"; \
+			go test -exec 'prlimit --data=$(FUZZ_MEMORY)' -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) \
+				-fuzzminimizetime 100x "./$$(dirname "$$file")" || status=1; \
+		done; exit $$status; }
+
+DIST ?= $(CURDIR)/dist
+
+dist:
+	packaging/build "$(DIST)"
 
 # Needs root only if something is missing.
 system-packages:
@@ -44,6 +70,14 @@ system-packages:
 # One package at a time, since each guest takes two CPUs.
 system-test: system-packages
 	go test -count=1 -p 1 -tags system ./tests/system/...
+
+# Random programs under random faults. A failure prints the SEED that repeats it.
+RUNS ?= 1000
+SEED ?= 0
+AT_ONCE ?= 4
+
+fault-campaign: system-packages
+	go test -count=1 -v -timeout 0 -tags system ./tests/system/faults -runs $(RUNS) -seed $(SEED) -at-once $(AT_ONCE)
 
 # MPI lists the directories of the libraries to compare with. By default they come from conda-forge, through micromamba.
 PEERS := $(TOOLS)/../openmpi $(TOOLS)/../mpich
@@ -59,4 +93,4 @@ bench: | $(MPI)
 	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh "$(BIN)/peers" $(BENCH_FLAGS) $(MPI)
 
 clean:
-	rm -rf "$(BIN)"
+	rm -rf "$(BIN)" "$(CURDIR)/dist"

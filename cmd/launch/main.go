@@ -13,6 +13,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/agent"
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/front"
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/options"
+	"github.com/onecopy-hpc/onecopy/internal/release"
 )
 
 const usageStatus = 2
@@ -29,7 +30,7 @@ func main() {
 	agent.RunIfAsked()
 	cmd := command()
 	cmd.SetArgs(withMpiexecSpellings(cmd, os.Args[1:]))
-	if err := cmd.Execute(); err != nil {
+	if err := release.Execute(cmd); err != nil {
 		fmt.Fprintf(os.Stderr, "launch: %v\nUsage: %s (see launch --help)\n", err, cmd.Use)
 		os.Exit(usageStatus)
 	}
@@ -40,6 +41,7 @@ func command() *cobra.Command {
 	var dryRun bool
 	cmd := &cobra.Command{
 		Use:     "launch -n N [flags] PROGRAM [ARGS...]",
+		Short:   "Start a program as the ranks of one parallel job",
 		Long:    help,
 		Example: "  launch -n 5 ./table data.bin\n  launch --hosts 'node[01-04]' --ranks-per-node 8 ./heat",
 
@@ -83,6 +85,7 @@ func command() *cobra.Command {
 	flags.Var((*options.Duration)(&o.Job.Grace), "grace", "how long ranks get to end after a signal such as Ctrl-C, or the timeout")
 	flags.Var((*options.Duration)(&o.Job.JoinTimeout), "join-timeout", "how long ranks wait for another to join; 0 is for ever")
 	flags.Var((*options.Duration)(&o.Job.HostTimeout), "host-timeout", "how long a host may be silent before it counts as lost")
+	release.Stamp(cmd)
 	return cmd
 }
 

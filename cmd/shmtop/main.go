@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
+	"github.com/onecopy-hpc/onecopy/internal/release"
 )
 
 // exitError ends shmtop with a chosen status. Its cause, if it has one, is printed.
@@ -19,10 +20,11 @@ func (e *exitError) Error() string { return fmt.Sprintf("exit status %d", e.stat
 
 func main() {
 	root := newRootCommand()
-	root.AddCommand(newRunCommand(), newSegmentsCommand(), newCleanCommand(), newServeCommand())
+	root.AddCommand(newRunCommand(), newSegmentsCommand(), newCleanCommand(), newServeCommand(), newRanksCommand())
 	root.AddCommand(newLimitCommand(), newDoctorCommand())
 	root.AddCommand(newGuardCommand(), newProbeCommand())
-	err := root.Execute()
+	release.Stamp(root)
+	err := release.Execute(root)
 	if err == nil {
 		return
 	}
