@@ -82,7 +82,7 @@ func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
 	if err != nil {
 		return err
 	}
-	plan, err := agree(ctx, config, place, makePlan)
+	plan, err := agreeOnPlan(ctx, config, place)
 	if err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
 		defer offer.Close()
 		mine.Offer = offer.Address()
 	}
-	book, err := agree(ctx, config, mine, plan.makeDirectory)
+	book, err := plan.agreeOnDirectory(ctx, config, mine)
 	if err != nil {
 		return err
 	}
@@ -124,7 +124,7 @@ func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
 			return fmt.Errorf("getting the node's message segment from rank %d: %w", locals[0], err)
 		}
 	}
-	if err = e.start(config, locals); err == nil && listener != nil {
+	if err = e.start(config, locals, plan.Secret[:]); err == nil && listener != nil {
 		err = e.openMesh(config, plan.Secret, listener, &book)
 	}
 	if err == nil {
@@ -134,14 +134,14 @@ func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
 }
 
 // start sets up all that is local, once the segment is in hand.
-func (e *Endpoint) start(config Config, locals []int) error {
+func (e *Endpoint) start(config Config, locals []int, secret []byte) error {
 	memory, err := e.segment.Map(shm.ReadWrite)
 	if err != nil {
 		return err
 	}
 	e.segment.AvoidHugePages()
 	pages := status.AreaSize(len(locals))
-	e.publisher = newPublisher(status.NewWriter(memory[:pages], slices.Index(locals, e.rank), len(locals)), config)
+	e.publisher = newPublisher(status.NewWriter(memory[:pages], slices.Index(locals, e.rank), len(locals)), config, secret)
 	node, err := shmlink.Open(shmlink.Config{Segment: memory[pages:], Self: e.rank, Peers: config.Size, Locals: locals})
 	if err != nil {
 		return err

@@ -154,6 +154,25 @@ func makePlan(places []place) (plan, error) {
 	return p, nil
 }
 
+// agreeOnPlan is the first round. An Exchange may be the program's own, so what it brings is checked.
+func agreeOnPlan(ctx context.Context, config Config, mine place) (plan, error) {
+	p, err := agree(ctx, config, mine, makePlan)
+	if err != nil {
+		return p, err
+	}
+	ranks := 0
+	for _, run := range p.Runs {
+		if run[0] < 0 || int(run[0]) >= len(p.Nodes) || run[1] < 1 {
+			return p, errors.New("rank 0's plan of the job is garbled")
+		}
+		ranks += int(run[1])
+	}
+	if ranks != config.Size {
+		return p, fmt.Errorf("rank 0 has a job of %d ranks, and rank %d one of %d", ranks, config.Rank, config.Size)
+	}
+	return p, nil
+}
+
 func (p *plan) nodeOf() []int32 {
 	var nodes []int32
 	for _, run := range p.Runs {
@@ -189,6 +208,15 @@ type nodeContact struct {
 type directory struct {
 	Nodes []nodeContact
 	Ports portList `json:",omitempty"` // by rank
+}
+
+// agreeOnDirectory is the second round.
+func (p *plan) agreeOnDirectory(ctx context.Context, config Config, mine contact) (directory, error) {
+	d, err := agree(ctx, config, mine, p.makeDirectory)
+	if err == nil && (len(d.Nodes) != len(p.Nodes) || len(p.Nodes) > 1 && len(d.Ports) != config.Size) {
+		err = errors.New("rank 0's directory of the job is garbled")
+	}
+	return d, err
 }
 
 func (p *plan) makeDirectory(contacts []contact) (directory, error) {

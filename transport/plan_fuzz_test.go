@@ -1,0 +1,74 @@
+package transport
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"testing"
+)
+
+// recording is an Exchange in which the other rank of two always says the same.
+type recording struct {
+	rank int
+	said []byte
+}
+
+func (x recording) Gather(_ context.Context, own []byte) ([][]byte, error) {
+	return [][]byte{own, x.said}, nil
+}
+
+func (x recording) Broadcast(_ context.Context, own []byte) ([]byte, error) {
+	if x.rank == 0 {
+		return own, nil
+	}
+	return x.said, nil
+}
+
+func hearing(rank int, said []byte) Config {
+	return Config{Rank: rank, Size: 2, Exchange: recording{rank, said}}
+}
+
+// Whatever the other rank says in the rounds of joining, a rank either fails or can look up every rank.
+func FuzzJoining(f *testing.F) {
+	here := place{Version: protocolVersion, Processors: "3", Node: "a"}
+	there, _ := json.Marshal(place{Version: protocolVersion, Processors: "c", Node: "b"})
+	f.Add(there, []byte(`{"Port":7,"Offer":"x","Addresses":["127.0.0.1"]}`), true)
+	const twoNodes, twoPorts = `{"Value":{"Runs":[[0,1],[1,1]],"Nodes":[{"Crowding":1},{"Crowding":1}]}}`, `{"Value":{"Nodes":[{},{}],"Ports":[[7,2]]}}`
+	f.Add([]byte(twoNodes), []byte(twoPorts), false)
+	f.Add([]byte(twoNodes), []byte(`{"Value":{"Nodes":[{}]}}`), false)
+	f.Add([]byte(`{"Value":{"Runs":[[5,2147483647]]}}`), []byte(twoPorts), false)
+	f.Add([]byte(`{}`), []byte(`{}`), false)
+	f.Fuzz(func(t *testing.T, first, second []byte, lead bool) {
+		rank := 1
+		if lead {
+			rank = 0
+		}
+		p, err := agreeOnPlan(t.Context(), hearing(rank, first), here)
+		if err != nil {
+			return
+		}
+		book, err := p.agreeOnDirectory(t.Context(), hearing(rank, second), contact{})
+		if err != nil {
+			return
+		}
+		nodes := p.nodeOf()
+		if len(nodes) != 2 || len(p.Nodes) > 1 && len(book.Ports) != 2 {
+			t.Fatalf("%+v and %+v pass for a job of two", p, book)
+		}
+		for _, node := range nodes {
+			if node < 0 || int(node) >= min(len(p.Nodes), len(book.Nodes)) {
+				t.Fatalf("node %d is missing from %+v or %+v", node, p, book)
+			}
+		}
+	})
+}
+
+func FuzzNote(f *testing.F) {
+	f.Add(note(noteValue, []byte("a value")))
+	f.Add([]byte("V\xff\xff\xff\xff"))
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		if kind, body, err := readNote(bytes.NewReader(stream)); err == nil && !bytes.HasPrefix(stream, note(kind, body)) {
+			t.Fatalf("%x reads as %c and %x", stream, kind, body)
+		}
+	})
+}
