@@ -124,7 +124,7 @@ func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
 			return fmt.Errorf("getting the node's message segment from rank %d: %w", locals[0], err)
 		}
 	}
-	if err = e.start(config, locals, plan.Secret[:]); err == nil && listener != nil {
+	if err = e.start(config, locals, plan.Secret); err == nil && listener != nil {
 		err = e.openMesh(config, plan.Secret, listener, &book)
 	}
 	if err == nil {

@@ -37,6 +37,8 @@ type page struct {
 	budget, queued          int64
 	sent, received          Traffic
 	lastTraffic             int64 // in nanoseconds since 1970
+	written, changed        int64 // likewise
+	run, busy               uint32
 	stalledCount, waitCount int64
 	stalled                 [MaxStalled]int32
 	waits                   [MaxWaits]wait
@@ -76,6 +78,10 @@ func (w *Writer) Write(r *Rank) {
 	*p = page{
 		rank: int64(r.Rank), size: int64(r.Size), pid: int64(r.PID), budget: r.Budget, queued: r.Queued, sent: r.Sent, received: r.Received,
 		lastTraffic: r.LastTraffic.UnixNano(), stalledCount: int64(r.StalledCount), waitCount: int64(r.WaitCount),
+		written: r.Written.UnixNano(), changed: r.Changed.UnixNano(), run: r.Run,
+	}
+	if r.Busy {
+		p.busy = 1
 	}
 	for i, peer := range r.Stalled[:min(len(r.Stalled), MaxStalled)] {
 		p.stalled[i] = int32(peer)
@@ -102,6 +108,7 @@ func decode(memory []byte) (Rank, bool) {
 	r := Rank{
 		Rank: int(p.rank), Size: int(p.size), PID: int(p.pid), Budget: p.budget, Queued: p.queued, Sent: p.sent, Received: p.received,
 		LastTraffic: time.Unix(0, p.lastTraffic), Stalled: []int{}, StalledCount: int(p.stalledCount), Waits: []Wait{}, WaitCount: int(p.waitCount),
+		Written: time.Unix(0, p.written), Changed: time.Unix(0, p.changed), Run: p.run, Busy: p.busy != 0,
 	}
 	for _, peer := range p.stalled[:min(p.stalledCount, MaxStalled)] {
 		r.Stalled = append(r.Stalled, int(peer))

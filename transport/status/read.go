@@ -20,6 +20,16 @@ const maxRanks = 1 << 16
 // Read returns the pages of all the ranks on the node of a process, which must be one of them and the caller's own.
 // The proc file system is at procRoot. A rank that has ended leaves its last page.
 func Read(procRoot string, pid int) ([]Rank, error) {
+	segment, err := Open(procRoot, pid)
+	if err != nil {
+		return nil, err
+	}
+	defer segment.Close()
+	return Parse(segment)
+}
+
+// Open opens the segment that [Read] reads.
+func Open(procRoot string, pid int) (*os.File, error) {
 	dir := filepath.Join(procRoot, strconv.Itoa(pid), "fd")
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -31,12 +41,7 @@ func Read(procRoot string, pid int) ([]Rank, error) {
 			continue
 		}
 		// The descriptor may have become a pipe meanwhile, which must not hold the reader up.
-		segment, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
-		if err != nil {
-			return nil, err
-		}
-		defer segment.Close()
-		return Parse(segment)
+		return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	}
 	return nil, fmt.Errorf("pid %d: %w", pid, ErrNoRank)
 }

@@ -14,9 +14,11 @@ const Any = -1
 
 // Rank is what one rank says about itself. Other ranks are named by their ranks in the world.
 type Rank struct {
-	Rank int `json:"rank"`
-	Size int `json:"size"` // of the job
-	PID  int `json:"pid"`  // as the rank sees it
+	// Run is the same on all ranks of a job of several nodes, and tells it from other jobs. It is 0 in a job of one node.
+	Run  uint32 `json:"-"`
+	Rank int    `json:"rank"`
+	Size int    `json:"size"` // of the job
+	PID  int    `json:"pid"`  // as the rank sees it
 	// Queued is the part of Budget that holds messages which no receive has asked for.
 	Budget int64 `json:"budget_bytes"`
 	Queued int64 `json:"queued_bytes"`
@@ -25,6 +27,11 @@ type Rank struct {
 	Received Traffic `json:"received"`
 	// LastTraffic is roughly when either last changed.
 	LastTraffic time.Time `json:"last_traffic"`
+	// Written is when the page was written, and Changed when its traffic or waits last changed.
+	Written time.Time `json:"written"`
+	Changed time.Time `json:"changed"`
+	// Busy says that the process has used a processor since the page before, which a rank that only waits does not.
+	Busy bool `json:"busy"`
 	// Stalled are the first of the StalledCount senders that have used up their credit with this rank.
 	Stalled      []int `json:"stalled_senders"`
 	StalledCount int   `json:"stalled_count"`

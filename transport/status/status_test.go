@@ -17,6 +17,7 @@ import (
 func sample() ([]byte, status.Rank) {
 	area, r := make([]byte, status.AreaSize(2)), status.Rank{
 		Rank: 3, Size: 9, PID: 77, Budget: 5, Queued: 4, Sent: status.Traffic{Messages: 1, Bytes: 2}, LastTraffic: time.Unix(5, 0),
+		Run: 6, Written: time.Unix(7, 0), Changed: time.Unix(6, 0), Busy: true,
 		Stalled: []int{8}, StalledCount: 1, Waits: []status.Wait{{Call: "Send", Why: status.NoCredit, Peer: 2, Tag: 7, Bytes: 1 << 40}}, WaitCount: 1,
 	}
 	status.NewWriter(area, 0, 2).Write(&r)

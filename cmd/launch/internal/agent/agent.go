@@ -115,6 +115,8 @@ func (a *agent) listen(orders chan<- wire.Frame) error {
 			}
 		case wire.Written:
 			a.outputs[f.Value].written()
+		case wire.Inspect:
+			go a.sendPages()
 		case wire.Input:
 			a.input <- f.Data
 		case wire.Signal:

@@ -28,9 +28,6 @@ const (
 	outputGrace = time.Second
 	// repeatAfter tells a second Ctrl-C from one that arrives twice, from the terminal and from a parent.
 	repeatAfter = 200 * time.Millisecond
-
-	// timeoutStatus is that of timeout(1).
-	timeoutStatus = 124
 )
 
 // Run runs a job on this process's standard streams, and reports a failure there too. It returns nil on success.
@@ -72,6 +69,7 @@ type supervisor struct {
 	stopReaching context.CancelFunc // gives up the hosts that have not answered
 	ready        int                // agents that wait for Begin, or have had it
 	joining      joinWatch
+	inspection   inspection
 
 	survived    *Failure // with KeepGoing, that of the first rank to fail
 	failure     *Failure // the one that ends the job; what ranks do after it is our doing
@@ -141,6 +139,8 @@ func (s *supervisor) supervise(signals <-chan os.Signal) {
 			s.fault(failure)
 		case <-timeout:
 			s.timeOut()
+		case <-s.inspection.over:
+			s.endInspection()
 		case <-s.joining.tick:
 			s.checkJoining()
 		case received := <-signals:
@@ -170,6 +170,8 @@ func (s *supervisor) observe(f wire.Frame) {
 	switch f.Kind {
 	case wire.Overdue:
 		s.overdue = true
+	case wire.Pages:
+		s.takePages(f)
 	case wire.Ready:
 		if s.ready++; s.ready == len(s.nodes) && !s.ending {
 			s.begin()
@@ -198,16 +200,6 @@ func (s *supervisor) fault(failure *Failure) {
 	} else {
 		s.fail(failure)
 	}
-}
-
-// timeOut ends a job that has run for too long. Until it calls end, the ranks are as they were.
-func (s *supervisor) timeOut() {
-	if s.ending {
-		return
-	}
-	s.timedOut, s.giveUp = true, time.After(s.job.Grace+outputGrace)
-	s.failure = &Failure{Status: timeoutStatus, Message: fmt.Sprintf("the job has not finished in %v (--timeout)", s.job.Timeout)}
-	s.end(s.job.Grace, unix.SIGTERM, unix.SIGCONT)
 }
 
 // verdict returns the failure that ends the job, or else the time to ask again, if any.

@@ -142,7 +142,7 @@ func (n *node) read(sinks *sinks, frames chan<- wire.Frame) error {
 			return err
 		case f.Kind == wire.Done:
 			return nil
-		case f.Kind == wire.Overdue, f.Kind == wire.Ready:
+		case f.Kind == wire.Overdue, f.Kind == wire.Ready, f.Kind == wire.Pages && f.Rank == n.First:
 			frames <- f
 		case f.Kind == wire.Taken && len(n.untaken) > 0:
 			<-n.untaken

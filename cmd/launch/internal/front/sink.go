@@ -38,7 +38,7 @@ type sinks struct {
 }
 
 func newSinks(job Job) (*sinks, error) {
-	all := &sinks{merged: job.OutputDir == "" && isSameFile(os.Stdout, os.Stderr), notes: make(chan string, job.Plan.Size()+1)}
+	all := &sinks{merged: job.OutputDir == "" && isSameFile(os.Stdout, os.Stderr), notes: make(chan string, job.Plan.Size()+2)}
 	ofErrors := wire.Stderr
 	if all.merged {
 		ofErrors = wire.Stdout

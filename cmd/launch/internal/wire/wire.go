@@ -37,6 +37,7 @@ const (
 	Deadline                 // start no more ranks; finish when no process is left, killing them after Value ms
 	Begin                    // all agents are Ready: start the ranks
 	Input                    // Data is for rank 0 to read; empty at the end
+	Inspect                  // answer with Pages
 )
 
 // Frames from the agent. A rank's Request frames come before its HungUp, and that before its Exited.
@@ -50,6 +51,7 @@ const (
 	Done                        // no process is left and all output is sent
 	Ready                       // the working directory and the program are there
 	Taken                       // one Input frame has gone into rank 0's pipe
+	Pages                       // Data is a JSON list of diagnosis.Rank, for the node whose first rank is Rank
 )
 
 // Stream is one of the job's outputs.

@@ -24,6 +24,7 @@ func (m *model) detailSections() []section {
 	return []section{
 		titled(title, width, m.summary(job)),
 		titled("Need over time", width, m.graph(clamp(m.bodyHeight()/5, 3, tallestGraph))),
+		titled("Ranks", width, rankLines(m.runs[job.ID], width)),
 		titled(show.Count(len(job.Segments), "segment", "segments"), width, segmentLines(job, width)),
 		titled(show.Count(len(job.Processes), "process", "processes"), width, processLines(job, width)),
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
+	"github.com/onecopy-hpc/onecopy/transport/status/diagnosis"
 )
 
 // model is all that the view knows. Update changes it, and View only reads it.
@@ -16,8 +17,9 @@ type model struct {
 	clock         func() time.Time
 	width, height int
 
-	report  *accounting.Report // the latest that succeeded
-	failure error              // why the latest reading has no report
+	report  *accounting.Report         // the latest that succeeded
+	runs    map[string][]diagnosis.Run // those of report
+	failure error                      // why the latest reading has no report
 	// asked is the interval that the user chose, and interval the one that the sampler keeps.
 	asked, interval time.Duration
 	history         history
@@ -83,12 +85,12 @@ func (m *model) take(reading sampler.Reading) {
 	switch {
 	case scopeEnded(reading.Err):
 		m.report = &accounting.Report{Host: m.report.Host, Memory: m.report.Memory, Time: m.clock()}
-		m.chosen = true
+		m.chosen, m.runs = true, nil
 	case reading.Err != nil:
 		m.failure = reading.Err
 		return
 	default:
-		m.report = reading.Report
+		m.report, m.runs = reading.Report, reading.Runs
 	}
 	m.follow()
 	m.history.record(m.report, m.selected)

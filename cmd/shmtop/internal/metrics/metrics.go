@@ -75,6 +75,7 @@ func (read source) Collect(metrics chan<- prometheus.Metric) {
 	}
 	for _, job := range report.Jobs {
 		out.job(job)
+		out.runs(label(job.ID), reading.Runs[job.ID])
 	}
 	left := map[[2]string]int64{}
 	for _, s := range report.Leftovers {

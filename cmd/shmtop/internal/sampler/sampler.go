@@ -2,12 +2,16 @@
 package sampler
 
 import (
+	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/transport/status"
+	"github.com/onecopy-hpc/onecopy/transport/status/diagnosis"
 )
 
 const (
@@ -22,7 +26,9 @@ const (
 // Reading is one sample, or the reason why there is none.
 type Reading struct {
 	Report *accounting.Report
-	Err    error
+	// Runs are the onecopy programs in each job of the report, by the job's ID.
+	Runs map[string][]diagnosis.Run
+	Err  error
 	// Cost is the processor time that the sample took, and Interval the time from its start to the next one's.
 	Cost, Interval time.Duration
 }
@@ -42,10 +48,27 @@ func (s *Sampler) Read() Reading {
 	reading := Reading{Err: err}
 	if err == nil {
 		reading.Report = accounting.Derive(sample)
+		reading.Runs = s.runs(reading.Report)
 	}
 	reading.Cost = processorTime() - spent
 	reading.Interval = max(s.Interval, costFactor*reading.Cost, min(delayFactor*time.Since(start), longestDelay))
 	return reading
+}
+
+func (s *Sampler) runs(report *accounting.Report) map[string][]diagnosis.Run {
+	runs := map[string][]diagnosis.Run{}
+	for _, job := range report.Jobs {
+		var holders []int
+		for _, segment := range job.Segments {
+			if segment.Kind == accounting.Memfd && strings.Contains(segment.Name, status.SegmentLabel) {
+				holders = append(holders, segment.Holders...)
+			}
+		}
+		if len(holders) > 0 {
+			runs[job.ID] = diagnosis.Diagnose(diagnosis.Observe(cmp.Or(s.Collector.ProcRoot, "/proc"), holders))
+		}
+	}
+	return runs
 }
 
 // Run sends a reading at once, and then one in each interval. It closes the channel when ctx ends.

@@ -1,0 +1,94 @@
+// Package ranks tests that real jobs which hang are explained, and that those which do not are left in peace.
+package ranks
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+)
+
+func TestMain(m *testing.M) {
+	programs := harness.Programs{}
+	for name, body := range map[string]func(context.Context, *comm.Comm, int) error{
+		"send-first": sendFirst, "sendrecv": sendrecv, "last-first": lastFirst, "odd-one": oddOne, "any-source": anySource,
+	} {
+		programs[name] = func(args []string) error {
+			n, err := strconv.Atoi(args[0])
+			if err != nil {
+				return err
+			}
+			return comm.Run(func(ctx context.Context, world *comm.Comm) error {
+				fmt.Println("joined")
+				return body(ctx, world, n)
+			})
+		}
+	}
+	harness.Main(m, programs)
+}
+
+func sendFirst(ctx context.Context, world *comm.Comm, bytes int) error {
+	buf, other := make([]byte, bytes), 1-world.Rank()
+	if err := comm.Send(ctx, world, buf, other, 5); err != nil {
+		return err
+	}
+	_, err := comm.Recv(ctx, world, buf, other, 5)
+	return err
+}
+
+func sendrecv(ctx context.Context, world *comm.Comm, bytes int) error {
+	other := 1 - world.Rank()
+	_, err := comm.Sendrecv(ctx, world, make([]byte, bytes), other, 5, make([]byte, bytes), other, 5)
+	return err
+}
+
+// lastFirst sends 10,000 messages on tag 1 and then one on tag 2, which is received first.
+func lastFirst(ctx context.Context, world *comm.Comm, blocking int) (err error) {
+	const count = 10_000
+	buf := make([]byte, 64)
+	var requests []comm.Request
+	for i := 0; i <= count && err == nil; i++ {
+		switch {
+		case world.Rank() == 1:
+			_, err = comm.Recv(ctx, world, buf, 0, 2-min(i, 1))
+		case blocking == 1:
+			err = comm.Send(ctx, world, buf, 1, 1+i/count)
+		default:
+			requests = append(requests, comm.Isend(world, buf, 1, 1+i/count))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return comm.WaitAll(ctx, requests)
+}
+
+func oddOne(ctx context.Context, world *comm.Comm, odd int) error {
+	if world.Rank() != odd {
+		return world.Barrier(ctx)
+	}
+	_, err := comm.Recv(ctx, world, make([]byte, 8), 0, 7)
+	return err
+}
+
+// anySource has ranks 1 and 2 wait for each other, until rank 0 has read its input and sends to rank 1.
+func anySource(ctx context.Context, world *comm.Comm, tag int) (err error) {
+	switch world.Rank() {
+	case 0:
+		_, err = io.Copy(io.Discard, os.Stdin)
+	case 1:
+		_, err = comm.Recv(ctx, world, []byte{}, comm.AnySource, tag)
+	case 2:
+		_, err = comm.Recv(ctx, world, []byte{}, 1, tag)
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	return comm.Send(ctx, world, []byte{}, world.Rank()+1, tag)
+}
