@@ -41,8 +41,11 @@ cross:
 	$(ARM64) go build ./...
 	$(MAKE) test-arm64 ARM64_PACKAGES="./internal/cpu ./internal/elem ./internal/reduce ./transport/status"
 
+# The emulator ignores MADV_POPULATE_WRITE, and keeps a record of each page of a mapping, even one of terabytes.
+BEYOND_QEMU := TestReserveAllocatesItsRange|TestReserveRefusesWhatItCannotDo|TestQuarantineIsBounded
+
 test-arm64:
-	$(ARM64) go test -count=1 -exec qemu-aarch64 $(ARM64_PACKAGES)
+	$(ARM64) go test -count=1 -exec qemu-aarch64 -skip '$(BEYOND_QEMU)' $(ARM64_PACKAGES)
 
 # Runs each fuzz test whose name matches FUZZ for FUZZ_TIME. No process may have more than FUZZ_MEMORY bytes of data.
 FUZZ ?= Fuzz
