@@ -41,8 +41,8 @@ cross:
 	$(ARM64) go build ./...
 	$(MAKE) test-arm64 ARM64_PACKAGES="./internal/cpu ./internal/elem ./internal/reduce ./transport/status"
 
-# The emulator ignores MADV_POPULATE_WRITE, and keeps a record of each page of a mapping, even one of terabytes.
-BEYOND_QEMU := TestReserveAllocatesItsRange|TestReserveRefusesWhatItCannotDo|TestQuarantineIsBounded
+# The emulator ignores MADV_POPULATE_WRITE, keeps a record of each page of even a huge mapping, and cuts TCP_INFO short.
+BEYOND_QEMU := TestReserveAllocatesItsRange|TestReserveRefusesWhatItCannotDo|TestQuarantineIsBounded|TestABroadcastEntersEachNodeOnce
 
 test-arm64:
 	$(ARM64) go test -count=1 -exec qemu-aarch64 -skip '$(BEYOND_QEMU)' $(ARM64_PACKAGES)
