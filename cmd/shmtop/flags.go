@@ -74,6 +74,14 @@ func (s *selection) sampler(command *cobra.Command) (*sampler.Sampler, error) {
 	return &sampler.Sampler{Collector: &s.collector, Scope: scope, Interval: time.Duration(s.interval)}, nil
 }
 
+func (s *selection) readOnce(command *cobra.Command) sampler.Reading {
+	source, err := s.sampler(command)
+	if err != nil {
+		return sampler.Reading{Err: err}
+	}
+	return source.Read()
+}
+
 // seconds is a positive duration whose unit may be left out, as with top and watch.
 type seconds time.Duration
 

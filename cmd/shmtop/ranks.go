@@ -21,11 +21,7 @@ named. It works under any launcher, and does not disturb the job.`,
 	selected := addSelection(command)
 	asJSON := command.Flags().Bool("json", false, "print the ranks and findings as JSON")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		s, err := selected.sampler(command)
-		if err != nil {
-			return err
-		}
-		reading := s.Read()
+		reading := selected.readOnce(command)
 		if reading.Err != nil {
 			return reading.Err
 		}

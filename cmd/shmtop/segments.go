@@ -16,11 +16,7 @@ func newSegmentsCommand() *cobra.Command {
 	selected := addSelection(command)
 	asJSON := command.Flags().Bool("json", false, "print the list as JSON")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		s, err := selected.sampler(command)
-		if err != nil {
-			return err
-		}
-		reading := s.Read()
+		reading := selected.readOnce(command)
 		if reading.Err != nil {
 			return reading.Err
 		}
