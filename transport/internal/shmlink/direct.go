@@ -145,6 +145,7 @@ func (r *reader) takeOffer(m *match.Machine, source uint64) {
 }
 
 // senderWritesSecondHalf returns only once the sender can write no more, since the buffer may then go back to its owner.
+// Its fate does not tell that: a rank that was given up while it was stopped may go on.
 func (r *reader) senderWritesSecondHalf() bool {
 	const spins, yieldsPerCheck = 4096, 256
 	for tries := 0; ; tries++ {
@@ -159,7 +160,7 @@ func (r *reader) senderWritesSecondHalf() bool {
 		if tries < spins {
 			continue
 		}
-		if cpu.Yield(); tries%yieldsPerCheck == 0 && !r.node.check(r.from) {
+		if cpu.Yield(); tries%yieldsPerCheck == 0 && r.node.bell.isGone(r.process.card.bell) {
 			return false
 		}
 	}
