@@ -27,7 +27,7 @@ type Node struct {
 	bell    *bell
 
 	readers []*reader // by local rank, made on first use
-	ended   bool      // this rank has said so, and must write nothing more
+	ended   bool      // this rank has said so, and must write nothing more to others
 	polls   uint
 	patrol  int // the local rank that was checked last
 }

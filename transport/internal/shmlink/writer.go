@@ -62,7 +62,7 @@ func (n *Node) newWriter(to int) *writer {
 // Write implements match.Link.
 func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 	switch {
-	case w.node.ended:
+	case w.node.ended && w.to != w.node.self:
 		return 0, false
 	case len(payload) <= inlineSize && int(w.written-w.consumed) < len(w.slots):
 		s := w.nextSlot()
