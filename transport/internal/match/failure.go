@@ -1,6 +1,9 @@
 package match
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // death is a member's failure, and its place in time among the queued messages.
 type death struct {
@@ -40,12 +43,7 @@ func (m *Machine) meetNever(id int32) *peer {
 
 func (c *Channel) bury(p *peer) {
 	m := c.machine
-	for msg := range c.unexpected.all(byOrder) {
-		if msg.from == p.id && msg.id != 0 {
-			c.unexpected.drop(&msg.item)
-			m.discard(msg)
-		}
-	}
+	c.dropLastEnvelopes(p)
 	rank, member := c.group.RankOf(p.id)
 	if !member {
 		return
@@ -71,6 +69,23 @@ func (c *Channel) bury(p *peer) {
 	}
 }
 
+// dropLastEnvelopes drops a dead peer's envelopes, but for those ahead of a whole message. Each of these stays
+// to fail the receive that matches it, which would otherwise take the later message for the lost one.
+func (c *Channel) dropLastEnvelopes(p *peer) {
+	var lastWhole uint64
+	for msg := range c.unexpected.all(byOrder) {
+		if msg.from == p.id && msg.id == 0 {
+			lastWhole = msg.order
+		}
+	}
+	for msg := range c.unexpected.all(byOrder) {
+		if msg.from == p.id && msg.order > lastWhole {
+			c.unexpected.drop(&msg.item)
+			c.machine.discard(msg)
+		}
+	}
+}
+
 func (c *Channel) failure(rank int) error {
 	return &RankFailedError{Rank: rank, Reason: c.machine.peers[c.group.Member(rank).Peer].reason}
 }
@@ -79,6 +94,17 @@ func (c *Channel) noteEarlierDeaths() {
 	for _, rank := range c.group.Failed() {
 		c.unreported = append(c.unreported, death{rank, c.machine.tick()})
 	}
+}
+
+// reportDeathBefore gives a sender's death, if it is unreported, the place of a message that was lost with it.
+func (c *Channel) reportDeathBefore(lost *message) {
+	rank, _ := c.group.RankOf(lost.from)
+	for i, d := range c.unreported {
+		if d.rank == rank {
+			c.unreported[i].order = min(d.order, lost.order)
+		}
+	}
+	slices.SortFunc(c.unreported, func(a, b death) int { return cmp.Compare(a.order, b.order) })
 }
 
 func (c *Channel) reportDeath(op *Op) error {

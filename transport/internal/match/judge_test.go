@@ -223,11 +223,20 @@ func (w *world) judgePeeking(a action) {
 
 // drain receives every message that is due, and checks that no other is left.
 func (w *world) drain() {
+	orphans := 0 // each may fail one receive
+	for _, t := range w.sends {
+		if t.orphaned {
+			orphans++
+		}
+	}
 	for _, t := range w.sends {
 		for t.due() && !w.dead[t.peer] && !w.spaces[t.space].channels[t.peer].closed {
 			w.do(action{verb: doRecvNew, rank: t.peer, peer: t.rank, space: t.space, tag: t.tag, wide: t.wide})
 			w.settle()
-			require(!t.due() || w.receives[len(w.receives)-1].partner != nil, "a message is lost")
+			if t.due() && w.receives[len(w.receives)-1].partner == nil {
+				orphans--
+				require(w.dead[t.rank] && orphans >= 0, "a message is lost")
+			}
 		}
 	}
 	for _, t := range w.receives {

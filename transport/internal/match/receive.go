@@ -55,6 +55,12 @@ func (c *Channel) openPattern(buf Buffer, rank, tag int) *Op {
 // search returns the queued message that a new receive or probe finds, or else the error that it meets, if any.
 func (c *Channel) search(op *Op) (*message, error) {
 	msg := c.unexpected.firstMatchedBy(op.key)
+	// A wildcard hears of each death only once: at the first lost message, if not before.
+	for ; op.peer == nil && msg != nil && msg.id != 0 && c.machine.peers[msg.from].gone; msg = c.unexpected.firstMatchedBy(op.key) {
+		c.reportDeathBefore(msg)
+		c.unexpected.drop(&msg.item)
+		c.machine.discard(msg)
+	}
 	// A death takes its turn among the messages: after all that the dead rank sent, and not hidden by a flood.
 	if op.peer == nil && len(c.unreported) > 0 && (msg == nil || c.unreported[0].order < msg.order) && !c.closed {
 		return nil, c.reportDeath(op)
@@ -116,6 +122,10 @@ func (m *Machine) deliver(op *Op, msg *message) {
 
 // accept asks for the data of a message that came as an envelope or an offer.
 func (m *Machine) accept(op *Op, p *peer, tag int32, e *envelope) {
+	if p.gone {
+		m.finish(op, op.channel.failure(op.channel.rankOf(p)))
+		return
+	}
 	if err := op.bind(p, tag, e); err != nil {
 		m.emit(p, Frame{Kind: Done, ID: e.id})
 		m.finish(op, err)
