@@ -125,7 +125,8 @@ func (r *run) perform() int {
 	if r.fault.joining {
 		delay /= 10
 	} else {
-		r.await("all have joined", func() bool { return len(r.events(joined)) == r.size })
+		rounds := r.dice.IntN(4)
+		r.await("the job is under way", func() bool { return len(r.events(joined)) == r.size && len(r.events(shrunk)) >= rounds*r.size })
 	}
 	time.Sleep(delay)
 	if r.fault.strike != nil {

@@ -35,7 +35,11 @@ var faults = []fault{
 	{name: "kill-rank", toll: victim, strike: killVictim},
 	{name: "stop-rank", strike: func(r *run) { r.pause(r.ranks[r.victim]) }},
 	{name: "cancel-calls", prepare: beHasty},
-	{name: "reset-link", toll: anybody, hosts: true, strike: func(r *run) { r.filter("reject with tcp reset"); r.heal() }},
+	// One end may never get the reset, and then only its timeout tells it.
+	{name: "reset-link", toll: anybody, hosts: true, prepare: giveUpSoon, strike: func(r *run) {
+		r.filter("reject with tcp reset")
+		r.heal()
+	}},
 	{name: "kill-two-ranks", toll: victim, strike: func(r *run) {
 		killVictim(r)
 		time.Sleep(r.upTo(20 * time.Millisecond))

@@ -43,7 +43,7 @@ func (r *run) judge(result harness.Result) {
 		}
 	}
 	for _, a := range survivors {
-		r.judgeErrors(a)
+		r.judgeErrors(a, survivors)
 		for _, b := range survivors {
 			switch {
 			case !slices.Contains(a.failed, b.rank) && !slices.Contains(b.failed, a.rank):
@@ -66,12 +66,21 @@ func (r *run) mustSurvive(rank int) bool {
 	}
 }
 
-// judgeErrors allows none where the fault only delays.
-func (r *run) judgeErrors(h *history) {
+// judgeErrors allows none in a round whose members all saw it through, so recovery must give a sound communicator.
+func (r *run) judgeErrors(h *history, survivors map[int]*history) {
+	if r.fault.toll == anybody || r.program.Hasty {
+		return
+	}
+	members := make([]int, r.size)
+	for rank := range members {
+		members[rank] = rank
+	}
 	for number, round := range h.rounds {
-		if len(round.Errors) > 0 && r.fault.toll == nobody && !r.program.Hasty {
+		absent := func(rank int) bool { return survivors[rank] == nil || len(survivors[rank].rounds) <= number }
+		if len(round.Errors) > 0 && !slices.ContainsFunc(members, absent) {
 			r.t.Errorf("rank %d failed in round %d: %q", h.rank, number, round.Errors)
 		}
+		members = round.Members
 	}
 }
 
