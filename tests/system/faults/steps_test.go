@@ -63,6 +63,7 @@ func (r *round) exchange(ctx context.Context, dice *rand.Rand) error {
 	var streams sync.WaitGroup
 	var mu sync.Mutex
 	var failures error
+	cutOff := slices.Clone(r.report.Missed) // the rest of an earlier stream from these may still be queued
 	start := func(peer, received int, move func() error) {
 		streams.Go(func() {
 			err := move()
@@ -86,7 +87,7 @@ func (r *round) exchange(ctx context.Context, dice *rand.Rand) error {
 			if from == r.c.Rank() {
 				start(to, 0, func() error { return r.send(ctx, to, stream, style) })
 			}
-			if to == r.c.Rank() {
+			if sender, _ := r.c.Translate(from, r.world); to == r.c.Rank() && !slices.Contains(cutOff, sender) {
 				start(from, len(stream), func() error { return r.receive(ctx, from, stream, style) })
 			}
 		}
