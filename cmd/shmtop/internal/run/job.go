@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	noJobCgroup = "Slurm keeps the job in no cgroup, so its processes cannot be found"
+	noJobCgroup = "the job is in no cgroup of Slurm's, so its processes cannot be found"
 	// mostNamed is how many nodes a line of the summary names.
 	mostNamed = 6
 )
