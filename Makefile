@@ -22,8 +22,9 @@ demo: build
 test:
 	go test -count=1 ./...
 
+# The packages left out only drive commands that are built without the detector.
 race:
-	go test -count=1 -race ./...
+	go test -count=1 -race $$(go list ./... | grep -Ev '/tests/(bench|launcher|memory|repository)')
 
 lint: linter
 	go vet -tags system ./...
