@@ -33,10 +33,11 @@ func (m Meter) Read() Memory {
 
 // settle is Read once the memory is given back, or after the wait.
 func (m Meter) settle(wait time.Duration) Memory {
-	for deadline := time.Now().Add(wait); m.Read().KeptPrivate > Settled && time.Now().Before(deadline); {
-		time.Sleep(20 * time.Millisecond)
+	memory := m.Read()
+	for deadline := time.Now().Add(wait); memory.KeptPrivate > Settled && time.Now().Before(deadline); memory = m.Read() {
+		time.Sleep(250 * time.Millisecond) // each reading leaves garbage, which would count as kept
 	}
-	return m.Read()
+	return memory
 }
 
 func ownStatus() procfs.ProcStatus { return must(must(procfs.Self()).NewStatus()) }
