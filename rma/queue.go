@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -79,6 +80,7 @@ func (p party) acquire(ctx context.Context, kind LockKind) (result outcome, err 
 		var seen uint64
 		if ahead, seen, result = p.scan(claim); ahead < 0 && result.Problem == fine {
 			own.claim.Store(claim | claimHeld)
+			race.Handover()
 			return result, nil
 		}
 		if result.Problem == fine {
@@ -146,6 +148,7 @@ func (p party) sleep(ctx context.Context, ahead int, seen uint64) error {
 }
 
 func (p party) release() {
+	race.Handover()
 	p.own().claim.Store(0) // sync: claim
 	p.wakeFollowers()
 }

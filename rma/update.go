@@ -8,6 +8,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
@@ -55,7 +56,7 @@ func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset
 		if src != nil {
 			reduce.Apply(op, dst[from:to], dst[from:to], src[from:to])
 		}
-		t.control.bulk.Store(0) // sync: bulk
+		t.control.releaseBulk()
 	}
 	return nil
 }
@@ -83,7 +84,7 @@ func compareAndSwap[T comm.Number](ctx context.Context, w *window, t *target, of
 			if old = *p; old == expected {
 				*p = v
 			}
-			t.control.bulk.Store(0) // sync: bulk
+			t.control.releaseBulk()
 		}
 		return old, err
 	}
@@ -98,11 +99,16 @@ func compareAndSwap[T comm.Number](ctx context.Context, w *window, t *target, of
 
 // tryUpdating announces the use of CPU atomics. If it reports false, waitToUpdate must follow.
 func (t *target) tryUpdating() bool {
-	t.updating.Add(1)                 // sync: updaters
-	return t.control.bulk.Load() == 0 // sync: bulk
+	t.updating.Add(1)                  // sync: updaters
+	free := t.control.bulk.Load() == 0 // sync: bulk
+	race.Handover()
+	return free
 }
 
-func (t *target) stopUpdating() { t.updating.Add(^uint64(0)) } // sync: updaters
+func (t *target) stopUpdating() {
+	race.Handover()
+	t.updating.Add(^uint64(0)) // sync: updaters
+}
 
 // waitToUpdate takes a turn at the bulk word, rather than wait to see it free, so a run of bulk updates cannot starve it.
 func (w *window) waitToUpdate(ctx context.Context, t *target) error {
@@ -111,7 +117,7 @@ func (w *window) waitToUpdate(ctx context.Context, t *target) error {
 		return err
 	}
 	t.updating.Add(1)
-	t.control.bulk.Store(0)
+	t.control.releaseBulk()
 	return nil
 }
 
@@ -142,12 +148,18 @@ func (w *window) takeBulk(ctx context.Context, c *control) error {
 	for seat, rank := range w.neighbours {
 		for tries := 0; c.updaters[seat*spacing].Load() != 0 && w.checkAlive(rank) == nil; tries++ { // sync: updaters
 			if err := w.pause(ctx, tries); err != nil {
-				c.bulk.Store(0)
+				c.releaseBulk()
 				return err
 			}
 		}
 	}
+	race.Handover()
 	return nil
+}
+
+func (c *control) releaseBulk() {
+	race.Handover()
+	c.bulk.Store(0) // sync: bulk
 }
 
 // pause waits for another rank to finish an update, which takes microseconds unless that rank is not running.
