@@ -35,7 +35,7 @@ func TestDryRunShowsThePlacement(t *testing.T) {
 		"hydra": "a:2\n", "openmpi": "a slots=2\n", "pbs": "a\na\n",
 		"dotted": "\ufeff# two hosts\r\nw.1.test\r\n\r\nw.2.test # spare\r\n", "bad": "a\nb slots=many\n",
 	} {
-		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		harness.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	const slurm = "SLURM_JOB_ID=7 SLURM_JOB_NODELIST=n[1-3] SLURM_TASKS_PER_NODE=2(x2),1 SLURM_NTASKS=5 SLURMD_NODENAME=n1"
 	for _, c := range []struct{ env, args, want string }{

@@ -33,7 +33,7 @@ func TestRemoteRanksEndWithTheLauncherOrTheirAgent(t *testing.T) {
 			p := harness.Start(t, script(t, 2, detached, hosts("a", c.ssh, "--host-timeout", hostTimeout.String())...), string(m))
 			m.await(t, "sleep", 6)
 			for _, pid := range m.pids(t, c.victim) {
-				must(t, syscall.Kill(pid, c.signal))
+				harness.Check(t, syscall.Kill(pid, c.signal))
 			}
 			m.await(t, "sleep", 0)
 			p.Signal(syscall.SIGCONT)

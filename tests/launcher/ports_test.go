@@ -25,9 +25,9 @@ func (m marker) listeners(t *testing.T) (ports []uint64) {
 		}
 	}
 	fs, err := procfs.NewDefaultFS()
-	must(t, err)
+	harness.Check(t, err)
 	v4, err := fs.NetTCP() //nolint:staticcheck // netlink is only faster
-	must(t, err)
+	harness.Check(t, err)
 	v6, _ := fs.NetTCP6() //nolint:staticcheck // likewise; a kernel may lack IPv6
 	for _, socket := range append(v4, v6...) {
 		if socket.St == unix.BPF_TCP_LISTEN && slices.Contains(held, fmt.Sprintf("socket:[%d]", socket.Inode)) {
@@ -50,9 +50,9 @@ func TestPortRangeCoversEveryListenerAndJunkDoesNoHarm(t *testing.T) {
 	}
 	for _, port := range ports {
 		stray, err := new(net.Dialer).DialContext(t.Context(), "tcp", fmt.Sprint("127.0.0.1:", port))
-		must(t, err)
+		harness.Check(t, err)
 		_, _ = stray.Write([]byte(strings.Repeat("junk", 100)))
-		must(t, stray.Close())
+		harness.Check(t, stray.Close())
 	}
 	_ = p.Stdin.Close()
 	expect(t, p.Wait(), harness.Result{Stdout: fmt.Sprint("running\n", lines-1, "\n")})

@@ -53,21 +53,21 @@ func TestRemoteInputIsExactAndWaitsForTheRank(t *testing.T) {
 	t.Parallel()
 	dir, data := t.TempDir(), make([]byte, 10<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-	must(t, os.WriteFile(filepath.Join(dir, "input"), data, 0o600))
+	harness.Check(t, os.WriteFile(filepath.Join(dir, "input"), data, 0o600))
 	m := newMarker(t)
 	command := script(t, 3, `[ $PMI_RANK = 0 ] && sleep 300; exec cat`, hosts("a,b", login)...)
 	p := harness.Start(t, piped(`exec "$@" <`+dir+"/input", command), string(m))
 	m.await(t, "sleep", 1)
 	m.awaitIdle(t)
 	info, err := os.ReadFile(fmt.Sprintf("/proc/%d/fdinfo/0", p.Pid))
-	must(t, err)
+	harness.Check(t, err)
 	var read int
 	if _, err := fmt.Sscanf(string(info), "pos: %d", &read); err != nil || read == 0 || read > 1<<20 {
 		t.Errorf("launch has read %d bytes ahead: %v", read, err)
 	}
 	sleep, err := os.FindProcess(m.pids(t, "sleep")[0])
-	must(t, err)
-	must(t, sleep.Kill())
+	harness.Check(t, err)
+	harness.Check(t, sleep.Kill())
 	if got := p.Wait(); got.Code != 0 || got.Stdout != string(data) {
 		t.Errorf("status %d and %d bytes: %s", got.Code, len(got.Stdout), got.Stderr)
 	}

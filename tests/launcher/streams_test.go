@@ -85,13 +85,13 @@ func TestUnansweredPromptDoesNotSilenceOtherRanks(t *testing.T) {
 func TestTerminal(t *testing.T) {
 	t.Parallel()
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK, 0)
-	must(t, err)
+	harness.Check(t, err)
 	defer master.Close()
-	must(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
+	harness.Check(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetUint32(int(master.Fd()), unix.TIOCGPTN)
-	must(t, err)
+	harness.Check(t, err)
 	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	must(t, err)
+	harness.Check(t, err)
 	defer terminal.Close()
 
 	const text = `[ $PMI_RANK = 1 ] && exec sleep 300
@@ -100,13 +100,13 @@ func TestTerminal(t *testing.T) {
 	cmd := exec.CommandContext(t.Context(), "env", command...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = terminal, terminal, terminal
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
-	must(t, cmd.Start())
+	harness.Check(t, cmd.Start())
 
-	must(t, master.SetReadDeadline(time.Now().Add(harness.Patience)))
+	harness.Check(t, master.SetReadDeadline(time.Now().Add(harness.Patience)))
 	screen, buffer := "", make([]byte, 100)
 	for _, step := range [][2]string{{"", "name? "}, {"Ada\n", "hello Ada"}, {"\x03", "interrupted"}} {
 		_, err := master.WriteString(step[0])
-		must(t, err)
+		harness.Check(t, err)
 		for !strings.Contains(screen, step[1]) {
 			n, err := master.Read(buffer)
 			if screen += string(buffer[:n]); err != nil {
@@ -116,13 +116,6 @@ func TestTerminal(t *testing.T) {
 	}
 	if err := cmd.Wait(); fmt.Sprint(err) != "signal: interrupt" {
 		t.Errorf("launch ended with %v", err)
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -176,7 +169,7 @@ func TestStalledReaderDoesNotKeepAJobAlive(t *testing.T) {
 			t.Parallel()
 			m := newMarker(t)
 			p := stalled(t, m, script(t, 2, "exec head -c 1000G /dev/urandom", "--grace", "0"))
-			must(t, syscall.Kill(m.pids(t, victim)[0], syscall.Signal(want-128)))
+			harness.Check(t, syscall.Kill(m.pids(t, victim)[0], syscall.Signal(want-128)))
 			m.await(t, victim, 0)
 			m.await(t, "head", 0)
 			_ = p.Stdin.Close()

@@ -35,15 +35,6 @@ func csvRows(t *testing.T, text string) []map[string]string {
 	return rows
 }
 
-func wantText(t *testing.T, text string, wanted ...string) {
-	t.Helper()
-	for _, want := range wanted {
-		if !strings.Contains(text, want) {
-			t.Errorf("no %q in\n%s", want, text)
-		}
-	}
-}
-
 // startHostile starts a process whose job, command line and segment all have a hostile name.
 func startHostile(t *testing.T, id string) {
 	t.Helper()
@@ -93,8 +84,8 @@ func TestLookalikeJobsKeepTheirOwnMetrics(t *testing.T) {
 	startHostile(t, fmt.Sprint("twin", os.Getpid(), "\n"))
 	startHostile(t, fmt.Sprint("twin", os.Getpid(), `\n`))
 	text := harness.Succeed(t, shmtop(t, "--format", "prometheus")).Stdout
-	wantText(t, text, fmt.Sprint(`shmtop_job_processes{job_id="launch:twin`, os.Getpid(), `\\n"} 1`))
-	wantText(t, text, fmt.Sprint(`shmtop_job_processes{job_id="\"launch:twin`, os.Getpid(), `\\n\""} 1`))
+	harness.WantText(t, text, fmt.Sprint(`shmtop_job_processes{job_id="launch:twin`, os.Getpid(), `\\n"} 1`))
+	harness.WantText(t, text, fmt.Sprint(`shmtop_job_processes{job_id="\"launch:twin`, os.Getpid(), `\\n\""} 1`))
 }
 
 func TestRepeatedOutput(t *testing.T) {

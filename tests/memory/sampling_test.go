@@ -19,26 +19,19 @@ import (
 const tenMiBHeap = "7f0000000000-7f0000a00000 rw-p 0 00:00 0\nRss: 10240 kB\nPss: 10240 kB\n" +
 	"Private_Dirty: 10240 kB\nAnonymous: 10240 kB\nVmFlags: rd wr\n"
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // fakeProc returns a proc file system in which process 10 is the parent of 11, 12 and so on. Each holds 10 MiB.
 func fakeProc(t *testing.T, processes int) string {
 	t.Helper()
 	root := t.TempDir()
 	for pid := 10; pid < 10+processes; pid++ {
 		dir := filepath.Join(root, fmt.Sprint(pid))
-		must(t, os.MkdirAll(dir+"/fd", 0o755))
+		harness.Check(t, os.MkdirAll(dir+"/fd", 0o755))
 		for name, text := range map[string]string{
 			"stat": fmt.Sprintf("%d (worker) S %d 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 %d 4096 1%s\n",
 				pid, min(pid-10, 1)*10, pid, strings.Repeat(" 0", 28)),
 			"status": "VmSize:\t10240 kB\nVmRSS:\t10240 kB\n", "smaps": tenMiBHeap, "maps": "", "mountinfo": "",
 		} {
-			must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+			harness.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 		}
 	}
 	return root
@@ -48,8 +41,8 @@ func fakeProc(t *testing.T, processes int) string {
 func blockSmaps(t *testing.T, root string) string {
 	t.Helper()
 	path := root + "/10/smaps"
-	must(t, os.Remove(path))
-	must(t, syscall.Mkfifo(path, 0o644))
+	harness.Check(t, os.Remove(path))
+	harness.Check(t, syscall.Mkfifo(path, 0o644))
 	return path
 }
 
@@ -64,7 +57,7 @@ func answerSlowly(t *testing.T, path string) {
 	defer pipe.Close()
 	time.Sleep(500 * time.Millisecond)
 	_, err := pipe.WriteString(tenMiBHeap)
-	must(t, err)
+	harness.Check(t, err)
 }
 
 func numberAfter(t *testing.T, prefix, text string) float64 {
@@ -98,20 +91,20 @@ func TestCgroupOnlyOpensNoSmaps(t *testing.T) {
 
 func TestUnreadProcessesAreNeverZero(t *testing.T) {
 	root := fakeProc(t, 4)
-	must(t, os.Remove(root+"/12/smaps"))
-	must(t, os.Mkdir(root+"/12/smaps", 0)) // which not even root can read
-	must(t, os.Remove(root+"/13/stat"))    // as if it exited after the listing
+	harness.Check(t, os.Remove(root+"/12/smaps"))
+	harness.Check(t, os.Mkdir(root+"/12/smaps", 0)) // which not even root can read
+	harness.Check(t, os.Remove(root+"/13/stat"))    // as if it exited after the listing
 	output := func(pid, format string) string {
 		return harness.Succeed(t, shmtop(t, "--proc", root, "--pid", pid, "--format", format)).Stdout
 	}
 
-	wantText(t, output("10", "table"), "≥20 MiB", "Incomplete: 1 process could not be read", "Could not read 12", "?  10 MiB")
+	harness.WantText(t, output("10", "table"), "≥20 MiB", "Incomplete: 1 process could not be read", "Could not read 12", "?  10 MiB")
 	job := decode[accounting.Report](t, output("10", "json")).Jobs[0]
 	if job.Complete || *job.Total != 20*mib || len(job.Missing) != 1 || len(job.Processes) != 3 || job.Processes[2].PSS != nil {
 		t.Errorf("got %+v", job)
 	}
 
-	wantText(t, output("12", "json"), `"total_bytes": null`)
+	harness.WantText(t, output("12", "json"), `"total_bytes": null`)
 	if row := csvRows(t, output("12", "csv"))[0]; row["total_bytes"] != "" || row["complete"] != "false" {
 		t.Errorf("got %v", row)
 	}
@@ -129,10 +122,10 @@ func scrape(t *testing.T, server *harness.Process) (status int, body string) {
 		t.Fatalf("it serves %s", url)
 	}
 	response, err := http.Get(url)
-	must(t, err)
+	harness.Check(t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	must(t, err)
+	harness.Check(t, err)
 	return response.StatusCode, string(text)
 }
 
@@ -141,7 +134,7 @@ func TestScrapesShareACostlySample(t *testing.T) {
 	smaps := blockSmaps(t, root)
 	server := harness.Start(t, shmtop(t, "serve", "--listen", "0", "--proc", root, "--interval", "1ms"))
 	answerSlowly(t, smaps)
-	must(t, os.Remove(smaps)) // another sample would find nothing
+	harness.Check(t, os.Remove(smaps)) // another sample would find nothing
 	for range 3 {
 		_, text := scrape(t, server)
 		if numberAfter(t, "\nshmtop_sample_age_seconds", text) < 0.5 ||

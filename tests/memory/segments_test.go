@@ -49,10 +49,10 @@ func TestSegmentsAreListedOnceWithTheirHolders(t *testing.T) {
 func TestCleanRemovesOnlyOurStaleFiles(t *testing.T) {
 	foreign, liveName := fileInMemory(t, mib), fmt.Sprint("clean-live-", os.Getpid())
 	live, err := shm.CreateNamed(liveName, 1)
-	must(t, err)
+	harness.Check(t, err)
 	defer live.Close()
 	info, err := os.Stat("/dev/shm/" + liveName)
-	must(t, err)
+	harness.Check(t, err)
 	prefix := fmt.Sprint("/dev/shm/clean-stale-", os.Getpid())
 	stale, shown := prefix+"\n\x1b[2J", prefix+`\n\x1b[2J (1 MiB)`
 	t.Cleanup(func() { _ = os.Remove(stale) })
@@ -60,7 +60,7 @@ func TestCleanRemovesOnlyOurStaleFiles(t *testing.T) {
 	// Every launch on this machine tidies too, and may be faster.
 	reports := func(want string, remains bool, arguments ...string) func() bool {
 		return func() bool {
-			must(t, os.WriteFile(stale, make([]byte, mib), info.Mode()&(fs.ModePerm|fs.ModeSticky)))
+			harness.Check(t, os.WriteFile(stale, make([]byte, mib), info.Mode()&(fs.ModePerm|fs.ModeSticky)))
 			text := harness.Succeed(t, shmtop(t, arguments...)).Stdout
 			_, err := os.Stat(stale)
 			return strings.Contains(text, want) && (err == nil) == remains

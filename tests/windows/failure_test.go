@@ -12,13 +12,14 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/shm"
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
 func tryAllocate[T any](r rank, localLen int, opts ...win.Option) error {
 	w, err := win.AllocateShared[T](r.ctx, r.world, localLen, opts...)
 	if err == nil {
-		check(r, w.Close())
+		harness.Check(r, w.Close())
 	}
 	return err
 }
@@ -53,9 +54,9 @@ func TestWindowLargerThanMemoryIsAnError(t *testing.T) {
 // withLittleAddressSpace runs fn where a mapping of 64 GiB fails, and the Go heap can still grow.
 func withLittleAddressSpace(t *testing.T, fn func()) {
 	self, err := procfs.Self()
-	check(t, err)
+	harness.Check(t, err)
 	status, err := self.NewStatus()
-	check(t, err)
+	harness.Check(t, err)
 	limited(t, syscall.RLIMIT_AS, status.VmSize+8*size.GiB, fn)
 }
 

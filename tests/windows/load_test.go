@@ -20,14 +20,14 @@ func TestLowestRankLoadsAndAllReadOnly(t *testing.T) {
 	onRanks(t, 4, func(r rank) {
 		// Two communicators, in which the order of the ranks is reversed.
 		half, err := r.world.Split(r.ctx, r.me%2, -r.me)
-		check(r, err)
+		harness.Check(r, err)
 		defer half.Close()
 		var filled []int64
 		table, err := win.LoadOnce(r.ctx, half, 3, func(data []int64) error {
 			filled, data[2] = data, int64(r.me)
 			return nil
 		})
-		check(r, err)
+		harness.Check(r, err)
 		defer table.Close()
 		if want := []int64{0, 0, int64(2 + r.me%2)}; !slices.Equal(table.Data(), want) || (filled != nil) != (r.me >= 2) {
 			r.Errorf("rank %d filled %v and reads %v; want %v", r.me, filled, table.Data(), want)
@@ -72,7 +72,7 @@ func TestFailedLoadFailsOnAllRanks(t *testing.T) {
 func TestTableExampleChecksumsAFileOfAnyLength(t *testing.T) {
 	for _, length := range []int{0, 1, 5_000_003} {
 		path, contents := filepath.Join(t.TempDir(), "a table"), []byte(strings.Repeat("0123456", length)[:length])
-		check(t, os.WriteFile(path, contents, 0o600))
+		harness.Check(t, os.WriteFile(path, contents, 0o600))
 		result := harness.Succeed(t, harness.Launch(t, 3, []string{harness.Binary(t, "examples/table"), path}))
 		for _, want := range []string{"All 3 ranks", fmt.Sprintf("CRC-32 %08x", crc32.ChecksumIEEE(contents))} {
 			if strings.Count(result.Stdout, want) != 1 {

@@ -19,13 +19,6 @@ func TestMain(m *testing.M) {
 	})
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // wantError fails the test unless err mentions all the words.
 func wantError(t *testing.T, err error, words ...string) {
 	t.Helper()
@@ -74,9 +67,9 @@ func onlySegment(t *testing.T, process any) *syscall.Stat_t {
 func limited(t *testing.T, resource int, limit uint64, fn func()) {
 	t.Helper()
 	var old syscall.Rlimit
-	check(t, syscall.Getrlimit(resource, &old))
-	check(t, syscall.Setrlimit(resource, &syscall.Rlimit{Cur: limit, Max: old.Max}))
-	defer func() { check(t, syscall.Setrlimit(resource, &old)) }()
+	harness.Check(t, syscall.Getrlimit(resource, &old))
+	harness.Check(t, syscall.Setrlimit(resource, &syscall.Rlimit{Cur: limit, Max: old.Max}))
+	defer func() { harness.Check(t, syscall.Setrlimit(resource, &old)) }()
 	fn()
 }
 

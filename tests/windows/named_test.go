@@ -50,7 +50,7 @@ func holdNamed(args []string) error {
 func proceed(t *testing.T, p *harness.Process) {
 	t.Helper()
 	_, err := p.Stdin.Write([]byte("\n"))
-	check(t, err)
+	harness.Check(t, err)
 }
 
 // startWaiter starts a process, and returns once it has a socket with which to wait for the loader.
@@ -138,7 +138,7 @@ func TestManyWhoAskAtOnceLoadOnce(t *testing.T) {
 				t.Error(err)
 				return
 			}
-			t.Cleanup(func() { check(t, table.Close()) })
+			t.Cleanup(func() { harness.Check(t, table.Close()) })
 			if string(table.Data()) != "once" || !storeFaults(table.Data()) {
 				t.Errorf("the table holds %q, or can be written", table.Data())
 			}
@@ -153,7 +153,7 @@ func TestManyWhoAskAtOnceLoadOnce(t *testing.T) {
 func TestNamedTableRefusesAnotherElementType(t *testing.T) {
 	name := rand.Text()
 	table, err := win.LoadNamed(t.Context(), name, loadText("bytes"))
-	check(t, err)
+	harness.Check(t, err)
 	defer table.Close()
 	_, err = win.LoadNamed(t.Context(), name, func(context.Context, win.Alloc[int8]) error { return errors.New("loaded again") })
 	wantError(t, err, name, `"uint8"`, `"int8"`)
@@ -183,7 +183,7 @@ func TestNamedTableWithTooFewDescriptorsIsAnError(t *testing.T) {
 				wantError(t, err, "too many open files")
 				return
 			}
-			check(t, err)
+			harness.Check(t, err)
 			defer table.Close()
 			if string(table.Data()) != "held" {
 				t.Errorf("the table holds %q", table.Data())

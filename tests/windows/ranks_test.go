@@ -28,7 +28,7 @@ func onRanks(t *testing.T, n int, body func(r rank)) {
 	t.Helper()
 	if os.Getenv(rankVariable) == "" {
 		self, err := os.Executable()
-		check(t, err)
+		harness.Check(t, err)
 		job := harness.Start(t, harness.Launch(t, n, []string{self, "-test.v", "-test.run", "^" + t.Name() + "$"}),
 			rankVariable+"=yes", "TMPDIR="+t.TempDir())
 		job.AwaitOutput("--- PASS: "+t.Name(), n)
@@ -38,17 +38,17 @@ func onRanks(t *testing.T, n int, body func(r rank)) {
 		return
 	}
 	world, err := comm.Init(t.Context())
-	check(t, err)
+	harness.Check(t, err)
 	defer world.Close()
 	body(rank{t, t.Context(), world, world.Rank()})
-	check(t, world.Finalize(t.Context()))
+	harness.Check(t, world.Finalize(t.Context()))
 }
 
 // allocate makes a window that is closed, at the latest, when the test ends.
 func allocate[T any](r rank, localLen int, opts ...win.Option) *win.Window[T] {
 	r.Helper()
 	w, err := win.AllocateShared[T](r.ctx, r.world, localLen, opts...)
-	check(r, err)
+	harness.Check(r, err)
 	r.Cleanup(func() { _ = w.Close() })
 	return w
 }
@@ -56,7 +56,7 @@ func allocate[T any](r rank, localLen int, opts ...win.Option) *win.Window[T] {
 func query[T any](r rank, w *win.Window[T], target int) []T {
 	r.Helper()
 	part, err := w.Query(target)
-	check(r, err)
+	harness.Check(r, err)
 	return part
 }
 
@@ -85,9 +85,9 @@ func (r rank) wantRecovery() {
 	}
 	w := allocate[byte](r, size.MiB/r.world.Size())
 	w.Local()[0] = 1
-	check(r, w.Fence(r.ctx))
+	harness.Check(r, w.Fence(r.ctx))
 	if got := query(r, w, (r.me+1)%r.world.Size())[0]; got != 1 {
 		r.Fatalf("in the next window, a neighbour's 1 reads %d", got)
 	}
-	check(r, w.Free(r.ctx))
+	harness.Check(r, w.Free(r.ctx))
 }

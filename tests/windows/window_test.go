@@ -14,6 +14,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/shm"
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
@@ -24,11 +25,11 @@ func TestPartsAreZeroedContiguousAndMayBeEmpty(t *testing.T) {
 		if all := w.All(); !slices.Equal(all, make([]byte, 32)) || cap(all) != 32 {
 			r.Fatalf("the new window is %v, with capacity %d", all, cap(all))
 		}
-		check(r, w.Fence(r.ctx))
+		harness.Check(r, w.Fence(r.ctx))
 		for i := range w.Local() {
 			w.Local()[i] = byte(r.me)
 		}
-		check(r, w.Fence(r.ctx))
+		harness.Check(r, w.Fence(r.ctx))
 		for target, length := range lengths {
 			part := query(r, w, target)
 			offset, err := w.Offset(target)
@@ -43,7 +44,7 @@ func TestPartsAreZeroedContiguousAndMayBeEmpty(t *testing.T) {
 			_, err := w.Query(target)
 			wantError(r.T, err, fmt.Sprint("no rank ", target))
 		}
-		check(r, w.Free(r.ctx))
+		harness.Check(r, w.Free(r.ctx))
 	})
 }
 
@@ -54,7 +55,7 @@ func TestEmptyWindowAllocatesAndFrees(t *testing.T) {
 			if n := len(w.Local()) + len(w.All()) + len(query(r, w, 1)) + len(query(r, w, comm.ProcNull)); n != 0 {
 				r.Errorf("it has %d elements", n)
 			}
-			check(r, w.Free(r.ctx))
+			harness.Check(r, w.Free(r.ctx))
 		}
 	})
 }
@@ -85,7 +86,7 @@ func TestNoncontiguousPartsAreAlignedInEveryProcess(t *testing.T) {
 			}
 			w := allocate[byte](r, lengths[r.me], option)
 			w.Local()[lengths[r.me]-1] = 7
-			check(r, w.Fence(r.ctx))
+			harness.Check(r, w.Fence(r.ctx))
 			for target, length := range lengths {
 				if part := query(r, w, target); elem.Address(part)%uintptr(alignment) != 0 || len(part) != length || part[length-1] != 7 {
 					r.Errorf("aligned to %d, rank %d has %d bytes at %p", alignment, target, len(part), part)
@@ -105,7 +106,7 @@ func TestLazyWindowBeyond32BitsTakesOnlyWhatIsTouched(t *testing.T) {
 		if r.me == 0 {
 			all[1<<31], all[1<<32+8] = 1, 2
 		}
-		check(r, w.Fence(r.ctx))
+		harness.Check(r, w.Fence(r.ctx))
 		if len(all) != 8*size.GiB || query(r, w, 1)[0] != 1 || query(r, w, 2)[8] != 2 || all[8] != 0 {
 			r.Errorf("of %d bytes, those stored read %d and %d, and another %d", len(all), all[1<<31], all[1<<32+8], all[8])
 		}
@@ -120,9 +121,9 @@ func TestEachRankReservesItsOwnPart(t *testing.T) {
 	onRanks(t, 2, func(r rank) {
 		mapped := func() int {
 			self, err := procfs.Self()
-			check(r, err)
+			harness.Check(r, err)
 			status, err := self.NewStatus()
-			check(r, err)
+			harness.Check(r, err)
 			return int(status.RssShmem)
 		}
 		before, length := mapped(), on(r, 0, 16*size.MiB, 48*size.MiB)
@@ -161,7 +162,7 @@ func TestFenceLeavesNoStaleReads(t *testing.T) {
 			if r.me == 0 {
 				slots[round%2] = round
 			}
-			check(r, w.Fence(r.ctx))
+			harness.Check(r, w.Fence(r.ctx))
 			if got := slots[round%2]; got != round {
 				r.Fatalf("round %d read %d", round, got)
 			}
@@ -175,18 +176,18 @@ func TestWindowOutlivesTheRanksThatCloseIt(t *testing.T) {
 		stale := w.Local()
 		stale[0] = 42
 		if r.me < 2 {
-			check(r, errors.Join(w.Close(), w.Close()))
+			harness.Check(r, errors.Join(w.Close(), w.Close()))
 			_, err := w.Query(0)
 			if !errors.Is(err, win.ErrClosed) || !errors.Is(w.Fence(r.ctx), win.ErrClosed) || w.Local() != nil || !storeFaults(stale) {
 				r.Error("a closed window can still be used")
 			}
 		}
-		check(r, r.world.Barrier(r.ctx))
+		harness.Check(r, r.world.Barrier(r.ctx))
 		if r.me == 2 && !slices.Equal(w.All(), []int64{42, 42, 42}) {
 			r.Errorf("the last holder reads %v", w.All())
 		}
 		if r.me == 2 {
-			check(r, w.Free(r.ctx))
+			harness.Check(r, w.Free(r.ctx))
 		}
 	})
 }
@@ -194,13 +195,13 @@ func TestWindowOutlivesTheRanksThatCloseIt(t *testing.T) {
 func TestRanksOfOneMachineShareOneCopy(t *testing.T) {
 	onRanks(t, 3, func(r rank) {
 		node, err := r.world.SplitShared(r.ctx)
-		check(r, err)
+		harness.Check(r, err)
 		defer node.Close()
 		w, err := win.AllocateShared[byte](r.ctx, node, 1)
-		check(r, err)
+		harness.Check(r, err)
 		defer w.Close()
 		inodes := make([]uint64, 3)
-		check(r, comm.Allgather(r.ctx, r.world, []uint64{onlySegment(r.T, "self").Ino}, inodes))
+		harness.Check(r, comm.Allgather(r.ctx, r.world, []uint64{onlySegment(r.T, "self").Ino}, inodes))
 		if node.Size() != 3 || len(slices.Compact(inodes)) != 1 {
 			r.Errorf("the node has %d ranks, and they hold the segments %v", node.Size(), inodes)
 		}
@@ -211,11 +212,11 @@ func TestFreedWindowsLeaveNothingBehind(t *testing.T) {
 	onRanks(t, 2, func(r rank) {
 		cycle := func() (descriptors int) {
 			for range 100 {
-				check(r, allocate[byte](r, 100).Free(r.ctx))
+				harness.Check(r, allocate[byte](r, 100).Free(r.ctx))
 			}
 			entries, err := os.ReadDir("/proc/self/fd")
-			check(r, err)
-			check(r, r.world.Barrier(r.ctx))
+			harness.Check(r, err)
+			harness.Check(r, r.world.Barrier(r.ctx))
 			return len(entries)
 		}
 		if before, after := cycle(), cycle(); after != before {

@@ -21,13 +21,6 @@ import (
 
 const version = "0.1.0"
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // shell runs a script in a directory, and returns its output.
 func shell(t *testing.T, dir, script string, env ...string) string {
 	t.Helper()
@@ -47,7 +40,7 @@ func want(t *testing.T, got string, texts ...string) {
 func runMainJob(t *testing.T, path ...string) {
 	t.Helper()
 	dir, data := t.TempDir(), []byte(strings.Repeat("one copy", 1<<17))
-	check(t, os.WriteFile(dir+"/data", data, 0o600))
+	harness.Check(t, os.WriteFile(dir+"/data", data, 0o600))
 	got := shell(t, dir, `PATH=$ONLY; launch --version; shmtop --version; shmtop run -- launch -n 5 table data 2>&1`, "ONLY="+strings.Join(path, ":"))
 	want(t, got, "launch version v"+version, "shmtop version v"+version, "All 5 ranks", fmt.Sprintf("CRC-32 %08x", crc32.ChecksumIEEE(data)))
 }
@@ -58,8 +51,8 @@ func publish(t *testing.T, root string) []string {
 	t.Helper()
 	dir := t.TempDir()
 	config := fmt.Sprintf("[url \"file://%s/onecopy\"]\ninsteadOf = https://github.com/onecopy-hpc/onecopy\n[user]\nname = test\nemail = test@localhost\n", dir)
-	check(t, os.WriteFile(dir+"/gitconfig", []byte(config), 0o600))
-	check(t, os.Mkdir(dir+"/onecopy", 0o700))
+	harness.Check(t, os.WriteFile(dir+"/gitconfig", []byte(config), 0o600))
+	harness.Check(t, os.Mkdir(dir+"/onecopy", 0o700))
 	shell(t, root, `go mod download; git ls-files -z -co --exclude-standard | tar -c --null --ignore-failed-read -T - | tar -xC "$TO"`, "TO="+dir+"/onecopy")
 	env := []string{
 		"GIT_CONFIG_GLOBAL=" + dir + "/gitconfig", "GIT_ALLOW_PROTOCOL=file", "GOPRIVATE=github.com/onecopy-hpc", "GOSUMDB=off",
@@ -78,8 +71,8 @@ func TestGoInstallAndImport(t *testing.T) {
 	runMainJob(t, bin)
 
 	text, err := os.ReadFile(page)
-	check(t, err)
-	check(t, os.WriteFile(project+"/main.go", regexp.MustCompile("(?s)```go\n(.*?)```").FindSubmatch(text)[1], 0o600))
+	harness.Check(t, err)
+	harness.Check(t, os.WriteFile(project+"/main.go", regexp.MustCompile("(?s)```go\n(.*?)```").FindSubmatch(text)[1], 0o600))
 	want(t, shell(t, project, manual.Recipe(t, page, "go mod init"), env...), "rank 0 of 3", "rank 1 of 3", "rank 2 of 3")
 }
 
@@ -88,12 +81,12 @@ func checkTree(t *testing.T, dir, prefix string, machine elf.Machine) {
 	t.Helper()
 	for _, name := range []string{"bin/launch", "bin/shmtop", "lib/onecopy/table"} {
 		binary, err := elf.Open(filepath.Join(dir, name))
-		check(t, err)
+		harness.Check(t, err)
 		dynamic := slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
 		if binary.Machine != machine || dynamic {
 			t.Errorf("%s is for %v, and dynamic: %v", name, binary.Machine, dynamic)
 		}
-		check(t, binary.Close())
+		harness.Check(t, binary.Close())
 	}
 	want(t, shell(t, dir, "zcat share/man/man1/{launch,shmtop-run}.1.gz"), "hostfile", "onecopy v"+version, "SHMTOP-RUN")
 	want(t, shell(t, dir, ". share/bash-completion/completions/launch; . share/bash-completion/completions/shmtop; complete -p"), "launch", "shmtop")

@@ -20,7 +20,7 @@ import (
 // inRepository finds a file of the repository from inside the guest.
 func inRepository(t *testing.T, name string) string {
 	program, err := exec.LookPath("onecopy-hold")
-	check(t, err)
+	harness.Check(t, err)
 	return filepath.Join(filepath.Dir(program), "repository", name)
 }
 
@@ -33,7 +33,7 @@ func runRecipe(t *testing.T, dir, text string, env ...string) string {
 
 func testDoctor(t *testing.T, version cgroup.Version) {
 	const yama = "/proc/sys/kernel/yama/ptrace_scope"
-	check(t, os.WriteFile(yama, []byte("2"), 0o644))
+	harness.Check(t, os.WriteFile(yama, []byte("2"), 0o644))
 	harness.Succeed(t, []string{"mount", "-o", "remount,hidepid=2", "/proc"})
 	harness.Succeed(t, []string{"mount", "-o", "remount,size=64M", "/dev/shm"})
 	t.Cleanup(func() {

@@ -67,8 +67,8 @@ func (j job) run(command []string) (runReport, harness.Result) {
 	result := harness.Run(j.t, j.inside(line))
 	j.t.Log(result.Stderr)
 	text, err := os.ReadFile(reportPath)
-	check(j.t, err)
-	check(j.t, os.Remove(reportPath))
+	harness.Check(j.t, err)
+	harness.Check(j.t, os.Remove(reportPath))
 	return decode[runReport](j.t, string(text)), result
 }
 

@@ -16,7 +16,7 @@ import (
 
 func (j job) value(file string) int64 {
 	value, err := j.Value(file)
-	check(j.t, err)
+	harness.Check(j.t, err)
 	return value
 }
 
@@ -79,7 +79,7 @@ func testLimitRecipes(t *testing.T, version cgroup.Version) {
 
 	j = newJob(t, version)
 	dir := t.TempDir()
-	check(t, os.WriteFile(dir+"/program", []byte("#!/bin/sh\nsleep 1 | onecopy-hold heap 48"), 0o755))
+	harness.Check(t, os.WriteFile(dir+"/program", []byte("#!/bin/sh\nsleep 1 | onecopy-hold heap 48"), 0o755))
 	t.Log(runRecipe(t, dir, "--from", "group="+j.Path))
 	if result := harness.Run(t, j.inside(hold("heap", "48"))); result.Code != 0 {
 		t.Errorf("the measured program does not fit: %+v", result)

@@ -52,13 +52,13 @@ func compilePrograms(t *testing.T) {
 		return
 	}
 	dir, err := os.MkdirTemp("/tmp", "onecopy-programs-")
-	check(t, err)
+	harness.Check(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	check(t, os.Chmod(dir, 0o755))
+	harness.Check(t, os.Chmod(dir, 0o755))
 	for name, compiler := range map[string]string{"hold": "gcc", "window": "mpicc.mpich"} {
 		harness.Succeed(t, []string{compiler, "-O1", "-o", dir + "/onecopy-" + name, "testdata/" + name + ".c"})
 	}
-	check(t, os.Symlink(harness.Root(t), dir+"/repository"))
+	harness.Check(t, os.Symlink(harness.Root(t), dir+"/repository"))
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 }
 
@@ -66,13 +66,6 @@ func hold(kind, mebibytes string) []string { return []string{"onecopy-hold", kin
 
 func shmtop(t *testing.T, args ...string) []string {
 	return append([]string{harness.Binary(t, "cmd/shmtop")}, args...)
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func decode[T any](t *testing.T, text string) (value T) {
@@ -105,10 +98,10 @@ type job struct {
 func newJob(t *testing.T, version cgroup.Version) job {
 	j := job{cgroup.Group{Version: version}, t}
 	dir, err := os.MkdirTemp(j.pick("/sys/fs/cgroup/memory", "/sys/fs/cgroup"), "test-")
-	check(t, err)
+	harness.Check(t, err)
 	j.Dir, j.Path = dir, "/"+filepath.Base(dir)
-	check(t, os.Chmod(dir, 0o755))
-	check(t, os.Mkdir(dir+"/task", 0o755))
+	harness.Check(t, os.Chmod(dir, 0o755))
+	harness.Check(t, os.Mkdir(dir+"/task", 0o755))
 	if version == cgroup.V2 {
 		j.set("cgroup.subtree_control", "+memory")
 	}
@@ -123,7 +116,7 @@ func (j job) pick(v1, v2 string) string {
 }
 
 func (j job) set(file, text string) {
-	check(j.t, os.WriteFile(filepath.Join(j.Dir, file), []byte(text), 0o644))
+	harness.Check(j.t, os.WriteFile(filepath.Join(j.Dir, file), []byte(text), 0o644))
 }
 
 func (j job) limit(text string) { j.set(j.pick("memory.limit_in_bytes", "memory.max"), text) }
@@ -147,9 +140,9 @@ func (j job) start(command []string) *harness.Process {
 // charge returns what the kernel has charged to the job, and how much of that it could drop.
 func (j job) charge() (charged, reclaimable int64) {
 	charged, err := j.Value(j.pick("memory.usage_in_bytes", "memory.current"))
-	check(j.t, err)
+	harness.Check(j.t, err)
 	stat, err := j.Counters("memory.stat")
-	check(j.t, err)
+	harness.Check(j.t, err)
 	prefix := j.pick("total_", "")
 	return charged, stat[prefix+"active_file"] + stat[prefix+"inactive_file"] + stat["slab_reclaimable"]
 }

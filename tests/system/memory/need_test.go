@@ -73,13 +73,13 @@ func testNeed(t *testing.T, version cgroup.Version) {
 
 // Huge pages are charged to no memory cgroup, so the pool's counters stand in.
 func testHugetlb(t *testing.T, version cgroup.Version) {
-	check(t, os.WriteFile("/proc/sys/vm/nr_hugepages", []byte("160"), 0o644))
+	harness.Check(t, os.WriteFile("/proc/sys/vm/nr_hugepages", []byte("160"), 0o644))
 	j := newJob(t, version)
 	p := j.start(hold("hugetlb", "256"))
 	proc, err := procfs.NewDefaultFS()
-	check(t, err)
+	harness.Check(t, err)
 	pool, err := proc.Meminfo()
-	check(t, err)
+	harness.Check(t, err)
 	taken := int64((*pool.HugePagesTotal - *pool.HugePagesFree) * *pool.HugepagesizeBytes)
 	charged, reclaimable := j.charge()
 	wantNeed(t, p.Pid, taken+charged-reclaimable, asBound)

@@ -48,8 +48,8 @@ func testDoctorAndLimit(t *testing.T) {
 		`dd if=/dev/zero of=/dev/null bs=48M count=1'`)
 	harness.Eventually(t, "the job starts", func() bool { return strings.Contains(j.output(), "waiting") })
 	raise := []string{"shmtop", "limit", "--job", j.id, "96M"}
-	wantText(t, harness.Run(t, guest.AsUser(raise)).Stderr, "no permission", "belongs to root")
-	wantText(t, harness.Succeed(t, raise).Stdout, "/step_batch/user/memory.high to 96 MiB (from 32 MiB)", "Slurm's record")
+	harness.WantText(t, harness.Run(t, guest.AsUser(raise)).Stderr, "no permission", "belongs to root")
+	harness.WantText(t, harness.Succeed(t, raise).Stdout, "/step_batch/user/memory.high to 96 MiB (from 32 MiB)", "Slurm's record")
 	write(t, "raised", "")
 	j.wantEnd("COMPLETED")
 }
@@ -66,6 +66,6 @@ func testGuardUnit(t *testing.T) {
 	defer func() { t.Log(guard.Stderr()) }()
 	j := submit(t, `sbatch --mem=32M --wrap "`+holding(48, "never")+`"`)
 	j.wantEnd("FAILED")
-	wantText(t, guard.Stderr(), "over its limit of 32 MiB", "sending TERM")
-	wantText(t, j.output(), "shmtop guard:")
+	harness.WantText(t, guard.Stderr(), "over its limit of 32 MiB", "sending TERM")
+	harness.WantText(t, j.output(), "shmtop guard:")
 }

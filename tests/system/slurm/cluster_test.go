@@ -57,22 +57,15 @@ func holding(mebibytes int, until string) string {
 	return "srun --mpi=pmi2 '" + strings.Join(harness.Program("hold", strconv.Itoa(mebibytes), until), "' '") + "'"
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func write(t *testing.T, name, text string) {
 	t.Helper()
-	check(t, os.WriteFile(filepath.Join(home, name), []byte(text), 0o644))
+	harness.Check(t, os.WriteFile(filepath.Join(home, name), []byte(text), 0o644))
 }
 
 func read(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	check(t, err)
+	harness.Check(t, err)
 	return string(text)
 }
 
@@ -125,15 +118,6 @@ func (j job) wantEnd(want string) {
 	}
 }
 
-func wantText(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%s", part, text)
-		}
-	}
-}
-
 // restartNodes restarts Slurm with these lines added to its slurm.conf, and with no limits in cgroups.
 func restartNodes(t *testing.T, lines string) {
 	t.Helper()
@@ -141,14 +125,14 @@ func restartNodes(t *testing.T, lines string) {
 	harness.Eventually(t, "Slurm's daemons end", func() bool {
 		time.Sleep(100 * time.Millisecond)
 		all, err := procfs.AllProcs()
-		check(t, err)
+		harness.Check(t, err)
 		return !slices.ContainsFunc(all, func(p procfs.Proc) bool {
 			stat, err := p.Stat()
 			return err == nil && stat.State != "Z" && (stat.Comm == "slurmd" || stat.Comm == "slurmctld")
 		})
 	})
-	check(t, os.WriteFile("/etc/slurm/slurm.conf", []byte(read(t, "/run/guest/slurm.conf")+lines), 0o644))
-	check(t, os.WriteFile("/etc/slurm/cgroup.conf", []byte("IgnoreSystemd=yes\nConstrainRAMSpace=no\n"), 0o644))
+	harness.Check(t, os.WriteFile("/etc/slurm/slurm.conf", []byte(read(t, "/run/guest/slurm.conf")+lines), 0o644))
+	harness.Check(t, os.WriteFile("/etc/slurm/cgroup.conf", []byte("IgnoreSystemd=yes\nConstrainRAMSpace=no\n"), 0o644))
 	harness.Succeed(t, []string{"sh", "-ec",
 		"PATH=$PATH:/usr/sbin; exec </dev/null >/dev/null 2>&1; slurmctld; slurmd -N n1 & slurmd -N n2; wait $!"})
 	harness.Eventually(t, "both nodes take jobs", func() bool {

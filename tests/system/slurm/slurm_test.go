@@ -30,7 +30,7 @@ func TestUnderSlurm(t *testing.T) {
 	}
 	t.Setenv("PATH", filepath.Dir(harness.Binary(t, "cmd/shmtop"))+":"+os.Getenv("PATH"))
 	write(t, "data.bin", "")
-	check(t, os.Truncate(home+"/data.bin", tableBytes))
+	harness.Check(t, os.Truncate(home+"/data.bin", tableBytes))
 
 	t.Run("measure and resubmit", testMeasureAndResubmit)
 	t.Run("launch", testLaunch)
@@ -62,11 +62,11 @@ type report struct {
 
 func readReport(t *testing.T) (r report) {
 	t.Helper()
-	check(t, json.Unmarshal([]byte(read(t, home+"/memory.json")), &r))
+	harness.Check(t, json.Unmarshal([]byte(read(t, home+"/memory.json")), &r))
 	return r
 }
 
-func removeReport(t *testing.T) { check(t, os.RemoveAll(home+"/memory.json")) }
+func removeReport(t *testing.T) { harness.Check(t, os.RemoveAll(home+"/memory.json")) }
 
 func wantOneCopyOnEachNode(t *testing.T) report {
 	t.Helper()
@@ -94,7 +94,7 @@ func testMeasureAndResubmit(t *testing.T) {
 
 	second := submit(t, recipe(t, "sbatch --mem="))
 	second.wantEnd("COMPLETED")
-	wantText(t, second.output(), "All 6 ranks read every byte")
+	harness.WantText(t, second.output(), "All 6 ranks read every byte")
 	if asked, err := size.Parse(second.field("%m")); err != nil || asked >= 3*tableBytes {
 		t.Errorf("it ran with room for a copy per rank: %d (%v)", asked, err)
 	}
@@ -121,7 +121,7 @@ func testUnseenNode(t *testing.T) {
 	removeReport(t)
 	j := submit(t, `sbatch -N2 --wrap 'cp "$(command -v shmtop)" gone; exec 3<gone; rm gone; /dev/fd/3 run --report memory.json true'`)
 	j.wantEnd("COMPLETED")
-	wantText(t, j.output(), "could not see n2")
+	harness.WantText(t, j.output(), "could not see n2")
 	if r := readReport(t); r.Complete || r.Suggested != "" {
 		t.Errorf("got %+v", r)
 	}
@@ -136,7 +136,7 @@ func testLimit(t *testing.T) {
 	j := submit(t, `sbatch -N2 --mem=800M --wrap "shmtop run --limit 64M -- `+
 		strings.Replace(holding(96, "never"), "srun", "srun -N1 -n1 -w n2", 1)+`; echo status \$?"`)
 	j.wantEnd("COMPLETED")
-	wantText(t, j.output(), "n2: warning: needs", "stopped     at", "memfd segment", "status 1")
+	harness.WantText(t, j.output(), "n2: warning: needs", "stopped     at", "memfd segment", "status 1")
 }
 
 // sharers has three ranks on each node, whose sum of RSS is far over an allocation that one copy fits.
@@ -150,7 +150,7 @@ func testOverMemoryKill(t *testing.T) {
 	restartNodes(t, linuxGatherer+"JobAcctGatherParams=OverMemoryKill\n")
 	j := sharers(t)
 	j.wantEnd("FAILED")
-	wantText(t, j.output(), "exceeded memory limit")
+	harness.WantText(t, j.output(), "exceeded memory limit")
 }
 
 func testGuard(t *testing.T) {
@@ -162,8 +162,8 @@ func testGuard(t *testing.T) {
 
 	// A user who has been given a cgroup imitates that job's in it, with enough memory to put the job over.
 	const given = "/sys/fs/cgroup/given"
-	check(t, os.Mkdir(given, 0o755))
-	check(t, os.Chown(given, guest.UID, guest.UID))
+	harness.Check(t, os.Mkdir(given, 0o755))
+	harness.Check(t, os.Chown(given, guest.UID, guest.UID))
 	imitation := given + "/n1_slurmstepd.scope/job_" + fits.id
 	shell(t, "mkdir -p "+imitation)
 	harness.Start(t, append([]string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, imitation + "/cgroup.procs"},
@@ -174,9 +174,9 @@ func testGuard(t *testing.T) {
 	overruns := submit(t, `sbatch --mem=64M --job-name='`+forged+`' --wrap "SLURM_MEM_PER_NODE=1700 `+
 		strings.Replace(holding(96, "never"), "srun", "srun --mem=0", 1)+`"`)
 	overruns.wantEnd("FAILED")
-	wantText(t, guard.Stderr(), "over its limit of 64 MiB: memfd segment", "sending TERM",
+	harness.WantText(t, guard.Stderr(), "over its limit of 64 MiB: memfd segment", "sending TERM",
 		"slurm:"+fits.id+"@n1: guarding, with an allocation of 176 MiB", "slurm:"+fits.id+"@n2: guarding")
-	wantText(t, overruns.output(), "shmtop guard:")
+	harness.WantText(t, overruns.output(), "shmtop guard:")
 
 	// The readings that stopped the one job covered the other too.
 	write(t, "release", "")

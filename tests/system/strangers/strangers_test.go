@@ -46,20 +46,13 @@ func TestMain(m *testing.M) {
 	})
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // publicDir is like /tmp, which t.TempDir is not.
 func publicDir(t *testing.T) string {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "onecopy-strangers-")
-	check(t, err)
+	harness.Check(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	check(t, os.Chmod(dir, os.ModeSticky|0o777))
+	harness.Check(t, os.Chmod(dir, os.ModeSticky|0o777))
 	return dir
 }
 
@@ -98,7 +91,7 @@ func TestAnotherUserCannotTakeARanksPlace(t *testing.T) {
 	stranger := asNobody(t, "join")
 	wantRefusal(t, harness.Run(t, stranger, seat("1", "300ms")...), "rank 0 has left no address there")
 	// The user in the file's name is not what protects it.
-	check(t, os.Link(invitation, strings.Replace(invitation, "rendezvous-0-", "rendezvous-"+nobody+"-", 1)))
+	harness.Check(t, os.Link(invitation, strings.Replace(invitation, "rendezvous-0-", "rendezvous-"+nobody+"-", 1)))
 	wantRefusal(t, harness.Run(t, stranger, seat("1", "300ms")...), "permission denied")
 
 	harness.Succeed(t, harness.Program("join"), seat("1", "2m")...)
@@ -110,10 +103,10 @@ func TestAnotherUserCannotTakeARanksPlace(t *testing.T) {
 func TestAnotherUserGetsNoSegment(t *testing.T) {
 	name := "onecopy-test-" + rand.Text()
 	segment, err := shm.CreateNamed(name, 1)
-	check(t, err)
+	harness.Check(t, err)
 	defer segment.Close()
 	offer, err := segment.Offer()
-	check(t, err)
+	harness.Check(t, err)
 	defer offer.Close()
 
 	wantRefusal(t, harness.Run(t, asNobody(t, "fetch", offer.Address())), "belongs to user 0")

@@ -22,7 +22,7 @@ const cacheWanted = 60 * size.MiB
 // testLimit sets a limit of 100 MiB on a job's cgroup, and runs ranks in a child of it, as Slurm does.
 func testLimit(t *testing.T, hierarchy, setting string) {
 	job := filepath.Join(hierarchy, "job-"+strings.TrimPrefix(setting, "memory."))
-	check(t, os.MkdirAll(job+"/task", 0o755))
+	harness.Check(t, os.MkdirAll(job+"/task", 0o755))
 	write(t, filepath.Join(job, setting), "100M")
 	inJob := func(command []string) []string {
 		return append([]string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, job + "/task/cgroup.procs"}, command...)
@@ -55,14 +55,14 @@ func fillCache(args []string) error {
 }
 
 func testSmallDevShm(t *testing.T) {
-	check(t, unix.Mount("shm", "/dev/shm", "tmpfs", 0, "size=64m"))
-	defer func() { check(t, unix.Unmount("/dev/shm", 0)) }()
+	harness.Check(t, unix.Mount("shm", "/dev/shm", "tmpfs", 0, "size=64m"))
+	defer func() { harness.Check(t, unix.Unmount("/dev/shm", 0)) }()
 
 	wantFromBoth(t, twoRanks(t, "-each=128"), "written")
 	wantFromBoth(t, twoRanks(t, "-each=128", "-named"), "wants 256 MiB, but /dev/shm has 64 MiB free", "the next one works")
 	wantFromBoth(t, twoRanks(t, "-each=32", "-named"), "written")
 
-	check(t, os.WriteFile("/dev/shm/filler", make([]byte, 64*size.MiB), 0o644))
+	harness.Check(t, os.WriteFile("/dev/shm/filler", make([]byte, 64*size.MiB), 0o644))
 	wantFromBoth(t, twoRanks(t, "-each=1", "-named"), "wants 2 MiB, but /dev/shm has 0 B free", "the next one works")
 	if left, _ := filepath.Glob("/dev/shm/*"); len(left) != 1 {
 		t.Errorf("/dev/shm holds %q", left)

@@ -27,16 +27,9 @@ func TestMain(m *testing.M) {
 	harness.Main(m, harness.Programs{"allocate": allocate, "count": count, "cache": fillCache, "named": holdNamed})
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func write(t *testing.T, path, text string) {
 	t.Helper()
-	check(t, os.WriteFile(path, []byte(text), 0o644))
+	harness.Check(t, os.WriteFile(path, []byte(text), 0o644))
 }
 
 // allocate tries a window, in which each rank has so many MiB, and prints the outcome. It then does the same with 1 MiB.

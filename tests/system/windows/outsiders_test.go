@@ -44,7 +44,7 @@ with open("/dev/shm/" + sys.argv[1], "rb") as f:
 	if got := harness.Succeed(t, []string{"python3", "-c", script, name}).Stdout; got != "[0.5, 1.5, 2.5, 3.5, 4.5, 5.5]\n" {
 		t.Errorf("Python read %s", got)
 	}
-	check(t, job.Stdin.Close())
+	harness.Check(t, job.Stdin.Close())
 	if result := job.Wait(); result.Code != 0 {
 		t.Errorf("the job ended with %+v", result)
 	}
@@ -70,13 +70,13 @@ func loadUser(_ context.Context, alloc win.Alloc[int]) error {
 
 func testUsersAreKeptApart(t *testing.T) {
 	table, err := win.LoadNamed(t.Context(), "same name", loadUser)
-	check(t, err)
+	harness.Check(t, err)
 	defer table.Close()
 	segment, err := shm.Create("root's", 1)
-	check(t, err)
+	harness.Check(t, err)
 	defer segment.Close()
 	offer, err := segment.Offer()
-	check(t, err)
+	harness.Check(t, err)
 	defer offer.Close()
 
 	got := harness.Succeed(t, guest.AsUser(harness.Program("named", "same name", offer.Address()))).Stdout
