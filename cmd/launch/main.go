@@ -82,6 +82,7 @@ func command() *cobra.Command {
 	flags.StringVar(&o.Job.OutputDir, "output-dir", "", "write each rank's output to rank-N.out and rank-N.err in `DIR`")
 	flags.BoolVar(&o.Job.KeepGoing, "keep-going", false, "let the others go on after a rank fails; the exit status still reports it")
 	flags.Var((*options.Duration)(&o.Job.Timeout), "timeout", "end the job after this time, with status 124")
+	flags.Lookup("timeout").DefValue = "" // or the help would promise one of 0s
 	flags.Var((*options.Duration)(&o.Job.Grace), "grace", "how long ranks get to end after a signal such as Ctrl-C, or the timeout")
 	flags.Var((*options.Duration)(&o.Job.JoinTimeout), "join-timeout", "how long ranks wait for another to join; 0 is for ever")
 	flags.Var((*options.Duration)(&o.Job.HostTimeout), "host-timeout", "how long a host may be silent before it counts as lost")

@@ -26,9 +26,12 @@ A limit that would kill or stall the job is refused, and nothing is changed.`,
 	}
 	selected := addSelection(command)
 	flags := command.Flags()
+	flags.Lookup("job").Usage = "limit the job with this `ID`, or Slurm job number"
+	flags.Lookup("pid").Usage = "limit the cgroup of process `PID`"
+	flags.Lookup("cgroup").Usage = "limit cgroup `PATH`"
 	flags.StringVar(&options.ReportPath, "from", "", "take the peak in `REPORT`, saved by shmtop run --report")
 	margin := flags.String("margin", "", "add `AMOUNT`, as 10% or 512M (default: 20%, or nothing to a SIZE)")
-	flags.BoolVarP(&options.DryRun, "dry-run", "n", false, "only say what would be changed")
+	flags.BoolVar(&options.DryRun, "dry-run", false, "only say what would be changed")
 	command.MarkFlagsOneRequired("pid", "job", "cgroup")
 
 	command.RunE = func(command *cobra.Command, arguments []string) error {

@@ -37,7 +37,7 @@ func newCleanCommand() *cobra.Command {
 Files of other programs or users, and those still in use, are never touched.`,
 		Args: cobra.NoArgs,
 	}
-	dryRun := command.Flags().BoolP("dry-run", "n", false, "only list what would be removed")
+	dryRun := command.Flags().Bool("dry-run", false, "only list what would be removed")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if *dryRun {
 			return show.StaleFiles(command.OutOrStdout(), "Would remove", shm.FindStale())
