@@ -33,7 +33,7 @@ func listen(config Config, plan *plan, nth, locals int) (net.Listener, uint16, [
 		}
 	}
 	if config.Ports == (PortRange{}) && plan.Secret != nil {
-		likely := likelyPort(plan.Secret, int(plan.nodeOf()[config.Rank]), nth, locals)
+		likely := likelyPort(plan.Secret, int(plan.nodeOf[config.Rank]), nth, locals)
 		if listener, port, err := tcplink.Listen(only, likely, 0); err == nil {
 			return listener, port, addresses, nil
 		}

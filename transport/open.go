@@ -86,7 +86,7 @@ func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
 	if err != nil {
 		return err
 	}
-	e.nodeOf = plan.nodeOf()
+	e.nodeOf = plan.nodeOf
 	locals := plan.ranksOn(e.nodeOf[e.rank])
 	e.crowding = min(plan.Nodes[e.Node(e.rank)].Crowding, maxCrowding)
 

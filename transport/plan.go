@@ -98,6 +98,8 @@ type plan struct {
 
 	OneNetwork bool   // loopback reaches every rank
 	Secret     []byte `json:",omitempty"` // by which ranks on different nodes know each other
+
+	nodeOf []int32 // by rank: Runs written out, once they have been checked
 }
 
 type nodePlan struct {
@@ -170,22 +172,18 @@ func agreeOnPlan(ctx context.Context, config Config, mine place) (plan, error) {
 	if ranks != config.Size {
 		return p, fmt.Errorf("rank 0 has a job of %d ranks, and rank %d one of %d", ranks, config.Rank, config.Size)
 	}
-	return p, nil
-}
-
-func (p *plan) nodeOf() []int32 {
-	var nodes []int32
+	p.nodeOf = make([]int32, 0, ranks)
 	for _, run := range p.Runs {
 		for range run[1] {
-			nodes = append(nodes, run[0])
+			p.nodeOf = append(p.nodeOf, run[0])
 		}
 	}
-	return nodes
+	return p, nil
 }
 
 func (p *plan) ranksOn(node int32) []int {
 	var ranks []int
-	for rank, on := range p.nodeOf() {
+	for rank, on := range p.nodeOf {
 		if on == node {
 			ranks = append(ranks, rank)
 		}
@@ -221,7 +219,7 @@ func (p *plan) agreeOnDirectory(ctx context.Context, config Config, mine contact
 
 func (p *plan) makeDirectory(contacts []contact) (directory, error) {
 	var d directory
-	for rank, node := range p.nodeOf() {
+	for rank, node := range p.nodeOf {
 		if int(node) == len(d.Nodes) {
 			d.Nodes = append(d.Nodes, contacts[rank].nodeContact)
 		}

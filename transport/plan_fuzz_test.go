@@ -51,7 +51,7 @@ func FuzzJoining(f *testing.F) {
 		if err != nil {
 			return
 		}
-		nodes := p.nodeOf()
+		nodes := p.nodeOf
 		if len(nodes) != 2 || len(p.Nodes) > 1 && len(book.Ports) != 2 {
 			t.Fatalf("%+v and %+v pass for a job of two", p, book)
 		}

@@ -30,6 +30,7 @@ func TestRanksAreDealtOntoNodesInOrder(t *testing.T) {
 func TestAJobThatCannotBeIsAnError(t *testing.T) {
 	for _, job := range []commtest.Job{
 		{}, {Ranks: -1}, {Ranks: 2, Nodes: 3}, {Ranks: 2, Nodes: -1}, {Ranks: 2, Options: []comm.Option{comm.WithRecvBudget(-1)}},
+		{Ranks: 2, Options: []comm.Option{comm.WithPeerTimeout(time.Millisecond)}},
 	} {
 		errs := job.Errors(t.Context(), func(context.Context, *comm.Comm) error { return nil })
 		if len(errs) == 0 || slices.Contains(errs, nil) {
