@@ -62,8 +62,8 @@ func checkOperators[T comm.Number](r *rank, want map[comm.Op]T) {
 			err := rma.GetAccumulate(r.ctx, w, src, old, r.next(1), 0, op)
 			if same(err == nil, applies); applies {
 				must(rma.RgetAccumulate(r.ctx, w, nil, after, r.next(1), 0, comm.NoOp).Wait(r.ctx))
-				same(old, slices.Repeat([]T{6}, length))
-				same(after, slices.Repeat([]T{result}, length))
+				sameElements(old, slices.Repeat([]T{6}, length))
+				sameElements(after, slices.Repeat([]T{result}, length))
 			}
 		}
 		if applies {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/onecopy-hpc/onecopy/comm"
@@ -75,6 +76,13 @@ func errorOf[T any](_ T, err error) error { return err }
 func same[T any](value, want T) {
 	if !reflect.DeepEqual(value, want) {
 		panic(fmt.Errorf("got %.300s; want %.300s", fmt.Sprint(value), fmt.Sprint(want)))
+	}
+}
+
+// sameElements is for long slices, on which the race detector makes reflection crawl.
+func sameElements[T comparable](values, want []T) {
+	if !slices.Equal(values, want) {
+		same(values, want)
 	}
 }
 

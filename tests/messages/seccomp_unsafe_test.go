@@ -1,10 +1,11 @@
 package messages
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"runtime"
-	"slices"
 	"testing"
 	"unsafe"
 
@@ -42,16 +43,16 @@ type ban struct {
 
 // banned passes long messages to and fro, and forbids rank 1 a call. It reports the rounds that came back right.
 var banned = workload.Define("banned", func(ctx context.Context, world *comm.Comm, b ban) (right int, err error) {
+	noise := make([]byte, 5*size.MiB)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	for round := 0; round < 20 && err == nil; round++ {
 		if round == b.Round && world.Rank() == 1 {
 			if err := forbid(b.Call); err != nil {
 				return 0, fmt.Errorf("seccomp: %w", err)
 			}
 		}
-		want, got := make([]int32, 10_001+round%2*size.MiB), make([]int32, 10_001+round%2*size.MiB)
-		for i := range want {
-			want[i] = int32(i + round)
-		}
+		want := noise[round:][:40_001+round%2*4*size.MiB]
+		got := make([]byte, len(want))
 		if world.Rank() == 0 {
 			err = comm.Send(ctx, world, want, 1, 0)
 		}
@@ -61,7 +62,7 @@ var banned = workload.Define("banned", func(ctx context.Context, world *comm.Com
 		if err == nil && world.Rank() == 1 {
 			err = comm.Send(ctx, world, got, 0, 0)
 		}
-		if slices.Equal(got, want) {
+		if bytes.Equal(got, want) {
 			right++
 		}
 	}
