@@ -25,9 +25,9 @@ func TestPutAndGetBetweenFences(t *testing.T) {
 				must(w.Put(r.ctx, src, r.next(by), 2))
 				clear(src)
 				must(w.Fence(r.ctx))
-				same(w.Local()[2:][:length], sequence[int64](length, r.next(ranks-by)+by))
+				sameElements(w.Local()[2:][:length], sequence[int64](length, r.next(ranks-by)+by))
 				must(w.Get(r.ctx, src, r.next(by), 2), w.Fence(r.ctx))
-				same(src, sequence[int64](length, r.Rank()+by))
+				sameElements(src, sequence[int64](length, r.Rank()+by))
 			}
 		}
 		same(w.Local()[:2], []int64{0, 0})
