@@ -127,9 +127,11 @@ func advance(ctx context.Context, team *comm.Comm, mine strip, above, below *nei
 func relax(next, up, here, down []float64) {
 	// Slices of one length spare the loop its bounds checks.
 	n := len(here) - 2
-	next, up, down, left, right := next[1:][:n], up[1:][:n], down[1:][:n], here[:n], here[2:][:n]
-	for j := range next {
-		next[j] = 0.25 * ((up[j] + down[j]) + (left[j] + right[j]))
+	next, up, down = next[1:][:n], up[1:][:n], down[1:][:n]
+	left, middle := here[0], here[1]
+	for j, right := range here[2:][:n] {
+		next[j] = 0.25 * ((up[j] + down[j]) + (left + right))
+		left, middle = middle, right
 	}
 }
 

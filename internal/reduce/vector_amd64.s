@@ -7,10 +7,6 @@
 	JNE  next             \
 	PCALIGN $32           \
 loop:                         \
-	PREFETCHT0 1024(SI)   \
-	PREFETCHT0 1088(SI)   \
-	PREFETCHT0 1024(DX)   \
-	PREFETCHT0 1088(DX)   \
 	VMOVDQU (SI), Y0      \
 	VMOVDQU 32(SI), Y1    \
 	VMOVDQU 64(SI), Y2    \
