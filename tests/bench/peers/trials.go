@@ -59,7 +59,7 @@ func trials() []trial {
 		}, workloads("small-collectives", "large-allreduce", "one-sided"), "shm-floor"},
 		{"crowded", 8, false, []*row{
 			named("Barrier, 8 ranks", "Barrier", 0, 0.5), named("Allreduce, 8 B, 8 ranks", "Allreduce", 8, 0.5),
-		}, workloads("small-collectives"), ""},
+		}, workloads("small-collectives"), "crowded-floor"},
 		{"shared array", 2, false, []*row{
 			{label: "700 MiB shared array, first cycle", benchmark: "SharedArray/first", target: 0.5},
 			{label: "700 MiB shared array, on memory just used", benchmark: "SharedArray/again", target: 0.5},
@@ -118,7 +118,7 @@ func (t *trial) run(libraries []*library, rounds int) error {
 			}
 		}
 		if t.floor != "" && round%2 == 0 {
-			found, err := workloads(t.floor)(&trial{ranks: 2}, libraries[0])
+			found, err := workloads(t.floor)(&trial{ranks: t.ranks}, libraries[0])
 			if err != nil {
 				return err
 			}

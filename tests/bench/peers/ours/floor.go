@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
+	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
@@ -46,6 +48,22 @@ func (b *bench) shmFloor() {
 	}
 	b.measure("PutFlush", func(int) { mine[1].Store(1) }, 8, 1)
 	b.measure("FetchAdd", func(int) { mine[1].Add(1) }, 8, 1)
+	b.measure("Accumulate", func(bytes int) { copy(b.in, b.out[:bytes]) }, size.MiB, 1)
+	must(w.Free(b.ctx))
+}
+
+// crowdedFloor bounds a collective of more ranks than cores by one counter, and a yield for as long as it is short.
+func (b *bench) crowdedFloor() {
+	w := got(win.AllocateShared[atomic.Int64](b.ctx, b.world, 1))
+	arrived, due := &w.All()[0], int64(0)
+	meet := func(int) {
+		due += int64(b.world.Size())
+		for arrived.Add(1); arrived.Load() < due; {
+			cpu.Yield()
+		}
+	}
+	b.measure("Barrier", meet, 0, 1)
+	b.measure("Allreduce", meet, 8, 1)
 	must(w.Free(b.ctx))
 }
 

@@ -29,7 +29,8 @@ func main() {
 	workloads := map[string]func(*bench){
 		"ping-pong": (*bench).pingPongs, "stream": (*bench).streams, "small-collectives": (*bench).smallCollectives,
 		"large-allreduce": (*bench).largeAllreduce, "one-sided": (*bench).oneSided, "shared-array": (*bench).sharedArrays,
-		"shm-floor": (*bench).shmFloor, "tcp-floor": (*bench).tcpFloor, "scale": (*bench).scale,
+		"shm-floor": (*bench).shmFloor, "tcp-floor": (*bench).tcpFloor, "crowded-floor": (*bench).crowdedFloor,
+		"scale": (*bench).scale,
 	}
 	err := comm.Run(func(ctx context.Context, world *comm.Comm) error {
 		b := &bench{ctx: ctx, world: world, rank: world.Rank()}
