@@ -81,7 +81,7 @@ func (c *collection) addLine(line string) error {
 		}
 	}
 	for _, e := range entries {
-		if err := c.addAll(e.pattern, e.allowedSlots()); err != nil {
+		if err := c.addAll(e.pattern, e.allowedSlots(), e.maxSlots); err != nil {
 			return err
 		}
 	}

@@ -25,6 +25,17 @@ type Host struct {
 	Name string
 	// Slots is the number of ranks that the host takes, or 0 if the list does not say.
 	Slots int
+	// Most is the number of ranks that it may not exceed when there are more ranks than slots, or 0 for no limit.
+	Most int
+}
+
+// Add gives the host the slots of another mention of it.
+func (h *Host) Add(other Host) {
+	mine, theirs := max(h.Slots, 1), max(other.Slots, 1)
+	if h.Most != 0 || other.Most != 0 {
+		h.Most = max(h.Most, mine) + max(other.Most, theirs)
+	}
+	h.Slots = mine + theirs
 }
 
 // Parse reads a list such as "login,node[01-04,07]:8". A host that is named again keeps its first place, and its
@@ -34,7 +45,7 @@ func Parse(list string) ([]Host, error) {
 	for _, item := range splitItems(list) {
 		pattern, slots, err := cutSlots(item)
 		if err == nil {
-			err = hosts.addAll(pattern, slots)
+			err = hosts.addAll(pattern, slots, 0)
 		}
 		if err != nil {
 			return nil, err
@@ -153,7 +164,7 @@ type collection struct {
 }
 
 // addAll adds the hosts that a pattern stands for.
-func (c *collection) addAll(pattern string, slots int) error {
+func (c *collection) addAll(pattern string, slots, most int) error {
 	if len(pattern) > maxLineLength {
 		return fmt.Errorf("%.60q... is longer than %d characters, which is the limit", pattern, maxLineLength)
 	}
@@ -164,26 +175,26 @@ func (c *collection) addAll(pattern string, slots int) error {
 		}
 	}
 	if isIPv6(host) {
-		return c.add(user, unbracket(host), slots)
+		return c.add(user, unbracket(host), slots, most)
 	}
 	return expand(host, func(name string) error {
 		if !isWord(name) {
 			return fmt.Errorf("%.60q is not a host name: one has letters, digits, '.', '_' and '-', and starts with a letter or digit", pattern)
 		}
-		return c.add(user, name, slots)
+		return c.add(user, name, slots, most)
 	})
 }
 
-func (c *collection) add(user, host string, slots int) error {
+func (c *collection) add(user, host string, slots, most int) error {
 	if len(user)+len(host) > maxNameLength {
 		return nameTooLong(user + host)
 	}
 	if c.slots += max(slots, 1); c.slots > MaxSlots {
 		return errTooManySlots
 	}
-	key := user + strings.ToLower(host)
+	key, mention := user+strings.ToLower(host), Host{user + host, slots, most}
 	if i, seen := c.index[key]; seen {
-		c.list[i].Slots = max(c.list[i].Slots, 1) + max(slots, 1)
+		c.list[i].Add(mention)
 		return nil
 	}
 	if len(c.list) == MaxHosts {
@@ -193,7 +204,7 @@ func (c *collection) add(user, host string, slots int) error {
 		c.index = map[string]int{}
 	}
 	c.index[key] = len(c.list)
-	c.list = append(c.list, Host{Name: user + host, Slots: slots})
+	c.list = append(c.list, mention)
 	return nil
 }
 

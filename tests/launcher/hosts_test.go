@@ -32,7 +32,7 @@ func TestDryRunShowsThePlacement(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	for name, text := range map[string]string{
-		"hydra": "a:2\n", "openmpi": "a slots=2\n", "pbs": "a\na\n",
+		"hydra": "a:2\n", "openmpi": "a slots=2\n", "pbs": "a\na\n", "capped": "a slots=2 max_slots=3\nb slots=2 max_slots=64\n",
 		"dotted": "\ufeff# two hosts\r\nw.1.test\r\n\r\nw.2.test # spare\r\n", "bad": "a\nb slots=many\n",
 	} {
 		harness.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
@@ -53,6 +53,8 @@ func TestDryRunShowsThePlacement(t *testing.T) {
 		{slurm, "-H n3", "n3 1 0 srun"},
 		{slurm, "-n 4 --simulate-nodes 2", "localhost 4 0-3 local"},
 		{slurm, "-H n4", "error: n4 is not in this Slurm allocation"},
+		{"", "-f capped -n 32", "a 3 0-2 ssh b 29 3-31 ssh"},
+		{"", "-f capped -n 68", "error: max_slots add up to 67"},
 		{"", "-f bad", "error: bad:2"},
 		{"", "-f missing", "error: missing"},
 		{"", "-H n[1-999999999]", "error: --hosts"},

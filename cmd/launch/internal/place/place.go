@@ -89,11 +89,11 @@ func Make(r Request) (Plan, error) {
 	if r.OnlySSH {
 		slurm = allocation{}
 	}
-	nodes, err := route(hosts, slurm)
+	routed, err := route(hosts, slurm)
 	if err != nil {
 		return nil, err
 	}
-	plan, err := deal(nodes, ranks, r.RanksPerNode)
+	plan, err := deal(routed, ranks, r.RanksPerNode)
 	if len(plan) == 1 && plan[0].Route == Srun && plan[0].Host == slurm.here {
 		plan[0].Route = Local // the batch script already has all of this node's share
 	}
@@ -121,29 +121,35 @@ func (r Request) hosts(slurm allocation) (hosts []hostlist.Host, tasks int, err 
 	return hosts, tasks, err
 }
 
-// route returns a node for each host, with its slots as the Count. All names of this machine make one node.
-func route(hosts []hostlist.Host, slurm allocation) (nodes []Node, err error) {
+// routedHost is a host, and how it is reached.
+type routedHost struct {
+	hostlist.Host
+	route Route
+}
+
+// route finds the way to each host. All names of this machine make one.
+func route(hosts []hostlist.Host, slurm allocation) (routed []routedHost, err error) {
 	allocated := map[string]bool{}
 	for _, host := range slurm.hosts {
 		allocated[host.Name] = true
 	}
 	local, ownNames := -1, ownNames(len(hosts) > 1 || hosts[0].Name != "localhost")
 	for _, host := range hosts {
-		node := Node{Host: host.Name, Route: SSH, Count: max(host.Slots, 1)}
+		way := SSH
 		switch isOwn := slices.Contains(ownNames, strings.ToLower(host.Name)); {
 		case allocated[host.Name]:
-			node.Route = Srun
+			way = Srun
 		case isOwn && local >= 0:
-			nodes[local].Count += node.Count
+			routed[local].Add(host)
 			continue
 		case isOwn:
-			node.Route, local = Local, len(nodes)
+			way, local = Local, len(routed)
 		case len(allocated) > 0:
 			return nil, fmt.Errorf("the host %s is not in this Slurm allocation (%s); --ssh ssh would reach it anyway", host.Name, slurm.list)
 		}
-		nodes = append(nodes, node)
+		routed = append(routed, routedHost{host, way})
 	}
-	return nodes, nil
+	return routed, nil
 }
 
 // ownNames returns what is known to mean this machine without asking a resolver.
@@ -164,25 +170,31 @@ func ownNames(withAddresses bool) []string {
 }
 
 // deal fills the slots in order, and goes round again while ranks are left. With no ranks stated it fills them once.
-func deal(nodes []Node, ranks, perNode int) (Plan, error) {
-	slots := 0
-	for i := range nodes {
-		nodes[i].Count = cmp.Or(perNode, nodes[i].Count)
-		slots += nodes[i].Count
+func deal(hosts []routedHost, ranks, perNode int) (Plan, error) {
+	slots, room := 0, 0
+	for i := range hosts {
+		host := &hosts[i]
+		host.Slots, host.Most = cmp.Or(perNode, host.Slots, 1), cmp.Or(perNode, host.Most, MaxRanks)
+		slots, room = slots+host.Slots, room+host.Most
 	}
 	switch ranks = cmp.Or(ranks, slots); {
 	case ranks > MaxRanks:
 		return nil, fmt.Errorf("the hosts have %d slots, and a job has at most %d ranks; give their number with -n", ranks, MaxRanks)
-	case perNode > 0 && ranks > slots:
-		return nil, fmt.Errorf("%d ranks at %d per node need %d hosts, and there are %d", ranks, perNode, (ranks+perNode-1)/perNode, len(nodes))
+	case ranks > room && perNode > 0:
+		return nil, fmt.Errorf("%d ranks at %d per node need %d hosts, and there are %d", ranks, perNode, (ranks+perNode-1)/perNode, len(hosts))
+	case ranks > room:
+		return nil, fmt.Errorf("%d ranks do not fit: the hosts' max_slots add up to %d", ranks, room)
+	}
+	counts := make([]int, len(hosts))
+	for i, left := 0, ranks; left > 0; i = (i + 1) % len(hosts) {
+		more := min(left, hosts[i].Slots, hosts[i].Most-counts[i])
+		counts[i], left = counts[i]+more, left-more
 	}
 	var plan Plan
-	rounds, rest, first := ranks/slots, ranks%slots, 0
-	for _, node := range nodes {
-		extra := min(rest, node.Count)
-		rest -= extra
-		if node.First, node.Count = first, rounds*node.Count+extra; node.Count > 0 {
-			plan, first = append(plan, node), first+node.Count
+	first := 0
+	for i, count := range counts {
+		if count > 0 {
+			plan, first = append(plan, Node{hosts[i].Name, hosts[i].route, first, count}), first+count
 		}
 	}
 	return plan, nil
