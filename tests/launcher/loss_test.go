@@ -23,7 +23,7 @@ func TestRemoteRanksEndWithTheLauncherOrTheirAgent(t *testing.T) {
 		want        string
 	}{
 		"launch killed": {login, "launch", syscall.SIGKILL, 137, ""},
-		"agent killed":  {login, "onecopy-agent", syscall.SIGKILL, 1, "launch: lost ranks 0-1 on a: "},
+		"agent killed":  {login, "onecopy-agent", syscall.SIGKILL, 1, "launch: lost ranks 0-1 on a: its agent has ended"},
 		"network cut":   {network, "cat", syscall.SIGSTOP, 1, "launch: lost ranks 0-1 on a: no answer for 1.5s"},
 		"launch frozen": {login, "launch", syscall.SIGSTOP, 1, "launch: lost ranks 0-1 on a: its agent heard nothing from launch"},
 	} {

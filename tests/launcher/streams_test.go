@@ -82,6 +82,23 @@ func TestUnansweredPromptDoesNotSilenceOtherRanks(t *testing.T) {
 	p.AwaitOutput("news", 1)
 }
 
+func TestABufferedLineOfRankZeroIsNoPrompt(t *testing.T) {
+	t.Parallel()
+	// Rank 0 ends its line only after the other's is out, so it cannot keep the floor for that long.
+	const text = `if [ $PMI_RANK = 0 ]; then head -c $BYTES /dev/zero; sleep 0.2; touch $GATE; read a <$GATE.end; echo
+		else until [ -e $GATE ]; do sleep 0.01; done; echo news; fi`
+	for bytes, shell := range map[int]string{4096: `"$@"`, 8192: `"$@"`, 100: `"$@" </dev/null`} {
+		gate := t.TempDir() + "/gate"
+		harness.Check(t, unix.Mkfifo(gate+".end", 0o600))
+		p := harness.Start(t, piped(shell, script(t, 2, text)), "GATE="+gate, fmt.Sprint("BYTES=", bytes))
+		p.AwaitOutput("news", 1)
+		harness.Check(t, os.WriteFile(gate+".end", []byte("\n"), 0))
+		if got := p.Wait(); got.Stdout != "news\n"+strings.Repeat("\x00", bytes)+"\n" {
+			t.Errorf("after %d bytes, the other rank's line is at %d", bytes, strings.Index(got.Stdout, "news"))
+		}
+	}
+}
+
 func TestTerminal(t *testing.T) {
 	t.Parallel()
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK, 0)
@@ -178,6 +195,37 @@ func TestStalledReaderDoesNotKeepAJobAlive(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTimeoutEndsAJobWhoseMessageNobodyReads(t *testing.T) {
+	t.Parallel()
+	command := script(t, 2, "exec yes", "--timeout", "0.5", "--grace", "0")
+	p := harness.Start(t, piped(`exec 7<&0; { "$@" 2>&1; echo status $? >&2; } | { read <&7; wc -c; }`, command))
+	harness.Eventually(t, "launch ends", func() bool { return p.Stderr() == "status 124\n" })
+}
+
+func TestASlowReaderGetsAllThatAFilterHolds(t *testing.T) {
+	t.Parallel()
+	m := newMarker(t)
+	// That is more than launch and the pipes can hold.
+	const text = `[ $PMI_RANK = 0 ] && head -c 1900000 /dev/zero &`
+	p := harness.Start(t, piped(`exec 7<&0; "$@" | { read <&7; wc -c; }`, script(t, 2, text)), string(m))
+	time.Sleep(1500 * time.Millisecond) // longer than leftovers get
+	_ = p.Stdin.Close()
+	expect(t, p.Wait(), harness.Result{Stdout: "1900000\n"})
+
+	got := harness.Succeed(t, piped(`"$@" | wc -c`, script(t, 1, "yes &")), string(m))
+	harness.WantText(t, got.Stderr, "killed background processes")
+}
+
+func TestOutputSurvivesItsStreamTurningNonBlocking(t *testing.T) {
+	t.Parallel()
+	m := newMarker(t)
+	// Descriptor 8 is launch's own output, and dd's flag stays on it.
+	const text = `dd oflag=nonblock count=0 status=none >&8; exec head -c 5000000 /dev/zero`
+	p := stalled(t, m, piped(`exec "$@" 8>&1`, script(t, 2, text)))
+	_ = p.Stdin.Close()
+	expect(t, p.Wait(), harness.Result{Stdout: "10000000\n"})
 }
 
 func TestClosedReaderEndsTheJob(t *testing.T) {

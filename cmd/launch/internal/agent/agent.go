@@ -62,7 +62,7 @@ func serve() error {
 		return fmt.Errorf("tying the ranks to the agent: %w", err)
 	}
 	for stream := range wire.Streams {
-		a.outputs[stream] = newOutput(a.front, stream)
+		a.outputs[stream] = newOutput(a.front, stream, a.spec.ShowPrompts)
 	}
 
 	orders, lost := make(chan wire.Frame, 64), make(chan error, 1)
@@ -130,7 +130,7 @@ func (a *agent) listen(orders chan<- wire.Frame) error {
 	}
 }
 
-// supervise starts and reaps the ranks. After a Deadline frame it returns when that passes or no process is left.
+// supervise starts and reaps the ranks. After a Deadline or Linger frame it returns when that passes or no process is left.
 func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 	childEnded := make(chan os.Signal, 1)
 	signal.Notify(childEnded, unix.SIGCHLD)
@@ -145,6 +145,7 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 	// Starting is one case among the others, so that a failure does not wait for hundreds of ranks to start.
 	var toStart chan int
 	var deadline <-chan time.Time
+	var lingering *linger
 	for {
 		select {
 		case number := <-toStart:
@@ -163,10 +164,17 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 			case wire.Signal:
 				signalDescendants(syscall.Signal(f.Value))
 			default:
-				toStart, deadline = nil, time.After(time.Duration(f.Value)*time.Millisecond)
+				grace := time.Duration(f.Value) * time.Millisecond
+				if toStart, deadline, lingering = nil, time.After(grace), nil; f.Kind == wire.Linger {
+					lingering = newLinger(a.outputs[:], a.spec.Count, grace)
+				}
 			}
 		case <-childEnded:
 		case <-deadline:
+			if lingering != nil && lingering.isHeldUp() {
+				deadline = time.After(lingering.grace)
+				continue
+			}
 			a.front.Send(wire.Frame{Kind: wire.Overdue})
 			return nil
 		case err := <-lost:

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
@@ -17,6 +18,8 @@ const (
 
 	// promptDelay is how long rank 0's unfinished line is held back. It alone has input to ask for.
 	promptDelay = 30 * time.Millisecond
+	// stdioBlock divides the sizes of the usual output buffers. A write of a full one ends mid-line, and is no prompt.
+	stdioBlock = 4 << 10
 	// floorPatience is how long, in all, other ranks wait for a rank that is idle in a line already partly sent.
 	floorPatience = time.Second
 )
@@ -27,11 +30,17 @@ type output struct {
 	stream   wire.Stream
 	inFlight chan struct{} // a token for each frame that the front has not yet written
 	floor    sync.Mutex    // held by the rank whose turn it is
+	prompts  bool          // rank 0's unfinished lines are shown
+
+	sent    atomic.Int64 // bytes
+	stalled atomic.Bool  // a frame has had to wait for the front
 }
 
-func newOutput(front *wire.Conn, stream wire.Stream) *output {
-	return &output{front: front, stream: stream, inFlight: make(chan struct{}, wire.Window)}
+func newOutput(front *wire.Conn, stream wire.Stream, prompts bool) *output {
+	return &output{front: front, stream: stream, prompts: prompts, inFlight: make(chan struct{}, wire.Window)}
 }
+
+func (o *output) isFull() bool { return len(o.inFlight) == cap(o.inFlight) }
 
 func (o *output) written() { <-o.inFlight }
 
@@ -49,13 +58,14 @@ func (o *output) relay(rank int, pipe *os.File) {
 	s := speaker{output: o, rank: rank}
 	held := make([]byte, 0, minBuffer) // an unfinished line
 	var heldSince time.Time
+	burst, mayPrompt := 0, false // burst counts the bytes since the pipe was last empty
 	for {
 		start := time.Now()
 		var deadline time.Time
 		switch {
 		case s.hasFloor:
 			deadline = start.Add(floorPatience - s.idle)
-		case rank == 0 && len(held) > 0:
+		case mayPrompt && len(held) > 0:
 			deadline = heldSince.Add(promptDelay)
 		}
 		_ = pipe.SetReadDeadline(deadline)
@@ -68,6 +78,10 @@ func (o *output) relay(rank int, pipe *os.File) {
 		}
 		held = held[:len(held)+n]
 		full := len(held) == cap(held)
+		burst += n
+		if mayPrompt = rank == 0 && o.prompts && burst%stdioBlock != 0; !full {
+			burst = 0
+		}
 
 		if err != nil && !os.IsTimeout(err) {
 			s.send(held)
@@ -108,7 +122,11 @@ func (s *speaker) send(data []byte) {
 }
 
 func (s *speaker) sendFrame(data []byte) {
-	s.inFlight <- struct{}{}
+	full := s.isFull()
+	if s.inFlight <- struct{}{}; full {
+		s.stalled.Store(true)
+	}
+	s.sent.Add(int64(len(data)))
 	s.front.Send(wire.Frame{Kind: wire.Output, Rank: s.rank, Value: int(s.stream), Data: data})
 }
 

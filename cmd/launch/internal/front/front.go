@@ -46,17 +46,34 @@ func Run(job Job) *Failure {
 	}
 	s.nodes.close()
 	signal.Stop(signals)
-	s.sinks.reportNotes()
-	switch {
-	case s.failure == nil && s.overdue:
-		s.sinks.report(fmt.Sprintf("killed background processes that still ran %v after the last rank", leftoverGrace))
-	case s.failure != nil && s.failure.Message != "":
-		s.sinks.report(s.describe(s.failure))
-	}
+	s.reportEnd()
 	if s.survived != nil && (s.failure == nil || !s.failure.isCtrlC() && !s.timedOut) {
 		return s.survived
 	}
 	return s.failure
+}
+
+// reportEnd prints launch's last words. After an interrupt or the timeout, a stalled reader does not hold it for long.
+func (s *supervisor) reportEnd() {
+	var giveUp <-chan time.Time
+	if s.giveUp != nil {
+		giveUp = time.After(outputGrace)
+	}
+	reported := make(chan struct{})
+	go func() {
+		defer close(reported)
+		s.sinks.reportNotes()
+		switch {
+		case s.failure == nil && s.overdue:
+			s.sinks.report(fmt.Sprintf("killed background processes that still ran %v after the last rank", leftoverGrace))
+		case s.failure != nil && s.failure.Message != "":
+			s.sinks.report(s.describe(s.failure))
+		}
+	}()
+	select {
+	case <-reported:
+	case <-giveUp:
+	}
 }
 
 type supervisor struct {
@@ -161,7 +178,8 @@ func (s *supervisor) supervise(signals <-chan os.Signal) {
 		case !again.IsZero():
 			askAgain = time.After(time.Until(again))
 		case s.ranks.running == 0:
-			s.end(leftoverGrace)
+			s.ending = true
+			s.nodes.broadcast(wire.Linger, int(leftoverGrace.Milliseconds()))
 		}
 	}
 }

@@ -28,6 +28,8 @@ func (standardInput) Read(p []byte) (int, error) {
 		switch {
 		case errors.Is(err, unix.EIO) && term.IsTerminal(unix.Stdin):
 			time.Sleep(backgroundPause)
+		case errors.Is(err, unix.EAGAIN):
+			awaitReady(os.Stdin, unix.POLLIN)
 		case errors.Is(err, unix.EBADF): // as under nohup
 			return 0, io.EOF
 		default:

@@ -48,7 +48,7 @@ func (job Job) spec(id string, index int, mergeOutput bool) wire.Spec {
 	spec := wire.Spec{
 		Command: job.Command, Dir: job.Dir, Env: slices.Concat(carriedEnv(n.Route), job.Env, []string{jobenv.Job + "=" + id}),
 		First: n.First, Count: n.Count, Size: job.Plan.Size(),
-		MergeOutput: mergeOutput, BindCores: job.BindCores, SimulatedNodes: job.SimulatedNodes,
+		MergeOutput: mergeOutput, ShowPrompts: isAttended(), BindCores: job.BindCores, SimulatedNodes: job.SimulatedNodes,
 	}
 	if len(job.Plan) > 1 { // hosts may be containers on one kernel
 		spec.Env = append(spec.Env, fmt.Sprint(jobenv.Node, "=", index))

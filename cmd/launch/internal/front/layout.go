@@ -32,8 +32,7 @@ func (s *stream) write(rank int, data []byte) error {
 	if s.tagged {
 		data = s.tag(rank, data, midLine)
 	}
-	_, err := s.file.Write(data)
-	return err
+	return writeAll(s.file, data)
 }
 
 // tag puts the rank before each line. No line holds the text of two ranks.

@@ -26,7 +26,7 @@ type link struct {
 	input     *os.File // closing it makes the agent kill all that it runs
 	output    *os.File
 	exited    chan struct{}
-	complaint tail // the standard error of a remote link; to be read after exited
+	complaint tail // the standard error of a remote link
 	closing   sync.Once
 }
 
@@ -88,7 +88,7 @@ func (l *link) close(patience time.Duration) {
 
 // lastWords says why a closed link has ended, in at most so many of its own last lines.
 func (l *link) lastWords(most int) string {
-	lines := strings.FieldsFunc(string(l.complaint), func(r rune) bool { return r == '\n' || r == '\r' })
+	lines := strings.FieldsFunc(l.complaint.take(), func(r rune) bool { return r == '\n' || r == '\r' })
 	switch {
 	case len(lines) > 0:
 		return strings.Map(printable, strings.Join(lines[max(0, len(lines)-most):], "; "))
@@ -106,10 +106,24 @@ func printable(r rune) rune {
 }
 
 // tail keeps the end of what is written to it.
-type tail []byte
+type tail struct {
+	mu   sync.Mutex
+	text []byte
+}
 
 func (t *tail) Write(p []byte) (int, error) {
-	*t = append(*t, p...)
-	*t = (*t)[max(0, len(*t)-maxComplaint):]
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.text = append(t.text, p...)
+	t.text = t.text[max(0, len(t.text)-maxComplaint):]
 	return len(p), nil
+}
+
+// take returns the text, and forgets it.
+func (t *tail) take() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	text := string(t.text)
+	t.text = nil
+	return text
 }

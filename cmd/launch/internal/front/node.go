@@ -142,7 +142,10 @@ func (n *node) read(sinks *sinks, frames chan<- wire.Frame) error {
 			return err
 		case f.Kind == wire.Done:
 			return nil
-		case f.Kind == wire.Overdue, f.Kind == wire.Ready, f.Kind == wire.Pages && f.Rank == n.First:
+		case f.Kind == wire.Ready:
+			n.link.complaint.take() // a login's banner is not why the host is lost later
+			frames <- f
+		case f.Kind == wire.Overdue, f.Kind == wire.Pages && f.Rank == n.First:
 			frames <- f
 		case f.Kind == wire.Taken && len(n.untaken) > 0:
 			<-n.untaken

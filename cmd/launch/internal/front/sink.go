@@ -85,7 +85,7 @@ func (all *sinks) report(message string) {
 	if all.errors.midLine.Swap(false) {
 		newline = "\n"
 	}
-	fmt.Fprintf(os.Stderr, "%slaunch: %s\n", newline, message)
+	_ = writeAll(os.Stderr, fmt.Appendf(nil, "%slaunch: %s\n", newline, message)) // there is nowhere else to say so
 }
 
 // release keeps the others from waiting for the end of a line from a node that is gone.

@@ -38,6 +38,7 @@ const (
 	Begin                    // all agents are Ready: start the ranks
 	Input                    // Data is for rank 0 to read; empty at the end
 	Inspect                  // answer with Pages
+	Linger                   // Deadline, but with more time for processes that a slow reader holds up
 )
 
 // Frames from the agent. A rank's Request frames come before its HungUp, and that before its Exited.
@@ -94,6 +95,7 @@ type Spec struct {
 	StdinFD      int      // a descriptor that the agent has inherited, for rank 0 to read; if 0, it reads Input frames
 	BindCores    bool     // each rank gets cores of its own
 	MergeOutput  bool     // both streams lead to one place, so they travel as Stdout, in order
+	ShowPrompts  bool     // somebody may answer or watch rank 0's unfinished line
 
 	SimulatedNodes int           // if not 0, the ranks are told that they are on so many nodes
 	Silence        time.Duration // if not 0, both sides send heartbeats, and bear so long without them
