@@ -10,9 +10,10 @@ import (
 var (
 	// ErrClosed is the outcome of an operation on a communicator that this rank has closed.
 	ErrClosed = transport.ErrClosed
-	// ErrCancelled is the outcome of a request whose Cancel returned true.
+	// ErrCancelled is the outcome of a request that Cancel has withdrawn.
 	ErrCancelled = transport.ErrCancelled
 	// ErrCut is what both ends of a message get if one gives up after they have matched.
+	// A sender also gets it if its receiver is too slow to say whether they have.
 	ErrCut = transport.ErrCut
 	// ErrStaleRequest is returned for a request whose outcome has been taken, through it or through a copy.
 	ErrStaleRequest = transport.ErrStaleRequest

@@ -1,7 +1,9 @@
 package transport
 
 import (
+	"context"
 	"fmt"
+	"time"
 
 	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
 )
@@ -48,6 +50,19 @@ func (e *Endpoint) ownFailure() string {
 		return fmt.Sprintf("rather, this rank is cut off from the job: %s", reason)
 	}
 	return "rather, the job has given this rank up for dead"
+}
+
+// ringPatience is how long joining waits for the ring. A call that takes longer goes on, under the peer timeout.
+const ringPatience = 2 * time.Second
+
+// closeRing connects to the next rank while that is sure to live. Of a dead one's addresses, one that refuses
+// may be another host's, and one that leads nowhere never answers, so its death would pass for silence.
+func (e *Endpoint) closeRing(ctx context.Context) {
+	if next := (e.rank + 1) % len(e.ended); !e.isLocal(next) {
+		ctx, cancel := context.WithTimeout(ctx, ringPatience)
+		defer cancel()
+		e.mesh.AwaitLink(ctx, next)
+	}
 }
 
 func (e *Endpoint) watchSuccessor() {

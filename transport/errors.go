@@ -7,9 +7,10 @@ import (
 )
 
 var (
-	// ErrCancelled is the outcome of a request whose Cancel returned true.
+	// ErrCancelled is the outcome of a request that Cancel has withdrawn.
 	ErrCancelled = match.ErrCancelled
 	// ErrCut is what both ends of a message get if one gives up after they have matched.
+	// A sender also gets it if its receiver is too slow to say whether they have.
 	ErrCut = match.ErrCut
 	// ErrClosed is the outcome of an operation on a channel that this rank has closed.
 	ErrClosed = match.ErrClosed

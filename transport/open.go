@@ -59,19 +59,19 @@ func Open(ctx context.Context, config Config) (*Endpoint, error) {
 	}
 	e := &Endpoint{rank: config.Rank, cohabit: cohabit, ended: make([]bool, config.Size), reasons: map[int]string{}, stopped: make(chan struct{})}
 	if err := e.join(ctx, config); err != nil {
+		if e.mesh != nil {
+			e.lock()
+			e.mesh.Close()
+			e.unlock()
+			e.mesh.Wait()
+		}
 		if e.alarm != nil {
 			e.alarm.close()
-		}
-		if e.mesh != nil {
-			e.mesh.Close()
 		}
 		_ = e.release()
 		return nil, err
 	}
 	e.nextRound = time.Now().Add(e.roundInterval())
-	if e.mesh != nil {
-		e.mesh.Start()
-	}
 	go e.serve()
 	return e, nil
 }
@@ -124,12 +124,17 @@ func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
 			return fmt.Errorf("getting the node's message segment from rank %d: %w", locals[0], err)
 		}
 	}
-	if err = e.start(config, locals, plan.Secret); err == nil && listener != nil {
-		err = e.openMesh(config, plan.Secret, listener, &book)
+	if err = e.start(config, locals, plan.Secret); err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = agree(ctx, config, struct{}{}, func([]struct{}) (struct{}, error) { return struct{}{}, nil })
+	if listener != nil {
+		if err = e.openMesh(config, plan.Secret, listener, &book); err != nil {
+			return err
+		}
+		e.mesh.Start()
+		e.closeRing(ctx)
 	}
+	_, err = agree(ctx, config, struct{}{}, func([]struct{}) (struct{}, error) { return struct{}{}, nil })
 	return err
 }
 

@@ -17,8 +17,12 @@ type Request struct {
 	generation uint64
 }
 
-// cancelGrace is how long a cancellation waits for the peer, before it cuts the message.
-const cancelGrace = 100 * time.Millisecond
+const (
+	// cutAfter is how long a call whose context has ended waits for the peer, before it cuts the message.
+	cutAfter = 100 * time.Millisecond
+	// cancelPatience is how long Cancel waits for a peer that is stopped or far behind.
+	cancelPatience = 2 * time.Second
+)
 
 func (e *Endpoint) request(op *match.Op) Request { return Request{e, op, op.Generation} }
 
@@ -48,10 +52,10 @@ func (e *Endpoint) complete(ctx context.Context, op *match.Op) (Status, error) {
 func (e *Endpoint) giveUp(r Request, ended error) (Status, error) {
 	op := r.op
 	if e.machine.Cancel(op) || op.Matched() {
-		e.awaitBriefly(r)
-	}
-	if op.Matched() {
-		ended = fmt.Errorf("%w: %w", ErrCut, ended)
+		// A peer that has not answered may have matched the message.
+		if e.awaitFor(r, cutAfter); op.Finished == 0 {
+			ended = fmt.Errorf("%w: %w", ErrCut, ended)
+		}
 	}
 	e.machine.Withdraw(op, ErrCancelled)
 	status, err := e.collect(r)
@@ -61,8 +65,8 @@ func (e *Endpoint) giveUp(r Request, ended error) (Status, error) {
 	return status, err
 }
 
-func (e *Endpoint) awaitBriefly(r Request) {
-	ctx, cancel := context.WithTimeout(context.Background(), cancelGrace)
+func (e *Endpoint) awaitFor(r Request, patience time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	_, _ = e.await(ctx, []Request{r})
 }
@@ -100,7 +104,8 @@ type pin struct{}
 func (pin) Wake() {}
 
 // Cancel withdraws the request, unless it is too late, and reports whether it did. If so, the buffer is free,
-// and the outcome is ErrCancelled. It may wait a moment for the receiver of a send to agree.
+// and the outcome is ErrCancelled. The receiver of a send may have to agree. If it has not answered within 2 s,
+// Cancel reports false, and the request goes on until the answer makes it succeed or end with ErrCancelled.
 func (r Request) Cancel() bool {
 	if r.op == nil {
 		return false
@@ -114,11 +119,9 @@ func (r Request) Cancel() bool {
 	op.Waiters = append(op.Waiters, pin{})
 	defer removeWaiter(op, pin{})
 	if e.machine.Cancel(op) {
-		if e.awaitBriefly(r); !op.Matched() {
-			e.machine.Withdraw(op, ErrCancelled)
-		}
+		e.awaitFor(r, cancelPatience)
 	}
-	return errors.Is(op.Err, ErrCancelled)
+	return op.Finished != 0 && errors.Is(op.Err, ErrCancelled)
 }
 
 // endpointOf returns the endpoint of the active requests, or nil if there are none.

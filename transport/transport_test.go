@@ -272,6 +272,45 @@ func TestTheNextAddressIsTriedWhenOneLeadsElsewhere(t *testing.T) {
 	pass(t, other[0], other[1], 10)
 }
 
+func TestAnEarlyDeathIsNoticedThoughAnAddressLeadsNowhere(t *testing.T) {
+	job := openJob(t, "ab", func(c *Config) {
+		if c.Rank == 0 {
+			c.Exchange = tampering{c.Exchange, func(d *directory) {
+				startProxy(t, fmt.Sprint("127.0.0.2:", d.Ports[1]), d.Ports[0]).frozen.Store(true)
+				d.Nodes[1].Addresses = append(d.Nodes[1].Addresses, netip.AddrFrom4([4]byte{127, 0, 0, 2}))
+			}}
+		}
+	})
+	_ = job[1].Close()
+	awaitFailure(t, job[0], 1, 1)
+}
+
+func TestASendThatAStoppedPeerMayHaveMatchedIsNotCalledCancelled(t *testing.T) {
+	t.Parallel()
+	job := openJob(t, "aa", nil)
+	from, to := job[0].World().Channel(0), job[1].World().Channel(0)
+	message := func() Buffer { return Buffer{Bytes: make([]byte, 8), Elem: 1} }
+	first, second := to.Irecv(message(), 0, 1), to.Irecv(message(), 0, 2)
+
+	job[1].lock()
+	sending := from.Isend(message(), 1, 1, Synchronous)
+	cancelled := sending.Cancel()
+	brief, cancel := context.WithTimeout(t.Context(), cutAfter)
+	defer cancel()
+	sendErr := from.Send(brief, message(), 1, 2, Synchronous)
+	job[1].unlock()
+
+	if _, err := first.Wait(patient(t)); err != nil || cancelled {
+		t.Errorf("Cancel gave %v, and the receive %v", cancelled, err)
+	}
+	if _, err := sending.Wait(patient(t)); err != nil {
+		t.Error(err)
+	}
+	if _, err := second.Wait(patient(t)); !errors.Is(err, ErrCut) || !errors.Is(sendErr, ErrCut) {
+		t.Errorf("Send gave %v, and its receive %v", sendErr, err)
+	}
+}
+
 func TestOpenRefusesBadSettings(t *testing.T) {
 	for want, adjust := range map[string]func(*Config){
 		"this node needs 2":   func(c *Config) { c.Ports = PortRange{First: 50000, Last: 50000} },

@@ -174,7 +174,11 @@ func (e *Endpoint) stepAside(processor bool) {
 // pollOnce is the progress that a call makes which does not wait.
 func (e *Endpoint) pollOnce() bool {
 	e.polled = true
-	return e.progress(everything)
+	moved := e.progress(everything)
+	if moved && e.machine.Busy() && !e.ticking && !e.driving {
+		e.tickAfter(firstTick) // a link that took all it was given will not ask for the rest
+	}
+	return moved
 }
 
 // missed follows a test that has found nothing: its caller is likely to loop, and the peer may need the processor.

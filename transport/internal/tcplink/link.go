@@ -29,7 +29,8 @@ type link struct {
 	fd    int
 
 	stopDialling context.CancelFunc
-	dialError    error // of the latest attempt
+	dialled      <-chan struct{} // closed by stopDialling
+	dialError    error           // of the latest attempt
 
 	output  []byte // taken from the machine and not yet written
 	isDirty bool

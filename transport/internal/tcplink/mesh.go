@@ -95,12 +95,24 @@ func (m *Mesh) Link(peer int) match.Link {
 	l := m.link(peer)
 	if l.state == idle {
 		ctx, cancel := context.WithCancel(m.ctx)
-		l.state, l.stopDialling = dialling, cancel
+		l.state, l.stopDialling, l.dialled = dialling, cancel, ctx.Done()
 		node, addresses := m.Route(peer)
 		proven := m.proven[node]
 		m.workers.Go(func() { m.dial(ctx, l, node, addresses, proven) })
 	}
 	return l
+}
+
+// AwaitLink connects to a peer, and returns once that has succeeded or failed, or ctx has ended. Call it without the lock.
+func (m *Mesh) AwaitLink(ctx context.Context, peer int) {
+	var dialled <-chan struct{}
+	m.locked(func() { m.Link(peer); dialled = m.links[peer].dialled })
+	if dialled != nil {
+		select {
+		case <-dialled:
+		case <-ctx.Done():
+		}
+	}
 }
 
 func (m *Mesh) link(peer int) *link {
