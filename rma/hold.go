@@ -35,8 +35,9 @@ func (h *hold) count(all bool) *int {
 }
 
 // mayJoin reports whether a reader may share the claim now, or else how long it should stand back.
-func (h *hold) mayJoin() (bool, time.Duration) {
-	if h.all > 0 || h.joins < joinsBeforeStandingBack<<(2*h.standBacks) {
+func (h *hold) mayJoin(all bool) (bool, time.Duration) {
+	// A Lock within a LockAll does not prolong the claim.
+	if h.all > 0 && !all || h.joins < joinsBeforeStandingBack<<(2*h.standBacks) {
 		h.joins++
 		return true, 0
 	}
@@ -62,7 +63,7 @@ func (h *hold) join(ctx, life context.Context, kind LockKind, all bool) (first b
 			h.mu.Unlock()
 			return true, nil
 		case kind == Shared && h.kind == Shared:
-			ok, wait := h.mayJoin()
+			ok, wait := h.mayJoin(all)
 			if ok {
 				*h.count(all)++
 				h.mu.Unlock()

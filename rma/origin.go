@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -89,22 +91,17 @@ func (o *outcome) err(t *target) error {
 	return &comm.RankLeftError{Rank: t.rank}
 }
 
-// flushLocal completes the requests to a target.
+// flushLocal completes the requests to a target, but not those that other goroutines start meanwhile.
 func (w *window) flushLocal(ctx context.Context, t *target) error {
-	for {
-		var next *pending
-		t.remote.mu.Lock()
-		for next = range t.requests {
-			break
-		}
-		t.remote.mu.Unlock()
-		if next == nil {
-			return nil
-		}
-		if err := next.wait(ctx); err != nil {
+	t.remote.mu.Lock()
+	open := slices.Collect(maps.Keys(t.requests))
+	t.remote.mu.Unlock()
+	for _, request := range open {
+		if err := request.wait(ctx); err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
 // flush also completes the updates.

@@ -67,10 +67,18 @@ func TestSharedLocksAreCountedAndACancelledLockLeavesNothing(t *testing.T) {
 	})
 }
 
-func TestOverlappingReadersDoNotStarveAWriter(t *testing.T) {
+func TestOverlappingReadersDoNotStarveAWriter(t *testing.T)  { testWriterAmongReaders(t, false) }
+func TestOverlappingLockAllsDoNotStarveAWriter(t *testing.T) { testWriterAmongReaders(t, true) }
+
+func testWriterAmongReaders(t *testing.T, all bool) {
 	conform(t, func(r *rank) {
 		w, done := open[int](r, 1)
 		defer done()
+		lock := func(ctx context.Context) error { return w.Lock(ctx, rma.Shared, 0) }
+		unlock := func(ctx context.Context) error { return w.Unlock(ctx, 0) }
+		if all {
+			lock, unlock = w.LockAll, w.UnlockAll
+		}
 		if r.Rank() == 2 {
 			r.hear(0)
 			r.hear(1)
@@ -80,10 +88,10 @@ func TestOverlappingReadersDoNotStarveAWriter(t *testing.T) {
 			var reading sync.Once
 			inGoroutines(3, func() (err error) {
 				for written := []int{0}; written[0] == 0 && err == nil; {
-					err = errors.Join(w.Lock(r.ctx, rma.Shared, 0), w.Get(r.ctx, written, 0, 0))
+					err = errors.Join(lock(r.ctx), w.Get(r.ctx, written, 0, 0))
 					reading.Do(func() { comm.Isend[byte](r.Comm, nil, 2, 0) })
 					time.Sleep(time.Millisecond) // so that the goroutines' holds overlap
-					err = errors.Join(err, w.Unlock(r.ctx, 0))
+					err = errors.Join(err, unlock(r.ctx))
 				}
 				return err
 			})
