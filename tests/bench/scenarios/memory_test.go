@@ -49,7 +49,7 @@ func BenchmarkMaster(b *testing.B) {
 			for _, count := range survivors {
 				served[i] += float64(count)
 			}
-			resident[i] = mib(tenth.Resident)
+			resident[i] = mib(tenth.Kept)
 			leastShare = min(leastShare, float64(slices.Min(survivors)*len(survivors))/served[i])
 		}
 		b.Logf("by tenths: served %.0f, MiB grown %.1f", served, resident)
@@ -58,7 +58,8 @@ func BenchmarkMaster(b *testing.B) {
 		atLeast(b, late/early, 0.8, "late/early")
 		atLeast(b, leastShare, 0.1, "least/fair-share")
 		atMost(b, mib(got.Peak), mostGrowth, "MiB-grown")
-		atMost(b, slices.Max(resident[5:])-slices.Max(resident[:5]), flat, "MiB-more-in-second-half")
+		// The budget's pages come and go with every nap, so the halves are compared by their peaks and not by samples.
+		atMost(b, mib(got.Peak-got.Tenths[5].Peak), flat, "MiB-more-in-second-half")
 	})
 }
 

@@ -18,7 +18,8 @@ import (
 var AllTalk = Define("all-talk", func(ctx context.Context, world *comm.Comm, _ None) (int, error) {
 	rank, ranks := world.Rank(), world.Size()
 	out, in := make([]int32, 512*size.KiB/4), make([]int32, 512*size.KiB/4)
-	for _, batch := range []struct{ count, bytes int }{{256, 8}, {64, size.KiB}, {1, 512 * size.KiB}} {
+	// The first batch fills the wide areas that busy senders lease, which the later ones would only do by chance.
+	for _, batch := range []struct{ count, bytes int }{{32, 16 * size.KiB}, {256, 8}, {64, size.KiB}, {1, 512 * size.KiB}} {
 		for distance := 1; distance < ranks; distance++ {
 			sends := make([]comm.Request, batch.count)
 			message := stamp(out[:batch.bytes/4], rank, distance)

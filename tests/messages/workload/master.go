@@ -29,8 +29,8 @@ type MasterReport struct {
 
 // Tenth is a stretch of a Master's run.
 type Tenth struct {
-	Served   []int // by rank
-	Resident int   // at its start, above where the master began
+	Served []int // by rank
+	Memory       // at its start
 }
 
 const (
@@ -146,7 +146,7 @@ func (m *master) record(worker int, alive bool) {
 	if elapsed := time.Since(m.start); elapsed < m.Duration {
 		tenth := &m.report.Tenths[10*elapsed/m.Duration]
 		if tenth.Served == nil {
-			*tenth = Tenth{make([]int, len(m.report.Served)), m.meter.Read().Kept}
+			*tenth = Tenth{make([]int, len(m.report.Served)), m.meter.Read()}
 		}
 		tenth.Served[worker]++
 	}
