@@ -22,11 +22,14 @@ func (id *Identity) Receive(ctx context.Context, listener net.Listener, arrive f
 		waiting.enter(conn)
 		go func() {
 			peer, err := id.greet(ctx, conn)
-			if waiting.leave(conn); err != nil {
+			// The lobby may have closed it at the last moment. Its rank then calls again.
+			if waiting.leave(conn); err == nil {
+				_, err = conn.Write([]byte{welcome})
+			}
+			if err != nil {
 				_ = conn.Close()
 				return
 			}
-			_, _ = conn.Write([]byte{welcome}) // if this fails, so will the first read
 			arrive(peer, conn)
 		}()
 	}
