@@ -35,14 +35,18 @@ func (h *hold) count(all bool) *int {
 }
 
 // mayJoin reports whether a reader may share the claim now, or else how long it should stand back.
-func (h *hold) mayJoin(all bool) (bool, time.Duration) {
+// The first stand-back of a call sets until, so that those of a LockAll at many targets do not add up.
+func (h *hold) mayJoin(all bool, until *time.Time) (bool, time.Duration) {
 	// A Lock within a LockAll does not prolong the claim.
 	if h.all > 0 && !all || h.joins < joinsBeforeStandingBack<<(2*h.standBacks) {
 		h.joins++
 		return true, 0
 	}
 	if h.standingBack.IsZero() {
-		h.standingBack = time.Now().Add(firstStandBack << h.standBacks)
+		if until.IsZero() {
+			*until = time.Now().Add(firstStandBack << h.standBacks)
+		}
+		h.standingBack = *until
 	}
 	if left := time.Until(h.standingBack); left > 0 {
 		return false, left
@@ -52,7 +56,7 @@ func (h *hold) mayJoin(all bool) (bool, time.Duration) {
 }
 
 // join waits until the caller shares the rank's claim, or is the one to make it, and must then call settle.
-func (h *hold) join(ctx, life context.Context, kind LockKind, all bool) (first bool, err error) {
+func (h *hold) join(ctx, life context.Context, kind LockKind, all bool, until *time.Time) (first bool, err error) {
 	for {
 		var timeout <-chan time.Time
 		h.mu.Lock()
@@ -63,7 +67,7 @@ func (h *hold) join(ctx, life context.Context, kind LockKind, all bool) (first b
 			h.mu.Unlock()
 			return true, nil
 		case kind == Shared && h.kind == Shared:
-			ok, wait := h.mayJoin(all)
+			ok, wait := h.mayJoin(all, until)
 			if ok {
 				*h.count(all)++
 				h.mu.Unlock()
