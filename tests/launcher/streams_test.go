@@ -199,9 +199,14 @@ func TestStalledReaderDoesNotKeepAJobAlive(t *testing.T) {
 
 func TestTimeoutEndsAJobWhoseMessageNobodyReads(t *testing.T) {
 	t.Parallel()
-	command := script(t, 2, "exec yes", "--timeout", "0.5", "--grace", "0")
-	p := harness.Start(t, piped(`exec 7<&0; { "$@" 2>&1; echo status $? >&2; } | { read <&7; wc -c; }`, command))
-	harness.Eventually(t, "launch ends", func() bool { return p.Stderr() == "status 124\n" })
+	for _, text := range []string{"exec yes", "yes &"} {
+		t.Run(text, func(t *testing.T) {
+			t.Parallel()
+			command := script(t, 2, text, "--timeout", "0.5", "--grace", "0")
+			p := harness.Start(t, piped(`exec 7<&0; { "$@" 2>&1; echo status $? >&2; } | { read <&7; wc -c; }`, command))
+			harness.Eventually(t, "launch ends", func() bool { return p.Stderr() == "status 124\n" })
+		})
+	}
 }
 
 func TestASlowReaderGetsAllThatAFilterHolds(t *testing.T) {

@@ -28,12 +28,15 @@ type inspection struct {
 
 // timeOut begins to end a job that has run for too long. Until endInspection, the ranks are as they were.
 func (s *supervisor) timeOut() {
-	if s.ending {
+	if s.failure != nil { // the ranks are being ended already, but a stalled reader may hold launch
+		if s.giveUp == nil {
+			s.giveUp = time.After(s.job.Grace + outputGrace)
+		}
 		return
 	}
 	s.timedOut = true
 	s.failure = &Failure{Status: timeoutStatus, Message: fmt.Sprintf("the job has not finished in %v (--timeout)", s.job.Timeout)}
-	if s.ready < len(s.nodes) { // no rank has started
+	if s.ready < len(s.nodes) || s.ending { // no rank has started, or none is left
 		s.endInspection()
 		return
 	}
