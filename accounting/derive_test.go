@@ -97,6 +97,13 @@ func TestJobs(t *testing.T) {
 		{ProcessSample{PID: 5, Parent: 4, ProcessGroup: 5, Name: "mpirun"}, "pid:5"},
 		{ProcessSample{PID: 6, Parent: 4, ProcessGroup: 5, Name: "tee"}, "pid:5"},
 		{ProcessSample{PID: 7, Parent: 5, ProcessGroup: 7, Name: "solver"}, "pid:5"},
+		// A pipeline whose first command has ended, an orphan of it, and one whose parent is hidden.
+		{ProcessSample{PID: 31, Parent: 4, ProcessGroup: 30, Name: "solver"}, "pid:30"},
+		{ProcessSample{PID: 32, Parent: 1, ProcessGroup: 30, Name: "writer"}, "pid:30"},
+		{ProcessSample{PID: 33, Parent: 99, ProcessGroup: 30, Name: "tee"}, "pid:30"},
+		// The first command of a pipeline is asked for alone.
+		{ProcessSample{PID: 40, Parent: 4, ProcessGroup: 40, Job: "pid:40"}, "pid:40"},
+		{ProcessSample{PID: 41, Parent: 4, ProcessGroup: 40}, "pid:41"},
 		// A launcher, its agent, a rank in a wrapper that cleared the environment, and an orphaned rank.
 		{ProcessSample{PID: 10, Parent: 4, ProcessGroup: 10, Executable: "/bin/launch"}, "launch:a"},
 		{ProcessSample{PID: 11, Parent: 10, ProcessGroup: 11, Executable: "/bin/launch (deleted)"}, "launch:a"},

@@ -35,8 +35,8 @@ func newFakeProc(t *testing.T, processes ...fakeProcess) fakeProc {
 	f := fakeProc{t, t.TempDir()}
 	for _, p := range processes {
 		dir := fmt.Sprint(p.pid, "/")
-		f.write(dir+"stat", fmt.Sprintf("%d (%s) S %d 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 %d 4096 1 0 0 0 %d%s\n",
-			p.pid, cmp.Or(p.name, "a) b"), p.parent, p.pid, p.stack, strings.Repeat(" 0", 24)))
+		f.write(dir+"stat", fmt.Sprintf("%d (%s) S %d %d 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 %d 4096 1 0 0 0 %d%s\n",
+			p.pid, cmp.Or(p.name, "a) b"), p.parent, p.pid, p.pid, p.stack, strings.Repeat(" 0", 24)))
 		f.write(dir+"status", "VmSize:\t4 kB\n"+p.status)
 		f.write(dir+"smaps", p.smaps)
 		f.write(dir+"maps", p.smaps)

@@ -28,18 +28,18 @@ type grouping struct {
 	byPID map[int]*ProcessSample
 	// labels has the jobs that a process names by itself. Its descendants inherit them.
 	labels map[int]string
-	// trees has the job of each process group that was started as one, such as a shell's pipeline.
-	trees map[[2]int]string
+	// given has the jobs that the scope has already given to some processes.
+	given map[string]bool
 	jobs  map[int]string
 }
 
 // assignJobs returns the job ID of every pid.
 func assignJobs(processes []*ProcessSample) map[int]string {
 	g := grouping{
-		byPID: map[int]*ProcessSample{}, labels: map[int]string{}, trees: map[[2]int]string{}, jobs: map[int]string{},
+		byPID: map[int]*ProcessSample{}, labels: map[int]string{}, given: map[string]bool{}, jobs: map[int]string{},
 	}
 	for _, p := range processes {
-		g.byPID[p.PID] = p
+		g.byPID[p.PID], g.given[p.Job] = p, true
 	}
 	for _, p := range processes {
 		g.labelLaunched(p)
@@ -94,7 +94,7 @@ func (g *grouping) decide(p *ProcessSample) string {
 	}
 	parent := g.parentOf(p)
 	if parent == nil {
-		return cmp.Or(p.CgroupJob, treeID(p.PID))
+		return cmp.Or(p.CgroupJob, g.newTree(p))
 	}
 	inherited := g.jobOf(parent)
 	switch kind := kindOf(inherited); {
@@ -105,11 +105,16 @@ func (g *grouping) decide(p *ProcessSample) string {
 	case kind == TreeJob && (p.ProcessGroup == parent.ProcessGroup || !startsJobs(parent)):
 		return inherited
 	}
-	group := [2]int{parent.PID, p.ProcessGroup}
-	if g.trees[group] == "" {
-		g.trees[group] = treeID(p.PID)
+	return g.newTree(p)
+}
+
+// newTree names a tree by its process group, which a pipeline shares and keeps when its first command has ended.
+// A group from outside our pid namespace has no number.
+func (g *grouping) newTree(p *ProcessSample) string {
+	if id := treeID(p.ProcessGroup); p.ProcessGroup > 0 && !g.given[id] {
+		return id
 	}
-	return g.trees[group]
+	return treeID(p.PID)
 }
 
 func treeID(pid int) string { return "pid:" + strconv.Itoa(pid) }

@@ -34,6 +34,9 @@ var (
 // slurmNodeName matches the cgroup of a job under a Slurm that was built to run several nodes on one host.
 var slurmNodeName = regexp.MustCompile(`/(?:slurm_([^/]+)/uid_\d+|([^/]+)_slurmstepd\.scope)/[^/]+$`)
 
+// userManager matches a cgroup below a user's own systemd, where names need not differ from other users'.
+var userManager = regexp.MustCompile(`/user@(\d+)\.service/`)
+
 // hostUnit matches the units in which people and schedulers start commands that have nothing to do with each other.
 var hostUnit = regexp.MustCompile(`^unit:(?:` +
 	`(?:init|(?:session|app|vte-spawn|tmux-spawn|ptyxis-spawn|kitty)-.*|.*slurmstepd)\.scope|` +
@@ -76,8 +79,12 @@ func parsePlacement(text string) *placement {
 			if match == nil {
 				continue
 			}
-			if id := jobID(rule.kind, strings.Join(match[2:], "")); !hostUnit.MatchString(id) {
-				place.job = id
+			if name := strings.Join(match[2:], ""); !hostUnit.MatchString(jobID(rule.kind, name)) {
+				chosen := rule.kind == UnitJob || rule.kind == ContainerJob && match[2] == "" // rather than a random ID
+				if user := userManager.FindStringSubmatch(match[1]); user != nil && chosen {
+					name = user[1] + "/" + name
+				}
+				place.job = jobID(rule.kind, name)
 				if within(place.memory, match[1]) {
 					place.jobCgroup = match[1]
 				}

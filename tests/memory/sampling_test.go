@@ -27,8 +27,8 @@ func fakeProc(t *testing.T, processes int) string {
 		dir := filepath.Join(root, fmt.Sprint(pid))
 		harness.Check(t, os.MkdirAll(dir+"/fd", 0o755))
 		for name, text := range map[string]string{
-			"stat": fmt.Sprintf("%d (worker) S %d 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 %d 4096 1%s\n",
-				pid, min(pid-10, 1)*10, pid, strings.Repeat(" 0", 28)),
+			"stat": fmt.Sprintf("%d (worker) S %d %d 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 %d 4096 1%s\n",
+				pid, min(pid-10, 1)*10, pid, pid, strings.Repeat(" 0", 28)),
 			"status": "VmSize:\t10240 kB\nVmRSS:\t10240 kB\n", "smaps": tenMiBHeap, "maps": "", "mountinfo": "",
 		} {
 			harness.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
