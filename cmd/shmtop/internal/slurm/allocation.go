@@ -14,10 +14,13 @@ import (
 
 var (
 	recordStart = regexp.MustCompile(`(?m)^JobId=`)
-	nodeMemory  = regexp.MustCompile(`(?m)^ +Nodes=(\S+) CPU_IDs=\S* Mem=(\d+)`)
+	nodeMemory  = regexp.MustCompile(`(?m)^ +Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+)`)
 	// Where Slurm does not schedule memory, a node's share is 0 and only the request is left.
-	requestedMemory = regexp.MustCompile(`(?m)^ +MinCPUsNode=\d+ MinMemoryNode=(\d+[MGT]) `)
+	requestedMemory = regexp.MustCompile(`(?m)^ +MinCPUsNode=\d+ MinMemory(Node|CPU)=([\d.]+[MGTP]) `)
 )
+
+// cutCPUList is the length at which scontrol cuts a list of CPUs short. Counting that would give too low a limit.
+const cutCPUList = 127
 
 // Allocation asks the controller how many bytes a job has on a node. An empty node is this host.
 func Allocation(job, node string) (int64, error) {
@@ -59,18 +62,26 @@ func ownRecord(details, job string, count int) string {
 // but cannot take Slurm's own away, so forging one can only lower the owner's limit.
 func leastMemory(record, node string) (int64, error) {
 	var figures []int64
-	add := func(text string) {
-		if bytes, err := size.Parse(text); err == nil && bytes > 0 {
-			figures = append(figures, bytes)
+	add := func(text string, times int) {
+		if bytes, err := size.Parse(text); err == nil && bytes*int64(times) > 0 {
+			figures = append(figures, bytes*int64(times))
 		}
 	}
+	var cpuCounts []int // of the node, if it has no share of memory
 	for _, line := range nodeMemory.FindAllStringSubmatch(record, -1) {
 		if nodes, _ := Expand(line[1]); slices.Contains(nodes, node) { // Slurm's own list has no error
-			add(line[2] + "M")
+			add(line[3]+"M", 1)
+			if cpus, _ := Expand("cpu[" + line[2] + "]"); len(cpus) > 0 && len(line[2]) < cutCPUList && line[3] == "0" {
+				cpuCounts = append(cpuCounts, len(cpus))
+			}
 		}
 	}
 	for _, line := range requestedMemory.FindAllStringSubmatch(record, -1) {
-		add(line[1])
+		if line[1] == "Node" {
+			add(line[2], 1)
+		} else if len(cpuCounts) > 0 {
+			add(line[2], slices.Min(cpuCounts))
+		}
 	}
 	if len(figures) == 0 {
 		return 0, errors.New("it has no allocation of memory on " + node)
