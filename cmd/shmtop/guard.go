@@ -35,6 +35,7 @@ held to its allocation; run that as root.`,
 		DisableFlagsInUseLine: true,
 		Args:                  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			guard.OutliveReaders()
 			g := guard.Guard{Policy: limits.policy(), Interval: time.Duration(interval), Log: command.ErrOrStderr()}
 			var scope accounting.Scope
 			switch {

@@ -84,16 +84,19 @@ func kills(group cgroup.Group) (int64, bool) {
 }
 
 // Kills returns the kills since Begin, or nil if there were none. The kernel counts each before it sends the signal.
-func (w *Watch) Kills() *Event {
+func (w *Watch) Kills() *Event { return w.AtLeast(0) }
+
+// AtLeast is Kills for a caller that has seen some by itself, such as those below a cgroup of v1.
+func (w *Watch) AtLeast(seen int64) *Event {
 	if len(w.lineage) == 0 {
 		return nil
 	}
 	binding := w.lineage[0]
 	now, _ := kills(binding)
-	if now <= w.before {
+	if seen = max(seen, now-w.before); seen == 0 {
 		return nil
 	}
-	event, names, tightest := &Event{Kills: now - w.before}, files[binding.Version], cgroup.Unlimited
+	event, names, tightest := &Event{Kills: seen}, files[binding.Version], cgroup.Unlimited
 	for _, group := range w.lineage {
 		// Of equal limits the outer is reached first.
 		if limit := group.Limit(); limit <= tightest && limit != cgroup.Unlimited {

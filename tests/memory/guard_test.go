@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -84,6 +85,33 @@ func TestRunLimitDryRunLetsTheCommandFinish(t *testing.T) {
 	_ = job.Stdin.Close()
 	if result := job.Wait(); result.Code != 0 || !strings.Contains(result.Stderr, "would stop") {
 		t.Errorf("got %+v", result)
+	}
+}
+
+func TestRunLimitSparesWhatCarriesItsOutput(t *testing.T) {
+	t.Parallel()
+	// Shmtop takes the shell's place, so the pipeline is part of what it measures.
+	const script = `mkfifo "$0"; (cat | cat) <"$0" & exec "$@" >"$0" 2>&1`
+	line := slices.Concat([]string{"sh", "-c", script, filepath.Join(t.TempDir(), "pipe")},
+		shmtop(t, "run", "--limit", "20M", "--"), harness.Program("hold", "private", "30"))
+	wantInOrder(t, harness.Start(t, line).Wait().Stdout, "sending TERM to 1 process", "peak memory", "stopped")
+}
+
+func TestLimitsHoldWhenNobodyReadsTheMessages(t *testing.T) {
+	t.Parallel()
+	unread := func(line []string) int {
+		const script = `mkfifo "$0"; exec 3<>"$0" 2>"$0" 3<&-; exec "$@"`
+		return harness.Start(t, append([]string{"sh", "-c", script, filepath.Join(t.TempDir(), "pipe")}, line...)).Wait().Code
+	}
+	if code := unread(append(shmtop(t, "run", "--limit", "20M", "--"), harness.Program("hold", "private", "30")...)); code != 128+15 {
+		t.Errorf("run ended with %d", code)
+	}
+	job := startReady(t, 1, "hold", "private", "30")
+	if code := unread(shmtop(t, "guard", "--pid", strconv.Itoa(job.Pid), "--interval", "20ms", "--limit", "20M")); code != 3 {
+		t.Errorf("guard ended with %d", code)
+	}
+	if code := unread(shmtop(t, "run", "sh", "-c", "kill -PIPE $$")); code != 128+13 {
+		t.Errorf("a command that should die of SIGPIPE ended with %d", code)
 	}
 }
 

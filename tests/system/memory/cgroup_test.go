@@ -101,6 +101,32 @@ func testOOMKill(t *testing.T, version cgroup.Version) {
 	}
 }
 
+// Cgroup v1 counts a kill only in the victim's own cgroup. These are laid out as Slurm does.
+func testOOMKillInAStep(t *testing.T) {
+	j := newJob(t, cgroup.V1)
+	j.Dir += "/slurm/uid_0/job_7"
+	for _, step := range []string{"/task", "/step_1"} {
+		harness.Check(t, os.MkdirAll(j.Dir+step, 0o755))
+	}
+	j.limit("64M")
+	harness.Check(t, os.Chown(j.Dir+"/step_1/cgroup.procs", guest.UID, guest.UID))
+	const firstTask = `export SLURM_JOB_ID=7 SLURM_JOB_NODELIST=n1 SLURMD_NODENAME=n1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 \
+		SLURM_STEP_NODELIST=n1 SLURM_TASK_PID=$$; exec "$@"`
+	line := slices.Concat([]string{"sh", "-c", firstTask, "sh"}, shmtop(t, "run", "--interval", "1h", "--"),
+		[]string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, j.Dir + "/step_1/cgroup.procs"}, hold("heap", "100"))
+	harness.WantText(t, harness.Run(t, j.inside(line)).Stderr, "killed 1 process in this cgroup (limit 64 MiB")
+}
+
+// The ancestors of the user's shmtop are root's, and hidden from it.
+func testRunLimitUnderHidepid(t *testing.T) {
+	harness.Succeed(t, []string{"mount", "-o", "remount,hidepid=2", "/proc"})
+	t.Cleanup(func() { harness.Succeed(t, []string{"mount", "-o", "remount,hidepid=0", "/proc"}) })
+	run := harness.Start(t, guest.AsUser(append(shmtop(t, "run", "--limit", "4M", "--"), hold("heap", "8")...)))
+	harness.Eventually(t, "shmtop acts", func() bool { return strings.Contains(run.Stderr(), "sending TERM") })
+	_ = run.Stdin.Close()
+	harness.WantText(t, run.Wait().Stderr, "sending TERM to 1 process")
+}
+
 func testCgroupPeak(t *testing.T, version cgroup.Version) {
 	j := newJob(t, version)
 	report, _ := j.run(hold("spike", "208"))

@@ -35,9 +35,11 @@ func testAll(t *testing.T, version cgroup.Version) {
 	if version == cgroup.V1 {
 		t.Run("limit recipes", func(t *testing.T) { testLimitRecipes(t, version) })
 		t.Run("serve unit", func(t *testing.T) { testServeUnit(t, version) })
+		t.Run("OOM kill in a step", testOOMKillInAStep)
 		t.Run("hugetlb", func(t *testing.T) { testHugetlb(t, version) })
 	} else {
 		t.Run("swap", testSwap)
+		t.Run("hidepid", testRunLimitUnderHidepid)
 		t.Run("need", func(t *testing.T) { testNeed(t, version) })
 	}
 	t.Run("cgroup figures", func(t *testing.T) { testCgroupFigures(t, version) })

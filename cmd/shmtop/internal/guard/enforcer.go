@@ -109,9 +109,9 @@ func (e *Enforcer) act(job accounting.Job) {
 }
 
 func (e *Enforcer) targets(job accounting.Job) map[process]bool {
-	targets := map[process]bool{}
+	targets, carriers := map[process]bool{}, outputCarriers(job.Processes)
 	for _, p := range job.Processes {
-		if !p.SlurmDaemon && p.PID != os.Getpid() && (e.Spare == nil || !e.Spare(p.PID)) {
+		if !p.SlurmDaemon && p.PID != os.Getpid() && !carriers[p.PID] && (e.Spare == nil || !e.Spare(p.PID)) {
 			targets[process{p.PID, p.Started}] = true
 		}
 	}

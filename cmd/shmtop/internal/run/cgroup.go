@@ -1,6 +1,7 @@
 package run
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -91,22 +92,32 @@ func (c *cgroupPeak) hasStranger() bool {
 }
 
 // isOurs reports whether a process is this one or a descendant. One that has just gone gets the benefit of the doubt.
-func isOurs(pid int) bool { return descends(pid, os.Getpid()) }
+func isOurs(pid int) bool { return descends(pid, os.Getpid()) || isGone(pid) }
 
+// isGone tells a process that has ended from one that hidepid keeps from us.
+func isGone(pid int) bool { return errors.Is(unix.Kill(pid, 0), unix.ESRCH) }
+
+// descends reports whether a process is ancestor, or can be seen to descend from it.
 func descends(pid, ancestor int) bool {
-	for pid != ancestor {
-		if pid == 0 {
+	for at, lost := pid, pid; at != ancestor; {
+		parent, err := parentOf(at)
+		switch {
+		case err == nil && parent != 0:
+			at = parent
+		case err != nil && at != lost && isGone(at): // its children have a new parent by now
+			at, lost = pid, at
+		default:
 			return false
 		}
-		proc, err := procfs.NewProc(pid)
-		if err != nil {
-			return true
-		}
-		stat, err := proc.Stat()
-		if err != nil {
-			return true
-		}
-		pid = stat.PPID
 	}
 	return true
+}
+
+func parentOf(pid int) (int, error) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, err
+	}
+	stat, err := proc.Stat()
+	return stat.PPID, err
 }

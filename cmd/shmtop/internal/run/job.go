@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -121,10 +122,24 @@ func (j *slurmJob) combine(local *Result, w *watcher) *Result {
 	}
 	whole := merge(j.nodes, results, why)
 	whole.Host, whole.Seconds, whole.ExitCode, whole.Signal = local.Host, local.Seconds, local.ExitCode, local.Signal
-	if local.remote == "ssh" && !w.widened {
+	whole.Limit, whole.OOM = cmp.Or(whole.Limit, local.Limit), cmp.Or(whole.OOM, local.OOM)
+	switch {
+	case w.widened:
+	case local.remote == "ssh":
 		whole.missed(outsideTree(local.remote))
+	case local.remote == "" && j.Node == "":
+		whole.missed(outsideJob(local))
 	}
 	return whole
+}
+
+// outsideJob describes a command that stayed on the login node, while the job's nodes were measured.
+func outsideJob(local *Result) string {
+	used := ""
+	if local.Peak != nil {
+		used = ", in " + size.Format(*local.Peak)
+	}
+	return fmt.Sprintf("no srun was seen: the command ran outside the job, on %s%s; use: shmtop run -- srun PROGRAM", local.Host, used)
 }
 
 // merge describes the node with the highest peak, and suggests enough for every node.

@@ -13,6 +13,8 @@ type jobCgroup struct {
 	firstPeak int64
 	mostCache int64
 	highest   int64 // of the charges at which a sample was taken
+	// kills adds up the rises of count, the OOM kills in the subtree. On v1 that falls when a step's cgroup is removed.
+	kills, count int64
 }
 
 // watchJobCgroup returns nil if the job has no memory cgroup that can be read.
@@ -22,7 +24,10 @@ func watchJobCgroup() *jobCgroup {
 	if !found {
 		return nil
 	}
-	return &jobCgroup{group: group, firstPeak: *figures.Peak, mostCache: *figures.Reclaimable}
+	c := &jobCgroup{group: group, firstPeak: *figures.Peak}
+	c.follow(figures)
+	c.kills = 0 // those were before the command
+	return c
 }
 
 func visibleGroup(figures *accounting.Cgroup) (cgroup.Group, bool) {
@@ -39,8 +44,15 @@ func visibleGroup(figures *accounting.Cgroup) (cgroup.Group, bool) {
 }
 
 func (c *jobCgroup) follow(figures *accounting.Cgroup) {
-	if figures != nil && figures.Reclaimable != nil {
+	if figures == nil {
+		return
+	}
+	if figures.Reclaimable != nil {
 		c.mostCache = max(c.mostCache, *figures.Reclaimable)
+	}
+	if figures.OOMKills != nil && figures.Path == c.group.Path {
+		c.kills += max(0, *figures.OOMKills-c.count)
+		c.count = *figures.OOMKills
 	}
 }
 
@@ -60,11 +72,9 @@ func (c *jobCgroup) grown() bool {
 }
 
 // mark returns the peak without cache, if the command raised it.
-func (c *jobCgroup) mark() mark {
-	last := ownCgroup()
+func (c *jobCgroup) mark(last *accounting.Cgroup) mark {
 	if last == nil || *last.Peak <= c.firstPeak {
 		return mark{}
 	}
-	c.follow(last)
 	return mark{*last.Peak - c.mostCache, sourceCgroup}
 }

@@ -51,6 +51,7 @@ func Probe(input io.Reader, output io.Writer) error {
 	}
 	// Signals to the whole job are meant for its work.
 	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
+	guard.OutliveReaders()
 	var told orders
 	decoder, encoder, node := json.NewDecoder(input), json.NewEncoder(output), slurm.Here().Node
 	if err := decoder.Decode(&told); err != nil {

@@ -81,6 +81,7 @@ type history struct {
 	// any process is closed to us for an instant while it starts a program.
 	unreadNow map[int]bool
 	unread    *accounting.Missing
+	unreadRSS int64  // the largest sum of such processes' maximum RSS, which is public
 	remote    string // a program that was seen to start work elsewhere
 	failure   error
 }
@@ -104,7 +105,18 @@ func (h *history) add(job accounting.Job, age time.Duration) {
 			h.unread = &missing
 		}
 	}
-	h.unreadNow = unreadNow
+	var unreadRSS int64
+	for _, p := range job.Processes {
+		if unreadNow[p.PID] && h.unreadNow[p.PID] && p.HighWater != nil {
+			unreadRSS += *p.HighWater
+		}
+	}
+	h.unreadNow, h.unreadRSS = unreadNow, max(h.unreadRSS, unreadRSS)
+}
+
+// sawTheWork reports whether all that went unmeasured, such as a setuid helper, fits in a suggestion's margin.
+func (h *history) sawTheWork(basis int64) bool {
+	return h.remote == "" && (h.unread == nil || h.peak != nil && h.unreadRSS <= margin(basis))
 }
 
 func (h *history) result(end ending, spike mark, elapsed time.Duration) *Result {
@@ -134,7 +146,7 @@ func (h *history) result(end ending, spike mark, elapsed time.Duration) *Result 
 	r.Exact = r.Complete && r.PeakSource == sourceSampled && h.peak.Exact
 	// Too small a request gets the next run killed, so it covers the mapped files that a mark leaves out.
 	r.basis = max(h.withFiles, spike.bytes, end.largest.rss)
-	if h.remote == "" {
+	if h.sawTheWork(r.basis) {
 		r.SuggestedMem = new(suggest(r.basis))
 	}
 	return r

@@ -52,6 +52,42 @@ func TestOnlyALastingRefusalMakesARunIncomplete(t *testing.T) {
 	}
 }
 
+func TestUnreadWorkGetsNoSuggestion(t *testing.T) {
+	for name, c := range map[string]struct {
+		unreadMiB int64 // each of two processes
+		samples   int
+		suggests  bool
+	}{
+		"ranks":                             {100, 2, false},
+		"setuid helpers":                    {5, 9, true},
+		"large processes that start or end": {100, 1, true},
+	} {
+		job := sampled(50, 0)
+		for pid := range 2 {
+			job.Missing = append(job.Missing, accounting.Missing{PID: pid})
+			job.Processes = append(job.Processes, accounting.Process{PID: pid, HighWater: new(c.unreadMiB * size.MiB)})
+		}
+		var seen history
+		for range c.samples {
+			seen.add(job, 0)
+		}
+		seen.add(sampled(1, 0), 0)
+		if result := seen.result(ending{}, mark{}, time.Second); (result.SuggestedMem != nil) != c.suggests {
+			t.Errorf("%s:\n%s", name, result.summary())
+		}
+	}
+}
+
+func TestKillsAreKeptWhenTheirStepIsRemoved(t *testing.T) {
+	var job jobCgroup
+	for _, count := range []int64{0, 2, 2, 0, 1, 0} {
+		job.follow(&accounting.Cgroup{OOMKills: &count})
+	}
+	if job.kills != 3 {
+		t.Errorf("got %d kills, want 3", job.kills)
+	}
+}
+
 func TestSamplingSlowsDown(t *testing.T) {
 	if got := pause(100*time.Millisecond, 50*time.Millisecond); got > 5*time.Millisecond {
 		t.Errorf("a young job waits %v", got)

@@ -53,6 +53,7 @@ func Run(command []string, options Options) (int, error) {
 	if place.IsTask && place.Task > 0 { // the first task measures them all
 		return startFailure(command[0], become(command))
 	}
+	guard.OutliveReaders()
 	host, err := os.Hostname()
 	if err != nil {
 		return StatusFailed, fmt.Errorf("reading the host name: %w", err)
@@ -88,8 +89,6 @@ func Run(command []string, options Options) (int, error) {
 		result = job.combine(result, watcher)
 	}
 
-	// A reader of the summary that has gone must not change the exit status.
-	signal.Ignore(unix.SIGPIPE)
 	if reportPath != "" {
 		if err = writeReport(reportPath, result); err != nil {
 			err = fmt.Errorf("cannot write the report: %w", err)

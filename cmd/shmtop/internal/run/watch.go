@@ -6,11 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/guard"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
-	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/oom"
 )
 
@@ -55,7 +56,7 @@ func newWatcher(interval time.Duration) *watcher {
 // widen measures this node's whole part of a Slurm job from now on.
 func (w *watcher) widen(job accounting.Scope) {
 	w.sampler.Scope, w.widened = job.Alone(), true
-	if w.jobCgroup = watchJobCgroup(); w.jobCgroup != nil && w.jobCgroup.group.Version == cgroup.V2 {
+	if w.jobCgroup = watchJobCgroup(); w.jobCgroup != nil {
 		w.oom = oom.BeginIn(w.jobCgroup.group.Path)
 	}
 }
@@ -69,7 +70,11 @@ func (w *watcher) limit(bytes int64, policy guard.Policy, say func(string)) {
 	}
 }
 
-func (w *watcher) isProbes(pid int) bool { return w.probesPID != 0 && descends(pid, w.probesPID) }
+// isProbes goes by process group, which a child of that srun keeps as an orphan. One that has gone may have been in it.
+func (w *watcher) isProbes(pid int) bool {
+	group, err := unix.Getpgid(pid)
+	return w.probesPID != 0 && (err != nil || group == w.probesPID)
+}
 
 func (w *watcher) stopped() bool {
 	return w.enforcer != nil && w.enforcer.Breach != nil && !w.enforcer.DryRun
@@ -164,7 +169,7 @@ func (w *watcher) observe(reading sampler.Reading, age time.Duration) {
 func (w *watcher) noteClients(job accounting.Job) {
 	for _, p := range job.Processes {
 		switch {
-		case p.Name != "srun" && p.Name != "ssh", p.Name == "srun" && w.widened:
+		case p.Name != "srun" && p.Name != "ssh", p.Name == "srun" && w.widened, w.isProbes(p.PID):
 		case p.Name == "srun" && w.slurmJob != nil:
 			w.widen(*w.slurmJob)
 		case w.seen.remote != "ssh":
@@ -178,13 +183,17 @@ func (w *watcher) finish(end ending, elapsed time.Duration) *Result {
 	w.processes.add(end.largest, sourceRusage)
 	spike := w.processes.highest
 	spike.raise(w.cgroup.mark())
+	var killsSeen int64
 	if w.jobCgroup != nil {
-		spike.raise(w.jobCgroup.mark())
+		last := ownCgroup()
+		w.jobCgroup.follow(last)
+		spike.raise(w.jobCgroup.mark(last))
+		killsSeen = w.jobCgroup.kills
 	}
 	result := w.seen.result(end, spike, elapsed)
 	// A kill in a shared cgroup, which the command did not notice, was probably a neighbour's.
 	if result.ExitCode != 0 || w.cgroup.dir != "" || w.widened {
-		result.OOM = w.oom.Kills()
+		result.OOM = w.oom.AtLeast(killsSeen)
 	}
 	if w.enforcer != nil {
 		w.enforcer.Settle()
