@@ -106,7 +106,10 @@ func (r *ranks) lose(failure *Failure, now time.Time) {
 
 // failRank notes a failure that the other ranks might survive.
 func (r *ranks) failRank(failure *Failure, now time.Time) {
-	r.failed(failure.rank, failure, now)
+	// A rank that has finalized brings down no other, so it is no rival to one that has hung up.
+	if len(r.suspects) == 0 || r.server.Phase(failure.rank) != pmi.Finalized {
+		r.failed(failure.rank, failure, now)
+	}
 	if !r.hasFailed[failure.rank] {
 		r.hasFailed[failure.rank], r.news = true, append(r.news, failure)
 	}
