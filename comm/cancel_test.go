@@ -108,7 +108,11 @@ func TestCancellingAtAnyMomentLosesAndRepeatsNothing(t *testing.T) {
 					i++
 				}
 			}
-			r.send(delivered, 1, end)
+			err := comm.ErrCut
+			for errors.Is(err, comm.ErrCut) { // the receiver still gives up
+				err = comm.Send(r.ctx, r.Comm, delivered, 1, end)
+			}
+			r.must(err)
 			return
 		}
 		var received []int64

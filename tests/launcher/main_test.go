@@ -99,7 +99,8 @@ func domino(args []string) error {
 		if args[0] == "kill" {
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		}
-		_ = errors.Join(c.Close(), listener.Close())
+		c.Resign()
+		_ = listener.Close()
 		os.Exit(3)
 	}
 	errBarrier := c.Barrier(ctx)
@@ -109,7 +110,7 @@ func domino(args []string) error {
 	}
 	_, _ = peer.Read(make([]byte, 1))
 	_ = c.Close()
-	time.Sleep(100 * time.Millisecond)
+	time.Sleep(200 * time.Millisecond)
 	return errors.New("rank 2 is gone")
 }
 

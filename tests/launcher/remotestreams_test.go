@@ -28,8 +28,8 @@ func TestEachLineHasOneTag(t *testing.T) {
 	}
 }
 
+// It is not parallel, since a writer that is starved for a second loses its turn.
 func TestLongLinesOfDifferentHostsStayWhole(t *testing.T) {
-	t.Parallel()
 	const text = `for i in 1 2 3; do head -c 2000000 /dev/zero | tr '\0' $PMI_RANK; echo; done`
 	counts := countLines(harness.Succeed(t, script(t, 3, text, hosts("a,b,localhost", login)...)).Stdout)
 	for rank := range 3 {

@@ -38,8 +38,8 @@ func TestLinesStayWhole(t *testing.T) {
 	}
 }
 
+// It is not parallel, since a writer that is starved for a second loses its turn.
 func TestLongLinesStayWholeWhenBothStreamsShareAPipe(t *testing.T) {
-	t.Parallel()
 	const text = `line() { head -c 1000000 /dev/zero | tr '\0' $PMI_RANK; echo; }; line; line >&2`
 	counts := countLines(harness.Succeed(t, piped(`"$@" 2>&1`, script(t, 4, text))).Stdout)
 	for rank := range 4 {

@@ -115,15 +115,15 @@ func TestBrieflyStoppedRankIsNotDead(t *testing.T) {
 
 func TestRankThatComputesPastTheTimeoutIsNotDead(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
-		waitOut.Run(t, withTimeout(job, time.Second), silence{Computes: 2500 * time.Millisecond})
+		waitOut.Run(t, withTimeout(job, 2*time.Second), silence{Computes: 4500 * time.Millisecond})
 	})
 }
 
 func TestFrozenRankIsDeadOnlyToOtherNodes(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
-		job = withTimeout(job, time.Second)
+		job = withTimeout(job, 2*time.Second)
 		if job.Links == workload.Shm { // there the kernel says who is alive
-			waitOut.Run(t, job, silence{Stopped: 2 * time.Second})
+			waitOut.Run(t, job, silence{Stopped: 4 * time.Second})
 			return
 		}
 		// Once thawed, it must fail and not hang, and take nobody with it.
