@@ -212,6 +212,30 @@ func TestRunDoesNotTakeAClientForTheJob(t *testing.T) {
 	}
 }
 
+func TestRunOnALoginNodeIsCompleteOnlyWithSrun(t *testing.T) {
+	// Asked for a probe, it answers as one on an idle node would.
+	const srun = `#!/bin/sh
+case $1 in --jobid=*) ;; *) echo ready; read line; exit 0;; esac
+echo '{"Node":"n1"}'
+while read line; do :; done
+echo '{"Node":"n1","Result":{"peak_bytes":1,"complete":true,"suggested_mem":"16M"}}'
+`
+	dir := t.TempDir()
+	harness.Check(t, os.WriteFile(dir+"/srun", []byte(srun), 0o755))
+	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
+	t.Setenv("SLURM_JOB_ID", "7")
+	t.Setenv("SLURM_JOB_NODELIST", "n1")
+	for local, command := range map[bool][]string{true: harness.Program("hold", "private", "1"), false: {"srun"}} {
+		r := startRun(t, command...)
+		r.AwaitOutput("ready", 1)
+		r.awaitSamples()
+		report, result := r.finish()
+		if report.Complete == local || (report.SuggestedMem == "") != local || strings.Contains(result.Stderr, "no srun was seen") != local {
+			t.Errorf("%q: got %+v\n%s", command, report, result.Stderr)
+		}
+	}
+}
+
 func TestRunRefusesBadInputAndLosesNothing(t *testing.T) {
 	dir := t.TempDir()
 	earlier := filepath.Join(dir, "earlier.json")

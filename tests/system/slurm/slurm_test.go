@@ -36,7 +36,6 @@ func TestUnderSlurm(t *testing.T) {
 	t.Run("launch", testLaunch)
 	t.Run("inside srun", testInsideSrun)
 	t.Run("unseen node", testUnseenNode)
-	t.Run("login node", testLoginNode)
 	t.Run("limit", testLimit)
 	t.Run("doctor and shmtop limit", testDoctorAndLimit)
 	t.Run("OverMemoryKill", testOverMemoryKill)
@@ -125,17 +124,6 @@ func testUnseenNode(t *testing.T) {
 	harness.WantText(t, j.output(), "could not see n2")
 	if r := readReport(t); r.Complete || r.Suggested != "" {
 		t.Errorf("got %+v", r)
-	}
-}
-
-// Under salloc only what srun starts runs on the job's nodes.
-func testLoginNode(t *testing.T) {
-	const run = "shmtop run --report memory.json -- "
-	summary := shell(t, "salloc -N1 sh -ec '"+run+"true; mv memory.json local.json; "+run+"srun true'").Stderr
-	harness.WantText(t, summary, "no srun was seen")
-	harness.WantText(t, read(t, home+"/local.json"), `"complete": false`, `"suggested_mem": null`)
-	if r := readReport(t); r.Suggested == "" || strings.Count(summary, "no srun") != 1 {
-		t.Errorf("with srun, got %+v\n%s", r, summary)
 	}
 }
 
