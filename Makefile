@@ -22,9 +22,11 @@ demo: build
 test:
 	go test -count=1 ./...
 
-# The packages left out only drive commands that are built without the detector.
+# The packages left out only drive commands that are built without the detector, or like match have no goroutine.
+# The test left out only measures memory, which the detector's own would dwarf.
 race:
-	go test -count=1 -race $$(go list ./... | grep -Ev '/tests/(bench|launcher|memory|repository)')
+	go test -count=1 -race -skip TestAFloodOfPutsAndLockRequestsIsHeldBack \
+		$$(go list ./... | grep -Ev '/tests/(bench|launcher|memory|repository)|/internal/match$$')
 
 lint: linter
 	go vet -tags system ./...

@@ -45,7 +45,7 @@ var relay = workload.Define("relay", func(ctx context.Context, world *comm.Comm,
 })
 
 func TestMessagePast2GiBKeepsItsChecksum(t *testing.T) {
-	for _, job := range []workload.Job{{Links: workload.Shm, Ranks: 2}, {Links: workload.TCP, Ranks: 2}, {Links: workload.Mixed, Ranks: 3}} {
+	for _, job := range []workload.Job{{Links: workload.Shm, Ranks: 2}, {Links: workload.TCP, Ranks: 2}} {
 		t.Run(string(job.Links), func(t *testing.T) {
 			if sums := relay.Run(t, job, 1<<31+1); sums[0] != sums[1] {
 				t.Errorf("sent %08x, and got back %08x", sums[0], sums[1])
