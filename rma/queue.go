@@ -2,6 +2,7 @@ package rma
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -84,7 +85,7 @@ func (p party) acquire(ctx context.Context, kind LockKind) (result outcome, err 
 			return result, nil
 		}
 		if result.Problem == fine {
-			err = p.sleep(ctx, ahead, seen)
+			err = p.sleep(ctx, claim, ahead, seen)
 		}
 		if result.Problem != fine || err != nil {
 			p.release()
@@ -122,7 +123,7 @@ func (p party) scan(mine uint64) (ahead int, seen uint64, result outcome) {
 }
 
 // sleep waits until a seat's claim may have changed.
-func (p party) sleep(ctx context.Context, ahead int, seen uint64) error {
+func (p party) sleep(ctx context.Context, mine uint64, ahead int, seen uint64) error {
 	w, other := p.window, &p.target.control.seats[ahead].claim
 	for range 200 {
 		if other.Load() != seen {
@@ -133,7 +134,10 @@ func (p party) sleep(ctx context.Context, ahead int, seen uint64) error {
 	if other.Load() == seen {
 		waker, _ := p.host(ahead)
 		_, tag := p.host(p.seat)
-		nap, cancel := context.WithTimeout(ctx, rescanAfter)
+		nap, cancel := until(ctx, func() bool {
+			aheadNow, seenNow, _ := p.scan(mine)
+			return aheadNow != ahead || seenNow != seen || w.checkAlive(p.target.rank) != nil
+		})
 		// Whatever ends the nap, the scan decides. A waker that is gone has left its claim to be read, or is about to.
 		if _, err := w.channel.Recv(nap, bytesOf(nil), waker, tag); err != nil && nap.Err() == nil {
 			time.Sleep(time.Millisecond)
@@ -145,6 +149,31 @@ func (p party) sleep(ctx context.Context, ahead int, seen uint64) error {
 		return err
 	}
 	return w.checkAlive(p.target.rank)
+}
+
+// until returns a context that ends when a rescan finds a change. That costs far less than ending the nap each time.
+// Once cancel has returned, changed is not running and will not run again.
+func until(parent context.Context, changed func() bool) (_ context.Context, cancel func()) {
+	ctx, end := context.WithCancel(parent)
+	var rescanning sync.Mutex
+	var timer *time.Timer
+	rescanning.Lock()
+	defer rescanning.Unlock()
+	timer = time.AfterFunc(rescanAfter, func() {
+		rescanning.Lock()
+		defer rescanning.Unlock()
+		if ctx.Err() != nil || changed() {
+			end()
+		} else {
+			timer.Reset(rescanAfter)
+		}
+	})
+	return ctx, func() {
+		rescanning.Lock()
+		defer rescanning.Unlock()
+		timer.Stop()
+		end()
+	}
 }
 
 func (p party) release() {
