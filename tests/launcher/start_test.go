@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -145,4 +146,12 @@ func TestRanksKeepTheAffinityAndGetTwoThreads(t *testing.T) {
 func raceDetector() bool {
 	info, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+func TestOnlyACrowdGetsSlackTimers(t *testing.T) {
+	t.Parallel()
+	const text = `[ $PMI_RANK != 0 ] || cat /proc/self/timerslack_ns`
+	usual := harness.Succeed(t, []string{"cat", "/proc/self/timerslack_ns"}).Stdout
+	expect(t, harness.Run(t, script(t, 2, text)), harness.Result{Stdout: usual})
+	expect(t, harness.Run(t, script(t, 8*runtime.NumCPU()+1, text)), harness.Result{Stdout: "1000000\n"})
 }

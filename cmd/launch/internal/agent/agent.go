@@ -135,6 +135,7 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 	childEnded := make(chan os.Signal, 1)
 	signal.Notify(childEnded, unix.SIGCHLD)
 
+	slackenTimers(a.spec.Count)
 	program := &program{spec: a.spec}
 	if err := program.prepare(); err != nil {
 		a.notStarted(program, a.spec.First, err)
