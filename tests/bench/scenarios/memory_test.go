@@ -10,7 +10,10 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/messages/workload"
 )
 
-var masterDuration = flag.Duration("master", 20*time.Second, "how long BenchmarkMaster runs on each kind of link; 10m in full")
+var (
+	masterDuration = flag.Duration("master", 20*time.Second, "how long BenchmarkMaster runs on each kind of link; 10m in full")
+	blocksTurns    = flag.Int("turns", 7, "how often BenchmarkBlocks runs on each kind of link")
+)
 
 const (
 	// mostGrowth is the MiB by which a flood may grow a rank that has the default budget, shared pages included.
@@ -78,6 +81,7 @@ func BenchmarkReduces(b *testing.B) {
 }
 
 // BenchmarkBlocks compares a master of 383 workers with one of 3, which runs before and after it.
+// It takes the median of several such turns, since a machine's speed can change twofold within one.
 func BenchmarkBlocks(b *testing.B) {
 	onAllLinks(b, sized(384, 32), func(b *testing.B, job workload.Job) {
 		measure := func(ranks, rounds int) (mibPerSecond float64, _ workload.Memory) {
@@ -87,12 +91,18 @@ func BenchmarkBlocks(b *testing.B) {
 			return mib((ranks-1)*rounds*params.Blocks*workload.BlockBytes) / got.Elapsed.Seconds(), got.Memory
 		}
 		// Four rounds of so few ranks would be over too soon to time.
-		before, _ := measure(4, 40)
-		many, memory := measure(job.Ranks, 4)
-		after, _ := measure(4, 40)
-		report(b, many, "MiB/s")
-		atLeast(b, many/((before+after)/2), 0.5, "many/few")
-		atMost(b, mib(memory.Peak), mostGrowth, "MiB-grown")
+		few := func() float64 { speed, _ := measure(4, sized(200, 40)); return speed }
+		var ratios []float64
+		before, peak := few(), 0
+		for range *blocksTurns {
+			many, memory := measure(job.Ranks, 4)
+			after := few()
+			b.Logf("%.0f MiB/s, between %.0f and %.0f", many, before, after)
+			ratios, before, peak = append(ratios, many/((before+after)/2)), after, max(peak, memory.Peak)
+		}
+		slices.Sort(ratios)
+		atLeast(b, ratios[(len(ratios)-1)/2], 0.5, "many/few")
+		atMost(b, mib(peak), mostGrowth, "MiB-grown")
 	})
 }
 
