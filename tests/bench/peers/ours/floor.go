@@ -10,7 +10,6 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
-	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
@@ -48,7 +47,6 @@ func (b *bench) shmFloor() {
 	}
 	b.measure("PutFlush", func(int) { mine[1].Store(1) }, 8, 1)
 	b.measure("FetchAdd", func(int) { mine[1].Add(1) }, 8, 1)
-	b.measure("Accumulate", func(bytes int) { copy(b.in, b.out[:bytes]) }, size.MiB, 1)
 	must(w.Free(b.ctx))
 }
 
