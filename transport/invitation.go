@@ -54,6 +54,7 @@ func (r *Rendezvous) invite() (withdraw func(), err error) {
 	card := invitation{Secret: []byte(rand.Text()), Node: here.Node, Socket: "@" + invitationPrefix + rand.Text()}
 	ctx, cancel := context.WithCancel(r.life)
 	var listeners []net.Listener
+	// Nothing else may close the listeners: a second Close returns while the first still holds the port.
 	hangUp := func() {
 		cancel()
 		for _, listener := range listeners {

@@ -111,17 +111,11 @@ func TestAFileThatOthersCanReadIsNotFollowed(t *testing.T) {
 }
 
 func TestOnePortServesForMeetingAndForMessages(t *testing.T) {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	address := free.Addr().String()
-	_, port, _ := net.SplitHostPort(address)
-	_ = free.Close()
+	port := harness.FreePort(t)
 	j := step(t, 2, 2)
 	first := j.start(0, census(), jobenv.PortRange+"="+port+"-"+port)
 	j.awaitFile()
-	stray, err := net.Dial("tcp", address)
+	stray, err := net.Dial("tcp", "127.0.0.1:"+port)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,7 +6,6 @@ package prometheus
 import (
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -38,16 +37,6 @@ func hold([]string) error {
 	return err
 }
 
-func freeAddress(t *testing.T) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	return listener.Addr().String()
-}
-
 func TestPrometheusScrapesTheExporter(t *testing.T) {
 	id := fmt.Sprint("scraped", os.Getpid())
 	for _, id := range []string{id, "=\"}\n\x1b[2J\xff" + id} {
@@ -61,14 +50,14 @@ func TestPrometheusScrapesTheExporter(t *testing.T) {
 		t.Errorf("promtool: %v\n%s", err, out)
 	}
 
-	exporter, dir := freeAddress(t), t.TempDir()
+	exporter, dir := "127.0.0.1:"+harness.FreePort(t), t.TempDir()
 	harness.Start(t, []string{shmtop, "serve", "--listen", exporter})
 	config := filepath.Join(dir, "prometheus.yml")
 	text := fmt.Sprintf("scrape_configs: [{job_name: shmtop, scrape_interval: 2s, static_configs: [{targets: [%q]}]}]", exporter)
 	if err := os.WriteFile(config, []byte(text), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	address := freeAddress(t)
+	address := "127.0.0.1:" + harness.FreePort(t)
 	harness.Start(t, []string{"prometheus", "--config.file", config, "--storage.tsdb.path", dir + "/data", "--web.listen-address", address})
 	query := fmt.Sprintf(`count(shmtop_job_need_bytes{job_id=~".*%s.*"} >= %d < %d)`, id, held, 2*held)
 	harness.Eventually(t, "Prometheus has both jobs' need", func() bool {

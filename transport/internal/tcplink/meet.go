@@ -8,10 +8,9 @@ import (
 	"time"
 )
 
-// Receive hands over the connection of each rank that calls on a listener with Reach. It closes the listener
-// and returns when ctx ends. Arrive may be called from several goroutines at once.
+// Receive hands over the connection of each rank that calls on a listener with Reach. To stop it, end ctx
+// and close the listener. Arrive may be called from several goroutines at once.
 func (id *Identity) Receive(ctx context.Context, listener net.Listener, arrive func(peer int, conn net.Conn)) {
-	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	var waiting lobby
 	for ctx.Err() == nil {
 		conn, err := listener.Accept()
