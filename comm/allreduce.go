@@ -14,9 +14,6 @@ const splitFrom = 32 * size.KiB
 // pieceSize is how much of a long slice the ranks of a node take at a time, so that it stays in cache between the steps.
 const pieceSize = 512 * size.KiB
 
-// shareUpTo is the size up to which the few ranks of one node all send to all.
-const shareUpTo = 256
-
 func (l *layout) isFew() bool { return l.nodes() == 1 && l.size() <= transport.MaxShare }
 
 // share has every rank combine all the ranks' data, in their order.
@@ -29,7 +26,7 @@ func (s *step) share(send, recv []byte, combine combiner) {
 	var all []byte
 	if length > 0 {
 		if c.shared == nil {
-			c.shared = elem.Bytes(make([]uint64, transport.MaxShare*shareUpTo/8))
+			c.shared = elem.Bytes(make([]uint64, transport.MaxShare*transport.MaxShareLength/8))
 		}
 		all = c.shared[:size*length]
 	}
@@ -53,11 +50,11 @@ func (s *step) share(send, recv []byte, combine combiner) {
 
 // allreduce lets one rank speak for each node, if there are several.
 func (s *step) allreduce(l *layout, send, recv []byte, combine combiner) {
-	if few := l == &s.comm.layout && l.isFew(); few && len(send) <= shareUpTo {
+	if few := l == &s.comm.layout && l.isFew(); few && len(send) <= transport.MaxShareLength {
 		s.share(send, recv, combine)
 		return
-	} else if few && l.size() > 2 {
-		// The others may have shorter slices, and then this is all that they do. For two, so is the butterfly's first round.
+	} else if few {
+		// The others may have shorter slices, and then this is all that they do.
 		if s.share(nil, nil, combine); !s.sound() {
 			return
 		}

@@ -47,7 +47,11 @@ func beginRooted[T any](ctx context.Context, c *Comm, what call, length, root in
 	if err := c.checkRoot(what, root); err != nil {
 		return step{}, err
 	}
-	return begin[T](ctx, c, what, length, root)
+	s, err := begin[T](ctx, c, what, length, root)
+	if err == nil {
+		c.noteRoot(root)
+	}
+	return s, err
 }
 
 func (s *step) bcast(l *layout, whole span, root int, data []byte) {

@@ -35,9 +35,9 @@ type Comm struct {
 
 // The lanes of a communicator's group.
 const (
-	laneMessages = iota
-	laneCollectives
-	laneShrink
+	laneMessages    = 0
+	laneCollectives = transport.ShareLane
+	laneShrink      = iota
 	laneLastBarrier
 	laneLastRollCall
 	laneProtocol // for a package above this one, which serves its peers until all have finalized

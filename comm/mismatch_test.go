@@ -241,3 +241,21 @@ func TestAMessageLeftByAWrongRootIsNeverTakenForALaterOne(t *testing.T) {
 		}
 	})
 }
+
+func TestABarrierShowsThatRanksWhichOnlySentHadDisagreed(t *testing.T) {
+	t.Parallel()
+	for _, second := range []func(*rank) error{
+		func(r *rank) error { return comm.Bcast(r.ctx, r.Comm, []int{1}, 1) },
+		func(r *rank) error { return comm.Reduce(r.ctx, r.Comm, []int{1}, nil, comm.Sum, 0) },
+	} {
+		runIn(t, []setting{{"shm", comm.DefaultRecvBudget}}, 2, func(r *rank) {
+			if r.Rank() == 0 {
+				r.must(comm.Bcast(r.ctx, r.Comm, []int{1}, 0))
+			} else {
+				r.must(second(r))
+			}
+			r.meet("both have sent")
+			r.check(r.Barrier(r.ctx) != nil, "the barrier passed")
+		})
+	}
+}

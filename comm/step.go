@@ -16,7 +16,7 @@ type collectives struct {
 	shared  []byte        // room for every rank's data in a share; guarded by running
 	running atomic.Uint32 // 1 + the call, or 0
 	// These are guarded by running.
-	turn    int   // counts them, so that a message left over from one is not taken for a later one's
+	turn    int   // see passTurn
 	failure error // why they cannot go on
 }
 
@@ -39,7 +39,8 @@ const (
 	callScan
 	callExscan
 	callReduceScatter
-	callReduceScatterv // the last that fits in a tag
+	callReduceScatterv
+	calls // no more fit in a tag
 )
 
 func (c call) String() string {
@@ -51,12 +52,12 @@ func (c call) String() string {
 
 // The tag of a collective's message lets its receiver check that both ranks mean the same:
 //
-//	| 4 bits: call | 1 bit: spoiled | 22 bits: a digest of the length, and of the root, operator or counts | 4 bits: turn |
+//	| 4 bits: call | 1 bit: spoiled | 18 bits: a digest of the length, and of the root, operator or counts | 8 bits: turn |
 const (
 	callShift  = 27
 	spoiledBit = 1 << 26
-	digestBits = 22
-	turnBits   = 4
+	digestBits = 18
+	turnBits   = 8
 	turnMask   = 1<<turnBits - 1
 )
 
@@ -89,10 +90,15 @@ func (s *step) begin(ctx context.Context, c *Comm, elem, tag int) error {
 		return s.wrap(fmt.Errorf("an earlier collective on this communicator failed: %w", c.failure))
 	}
 	s.tag |= c.turn & turnMask
-	c.turn++
+	c.passTurn(s.call())
 	s.broken = ctx.Err()
 	return nil
 }
+
+// The turn moves on with each collective, so that a message left over from one is not taken for a later one's.
+// Its stride depends on the call and the root: ranks that differed in those, but only sent, find out in the next.
+func (c *collectives) passTurn(what call) { c.turn += 1 + 2*int(what) }
+func (c *collectives) noteRoot(root int)  { c.turn += 2 * int(calls) * root }
 
 func (c *Comm) claim(what call) error {
 	if c.closed.Load() || c.job.world.closed.Load() {

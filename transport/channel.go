@@ -40,6 +40,7 @@ type Channel struct {
 	endpoint   *Endpoint
 	channel    *match.Channel
 	rank, size int
+	circle     *circle // nil unless Share can use notices
 }
 
 var nullStatus = Status{Source: ProcNull, Tag: AnyTag}

@@ -9,6 +9,7 @@ const Lanes = match.Lanes
 type Group struct {
 	endpoint *Endpoint
 	group    *match.Group
+	circle   *circle
 }
 
 // GroupID is one rank's name for a group.
@@ -24,7 +25,7 @@ func (e *Endpoint) NewGroup() *Group {
 	return e.newGroup(e.machine.NewGroup())
 }
 
-func (e *Endpoint) newGroup(g *match.Group) *Group { return &Group{e, g} }
+func (e *Endpoint) newGroup(g *match.Group) *Group { return &Group{endpoint: e, group: g} }
 
 // ID returns this rank's name for the group.
 func (g *Group) ID() GroupID { return g.group.ID() }
@@ -34,6 +35,7 @@ func (g *Group) Connect(members []Member) {
 	g.endpoint.lock()
 	defer g.endpoint.unlock()
 	g.group.Connect(members)
+	g.circle = g.endpoint.newCircle(g.group)
 }
 
 // Rank returns this rank's number in the group.
@@ -72,7 +74,11 @@ func (g *Group) failed() []int {
 func (g *Group) Channel(lane int) *Channel {
 	g.endpoint.lock()
 	defer g.endpoint.unlock()
-	return &Channel{g.endpoint, g.group.Channel(lane), g.group.Rank(), g.group.Size()}
+	c := &Channel{endpoint: g.endpoint, channel: g.group.Channel(lane), rank: g.group.Rank(), size: g.group.Size()}
+	if lane == ShareLane {
+		c.circle = g.circle
+	}
+	return c
 }
 
 // Retire says that this rank will start operations only on the channels to keep. Each of the group's others closes

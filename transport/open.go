@@ -161,6 +161,7 @@ func (e *Endpoint) start(config Config, locals []int, secret []byte) error {
 	}
 	e.machine = match.New(match.Config{Self: e.rank, Peers: config.Size, Memory: e.budget, Connect: e.connect})
 	e.world = e.newGroup(e.machine.World())
+	e.world.circle = e.newCircle(e.world.group)
 	e.publish()
 	node.Announce(e.machine.BaseCredit())
 	e.alarm, err = openAlarm(node.Bell())

@@ -13,6 +13,14 @@ const WorldID GroupID = 0
 // groupIDs keeps every channel's number a positive int32.
 const groupIDs = 1 << 31 / Lanes
 
+// next never comes back to the low ids, so that memory can be tied to them for good.
+func (id GroupID) next() GroupID {
+	if id+1 == groupIDs {
+		return groupIDs / 2
+	}
+	return id + 1
+}
+
 // Member is one rank of a group.
 type Member struct {
 	Peer int32
@@ -63,11 +71,11 @@ func (m *Machine) World() *Group { return m.groups[WorldID] }
 // NewGroup returns a group that can queue messages, and is of no other use until Connect.
 func (m *Machine) NewGroup() *Group {
 	for m.groups[m.lastGroup] != nil {
-		m.lastGroup = (m.lastGroup + 1) % groupIDs
+		m.lastGroup = m.lastGroup.next()
 	}
 	g := &Group{machine: m, id: m.lastGroup}
 	m.groups[g.id] = g
-	m.lastGroup = (m.lastGroup + 1) % groupIDs
+	m.lastGroup = m.lastGroup.next()
 	return g
 }
 
@@ -127,6 +135,9 @@ func (g *Group) Channel(lane int) *Channel {
 	}
 	return g.channels[lane]
 }
+
+// Closed reports whether this rank has closed the channel.
+func (c *Channel) Closed() bool { return c.closed }
 
 // number returns what a rank that knows the group by id calls this channel.
 func (c *Channel) number(id GroupID) uint32 { return uint32(id)*Lanes + c.lane }

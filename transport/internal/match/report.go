@@ -13,6 +13,14 @@ func note(t *status.Traffic, size int) {
 	t.Bytes += uint64(size)
 }
 
+// NoteTrades counts messages that went each way between this rank and so many peers, and not through the machine.
+func (m *Machine) NoteTrades(peers, size int) {
+	for range peers {
+		note(&m.sent, size)
+		note(&m.received, size)
+	}
+}
+
 // Report fills in the queues, traffic and waits of r, within the capacity of its slices.
 func (m *Machine) Report(r *status.Rank) {
 	r.Queued, r.Sent, r.Received = int64(m.Queued()), m.sent, m.received

@@ -10,7 +10,7 @@ import (
 // All ranks of a node map one segment, and touch only the pages that they use:
 //
 //	segment:  | board | fates: a word for each rank of the job | home of local rank 0 | home of local rank 1 | ...
-//	home:     | card | door, then a bit for each local sender | leases | ring from rank 0 | from rank 1 | ... | wide areas |
+//	home:     | card | door, then a bit for each local sender | leases | ring from rank 0 | from rank 1 | ... | notices | wide areas |
 //	ring:     | cursor | slots | narrow area |
 //
 //	part          written by                read by
@@ -20,9 +20,10 @@ import (
 //	cursor        the ring's two ends       the same
 //	leases        senders                   senders
 //	slots, areas  one sender at a time      the home's rank
+//	notices       its rank, and see notice  the members of a small group
 //
 // A rank's rings share a fixed amount of memory, so they narrow as the node grows. To make up for that,
-// its busiest senders lease the wide areas. So all that a rank ever reads lies in its own home.
+// its busiest senders lease the wide areas. So all messages that a rank reads lie in its own home.
 const (
 	line = 64
 	// apart keeps words with different writers out of each other's way: processors fetch lines in pairs.
@@ -96,6 +97,28 @@ const (
 	isOffer    = 1 << 30 // inline has the address of the payload in the sender's memory
 )
 
+const (
+	// NoticeGroups is how many of a rank's groups have notices: the first ones that it makes.
+	NoticeGroups = 128
+	// MaxNotice is the most bytes that a notice carries.
+	MaxNotice = 256
+
+	noticeSize     = 3 * apart
+	numberShift    = 32
+	noticesPerHome = NoticeGroups * 2 * noticeSize
+)
+
+// notice is a message that all members of a group read. Its state, to which they also write, is
+//
+//	| 32 bits: the number of the post | 32 bits: the set of readers that have given up waiting for the next |
+type notice struct {
+	state        atomic.Uint64
+	tag          int32
+	elem, length uint32
+	payload      [MaxNotice]byte
+	_            [noticeSize - MaxNotice - 20]byte
+}
+
 // geometry is where everything lies, for one size of job and node.
 type geometry struct {
 	locals int
@@ -116,7 +139,7 @@ func measure(peers, locals int) geometry {
 		g.slots /= 2
 	}
 	g.rings = apart + roundUp(8+g.bitWords()*8, apart) + wideAreas*apart
-	g.home = roundUp(g.rings+locals*g.ring, page) + wideAreas*wideArea
+	g.home = roundUp(g.rings+locals*g.ring, page) + noticesPerHome + wideAreas*wideArea
 	g.homes = roundUp(apart+4*peers, page)
 	return g
 }
@@ -128,6 +151,7 @@ func (g *geometry) doorAt(local int) int      { return g.homeAt(local) + apart }
 func (g *geometry) bitsAt(local int) int      { return g.doorAt(local) + 8 }
 func (g *geometry) leasesAt(local int) int    { return g.ringAt(0, local) - wideAreas*apart }
 func (g *geometry) ringAt(from, to int) int   { return g.homeAt(to) + g.rings + from*g.ring }
+func (g *geometry) noticesAt(local int) int   { return g.wideAt(local, wideAreas-1) - noticesPerHome }
 func (g *geometry) wideAt(local, nth int) int { return g.homeAt(local+1) - (nth+1)*wideArea }
 
 // SegmentSize returns the size of the segment for a node with so many of a job's peers.

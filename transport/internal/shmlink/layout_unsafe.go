@@ -10,6 +10,8 @@ var (
 	_ [apart]byte = [unsafe.Sizeof(cursor{})]byte{}
 	_ [apart]byte = [unsafe.Sizeof(lease{})]byte{}
 	_ [8]byte     = [unsafe.Sizeof(door{})]byte{}
+
+	_ [noticeSize]byte = [unsafe.Sizeof(notice{})]byte{}
 )
 
 // array returns the n values at an offset of the segment.

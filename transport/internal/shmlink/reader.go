@@ -115,21 +115,21 @@ func (r *reader) deliver(m *match.Machine, s *slot) error {
 
 // Next looks at a peer's ring up to so many times, and returns the frame at its front if that has come whole.
 // The frame stays there until Skip.
-func (n *Node) Next(peer, looks int) (f *match.Frame, payload []byte, empty bool) {
+func (n *Node) Next(peer, looks int) (f *match.Frame, payload []byte) {
 	r := n.reader(int(n.localOf[peer]))
 	s, stamp := r.next(), r.consumed+1
 	for s.stamp.Load() != stamp { // sync: slot-ready
 		if looks--; looks <= 0 {
-			return nil, nil, true
+			return nil, nil
 		}
 	}
 	race.Handover()
 	length := int(s.length ^ hasHead) // far too long if the slot has no head, or is an offer
 	r.head.Decode(&s.head)
 	if payload, ok := r.payload(s, length); ok && r.head.PayloadSize() == uint64(length) {
-		return &r.head, payload, false
+		return &r.head, payload
 	}
-	return nil, nil, false
+	return nil, nil
 }
 
 // Serve gives the machine a peer's frames for as long as a receive waits for them, and reports whether there are more.

@@ -1,0 +1,61 @@
+package comm_test
+
+import (
+	"math/rand/v2"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/transport"
+)
+
+// The few ranks of a node read each other's data from memory, and trade messages with those that are late.
+// Here the pairs of one call take either way, and some change their minds at the last moment.
+func TestSmallReductionsAreRightHoweverLateRanksCome(t *testing.T) {
+	t.Parallel()
+	for _, ranks := range []int{2, 3, transport.MaxShare} {
+		runIn(t, []setting{{"shm", comm.DefaultRecvBudget}, {"shm", 0}}, ranks, func(r *rank) {
+			lateness := rand.New(rand.NewPCG(1, uint64(r.Rank())))
+			for round := range 300 {
+				if lateness.IntN(8*ranks) == 0 {
+					time.Sleep(time.Millisecond)
+				}
+				for range lateness.IntN(64) {
+					runtime.Gosched()
+				}
+				r.sums(r.Comm, round, round%(transport.MaxShareLength/8+3))
+			}
+		})
+	}
+}
+
+// Only a rank's first communicators have memory for that, and the ranks of one may have made different numbers of them.
+func TestSmallReductionsAreRightOnAnyNumberOfCommunicators(t *testing.T) {
+	t.Parallel()
+	runIn(t, []setting{{"shm", comm.DefaultRecvBudget}}, 3, func(r *rank) {
+		alone := r.made(r.Split(r.ctx, r.Rank(), 0))
+		for range 20 * r.Rank() {
+			r.must(r.made(alone.Dup(r.ctx)).Close())
+		}
+		for round := range 300 {
+			c := r.made(r.Dup(r.ctx))
+			for length := range 3 {
+				r.sums(c, round, length)
+			}
+			r.must(c.Close())
+		}
+	})
+}
+
+// sums checks one Allreduce.
+func (r *rank) sums(c *comm.Comm, seed, length int) {
+	got, want := pattern(seed+c.Rank(), length), make([]int64, length)
+	for rank := range c.Size() {
+		for i, value := range pattern(seed+rank, length) {
+			want[i] += value
+		}
+	}
+	r.must(comm.Allreduce(r.ctx, c, got, got, comm.Sum))
+	same(r, got, want, "the sums of round ", seed)
+}

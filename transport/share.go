@@ -1,0 +1,203 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"math/bits"
+
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
+)
+
+// The limits of Share.
+const (
+	MaxShare       = 8 // members
+	MaxShareLength = shmlink.MaxNotice
+)
+
+// ShareLane is the lane on which the members of one node can Share through memory. On others it takes messages.
+const ShareLane = 1
+
+// In a Share, a member posts a notice in shared memory and reads those of the others. If one is slow to come, the member
+// gives up on it, and the two trade messages instead. So only messages are ever slept for, and a death, a closed channel
+// or an ended context needs no handling of its own.
+const (
+	// shareYields is how often a member lets the others have the processor before it gives up.
+	shareYields    = 32
+	sweepsPerYield = 128
+)
+
+// circle is the notices of a group's members.
+type circle struct {
+	notices []shmlink.Notices // by rank
+	peers   []int
+	shares  uint32 // so far
+}
+
+// newCircle returns nil for a group that has no notices. All members find the same.
+func (e *Endpoint) newCircle(g *match.Group) *circle {
+	if g.Size() > MaxShare || e.closed {
+		return nil
+	}
+	var c circle
+	for rank := range g.Size() {
+		member := g.Member(rank)
+		// A notice is never handed to a later group, since nobody knows when its last reader is done.
+		if !e.isLocal(int(member.Peer)) || member.ID >= shmlink.NoticeGroups {
+			return nil
+		}
+		c.notices = append(c.notices, e.node.Notices(int(member.Peer), uint32(member.ID)))
+		c.peers = append(c.peers, int(member.Peer))
+	}
+	return &c
+}
+
+// Misfit is a message that was not like the caller's own, and the error of its receive, if that failed.
+type Misfit struct {
+	Status Status
+	Err    error
+}
+
+// sharing is the state of one Share. Its sets have a bit for each rank.
+type sharing struct {
+	send    Buffer
+	tag     int
+	recv    []byte
+	missing uint32
+	misfits []Misfit
+}
+
+func (s *sharing) room(src int) []byte { return s.recv[src*len(s.send.Bytes):][:len(s.send.Bytes)] }
+
+func (s *sharing) took(status Status, err error) {
+	s.missing &^= 1 << status.Source
+	if err != nil || status.Tag != s.tag || status.Count*s.send.Elem != len(s.send.Bytes) {
+		s.misfits = append(s.misfits, Misfit{status, err})
+	}
+}
+
+func (s *sharing) read(src int, notices shmlink.Notices, number uint32) {
+	tag, elem, payload := notices.Read(number)
+	if tag == s.tag && elem == s.send.Elem && len(payload) == len(s.send.Bytes) {
+		s.missing &^= 1 << src
+		copy(s.room(src), payload)
+		return
+	}
+	var err error
+	if elem != s.send.Elem && len(payload) > 0 {
+		err = &ElementSizeError{Source: src, Tag: tag, Sent: elem, Expected: s.send.Elem}
+	}
+	s.took(Status{Source: src, Tag: tag, Count: len(payload) / max(elem, 1)}, err)
+}
+
+// Share gives a message to every other member, and takes one from each into that rank's part of recv.
+// So a small group needs one step for a collective, and on a crowded machine one turn for each rank.
+// Every member calls it, one call at a time. It returns the messages that had another tag, length or element size.
+// It stops at any other error, and the channel is then good only for closing.
+func (c *Channel) Share(ctx context.Context, send Buffer, tag int, recv []byte) ([]Misfit, error) {
+	if c.size > MaxShare || len(send.Bytes) > MaxShareLength || len(recv) != c.size*len(send.Bytes) {
+		return nil, fmt.Errorf("sharing needs at most %d ranks and %d bytes, and room for the message of each", MaxShare, MaxShareLength)
+	}
+	var s sharing
+	s.send, s.tag, s.recv, s.missing = send, tag, recv, uint32(1)<<c.size-1-1<<c.rank
+	var err error
+	e := c.endpoint
+	e.lock()
+	// Those who have given this rank up for dead ignore its messages, and would not ignore its notice.
+	if c.circle != nil && c.plain(send.Elem, c.rank, tag) && !c.channel.Closed() && e.node.Fate(e.rank) == shmlink.Running {
+		c.shareNotices(&s)
+	}
+	if s.missing != 0 {
+		err = c.shareMessages(ctx, &s)
+	}
+	e.unlock()
+	return s.misfits, err
+}
+
+// shareNotices leaves missing just those members that also expect to trade messages with this one.
+func (c *Channel) shareNotices(s *sharing) {
+	e, circle := c.endpoint, c.circle
+	circle.shares++
+	gaveUp := circle.notices[c.rank].Post(circle.shares, s.tag, s.send.Elem, s.send.Bytes)
+	if gaveUp == 0 {
+		c.awaitNotices(s)
+	}
+	if e.closed {
+		return // and the segment may be gone
+	}
+	for rest := s.missing &^ gaveUp; rest != 0; rest &= rest - 1 {
+		if src := bits.TrailingZeros32(rest); !circle.notices[src].GiveUp(circle.shares, c.rank) {
+			s.read(src, circle.notices[src], circle.shares)
+		}
+	}
+	e.machine.NoteTrades(c.size-1-bits.OnesCount32(s.missing), len(s.send.Bytes))
+}
+
+// awaitNotices reads the notices that come soon.
+func (c *Channel) awaitNotices(s *sharing) {
+	e, circle := c.endpoint, c.circle
+	for sweeps, yields := 0, 0; ; sweeps++ {
+		for rest := s.missing; rest != 0; rest &= rest - 1 {
+			if src := bits.TrailingZeros32(rest); circle.notices[src].Posted(circle.shares) {
+				s.read(src, circle.notices[src], circle.shares)
+			}
+		}
+		switch {
+		case s.missing == 0:
+			return
+		case !e.crowded():
+			if sweeps >= shortcutLooks {
+				return
+			}
+		case yields == shareYields:
+			return
+		case sweeps >= sweepsPerYield || c.inMyWay(s.missing):
+			e.pollOnce() // the member that is missing may be sending to this one
+			if e.stepAside(true); e.closed {
+				return
+			}
+			sweeps, yields = 0, yields+1
+		}
+	}
+}
+
+// inMyWay reports whether one of the members waits for this processor. Yielding to those that have posted is in vain.
+func (c *Channel) inMyWay(members uint32) bool {
+	e := c.endpoint
+	for ; members != 0; members &= members - 1 {
+		if e.cohabit || e.node.Processor(c.circle.peers[bits.TrailingZeros32(members)]) == e.yielder.Processor() {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *Channel) shareMessages(ctx context.Context, s *sharing) (err error) {
+	e := c.endpoint
+	var sends []*match.Op
+	for rest := s.missing; rest != 0; rest &= rest - 1 {
+		if op := c.startSend(s.send, bits.TrailingZeros32(rest), s.tag, Standard, 0); op != nil {
+			sends = append(sends, op)
+		}
+	}
+	for s.missing != 0 && err == nil {
+		src := bits.TrailingZeros32(s.missing)
+		room := Buffer{Bytes: s.room(src), Elem: s.send.Elem}
+		var status Status
+		if sends != nil || !c.recvNow(room, src, AnyTag, &status) {
+			status, err = e.complete(ctx, c.startRecv(room, nil, src, AnyTag))
+		}
+		if err == nil || match.IsMisfit(err) {
+			s.took(status, err)
+			err = nil
+		}
+	}
+	for _, op := range sends {
+		if err == nil {
+			_, err = e.complete(ctx, op)
+		} else {
+			_, _ = e.giveUp(e.request(op), err)
+		}
+	}
+	return err
+}
