@@ -20,7 +20,7 @@ type Request struct {
 const (
 	// cutAfter is how long a call whose context has ended waits for the peer, before it cuts the message.
 	cutAfter = 100 * time.Millisecond
-	// cancelPatience is how long Cancel waits for a peer that is stopped or far behind.
+	// cancelPatience is how long an answer that decides the outcome is awaited, from a peer that is stopped or far behind.
 	cancelPatience = 2 * time.Second
 )
 
@@ -53,7 +53,10 @@ func (e *Endpoint) giveUp(r Request, ended error) (Status, error) {
 	op := r.op
 	if e.machine.Cancel(op) || op.Matched() {
 		// A peer that has not answered may have matched the message.
-		if e.awaitFor(r, cutAfter); op.Finished == 0 {
+		if e.awaitFor(r, cutAfter); op.AwaitsVerdict() {
+			e.awaitFor(r, cancelPatience) // the receiver may be giving up at this very moment
+		}
+		if op.Finished == 0 {
 			ended = fmt.Errorf("%w: %w", ErrCut, ended)
 		}
 	}

@@ -22,6 +22,9 @@ func (m *Machine) Cancel(op *Op) (asked bool) {
 // Matched reports whether an operation's data is on its way.
 func (op *Op) Matched() bool { return op.state == streaming || op.state == accepted }
 
+// AwaitsVerdict reports whether a send has given all its data, so that only the receiver can still make it fail.
+func (op *Op) AwaitsVerdict() bool { return op.state == streaming && op.moved == len(op.buf) }
+
 // Withdraw finishes an operation now, whatever its state, and lets go of its buffer. A send that is as good as
 // delivered succeeds. Otherwise the operation ends with err, and one that it has matched ends with ErrCut.
 func (m *Machine) Withdraw(op *Op, err error) {
@@ -30,7 +33,7 @@ func (m *Machine) Withdraw(op *Op, err error) {
 	case finished:
 	case held, leaving, announced, streaming:
 		op.detach()
-		if !p.gone && (op.state == leaving || op.state == streaming && op.moved == len(op.buf)) {
+		if !p.gone && (op.state == leaving || op.AwaitsVerdict()) {
 			err = nil
 		} else if op.id != 0 {
 			m.emit(p, op.frame(Abort))
