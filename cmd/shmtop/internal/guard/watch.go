@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
@@ -14,8 +15,12 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// askAgain is how long the controller is left alone after it gave no allocation for a job.
-const askAgain = time.Minute
+const (
+	// askAgain is how long the controller is left alone after it gave no allocation for a job.
+	askAgain = time.Minute
+	// warningPatience is how long TERM waits for a warning to reach the job's output. Slurm drops it once the job has ended.
+	warningPatience = 3 * time.Second
+)
 
 // Guard watches running jobs, and logs what it does.
 type Guard struct {
@@ -72,6 +77,12 @@ func ended(reading sampler.Reading) bool {
 type slurmJob struct {
 	enforcer *Enforcer
 	asked    time.Time
+	telling  atomic.Int32 // notices on their way to its owner
+	toldAt   time.Time    // when the latest set out
+}
+
+func (j *slurmJob) awaitsWarning() bool {
+	return !j.enforcer.stopping() && j.telling.Load() > 0 && time.Since(j.toldAt) < warningPatience
 }
 
 // Slurm holds every Slurm job on this node to its allocation. It returns only if it cannot begin.
@@ -99,10 +110,12 @@ func (g Guard) Slurm() error {
 			present[job.ID] = watched
 			if watched.enforcer == nil && time.Since(watched.asked) > askAgain {
 				// This reading is stale by the time the controller has answered, so another follows soon.
-				watched.enforcer, watched.asked = g.enforcerOf(job.ID), time.Now()
+				watched.enforcer, watched.asked = g.enforcerOf(job.ID, watched), time.Now()
 				pause = min(pause, g.Interval)
 			} else if watched.enforcer != nil {
-				watched.enforcer.Observe(job)
+				if !watched.awaitsWarning() {
+					watched.enforcer.Observe(job)
+				}
 				pause = watched.enforcer.Pause(pause, reading.Cost)
 			}
 		}
@@ -111,7 +124,7 @@ func (g Guard) Slurm() error {
 	}
 }
 
-func (g Guard) enforcerOf(id string) *Enforcer {
+func (g Guard) enforcerOf(id string, job *slurmJob) *Enforcer {
 	number, node, _ := strings.Cut(strings.TrimPrefix(id, string(accounting.SlurmJob)+":"), "@")
 	limit, err := slurm.Allocation(number, node)
 	if err != nil {
@@ -124,10 +137,14 @@ func (g Guard) enforcerOf(id string) *Enforcer {
 		if g.DryRun {
 			return
 		}
-		go func() { // a slow controller must not delay a signal
+		job.telling.Add(1)
+		job.toldAt = time.Now()
+		go func() { // a slow controller must not hold up the guard
+			defer job.telling.Add(-1)
 			if err := slurm.Notify(number, "shmtop guard: "+id+": "+text); err != nil {
 				g.log(id, "its owner was not told: "+err.Error())
 			}
+			time.Sleep(alertPause) // the controller passes it on only after it has answered
 		}()
 	}}
 }
