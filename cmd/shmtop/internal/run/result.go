@@ -101,14 +101,18 @@ func (h *history) add(job accounting.Job, age time.Duration) {
 	unreadNow := map[int]bool{}
 	for _, missing := range job.Missing {
 		unreadNow[missing.PID] = true
-		if h.unreadNow[missing.PID] {
-			h.unread = &missing
-		}
 	}
 	var unreadRSS int64
 	for _, p := range job.Processes {
-		if unreadNow[p.PID] && h.unreadNow[p.PID] && p.HighWater != nil {
+		if p.Name == "slurmstepd" { // a task that Slurm has yet to start, which may take longer than an instant
+			delete(unreadNow, p.PID)
+		} else if unreadNow[p.PID] && h.unreadNow[p.PID] && p.HighWater != nil {
 			unreadRSS += *p.HighWater
+		}
+	}
+	for _, missing := range job.Missing {
+		if unreadNow[missing.PID] && h.unreadNow[missing.PID] {
+			h.unread = &missing
 		}
 	}
 	h.unreadNow, h.unreadRSS = unreadNow, max(h.unreadRSS, unreadRSS)

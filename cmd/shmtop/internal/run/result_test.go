@@ -52,6 +52,19 @@ func TestOnlyALastingRefusalMakesARunIncomplete(t *testing.T) {
 	}
 }
 
+func TestATaskThatSlurmIsSlowToStartLeavesARunComplete(t *testing.T) {
+	starting := sampled(1, 0)
+	starting.Processes = []accounting.Process{{PID: 7, Name: "slurmstepd"}}
+	starting.Missing = []accounting.Missing{{PID: 7, Reason: "smaps: permission denied"}}
+	var seen history
+	for _, job := range []accounting.Job{starting, starting, sampled(9, 0)} {
+		seen.add(job, 0)
+	}
+	if result := seen.result(ending{}, mark{}, time.Second); !result.Complete {
+		t.Error(result.summary())
+	}
+}
+
 func TestUnreadWorkGetsNoSuggestion(t *testing.T) {
 	for name, c := range map[string]struct {
 		unreadMiB int64 // each of two processes
