@@ -75,7 +75,7 @@ system-packages:
 
 # One package at a time, since each guest takes two CPUs.
 system-test: system-packages
-	go test -count=1 -p 1 -tags system ./tests/system/...
+	go test -count=1 -p 1 -timeout 30m -tags system ./tests/system/...
 
 # Random programs under random faults. A failure prints the SEED that repeats it.
 RUNS ?= 1000

@@ -89,7 +89,7 @@ func (o Options) flags() []string {
 	if o.Memory != "" {
 		flags = append(flags, "--memory", o.Memory)
 	}
-	return append(flags, "--timeout", "540", "--")
+	return append(flags, "--timeout", "1500", "--")
 }
 
 // stage copies the test binary and the commands to a directory that User can enter, unlike go test's own.

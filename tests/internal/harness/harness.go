@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -35,6 +37,12 @@ func Main(m *testing.M, programs Programs) {
 			exit(fmt.Errorf("no test program %q", os.Args[2]))
 		}
 		exit(program(os.Args[3:]))
+	}
+	// In the background or under nohup these are ignored, and the commands under test must not inherit that.
+	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGHUP} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
 	}
 	var err error
 	if buildDir, err = os.MkdirTemp("", "onecopy-test-"); err != nil {

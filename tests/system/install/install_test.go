@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -24,7 +25,16 @@ const version = "0.1.0"
 // shell runs a script in a directory, and returns its output.
 func shell(t *testing.T, dir, script string, env ...string) string {
 	t.Helper()
-	return harness.Succeed(t, []string{"env", "-C", dir, "bash", "-eo", "pipefail", "-c", script}, env...).Stdout
+	// Not through the harness, whose patience a build with an empty cache can outlast.
+	var stderr strings.Builder
+	command := exec.CommandContext(t.Context(), "bash", "-eo", "pipefail", "-c", script)
+	command.Dir, command.Stderr = dir, &stderr
+	command.Env = append(command.Environ(), env...)
+	stdout, err := command.Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s%s", script, err, stdout, &stderr)
+	}
+	return string(stdout)
 }
 
 func want(t *testing.T, got string, texts ...string) {
@@ -53,7 +63,7 @@ func publish(t *testing.T, root string) []string {
 	config := fmt.Sprintf("[url \"file://%s/onecopy\"]\ninsteadOf = https://github.com/onecopy-hpc/onecopy\n[user]\nname = test\nemail = test@localhost\n", dir)
 	harness.Check(t, os.WriteFile(dir+"/gitconfig", []byte(config), 0o600))
 	harness.Check(t, os.Mkdir(dir+"/onecopy", 0o700))
-	shell(t, root, `go mod download; git ls-files -z -co --exclude-standard | tar -c --null --ignore-failed-read -T - | tar -xC "$TO"`, "TO="+dir+"/onecopy")
+	shell(t, root, `go mod download; go mod tidy -diff; git ls-files -z -co --exclude-standard | tar -c --null --ignore-failed-read -T - | tar -xC "$TO"`, "TO="+dir+"/onecopy")
 	env := []string{
 		"GIT_CONFIG_GLOBAL=" + dir + "/gitconfig", "GIT_ALLOW_PROTOCOL=file", "GOPRIVATE=github.com/onecopy-hpc", "GOSUMDB=off",
 		"GOPROXY=file://" + strings.TrimSpace(shell(t, root, "go env GOMODCACHE")) + "/cache/download", "GOMODCACHE=" + dir + "/modules",
