@@ -106,7 +106,9 @@ type round struct {
 
 // play takes every step even after one has failed, since others may wait for this rank in the next.
 func (r *round) play(ctx context.Context) (stop bool) {
-	steps := []func(context.Context, *rand.Rand) error{r.exchange, r.exchange, r.collective, r.collective, r.sharedWindow, r.lockedUpdates}
+	steps := []func(context.Context, *rand.Rand) error{
+		r.exchange, r.exchange, r.collect, r.collective, r.collective, r.sharedWindow, r.fencedPuts, r.lockedUpdates,
+	}
 	for range 1 + r.dice.IntN(4) {
 		step := steps[r.dice.IntN(len(steps))]
 		if err := step(ctx, rand.New(rand.NewPCG(r.dice.Uint64(), 0))); err != nil {
