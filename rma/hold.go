@@ -27,6 +27,21 @@ const (
 	maxStandBacks           = 8 // each is twice as long as the one before, and four times as rare
 )
 
+// locking is one call of Lock or LockAll.
+type locking struct {
+	kind LockKind
+	all  bool
+	// standBackUntil is set by its first stand-back, so that those of a LockAll at many targets do not add up.
+	standBackUntil time.Time
+}
+
+func (l *locking) name() string {
+	if l.all {
+		return "LockAll"
+	}
+	return "Lock"
+}
+
 func (h *hold) count(all bool) *int {
 	if all {
 		return &h.all
@@ -35,18 +50,17 @@ func (h *hold) count(all bool) *int {
 }
 
 // mayJoin reports whether a reader may share the claim now, or else how long it should stand back.
-// The first stand-back of a call sets until, so that those of a LockAll at many targets do not add up.
-func (h *hold) mayJoin(all bool, until *time.Time) (bool, time.Duration) {
+func (h *hold) mayJoin(l *locking) (bool, time.Duration) {
 	// A Lock within a LockAll does not prolong the claim.
-	if h.all > 0 && !all || h.joins < joinsBeforeStandingBack<<(2*h.standBacks) {
+	if h.all > 0 && !l.all || h.joins < joinsBeforeStandingBack<<(2*h.standBacks) {
 		h.joins++
 		return true, 0
 	}
 	if h.standingBack.IsZero() {
-		if until.IsZero() {
-			*until = time.Now().Add(firstStandBack << h.standBacks)
+		if l.standBackUntil.IsZero() {
+			l.standBackUntil = time.Now().Add(firstStandBack << h.standBacks)
 		}
-		h.standingBack = *until
+		h.standingBack = l.standBackUntil
 	}
 	if left := time.Until(h.standingBack); left > 0 {
 		return false, left
@@ -56,20 +70,20 @@ func (h *hold) mayJoin(all bool, until *time.Time) (bool, time.Duration) {
 }
 
 // join waits until the caller shares the rank's claim, or is the one to make it, and must then call settle.
-func (h *hold) join(ctx, life context.Context, kind LockKind, all bool, until *time.Time) (first bool, err error) {
+func (h *hold) join(ctx, life context.Context, l *locking) (first bool, err error) {
 	for {
 		var timeout <-chan time.Time
 		h.mu.Lock()
 		switch {
 		case h.changing:
 		case h.single+h.all == 0:
-			h.kind, h.changing, h.joins, h.standBacks, h.standingBack = kind, true, 0, 0, time.Time{}
+			h.kind, h.changing, h.joins, h.standBacks, h.standingBack = l.kind, true, 0, 0, time.Time{}
 			h.mu.Unlock()
 			return true, nil
-		case kind == Shared && h.kind == Shared:
-			ok, wait := h.mayJoin(all, until)
+		case l.kind == Shared && h.kind == Shared:
+			ok, wait := h.mayJoin(l)
 			if ok {
-				*h.count(all)++
+				*h.count(l.all)++
 				h.mu.Unlock()
 				return false, nil
 			}

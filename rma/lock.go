@@ -28,7 +28,7 @@ func (w *Window[T]) Lock(ctx context.Context, kind LockKind, target int) error {
 	if kind != Shared && kind != Exclusive {
 		return fmt.Errorf("%d is not a kind of lock: use Shared or Exclusive", kind)
 	}
-	return w.on(target, func(t *targetOf) error { return w.lock(ctx, "Lock", t, kind, false, new(time.Time)) })
+	return w.on(target, func(t *targetOf) error { return w.lock(ctx, t, &locking{kind: kind}) })
 }
 
 // Unlock completes this rank's operations on a target, and gives up the lock. It does that even if ctx has ended.
@@ -55,9 +55,9 @@ func (w *Window[T]) LockAll(ctx context.Context) error {
 		return err
 	}
 	defer w.leave()
-	var standBackUntil time.Time
+	call := locking{kind: Shared, all: true}
 	for rank := range w.targets {
-		if err := w.lock(ctx, "LockAll", &w.targets[rank], Shared, true, &standBackUntil); err != nil {
+		if err := w.lock(ctx, &w.targets[rank], &call); err != nil {
 			_ = w.unlockFirst(ctx, rank)
 			return err
 		}
@@ -99,16 +99,16 @@ func (w *window) unlockFirst(ctx context.Context, count int) error {
 	return errors.Join(errs...)
 }
 
-func (w *window) lock(ctx context.Context, call string, t *target, kind LockKind, all bool, standBackUntil *time.Time) error {
+func (w *window) lock(ctx context.Context, t *target, l *locking) error {
 	if w.starting.Load() {
-		return &EpochError{call, "the epoch of a Start is open: call Complete first"}
+		return &EpochError{l.name(), "the epoch of a Start is open: call Complete first"}
 	}
 	if err := errors.Join(ctx.Err(), w.checkAlive(t.rank)); err != nil {
 		return err
 	}
-	first, err := t.join(ctx, w.life, kind, all, standBackUntil)
+	first, err := t.join(ctx, w.life, l)
 	if first {
-		err = w.claim(ctx, t, kind)
+		err = w.claim(ctx, t, l.kind)
 	}
 	if err == nil {
 		t.access.Add(1)
@@ -116,7 +116,7 @@ func (w *window) lock(ctx context.Context, call string, t *target, kind LockKind
 		w.endFenceEpoch()
 	}
 	if first {
-		t.settle(err == nil, all)
+		t.settle(err == nil, l.all)
 	}
 	return err
 }

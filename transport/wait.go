@@ -28,13 +28,12 @@ type waiting struct {
 
 // A wait polls for about as long as a few wake-ups would take, and then sleeps.
 const (
-	pollsPerCheck   = 64
-	pollAloneFor    = 5 * time.Microsecond // before it starts to offer the processor to others
-	pollFor         = 100 * time.Microsecond
-	longestPoll     = time.Millisecond
-	crowdThatSleeps = 8 // with more ranks than this to a processor, their yields would crowd out those with work
-	yieldFor        = 50 * time.Millisecond
-	minYields       = 48 // on a crowded machine the time passes while others run, and so many cost less than a sleep
+	pollsPerCheck = 64
+	pollAloneFor  = 5 * time.Microsecond // before it starts to offer the processor to others
+	pollFor       = 100 * time.Microsecond
+	longestPoll   = time.Millisecond
+	yieldFor      = 50 * time.Millisecond
+	minYields     = 48 // on a crowded machine the time passes while others run, and so many cost less than a sleep
 )
 
 // earliest returns the request that finished first, or one that is stale, or -1.
@@ -130,7 +129,7 @@ func (e *Endpoint) poll(ctx context.Context, reqs []Request) int {
 
 // patience is how long a wait polls with nothing moving.
 func (e *Endpoint) patience(reqs []Request) time.Duration {
-	if e.cohabit || e.crowding > crowdThatSleeps {
+	if e.cohabit || e.crowding > cpu.Crowd {
 		return pollFor
 	}
 	if len(reqs) == 1 && reqs[0].op.Long() && !e.crowded() {

@@ -11,6 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Crowd is the number of ranks to a processor past which they mostly sleep, as their yields would keep out those with work.
+const Crowd = 8
+
 // Yielder offers the processor to other processes. Two ranks that keep yielding to each other can stay on one
 // processor for milliseconds while another idles, because the kernel is loath to move a thread that has just run.
 // A Yielder notices that, and moves its thread. It is for one goroutine at a time.
