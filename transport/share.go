@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/bits"
+	"runtime"
 
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
@@ -23,8 +24,9 @@ const ShareLane = 1
 // or an ended context needs no handling of its own.
 const (
 	// shareYields is how often a member lets the others have the processor before it gives up.
-	shareYields    = 32
-	sweepsPerYield = 128
+	shareYields        = 32
+	sweepsPerYield     = 128
+	sharesPerSpreading = 64
 )
 
 // circle is the notices of a group's members.
@@ -119,6 +121,9 @@ func (c *Channel) shareNotices(s *sharing) {
 	e, circle := c.endpoint, c.circle
 	circle.shares++
 	gaveUp := circle.notices[c.rank].Post(circle.shares, s.tag, s.send.Elem, s.send.Bytes)
+	if circle.shares%sharesPerSpreading == 0 && e.crowded() && !e.cohabit {
+		c.spreadOut()
+	}
 	if gaveUp == 0 {
 		c.awaitNotices(s)
 	}
@@ -170,6 +175,21 @@ func (c *Channel) inMyWay(members uint32) bool {
 		}
 	}
 	return false
+}
+
+// spreadOut moves the last of the members on a processor that has more than its share of them. The kernel is slow
+// to move threads that keep yielding, and the fullest processor sets the pace.
+func (c *Channel) spreadOut() {
+	e, here, last := c.endpoint, 0, 0
+	for rank, peer := range c.circle.peers {
+		if e.node.Processor(peer) == e.yielder.Processor() {
+			here, last = here+1, rank
+		}
+	}
+	if last == c.rank && (here-1)*runtime.NumCPU() >= c.size {
+		e.yielder.Leave(c.size)
+		e.node.SetProcessor(e.yielder.Processor())
+	}
 }
 
 func (c *Channel) shareMessages(ctx context.Context, s *sharing) (err error) {

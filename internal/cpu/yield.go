@@ -54,11 +54,21 @@ func (y *Yielder) Yield() {
 	} else if now := time.Now(); now.After(y.next) {
 		y.pause = min(max(2*y.pause, shortestPause), longestPause)
 		y.next = now.Add(y.pause)
-		if running := threadsRunning(); running > 0 && running <= runtime.NumCPU() {
-			moveElsewhere()
+		if y.Leave(runtime.NumCPU()) {
 			y.history = 0
 		}
 	}
+}
+
+// Leave moves the thread to another processor, and reports whether it tried. It stays if more than so many of the machine's
+// threads are running, since it might then wait behind one that never yields.
+func (y *Yielder) Leave(threads int) bool {
+	if running := threadsRunning(); running == 0 || running > threads {
+		return false
+	}
+	moveElsewhere()
+	y.where = current()
+	return true
 }
 
 // Shared reports whether recent yields found another thread waiting for the processor.

@@ -77,9 +77,7 @@ func (n *Node) SetProcessor(processor int) {
 }
 
 // Processor returns where a neighbour last said that it runs.
-func (n *Node) Processor(peer int) int {
-	return int(n.reader(int(n.localOf[peer])).process.card.processor.Load())
-}
+func (n *Node) Processor(peer int) int { return int(n.card(int(n.localOf[peer])).processor.Load()) }
 
 // Link returns the link to a peer on this node, and the credit that it has announced.
 func (n *Node) Link(peer int) (match.Link, uint64) {
