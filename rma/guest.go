@@ -69,6 +69,11 @@ func (s *server) standIn(ctx context.Context, p party, origin int, h header) {
 	} else if _, left := errors.AsType[*comm.RankLeftError](err); left {
 		p.own().abandon()
 		p.wakeFollowers()
+	} else if s.life.Err() != nil || errors.Is(err, transport.ErrClosed) {
+		// This rank closes, so the guest cannot finish. The neighbours still map what it has half written.
+		p.own().guest.Store(uint32(s.own.rank))
+		p.own().abandon()
+		p.wakeFollowers()
 	} else {
 		p.release()
 	}

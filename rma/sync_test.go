@@ -196,6 +196,23 @@ func TestCloseEndsAWaitForALock(t *testing.T) {
 	})
 }
 
+func TestATargetThatClosesKeepsARemoteWritersLockFromItsNeighbours(t *testing.T) {
+	settings[2].run(t, func(r *rank) {
+		const target, neighbour, writer = 0, 1, ranks - 1
+		w, done := open[int](r, 1)
+		defer done()
+		if r.Rank() == writer {
+			must(w.Lock(r.ctx, rma.Exclusive, target), w.Put(r.ctx, []int{1}, target, 0), w.Flush(r.ctx, target))
+		}
+		if r.barrier(); r.Rank() == target {
+			must(w.Close())
+		}
+		if r.barrier(); r.Rank() == neighbour {
+			fails[*comm.RankFailedError](w.Lock(r.ctx, rma.Shared, target))
+		}
+	})
+}
+
 func TestATargetThatHasClosedIsAnErrorAndNoHang(t *testing.T) {
 	settings[1].run(t, func(r *rank) {
 		w, done := open[int](r, 1)

@@ -108,8 +108,10 @@ func (r *round) visit(ctx context.Context, w *rma.Window[uint64], target int, bl
 		return err
 	}
 	defer func() {
-		if ctx.Err() == nil { // else the block may be half written, and closing the window keeps the lock from others
-			err = errors.Join(err, w.Unlock(ctx, target))
+		if err == nil {
+			err = w.Unlock(ctx, target)
+		} else {
+			_ = w.Close() // the block may be half written, and this keeps the lock from others
 		}
 	}()
 	before, err := rma.FetchAndOp(ctx, w, 1, target, 0, comm.Sum)
