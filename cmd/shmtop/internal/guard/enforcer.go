@@ -68,13 +68,16 @@ func (e *Enforcer) Observe(job accounting.Job) {
 	}
 	e.noteGaps(job)
 	switch {
-	case job.Need != nil && *job.Need > e.Limit: // a lower bound is proof enough of this
+	case e.exceeds(job):
 		e.over++
 		e.act(job)
 	case job.Need != nil && job.Complete:
 		e.over, e.within = 0, &job
 	}
 }
+
+// exceeds takes a lower bound as proof enough.
+func (e *Enforcer) exceeds(job accounting.Job) bool { return job.Need != nil && *job.Need > e.Limit }
 
 func (e *Enforcer) noteGaps(job accounting.Job) {
 	if len(job.Missing) == 0 {

@@ -81,8 +81,9 @@ type slurmJob struct {
 	toldAt   time.Time    // when the latest set out
 }
 
-func (j *slurmJob) awaitsWarning() bool {
-	return !j.enforcer.stopping() && j.telling.Load() > 0 && time.Since(j.toldAt) < warningPatience
+// awaitsWarning reports whether a reading would stop the job before its owner has been warned.
+func (j *slurmJob) awaitsWarning(job accounting.Job) bool {
+	return j.enforcer.over == warnAt && j.enforcer.exceeds(job) && j.telling.Load() > 0 && time.Since(j.toldAt) < warningPatience
 }
 
 // Slurm holds every Slurm job on this node to its allocation. It returns only if it cannot begin.
@@ -113,7 +114,7 @@ func (g Guard) Slurm() error {
 				watched.enforcer, watched.asked = g.enforcerOf(job.ID, watched), time.Now()
 				pause = min(pause, g.Interval)
 			} else if watched.enforcer != nil {
-				if !watched.awaitsWarning() {
+				if !watched.awaitsWarning(job) {
 					watched.enforcer.Observe(job)
 				}
 				pause = watched.enforcer.Pause(pause, reading.Cost)
