@@ -49,7 +49,7 @@ func beginRooted[T any](ctx context.Context, c *Comm, what call, length, root in
 	}
 	s, err := begin[T](ctx, c, what, length, root)
 	if err == nil {
-		c.noteRoot(root)
+		c.remember(root)
 	}
 	return s, err
 }

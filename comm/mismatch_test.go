@@ -259,3 +259,13 @@ func TestABarrierShowsThatRanksWhichOnlySentHadDisagreed(t *testing.T) {
 		})
 	}
 }
+
+func TestAnEmptyAllreduceNeverPassesForALongOne(t *testing.T) {
+	t.Parallel()
+	const length = 2_178_309 // its digest is that of 0
+	runIn(t, []setting{{"shm", comm.DefaultRecvBudget}}, 2, func(r *rank) {
+		buf := make([]byte, r.Rank()*length)
+		r.is(comm.Allreduce(r.ctx, r.Comm, buf, buf, comm.Sum), comm.ErrMismatch)
+		r.works(r.Comm)
+	})
+}

@@ -106,7 +106,7 @@ func reduceWith[T any](ctx context.Context, c *Comm, send, recv []T, kind reduce
 	if err != nil {
 		return err
 	}
-	c.noteRoot(root)
+	c.remember(root)
 	var result []byte
 	if c.Rank() == root {
 		result = elem.Bytes(recv)

@@ -16,8 +16,9 @@ type collectives struct {
 	shared  []byte        // room for every rank's data in a share; guarded by running
 	running atomic.Uint32 // 1 + the call, or 0
 	// These are guarded by running.
-	turn    int   // see passTurn
-	failure error // why they cannot go on
+	history uint64 // a digest of their calls and roots
+	turn    int    // counts them, so that a message left over from one is not taken for a later one's
+	failure error  // why they cannot go on
 }
 
 // call names a collective.
@@ -39,8 +40,7 @@ const (
 	callScan
 	callExscan
 	callReduceScatter
-	callReduceScatterv
-	calls // no more fit in a tag
+	callReduceScatterv // the last that fits in a tag
 )
 
 func (c call) String() string {
@@ -52,19 +52,29 @@ func (c call) String() string {
 
 // The tag of a collective's message lets its receiver check that both ranks mean the same:
 //
-//	| 4 bits: call | 1 bit: spoiled | 18 bits: a digest of the length, and of the root, operator or counts | 8 bits: turn |
+//	| 4 bits: call | 1 bit: spoiled | 1 bit: not empty | 21 bits: digest | 4 bits: turn |
+//
+// The digest is of the length, of the root, operator or counts, and of the history.
 const (
 	callShift  = 27
 	spoiledBit = 1 << 26
-	digestBits = 18
-	turnBits   = 8
+	filledBit  = 1 << 25 // the empty message that opens a long Allreduce must never pass for an empty Allreduce
+	digestBits = 21
+	turnBits   = 4
 	turnMask   = 1<<turnBits - 1
 )
 
 func signature(c call, length, detail int) int {
-	digest := (uint64(length)*0x9e3779b97f4a7c15 + uint64(detail)*0xc2b2ae3d27d4eb4f) >> (64 - digestBits)
-	return int(c)<<callShift | int(digest)<<turnBits
+	return int(c)<<callShift | min(length, 1)*filledBit | digestField(uint64(length)*lengthMixer+uint64(detail)*detailMixer)
 }
+
+const lengthMixer, detailMixer = 0x9e3779b97f4a7c15, 0xc2b2ae3d27d4eb4f
+
+func digestField(digest uint64) int { return int(digest>>(64-digestBits)) << turnBits }
+
+// remember adds a call or a root to the history. Ranks that disagreed on those, but only sent, find out in the next
+// collective, even if that takes no message and so meets none of theirs.
+func (c *collectives) remember(fact int) { c.history = (c.history + uint64(fact) + 1) * detailMixer }
 
 // step is one rank's run through one collective. Who talks to whom never depends on the lengths. So a rank that
 // finds a mismatch plays its part to the end with empty, spoiled messages: nobody hangs, all who depend on it
@@ -89,16 +99,12 @@ func (s *step) begin(ctx context.Context, c *Comm, elem, tag int) error {
 		defer c.running.Store(0)
 		return s.wrap(fmt.Errorf("an earlier collective on this communicator failed: %w", c.failure))
 	}
-	s.tag |= c.turn & turnMask
-	c.passTurn(s.call())
+	s.tag ^= digestField(c.history) | c.turn&turnMask
+	c.turn++
+	c.remember(int(s.call()))
 	s.broken = ctx.Err()
 	return nil
 }
-
-// The turn moves on with each collective, so that a message left over from one is not taken for a later one's.
-// Its stride depends on the call and the root: ranks that differed in those, but only sent, find out in the next.
-func (c *collectives) passTurn(what call) { c.turn += 1 + 2*int(what) }
-func (c *collectives) noteRoot(root int)  { c.turn += 2 * int(calls) * root }
 
 func (c *Comm) claim(what call) error {
 	if c.closed.Load() || c.job.world.closed.Load() {
@@ -227,7 +233,7 @@ func (s *step) check(status Status, err error, bytes int) {
 	case status.Count*s.elem != bytes:
 		s.spoil("rank %d sent %d elements where rank %d expected %d", status.Source, status.Count, self, bytes/s.elem)
 	default:
-		s.spoil("ranks %d and %d gave different lengths, counts, roots or operators", status.Source, self)
+		s.spoil("ranks %d and %d gave different lengths, counts, roots or operators, or earlier different roots or calls", status.Source, self)
 	}
 }
 

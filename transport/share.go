@@ -121,6 +121,9 @@ func (c *Channel) shareNotices(s *sharing) {
 	e, circle := c.endpoint, c.circle
 	circle.shares++
 	gaveUp := circle.notices[c.rank].Post(circle.shares, s.tag, s.send.Elem, s.send.Bytes)
+	if circle.shares%shortcutsInARow == 0 || e.driving {
+		e.pollOnce()
+	}
 	if circle.shares%sharesPerSpreading == 0 && e.crowded() && !e.cohabit {
 		c.spreadOut()
 	}
@@ -216,7 +219,8 @@ func (c *Channel) shareMessages(ctx context.Context, s *sharing) (err error) {
 		if err == nil {
 			_, err = e.complete(ctx, op)
 		} else {
-			_, _ = e.giveUp(e.request(op), err)
+			e.machine.Withdraw(op, ErrCancelled)
+			e.machine.Release(op)
 		}
 	}
 	return err
