@@ -86,8 +86,8 @@ func switches() int64 {
 
 // threadsRunning returns how many of the machine's threads are running or ready to, or 0 if that is hidden.
 func threadsRunning() int {
-	fd, err := unix.Open("/proc/loadavg", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
+	fd, ok := openLoadAverage()
+	if !ok {
 		return 0
 	}
 	defer unix.Close(fd)

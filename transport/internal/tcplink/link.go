@@ -48,6 +48,8 @@ const (
 	// Up to copyLimit, copying a payload next to other frames is cheaper than a system call of its own.
 	copyLimit   = 16 * size.KiB
 	outputLimit = 48 * size.KiB
+	// An empty buffer up to keptOutput stays, so that small messages allocate nothing.
+	keptOutput = size.KiB
 	// From directFrom, a payload is read straight into the buffer of its receive.
 	directFrom = 4 * size.KiB
 )

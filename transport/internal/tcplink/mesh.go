@@ -213,7 +213,7 @@ func (m *Mesh) Round() {
 		if l.silence++; l.heard {
 			l.heard, l.silence = false, 0
 		}
-		if len(l.output) == 0 {
+		if len(l.output) == 0 && cap(l.output) > keptOutput {
 			l.output = nil
 		}
 		switch {
