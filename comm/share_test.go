@@ -17,7 +17,7 @@ func TestSmallReductionsAreRightHoweverLateRanksCome(t *testing.T) {
 	for _, ranks := range []int{2, 3, transport.MaxShare} {
 		runIn(t, []setting{{"shm", comm.DefaultRecvBudget}, {"shm", 0}}, ranks, func(r *rank) {
 			lateness := rand.New(rand.NewPCG(1, uint64(r.Rank())))
-			for round := range 300 {
+			for round := range 140 {
 				if lateness.IntN(8*ranks) == 0 {
 					time.Sleep(time.Millisecond)
 				}

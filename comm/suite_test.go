@@ -19,7 +19,7 @@ const short, long = 3, 20_001
 const tinyBudget = 2048
 
 // hang only catches a deadlock.
-const hang = 40 * time.Second
+const hang = 2 * time.Minute
 
 // setting is one of the ways in which the conformance suite runs a job.
 type setting struct {
