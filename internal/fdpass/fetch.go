@@ -28,7 +28,12 @@ func Fetch(ctx context.Context, address string, count int) (note []byte, files [
 	packet, rights := make([]byte, maxPacket), make([]byte, unix.CmsgSpace(4*maxFiles))
 	var packetLen, rightsLen, flags int
 	err = whenReadable(socket, func(fd int) (err error) {
-		packetLen, rightsLen, flags, _, err = unix.Recvmsg(fd, packet, rights, unix.MSG_CMSG_CLOEXEC)
+		// Linux looks for a packet and then for a hang-up. If both come in between, the first read sees only the end.
+		for range 2 {
+			if packetLen, rightsLen, flags, _, err = unix.Recvmsg(fd, packet, rights, unix.MSG_CMSG_CLOEXEC); packetLen != 0 {
+				break
+			}
+		}
 		return err
 	})
 	switch {

@@ -152,6 +152,7 @@ func TestOnCgroupV2(t *testing.T) {
 	t.Run("NUMA placement", testPlacement)
 	t.Run("huge pages", testHugePages)
 	t.Run("two users", testUsersAreKeptApart)
+	t.Run("many handovers", testManyHandovers)
 }
 
 func TestOnCgroupV1(t *testing.T) {
