@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"testing"
+	"time"
 )
 
 func TestARankThatWasGivenUpCanStillSendToItself(t *testing.T) {
@@ -49,4 +50,23 @@ func TestADeathLeavesNoSilentGapInAStream(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestARankThatLeavesDoesNotTakeThoseThatHangUpForDead(t *testing.T) {
+	job := openJob(t, "abb", nil)
+	pass(t, job[1], job[0], 1)
+	if err := job[1].Leave(); err != nil {
+		t.Fatal(err)
+	}
+	pass(t, job[2], job[0], 1)
+}
+
+func TestACallThatWasTurnedAwayIsNotLeftWaitingForARankThatEnds(t *testing.T) {
+	job := openJob(t, "abcd", nil)
+	job[2].lock()
+	job[2].mesh.Drop(0)
+	job[2].unlock()
+	// No news of a rank that leaves is passed on, so only another call can show it.
+	defer time.AfterFunc(200*time.Millisecond, func() { _ = job[2].Leave() }).Stop()
+	awaitFailure(t, job[0], 2, 2)
 }

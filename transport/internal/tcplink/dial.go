@@ -48,7 +48,7 @@ func (m *Mesh) dial(ctx context.Context, l *link, node int, addresses []netip.Ad
 			m.noteFailure(ctx, l, err, retryAfter)
 			continue
 		}
-		if fd >= 0 && !m.locked(func() { m.proven[node] = found.address.Addr(); m.attach(l, fd) }) {
+		if !m.locked(func() { m.proven[node] = found.address.Addr(); m.attach(l, fd) }) {
 			_ = unix.Close(fd)
 		}
 		return
@@ -141,7 +141,10 @@ func during(ctx context.Context, conn net.Conn, exchange func() error) error {
 	return ctx.Err()
 }
 
-// choose tells the callee that this is the connection to use, and returns its descriptor, or -1 if the calls crossed.
+// errCrossed is a reason to call again like any other: the peer's own call, which ends the dialling, may never come.
+var errCrossed = errors.New("it turns this rank's call away, and has made none of its own")
+
+// choose tells the callee that this is the connection to use, and returns its descriptor.
 func choose(ctx context.Context, conn net.Conn) (int, error) {
 	defer conn.Close()
 	fd, err := takeDescriptor(conn)
@@ -155,7 +158,10 @@ func choose(ctx context.Context, conn net.Conn) (int, error) {
 		}
 		return err
 	})
-	if err != nil || verdict != welcome {
+	if err == nil && verdict != welcome {
+		err = errCrossed
+	}
+	if err != nil {
 		_ = unix.Close(fd)
 		return -1, err
 	}

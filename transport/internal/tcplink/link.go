@@ -191,6 +191,11 @@ func (l *link) onLinkFrame(f *match.Frame) error {
 
 func (l *link) lose(cause error) {
 	l.end()
+	if l.mesh.leaving {
+		// Hanging up is the peer's answer. It may still have business with this rank's neighbours, so they are not told.
+		l.mesh.Machine.Fail(l.peer, cause.Error())
+		return
+	}
 	l.mesh.Owner.Lost(l.peer, cause)
 }
 
