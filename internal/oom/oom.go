@@ -42,6 +42,7 @@ var files = map[cgroup.Version]fileNames{
 // Watch remembers a cgroup's count of kills. The zero value sees none.
 type Watch struct {
 	lineage []cgroup.Group // from the nearest that counts
+	subtree *subtree       // nil where the cgroup's own counter is enough
 	before  int64
 }
 
@@ -50,9 +51,14 @@ func Begin() Watch {
 	return begin(func(h *cgroup.Hierarchy) (cgroup.Group, error) { return h.Of(os.Getpid()) })
 }
 
-// BeginIn is Begin for the cgroup with a path. Only cgroup v2 counts the kills in those below it.
+// BeginIn is Begin for the cgroup with a path. It covers the cgroups below that too, even those that are
+// created later and removed before the next call of Kills. On v1 that takes a goroutine, which lasts as long as the process.
 func BeginIn(path string) Watch {
-	return begin(func(h *cgroup.Hierarchy) (cgroup.Group, error) { return h.Group(path) })
+	w := begin(func(h *cgroup.Hierarchy) (cgroup.Group, error) { return h.Group(path) })
+	if len(w.lineage) > 0 && w.lineage[0].Version == cgroup.V1 {
+		w.subtree, w.before = watchSubtree(w.lineage[0].Dir), 0
+	}
+	return w
 }
 
 func begin(find func(*cgroup.Hierarchy) (cgroup.Group, error)) Watch {
@@ -71,7 +77,7 @@ func begin(find func(*cgroup.Hierarchy) (cgroup.Group, error)) Watch {
 	// On v2 a cgroup without the memory controller is accounted in the nearest ancestor that has it.
 	for lineage := own.Lineage(); len(lineage) > 0; lineage = lineage[1:] {
 		if before, ok := kills(lineage[0]); ok {
-			return Watch{lineage, before}
+			return Watch{lineage: lineage, before: before}
 		}
 	}
 	return Watch{}
@@ -84,16 +90,14 @@ func kills(group cgroup.Group) (int64, bool) {
 }
 
 // Kills returns the kills since Begin, or nil if there were none. The kernel counts each before it sends the signal.
-func (w *Watch) Kills() *Event { return w.AtLeast(0) }
-
-// AtLeast is Kills for a caller that has seen some by itself, such as those below a cgroup of v1.
-func (w *Watch) AtLeast(seen int64) *Event {
+// While there are none, a call reads one file.
+func (w *Watch) Kills() *Event {
 	if len(w.lineage) == 0 {
 		return nil
 	}
 	binding := w.lineage[0]
-	now, _ := kills(binding)
-	if seen = max(seen, now-w.before); seen == 0 {
+	seen := w.count() - w.before
+	if seen <= 0 {
 		return nil
 	}
 	event, names, tightest := &Event{Kills: seen}, files[binding.Version], cgroup.Unlimited
@@ -107,6 +111,14 @@ func (w *Watch) AtLeast(seen int64) *Event {
 		event.Peak = &peak
 	}
 	return event
+}
+
+func (w *Watch) count() int64 {
+	if w.subtree != nil {
+		return w.subtree.kills()
+	}
+	count, _ := kills(w.lineage[0])
+	return count
 }
 
 // Claim is Kills for a process that died of SIGKILL. It uses up one kill, which then explains no other death.

@@ -16,7 +16,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, nil) }
+func TestMain(m *testing.M) { harness.Main(m, harness.Programs{"count-kills": countKills}) }
 
 func TestOnCgroup(t *testing.T) {
 	compilePrograms(t)
@@ -44,6 +44,7 @@ func testAll(t *testing.T, version cgroup.Version) {
 	}
 	t.Run("cgroup figures", func(t *testing.T) { testCgroupFigures(t, version) })
 	t.Run("OOM kill", func(t *testing.T) { testOOMKill(t, version) })
+	t.Run("OOM kill in a removed cgroup", func(t *testing.T) { testOOMKillInARemovedCgroup(t, version) })
 	t.Run("cgroup peak", func(t *testing.T) { testCgroupPeak(t, version) })
 }
 

@@ -183,17 +183,15 @@ func (w *watcher) finish(end ending, elapsed time.Duration) *Result {
 	w.processes.add(end.largest, sourceRusage)
 	spike := w.processes.highest
 	spike.raise(w.cgroup.mark())
-	var killsSeen int64
 	if w.jobCgroup != nil {
 		last := ownCgroup()
 		w.jobCgroup.follow(last)
 		spike.raise(w.jobCgroup.mark(last))
-		killsSeen = w.jobCgroup.kills
 	}
 	result := w.seen.result(end, spike, elapsed)
 	// A kill in a shared cgroup, which the command did not notice, was probably a neighbour's.
 	if result.ExitCode != 0 || w.cgroup.dir != "" || w.widened {
-		result.OOM = w.oom.AtLeast(killsSeen)
+		result.OOM = w.oom.Kills()
 	}
 	if w.enforcer != nil {
 		w.enforcer.Settle()

@@ -1,0 +1,228 @@
+package oom
+
+import (
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// The kernel notifies before it kills, so for settleTime after a notification the counters are read every shortPause.
+	shortPause = 2 * time.Millisecond
+	settleTime = time.Second
+	// killTimeout is how long a kill may take to follow its notification: the kernel first writes a report to the console.
+	killTimeout = 10 * time.Second
+	// longPause is for a node that runs out of memory as a whole, which notifies no cgroup.
+	longPause = 250 * time.Millisecond
+)
+
+// subtree counts the OOM kills in and below a cgroup of v1. That version counts a kill only in the victim's own
+// cgroup, and the count is lost when the cgroup is removed, as Slurm does at the end of a step.
+//
+// So subtree learns of new cgroups through inotify, and reads their counters as soon as the kernel notifies it of an OOM.
+// If a cgroup is removed even sooner, the kill is inferred: a limit in the subtree was reached, and the node's count rose.
+type subtree struct {
+	top            string
+	epoll, inotify int
+
+	mutex   sync.Mutex
+	members []*member          // each after its parent; the first is the parent of top, if that is visible
+	byDir   map[string]*member // those that are not removed
+	byWatch map[int]*member    // the same, by inotify watch descriptor
+
+	total     int64 // the kills in the subtree, read or inferred
+	nodeKills int64 // the kills on the whole node that are accounted for
+	countsDue bool  // the node's count rose at the last update, and the kernel raises a cgroup's only after that
+	openOOMs  int64 // how often a limit in the subtree was reached since the last kill; one kill may follow several
+
+	notified, removed time.Time // when a cgroup was last notified of an OOM, and when one was last removed
+}
+
+// watchSubtree follows the cgroups under a directory for as long as the process lives.
+func watchSubtree(top string) *subtree {
+	s := &subtree{top: top, byDir: map[string]*member{}, byWatch: map[int]*member{}}
+	// Without these descriptors, new cgroups are still found whenever the node's count rises.
+	s.epoll, _ = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	s.inotify, _ = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	s.wakeOn(s.inotify)
+	outside := s.add(filepath.Dir(top), nil)
+	if outside != nil {
+		outside.outside = true
+	}
+	s.discover(top, outside)
+	s.total, s.nodeKills = 0, nodeKills()
+	go s.follow()
+	return s
+}
+
+// kills returns the kills since watchSubtree.
+func (s *subtree) kills() int64 {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.update()
+	return s.total
+}
+
+func (s *subtree) follow() {
+	for {
+		s.mutex.Lock()
+		s.update()
+		pause := longPause
+		if time.Since(s.notified) < settleTime {
+			pause = shortPause
+		}
+		s.mutex.Unlock()
+		_, err := unix.EpollWait(s.epoll, make([]unix.EpollEvent, 1), int(pause.Milliseconds()))
+		if err != nil && err != unix.EINTR {
+			time.Sleep(pause)
+		}
+	}
+}
+
+func (s *subtree) wakeOn(fd int) {
+	_ = unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}) // else follow polls
+}
+
+func (s *subtree) update() {
+	node, before := nodeKills(), s.total
+	rose := node > s.nodeKills
+	if time.Since(s.notified) > killTimeout {
+		s.openOOMs = 0
+	}
+	s.readDirectoryEvents()
+	if rose {
+		s.discover(s.top, nil) // in case inotify missed a cgroup
+	}
+	s.readMembers(rose || s.countsDue)
+	s.countsDue = rose
+
+	s.nodeKills += s.total - before
+	unexplained := max(0, node-s.nodeKills)
+	s.nodeKills += unexplained
+	if time.Since(s.removed) < settleTime {
+		s.total += min(unexplained, s.openOOMs)
+	}
+	if s.total > before {
+		s.openOOMs = 0
+	}
+	s.dropRemoved()
+}
+
+// readMembers reads the counters of the cgroups that were notified, or of all.
+func (s *subtree) readMembers(all bool) {
+	// The kernel notifies a parent before its children, so in this order no child is ahead of its parent.
+	for _, m := range slices.Backward(s.members) {
+		notices := m.notices
+		signalled := m.readSignals()
+		if signalled || all {
+			s.recount(m)
+		}
+		if m.notices > notices {
+			s.notified = time.Now()
+		}
+	}
+	for _, m := range s.members {
+		s.openOOMs += m.newOOMs()
+	}
+}
+
+// dropRemoved closes the cgroups whose last signal has had time to arrive.
+func (s *subtree) dropRemoved() {
+	s.members = slices.DeleteFunc(s.members, func(m *member) bool {
+		expired := m.isRemoved() && time.Since(m.removed) > settleTime
+		if expired {
+			m.close()
+		}
+		return expired
+	})
+}
+
+// readDirectoryEvents adds the cgroups that were created, and notes when any was removed.
+func (s *subtree) readDirectoryEvents() {
+	var buffer [4096]byte
+	for {
+		length, err := unix.Read(s.inotify, buffer[:])
+		if err != nil {
+			return
+		}
+		for rest := buffer[:length]; len(rest) > 0; {
+			var event unix.InotifyEvent
+			header, _ := binary.Decode(rest, binary.NativeEndian, &event) // the kernel returns only whole events
+			end := header + int(event.Len)
+			name := unix.ByteSliceToString(rest[header:end])
+			rest = rest[end:]
+			if event.Mask&(unix.IN_DELETE|unix.IN_Q_OVERFLOW) != 0 {
+				s.removed = time.Now()
+			}
+			if parent := s.byWatch[int(event.Wd)]; parent != nil && event.Mask&unix.IN_CREATE != 0 {
+				s.discover(filepath.Join(parent.dir, name), parent)
+			}
+		}
+	}
+}
+
+// discover adds a cgroup and those below it, and reads their counters.
+func (s *subtree) discover(dir string, parent *member) {
+	if known := s.byDir[dir]; known != nil {
+		s.recount(known) // which drops it, if this is a new cgroup of the same name
+	}
+	m := s.byDir[dir]
+	if m == nil {
+		m = s.add(dir, parent)
+		if m == nil {
+			return
+		}
+		m.watch, _ = unix.InotifyAddWatch(s.inotify, dir, unix.IN_CREATE|unix.IN_DELETE) // -1 matches no creation
+		s.byWatch[m.watch] = m
+		s.recount(m)
+	}
+	entries, _ := os.ReadDir(dir) // none if it has gone
+	for _, entry := range entries {
+		if entry.IsDir() {
+			s.discover(filepath.Join(dir, entry.Name()), m)
+		}
+	}
+}
+
+// add returns nil if there is no such cgroup.
+func (s *subtree) add(dir string, parent *member) *member {
+	m, err := openMember(dir, parent)
+	if err != nil {
+		return nil
+	}
+	s.members = append(s.members, m)
+	s.byDir[dir] = m
+	s.wakeOn(m.eventfd)
+	return m
+}
+
+func (s *subtree) recount(m *member) {
+	s.total += m.newKills()
+	if m.isRemoved() && s.byDir[m.dir] == m {
+		s.removed = m.removed
+		delete(s.byDir, m.dir)
+		delete(s.byWatch, m.watch)
+		_, _ = unix.InotifyRmWatch(s.inotify, uint32(m.watch)) // cgroupfs leaves the watch of a removed directory
+	}
+}
+
+// nodeKills returns the OOM kills since the node booted, in any cgroup, or 0 if that cannot be read.
+func nodeKills() int64 {
+	text, _ := os.ReadFile("/proc/vmstat")
+	return killsIn(string(text))
+}
+
+// killsIn finds the count in the text of /proc/vmstat or memory.oom_control. It is on the first line of neither.
+func killsIn(text string) int64 {
+	_, rest, _ := strings.Cut(text, "\noom_kill ")
+	number, _, _ := strings.Cut(rest, "\n")
+	count, _ := strconv.ParseInt(number, 10, 64)
+	return count
+}
