@@ -154,8 +154,11 @@ type Segment struct {
 	Exact bool `json:"exact"`
 	// Holders are the pids in this job that map the segment or have it open.
 	Holders []int `json:"holders"`
-	// SharedWith are the IDs of the other jobs that hold it.
-	SharedWith []string `json:"shared_with"`
+	// SharedWithCount other jobs hold it. SharedWith has the first [MaxSharedWith] of their IDs, in sorted order.
+	SharedWith      []string `json:"shared_with"`
+	SharedWithCount int      `json:"shared_with_count"`
+	// HolderJobs are the sorted IDs of all jobs that hold it. Those jobs share the one slice, so do not change it.
+	HolderJobs []string `json:"-"`
 	// Owner is the user who owns it or, where that is hidden, the first process that holds it.
 	Owner string `json:"owner"`
 	// Orphan marks a leftover that certainly no process holds. Any other may be held by one that could not be read.

@@ -68,18 +68,6 @@ func (u *segmentUse) settle(measured SegmentSize, exact bool) {
 	u.Resident = max(u.Resident, min(pss-u.drift, covered(u.mappings)-u.Swapped))
 }
 
-func (u *segmentUse) seenFrom(job string) Segment {
-	segment := u.Segment
-	segment.Holders, segment.SharedWith = u.holders[job], []string{}
-	for other := range u.holders {
-		if other != job {
-			segment.SharedWith = append(segment.SharedWith, other)
-		}
-	}
-	slices.Sort(segment.SharedWith)
-	return segment
-}
-
 func (h Holding) end() int64 { return h.Offset + h.Length }
 
 // bestDisjoint returns the largest sum of a figure over mappings that do not overlap, and so have no page in

@@ -91,8 +91,8 @@ func segmentLines(job *accounting.Job, width int) []string {
 		{"RESIDENT", sizeWidth, true, 0, func(s segment) string { return show.Figure(&s.Resident, s.Exact) }},
 		{"PROCS", 5, true, 2, func(s segment) string { return strconv.Itoa(len(s.Holders)) }},
 		{"SHARED WITH", max(width/5, 14), false, 3, func(s segment) string {
-			if len(s.SharedWith) > 1 {
-				return show.Count(len(s.SharedWith), "job", "jobs")
+			if s.SharedWithCount > 1 {
+				return show.Count(s.SharedWithCount, "job", "jobs")
 			}
 			return cmp.Or(foreign(strings.Join(s.SharedWith, "")), "-")
 		}},

@@ -17,7 +17,7 @@ import (
 // listedSegment is a segment with the holders in all the jobs of a report.
 type listedSegment struct {
 	accounting.Segment
-	// Jobs are all that hold it. SharedWith keeps those of them that the report leaves out.
+	// Jobs are all that hold it. SharedWith and SharedWithCount are for those of them that the report leaves out.
 	Jobs []string `json:"jobs"`
 }
 
@@ -28,17 +28,19 @@ func listSegments(report *accounting.Report) []*listedSegment {
 		device, inode uint64
 	}
 	list, seen := []*listedSegment{}, map[identity]*listedSegment{}
+	reported := map[string]bool{}
+	for _, job := range report.Jobs {
+		reported[job.ID] = true
+	}
 	for _, job := range report.Jobs {
 		for _, s := range job.Segments {
 			id := identity{s.Kind, s.Device, s.Inode}
 			listed := seen[id]
 			if listed == nil {
-				listed = &listedSegment{s, append([]string{job.ID}, s.SharedWith...)}
-				listed.Holders, listed.SharedWith = nil, append([]string{}, s.SharedWith...)
+				listed = newListedSegment(s, job.ID, reported)
 				list, seen[id] = append(list, listed), listed
 			}
 			listed.Holders = append(listed.Holders, s.Holders...)
-			listed.SharedWith = slices.DeleteFunc(listed.SharedWith, func(other string) bool { return other == job.ID })
 		}
 	}
 	for _, s := range report.Leftovers {
@@ -47,6 +49,22 @@ func listSegments(report *accounting.Report) []*listedSegment {
 	}
 	slices.SortStableFunc(list, func(a, b *listedSegment) int { return cmp.Compare(b.Resident, a.Resident) })
 	return list
+}
+
+// newListedSegment returns a segment of the job first, without its pids.
+func newListedSegment(s accounting.Segment, first string, reported map[string]bool) *listedSegment {
+	jobs, leftOut := []string{first}, []string{}
+	for _, id := range s.HolderJobs {
+		if id != first {
+			jobs = append(jobs, id)
+		}
+		if !reported[id] {
+			leftOut = append(leftOut, id)
+		}
+	}
+	s.Holders = nil
+	s.SharedWith, s.SharedWithCount = leftOut[:min(len(leftOut), accounting.MaxSharedWith)], len(leftOut)
+	return &listedSegment{s, jobs}
 }
 
 func unreadProcesses(jobs []accounting.Job) int {

@@ -151,7 +151,7 @@ func (l Layout) writeDetails(page io.Writer, job accounting.Job) {
 			figureColumn("OTHER JOBS"), textColumn("NAME"))
 		for _, s := range job.Segments {
 			segments.add(string(s.Kind), Figure(&s.Resident, s.Exact), strconv.Itoa(len(s.Holders)),
-				strconv.Itoa(len(s.SharedWith)), s.Name)
+				strconv.Itoa(s.SharedWithCount), s.Name)
 		}
 		fmt.Fprintln(page)
 		segments.write(page, l.Width)
