@@ -129,8 +129,8 @@ func TestLiveView(t *testing.T) {
 
 	t.Run("a job to its end", func(t *testing.T) {
 		term := watch(t, job.Pid)
-		// One copy as the total, five as the sum of RSS, and four saved.
-		term.await(`▸\S+ .* 2\d\d MiB +1(\.\d)? GiB +[89]\d\d MiB`)
+		// One copy as the total and the need, and five as the sum of RSS.
+		term.await(`▸\S+ .* 2\d\d MiB +2\d\d MiB +1(\.\d)? GiB `)
 		if !term.coloured() {
 			t.Error("the view has no colour")
 		}
@@ -138,6 +138,7 @@ func TestLiveView(t *testing.T) {
 		term.await(`^ JOB +TOTAL`)
 		term.tmux("resize-window", "-x", "200", "-y", "50")
 		term.await(`USER +PROCS +TOTAL▾ +NEED`)
+		term.await(`▸\S+ .* 1(\.\d)? GiB +[89]\d\d MiB`) // four copies are saved
 		term.tmux("send-keys", "Enter")
 		term.await(`memfd +200 MiB +5 `)
 		term.await(regexp.QuoteMeta(`計算\x1b[2J\n`))

@@ -87,9 +87,9 @@ func (m *model) jobColumns() table[*accounting.Job] {
 		idWidth = max(idWidth, min(len(job.ID), max(m.width/5, 12)))
 	}
 	idWidth = clamp(m.width-1-columnGap-sizeWidth, 1, idWidth) // the total is the last thing to be cut
-	figures := []jobColumn{figure(titleTotal, 0, total), figure(titleNeed, 6, need), figure(titleRSS, 1, rssSum), figure(titleSaves, 4, saving)}
+	figures := []jobColumn{figure(titleTotal, 0, total), figure(titleNeed, 1, need), figure(titleRSS, 3, rssSum), figure(titleSaves, 6, saving)}
 	if m.cgroupsOnly() {
-		figures = []jobColumn{figure(titleNeed, 0, need), figure("CHARGED", 4, charged)}
+		figures = []jobColumn{figure(titleNeed, 0, need), figure("CHARGED", 6, charged)}
 	}
 	columns := slices.Concat(table[*accounting.Job]{
 		{titleJob, idWidth, false, 0, func(job *accounting.Job) string {
@@ -98,17 +98,18 @@ func (m *model) jobColumns() table[*accounting.Job] {
 			}
 			return foreign(job.ID)
 		}},
-		{"USER", 8, false, 7, func(job *accounting.Job) string { return foreign(job.User) }},
-		{"PROCS", 5, true, 5, running("-", func(job *accounting.Job) string { return strconv.Itoa(len(job.Processes)) })},
+		{"USER", 8, false, 8, func(job *accounting.Job) string { return foreign(job.User) }},
+		{"PROCS", 5, true, 7, running("-", func(job *accounting.Job) string { return strconv.Itoa(len(job.Processes)) })},
 	}, figures, table[*accounting.Job]{
-		{titleFullness, barWidth + len(" 100% RAM"), false, 2, running(warning.Styled("ended"), func(job *accounting.Job) string {
+		{titleFullness, barWidth + len(" 100% RAM"), false, 4, running(warning.Styled("ended"), func(job *accounting.Job) string {
 			return gauge(job, m.report.Memory, barWidth)
 		})},
-		{"COMMAND", clamp(m.width/4-10, 10, 30), false, 3, func(job *accounting.Job) string { return command(job.Command) }},
+		{"COMMAND", clamp(m.width/4-10, 10, 30), false, 5, func(job *accounting.Job) string { return command(job.Command) }},
 	})
 	for i := range columns {
 		if columns[i].title == orders[m.order].column {
 			columns[i].title += m.orderMark()
+			columns[i].spare = min(columns[i].spare, 2) // only NEED stays longer than the sorted column
 		}
 	}
 	return columns

@@ -110,20 +110,30 @@ func TestSelectionFollowsItsJob(t *testing.T) {
 	c.keys("down")
 	c.sample(sharing("a", 300), sharing("b", 900), sharing("c", 100))
 	c.lists("b", "a", "c")
-	c.shows("▸b 5 900 MiB")
+	c.shows("▸b 900 MiB")
 	c.keys("r")
 	c.lists("c", "a", "b")
-	c.shows("▸b 5 900 MiB", "TOTAL▴")
+	c.shows("▸b 900 MiB", "TOTAL▴")
 }
 
 func TestSorting(t *testing.T) {
 	c := newConsole(t, accounting.Job{ID: "a"}, limited(sharing("b", 100), 110), sharing("c", 300))
 	c.lists("c", "b", "a")
-	c.keys("sss")
+	c.keys("ssss")
 	c.shows("OF LIMIT▾")
 	c.lists("b", "c", "a")
 	c.keys("s")
 	c.lists("a", "b", "c")
+}
+
+func TestSortingByNeed(t *testing.T) {
+	sharer := sharing("sharer", 100)
+	sharer.Need = new(3 * *sharer.Total)
+	c := newConsole(t, sharing("alone", 200), sharer)
+	c.lists("alone", "sharer")
+	c.keys("s")
+	c.shows("NEED▾")
+	c.lists("sharer", "alone")
 }
 
 func TestFilter(t *testing.T) {
@@ -177,7 +187,7 @@ func TestFailedSampleKeepsTheLastFiguresAndAgesThem(t *testing.T) {
 	c := newConsole(t, sharing("a", 300))
 	c.now = c.now.Add(7 * time.Second)
 	c.Update(sampler.Reading{Err: errors.New("out of descriptors")})
-	c.shows("Sampling failed: out of descriptors", "▸a 5 300 MiB", "7s ago")
+	c.shows("Sampling failed: out of descriptors", "▸a 300 MiB", "7s ago")
 	c.sample(sharing("a", 300))
 	c.hides("failed")
 }

@@ -18,6 +18,7 @@ type order struct {
 
 var orders = []order{
 	{titleTotal, func(job *accounting.Job, _ int64) float64 { return total(job).rank() }},
+	{titleNeed, func(job *accounting.Job, _ int64) float64 { return need(job).rank() }},
 	{titleRSS, func(job *accounting.Job, _ int64) float64 { return rssSum(job).rank() }},
 	{titleSaves, func(job *accounting.Job, _ int64) float64 { return saving(job).rank() }},
 	{titleFullness, fullness},

@@ -18,8 +18,21 @@ import (
 
 func TestListAt80Columns(t *testing.T) {
 	c := newConsole(t, sharing("launch:0123456789", 2048), limited(sharing("slurm:7", 950), 1000))
-	c.shows("2 jobs: 2.9 GiB of 8 GiB, sharing saves 11.7 GiB", "JOB TOTAL▾ RSS SUM SAVES OF LIMIT COMMAND",
-		"2 GiB 10 GiB 8 GiB █▌···· 25% RAM run-", "slurm:7 950 MiB 4.6 GiB 3.7 GiB █████▊ 95%! run-")
+	c.shows("2 jobs: 2.9 GiB of 8 GiB, sharing saves 11.7 GiB", "JOB TOTAL▾ NEED RSS SUM OF LIMIT COMMAND",
+		"2 GiB 2 GiB 10 GiB █▌···· 25% RAM run-", "slurm:7 950 MiB 950 MiB 4.6 GiB █████▊ 95%! run-")
+	c.keys("sss")
+	c.shows("NEED", "SAVES▾", "8 GiB █", "3.7 GiB █")
+}
+
+func TestNeedStaysInEveryOrderWhileTwoFiguresFit(t *testing.T) {
+	c := newConsole(t, sharing("launch:0123456789", 700))
+	for width := 35; width <= 200; width++ {
+		c.Update(tea.WindowSizeMsg{Width: width, Height: 24})
+		for range orders {
+			c.shows(" NEED")
+			c.keys("s")
+		}
+	}
 }
 
 func TestNarrowListCutsTheIDAndKeepsTheTotal(t *testing.T) {
