@@ -13,14 +13,10 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
-	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 )
 
 // jobLabel is not "job", which Prometheus sets itself.
 const jobLabel = "job_id"
-
-// longestProgram keeps a label short whatever a process calls itself.
-const longestProgram = 64
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("shmtop_"+name, help, labels, nil)
@@ -75,7 +71,7 @@ func (read source) Collect(metrics chan<- prometheus.Metric) {
 	}
 	for _, job := range report.Jobs {
 		out.job(job)
-		out.runs(label(job.ID), reading.Runs[job.ID])
+		out.runs(label(job.ID, longestID), reading.Runs[job.ID])
 	}
 	left := map[[2]string]int64{}
 	for _, s := range report.Leftovers {
@@ -99,10 +95,9 @@ func (out sink) gauge(metric *prometheus.Desc, value float64, labels ...string) 
 }
 
 func (out sink) job(job accounting.Job) {
-	id := label(job.ID)
+	id := label(job.ID, longestID)
 	program, _, _ := strings.Cut(job.Command, " ") // arguments may hold secrets
-	program = path.Base(program)
-	out.gauge(jobInfo, 1, id, string(job.Kind), label(job.User), label(program[:min(len(program), longestProgram)]))
+	out.gauge(jobInfo, 1, id, string(job.Kind), label(job.User, longestName), label(path.Base(program), longestName))
 	out.gauge(processes, float64(len(job.Processes)), id)
 	truth := map[bool]float64{true: 1}
 	out.gauge(complete, truth[job.Complete], id)
@@ -132,14 +127,6 @@ func (out sink) job(job accounting.Job) {
 			out <- prometheus.MustNewConstMetric(oomKills, prometheus.CounterValue, float64(*c.OOMKills), id)
 		}
 	}
-}
-
-// label quotes text that is not plain. Escaping alone could give two jobs one label, which would fail every scrape.
-func label(raw string) string {
-	if show.Text(raw) == raw {
-		return raw
-	}
-	return strconv.QuoteToGraphic(raw)
 }
 
 // Write writes a reading in the text format.

@@ -35,9 +35,10 @@ func (out sink) runs(job string, runs []diagnosis.Run) {
 		if room <= 0 {
 			return
 		}
-		out.gauge(deadlocked, float64(len(run.Deadlocked)), job, run.ID)
+		id := label(run.ID, longestID)
+		out.gauge(deadlocked, float64(len(run.Deadlocked)), job, id)
 		for _, r := range run.Ranks[:min(len(run.Ranks), room)] {
-			out.rank(r, job, run.ID, strconv.Itoa(r.Number()))
+			out.rank(r, job, id, strconv.Itoa(r.Number()))
 		}
 		room -= len(run.Ranks)
 	}
