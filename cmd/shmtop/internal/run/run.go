@@ -2,6 +2,7 @@
 package run
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -114,7 +115,7 @@ func Run(command []string, options Options) (int, error) {
 func publish(result *Result, job string, warnings io.Writer) {
 	err := errors.New("this is no Slurm job")
 	if job != "" {
-		err = slurm.Annotate(job, result.note())
+		err = slurm.Annotate(context.Background(), job, result.note())
 	}
 	if err != nil {
 		fmt.Fprintln(warnings, "shmtop: the job's comment was not set:", show.Text(err.Error()))

@@ -2,10 +2,8 @@ package slurm
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"regexp"
-	"strings"
 )
 
 // longestComment is the most bytes that Slurm takes.
@@ -13,26 +11,18 @@ const longestComment = 1024
 
 var ourNote = regexp.MustCompile(` ?\[shmtop [^\[\]]*\]`)
 
-// Annotate puts a note at the end of a running job's comment, in place of an earlier one.
-func Annotate(job, note string) error {
-	// The job's number may also stand for a whole array or heterogeneous job, so each record is marked.
-	const mark = "\x1e"
-	records, err := Output(context.Background(), "squeue", "--noheader", "--jobs", job, "--format", mark+"%A %k")
+// Annotate puts a note at the end of a running job's comment, in place of an earlier one. The job is given by its own
+// number, and the rest of its array or heterogeneous job is left alone. It costs the controller up to two requests.
+func Annotate(ctx context.Context, job, note string) error {
+	found, err := findRecord(ctx, job)
 	if err != nil {
 		return err
 	}
-	_, comment, found := strings.Cut(records, mark+job+" ")
-	if !found {
-		return errors.New("squeue does not list the job")
-	}
-	comment, _, _ = strings.Cut(comment, mark)
-	if comment = strings.TrimSuffix(comment, "\n"); comment == "(null)" {
-		comment = ""
-	}
-	if comment, err = withNote(comment, note); err != nil {
+	comment, err := withNote(found.comment, note)
+	if err != nil || comment == found.comment {
 		return err
 	}
-	_, err = Output(context.Background(), "scontrol", "update", "JobId="+exactly(job), "Comment="+comment)
+	_, err = Output(ctx, "scontrol", "update", "JobId="+found.id, "Comment="+comment)
 	return err
 }
 

@@ -1,58 +1,92 @@
 package slurm
 
 import (
+	"cmp"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/prometheus/procfs"
 )
 
-// firstSpecialStep is the lowest of the numbers that stand for the batch, extern and interactive steps.
-const firstSpecialStep = 0xfffffff0
-
-// Place is where in a Slurm job this process runs, by its environment.
+// Place is where in a Slurm job this process runs.
 type Place struct {
-	// Job is empty outside a job. Nodes is the job's host list, and Node is empty under salloc on a login node.
-	Job, Nodes, Node string
-	// Step is empty unless srun started this process or an ancestor. Tasks and StepNodes are that step's.
+	// Job is empty outside a job. In a heterogeneous job it is the component in whose cgroup the process runs,
+	// or else the first.
+	Job string
+	// Nodes is the host list of all the components. Node is empty where the process runs on none of them,
+	// as under salloc on a login node.
+	Nodes, Node string
+	// Components has one element in an ordinary job.
+	Components []Component
+	// Step is empty unless srun started this process or an ancestor.
+	// Tasks and StepNodes are that step's, over all its components.
 	Step, StepNodes string
 	Tasks           int
-	// IsTask says that srun started this very process, as the task numbered Task.
+	// IsTask says that srun started this very process, as the task numbered Task in the whole step.
 	IsTask bool
 	Task   int
+
+	name  string           // the job's, which its owner chose
+	array func() arrayTask // asks the controller at most once
 }
 
 // Here returns the place of the calling process.
 func Here() Place {
-	number := func(variable string) int {
-		n, _ := strconv.Atoi(os.Getenv(variable)) // 0 if it is not set
-		return n
+	var actual stepID
+	if fs, err := procfs.NewDefaultFS(); err == nil {
+		actual = stepOf(fs, os.Getpid())
 	}
-	place := Place{Job: os.Getenv("SLURM_JOB_ID"), Nodes: os.Getenv("SLURM_JOB_NODELIST"), Node: os.Getenv("SLURMD_NODENAME")}
-	if tasks := number("SLURM_STEP_NUM_TASKS"); tasks > 0 && number("SLURM_STEP_ID") < firstSpecialStep {
-		place.Step, place.StepNodes, place.Tasks = os.Getenv("SLURM_STEP_ID"), os.Getenv("SLURM_STEP_NODELIST"), tasks
-		place.IsTask, place.Task = number("SLURM_TASK_PID") == os.Getpid(), number("SLURM_PROCID")
+	return placeIn(actual)
+}
+
+// placeIn reads Slurm's variables, and drops those that the step in which the process runs shows to be inherited.
+func placeIn(actual stepID) Place {
+	job := os.Getenv("SLURM_JOB_ID")
+	if job == "" {
+		return Place{}
+	}
+	place := Place{Job: job, Components: components(job)}
+	place.name = cmp.Or(os.Getenv("SLURM_JOB_NAME"), os.Getenv("SLURM_JOB_NAME"+place.Components[0].suffix))
+	place.array = sync.OnceValue(func() arrayTask { return arrayTaskOf(job) })
+	var lists []string
+	for _, c := range place.Components {
+		lists = append(lists, c.Nodes)
+	}
+	place.Nodes = strings.Join(lists, ",")
+
+	// SLURM_JOB_ID names the first component in all of them, and the others have higher numbers.
+	// A lower number is that of an older job, inside which salloc made this one.
+	if actual.job != "" && number(actual.job) < number(job) && !hasJob(place.Components, actual.job) {
+		return place
+	}
+	place.Node = os.Getenv("SLURMD_NODENAME")
+	place.Job = cmp.Or(actual.job, componentOn(place.Components, place.Node), job)
+
+	step, tasks := os.Getenv("SLURM_STEP_ID"), number(os.Getenv("SLURM_STEP_NUM_TASKS"))
+	if tasks > 0 && isSrunStep(step) && (actual.step == "" || actual.step == step) {
+		place.Step, place.StepNodes, place.Tasks = step, os.Getenv("SLURM_STEP_NODELIST"), tasks
+		place.IsTask = number(os.Getenv("SLURM_TASK_PID")) == os.Getpid()
+		place.Task = number(os.Getenv("SLURM_PROCID"))
 	}
 	return place
 }
 
-// IsTaskOf reports whether srun started a process as a task of a step.
-func IsTaskOf(pid int, step string) bool {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return false
+// componentOn returns the number of the component that has a node, if any does.
+func componentOn(components []Component, node string) string {
+	for _, c := range components {
+		nodes, _ := Expand(c.Nodes) // a bad list holds no node
+		if slices.Contains(nodes, node) {
+			return c.Job
+		}
 	}
-	environment, _ := proc.Environ() // none if it has ended
-	all := "\x00" + strings.Join(environment, "\x00") + "\x00"
-	return strings.Contains(all, "\x00SLURM_STEP_ID="+step+"\x00") &&
-		strings.Contains(all, "\x00SLURM_TASK_PID="+strconv.Itoa(pid)+"\x00")
+	return ""
 }
 
-// exactly names the caller's job so that it cannot stand for the whole of an array.
-func exactly(job string) string {
-	if task := os.Getenv("SLURM_ARRAY_TASK_ID"); task != "" && os.Getenv("SLURM_ARRAY_JOB_ID") == job {
-		return job + "_" + task
-	}
-	return job
+// number is 0 for text that is no number, such as a variable that is not set.
+func number(text string) int {
+	n, _ := strconv.Atoi(text)
+	return n
 }

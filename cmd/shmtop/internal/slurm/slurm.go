@@ -4,20 +4,20 @@ package slurm
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 )
 
-// patience is how long one of Slurm's commands may take.
-const patience = 20 * time.Second
+// commandTimeout is how long one of Slurm's commands may take.
+const commandTimeout = 20 * time.Second
 
 // Command returns one of Slurm's commands, without the variables that it would take for options.
+// It runs in a process group of its own, so Ctrl-C does not reach it, and the end of ctx kills the whole group.
 func Command(ctx context.Context, name string, arguments ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, name, arguments...)
 	command.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
@@ -25,33 +25,39 @@ func Command(ctx context.Context, name string, arguments ...string) *exec.Cmd {
 		findsController := strings.HasPrefix(rest, "CONF") || strings.HasPrefix(rest, "JWT=")
 		return slices.Contains([]string{"SLURM", "SRUN", "SQUEUE", "SCONTROL"}, family) && !findsController
 	})
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 	return command
 }
 
+// statusMark separates a command's output from its exit status.
+const statusMark = "\nexit status "
+
 // Output runs one of Slurm's commands. An error holds its complaint.
+// It works in a process that reaps all its children with wait4(-1).
 func Output(ctx context.Context, name string, arguments ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	var complaint strings.Builder
-	command := Command(ctx, name, arguments...)
-	command.Stderr = &complaint
-	command.WaitDelay = time.Second // a wrapper's child may hold the pipes open
-	text, err := command.Output()
+	path, err := exec.LookPath(name)
 	if err != nil {
-		return "", fmt.Errorf("%s: %s", name, cmp.Or(strings.TrimSpace(complaint.String()), err.Error()))
+		return "", err
 	}
-	return string(text), nil
-}
-
-var tracksByCgroup = regexp.MustCompile(`(?m)^(?:ProctrackType|TaskPlugin|JobAcctGatherType)\s*=.*cgroup`)
-
-// CheckTracking fails unless Slurm keeps jobs in cgroups, which is how they are found.
-func CheckTracking() error {
-	config, err := Output(context.Background(), "scontrol", "show", "config")
-	if err == nil && !tracksByCgroup.MatchString(config) {
-		err = errors.New("this Slurm keeps no job in a cgroup: set ProctrackType=proctrack/cgroup in slurm.conf")
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	// A shell prints the exit status, because Wait loses it when another goroutine reaps the child first.
+	script := `"$@"; printf '` + statusMark + `%d' $?`
+	command := Command(ctx, "/bin/sh", append([]string{"-c", script, "sh", path}, arguments...)...)
+	var output, complaint strings.Builder
+	command.Stdout, command.Stderr = &output, &complaint
+	command.WaitDelay = time.Second // a wrapper's child may hold the pipes open
+	err = command.Run()
+	text, succeeded := strings.CutSuffix(output.String(), statusMark+"0")
+	if succeeded {
+		return text, nil
 	}
-	return err
+	reason := fmt.Sprint(cmp.Or(ctx.Err(), err))
+	if at := strings.LastIndex(text, statusMark); at >= 0 {
+		reason = strings.TrimSpace(text[at:])
+	}
+	return "", fmt.Errorf("%s: %s", name, cmp.Or(strings.TrimSpace(complaint.String()), reason))
 }
 
 // Notify puts a message into a job's output. Only an administrator may.

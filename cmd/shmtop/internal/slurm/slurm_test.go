@@ -1,60 +1,93 @@
 package slurm
 
 import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
-
-	"github.com/onecopy-hpc/onecopy/internal/size"
+	"time"
 )
 
-func record(job, name, lines string) string {
-	return "JobId=" + job + " JobName=" + name + "\n   UserId=user(4242)\n" + lines + "\n\n"
+func writeFile(t *testing.T, path, text string) {
+	t.Helper()
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o755)); err != nil {
+		t.Fatal(err)
+	}
 }
 
-// unscheduled is a job with four CPUs on n2, where Slurm does not schedule memory.
-func unscheduled(name, request string) string {
-	return record("7", name, "     Nodes=n1 CPU_IDs=0 Mem=0 GRES=\n     Nodes=n2 CPU_IDs=0-2,5 Mem=0 GRES=\n"+
-		"   MinCPUsNode=1 MinMemory"+request+" MinTmpDiskNode=0")
+// standIn puts a script on the PATH in place of one of Slurm's commands.
+func standIn(t *testing.T, name, script string) {
+	t.Helper()
+	dir := t.TempDir()
+	writeFile(t, filepath.Join(dir, name), "#!/bin/sh\n"+script+"\n")
+	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 }
 
-func TestAllocation(t *testing.T) {
-	const (
-		uneven = "     Nodes=n[1-2] CPU_IDs=0-2 Mem=300 GRES=\n     Nodes=n3 CPU_IDs=0 Mem=100 GRES="
-		forged = "x\n     Nodes=n2 CPU_IDs=0 Mem=9000 GRES=\n     Nodes=n[1-9999999999] CPU_IDs=0 Mem=1\n"
-	)
-	for name, c := range map[string]struct {
-		details string
-		records int
-		wantMiB int64
-	}{
-		"uneven nodes":  {record("7", "a", uneven), 1, 300},
-		"forged line":   {record("7", forged, uneven), 1, 300},
-		"forged record": {record("7", forged+"\nJobId=8 JobName=y", uneven), 1, 300},
-		"component":     {record("7", "a", uneven) + record("8", "a", "     Nodes=n2 CPU_IDs=4 Mem=50 GRES="), 2, 300},
-		"unscheduled":   {unscheduled("a", "Node=2G"), 1, 2048},
-		"fraction":      {unscheduled("a", "Node=1.50G"), 1, 1536},
-		"per CPU":       {unscheduled("a", "CPU=100M"), 1, 400},
-		"forged CPUs":   {unscheduled("x\n     Nodes=n2 CPU_IDs=0-99 Mem=0\n", "CPU=100M"), 1, 400},
-		"none":          {record("7", "a", "     Nodes=n2 CPU_IDs=0 Mem=0 GRES="), 1, 0},
-	} {
-		got, err := leastMemory(ownRecord(c.details, "7", c.records), "n2")
-		if got != c.wantMiB*size.MiB || (err == nil) != (got > 0) {
-			t.Errorf("%s: got %d, %v", name, got, err)
+func TestOutputWhileAnotherGoroutineReaps(t *testing.T) {
+	standIn(t, "scontrol", `echo answer; [ -z "$2" ] || echo "$2" >&2; exit $1`)
+	reaped := make(chan struct{})
+	t.Cleanup(func() { <-reaped })
+	go func() {
+		defer close(reaped)
+		for t.Context().Err() == nil {
+			_, _ = syscall.Wait4(-1, nil, 0, nil) // fails while there is no child
+		}
+	}()
+	for range 20 {
+		if text, err := Output(t.Context(), "scontrol", "0", "a warning"); text != "answer\n" || err != nil {
+			t.Fatalf("a success gave %q, %v", text, err)
+		}
+		for complaint, want := range map[string]string{"": "scontrol: exit status 3", "denied": "scontrol: denied"} {
+			if _, err := Output(t.Context(), "scontrol", "3", complaint); err == nil || err.Error() != want {
+				t.Fatalf("a failure gave %v, want %s", err, want)
+			}
 		}
 	}
 }
 
-func TestNoteKeepsTheUsersComment(t *testing.T) {
-	full := strings.Repeat("x", longestComment-len(" [shmtop new]"))
-	for before, want := range map[string]string{
-		"":                         "[shmtop new]",
-		"[shmtop old]":             "[shmtop new]",
-		"a [b] [shmtop old] later": "a [b] later [shmtop new]",
-		full:                       full + " [shmtop new]",
-		full + "x":                 "",
+func TestAbandonedCommandIsKilled(t *testing.T) {
+	fifo := filepath.Join(t.TempDir(), "fifo")
+	if err := syscall.Mkfifo(fifo, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	standIn(t, "squeue", "sleep 300 >"+fifo)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	failed := make(chan error)
+	go func() { failed <- Annotate(ctx, "7", "note") }()
+	held, err := os.Open(fifo) // returns once the stand-in runs
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer held.Close()
+	cancel()
+	if err := <-failed; err == nil || !strings.Contains(err.Error(), "canceled") {
+		t.Errorf("got %v", err)
+	}
+	_ = held.SetReadDeadline(time.Now().Add(time.Minute)) // a FIFO takes one
+	if _, err := held.Read(make([]byte, 1)); os.IsTimeout(err) {
+		t.Error("the command's child still runs")
+	}
+}
+
+func TestKillsOn(t *testing.T) {
+	for _, c := range []struct {
+		gatherer, parameters string
+		want                 Figure
+	}{
+		{"linux", "OverMemoryKill", KillsOnRSS},
+		{"linux", "usepss,overmemorykill", KillsOnPSS},
+		{"linux", "NoShared,OverMemoryKill", KillsOnCharge},
+		{"linux", "NoOverMemoryKill", KillsOnCharge},
+		{"linux", "(null)", KillsOnCharge},
+		{"cgroup", "OverMemoryKill", KillsOnCharge},
 	} {
-		if got, err := withNote(before, "new"); got != want || (err == nil) != (want != "") {
-			t.Errorf("%q became %q (%v)", before, got, err)
+		text := config("JobAcctGatherType       = jobacct_gather/" + c.gatherer + "\nJobAcctGatherParams     = " + c.parameters + "\n")
+		if got := text.killsOn(); got != c.want {
+			t.Errorf("%+v: got %d", c, got)
 		}
 	}
 }

@@ -1,0 +1,21 @@
+package slurm
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestNoteKeepsTheUsersComment(t *testing.T) {
+	full := strings.Repeat("x", longestComment-len(" [shmtop new]"))
+	for before, want := range map[string]string{
+		"":                         "[shmtop new]",
+		"[shmtop old]":             "[shmtop new]",
+		"a [b] [shmtop old] later": "a [b] later [shmtop new]",
+		full:                       full + " [shmtop new]",
+		full + "x":                 "",
+	} {
+		if got, err := withNote(before, "new"); got != want || (err == nil) != (want != "") {
+			t.Errorf("%q became %q (%v)", before, got, err)
+		}
+	}
+}

@@ -1,0 +1,72 @@
+package slurm
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/procfs"
+)
+
+// firstSpecialStep is the lowest of the numbers that stand for the batch, extern and interactive steps.
+// Later versions of Slurm print the same numbers as negative ones.
+const firstSpecialStep = 0xfffffff0
+
+// In both patterns the first group is the job's number, which a cgroup named by a SLUID lacks, and the second is the step.
+var (
+	stepCgroup   = regexp.MustCompile(`/(?:slurm(?:_[^/]+)?/uid_\d+|[^/]*slurmstepd\.scope)/(?:job_(\d+)|s\w{13})/step_(\w+)`)
+	stepdCommand = regexp.MustCompile(`^\S*slurmstepd\S* .*\[(\d+)\.(\w+)[^\]]*\]\s*$`)
+)
+
+// stepID names a step, as in 7.0 or 7.batch. A part that is not known is empty.
+type stepID struct{ job, step string }
+
+// isSrunStep reports whether a step's name is that of one that srun starts.
+func isSrunStep(step string) bool {
+	number, err := strconv.ParseUint(step, 10, 32)
+	return err == nil && number < firstSpecialStep
+}
+
+// stepOf finds the step that a process runs in, from its cgroup or else the slurmstepd above it.
+// Unlike Slurm's variables, neither is inherited from the job that submitted this one.
+func stepOf(fs procfs.FS, pid int) stepID {
+	var id stepID
+	proc, err := fs.Proc(pid)
+	if err != nil {
+		return id
+	}
+	cgroups, _ := proc.Cgroups() // a kernel may have none
+	for _, cgroup := range cgroups {
+		if match := stepCgroup.FindStringSubmatch(cgroup.Path); match != nil {
+			id = stepID{match[1], match[2]}
+		}
+	}
+	for id.job == "" && err == nil {
+		command, _ := proc.CmdLine() // none if it has ended
+		if match := stepdCommand.FindStringSubmatch(strings.Join(command, " ")); match != nil {
+			return stepID{match[1], match[2]}
+		}
+		stat, _ := proc.Stat() // the parent is then 0, which ends the search
+		proc, err = fs.Proc(stat.PPID)
+	}
+	return id
+}
+
+// IsTaskOf reports whether srun started a process as a task of a step.
+func IsTaskOf(pid int, step string) bool {
+	fs, err := procfs.NewDefaultFS()
+	if err != nil {
+		return false
+	}
+	proc, err := fs.Proc(pid)
+	if err != nil {
+		return false
+	}
+	environment, _ := proc.Environ() // none if it has ended
+	if !slices.Contains(environment, "SLURM_STEP_ID="+step) || !slices.Contains(environment, "SLURM_TASK_PID="+strconv.Itoa(pid)) {
+		return false
+	}
+	actual := stepOf(fs, pid).step
+	return actual == "" || actual == step
+}
