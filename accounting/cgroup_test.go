@@ -121,7 +121,12 @@ func TestSlurmJobIsOneCompleteJobOfItsUser(t *testing.T) {
 				!job.Complete || len(job.Processes) != 3 {
 				t.Errorf("%s, %+v: got %+v", dir, scope, job)
 			}
-			wantFigure(t, "need", job.Need, 240*kib)
+			wantFigure(t, "need", job.Need, 400*mib)
+			wantFigure(t, "attributed", job.Attributed, 400*mib)
+			wantFigure(t, "slurmstepd's private memory", job.Processes[0].Private, 40*kib)
+			if unheld := job.Breakdown.OtherShared + job.Breakdown.TmpfsFiles; unheld != 300*mib {
+				t.Errorf("got %+v, want the cgroup's shared memory", job.Breakdown)
+			}
 			if wantCharge(t, job.Cgroup, "/system.slice/memory.max"); job.Cgroup.Peak != nil {
 				t.Error("a kernel without memory.peak has a peak")
 			}

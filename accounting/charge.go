@@ -5,10 +5,6 @@ import (
 	"path"
 	"path/filepath"
 
-	"github.com/containerd/cgroups/v3/cgroup1"
-	v1 "github.com/containerd/cgroups/v3/cgroup1/stats"
-	"github.com/containerd/cgroups/v3/cgroup2"
-
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 )
 
@@ -26,11 +22,30 @@ func (s *scan) readCgroup(cgroupPath string) *Cgroup {
 	for _, above := range group.Lineage() {
 		figures.boundBy(above.Limit(), path.Join(above.Path, above.LimitFile()))
 	}
-	if group.Version == cgroup.V1 {
-		figures.readV1(group)
-	} else {
-		figures.readV2(group)
+	usage, err := group.Usage()
+	if err != nil {
+		return figures
 	}
+	figures.Charged, figures.Reclaimable, figures.Unreclaimable = &usage.Charged, &usage.Reclaimable, new(usage.Unreclaimable())
+	figures.Peak, figures.Swap = usage.Peak, usage.Swap
+	figures.charge = &charge{Usage: usage}
+	if group.Version == cgroup.V2 {
+		events, _ := group.Counters("memory.events") // none if it has gone
+		if kills, counted := events["oom_kill"]; counted {
+			figures.OOMKills = &kills
+		}
+		return figures
+	}
+	figures.OOMKills = oomKillsV1(group)
+	// This limit covers the ancestors that a container hides.
+	stat, _ := group.Counters("memory.stat") // none if it has gone
+	if limit := stat["hierarchical_memory_limit"]; limit > 0 {
+		figures.boundBy(limit, path.Join(group.Path, "memory.stat"))
+	}
+	// Version 1 does not say how much of the kernel's memory is reclaimable slab, but the node has no more than its own.
+	node := s.node()
+	figures.charge.slab = min(usage.Kernel, node.reclaimableSlab)
+	figures.charge.nodeKernel = node.kernel
 	return figures
 }
 
@@ -40,61 +55,40 @@ func (c *Cgroup) boundBy(limit int64, source string) {
 	}
 }
 
-// setCharge divides the charge. The kernel updates it and the cache apart, so the cache may seem the larger.
-func (c *Cgroup) setCharge(charged, cache uint64) {
-	cache = min(cache, charged)
-	c.Charged, c.Reclaimable, c.Unreclaimable = new(int64(charged)), new(int64(cache)), new(int64(charged-cache))
+// charge is a cgroup's counters, with what the node's tell about them.
+type charge struct {
+	cgroup.Usage
+	// slab is the most of Kernel that can be reclaimable slab, and nodeKernel is the node's unreclaimable slab
+	// and stacks. Both are 0 on v2.
+	slab, nodeKernel int64
 }
 
-func (c *Cgroup) readV2(group cgroup.Group) {
-	manager, err := cgroup2.Load("/", cgroup2.WithMountpoint(group.Dir))
-	if err != nil {
-		return
-	}
-	metrics, err := manager.StatFiltered(cgroup2.StatMemory | cgroup2.StatMemoryEvents)
-	// The library gives zeros for missing files: those of a cgroup that has gone or has no memory controller,
-	// and those that this kernel lacks.
-	has := func(file string) bool {
-		_, err := group.Value(file)
-		return err == nil
-	}
-	if err != nil || !has("memory.current") {
-		return
-	}
-	memory := metrics.GetMemory()
-	cache := memory.GetFile() - min(memory.GetFile(), memory.GetShmem())
-	if memory.GetUnevictable() > 0 { // locked pages are on neither list
-		cache = min(cache, memory.GetActiveFile()+memory.GetInactiveFile())
-	}
-	c.setCharge(memory.GetUsage(), cache+memory.GetSlabReclaimable())
-	if has("memory.peak") {
-		c.Peak = new(int64(memory.GetMaxUsage()))
-	}
-	if has("memory.swap.current") {
-		c.Swap = new(int64(memory.GetSwapUsage()))
-	}
-	if events := metrics.GetMemoryEvents(); events != nil {
-		c.OOMKills = new(int64(events.GetOomKill()))
-	}
+// maybeSlab is the part of Kernel that may be reclaimable, given what a job's processes show.
+func (c *charge) maybeSlab(shown Breakdown) int64 {
+	return max(0, min(c.slab, c.Kernel-shown.PageTables-shown.Sockets))
 }
 
-func (c *Cgroup) readV1(group cgroup.Group) {
-	// The library looks in a directory "memory" below the one it is given, and fails on files that are optional.
-	var metrics v1.Metrics
-	if cgroup1.NewMemory(group.Dir, cgroup1.IgnoreModules("memsw", "kmem", "kmem.tcp")).Stat("..", &metrics) != nil {
-		return
+// certain is the memory that the cgroup certainly holds and the kernel cannot drop, without hugetlb pages.
+func (c *charge) certain(shown Breakdown) int64 {
+	return c.Unreclaimable() - c.maybeSlab(shown) - c.Hugetlb + orZero(c.Swap)
+}
+
+// cover raises a breakdown to the charge, and names what the processes did not explain.
+// Pooled is the part of its segments that is hugetlb pages.
+func (c *charge) cover(memory *Breakdown, pooled int64) {
+	kernel := c.Kernel - c.maybeSlab(*memory)
+	gap := c.certain(*memory) - (memory.Need() - memory.Hugetlb - pooled)
+	raise := func(part *int64, by int64) {
+		by = max(0, min(by, gap))
+		*part += by
+		gap -= by
 	}
-	memory := metrics.GetMemory()
-	c.setCharge(memory.GetUsage().GetUsage(), memory.GetTotalActiveFile()+memory.GetTotalInactiveFile())
-	c.Peak = new(int64(memory.GetUsage().GetMax()))
-	if withSwap, err := group.Value("memory.memsw.usage_in_bytes"); err == nil {
-		c.Swap = new(max(0, withSwap-*c.Charged))
-	}
-	// This one covers the ancestors that a container hides.
-	if limit := memory.GetHierarchicalMemoryLimit(); limit > 0 && limit < 1<<62 {
-		c.boundBy(int64(limit), path.Join(group.Path, "memory.stat"))
-	}
-	c.OOMKills = oomKillsV1(group)
+	raise(&memory.OtherShared, c.Shared-(memory.Segments-pooled))
+	raise(&memory.Sockets, c.Sockets-memory.Sockets)
+	raise(&memory.Kernel, kernel+c.Sockets-memory.PageTables-memory.Sockets)
+	raise(&memory.Swap, orZero(c.Swap)-memory.Swap)
+	// The rest is locked files, and the private memory of processes that were not read.
+	raise(&memory.Private, gap)
 }
 
 // oomKillsV1 adds up a subtree, since v1 counts a kill only in the victim's own cgroup.

@@ -23,7 +23,9 @@ type Collector struct {
 	scope       Scope
 	rootStarted *uint64
 	strangers   strangers
-	users       map[int]string
+	// history is set for a scope with growth, from its first scan on.
+	history *history
+	users   map[int]string
 }
 
 // strangers remembers kernel threads and the processes outside a tree, which can never enter it, so that scans
@@ -31,6 +33,8 @@ type Collector struct {
 type strangers struct {
 	since time.Time
 	pids  map[int]bool
+	// insiders are those in the cgroup that encloses a tree with growth.
+	insiders []int
 	// kernel says that some are kernel threads, which only one who is shown every process can see.
 	kernel bool
 }
@@ -48,12 +52,9 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	if scope, err = s.resolve(scope); err != nil {
 		return nil, err
 	}
-	sample := &Sample{Time: time.Now(), CgroupsOnly: scope.cgroupsOnly}
+	sample := &Sample{Time: time.Now(), CgroupsOnly: scope.cgroupsOnly, Memory: s.node().memory, boot: bootTime()}
 	if sample.Host, err = os.Hostname(); err != nil {
 		return nil, fmt.Errorf("reading the host name: %w", err)
-	}
-	if info, err := s.fs.Meminfo(); err == nil && info.MemTotalBytes != nil {
-		sample.Memory = int64(*info.MemTotalBytes)
 	}
 	// What is made later may be held by a process that the listing missed.
 	var unheld []Leftover
@@ -63,6 +64,12 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	processes, err := c.list(s, scope)
 	if err != nil {
 		return nil, err
+	}
+	var before counters
+	if scope.growth {
+		if before, err = c.history.readCounters(s); err != nil {
+			return nil, fmt.Errorf("reading the enclosing cgroup: %w", err)
+		}
 	}
 
 	// Processes are read one after another while they go on mapping, freeing and exiting, and each of those
@@ -76,6 +83,8 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	if !scope.cgroupsOnly {
 		s.each(processes, (*reader).measure)
 		s.each(processes, (*reader).finish)
+		s.addUnlisted(processes)
+		sample.sockets = s.readSockets(processes)
 	}
 
 	sample.Processes = make([]ProcessSample, 0, len(processes))
@@ -87,6 +96,14 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	sample.Sizes, sample.Cgroups = s.segmentSizes(), map[string]*Cgroup{}
 	for job, path := range cgroups {
 		sample.Cgroups[job] = s.readCgroup(path)
+	}
+	if scope.growth {
+		if err := c.history.measure(s, sample, scope, c.strangers.insiders, before); err != nil {
+			return nil, err
+		}
+	}
+	if sample.mayHaveUnheld() {
+		sample.unheld = s.readUnheldBounds()
 	}
 	sample.Leftovers = s.readers[0].leftovers(unheld, sample.Processes, scope, c.strangers.kernel)
 	if err := scope.check(sample); err != nil {
@@ -103,7 +120,7 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 		return nil, fmt.Errorf("listing processes: %w", err)
 	}
 	if c.scope != scope {
-		c.scope, c.rootStarted, c.strangers = scope, nil, strangers{}
+		c.scope, c.rootStarted, c.strangers, c.history = scope, nil, strangers{}, nil
 	}
 	if time.Since(c.strangers.since) > strangerLife {
 		c.strangers = strangers{since: time.Now(), pids: map[int]bool{}}
@@ -130,8 +147,11 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 		}
 		c.rootStarted = new(root.Started)
 		markBystanders(processes, root)
+		if scope.growth && c.history == nil {
+			c.history = newHistory(s, root, scope)
+		}
 		if scope.alone {
-			c.strangers.learn(processes, root)
+			c.learnStrangers(s, processes, root)
 		}
 	}
 	return slices.DeleteFunc(processes, func(p *process) bool {
@@ -159,12 +179,17 @@ func markBystanders(processes []*process, root *process) {
 	}
 }
 
-// learn remembers the bystanders whose ancestry is known. One whose parent exited during the listing
+// learnStrangers remembers the bystanders whose ancestry is known. One whose parent exited during the listing
 // may belong to the tree after all.
-func (s *strangers) learn(processes []*process, root *process) {
+func (c *Collector) learnStrangers(s *scan, processes []*process, root *process) {
+	known := &c.strangers
 	for _, p := range processes {
-		if p.Bystander && (p.Started < root.Started || p.Parent == 0 || s.pids[p.Parent]) {
-			s.pids[p.PID] = true
+		if !p.Bystander || p.Started >= root.Started && p.Parent != 0 && !known.pids[p.Parent] {
+			continue
+		}
+		known.pids[p.PID] = true
+		if c.history != nil && c.history.admit(s, p) {
+			known.insiders = append(known.insiders, p.PID)
 		}
 	}
 }

@@ -30,8 +30,9 @@ func Derive(sample *Sample) *Report {
 		job := describeJob(sample, id, processes)
 		if sample.CgroupsOnly {
 			job.Complete = job.Cgroup != nil
+			job.Attributed = job.chargedFor(Breakdown{})
 		} else {
-			job.measure(processes, segments)
+			job.measure(sample, processes, segments)
 		}
 		report.Jobs = append(report.Jobs, job)
 	}
@@ -81,45 +82,6 @@ func (job *Job) unreclaimable() int64 {
 		return 0
 	}
 	return orZero(job.Cgroup.Unreclaimable)
-}
-
-func (job *Job) measure(members []*ProcessSample, segments map[SegmentID]*segmentUse) {
-	// Slurm's daemons alone would make another user's job look tiny.
-	anyRead := slices.ContainsFunc(members, func(p *ProcessSample) bool { return p.Unreadable == "" })
-	var memory Breakdown
-	for i, p := range members {
-		process := &job.Processes[i]
-		process.RSS, process.HighWater = p.RSS, p.HighWater
-		if p.Unreadable == "" {
-			process.PSS = new(p.PSS)
-		}
-		if p.Unreadable == "" || p.SlurmDaemon && p.RSS != nil && anyRead {
-			own := p.Own
-			own.Private = max(0, own.Private-p.Released)
-			process.Private = new(own.Private)
-			memory.add(own)
-		} else {
-			job.Missing = append(job.Missing, Missing{PID: p.PID, Reason: p.Unreadable})
-		}
-		job.PSS, job.RSSSum = addKnown(job.PSS, process.PSS), addKnown(job.RSSSum, process.RSS)
-	}
-	job.Complete = len(job.Missing) == 0
-	job.Exact = job.Complete
-	if !anyRead {
-		return
-	}
-
-	total := memory.Private + memory.DirtyFiles + memory.CleanFiles + memory.Hugetlb + memory.PageTables
-	for _, use := range heldBy(members, segments) {
-		segment := use.seenFrom(job.ID)
-		total += segment.Resident / int64(len(use.holders))
-		memory.Segments += segment.Resident
-		memory.Swap += segment.Swapped
-		job.Exact = job.Exact && segment.Exact
-		job.Segments = append(job.Segments, segment)
-	}
-	slices.SortStableFunc(job.Segments, func(a, b Segment) int { return cmp.Compare(b.Resident, a.Resident) })
-	job.Total, job.Need, job.Breakdown = &total, new(memory.Need()), &memory
 }
 
 // heldBy returns each segment that some of the processes hold, once.

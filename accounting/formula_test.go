@@ -33,6 +33,21 @@ func TestFormula(t *testing.T) {
 			[]fakeProcess{{pid: 10, smaps: heap(2136), status: "RssAnon:\t102488 kB\n"}},
 			Breakdown{Private: 102488 * kib}, 102488 * kib,
 		},
+		"pages given up with MADV_FREE": {
+			siblings(1, entry(400, "rw-p", "0 00:00 0", "Rss 400", "Pss 400", "Private_Clean 300", "Private_Dirty 100", "Anonymous 400", "LazyFree 300")),
+			Breakdown{Private: 100 * kib, LazyFree: 300 * kib}, 400 * kib,
+		},
+		"pages given up with MADV_FREE that a fork shared": {
+			siblings(2, entry(400, "rw-p", "0 00:00 0", "Rss 400", "Pss 200", "Shared_Clean 300", "Shared_Dirty 100", "Anonymous 400", "LazyFree 300")),
+			Breakdown{Private: 100 * kib, LazyFree: 300 * kib}, 400 * kib,
+		},
+		"hidden huge pages that a fork shared count once": {
+			[]fakeProcess{
+				{pid: 10, stack: 4096, status: "RssAnon:\t102400 kB\nRssFile:\t40 kB\n"},
+				{pid: 11, parent: 10, stack: 4096, status: "RssAnon:\t102400 kB\n"},
+			},
+			Breakdown{Private: 100 * mib}, 100 * mib,
+		},
 		"page tables": {
 			[]fakeProcess{{pid: 10, smaps: heap(8), status: "VmPTE:\t48 kB\n"}},
 			Breakdown{Private: 8 * kib, PageTables: 48 * kib}, 56 * kib,
@@ -91,7 +106,7 @@ func TestFormula(t *testing.T) {
 			}
 			w := c.want
 			wantFigure(t, "total", job.Total, c.total)
-			wantFigure(t, "need", job.Need, c.total+w.Swap-w.CleanFiles)
+			wantFigure(t, "need", job.Need, c.total+w.Swap-w.CleanFiles-w.DirtyFiles-w.LazyFree)
 		})
 	}
 }
@@ -155,7 +170,7 @@ func FuzzScanMappings(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		_ = scanMappings(strings.NewReader(text), nil, func(m *mapping) {
 			own := m.own(false)
-			if own.Private < 0 || own.DirtyFiles < 0 || own.CleanFiles < 0 || own.Private+own.DirtyFiles+own.CleanFiles != m.pss {
+			if own.Private < 0 || own.DirtyFiles < 0 || own.CleanFiles < 0 || own.Private+own.LazyFree+own.DirtyFiles+own.CleanFiles != m.pss {
 				t.Errorf("%+v does not divide the PSS of %+v", own, m)
 			}
 		})

@@ -2,29 +2,60 @@ package accounting
 
 import (
 	"io/fs"
+	"iter"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
+// sharedFiles yields each file in /dev/shm once, and looks at no more than some number of names.
+func (r *reader) sharedFiles(most int) iter.Seq[fileInfo] {
+	return func(yield func(fileInfo) bool) {
+		top, _ := statFile(r.root + "/self/root/dev/shm/")
+		seen := map[uint64]bool{} // a file may have several names
+		_ = filepath.WalkDir(top.path, func(path string, entry fs.DirEntry, _ error) error {
+			most--
+			if most < 0 {
+				return fs.SkipAll
+			}
+			if entry == nil || !entry.Type().IsRegular() {
+				return nil
+			}
+			if file, ok := statFile(path); ok && file.device == top.device && isDiskless(file.device) && !seen[file.inode] {
+				seen[file.inode] = true
+				if !yield(file) {
+					return fs.SkipAll
+				}
+			}
+			return nil
+		})
+	}
+}
+
+// lookUp measures a file in a tmpfs or a System V segment by its name, and reports whether it still exists.
+func (r *reader) lookUp(id SegmentID, name string) (SegmentSize, bool) {
+	switch id.Kind {
+	case SysV:
+		exists := r.sizeSysV(id)
+		return r.sizes[id], exists
+	case Tmpfs:
+		file, exists := statFile(r.root + "/self/root" + name)
+		if exists && file.device == id.Device && file.inode == id.Inode {
+			return r.sizeOf(file), true
+		}
+	}
+	return SegmentSize{}, false
+}
+
 // listSegments returns the segments that outlive their holders: files in /dev/shm and System V segments.
 func (r *reader) listSegments() []Leftover {
 	var found []Leftover
-	root := r.root + "/self/root"
-	top, _ := statFile(root + "/dev/shm/")
-	seen := map[uint64]bool{} // a file may have several names
-	_ = filepath.WalkDir(top.path, func(path string, entry fs.DirEntry, _ error) error {
-		if entry == nil || !entry.Type().IsRegular() {
-			return nil
-		}
-		if file, ok := statFile(path); ok && file.device == top.device && isDiskless(file.device) && !seen[file.inode] {
-			seen[file.inode] = true
-			id := SegmentID{Kind: Tmpfs, Device: file.device, Inode: file.inode}
-			found = append(found, Leftover{Segment: id, Name: strings.TrimPrefix(path, root)})
-		}
-		return nil
-	})
+	for file := range r.sharedFiles(math.MaxInt) {
+		id := SegmentID{Kind: Tmpfs, Device: file.device, Inode: file.inode}
+		found = append(found, Leftover{Segment: id, Name: strings.TrimPrefix(file.path, r.root+"/self/root")})
+	}
 	namespace, _ := os.Readlink(r.root + "/self/ns/ipc")
 	for shmid := range r.readSysV() {
 		id := SegmentID{Kind: SysV, Inode: shmid, Namespace: namespace}
@@ -50,20 +81,16 @@ func (r *reader) leftovers(listed []Leftover, processes []ProcessSample, scope S
 		}
 	}
 	var left []Leftover
-	sysv := r.readSysV()
+	r.sysv = nil // the table may have changed since the processes were read
 	for _, l := range slices.DeleteFunc(listed, func(l Leftover) bool { return held[l.Segment] }) {
+		var exists bool
+		l.SegmentSize, exists = r.lookUp(l.Segment, l.Name)
+		if !exists {
+			continue
+		}
+		l.Orphan = allRead
 		if l.Segment.Kind == SysV {
-			row, exists := sysv[l.Segment.Inode]
-			if !exists {
-				continue
-			}
-			l.SegmentSize, l.Orphan = row.SegmentSize, row.attached == 0
-		} else {
-			file, exists := statFile(r.root + "/self/root" + l.Name)
-			if !exists || file.inode != l.Segment.Inode {
-				continue
-			}
-			l.SegmentSize, l.Orphan = r.sizeOf(file), allRead
+			l.Orphan = r.sysv[l.Segment.Inode].attached == 0
 		}
 		if !scope.oneUser || l.UID == scope.uid {
 			left = append(left, l)

@@ -12,12 +12,12 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/shm"
 )
 
 const (
 	kernelThreadFlag = 0x00200000 // PF_KTHREAD in the flags of /proc/PID/stat
 	kcmpAddressSpace = 1          // KCMP_VM
-	smallestHugePage = 2 * size.MiB
 	maxCommand       = 4 * size.KiB
 )
 
@@ -30,8 +30,8 @@ type process struct {
 	stat   stat
 	before status
 	place  *placement
-	// mappedAnonymous is the anonymous memory that its mappings showed, shared or not.
-	mappedAnonymous int64
+	// unlisted is the anonymous memory that its status showed and its mappings did not.
+	unlisted int64
 	// slurmJobID is from the environment, which the process can alter.
 	slurmJobID string
 }
@@ -83,7 +83,7 @@ func (r *reader) measure(p *process) {
 	// The parent's own reading stands for both, if it has one.
 	parent := r.byPID[p.Parent]
 	if parent != nil && !parent.Bystander && parent.before.virtual != 0 && r.shareAddressSpace(p, parent) {
-		p.BorrowsFrom = parent.PID
+		p.BorrowsFrom, p.anonymous = parent.PID, p.before.anonymous
 	} else {
 		p.noteFailure(r.readMappings(p))
 	}
@@ -138,7 +138,7 @@ func (r *reader) readEachMapping(p *process, name string) error {
 			p.Holdings = append(p.Holdings, m.holding(id))
 		}
 		p.PSS += m.pss
-		p.mappedAnonymous += m.anonymous
+		p.anonymous += m.anonymous
 		p.Own.add(m.own(isSegment))
 	})
 }
@@ -157,7 +157,7 @@ func (r *reader) readRollup(p *process) bool {
 	if sum.pssShmem+sum.sharedHugetlb+sum.privateHugetlb > 0 || sum.pssDirty < sum.pssAnon || sum.lazyFree > 0 {
 		return false
 	}
-	p.PSS, p.Own, p.mappedAnonymous = sum.pss, sum.own(false), sum.anonymous
+	p.PSS, p.Own, p.anonymous = sum.pss, sum.own(false), sum.anonymous
 	return true
 }
 
@@ -189,13 +189,12 @@ func (r *reader) finish(p *process) {
 	if p.BorrowsFrom == 0 {
 		p.Own.PageTables = after.pageTables
 	}
-	// Some kernels leave out of smaps the huge pages that NUMA balancing has marked, which are never shared.
-	hidden := min(p.before.anonymous, after.anonymous) - p.mappedAnonymous
-	if hidden >= smallestHugePage && p.BorrowsFrom == 0 && p.Unreadable == "" && !p.Bystander {
-		p.Own.Private += hidden
-		p.PSS += hidden
+	unlisted := min(p.before.anonymous, after.anonymous) - p.anonymous
+	if unlisted >= int64(shm.HugePageSize) && p.BorrowsFrom == 0 && p.Unreadable == "" && !p.Bystander {
+		p.unlisted = unlisted
 	}
 	if p.SlurmDaemon && p.Unreadable != "" {
+		p.anonymous = after.anonymous
 		p.Own = Breakdown{Private: after.anonymous, Swap: after.swap, PageTables: after.pageTables}
 	}
 	p.Released = max(0, p.before.anonymous-after.anonymous)

@@ -1,6 +1,10 @@
 package accounting
 
-import "time"
+import (
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
 
 // ReportVersion is the version of a report's JSON form.
 const ReportVersion = 1
@@ -45,8 +49,11 @@ type Job struct {
 	Command string `json:"command"`
 	// Total is the job's fair share of the node's memory. It adds up over jobs.
 	Total *int64 `json:"total_bytes"`
-	// Need is what the job could not do without if it ran alone. Base limits on it.
+	// Need is the memory that the kernel would charge to the job and could not reclaim. Base limits on it.
 	Need *int64 `json:"need_bytes"`
+	// Attributed is the memory that is certainly the job's own: its cgroup's unreclaimable charge and swap where it
+	// has a cgroup, or else what can be tied to its processes. Only this is a reason to stop a job.
+	Attributed *int64 `json:"attributed_bytes"`
 	// PSS and RSSSum are what other tools show.
 	PSS    *int64 `json:"pss_bytes"`
 	RSSSum *int64 `json:"rss_sum_bytes"`
@@ -54,14 +61,30 @@ type Job struct {
 	Breakdown *Breakdown `json:"breakdown"`
 	// Cgroup is nil unless the job has one of its own.
 	Cgroup *Cgroup `json:"cgroup"`
+	// Enclosing is nil unless the scope asked for [Scope.WithGrowth].
+	Enclosing *Enclosing `json:"-"`
 	// Complete is false if a process could not be read. The figures then cover the others.
 	Complete bool `json:"complete"`
-	// Exact is false if Total and Need are lower bounds: the job is incomplete, or a segment is not exact.
+	// Exact is false if Total and Need are lower bounds, because some memory could not be seen.
+	// With [Scope.WithGrowth] it is also false if they may include a neighbour's memory.
 	Exact     bool      `json:"exact"`
 	Missing   []Missing `json:"missing"`
 	Processes []Process `json:"processes"`
 	// Segments are in order of Resident, largest first.
 	Segments []Segment `json:"segments"`
+}
+
+// Tolerance is how far an exact figure may lie from the kernel's: 3% of it or 8 MiB, whichever is more.
+func Tolerance(bytes int64) int64 { return max(bytes/100*3, 8*size.MiB) }
+
+// Enclosing describes the cgroup that a process tree runs in.
+type Enclosing struct {
+	// Path is as /proc/PID/cgroup names it. It is empty if no cgroup counts the tree's memory, and the node stands in.
+	Path string
+	// Shared is the shared memory that it held during the scan.
+	Shared int64
+	// Contended says that the shared memory of other processes in it has been seen to change.
+	Contended bool
 }
 
 // Cgroup is the kernel's own account of a cgroup and those below it. A figure that it does not give is nil.
@@ -83,37 +106,58 @@ type Cgroup struct {
 	LimitedBy string `json:"limited_by"`
 	// OOMKills counts the processes that the kernel has killed for want of memory.
 	OOMKills *int64 `json:"oom_kills"`
+
+	charge *charge // nil without a memory controller
 }
 
 // Breakdown divides memory by what it holds. No page is in two fields.
 type Breakdown struct {
-	// Segments is the resident part of every segment, whole.
+	// Segments is the resident part of the segments that the job's processes hold, each whole.
 	Segments int64 `json:"segment_bytes"`
+	// TmpfsFiles is files in a tmpfs that no process of the job holds.
+	TmpfsFiles int64 `json:"tmpfs_file_bytes"`
+	// OtherShared is the rest of the shared memory that no process shows, such as detached System V segments
+	// and shared anonymous pages whose writer has exited.
+	OtherShared int64 `json:"other_shared_bytes"`
 	// Private is heaps, stacks and pages copied on write.
 	Private int64 `json:"private_bytes"`
 	// Hugetlb is private memory from the pool of huge pages.
 	Hugetlb    int64 `json:"hugetlb_bytes"`
 	PageTables int64 `json:"page_table_bytes"`
-	Swap       int64 `json:"swap_bytes"`
+	// Sockets is the buffers of sockets.
+	Sockets int64 `json:"socket_bytes"`
+	// Kernel is the kernel's other memory that cannot be reclaimed: pipes, stacks, and its records of files and mappings.
+	Kernel int64 `json:"kernel_bytes"`
+	Swap   int64 `json:"swap_bytes"`
+
+	// The kernel can reclaim the rest, which is in no need.
+
 	// DirtyFiles is mapped file pages that have yet to be written back.
 	DirtyFiles int64 `json:"dirty_file_bytes"`
 	// CleanFiles is mapped file pages that the kernel can drop and read again.
 	CleanFiles int64 `json:"clean_file_bytes"`
+	// LazyFree is private pages that were given up with MADV_FREE.
+	LazyFree int64 `json:"lazy_free_bytes"`
 }
 
-// Need is the sum of everything but CleanFiles.
+// Need is the sum of everything that the kernel cannot reclaim.
 func (b Breakdown) Need() int64 {
-	return b.Segments + b.Private + b.Hugetlb + b.PageTables + b.Swap + b.DirtyFiles
+	return b.Segments + b.TmpfsFiles + b.OtherShared + b.Private + b.Hugetlb + b.PageTables + b.Sockets + b.Kernel + b.Swap
 }
 
 func (b *Breakdown) add(other Breakdown) {
 	b.Segments += other.Segments
+	b.TmpfsFiles += other.TmpfsFiles
+	b.OtherShared += other.OtherShared
 	b.Private += other.Private
 	b.Hugetlb += other.Hugetlb
 	b.PageTables += other.PageTables
+	b.Sockets += other.Sockets
+	b.Kernel += other.Kernel
 	b.Swap += other.Swap
 	b.DirtyFiles += other.DirtyFiles
 	b.CleanFiles += other.CleanFiles
+	b.LazyFree += other.LazyFree
 }
 
 // Missing is a process whose memory could not be read.
@@ -137,6 +181,10 @@ type Process struct {
 	HighWater *int64 `json:"high_water_bytes"`
 	// Private is its share of heaps, stacks and pages copied on write.
 	Private *int64 `json:"private_bytes"`
+	// Anonymous is those pages whole, however many processes share them, with those given up by MADV_FREE.
+	Anonymous *int64 `json:"anonymous_bytes"`
+	// FreesLazily says that it has pages that were given up with MADV_FREE, which stay in its RSS.
+	FreesLazily bool `json:"frees_lazily,omitempty"`
 	// SlurmDaemon marks one of Slurm's own processes, which are charged to a job but are not its owner's.
 	SlurmDaemon bool `json:"slurm_daemon,omitempty"`
 }
@@ -161,6 +209,9 @@ type Segment struct {
 	HolderJobs []string `json:"-"`
 	// Owner is the user who owns it or, where that is hidden, the first process that holds it.
 	Owner string `json:"owner"`
+	// Foreign marks a segment that is older than the job, or that another user owns. Where the kernel's counters
+	// bound the job, a foreign file or System V segment counts only as far as they show that the job is charged for it.
+	Foreign bool `json:"foreign"`
 	// Orphan marks a leftover that certainly no process holds. Any other may be held by one that could not be read.
 	Orphan bool `json:"orphan"`
 }

@@ -4,14 +4,28 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+	"time"
 )
 
 // segmentUse is everything that a sample says about one segment.
 type segmentUse struct {
 	Segment                   // without what depends on the job that looks at it
 	holders  map[string][]int // pids by job
+	id       SegmentID
 	mappings []Holding
-	drift    int64 // the sum of the holders' SharedDrift
+	drift    int64       // the sum of the holders' SharedDrift
+	measured SegmentSize // zero unless the segment is exact
+	pooled   bool        // made of hugetlb pages
+}
+
+// predates reports whether the segment is known to have been made before some time.
+func (u *segmentUse) predates(t time.Time) bool {
+	return !u.measured.created.IsZero() && u.measured.created.Before(t)
+}
+
+// isForeign reports whether the segment was certainly not made by a job that began at some time, as some users.
+func (u *segmentUse) isForeign(began time.Time, uids ...int) bool {
+	return u.predates(began) || !u.measured.created.IsZero() && !slices.Contains(uids, u.measured.UID)
 }
 
 func gatherSegments(sample *Sample, jobOf map[int]string) map[SegmentID]*segmentUse {
@@ -25,7 +39,7 @@ func gatherSegments(sample *Sample, jobOf map[int]string) map[SegmentID]*segment
 			if use == nil {
 				use = &segmentUse{
 					Segment: Segment{Kind: id.Kind, Name: holding.Name, Device: id.Device, Inode: id.Inode},
-					holders: map[string][]int{},
+					holders: map[string][]int{}, id: id,
 				}
 				use.Owner = sample.userName(p.UID)
 				segments[id] = use
@@ -34,6 +48,7 @@ func gatherSegments(sample *Sample, jobOf map[int]string) map[SegmentID]*segment
 				use.holders[job] = append(pids, p.PID)
 				use.drift += p.SharedDrift
 			}
+			use.pooled = use.pooled || holding.pooled || id.Kind == Hugetlb
 			if holding.Length > 0 {
 				use.mappings = append(use.mappings, holding)
 			}
@@ -52,7 +67,7 @@ func gatherSegments(sample *Sample, jobOf map[int]string) map[SegmentID]*segment
 // settle works out how much of the segment is resident and how much is swapped.
 func (u *segmentUse) settle(measured SegmentSize, exact bool) {
 	slices.SortFunc(u.mappings, func(a, b Holding) int { return cmp.Compare(a.end(), b.end()) })
-	u.Exact = exact
+	u.Exact, u.measured = exact, measured
 	u.Swapped = max(measured.Swapped, bestDisjoint(u.mappings, func(h Holding) int64 { return h.Swapped }))
 	u.Resident = bestDisjoint(u.mappings, func(h Holding) int64 { return h.RSS })
 	if exact {

@@ -25,6 +25,15 @@ type Sample struct {
 	Leftovers []Leftover
 	// Users has the names of the sample's uids.
 	Users map[int]string
+
+	// boot is the time from which processes' starts are counted.
+	boot time.Time
+	// sockets has the bytes in the buffers of each socket that has any, by inode.
+	sockets map[uint64]int64
+	// unheld bounds the kinds of shared memory that nobody holds.
+	unheld unheldBounds
+	// growth is set for a scope with growth.
+	growth *growth
 }
 
 // Leftover is a segment that no process was seen to hold.
@@ -70,10 +79,35 @@ type ProcessSample struct {
 	// and SharedDrift is by how much its resident shared memory changed, either way.
 	// Processes read later may have counted those pages again.
 	Released, SharedDrift int64
+
+	// anonymous is the anonymous memory that it has resident, shared with other processes or not.
+	anonymous int64
+	// sockets and pipes are the inodes of those that it has open.
+	sockets, pipes []uint64
 }
 
 // couldBeParentOf is false for a process that took over the pid of the child's parent.
 func (p *ProcessSample) couldBeParentOf(child *ProcessSample) bool { return p.Started <= child.Started }
+
+// members returns the processes in scope.
+func (s *Sample) members() (members []*ProcessSample) {
+	for i := range s.Processes {
+		if !s.Processes[i].Bystander {
+			members = append(members, &s.Processes[i])
+		}
+	}
+	return members
+}
+
+// mayHaveUnheld reports whether a counter has shared memory, some of which no process may hold.
+func (s *Sample) mayHaveUnheld() bool {
+	for _, figures := range s.Cgroups {
+		if figures != nil && figures.charge != nil && figures.charge.Shared > 0 {
+			return !s.CgroupsOnly
+		}
+	}
+	return s.growth != nil && s.growth.unheld.OtherShared > 0
+}
 
 func (s *Sample) userName(uid int) string { return cmp.Or(s.Users[uid], strconv.Itoa(uid)) }
 
@@ -88,6 +122,9 @@ const (
 	Anonymous SegmentKind = "anonymous"
 	Hugetlb   SegmentKind = "hugetlb"
 )
+
+// outlivesHolders reports whether segments of a kind can exist while no process holds them.
+func (k SegmentKind) outlivesHolders() bool { return k == Tmpfs || k == SysV }
 
 // SegmentID identifies a segment on a node. Names cannot: many segments share one.
 type SegmentID struct {
@@ -105,6 +142,9 @@ type SegmentSize struct {
 	Swapped int64
 	// UID is the segment's owner.
 	UID int
+
+	// created is zero where it is unknown.
+	created time.Time
 }
 
 // Holding is one mapping of a segment, or one descriptor of it, which has only a Segment and a Name.
@@ -115,4 +155,6 @@ type Holding struct {
 	Offset, Length int64
 	// RSS, PSS and Swapped leave out pages that were copied on write.
 	RSS, PSS, Swapped int64
+
+	pooled bool // made of hugetlb pages
 }

@@ -23,12 +23,16 @@ const (
 type scan struct {
 	fs   procfs.FS
 	root string
+	// self is the caller's pid under root, or 0 if it has none there.
+	self int
 	// ownPIDs says that the pids under root are the ones that our system calls take.
 	ownPIDs bool
 	// hierarchy looks for the memory cgroups when they are first needed.
 	hierarchy func() (*cgroup.Hierarchy, error)
-	byPID     map[int]*process
-	readers   []*reader
+	// node reads the node's counters when they are first needed.
+	node    func() nodeCounters
+	byPID   map[int]*process
+	readers []*reader
 	// noRollup is set once the kernel's smaps_rollup is found to lack what a scan needs.
 	noRollup atomic.Bool
 }
@@ -47,7 +51,8 @@ func newScan(procRoot, cgroupRoot string) (*scan, error) {
 		return nil, fmt.Errorf("opening the proc file system: %w", err)
 	}
 	self, err := procFS.Self()
-	s := &scan{fs: procFS, root: procRoot, ownPIDs: err == nil && self.PID == os.Getpid(), byPID: map[int]*process{}}
+	s := &scan{fs: procFS, root: procRoot, self: self.PID, ownPIDs: err == nil && self.PID == os.Getpid(), byPID: map[int]*process{}}
+	s.node = sync.OnceValue(s.readNode)
 	s.hierarchy = sync.OnceValues(func() (*cgroup.Hierarchy, error) {
 		if cgroupRoot != "" {
 			return cgroup.At(procFS, cgroupRoot)

@@ -16,6 +16,7 @@ type Scope struct {
 	name        string // of a job or cgroup
 	withoutRoot bool
 	alone       bool
+	growth      bool
 	cgroupsOnly bool
 	oneUser     bool
 	uid         int
@@ -64,8 +65,19 @@ func (s Scope) Alone() Scope {
 	return s
 }
 
+// WithGrowth makes repeated scans of a tree find the memory that no process shows, such as closed files in a tmpfs.
+// If the tree has a cgroup to itself, that cgroup's charge bounds it. So does a Slurm job's for [Descendants].
+// Otherwise the tree gets the growth of the enclosing cgroup's counters since the collector's first scan, less what
+// other processes account for. A supervisor takes that first scan before it starts its command.
+// WithGrowth implies [Scope.Alone], and changes no other kind of scope.
+func (s Scope) WithGrowth() Scope {
+	s.growth = s.kind == oneTree && !s.cgroupsOnly
+	s.alone = s.alone || s.growth
+	return s
+}
+
 // CgroupsOnly reads no process's mappings, which can stall a very large one. Only [Job.Cgroup] then has figures.
 func (s Scope) CgroupsOnly() Scope {
-	s.cgroupsOnly = true
+	s.cgroupsOnly, s.growth = true, false
 	return s
 }

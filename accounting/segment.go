@@ -5,6 +5,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,7 +24,6 @@ type segmentCache struct {
 	mountNamespaces map[string]bool
 	lastMounts      *process // whose mounts were looked at last
 	sysv            map[uint64]sysvRow
-	swapInUse       *bool
 }
 
 func newSegmentCache() segmentCache {
@@ -120,16 +120,16 @@ func (r *reader) mappedSegment(p *process, m *mapping) (SegmentID, bool) {
 	}
 	for _, path := range paths {
 		if file, ok := statFile(r.path(p, path)); ok && file.device == id.Device && file.inode == id.Inode {
-			if file.regular { // a container's /dev is a tmpfs
+			if file.regular() { // a container's /dev is a tmpfs
 				r.sizes[id] = r.sizeOf(file)
 			}
-			return id, file.regular
+			return id, file.regular()
 		}
 	}
 	return id, true
 }
 
-// readDescriptors finds the segments that a process holds open.
+// readDescriptors finds the segments, sockets and pipes that a process holds open.
 func (r *reader) readDescriptors(p *process) error {
 	descriptors, err := r.numberedEntries(r.path(p, "fd"))
 	if err != nil {
@@ -138,7 +138,13 @@ func (r *reader) readDescriptors(p *process) error {
 	for _, descriptor := range descriptors {
 		path := r.path(p, "fd/"+strconv.Itoa(descriptor))
 		file, ok := statFile(path)
-		if !ok || !file.regular || !isDiskless(file.device) {
+		switch file.kind {
+		case unix.S_IFSOCK:
+			p.sockets = append(p.sockets, file.inode)
+		case unix.S_IFIFO:
+			p.pipes = append(p.pipes, file.inode)
+		}
+		if !ok || !file.regular() || !isDiskless(file.device) {
 			continue
 		}
 		target, err := os.Readlink(path)
@@ -156,31 +162,34 @@ func (r *reader) readDescriptors(p *process) error {
 }
 
 type fileInfo struct {
-	path          string
-	device, inode uint64
-	regular       bool
-	allocated     int64
-	uid           int
+	path             string
+	device, inode    uint64
+	kind             uint16 // such as S_IFREG
+	allocated        int64
+	uid              int
+	created, changed time.Time
 }
+
+func (f fileInfo) regular() bool { return f.kind == unix.S_IFREG }
 
 // statFile asks only the kernel's cache, so that a file on a dead network mount cannot stall the scan.
 func statFile(path string) (fileInfo, bool) {
 	var stat unix.Statx_t
-	const wanted = unix.STATX_TYPE | unix.STATX_INO | unix.STATX_BLOCKS | unix.STATX_UID
+	const wanted = unix.STATX_TYPE | unix.STATX_INO | unix.STATX_BLOCKS | unix.STATX_UID | unix.STATX_CTIME | unix.STATX_BTIME
 	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, wanted, &stat)
+	if stat.Mask&unix.STATX_BTIME == 0 { // tmpfs has none before Linux 5.18
+		stat.Btime = stat.Ctime
+	}
 	return fileInfo{
 		path: path, device: unix.Mkdev(stat.Dev_major, stat.Dev_minor), inode: stat.Ino,
-		regular: stat.Mode&unix.S_IFMT == unix.S_IFREG, allocated: int64(stat.Blocks) * blockSize, uid: int(stat.Uid),
+		kind: stat.Mode & unix.S_IFMT, allocated: int64(stat.Blocks) * blockSize, uid: int(stat.Uid),
+		created: time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)), changed: time.Unix(stat.Ctime.Sec, int64(stat.Ctime.Nsec)),
 	}, err == nil
 }
 
 func (r *reader) sizeOf(file fileInfo) SegmentSize {
-	if r.swapInUse == nil {
-		info, err := r.fs.Meminfo()
-		r.swapInUse = new(err == nil && info.SwapTotal != nil && info.SwapFree != nil && *info.SwapFree < *info.SwapTotal)
-	}
-	measured := SegmentSize{Allocated: file.allocated, UID: file.uid}
-	if *r.swapInUse {
+	measured := SegmentSize{Allocated: file.allocated, UID: file.uid, created: file.created}
+	if r.node().swapInUse {
 		measured.Swapped = swappedBytes(file)
 	}
 	return measured

@@ -19,6 +19,9 @@ var (
 
 // resolve puts the name in a scope into its one proper form.
 func (s *scan) resolve(scope Scope) (Scope, error) {
+	if scope.kind == jobOfProcess {
+		scope.root = s.self
+	}
 	if scope.kind == jobByID {
 		scope.name = strings.TrimSpace(scope.name)
 		if slurmJobNumber.MatchString(scope.name) {
@@ -43,7 +46,7 @@ func (s *scan) resolve(scope Scope) (Scope, error) {
 func (s *scan) group(processes []*process, scope Scope) {
 	// Seen from inside, a mere limit is the surroundings rather than a job, as a container is.
 	surroundings := ""
-	if self := s.byPID[os.Getpid()]; s.ownPIDs && self != nil && scope.kind != jobOfProcess && kindOf(self.place.job) == CgroupJob {
+	if self := s.byPID[s.self]; self != nil && scope.kind != jobOfProcess && kindOf(self.place.job) == CgroupJob {
 		surroundings = self.place.job
 	}
 	if scope.kind == slurmJobs {

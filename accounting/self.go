@@ -11,7 +11,7 @@ import (
 // Self measures the job that the calling process belongs to, on this node.
 func Self() (*Job, error) {
 	var collector Collector
-	sample, err := collector.Collect(Scope{kind: jobOfProcess, root: os.Getpid()})
+	sample, err := collector.Collect(Scope{kind: jobOfProcess})
 	if err != nil {
 		return nil, err
 	}

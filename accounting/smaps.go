@@ -17,11 +17,11 @@ const maxSmapsLine = 16 * size.MiB
 
 // mapping is one entry of /proc/PID/smaps, in bytes. procfs reads only the sum of all entries.
 type mapping struct {
-	start          uint64
-	name           string // only on a device without a disk, where segments live
-	shared         bool
-	offset, length int64
-	device, inode  uint64
+	start            uint64
+	name             string // only on a device without a disk, where segments live
+	shared, writable bool
+	offset, length   int64
+	device, inode    uint64
 
 	rss, pss, pssDirty            int64
 	hasPssDirty                   bool // since Linux 6.0
@@ -83,6 +83,7 @@ func (m *mapping) parseHeader(addresses, rest []byte) bool {
 	}
 	from, to := number(start, 16), number(end, 16)
 	m.shared = bytes.HasSuffix(permissions, []byte("s"))
+	m.writable = bytes.Contains(permissions, []byte("w"))
 	m.start, m.offset, m.length = from, int64(number(offset, 16)), int64(to-from)
 	m.device, m.inode = unix.Mkdev(uint32(number(major, 16)), uint32(number(minor, 16))), number(inode, 10)
 	if isDiskless(m.device) {
@@ -179,6 +180,10 @@ func (m *mapping) own(ofSegment bool) Breakdown {
 		own.DirtyFiles = min(files, max(0, m.dirtyPSS()-own.Private))
 		own.CleanFiles = files - own.DirtyFiles
 	}
+	// The kernel gives only the RSS of these pages, which a fork may have shared.
+	unshared := min(m.lazyFree, m.privateClean)
+	own.LazyFree = min(own.Private, unshared+m.shareOf(m.lazyFree-unshared))
+	own.Private -= own.LazyFree
 	return own
 }
 
@@ -187,6 +192,7 @@ func (m *mapping) holding(id SegmentID) Holding {
 	held := Holding{
 		Segment: id, Name: segmentName(id, m.name), Offset: m.offset, Length: m.length,
 		RSS: max(0, m.rss-m.anonymous) + m.sharedHugetlb, PSS: m.pss - m.anonymousPSS(),
+		pooled: m.sharedHugetlb+m.privateHugetlb > 0,
 	}
 	// In a private mapping these two are the process's own copies. In a shared one, "private" only
 	// means that nobody else has touched the page.

@@ -4,6 +4,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // sysvRow is one System V segment in the kernel's table.
@@ -29,7 +30,7 @@ func (r *reader) sizeSysV(id SegmentID) bool {
 
 // readSysV reads /proc/sysvipc/shm, for which procfs has no reader, by shmid.
 func (s *scan) readSysV() map[uint64]sysvRow {
-	const idColumn, attachedColumn, uidColumn, residentColumn, swapColumn = 1, 6, 7, 14, 15
+	const idColumn, attachedColumn, uidColumn, createdColumn, residentColumn, swapColumn = 1, 6, 7, 13, 14, 15
 	table, _ := os.ReadFile(s.root + "/sysvipc/shm") // without it, sizes are lower bounds
 	rows := map[uint64]sysvRow{}
 	for line := range strings.Lines(string(table)) {
@@ -41,6 +42,7 @@ func (s *scan) readSysV() map[uint64]sysvRow {
 		if id, err := strconv.ParseUint(columns[idColumn], 10, 64); err == nil { // all but the heading
 			swapped := number(swapColumn)
 			measured := SegmentSize{Allocated: number(residentColumn) + swapped, Swapped: swapped, UID: int(number(uidColumn))}
+			measured.created = time.Unix(number(createdColumn)+1, 0) // the kernel rounds it down to a second
 			rows[id] = sysvRow{measured, number(attachedColumn)}
 		}
 	}

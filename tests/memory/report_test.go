@@ -137,7 +137,7 @@ func TestJobsShareTheTotalButNotTheNeed(t *testing.T) {
 		for _, s := range slices.Delete(job.Segments, i, i+1) {
 			binary += s.Resident - s.Resident/int64(1+len(s.SharedWith))
 		}
-		wantMiB(t, "need over total", *job.Need+job.Breakdown.CleanFiles-job.Breakdown.Swap-*job.Total-binary, 16, 16)
+		wantMiB(t, "need over total", *job.Need+job.Breakdown.CleanFiles+job.Breakdown.DirtyFiles-job.Breakdown.Swap-*job.Total-binary, 16, 16)
 	}
 }
 

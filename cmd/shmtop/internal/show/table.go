@@ -62,10 +62,13 @@ func Parts(memory accounting.Breakdown) string {
 		}
 	}
 	add(memory.Segments, "shared")
+	add(memory.TmpfsFiles, "files in tmpfs")
+	add(memory.OtherShared, "other shared")
 	add(memory.Private, "private")
 	add(memory.Hugetlb, "hugetlb")
 	add(memory.Swap, "swapped")
-	add(memory.DirtyFiles, "unwritten files")
+	add(memory.Sockets, "sockets")
+	add(memory.Kernel, "kernel")
 	add(memory.PageTables, "page tables")
 	return strings.Join(parts, " + ")
 }

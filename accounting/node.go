@@ -1,0 +1,111 @@
+package accounting
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// nodeCounters is what a scan needs of /proc/meminfo, in bytes. What the kernel does not give is 0.
+type nodeCounters struct {
+	memory, shared  int64
+	reclaimableSlab int64
+	// kernel is unreclaimable slab and kernel stacks.
+	kernel int64
+	// unlisted is the memory in use that has no line of its own. The pages in pipes and sockets are among it.
+	unlisted  int64
+	swapInUse bool
+}
+
+func (s *scan) readNode() nodeCounters {
+	info, _ := s.fs.Meminfo() // hidden by subset=pid, and then all nil
+	sum := func(figures ...*uint64) (bytes int64) {
+		for _, figure := range figures {
+			if figure != nil {
+				bytes += int64(*figure)
+			}
+		}
+		return bytes
+	}
+	node := nodeCounters{
+		memory: sum(info.MemTotalBytes), shared: sum(info.ShmemBytes), reclaimableSlab: sum(info.SReclaimableBytes),
+		kernel: sum(info.SUnreclaimBytes, info.KernelStackBytes), swapInUse: sum(info.SwapFreeBytes) < sum(info.SwapTotalBytes),
+	}
+	node.unlisted = node.memory - node.kernel - node.reclaimableSlab -
+		sum(info.MemFreeBytes, info.ActiveBytes, info.InactiveBytes, info.UnevictableBytes, info.PageTablesBytes)
+	return node
+}
+
+// networkBuffers returns the memory of all TCP and UDP sockets on the node.
+func (s *scan) networkBuffers() (bytes int64) {
+	stat, err := s.fs.NetSockstat()
+	if err != nil {
+		return 0
+	}
+	for _, protocol := range stat.Protocols {
+		if protocol.Mem != nil {
+			bytes += int64(*protocol.Mem) * int64(os.Getpagesize())
+		}
+	}
+	return bytes
+}
+
+// clockTick is the unit of times in /proc, on every architecture that Go supports.
+const clockTick = 10 * time.Millisecond
+
+func bootTime() time.Time {
+	var uptime unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) // every Linux has this clock
+	return time.Now().Add(-time.Duration(uptime.Nano()))
+}
+
+// startTime returns a time by which a process had not started, even by the coarse clock that stamps files.
+func startTime(boot time.Time, ticks uint64) time.Time {
+	return boot.Add(time.Duration(ticks)*clockTick - clockTick)
+}
+
+// unheldBounds tells files in a tmpfs from other shared memory. The kernel's counters have only their sum.
+type unheldBounds struct {
+	// inTmpfs is what the mounted tmpfs file systems hold, and elsewhere is the rest of the node's shared memory.
+	inTmpfs, elsewhere int64
+	// detached has the bytes of the System V segments that nobody has attached, by owner.
+	detached map[int]int64
+}
+
+func (s *scan) readUnheldBounds() unheldBounds {
+	bounds := unheldBounds{detached: map[int]int64{}}
+	mounts, _ := s.fs.GetMounts() // without them, nothing is known to be a file
+	seen := map[string]bool{}
+	for _, mount := range mounts {
+		var stat unix.Statfs_t
+		if mount.FSType != "tmpfs" || seen[mount.MajorMinorVer] {
+			continue
+		}
+		// Another mount may cover this one, and it may be a dead network mount, which statfs would wait for.
+		if top, ok := statFile(s.root + "/self/root" + mount.MountPoint); ok && deviceName(top.device) == mount.MajorMinorVer &&
+			unix.Statfs(top.path, &stat) == nil {
+			seen[mount.MajorMinorVer] = true
+			bounds.inTmpfs += int64(stat.Blocks-stat.Bfree) * stat.Bsize
+		}
+	}
+	bounds.elsewhere = max(0, s.node().shared-bounds.inTmpfs)
+	for _, row := range s.readSysV() {
+		if row.attached == 0 {
+			bounds.detached[row.UID] += row.Allocated
+		}
+	}
+	return bounds
+}
+
+func deviceName(device uint64) string {
+	return fmt.Sprintf("%d:%d", unix.Major(device), unix.Minor(device))
+}
+
+// filesAmong returns how much of a job's unheld shared memory is files in a tmpfs. Unsized is the part of its
+// mappings in which it may have pages that it does not show.
+func (b unheldBounds) filesAmong(unheld, unsized int64, uid int) int64 {
+	other := min(unsized+b.detached[uid], b.elsewhere)
+	return max(0, min(unheld-other, b.inTmpfs))
+}

@@ -1,0 +1,90 @@
+package cgroup
+
+import "os"
+
+// Usage is what a cgroup and those below it are charged for, in bytes.
+type Usage struct {
+	// Charged is what counts against the limit.
+	Charged int64
+	// Reclaimable is the part that the kernel drops to make room: the cache of disk files, dirty or clean,
+	// pages given up with MADV_FREE and, on v2, reclaimable slab.
+	Reclaimable int64
+	// Anonymous is private memory, Shared is shmem, and Sockets is the buffers of TCP and UDP, which v1 does not charge.
+	Anonymous, Shared, Sockets int64
+	// Kernel is the kernel's own memory that is not in Reclaimable. On v1 that includes reclaimable slab.
+	Kernel int64
+	// Hugetlb is the part from the pool of huge pages, which is charged only under memory_hugetlb_accounting.
+	Hugetlb int64
+	// Faulted is the most memory that all page faults so far can have brought in.
+	Faulted int64
+	// Peak is the highest that Charged has been, and Swap is what is in swap alone. Each is nil if the kernel keeps none.
+	Peak, Swap *int64
+}
+
+// Unreclaimable is the charge that the kernel cannot drop.
+func (u Usage) Unreclaimable() int64 { return u.Charged - u.Reclaimable }
+
+// Usage reads the cgroup's counters. It fails if the cgroup has gone or has no memory controller.
+func (g Group) Usage() (Usage, error) {
+	chargeFile, peakFile, divide := "memory.current", "memory.peak", g.divideV2
+	if g.Version == V1 {
+		chargeFile, peakFile, divide = "memory.usage_in_bytes", "memory.max_usage_in_bytes", g.divideV1
+	}
+	// Cache can grow or shrink between two reads. The lower of the charges on either side of the
+	// statistics keeps such cache from passing for unreclaimable memory.
+	before, err := g.Value(chargeFile)
+	if err != nil {
+		return Usage{}, err
+	}
+	stat, err := g.Counters("memory.stat")
+	if err != nil {
+		return Usage{}, err
+	}
+	after, err := g.Value(chargeFile)
+	if err != nil {
+		return Usage{}, err
+	}
+	usage := divide(stat, after)
+	usage.Charged = min(before, after)
+	usage.Reclaimable = min(usage.Reclaimable, usage.Charged)
+	if peak, err := g.Value(peakFile); err == nil {
+		usage.Peak = &peak
+	}
+	return usage, nil
+}
+
+// fileCache takes the larger of two counts. The lists of file pages have the pages given up with MADV_FREE too,
+// but lack the newest pages of the cache, which wait in a batch on each CPU.
+func fileCache(listed, cached, shmem, unevictable int64) int64 {
+	return max(listed, cached-shmem-unevictable)
+}
+
+func (g Group) divideV2(stat map[string]int64, _ int64) Usage {
+	page := int64(os.Getpagesize())
+	usage := Usage{
+		Anonymous: stat["anon"], Shared: stat["shmem"], Sockets: stat["sock"], Hugetlb: stat["hugetlb"],
+		Faulted: stat["pgfault"]*page + stat["thp_fault_alloc"]*page*(page/8),
+	}
+	usage.Reclaimable = stat["slab_reclaimable"] +
+		fileCache(stat["active_file"]+stat["inactive_file"], stat["file"], stat["shmem"], stat["unevictable"])
+	// Before Linux 5.18 the kernel's memory has no sum, and its pages in pipes have no line at all.
+	usage.Kernel = max(stat["kernel"]-stat["slab_reclaimable"], stat["slab_unreclaimable"]+stat["kernel_stack"]+stat["pagetables"])
+	if swap, err := g.Value("memory.swap.current"); err == nil {
+		usage.Swap = new(max(0, swap-stat["swapcached"]))
+	}
+	return usage
+}
+
+func (g Group) divideV1(stat map[string]int64, charged int64) Usage {
+	usage := Usage{Anonymous: stat["total_rss"], Shared: stat["total_shmem"], Faulted: stat["total_pgfault"] * int64(os.Getpagesize())}
+	usage.Reclaimable = stat["total_active_file"] + stat["total_inactive_file"]
+	if shmem, counted := stat["total_shmem"]; counted {
+		usage.Reclaimable = fileCache(usage.Reclaimable, stat["total_cache"], shmem, stat["total_unevictable"])
+	}
+	usage.Kernel, _ = g.Value("memory.kmem.usage_in_bytes") // absent where the kernel's memory is not charged
+	if withSwap, err := g.Value("memory.memsw.usage_in_bytes"); err == nil {
+		again, _ := g.Value("memory.usage_in_bytes") // the earlier figure stands if the cgroup has gone
+		usage.Swap = new(max(0, withSwap-max(charged, again)))
+	}
+	return usage
+}
