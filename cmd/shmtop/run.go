@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/run"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurmjob"
 )
 
 func newRunCommand() *cobra.Command {
@@ -18,10 +19,11 @@ func newRunCommand() *cobra.Command {
 		Long: `Run a command, then report its peak memory and the --mem to ask for.
 
 The command keeps its input, output, signals and exit status. The summary goes to
-standard error, and covers the command and all its descendants on this node. In a
-Slurm job it covers what srun starts too, on every node.`,
+standard error, and covers the command and all its descendants on this node, with
+the shared memory and buffers that they leave. In a Slurm job it covers the whole
+job, on every node.`,
 		Example: `  shmtop run -- launch -n 5 ./program
-  shmtop run --report memory-%h.json -- python3 train.py
+  shmtop run --report memory-%j.json -- python3 train.py
   shmtop run --limit 8G --slurm-comment -- srun ./program`,
 		DisableFlagsInUseLine: true,
 		RunE: func(command *cobra.Command, arguments []string) error {
@@ -45,7 +47,7 @@ Slurm job it covers what srun starts too, on every node.`,
 		return &exitError{run.StatusFailed, fmt.Errorf("%w (see shmtop run --help)", err)}
 	})
 	command.Flags().SetInterspersed(false) // flags after the command's name are its own
-	command.Flags().StringVar(&options.ReportPath, "report", "", "also write the result as JSON to `FILE`; %h is the host name")
+	command.Flags().StringVar(&options.ReportPattern, "report", "", "also save the result as JSON in `FILE`; %h is the host, and %j, %A, %a and %x are as in Slurm")
 	command.Flags().DurationVar(&options.Interval, "interval", 0, "sample every `TIME`, such as 1s (default: often at first, then less often)")
 	command.Flags().BoolVar(&options.SlurmComment, "slurm-comment", false, "add the peak and the suggestion to the Slurm job's comment")
 	limits.addTo(command)
@@ -54,9 +56,9 @@ Slurm job it covers what srun starts too, on every node.`,
 
 func newProbeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: run.ProbeCommand, Hidden: true, Args: cobra.NoArgs,
+		Use: slurmjob.ProbeCommand, Hidden: true, Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return run.Probe(command.InOrStdin(), command.OutOrStdout())
+			return slurmjob.Probe(command.InOrStdin(), command.OutOrStdout())
 		},
 	}
 }

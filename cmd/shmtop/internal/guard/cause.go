@@ -7,7 +7,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// holder is a process or a segment, with the memory that is its own.
+// holder is a process, a segment or a kind of memory that no process shows, with the memory that is its own.
 type holder struct {
 	key   holderKey
 	name  string
@@ -17,11 +17,23 @@ type holder struct {
 type holderKey struct {
 	process       process
 	device, inode uint64
+	kind          string
 }
 
 func holders(job accounting.Job) []holder {
 	var all []holder
+	if memory := job.Breakdown; memory != nil {
+		for _, part := range []holder{
+			{name: "tmpfs, in closed files,", bytes: memory.TmpfsFiles}, {name: "shared memory that no process maps", bytes: memory.OtherShared},
+			{name: "the kernel, for sockets,", bytes: memory.Sockets}, {name: "the kernel", bytes: memory.Kernel + memory.PageTables},
+		} {
+			all = append(all, holder{holderKey{kind: part.name}, part.name, part.bytes})
+		}
+	}
 	for _, s := range job.Segments {
+		if s.Foreign {
+			continue
+		}
 		name := fmt.Sprintf("%s segment %q", s.Kind, s.Name)
 		all = append(all, holder{holderKey{device: s.Device, inode: s.Inode}, name, s.Resident + s.Swapped})
 	}

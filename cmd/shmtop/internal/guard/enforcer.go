@@ -1,4 +1,4 @@
-// Package guard stops jobs whose need is over a limit.
+// Package guard stops jobs whose own memory is over a limit.
 package guard
 
 import (
@@ -71,16 +71,24 @@ func (e *Enforcer) Observe(job accounting.Job) {
 	case e.exceeds(job):
 		e.over++
 		e.act(job)
-	case job.Need != nil && job.Complete:
+	case job.Attributed != nil && !isBlind(job):
 		e.over, e.within = 0, &job
 	}
 }
 
-// exceeds takes a lower bound as proof enough.
-func (e *Enforcer) exceeds(job accounting.Job) bool { return job.Need != nil && *job.Need > e.Limit }
+// exceeds takes only what is certainly the job's own, and a lower bound of that as proof enough.
+func (e *Enforcer) exceeds(job accounting.Job) bool {
+	return job.Attributed != nil && *job.Attributed > e.Limit
+}
+
+// isBlind reports whether some of the job's own memory may be missing from a reading.
+// A cgroup's charge has the processes that cannot be read in it.
+func isBlind(job accounting.Job) bool {
+	return !job.Complete && (job.Enclosing != nil || job.Cgroup == nil || job.Cgroup.Charged == nil)
+}
 
 func (e *Enforcer) noteGaps(job accounting.Job) {
-	if len(job.Missing) == 0 {
+	if len(job.Missing) == 0 || !isBlind(job) {
 		e.blind = 0
 	} else if e.blind++; e.blind == warnAt { // any process is closed to us for an instant while it starts a program
 		e.say("process %d cannot be read (%s), so an overrun may go unseen", job.Missing[0].PID, job.Missing[0].Reason)
@@ -91,8 +99,8 @@ func (e *Enforcer) act(job accounting.Job) {
 	if e.over != warnAt && e.over != stopAt {
 		return
 	}
-	need, why := size.Format(*job.Need), cause(job, e.within)
-	if !job.Exact {
+	need, why := size.Format(*job.Attributed), cause(job, e.within)
+	if isBlind(job) {
 		need = "at least " + need
 	}
 	state := fmt.Sprintf("needs %s, over its limit of %s", need, size.Format(e.Limit))
@@ -100,7 +108,7 @@ func (e *Enforcer) act(job accounting.Job) {
 		e.say("warning: %s: %s", state, why)
 		return
 	}
-	e.Breach = &Breach{Limit: e.Limit, Need: *job.Need, Cause: why, DryRun: e.DryRun}
+	e.Breach = &Breach{Limit: e.Limit, Need: *job.Attributed, Cause: why, DryRun: e.DryRun}
 	targets := e.targets(job)
 	if e.DryRun {
 		e.say("%s; would send TERM to %s, and KILL after %v (dry run)", state, countProcesses(targets), e.Grace)

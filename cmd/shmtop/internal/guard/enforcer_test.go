@@ -26,7 +26,7 @@ func TestOnlyConfirmedReadingsCount(t *testing.T) {
 		}}
 		for _, r := range readings {
 			need := map[rune]*int64{'o': new(int64(101)), 'O': new(int64(101)), 'w': new(int64(100)), 'W': new(int64(1))}[r]
-			e.Observe(accounting.Job{Need: need, Complete: r == 'o' || r == 'w'})
+			e.Observe(accounting.Job{Attributed: need, Complete: r == 'o' || r == 'w'})
 		}
 		if got := strings.Join(steps, " "); got != want {
 			t.Errorf("%s: got %q, want %q", readings, got, want)
@@ -56,7 +56,7 @@ func TestWhoIsSignalled(t *testing.T) {
 		c.change(&member)
 		e := Enforcer{Limit: 1, Say: func(string) {}}
 		for range stopAt {
-			e.Observe(accounting.Job{Need: new(int64(2)), Processes: []accounting.Process{member}})
+			e.Observe(accounting.Job{Attributed: new(int64(2)), Processes: []accounting.Process{member}})
 		}
 		_ = child.Process.Signal(syscall.SIGALRM) // the first fatal signal is the one that is reported
 		_ = child.Wait()

@@ -1,10 +1,19 @@
 package guard
 
 import (
+	"errors"
 	"os"
 
 	"github.com/prometheus/procfs"
 )
+
+// CheckPIDs fails where /proc belongs to another pid namespace, so that a signal would reach the wrong process.
+func CheckPIDs() error {
+	if self, err := procfs.Self(); err != nil || self.PID != os.Getpid() {
+		return errors.New("/proc is that of another pid namespace, so no process in it can be stopped from here: mount this namespace's own")
+	}
+	return nil
+}
 
 // process names one process for good: a later one with its pid has another start time.
 type process struct {

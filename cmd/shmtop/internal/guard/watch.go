@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/peak"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 	"github.com/onecopy-hpc/onecopy/internal/size"
@@ -29,30 +30,40 @@ func (g Guard) sampler(scope accounting.Scope) *sampler.Sampler {
 
 // One holds a job to a limit until it has no process left, and reports whether it had to be stopped.
 func (g Guard) One(scope accounting.Scope, limit int64) (stopped bool, err error) {
-	source := g.sampler(scope)
-	reading := source.Read()
+	if err := CheckPIDs(); err != nil {
+		return false, err
+	}
+	// Without a cgroup, only a look at the neighbours tells whose a segment is.
+	source := &sampler.Sampler{Collector: &accounting.Collector{}, Scope: scope.WithGrowth(), Interval: g.Interval}
+	began, reading := time.Now(), source.Read()
 	if reading.Err != nil {
 		return false, reading.Err
 	}
 	first := reading.Report.Jobs[0]
+	if first.Cgroup != nil && first.Kind != accounting.LaunchJob && first.Kind != accounting.TreeJob {
+		source.Scope = scope.Alone()
+	}
 	if len(first.Processes) == 0 {
 		return false, fmt.Errorf("%s has no process to guard", first.ID)
 	}
-	if first.Need == nil && len(first.Missing) > 0 {
+	if first.Attributed == nil && len(first.Missing) > 0 {
 		return false, fmt.Errorf("%s cannot be read (%s): guard it as its owner or as root", first.ID, first.Missing[0].Reason)
 	}
 	e := &Enforcer{Policy: g.Policy, Limit: limit, Say: func(text string) { g.log(first.ID, text) }}
 	e.Say("guarding, with a limit of " + size.Format(limit))
+	var tracker peak.Tracker
 	for ; !ended(reading); reading = source.Read() {
 		if reading.Err != nil {
 			g.log(first.ID, "a reading failed: "+reading.Err.Error())
 		} else {
+			tracker.AddSample(time.Since(began), reading.Report.Jobs[0])
 			e.Observe(reading.Report.Jobs[0])
 		}
 		time.Sleep(e.Pause(reading.Interval, reading.Cost))
 	}
 	e.Settle()
-	e.Say("ended")
+	highest := tracker.Peak()
+	e.Say("ended, with a peak of " + show.Figure(highest.Bytes, true))
 	return e.stopping(), nil
 }
 

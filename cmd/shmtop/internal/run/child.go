@@ -6,64 +6,82 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"sync"
 	"syscall"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/watch"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// ending is how the command ended.
-type ending struct {
-	status unix.WaitStatus
-	// largest is the reaped process with the highest RSS. The kernel includes the descendants that it reaped.
-	largest processPeak
-	// awaitStep, unless empty, is a Slurm step whose other tasks are still to be measured.
-	awaitStep string
+// child is the command, with our own descriptors and process group.
+type child struct {
+	command *exec.Cmd
+	// signals are passed on to it. Stopping is the same for a TERM of our own.
+	signals  chan os.Signal
+	stopping chan struct{}
+	// cancelled is closed at the first TERM that we get.
+	cancelled chan struct{}
 }
 
-func (e ending) exitCode() int {
-	if e.status.Signaled() {
-		return statusSignalBase + int(e.status.Signal())
+func newChild(command []string) *child {
+	c := &child{exec.Command(command[0], command[1:]...), make(chan os.Signal, 16), make(chan struct{}, 1), make(chan struct{})}
+	if errors.Is(c.command.Err, exec.ErrDot) { // the user put "." in PATH, and a shell would obey
+		c.command.Err = nil
 	}
-	return e.status.ExitStatus()
+	c.command.Stdin, c.command.Stdout, c.command.Stderr = os.Stdin, os.Stdout, os.Stderr
+	return c
 }
 
-// start starts the command with our own descriptors and process group, and passes signals on to it.
-func start(command []string) (<-chan ending, error) {
-	signals := make(chan os.Signal, 16)
+// stop sends TERM to the command, as soon as it runs. It may be called once.
+func (c *child) stop() { c.stopping <- struct{}{} }
+
+// start starts the command, and passes signals on to it.
+func (c *child) start() (<-chan watch.Ending, error) {
 	for _, passed := range []os.Signal{
 		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU,
 	} {
 		if !signal.Ignored(passed) { // as under nohup: the command inherits that
-			signal.Notify(signals, passed)
+			signal.Notify(c.signals, passed)
 		}
 	}
-
-	child := exec.Command(command[0], command[1:]...)
-	if errors.Is(child.Err, exec.ErrDot) { // the user put "." in PATH, and a shell would obey
-		child.Err = nil
-	}
-	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
 	// SIGKILL cannot be caught, so the kernel passes it on. It does so when the starting thread ends: keep that.
-	child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
+	c.command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
 	runtime.LockOSThread()
-	if err := child.Start(); err != nil {
+	if err := c.command.Start(); err != nil {
 		return nil, err
 	}
-
+	go c.passSignals()
+	ended := make(chan watch.Ending, 1)
 	go func() {
-		for received := range signals {
-			if !cameFromKeyboard(received) {
-				_ = child.Process.Signal(received) // fails only once the command has ended
+		end := reapUntil(c.command.Process.Pid)
+		select {
+		case <-c.cancelled:
+			end.Cancelled = true
+		default:
+		}
+		ended <- end
+	}()
+	return ended, nil
+}
+
+func (c *child) passSignals() {
+	cancel := sync.OnceFunc(func() { close(c.cancelled) })
+	for {
+		var received os.Signal = unix.SIGTERM
+		select {
+		case <-c.stopping:
+		case received = <-c.signals:
+			if received == unix.SIGTERM {
+				cancel()
 			}
 		}
-	}()
-	ended := make(chan ending, 1)
-	inherited := ownHighWater()
-	go func() { ended <- reapUntil(child.Process.Pid, inherited) }()
-	return ended, nil
+		if !cameFromKeyboard(received) {
+			_ = c.command.Process.Signal(received) // fails only once the command has ended
+		}
+	}
 }
 
 // become replaces this process with the command. It returns only if that fails.
@@ -99,21 +117,21 @@ func ownHighWater() int64 {
 	return int64(status.VmHWM) + size.MiB
 }
 
-// reapUntil reaps children, adopted orphans among them, until one of them is pid. The command began in our
-// address space and inherited its mark, so a maximum RSS no higher than that says nothing.
-func reapUntil(pid int, inherited int64) ending {
-	var end ending
+// reapUntil reaps children, adopted orphans among them, until one of them is pid. Our children begin in our
+// address space and inherit its mark, so a maximum RSS no higher than that says nothing.
+func reapUntil(pid int) watch.Ending {
+	var end watch.Ending
 	for {
 		var usage unix.Rusage
-		reaped, err := unix.Wait4(-1, &end.status, 0, &usage)
+		reaped, err := unix.Wait4(-1, &end.Status, 0, &usage)
 		if errors.Is(err, unix.EINTR) {
 			continue
 		}
 		if err != nil {
 			panic("the command was reaped by someone else: " + err.Error())
 		}
-		if rss := usage.Maxrss * size.KiB; rss > max(end.largest.rss, inherited) {
-			end.largest = processPeak{rss, usage.Minflt + usage.Majflt}
+		if rss := usage.Maxrss * size.KiB; rss > end.MaxRSS && rss > ownHighWater() {
+			end.MaxRSS = rss
 		}
 		if reaped == pid {
 			return end

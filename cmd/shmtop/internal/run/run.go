@@ -1,8 +1,7 @@
-// Package run runs a command and measures its memory until it ends.
+// Package run supervises a command, and reports its memory.
 package run
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,14 +9,14 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/guard"
-	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurmjob"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/watch"
 )
 
 // The exit statuses that are not the command's own, as env(1) and time(1) have them.
@@ -25,27 +24,18 @@ const (
 	StatusFailed        = 125
 	statusCannotExecute = 126
 	statusNotFound      = 127
-	statusSignalBase    = 128
 )
 
-// Options says how to measure, and where the result goes.
+// Options says how to measure, and where the report goes.
 type Options struct {
+	watch.Options
 	// Summary gets a few lines for people.
 	Summary io.Writer
-	// ReportPath, unless empty, is a file for the result as JSON. In it, %h stands for the host name.
-	ReportPath string
-	// Interval is the time between samples. At zero it starts short and grows with the run.
-	Interval time.Duration
-	// Limit, unless 0, is the need on any one node over which the work is stopped, as Policy says.
-	Limit  int64
-	Policy guard.Policy
-	// SlurmComment publishes the result in the comment of the Slurm job.
+	// ReportPattern, unless empty, names a file for the report as JSON, as [slurm.Place.FileName] expands it.
+	ReportPattern string
+	// SlurmComment publishes the report in the comment of the Slurm job.
 	SlurmComment bool
 }
-
-const hostMark = "%h"
-
-func forHost(path, host string) string { return strings.ReplaceAll(path, hostMark, host) }
 
 // Run runs a command and returns the status to exit with, which is the command's own if it ran.
 // It makes this process a subreaper and reaps all its children.
@@ -55,71 +45,57 @@ func Run(command []string, options Options) (int, error) {
 		return startFailure(command[0], become(command))
 	}
 	guard.OutliveReaders()
-	host, err := os.Hostname()
+	out, err := newOutput(place, options)
 	if err != nil {
-		return StatusFailed, fmt.Errorf("reading the host name: %w", err)
-	}
-	reportPath := forHost(options.ReportPath, host)
-	if reportPath != "" {
-		if err := checkWritable(reportPath); err != nil {
-			return StatusFailed, fmt.Errorf("cannot write the report: %w", err)
-		}
+		return StatusFailed, err
 	}
 	// Orphans then become our children, and stay in the tree that is measured.
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return StatusFailed, fmt.Errorf("becoming a subreaper: %w", err)
 	}
-	watcher := newWatcher(options.Interval)
-	watcher.limit(options.Limit, options.Policy, func(text string) { fmt.Fprintln(options.Summary, "shmtop:", text) })
-	var job *slurmJob
+	watcher, err := watch.New(options.Options, out.say)
+	if err != nil {
+		return StatusFailed, err
+	}
+	child := newChild(command)
+	var job *slurmjob.Job
 	if place.Job != "" && place.Nodes != "" {
-		if job, err = joinJob(place, watcher, options); err != nil {
+		job, err = slurmjob.Join(place, watcher, slurmjob.Options{
+			Options: options.Options, ReportPattern: options.ReportPattern, Say: out.say, Stop: child.stop,
+		})
+		if err != nil {
 			return StatusFailed, err
 		}
 	}
-	ended, err := start(command)
+	ended, err := child.start()
 	if err != nil {
 		return startFailure(command[0], err)
 	}
+	soFar := watcher.SoFar
 	if job != nil {
-		ended = job.follow(ended)
+		ended = job.Follow(ended)
+		soFar = func() *report.Report { return job.Combine(watcher.SoFar()) }
 	}
-	result := watcher.watch(ended)
-	result.Host = host
-	if job != nil {
-		result = job.combine(result, watcher)
-	}
+	out.follow(soFar, child.cancelled)
 
-	if reportPath != "" {
-		if err = writeReport(reportPath, result); err != nil {
-			err = fmt.Errorf("cannot write the report: %w", err)
-		}
+	result := watcher.Watch(ended)
+	if job != nil {
+		job.Await(result)
+		result = job.Combine(result)
 	}
-	_, _ = io.WriteString(options.Summary, result.summary())
-	if options.SlurmComment {
-		publish(result, place.Job, options.Summary)
-	}
-	if result.stoppedAtLimit() && result.ExitCode == 0 { // it shut down in good order, but did not finish
-		return statusSignalBase + int(unix.SIGTERM), err
-	}
-	if err == nil && result.Signal == unix.SignalName(unix.SIGINT) {
-		dieOfInterrupt()
-	}
-	if err != nil && result.ExitCode == 0 {
-		return StatusFailed, err
-	}
-	return result.ExitCode, err
+	return exitStatus(result, out.finish(result))
 }
 
-// publish only warns if it fails: a job that did its work has not failed for want of a comment.
-func publish(result *Result, job string, warnings io.Writer) {
-	err := errors.New("this is no Slurm job")
-	if job != "" {
-		err = slurm.Annotate(context.Background(), job, result.note())
+func exitStatus(r *report.Report, err error) (int, error) {
+	switch {
+	case r.StoppedAtLimit() && *r.ExitCode == 0: // it shut down in good order, but did not finish
+		return report.StatusSignalBase + int(unix.SIGTERM), err
+	case err != nil && *r.ExitCode == 0:
+		return StatusFailed, err
+	case err == nil && r.Signal == unix.SignalName(unix.SIGINT):
+		dieOfInterrupt()
 	}
-	if err != nil {
-		fmt.Fprintln(warnings, "shmtop: the job's comment was not set:", show.Text(err.Error()))
-	}
+	return *r.ExitCode, err
 }
 
 // dieOfInterrupt ends this process as the command ended. A shell leaves a loop or a script at Ctrl-C

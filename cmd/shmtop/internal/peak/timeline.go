@@ -1,4 +1,4 @@
-package run
+package peak
 
 import (
 	"slices"
@@ -8,8 +8,10 @@ import (
 // timelineWidth is the most points that a timeline has. It must be even.
 const timelineWidth = 48
 
-// Timeline is the largest sampled need in each of some equal steps of time, from the command's start.
-// A step without a sample repeats the sample before it.
+const shortestStep = 2 * time.Millisecond
+
+// Timeline is the largest need that was seen in each of some equal steps of time, from the command's start.
+// A step without a reading repeats the one before it.
 type Timeline struct {
 	StepSeconds float64 `json:"step_seconds"`
 	Need        []int64 `json:"need_bytes"`
@@ -17,9 +19,9 @@ type Timeline struct {
 	latest int64
 }
 
-// add takes a sample. When the run outgrows the timeline, neighbouring steps are merged.
+// add takes a reading. When the run outgrows the timeline, neighbouring steps are merged.
 func (t *Timeline) add(age time.Duration, need int64) {
-	t.StepSeconds = max(t.StepSeconds, shortestPause.Seconds())
+	t.StepSeconds = max(t.StepSeconds, shortestStep.Seconds())
 	for age.Seconds() >= t.StepSeconds*timelineWidth {
 		var merged []int64
 		for pair := range slices.Chunk(t.Need, 2) {
@@ -37,8 +39,8 @@ func (t *Timeline) add(age time.Duration, need int64) {
 	t.Need[step], t.latest = max(t.Need[step], need), need
 }
 
-// bars draws the timeline, from zero to its largest point.
-func (t *Timeline) bars() string {
+// Bars draws the timeline, from zero to its largest point.
+func (t *Timeline) Bars() string {
 	levels := []rune("▁▂▃▄▅▆▇█")
 	top := max(slices.Max(t.Need), 1)
 	bars := make([]rune, len(t.Need))

@@ -1,0 +1,170 @@
+package peak
+
+import (
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+const (
+	// lag is how far the kernel's counts of a process's RSS may differ, since each CPU keeps a part of them.
+	lag = 2 * size.MiB
+	// leastRise is the growth of RSS that shows what a process is growing by.
+	leastRise = 8 * size.MiB
+)
+
+// Process is the counters in a process's status, in bytes.
+type Process struct {
+	PID                       int
+	RSS, Anonymous, HighWater int64
+	// Forked says that it had started no program of its own when it was first seen.
+	Forked bool
+}
+
+// processes follows the private memory of a job's processes from the latest sample on.
+// A rise in a process's anonymous RSS is always new memory, however much of the rest it shares.
+type processes struct {
+	byPID map[int]*process
+	// rest is the latest sample's need, without the private memory of its processes.
+	rest int64
+	// lazyGrowth is the rise of the processes whose RSS has pages in it that they have given up.
+	lazyGrowth int64
+	// fullest is the process with the highest RSS at any poll, as it was then, and level was the job's need then.
+	fullest process
+	level   int64
+	// highWater is the highest mark at any poll.
+	highWater int64
+}
+
+type process struct {
+	// last has no PID before the first poll.
+	last Process
+	// notOwn is the part of its anonymous RSS that is another's share, or given up. Private is the rest, at the latest sample.
+	notOwn, private int64
+	sampled         bool
+	freesLazily     bool
+	// from is where its latest rise began, and risen says that privateShare has the part of a rise that was private memory.
+	from         Process
+	risen        bool
+	privateShare float64
+}
+
+func (ps *processes) get(pid int) *process {
+	if ps.byPID == nil {
+		ps.byPID = map[int]*process{}
+	}
+	if ps.byPID[pid] == nil {
+		ps.byPID[pid] = &process{}
+	}
+	return ps.byPID[pid]
+}
+
+func (ps *processes) addSample(job accounting.Job) {
+	ps.rest = *job.Need
+	known := ps.byPID
+	ps.byPID = make(map[int]*process, len(job.Processes))
+	for _, sampled := range job.Processes {
+		ps.byPID[sampled.PID] = known[sampled.PID]
+		p := ps.get(sampled.PID)
+		if sampled.Private != nil && sampled.Anonymous != nil {
+			p.notOwn, p.private, p.sampled = *sampled.Anonymous-*sampled.Private, *sampled.Private, true
+			p.freesLazily = p.freesLazily || sampled.FreesLazily
+			ps.rest -= p.private
+		}
+	}
+}
+
+// spike is a rise in a process's high-water mark that no poll saw, as private memory.
+type spike struct {
+	// fromPrevious is above the process's RSS at the poll before. FromNow is for one that was not polled then.
+	fromPrevious, fromNow int64
+}
+
+// above returns the job's need at the spike, given its needs at the two polls, or 0 if there was none.
+func (s spike) above(previous, now int64) (need int64) {
+	if s.fromPrevious > 0 {
+		need = previous + s.fromPrevious
+	}
+	if s.fromNow > 0 {
+		need = max(need, now+s.fromNow)
+	}
+	return need
+}
+
+// addPoll returns the processes' private memory, and the largest spike of any one since the last poll.
+// Spikes are never added, since they need not have come at the same time.
+func (ps *processes) addPoll(polled []Process, segments int64) (private int64, unseen spike) {
+	ps.lazyGrowth = 0
+	for _, now := range polled {
+		p := ps.get(now.PID)
+		last, first := p.last, p.last.PID == 0
+		if now.HighWater < last.HighWater-lag { // it has started another program
+			*p, first = process{}, true
+			now.Forked = false
+		}
+		if first && now.Forked && !p.sampled { // its pages are its parent's
+			p.notOwn = now.Anonymous
+		}
+		hasFallen := now.HighWater > now.RSS+lag
+		switch {
+		case first:
+			p.from = now
+			if hasFallen && !now.Forked { // a fork begins with its parent's mark
+				unseen.fromNow = max(unseen.fromNow, p.privatePart(now.HighWater-now.RSS, segments))
+			}
+		case hasFallen && now.HighWater > last.HighWater+lag:
+			unseen.fromPrevious = max(unseen.fromPrevious, p.privatePart(now.HighWater-last.RSS, segments))
+		}
+		p.noteRise(now)
+		ps.highWater = max(ps.highWater, now.HighWater)
+
+		own := max(0, now.Anonymous-p.notOwn)
+		if p.freesLazily {
+			ps.lazyGrowth += max(0, own-p.private)
+			own = min(own, p.private)
+		}
+		private += own
+	}
+	return private, unseen
+}
+
+func (p *process) noteRise(now Process) {
+	p.last = now
+	switch rise := now.RSS - p.from.RSS; {
+	case rise >= leastRise:
+		p.privateShare = min(1, max(0, float64(now.Anonymous-p.from.Anonymous)/float64(rise)))
+		p.from, p.risen = now, true
+	case rise < 0:
+		p.from = now
+	}
+}
+
+// privatePart returns how much of a rise in RSS that nobody saw was private memory. RSS has mapped files and shared
+// memory in it too, so the rise is divided as the one before it was. If there was none, it is all private memory,
+// but for what the job's segments can explain.
+func (p *process) privatePart(rise, segments int64) int64 {
+	switch {
+	case p.freesLazily:
+		return 0
+	case p.risen:
+		return int64(float64(rise) * p.privateShare)
+	}
+	return max(0, rise-segments)
+}
+
+// noteLevel takes the job's need at the poll that has just been added.
+func (ps *processes) noteLevel(polled []Process, level int64) {
+	for _, now := range polled {
+		if now.RSS >= ps.fullest.last.RSS {
+			ps.fullest, ps.level = *ps.byPID[now.PID], level
+		}
+	}
+}
+
+// addExit returns the job's need at a maximum RSS that no poll saw, or 0. The fullest process is the likeliest to have
+// reached it. Confirmed says that the process with the highest mark has ended.
+func (ps *processes) addExit(maxRSS, segments int64) (mark int64, confirmed bool) {
+	if maxRSS > ps.highWater+lag {
+		mark = ps.level + ps.fullest.privatePart(maxRSS-ps.fullest.last.RSS, segments)
+	}
+	return mark, maxRSS > 0 && maxRSS >= ps.highWater-lag
+}

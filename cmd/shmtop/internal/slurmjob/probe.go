@@ -1,0 +1,104 @@
+package slurmjob
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os/signal"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/guard"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/watch"
+)
+
+// ProbeCommand is the hidden subcommand with which shmtop measures a job on another node.
+const ProbeCommand = "probe"
+
+// In a report's path, anyHost stands for a probe's host name and anyShortHost for that name up to its first dot.
+// No real path has a NUL in it.
+const (
+	anyShortHost = "\x00"
+	anyHost      = anyShortHost + "." + anyShortHost
+)
+
+// probeRequest is the JSON that a probe reads from its input. A [watch.Ending] follows, once the command has ended.
+type probeRequest struct {
+	watch.Options
+	ReportPath string
+}
+
+// probeEvent is a line of JSON from a probe. The first has only the node, and says that measuring has begun.
+type probeEvent struct {
+	Node    string
+	Notice  string `json:",omitempty"`
+	Stopped bool   `json:",omitempty"`
+	// SoFar comes whenever the peak has grown, and Result once, at the end.
+	SoFar  *report.Report `json:",omitempty"`
+	Result *report.Report `json:",omitempty"`
+}
+
+// Probe measures this node's part of the Slurm job that it runs in, for a shmtop run on another node.
+func Probe(input io.Reader, output io.Writer) error {
+	// Signals to the whole job are meant for its work.
+	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
+	guard.OutliveReaders()
+	var request probeRequest
+	decoder := json.NewDecoder(input)
+	if err := decoder.Decode(&request); err != nil {
+		return fmt.Errorf("reading the request of shmtop run: %w", err)
+	}
+	var sending sync.Mutex
+	node := slurm.Here().Node
+	send := func(event probeEvent) error {
+		sending.Lock()
+		defer sending.Unlock()
+		event.Node = node
+		return json.NewEncoder(output).Encode(event)
+	}
+	var watcher *watch.Watcher
+	watcher, err := watch.New(request.Options, func(text string) {
+		_ = send(probeEvent{Notice: text, Stopped: watcher.Stopped()}) // the last event is checked
+	})
+	if err != nil {
+		return err
+	}
+	if err := watcher.Widen(); err != nil {
+		return err
+	}
+	ended := make(chan watch.Ending, 1)
+	go func() {
+		var end watch.Ending
+		if decoder.Decode(&end) != nil { // shmtop run has been killed, and so has its command
+			end.Status = unix.WaitStatus(unix.SIGKILL)
+		}
+		ended <- end
+	}()
+	if err := send(probeEvent{}); err != nil {
+		return err
+	}
+	stop := report.Follow(watcher.SoFar, report.FilePace, func(_ context.Context, r *report.Report) {
+		_ = send(probeEvent{SoFar: r}) // the last event is checked
+		_ = request.write(r)           // and so is the last write
+	})
+	result := watcher.Watch(ended)
+	stop()
+	if err := request.write(result); err != nil {
+		_ = send(probeEvent{Notice: "cannot write the report: " + err.Error()}) // the last event is checked
+	}
+	return send(probeEvent{Result: result})
+}
+
+// write saves a node's own report, if one was asked for.
+func (request probeRequest) write(r *report.Report) error {
+	if request.ReportPath == "" {
+		return nil
+	}
+	shortHost, _, _ := strings.Cut(r.Host, ".")
+	return r.Write(strings.NewReplacer(anyHost, r.Host, anyShortHost, shortHost).Replace(request.ReportPath))
+}
