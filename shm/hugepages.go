@@ -27,7 +27,8 @@ const (
 )
 
 // HasTransparentHugePages reports whether the kernel gives huge pages to ordinary segments, as it does from
-// Linux 6.1 on unless an administrator forbids it. Otherwise only [CreatePooled] has them.
+// Linux 6.1 on unless shmem_enabled is "deny", and before that unless it is "never" or "deny".
+// Otherwise only [CreatePooled] has them.
 func HasTransparentHugePages() bool { return probeHugePages() }
 
 var probeHugePages = sync.OnceValue(func() bool {
@@ -39,9 +40,9 @@ var probeHugePages = sync.OnceValue(func() bool {
 	if _, err := s.Map(ReadWrite); err != nil {
 		return true
 	}
-	err = s.seed(0)
-	if err == nil {
-		err = collapse(s.mapping)
+	err = s.reserveHuge(0, HugePageSize)[0]
+	if !hasCollapse() {
+		return err == nil
 	}
 	return !errors.Is(err, unix.EINVAL)
 })
@@ -63,6 +64,9 @@ func CreatePooled(label string, bytes int) (*Segment, error) {
 // reserveHuge turns the whole huge pages from start to end into real ones, and returns an outcome for each.
 // Collapsing works even where shmem_enabled is "never", the usual setting, but only around a page that exists.
 func (s *Segment) reserveHuge(start, end int) []error {
+	if !hasCollapse() {
+		return s.faultHuge(start, end)
+	}
 	outcomes := make([]error, (end-start)/HugePageSize)
 	// A huge page lands on the NUMA node of its seed, so the caller sows them all, and anybody may do the rest.
 	for i := range outcomes {
@@ -117,9 +121,10 @@ func (s *Segment) seed(offset int) error {
 
 // AvoidHugePages keeps the kernel from using huge pages in this process's mapping, even where it is set to do so unasked.
 func (s *Segment) AvoidHugePages() {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.mapping != nil {
+		s.smallPages = true
 		_ = unix.Madvise(s.mapping, unix.MADV_NOHUGEPAGE) // refused only by a kernel that has none
 	}
 }

@@ -110,7 +110,19 @@ func (s *Segment) allocate(start, end int) error {
 	if unix.Madvise(s.mapping[roundDown(start, unit):roundUp(end, unit)], unix.MADV_POPULATE_WRITE) == nil {
 		return nil
 	}
+	if s.smallPages && !s.pooled {
+		s.touchEach(start, end)
+	}
 	return s.fallocate(start, end, unit)
+}
+
+// touchEach allocates small pages through page faults, which heed AvoidHugePages. It stops at the first that fails.
+func (s *Segment) touchEach(start, end int) {
+	for offset := roundDown(start, pageSize); offset < end; offset += pageSize {
+		if err := touch(s.mapping[offset:]); err != nil {
+			return
+		}
+	}
 }
 
 func (s *Segment) fallocate(start, end, unit int) error {

@@ -43,11 +43,12 @@ type Segment struct {
 	path   string // of a named segment
 	pooled bool   // its pages come from the huge page pool
 
-	mu        sync.RWMutex // held for reading while the mapping is in use by a system call
-	closed    bool
-	access    Access // zero until mapped
-	mapping   []byte // whole pages; nil if the size is zero
-	numaNodes int    // how many its pages are interleaved over; zero if they are not
+	mu         sync.RWMutex // held for reading while the mapping is in use by a system call
+	closed     bool
+	access     Access // zero until mapped
+	mapping    []byte // whole pages; nil if the size is zero
+	numaNodes  int    // how many its pages are interleaved over; zero if they are not
+	smallPages bool   // AvoidHugePages was called
 }
 
 // Create makes a segment without a name, whose size nobody can change. The label only shows in /proc and in shmtop.

@@ -37,6 +37,7 @@ func allocate(args []string) error {
 	flags := flag.NewFlagSet("allocate", flag.ExitOnError)
 	mebibytes := flags.Int("each", 0, "MiB in each rank's part")
 	pin := flags.Bool("pin", false, "run rank i on CPU i, and print where its part lies")
+	flags.BoolFunc("old", "refuse the advice that Linux 5.10 lacks", func(string) error { return refuseNewAdvice() })
 	var opts []win.Option
 	for name, option := range map[string]win.Option{
 		"named": win.ShmOpen("window"), "interleave": win.Interleave(), "small": win.NoHugePages(), "huge": win.RequireHugePages(),

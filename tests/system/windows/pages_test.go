@@ -44,8 +44,16 @@ func testHugePages(t *testing.T) {
 
 	write(t, transparent, "always")
 	wantFromBoth(t, twoRanks(t, "-each=6", "-small"), small)
+	wantFromBoth(t, twoRanks(t, "-old", "-each=6", "-small"), small)
 
-	// As on a kernel before 6.1, only the pool is left.
+	// Before Linux 6.1 it takes the setting that shmtop doctor advises.
+	write(t, transparent, "advise")
+	wantFromBoth(t, twoRanks(t, "-old", "-each=6"), huge)
+	wantFromBoth(t, twoRanks(t, "-old", "-each=6", "-huge"), huge)
+	write(t, transparent, "never")
+	wantFromBoth(t, twoRanks(t, "-old", "-each=6"), small)
+
+	// Only the pool is left.
 	write(t, transparent, "deny")
 	wantFromBoth(t, twoRanks(t, "-each=6"), small)
 	wantFromBoth(t, twoRanks(t, "-each=6", "-huge"), "vm.nr_hugepages", "6 free pages", "the next one works")

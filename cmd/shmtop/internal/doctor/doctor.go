@@ -76,8 +76,9 @@ func Examine(ctx context.Context, options Options) (*Diagnosis, error) {
 	return d, nil
 }
 
-const outsideTools = "No outside tool, shmtop included, can change the figure that Slurm itself records and enforces: " +
-	"only Slurm's settings can. Job owners get the true figure, and a --mem for it, from shmtop run."
+const slurmsOwnFigure = "shmtop does not change the figure that Slurm itself records and enforces. Slurm's settings do, and so could " +
+	"a jobacct_gather plugin built for this exact version of Slurm; onecopy ships none. " +
+	"Job owners get the true figure, and a --mem for it, from shmtop run."
 
 // Print writes the diagnosis for a person, for a terminal of some width or, with 0, for a file.
 func (d *Diagnosis) Print(out io.Writer, width int) error {
@@ -103,7 +104,7 @@ func (d *Diagnosis) Print(out io.Writer, width int) error {
 	} else {
 		section(fmt.Sprintf("%s, from %s", strings.TrimSpace("Slurm "+d.SlurmVersion), d.SlurmSource), d.Slurm)
 		page.WriteByte('\n')
-		section(outsideTools, nil)
+		section(slurmsOwnFigure, nil)
 	}
 	page.WriteByte('\n')
 	section("Kernel", d.Kernel)

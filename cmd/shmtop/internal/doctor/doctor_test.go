@@ -181,7 +181,7 @@ func TestOtherFindings(t *testing.T) {
 func TestPrint(t *testing.T) {
 	for conf, wants := range map[string][]string{
 		"elsewhere": {"Slurm: not found", "hidepid"},
-		slurmConf:   {"counted N times", `Fix: slurm.conf: JobAcctGatherParams=\x1b[2J,UsePss`, "No outside tool"},
+		slurmConf:   {"counted N times", `Fix: slurm.conf: JobAcctGatherParams=\x1b[2J,UsePss`, "shmtop does not change the figure"},
 	} {
 		var page strings.Builder
 		if err := examine(t, files{conf: linux + "JobAcctGatherParams=\x1b[2J"}, "").Print(&page, 80); err != nil {
