@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"os/user"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/onecopy-hpc/onecopy/internal/passwd"
 )
 
 // Collector takes samples. The zero value reads /proc. One goroutine may use it at a time.
@@ -23,7 +23,8 @@ type Collector struct {
 	scope       Scope
 	rootStarted *uint64
 	strangers   strangers
-	users       map[int]string
+	users       passwd.Cache
+	owners      slurmOwners
 }
 
 // strangers remembers kernel threads and the processes outside a tree, which can never enter it, so that scans
@@ -68,7 +69,7 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	// Processes are read one after another while they go on mapping, freeing and exiting, and each of those
 	// moves PSS between them. So every reading lies between two looks at all of them, which tell what moved.
 	s.each(processes, (*reader).describe)
-	s.group(processes, scope)
+	s.group(processes, scope, &c.owners)
 	cgroups := s.jobCgroups(processes, scope)
 	if scope.alone || scope.cgroupsOnly {
 		processes = slices.DeleteFunc(processes, func(p *process) bool { return p.Bystander })
@@ -92,7 +93,7 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	if err := scope.check(sample); err != nil {
 		return nil, err
 	}
-	c.nameUsers(sample)
+	c.nameUsers(sample, scope)
 	return sample, nil
 }
 
@@ -166,31 +167,5 @@ func (s *strangers) learn(processes []*process, root *process) {
 		if p.Bystander && (p.Started < root.Started || p.Parent == 0 || s.pids[p.Parent]) {
 			s.pids[p.PID] = true
 		}
-	}
-}
-
-// nameUsers looks each user up once in the collector's life, since that may ask a directory server.
-func (c *Collector) nameUsers(sample *Sample) {
-	if c.users == nil {
-		c.users = map[int]string{}
-	}
-	sample.Users = map[int]string{}
-	name := func(uid int) {
-		if _, asked := c.users[uid]; !asked {
-			c.users[uid] = ""
-			if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
-				c.users[uid] = account.Username
-			}
-		}
-		sample.Users[uid] = c.users[uid]
-	}
-	for i := range sample.Processes {
-		name(sample.Processes[i].UID)
-	}
-	for _, measured := range sample.Sizes {
-		name(measured.UID)
-	}
-	for _, leftover := range sample.Leftovers {
-		name(leftover.UID)
 	}
 }

@@ -68,7 +68,7 @@ func describeJob(sample *Sample, id string, members []*ProcessSample) Job {
 	}
 	if len(members) > 0 {
 		first := leader(members)
-		job.Command, job.UID, job.User = first.Command, first.UID, sample.userName(first.UID)
+		job.Command, job.UID, job.User = first.Command, first.jobUID(), sample.userName(first.jobUID())
 	}
 	for i, p := range members {
 		job.Processes[i] = Process{PID: p.PID, Started: p.Started, Name: p.Name, Command: p.Command, SlurmDaemon: p.SlurmDaemon}

@@ -102,7 +102,11 @@ func (g *grouping) decide(p *ProcessSample) string {
 		return inherited
 	case p.CgroupJob != "":
 		return p.CgroupJob
-	case kind == TreeJob && (p.ProcessGroup == parent.ProcessGroup || !startsJobs(parent)):
+	case p.Scheduled && !parent.Scheduled && p.ProcessGroup == parent.ProcessGroup:
+		return treeID(p.PID) // the group is the daemon's
+	case p.Scheduled && !parent.Scheduled:
+		return g.newTree(p)
+	case kind == TreeJob && (p.Scheduled || p.ProcessGroup == parent.ProcessGroup || !startsJobs(parent)):
 		return inherited
 	}
 	return g.newTree(p)
@@ -129,18 +133,18 @@ func kindOf(id string) JobKind {
 	return JobKind(prefix)
 }
 
-// leader returns the process that gives a job its command and owner: the oldest that is not Slurm's own.
+// leader returns the process that gives a job its command and owner: the oldest that is not a scheduler's own.
 func leader(members []*ProcessSample) *ProcessSample {
-	slurms := func(p *ProcessSample) int {
+	schedulers := func(p *ProcessSample) int {
 		switch {
-		case p.SlurmDaemon:
+		case p.SlurmDaemon, p.Scheduled && isSchedulerDaemon(p):
 			return 2
-		case p.UID == 0 && kindOf(p.CgroupJob) == SlurmJob: // such as the sshd of a login that the job adopted
+		case p.UID == 0 && (p.Scheduled || kindOf(p.CgroupJob) == SlurmJob): // such as a prolog, or the sshd of an adopted login
 			return 1
 		}
 		return 0
 	}
 	return slices.MinFunc(members, func(a, b *ProcessSample) int {
-		return cmp.Or(slurms(a)-slurms(b), cmp.Compare(a.Started, b.Started))
+		return cmp.Or(schedulers(a)-schedulers(b), cmp.Compare(a.Started, b.Started))
 	})
 }

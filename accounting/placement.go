@@ -19,6 +19,8 @@ type placement struct {
 	jobCgroup string
 	// slurmCgroup is a Slurm job's cgroup in whichever hierarchy, and slurmNode the node that it names, if any.
 	slurmCgroup, slurmNode string
+	// scheduled says that job is a cgroup that a scheduler other than Slurm made for one job.
+	scheduled bool
 }
 
 // Each pattern's first group is the job's cgroup, and the next that matches is its name.
@@ -40,7 +42,8 @@ var userManager = regexp.MustCompile(`/user@(\d+)\.service/`)
 // hostUnit matches the units in which people and schedulers start commands that have nothing to do with each other.
 var hostUnit = regexp.MustCompile(`^unit:(?:` +
 	`(?:init|(?:session|app|vte-spawn|tmux-spawn|ptyxis-spawn|kitty)-.*|.*slurmstepd)\.scope|` +
-	`(?:user|sshd?|(?:serial-|console-|container-)?getty|crond?|atd|slurmd|gnome-terminal-server|app-.*)(?:@.*)?\.service` +
+	`(?:user|sshd?|(?:serial-|console-|container-)?getty|crond?|atd|slurmd|gnome-terminal-server|app-.*|` +
+	schedulerUnits + `)(?:@.*)?\.service` +
 	`)$`)
 
 // locate finds a process's placement.
@@ -49,7 +52,7 @@ func (r *reader) locate(p *process) {
 	if p.place = r.placements[string(text)]; p.place == nil {
 		p.place = parsePlacement(string(text))
 		if kind := kindOf(p.place.job); kind != SlurmJob && kind != ContainerJob {
-			r.placeByLimit(p.place)
+			r.placeByCgroup(p.place)
 		}
 		r.placements[string(text)] = p.place
 	}
@@ -101,9 +104,13 @@ func parsePlacement(text string) *placement {
 	return &place
 }
 
-// placeByLimit takes the nearest cgroup with a limit of its own for a job, if it lies below any that systemd
-// made. That is how other schedulers, and people, confine a job.
-func (s *scan) placeByLimit(place *placement) {
+// placeByCgroup takes another scheduler's cgroup for a job, or else the nearest with a limit of its own, if that lies
+// below any that systemd made. That is how unknown schedulers, and people, confine a job.
+func (s *scan) placeByCgroup(place *placement) {
+	if match := schedulerCgroup.FindStringSubmatch(place.memory); match != nil {
+		place.job, place.jobCgroup, place.scheduled = jobID(CgroupJob, match[1]), match[1], true
+		return
+	}
 	hierarchy, err := s.hierarchy()
 	if err != nil {
 		return

@@ -51,6 +51,10 @@ type ProcessSample struct {
 	Job string
 	// SlurmDaemon marks one of Slurm's own processes. If it is unreadable, Own is from its status.
 	SlurmDaemon bool
+	// SlurmOwner is the uid of the user whose Slurm job a process of root's is in, if that is known.
+	SlurmOwner *int
+	// Scheduled marks a process in a job of PBS, Torque, Grid Engine, LSF or HTCondor.
+	Scheduled bool
 	// Bystander marks a process outside the scope. Only which segments it holds was read.
 	Bystander bool
 	// Unreadable says why the process's memory could not be read. It is empty if it could.

@@ -40,7 +40,7 @@ func (s *scan) resolve(scope Scope) (Scope, error) {
 }
 
 // group gives every process its job, and marks those outside the scope.
-func (s *scan) group(processes []*process, scope Scope) {
+func (s *scan) group(processes []*process, scope Scope, owners *slurmOwners) {
 	// Seen from inside, a mere limit is the surroundings rather than a job, as a container is.
 	surroundings := ""
 	if self := s.byPID[os.Getpid()]; s.ownPIDs && self != nil && scope.kind != jobOfProcess && kindOf(self.place.job) == CgroupJob {
@@ -69,6 +69,7 @@ func (s *scan) group(processes []*process, scope Scope) {
 			p.CgroupJob += "@" + p.place.slurmNode
 		}
 	}
+	s.markScheduled(processes)
 	jobs := assignJobs(samples)
 	wanted := scope.name
 	if scope.kind == jobOfProcess {
@@ -80,8 +81,9 @@ func (s *scan) group(processes []*process, scope Scope) {
 		p.Bystander = p.Bystander || (scope.kind == jobByID || scope.kind == jobOfProcess) && p.Job != wanted
 		members[p.Job] = append(members[p.Job], p)
 	}
+	owners.mark(s, members, scope)
 	for _, job := range members {
-		if scope.oneUser && leader(job).UID != scope.uid {
+		if scope.oneUser && leader(job).jobUID() != scope.uid {
 			for _, p := range job {
 				p.Bystander = true
 			}

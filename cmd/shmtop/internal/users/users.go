@@ -2,19 +2,17 @@
 package users
 
 import (
-	"fmt"
-	"os/exec"
 	"strconv"
-	"strings"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/passwd"
 )
 
 // Find returns the uid for a name or a number. A number needs an account or, as in a container, a job.
 func Find(name string, collector *accounting.Collector) (int, error) {
-	// Without cgo, os/user reads only /etc/passwd, and a cluster's users are in a directory service.
-	if out, err := exec.Command("id", "-u", "--", name).Output(); err == nil && name != "" {
-		return strconv.Atoi(strings.TrimSpace(string(out)))
+	uid, noAccount := passwd.UID(name)
+	if noAccount == nil {
+		return uid, nil
 	}
 	if uid, err := strconv.Atoi(name); err == nil && uid >= 0 {
 		sample, err := collector.Collect(accounting.Node().OfUser(uid).CgroupsOnly())
@@ -22,5 +20,5 @@ func Find(name string, collector *accounting.Collector) (int, error) {
 			return uid, err
 		}
 	}
-	return 0, fmt.Errorf("user %q: no such user", name)
+	return 0, noAccount
 }

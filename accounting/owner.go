@@ -1,0 +1,150 @@
+package accounting
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A scan waits squeueTimeout for Slurm's controller. If that gives no answer, no scan asks again for squeueRetryDelay.
+const (
+	squeueTimeout    = 3 * time.Second
+	squeueRetryDelay = time.Minute
+)
+
+var slurmUIDCgroup = regexp.MustCompile(`/uid_(\d+)/[^/]+$`)
+
+// jobUID returns the owner of the job that a process leads.
+func (p *ProcessSample) jobUID() int {
+	if p.SlurmOwner != nil {
+		return *p.SlurmOwner
+	}
+	return p.UID
+}
+
+// slurmOwners finds out whose a Slurm job is while only root has processes in it, as between two steps.
+type slurmOwners struct {
+	uids  map[string]int // by job ID, for the jobs of the last scan
+	retry time.Time
+}
+
+// mark sets SlurmOwner in root's processes of the Slurm jobs in scope.
+func (o *slurmOwners) mark(s *scan, members map[string][]*ProcessSample, scope Scope) {
+	uids := map[string]int{}
+	var idle []string
+	for id, job := range members {
+		if kindOf(id) != SlurmJob || job[0].Bystander {
+			continue
+		}
+		first := leader(job)
+		uid, known := o.uids[id]
+		if first.UID != 0 {
+			uid, known = first.UID, true
+		} else if !known {
+			uid, known = s.ownerInCgroups(job)
+		}
+		if known {
+			uids[id] = uid
+		} else if first.SlurmDaemon {
+			idle = append(idle, id)
+		}
+	}
+	// Whoever enforces limits on Slurm's jobs must not wait for the controller. Another /proc may be another cluster's.
+	if s.ownPIDs && (scope.kind != slurmJobs || scope.oneUser) {
+		maps.Copy(uids, o.ask(idle))
+	}
+	o.uids = uids
+	for id, uid := range uids {
+		for _, p := range members[id] {
+			if p.UID == 0 {
+				p.SlurmOwner = &uid
+			}
+		}
+	}
+}
+
+// ownerInCgroups finds the uid in the path of a job's cgroup on v1. On v2, older versions of Slurm give the user
+// the cgroup of each task, and so that of the sleep in the extern step.
+func (s *scan) ownerInCgroups(job []*ProcessSample) (uid int, found bool) {
+	for _, p := range job {
+		place := s.byPID[p.PID].place
+		if match := slurmUIDCgroup.FindStringSubmatch(place.slurmCgroup); match != nil {
+			uid, err := strconv.Atoi(match[1])
+			return uid, err == nil
+		}
+		if uid := s.cgroupOwner(place.memory); uid != 0 && place.jobCgroup != "" {
+			return uid, true
+		}
+	}
+	return 0, false
+}
+
+// cgroupOwner returns the uid of a cgroup's directory, or 0 if that cannot be seen.
+func (s *scan) cgroupOwner(cgroupPath string) int {
+	hierarchy, err := s.hierarchy()
+	if err != nil {
+		return 0
+	}
+	group, err := hierarchy.Group(cgroupPath)
+	if err != nil {
+		return 0
+	}
+	var status unix.Stat_t
+	_ = unix.Stat(group.Dir, &status) // a failure leaves the uid at 0
+	return int(status.Uid)
+}
+
+// ask returns the owners of some jobs from one call of squeue. A job that the controller hides stays root's.
+func (o *slurmOwners) ask(ids []string) map[string]int {
+	numbers := map[string]string{}
+	for _, id := range ids {
+		number, _, _ := strings.Cut(strings.TrimPrefix(id, jobID(SlurmJob, "")), "@")
+		if slurmJobNumber.MatchString(number) {
+			numbers[id] = number
+		}
+	}
+	if len(numbers) == 0 || time.Now().Before(o.retry) {
+		return nil
+	}
+	byNumber, err := squeueOwners(slices.Sorted(maps.Values(numbers)))
+	if err != nil {
+		o.retry = time.Now().Add(squeueRetryDelay)
+		return nil
+	}
+	uids := map[string]int{}
+	for id, number := range numbers {
+		uids[id] = byNumber[number]
+	}
+	return uids
+}
+
+func squeueOwners(numbers []string) (map[string]int, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), squeueTimeout)
+	defer cancel()
+	command := exec.CommandContext(ctx, "squeue", "--noheader", "--all", "--states=all", "--format=%A %U",
+		"--jobs="+strings.Join(numbers, ","))
+	// The caller's defaults for squeue could hide the jobs.
+	command.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "SQUEUE_") || strings.HasPrefix(variable, "SLURM_CLUSTERS=")
+	})
+	command.WaitDelay = 100 * time.Millisecond // a wrapper's child may hold the pipe open
+	output, err := command.Output()
+	uids := map[string]int{}
+	for line := range strings.Lines(string(output)) {
+		var number string
+		var uid int
+		if _, err := fmt.Sscan(line, &number, &uid); err == nil {
+			uids[number] = uid
+		}
+	}
+	return uids, err
+}

@@ -1,0 +1,72 @@
+package accounting
+
+import (
+	"regexp"
+	"slices"
+)
+
+// The names of the daemons of PBS and Torque, Grid Engine, LSF and HTCondor.
+var (
+	// nodeDaemons start the jobs of a node, each in a child of its own. LSF's res starts the tasks of a parallel job.
+	nodeDaemons = []string{"pbs_mom", "sge_execd", "sbatchd", "res", "condor_startd"}
+	// jobDaemons stay beside one job, as root or as the scheduler's own user. So does a fork of a node daemon.
+	jobDaemons = []string{"sge_shepherd", "condor_starter"}
+)
+
+// schedulerUnits are the usual units of the node daemons. They are no jobs even where the daemon is hidden from us.
+const schedulerUnits = `pbs|pbs_mom|pbs_jobs|pbspro|torque-mom|gridengine-exec|sgeexecd[^@]*|sge_execd|lsfd|lsfd-sbatchd|condor`
+
+// schedulerCgroup matches the cgroup that a scheduler makes for one job, which need not have a limit.
+var schedulerCgroup = regexp.MustCompile(`^(.*?/(?:` +
+	`(?:[^/]+\.service/jobid|pbspro|torque)/\d[^/]*|pbspro\.slice/pbspro-[^/]+\.slice|` +
+	`(?i:[aosu]ge|ocs)/\d+\.\d+|` +
+	`lsf/[^/]+/job\.\d[^/]*|` +
+	`condor_[^/]*slot\d[^/]*))(?:/|$)`)
+
+func isSchedulerDaemon(p *ProcessSample) bool {
+	if p.Name == "res" && p.UID != 0 { // the user's own, or some other program of so short a name
+		return false
+	}
+	return slices.Contains(nodeDaemons, p.Name) || slices.Contains(jobDaemons, p.Name)
+}
+
+// markScheduled marks the processes of other schedulers' jobs. It takes every process out of a unit or a limited
+// cgroup that holds root's node daemon, since all the jobs of the node would be one there.
+func (s *scan) markScheduled(processes []*process) {
+	children := map[int][]*process{}
+	for _, p := range processes {
+		children[p.Parent] = append(children[p.Parent], p)
+	}
+	var below []*process
+	shared := map[string]bool{}
+	for _, p := range processes {
+		if !s.isNodeDaemon(p) {
+			continue
+		}
+		below = append(below, children[p.PID]...)
+		// Only root's daemon runs other users' jobs, and a user must not undo a job by naming a process.
+		if kind := kindOf(p.CgroupJob); p.UID == 0 && (kind == UnitJob || kind == CgroupJob && !p.place.scheduled) {
+			shared[p.CgroupJob] = true
+		}
+	}
+	for ; len(below) > 0; below = below[1:] {
+		if p := below[0]; !p.Scheduled { // reused pids can make parents look like a cycle
+			p.Scheduled = true
+			below = append(below, children[p.PID]...)
+		}
+	}
+	for _, p := range processes {
+		p.Scheduled = p.Scheduled || p.place.scheduled
+		if shared[p.CgroupJob] {
+			p.CgroupJob = ""
+		}
+	}
+}
+
+func (s *scan) isNodeDaemon(p *process) bool {
+	if !slices.Contains(nodeDaemons, p.Name) || !isSchedulerDaemon(&p.ProcessSample) {
+		return false
+	}
+	parent := s.byPID[p.Parent]
+	return parent == nil || !slices.Contains(nodeDaemons, parent.Name)
+}
