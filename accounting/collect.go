@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"os/user"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/onecopy-hpc/onecopy/internal/passwd"
 )
 
 // Collector takes samples. The zero value reads /proc. One goroutine may use it at a time.
@@ -25,7 +25,8 @@ type Collector struct {
 	strangers   strangers
 	// history is set for a scope with growth, from its first scan on.
 	history *history
-	users   map[int]string
+	users   passwd.Cache
+	owners  slurmOwners
 }
 
 // strangers remembers kernel threads and the processes outside a tree, which can never enter it, so that scans
@@ -75,7 +76,7 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	// Processes are read one after another while they go on mapping, freeing and exiting, and each of those
 	// moves PSS between them. So every reading lies between two looks at all of them, which tell what moved.
 	s.each(processes, (*reader).describe)
-	s.group(processes, scope)
+	s.group(processes, scope, &c.owners)
 	cgroups := s.jobCgroups(processes, scope)
 	if scope.alone || scope.cgroupsOnly {
 		processes = slices.DeleteFunc(processes, func(p *process) bool { return p.Bystander })
@@ -109,7 +110,7 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	if err := scope.check(sample); err != nil {
 		return nil, err
 	}
-	c.nameUsers(sample)
+	c.nameUsers(sample, scope)
 	return sample, nil
 }
 
@@ -191,31 +192,5 @@ func (c *Collector) learnStrangers(s *scan, processes []*process, root *process)
 		if c.history != nil && c.history.admit(s, p) {
 			known.insiders = append(known.insiders, p.PID)
 		}
-	}
-}
-
-// nameUsers looks each user up once in the collector's life, since that may ask a directory server.
-func (c *Collector) nameUsers(sample *Sample) {
-	if c.users == nil {
-		c.users = map[int]string{}
-	}
-	sample.Users = map[int]string{}
-	name := func(uid int) {
-		if _, asked := c.users[uid]; !asked {
-			c.users[uid] = ""
-			if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
-				c.users[uid] = account.Username
-			}
-		}
-		sample.Users[uid] = c.users[uid]
-	}
-	for i := range sample.Processes {
-		name(sample.Processes[i].UID)
-	}
-	for _, measured := range sample.Sizes {
-		name(measured.UID)
-	}
-	for _, leftover := range sample.Leftovers {
-		name(leftover.UID)
 	}
 }

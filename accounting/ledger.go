@@ -17,7 +17,8 @@ type sharedLedger struct {
 	earlierSysV map[uint64]sysvRow
 
 	// floor is the part of the counter that no entry explains and that is older than the job.
-	floor     int64
+	floor int64
+	// contended says that the neighbours' shared memory has been seen to change.
 	contended bool
 	// previous is nil before the first scan.
 	previous *ledgerState
@@ -94,7 +95,7 @@ func (l *sharedLedger) update(r *reader, g *growth, ours, theirs map[SegmentID]*
 	doubtful += l.unexplained(now, before, after)
 	// Nothing can be the job's that the cgroup is not charged for.
 	g.unheld.OtherShared += max(0, min(doubtful, now.counter-held-g.attributed), l.rewritten())
-	g.Shared, g.Contended = now.counter, l.contended
+	g.Shared = now.counter
 }
 
 func (l *sharedLedger) enter(segments map[SegmentID]*segmentUse, ours bool) {

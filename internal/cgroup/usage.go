@@ -30,6 +30,8 @@ func (g Group) Usage() (Usage, error) {
 	if g.Version == V1 {
 		chargeFile, peakFile, divide = "memory.usage_in_bytes", "memory.max_usage_in_bytes", g.divideV1
 	}
+	// The peak is read first, so that a charge that is still growing is never taken for one that has fallen.
+	peak, peakErr := g.Value(peakFile)
 	// Cache can grow or shrink between two reads. The lower of the charges on either side of the
 	// statistics keeps such cache from passing for unreclaimable memory.
 	before, err := g.Value(chargeFile)
@@ -47,7 +49,7 @@ func (g Group) Usage() (Usage, error) {
 	usage := divide(stat, after)
 	usage.Charged = min(before, after)
 	usage.Reclaimable = min(usage.Reclaimable, usage.Charged)
-	if peak, err := g.Value(peakFile); err == nil {
+	if peakErr == nil {
 		usage.Peak = &peak
 	}
 	return usage, nil

@@ -16,6 +16,8 @@ func TestLimitOnFixture(t *testing.T) {
 	type files = map[string]string
 	mebi := func(n int) string { return strconv.Itoa(n << 20) }
 	const report = "{\n\"version\": 1,\n\"peak_bytes\": 209715200,\n\"suggested_mem\": \"256M\",\n\"complete\": true\n}\n"
+	stored, err := os.ReadFile("testdata/report-621a561.json")
+	harness.Check(t, err)
 	edited := func(old, replacement string) files { return files{"r": strings.ReplaceAll(report, old, replacement)} }
 	for name, c := range map[string]struct {
 		arguments string
@@ -32,6 +34,10 @@ func TestLimitOnFixture(t *testing.T) {
 		"report and margin": {"--from r --margin 10%", nil, files{"top/job/memory.max": mebi(220)}, "", 0},
 		"report saved again": {
 			"--from r", files{"r": "\ufeff" + strings.ReplaceAll(report, "\n", "\r\n")}, files{"top/job/memory.max": mebi(256)}, "", 0,
+		},
+		"report stored by 621a561": {"--from r", files{"r": string(stored)}, files{"top/job/memory.max": mebi(256)}, "suggests", 0},
+		"run that was cut short": {
+			"--from r", edited(`"256M"`, `null, "exit_code": null, "cut_short": true`), files{"top/job/memory.max": mebi(240)}, "cut short", 0,
 		},
 		"copies of the limit follow": {
 			"300M", files{"top/job/memory.max": mebi(200), "top/job/memory.high": mebi(200), "top/job/a/memory.max": mebi(200), "top/job/b/memory.max": mebi(64)},

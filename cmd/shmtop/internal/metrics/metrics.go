@@ -23,15 +23,16 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	jobInfo   = describe("job_info", "What a job is.", jobLabel, "kind", "user", "program")
-	processes = describe("job_processes", "Processes in the job.", jobLabel)
-	complete  = describe("job_complete", "1 if every process of the job could be read.", jobLabel)
-	exact     = describe("job_exact", "0 if the job's total and need are lower bounds.", jobLabel)
-	total     = describe("job_total_bytes", "The job's fair share of the node's memory.", jobLabel)
-	need      = describe("job_need_bytes", "What the job could not do without if it ran alone.", jobLabel)
-	pss       = describe("job_pss_bytes", "The sum of the PSS of the job's processes.", jobLabel)
-	rssSum    = describe("job_rss_sum_bytes", "The sum of RSS, which counts shared pages once per process.", jobLabel)
-	segments  = describe("job_segment_bytes", "Resident memory of the job's shared segments, each whole.", jobLabel)
+	jobInfo    = describe("job_info", "What a job is.", jobLabel, "kind", "user", "program")
+	processes  = describe("job_processes", "Processes in the job.", jobLabel)
+	complete   = describe("job_complete", "1 if every process of the job could be read.", jobLabel)
+	exact      = describe("job_exact", "0 if the job's total and need are lower bounds.", jobLabel)
+	total      = describe("job_total_bytes", "The job's fair share of the node's memory.", jobLabel)
+	need       = describe("job_need_bytes", "What the kernel would charge to the job and could not reclaim.", jobLabel)
+	attributed = describe("job_attributed_bytes", "The memory that is certainly the job's own. Alert on this.", jobLabel)
+	pss        = describe("job_pss_bytes", "The sum of the PSS of the job's processes.", jobLabel)
+	rssSum     = describe("job_rss_sum_bytes", "The sum of RSS, which counts shared pages once per process.", jobLabel)
+	segments   = describe("job_segment_bytes", "Resident memory of the job's shared segments, each whole.", jobLabel)
 
 	charged       = describe("job_cgroup_charged_bytes", "What the job's cgroup is charged.", jobLabel)
 	reclaimable   = describe("job_cgroup_reclaimable_bytes", "The part of the charge that is cache.", jobLabel)
@@ -111,6 +112,7 @@ func (out sink) job(job accounting.Job) {
 	}
 	known(total, job.Total)
 	known(need, job.Need)
+	known(attributed, job.Attributed)
 	known(pss, job.PSS)
 	known(rssSum, job.RSSSum)
 	if job.Breakdown != nil {

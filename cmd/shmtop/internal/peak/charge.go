@@ -59,10 +59,15 @@ func (c *charge) addEnclosing(usage cgroup.Usage, sampled *accounting.Enclosing)
 	if sampled != nil {
 		growth = max(0, usage.Shared-sampled.Shared)
 	}
-	if c.sampled != nil {
-		growth += max(0, usage.Kernel+usage.Sockets-c.sampled.Kernel-c.sampled.Sockets)
+	return growth + c.kernelGrowth()
+}
+
+// kernelGrowth returns how much the kernel's memory has grown since the latest sample.
+func (c *charge) kernelGrowth() int64 {
+	if c.sampled == nil {
+		return 0
 	}
-	return growth
+	return max(0, c.last.Kernel+c.last.Sockets-c.sampled.Kernel-c.sampled.Sockets)
 }
 
 // Before returns the most that a cgroup's job is likely to have needed before anybody watched it.

@@ -112,6 +112,9 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 		var mark int64
 		mark, ceiling = t.charge.addOwn(*poll.Usage, level.bytes)
 		t.marked.raise(estimate{bytes: mark, source: Cgroup})
+		if t.latest.Cgroup.Version == int(cgroup.V1) {
+			growth = t.charge.kernelGrowth()
+		}
 	} else if poll.Usage != nil {
 		growth = t.charge.addEnclosing(*poll.Usage, t.latest.Enclosing)
 	}

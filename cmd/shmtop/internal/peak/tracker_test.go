@@ -1,0 +1,197 @@
+package peak
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+const mib = size.MiB
+
+// step is one reading, given to a tracker. All its sizes are in MiB.
+type step func(*Tracker)
+
+// member is a process in a sample.
+type member struct {
+	pid                int
+	private, anonymous int64
+	lazy               bool
+}
+
+func jobOf(shared int64, members ...member) accounting.Job {
+	job := accounting.Job{Breakdown: &accounting.Breakdown{Segments: shared * mib}, Complete: true, Exact: true}
+	for _, m := range members {
+		job.Breakdown.Private += m.private * mib
+		job.Processes = append(job.Processes, accounting.Process{
+			PID: m.pid, Private: new(m.private * mib), Anonymous: new(m.anonymous * mib), FreesLazily: m.lazy,
+		})
+	}
+	job.Need, job.Enclosing = new(job.Breakdown.Need()), &accounting.Enclosing{Shared: shared * mib}
+	return job
+}
+
+func sample(shared int64, members ...member) step {
+	return func(t *Tracker) { t.AddSample(0, jobOf(shared, members...)) }
+}
+
+// ownSample is that of a job with one process and a cgroup of its own.
+func ownSample(version cgroup.Version, private int64) step {
+	job := jobOf(0, member{1, private, private, false})
+	job.Cgroup = &accounting.Cgroup{Version: int(version), Charged: job.Need}
+	return func(t *Tracker) { t.AddSample(0, job) }
+}
+
+func status(pid int, rss, anonymous, highWater int64) Process {
+	return Process{PID: pid, RSS: rss * mib, Anonymous: anonymous * mib, HighWater: highWater * mib}
+}
+
+func forked(p Process) Process {
+	p.Forked = true
+	return p
+}
+
+func poll(processes ...Process) step {
+	return func(t *Tracker) { t.AddPoll(0, Poll{Processes: processes}) }
+}
+
+func charged(need, cache, peak int64, processes ...Process) step {
+	usage := cgroup.Usage{Charged: (need + cache) * mib, Reclaimable: cache * mib, Peak: new(peak * mib)}
+	return func(t *Tracker) { t.AddPoll(0, Poll{Processes: append(processes, status(99, 1, 1, 1)), Usage: &usage}) }
+}
+
+func exit(maxRSS int64) step { return func(t *Tracker) { t.AddExit(maxRSS * mib) } }
+
+func TestPeakOfReadings(t *testing.T) {
+	small := sample(0, member{1, 5, 5, false})
+	for name, c := range map[string]struct {
+		steps       []step
+		least, most int64
+		source      Source
+		exact       bool
+	}{
+		"the largest sample": {[]step{small, sample(700, member{1, 9, 9, false}), small}, 709, 709, Sampled, true},
+		"a height between samples is added to the shared memory": {
+			[]step{sample(100, member{1, 5, 5, false}), poll(status(1, 110, 5, 110)), poll(status(1, 305, 200, 305)), small}, 300, 300, VmHWM, true,
+		},
+		"the heights of several processes add up": {
+			[]step{small, poll(status(1, 5, 5, 5), status(2, 100, 100, 100), status(3, 100, 100, 100))}, 205, 205, VmHWM, true,
+		},
+		"a fork adds nothing": {
+			[]step{sample(0, member{1, 200, 200, false}), poll(status(1, 900, 200, 900), forked(status(2, 200, 200, 900)))}, 200, 200, Sampled, true,
+		},
+		"a fork that starts a program adds that": {
+			[]step{
+				sample(0, member{1, 200, 200, false}), poll(status(1, 200, 200, 200), forked(status(2, 200, 200, 200))),
+				poll(status(1, 200, 200, 200), forked(status(2, 50, 50, 50))),
+			}, 250, 250, VmHWM, true,
+		},
+		"a spike between polls errs high": {
+			[]step{small, poll(status(1, 5, 5, 5)), poll(status(1, 5, 5, 300))}, 300, 309, VmHWM, false,
+		},
+		"a spike just before the exit": {[]step{small, poll(status(1, 5, 5, 5)), exit(300)}, 300, 309, Rusage, false},
+		"a file that is being mapped at the exit": {
+			[]step{small, poll(status(1, 5, 5, 5)), poll(status(1, 105, 5, 105)), exit(517)}, 5, 5, Sampled, true,
+		},
+		"a heap that is mapped three times": {
+			[]step{sample(256, member{1, 20, 20, false}), poll(status(1, 280, 20, 280)), poll(status(1, 540, 20, 540)), exit(790)}, 276, 276, Sampled, true,
+		},
+		"pages given up with MADV_FREE stay in RSS": {
+			[]step{sample(0, member{1, 36, 68, true}), poll(status(1, 68, 68, 68)), poll(status(1, 200, 200, 200)), exit(324)}, 36, 36, Sampled, true,
+		},
+		"the charge between samples": {[]step{ownSample(cgroup.V2, 5), charged(5, 0, 5), charged(200, 40, 240)}, 200, 200, Cgroup, true},
+		"a spike in the cgroup's peak": {
+			[]step{ownSample(cgroup.V2, 5), charged(5, 40, 45), charged(5, 40, 248)}, 208, 208, Cgroup, false,
+		},
+		"cache that grows": {
+			[]step{ownSample(cgroup.V2, 5), charged(5, 0, 5), charged(5, 100, 107), charged(5, 400, 407)}, 5, 5, Sampled, true,
+		},
+		"a scratch file that is written and removed": {
+			[]step{ownSample(cgroup.V2, 5), charged(5, 0, 5), charged(5, 50, 55), charged(5, 100, 105), charged(5, 0, 150)}, 5, 5, Sampled, true,
+		},
+		"a spike for which cache gave way": {
+			[]step{ownSample(cgroup.V2, 5), charged(5, 395, 400, status(1, 5, 5, 5)), charged(5, 100, 400, status(1, 5, 5, 300))},
+			300, 309, VmHWM, false,
+		},
+		"a mapped file is no higher than the cgroup allows": {
+			[]step{ownSample(cgroup.V2, 5), charged(5, 0, 5), charged(5, 0, 5), exit(517)}, 5, 5, Sampled, true,
+		},
+	} {
+		var tracker Tracker
+		for _, step := range c.steps {
+			step(&tracker)
+		}
+		got := tracker.Peak()
+		if *got.Bytes < c.least*mib || *got.Bytes > c.most*mib || got.Source != c.source || got.Exact != c.exact {
+			t.Errorf("%s: got %s from %s, exact %v", name, size.Format(*got.Bytes), got.Source, got.Exact)
+		}
+	}
+}
+
+func TestReclaimableSlabOfV1IsNoNeed(t *testing.T) {
+	var tracker Tracker
+	ownSample(cgroup.V1, 5)(&tracker)
+	charged(5, 0, 5)(&tracker)
+	ownSample(cgroup.V1, 5)(&tracker)
+	tracker.AddPoll(0, Poll{[]Process{status(1, 5, 5, 5)}, &cgroup.Usage{Charged: 305 * mib, Kernel: 300 * mib}})
+	if got := *tracker.Peak().Bytes; got != 5*mib {
+		t.Errorf("got %s", size.Format(got))
+	}
+	if wants, _ := tracker.WantsSample(); !wants {
+		t.Error("only a sample can tell what the kernel's memory is, and none is wanted")
+	}
+}
+
+func TestGrowthOfASharedCgroupAsksForASampleAndNoMore(t *testing.T) {
+	var tracker Tracker
+	sample(0, member{1, 5, 5, false})(&tracker)
+	for _, c := range []struct {
+		shared        int64
+		wants, rising bool
+	}{{0, false, true}, {100, true, true}, {100, true, false}} {
+		tracker.AddPoll(0, Poll{[]Process{status(1, 5, 5, 5)}, &cgroup.Usage{Shared: c.shared * mib}})
+		if wants, rising := tracker.WantsSample(); wants != c.wants || wants && rising != c.rising || *tracker.Peak().Bytes != 5*mib {
+			t.Errorf("%+v: wants %v, rising %v, peak %d", c, wants, rising, *tracker.Peak().Bytes)
+		}
+	}
+}
+
+func TestNothingSeenIsNoPeak(t *testing.T) {
+	var tracker Tracker
+	sample(0)(&tracker)
+	if got := tracker.Peak(); got.Bytes != nil || got.Source != None {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestNeedBeforeAnybodyWatched(t *testing.T) {
+	for name, c := range map[string]struct{ peak, cache, faulted, want int64 }{
+		"a spike":                  {300, 10, 320, 300},
+		"a file in tmpfs, removed": {300, 10, 20, 290},
+		"cache":                    {600, 590, 20, 20},
+		"a spike, and then cache":  {600, 590, 320, 320},
+	} {
+		usage := cgroup.Usage{Peak: new(c.peak * mib), Reclaimable: c.cache * mib, Faulted: c.faulted * mib}
+		if got := Before(usage, cgroup.V2); got != c.want*mib {
+			t.Errorf("%s: got %s", name, size.Format(got))
+		}
+	}
+}
+
+func TestTimelineKeepsASpikeHoweverLongTheRun(t *testing.T) {
+	var timeline Timeline
+	for second := range 100_000 {
+		need := int64(100)
+		if second == 50_000 {
+			need = 700
+		}
+		timeline.add(time.Duration(second)*time.Second, need)
+	}
+	half := strings.Repeat("▂", 23)
+	if got := timeline.Bars(); got != half+"█"+half+"▂" {
+		t.Errorf("got %s", got)
+	}
+}
