@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/onecopy-hpc/onecopy/internal/passwd"
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 )
 
 // Collector takes samples. The zero value reads /proc. One goroutine may use it at a time.
@@ -134,7 +135,7 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 	}
 	s.each(processes, (*reader).find)
 	processes = slices.DeleteFunc(processes, func(p *process) bool {
-		if p.stat.flags&kernelThreadFlag != 0 {
+		if p.stat.Flags&procfile.FlagKernelThread != 0 {
 			c.strangers.pids[p.PID], c.strangers.kernel, p.gone = true, true, true
 		} else if !p.gone {
 			s.byPID[p.PID] = p
@@ -156,7 +157,7 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 		}
 	}
 	return slices.DeleteFunc(processes, func(p *process) bool {
-		zombie := p.stat.virtual == 0
+		zombie := p.stat.Virtual == 0
 		return zombie || scope.alone && p.Bystander || scope.withoutRoot && p.PID == scope.root
 	}), nil
 }

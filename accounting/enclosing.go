@@ -78,7 +78,7 @@ func (s *scan) countingGroup(path string) cgroup.Group {
 
 // admit reports whether a process outside the tree is charged to the cgroup, and notes what that means for the tree.
 func (e *enclosure) admit(s *scan, p *process) bool {
-	if p.stat.virtual == 0 {
+	if p.stat.Virtual == 0 {
 		return false
 	}
 	if e.group.Path == "" {
@@ -89,7 +89,7 @@ func (e *enclosure) admit(s *scan, p *process) bool {
 		return false
 	}
 	status, _ := s.readers[0].readStatus(p) // empty if it has gone
-	p.UID = status.uid
+	p.UID = status.UID
 	switch {
 	case e.kind != "" && e.ancestors[p.PID], e.kind == SlurmJob && s.isSlurmDaemon(p): // these only wait
 	case e.kind == SlurmJob, (e.kind == ContainerJob || e.kind == UnitJob) && p.ProcessGroup == e.processGroup:
@@ -108,7 +108,7 @@ func (e *enclosure) checkUnseen(s *scan, usage cgroup.Usage, visible []*process)
 	unseen := usage.Anonymous
 	for _, p := range visible {
 		status, _ := s.readers[0].readStatus(p) // empty if it has gone
-		unseen -= status.anonymous
+		unseen -= status.Anonymous
 	}
 	// Version 2 lists a process of another pid namespace as 0. Version 1 leaves it out, and only its memory shows.
 	members, _ := os.ReadFile(filepath.Join(e.group.Dir, "cgroup.procs")) // none if it has gone
@@ -163,10 +163,10 @@ func (s *scan) readNeighbours(pids []int) []*process {
 		r.find(p)
 		var err error
 		p.before, err = r.readStatus(p)
-		p.UID, p.gone = p.before.uid, err != nil
+		p.UID, p.gone = p.before.UID, err != nil
 		// Only smaps tells the size of a segment that has no descriptor, but it costs a walk of the page tables.
 		name := "maps"
-		if p.before.shmem > 0 {
+		if p.before.Shmem > 0 {
 			name = "smaps"
 		}
 		p.noteFailure(r.readEachMapping(p, name))

@@ -128,9 +128,9 @@ func (h *history) readNeighbours(s *scan, pids []int, now counters) {
 	unread := map[int]int64{}
 	for _, p := range processes {
 		theirs.Processes = append(theirs.Processes, p.ProcessSample)
-		h.neighbours.pageTables += p.before.pageTables
+		h.neighbours.pageTables += p.before.PageTables
 		if p.Unreadable != "" {
-			unread[p.UID] = max(unread[p.UID], p.before.shmem)
+			unread[p.UID] = max(unread[p.UID], p.before.Shmem)
 		}
 	}
 	theirs.Sizes = s.segmentSizes()

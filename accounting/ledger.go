@@ -38,7 +38,7 @@ type ledgerState struct{ counter, explained, theirs, unexplained, accepted int64
 
 func newSharedLedger(r *reader, root *process, scope Scope, began time.Time) sharedLedger {
 	status, _ := r.readStatus(root) // a root that has gone fails the scan later
-	l := sharedLedger{began: began, uid: status.uid, entries: map[SegmentID]*ledgerEntry{}}
+	l := sharedLedger{began: began, uid: status.UID, entries: map[SegmentID]*ledgerEntry{}}
 	if !scope.withoutRoot {
 		return l
 	}

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
@@ -33,7 +34,7 @@ func (s *scan) addUnlisted(processes []*process) {
 		if p.gone || p.Bystander || p.BorrowsFrom != 0 {
 			continue
 		}
-		key := program{stackBase: p.stat.stackBase}
+		key := program{stackBase: p.stat.StackBase}
 		if key.stackBase == 0 {
 			key.pid = p.PID
 		}
@@ -80,11 +81,11 @@ func (r *reader) exclusiveBytes(p *process) (bytes int64) {
 			bytes += min(m.anonymous, m.privateClean+m.privateDirty)
 		}
 	})
-	pagemap, err := openProcFile(r.path(p, "pagemap"))
+	pagemap, err := procfile.Open(r.path(p, "pagemap"))
 	if err != nil {
 		return bytes
 	}
-	defer pagemap.close()
+	defer pagemap.Close()
 	const entryBytes = 8
 	page := int64(os.Getpagesize())
 	for _, m := range partlyListed {

@@ -11,13 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
 const (
-	kernelThreadFlag = 0x00200000 // PF_KTHREAD in the flags of /proc/PID/stat
-	kcmpAddressSpace = 1          // KCMP_VM
+	kcmpAddressSpace = 1 // KCMP_VM
 	maxCommand       = 4 * size.KiB
 )
 
@@ -27,8 +27,8 @@ type process struct {
 	// thread is the pid, or that of a live thread if the first has exited.
 	thread int
 	gone   bool
-	stat   stat
-	before status
+	stat   procfile.Stat
+	before procfile.Status
 	place  *placement
 	// unlisted is the anonymous memory that its status showed and its mappings did not.
 	unlisted int64
@@ -44,14 +44,14 @@ func newProcess(pid int) *process {
 func (r *reader) find(p *process) {
 	found, ok := r.readStat(p)
 	p.stat, p.gone = found, !ok
-	p.Parent, p.ProcessGroup, p.Started, p.Name = found.parent, found.group, found.started, found.name
-	if found.virtual != 0 || found.threads <= 1 {
+	p.Parent, p.ProcessGroup, p.Started, p.Name = found.Parent, found.Group, found.Started, found.Name
+	if found.Virtual != 0 || found.Threads <= 1 {
 		return
 	}
 	// Its first thread has exited, which leaves the process's own files empty.
 	threads, _ := r.numberedEntries(r.path(p, "task")) // none if the rest have exited too
 	for _, thread := range threads {
-		if live, _ := r.readStat(newProcess(thread)); live.virtual != 0 {
+		if live, _ := r.readStat(newProcess(thread)); live.Virtual != 0 {
 			p.thread, p.stat = thread, live
 			return
 		}
@@ -74,7 +74,7 @@ func (r *reader) describe(p *process) {
 
 	var err error
 	p.before, err = r.readStatus(p)
-	p.UID = p.before.uid
+	p.UID = p.before.UID
 	p.noteFailure(err)
 }
 
@@ -82,8 +82,8 @@ func (r *reader) describe(p *process) {
 func (r *reader) measure(p *process) {
 	// The parent's own reading stands for both, if it has one.
 	parent := r.byPID[p.Parent]
-	if parent != nil && !parent.Bystander && parent.before.virtual != 0 && r.shareAddressSpace(p, parent) {
-		p.BorrowsFrom, p.anonymous = parent.PID, p.before.anonymous
+	if parent != nil && !parent.Bystander && parent.before.Virtual != 0 && r.shareAddressSpace(p, parent) {
+		p.BorrowsFrom, p.anonymous = parent.PID, p.before.Anonymous
 	} else {
 		p.noteFailure(r.readMappings(p))
 	}
@@ -93,7 +93,7 @@ func (r *reader) measure(p *process) {
 }
 
 func (s *scan) shareAddressSpace(child, parent *process) bool {
-	if child.stat.stackBase == 0 || child.stat.stackBase != parent.stat.stackBase {
+	if child.stat.StackBase == 0 || child.stat.StackBase != parent.stat.StackBase {
 		return false
 	}
 	if s.ownPIDs {
@@ -105,7 +105,7 @@ func (s *scan) shareAddressSpace(child, parent *process) bool {
 	}
 	// Containers forbid kcmp. A forked child starts without its parent's file pages, so it differs in these.
 	a, b := &child.before, &parent.before
-	return a.virtual == b.virtual && a.files == b.files && a.anonymous == b.anonymous && a.pageTables == b.pageTables
+	return a.Virtual == b.Virtual && a.Files == b.Files && a.Anonymous == b.Anonymous && a.PageTables == b.PageTables
 }
 
 // readMappings reads the cheapest files that tell all. The kernel walks no page tables for maps, and
@@ -114,7 +114,7 @@ func (r *reader) readMappings(p *process) error {
 	if p.Bystander {
 		return r.readEachMapping(p, "maps")
 	}
-	if p.before.shmem == 0 && p.before.hugetlb == 0 && !r.noRollup.Load() {
+	if p.before.Shmem == 0 && p.before.Hugetlb == 0 && !r.noRollup.Load() {
 		// A segment that the process has yet to touch shows only here.
 		mapsSegment := false
 		err := r.scanFile(p, "maps", func(m *mapping) {
@@ -162,11 +162,11 @@ func (r *reader) readRollup(p *process) bool {
 }
 
 func (r *reader) scanFile(p *process, name string, visit func(*mapping)) error {
-	file, err := openProcFile(r.path(p, name))
+	file, err := procfile.Open(r.path(p, name))
 	if err != nil {
 		return err
 	}
-	defer file.close()
+	defer file.Close()
 	return scanMappings(file, r.buffer, visit)
 }
 
@@ -177,7 +177,7 @@ func (r *reader) finish(p *process) {
 		return
 	}
 	after, err := r.readStatus(p)
-	if now, _ := r.readStat(p); now.virtual == 0 || now.started != p.stat.started {
+	if now, _ := r.readStat(p); now.Virtual == 0 || now.Started != p.stat.Started {
 		p.gone = true
 		return
 	}
@@ -185,20 +185,20 @@ func (r *reader) finish(p *process) {
 		p.noteFailure(err)
 		return
 	}
-	p.RSS, p.HighWater = new(after.rss), new(after.highWater)
+	p.RSS, p.HighWater = new(after.RSS), new(after.HighWater)
 	if p.BorrowsFrom == 0 {
-		p.Own.PageTables = after.pageTables
+		p.Own.PageTables = after.PageTables
 	}
-	unlisted := min(p.before.anonymous, after.anonymous) - p.anonymous
+	unlisted := min(p.before.Anonymous, after.Anonymous) - p.anonymous
 	if unlisted >= int64(shm.HugePageSize) && p.BorrowsFrom == 0 && p.Unreadable == "" && !p.Bystander {
 		p.unlisted = unlisted
 	}
 	if p.SlurmDaemon && p.Unreadable != "" {
-		p.anonymous = after.anonymous
-		p.Own = Breakdown{Private: after.anonymous, Swap: after.swap, PageTables: after.pageTables}
+		p.anonymous = after.Anonymous
+		p.Own = Breakdown{Private: after.Anonymous, Swap: after.Swap, PageTables: after.PageTables}
 	}
-	p.Released = max(0, p.before.anonymous-after.anonymous)
-	drift := after.shmem + after.hugetlb - p.before.shmem - p.before.hugetlb
+	p.Released = max(0, p.before.Anonymous-after.Anonymous)
+	drift := after.Shmem + after.Hugetlb - p.before.Shmem - p.before.Hugetlb
 	p.SharedDrift = max(drift, -drift)
 }
 

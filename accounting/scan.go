@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -40,7 +41,7 @@ type scan struct {
 // reader is one of the goroutines of a scan, with what it has learnt so far.
 type reader struct {
 	*scan
-	buffer     []byte
+	buffer     procfile.Buffer
 	placements map[string]*placement // by the text of /proc/PID/cgroup
 	segmentCache
 }
@@ -101,9 +102,9 @@ func (s *scan) each(processes []*process, step func(*reader, *process)) {
 }
 
 // path returns the path of one of a process's files.
-func (s *scan) path(p *process, name string) string {
-	return s.root + "/" + strconv.Itoa(p.thread) + "/" + name
-}
+func (s *scan) path(p *process, name string) string { return s.dir(p) + "/" + name }
+
+func (s *scan) dir(p *process) string { return s.root + "/" + strconv.Itoa(p.thread) }
 
 // segmentSizes gathers what the readers have seen.
 func (s *scan) segmentSizes() map[SegmentID]SegmentSize {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 )
 
 const (
@@ -81,7 +83,7 @@ func (r *reader) learnMounts(p *process) {
 	r.mountNamespaces[namespace+root] = true
 	for _, mount := range mounts {
 		if minor, diskless := strings.CutPrefix(mount.MajorMinorVer, "0:"); diskless {
-			r.deviceKinds[uint32(leadingNumber([]byte(minor)))] = memoryFileSystems[mount.FSType]
+			r.deviceKinds[uint32(procfile.LeadingNumber([]byte(minor)))] = memoryFileSystems[mount.FSType]
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -45,7 +46,7 @@ func scanMappings(r io.Reader, buffer []byte, visit func(*mapping)) error {
 	var current mapping
 	started := false
 	for lines.Scan() {
-		first, rest := cutField(lines.Bytes())
+		first, rest := procfile.CutField(lines.Bytes())
 		var ok bool
 		if key, isFigure := bytes.CutSuffix(first, []byte(":")); isFigure {
 			ok = started && current.parseFigure(key, rest)
@@ -68,10 +69,10 @@ func scanMappings(r io.Reader, buffer []byte, visit func(*mapping)) error {
 
 // parseHeader reads a line like "7f00-7f80 rw-s 00000000 00:01 1026    /memfd:name (deleted)".
 func (m *mapping) parseHeader(addresses, rest []byte) bool {
-	permissions, rest := cutField(rest)
-	offset, rest := cutField(rest)
-	device, rest := cutField(rest)
-	inode, name := cutField(rest)
+	permissions, rest := procfile.CutField(rest)
+	offset, rest := procfile.CutField(rest)
+	device, rest := procfile.CutField(rest)
+	inode, name := procfile.CutField(rest)
 	start, end, _ := bytes.Cut(addresses, []byte("-"))
 	major, minor, _ := bytes.Cut(device, []byte(":"))
 
@@ -127,16 +128,10 @@ func (m *mapping) parseFigure(key, rest []byte) bool {
 	default:
 		return true
 	}
-	digits, _ := cutField(rest)
+	digits, _ := procfile.CutField(rest)
 	kibibytes, err := strconv.ParseUint(string(digits), 10, 48)
 	*field = int64(kibibytes) * size.KiB
 	return err == nil
-}
-
-// cutField splits a line at its first run of spaces.
-func cutField(line []byte) (field, rest []byte) {
-	field, rest, _ = bytes.Cut(line, []byte(" "))
-	return field, bytes.TrimLeft(rest, " ")
 }
 
 // shareOf estimates the PSS of some of the mapping's shared pages, from the average over all of them.

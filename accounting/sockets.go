@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -66,7 +67,7 @@ func (f socketFamily) dump(family, protocol byte, scratch []byte, buffers map[ui
 		return
 	}
 	for {
-		n, err := procFile(fd).Read(scratch)
+		n, err := procfile.File(fd).Read(scratch)
 		if err != nil {
 			return
 		}

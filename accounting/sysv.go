@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 )
 
 // sysvRow is one System V segment in the kernel's table.
@@ -38,7 +40,7 @@ func (s *scan) readSysV() map[uint64]sysvRow {
 		if len(columns) <= swapColumn {
 			continue
 		}
-		number := func(column int) int64 { return int64(leadingNumber([]byte(columns[column]))) }
+		number := func(column int) int64 { return int64(procfile.LeadingNumber([]byte(columns[column]))) }
 		if id, err := strconv.ParseUint(columns[idColumn], 10, 64); err == nil { // all but the heading
 			swapped := number(swapColumn)
 			measured := SegmentSize{Allocated: number(residentColumn) + swapped, Swapped: swapped, UID: int(number(uidColumn))}

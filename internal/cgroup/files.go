@@ -28,14 +28,21 @@ func (g Group) Counters(file string) (map[string]int64, error) {
 		return nil, err
 	}
 	counters := map[string]int64{}
-	for line := range strings.Lines(string(text)) {
+	if err := g.parseCounters(file, string(text), counters); err != nil {
+		return nil, err
+	}
+	return counters, nil
+}
+
+func (g Group) parseCounters(file, text string, counters map[string]int64) (err error) {
+	for line := range strings.Lines(text) {
 		if name, number, ok := strings.Cut(strings.TrimSpace(line), " "); ok {
 			if counters[name], err = g.parse(file, number); err != nil {
-				return nil, err
+				return err
 			}
 		}
 	}
-	return counters, nil
+	return nil
 }
 
 func (g Group) parse(file, text string) (int64, error) {

@@ -1,6 +1,13 @@
 package cgroup
 
-import "os"
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
 
 // Usage is what a cgroup and those below it are charged for, in bytes.
 type Usage struct {
@@ -26,27 +33,80 @@ func (u Usage) Unreclaimable() int64 { return u.Charged - u.Reclaimable }
 
 // Usage reads the cgroup's counters. It fails if the cgroup has gone or has no memory controller.
 func (g Group) Usage() (Usage, error) {
-	chargeFile, peakFile, divide := "memory.current", "memory.peak", g.divideV2
-	if g.Version == V1 {
-		chargeFile, peakFile, divide = "memory.usage_in_bytes", "memory.max_usage_in_bytes", g.divideV1
+	meter := g.Meter()
+	defer meter.Close()
+	return meter.Usage()
+}
+
+// Meter reads a cgroup's usage again and again. It keeps the files open, since opening them costs more than reading.
+type Meter struct {
+	Group
+	files  map[string]procfile.File // negative for one that the kernel lacks
+	buffer procfile.Buffer
+	stat   map[string]int64
+}
+
+// Meter returns a meter for the cgroup, which must be closed.
+func (g Group) Meter() *Meter {
+	return &Meter{g, map[string]procfile.File{}, make(procfile.Buffer, 4*size.KiB), map[string]int64{}}
+}
+
+// Close closes the meter's files.
+func (m *Meter) Close() {
+	for _, file := range m.files {
+		if file >= 0 {
+			file.Close()
+		}
+	}
+}
+
+func (m *Meter) read(name string) (string, error) {
+	file, opened := m.files[name]
+	if !opened {
+		file, _ = procfile.Open(filepath.Join(m.Dir, name)) // reading it then fails
+		m.files[name] = file
+	}
+	if file < 0 {
+		return "", &os.PathError{Op: "open", Path: filepath.Join(m.Dir, name), Err: os.ErrNotExist}
+	}
+	text, err := m.buffer.Read(file, size.MiB)
+	return string(text), err
+}
+
+func (m *Meter) value(name string) (int64, error) {
+	text, err := m.read(name)
+	if err != nil {
+		return 0, err
+	}
+	return m.parse(name, strings.TrimSpace(text))
+}
+
+// Usage is [Group.Usage].
+func (m *Meter) Usage() (Usage, error) {
+	chargeFile, peakFile, divide := "memory.current", "memory.peak", m.divideV2
+	if m.Version == V1 {
+		chargeFile, peakFile, divide = "memory.usage_in_bytes", "memory.max_usage_in_bytes", m.divideV1
 	}
 	// The peak is read first, so that a charge that is still growing is never taken for one that has fallen.
-	peak, peakErr := g.Value(peakFile)
+	peak, peakErr := m.value(peakFile)
 	// Cache can grow or shrink between two reads. The lower of the charges on either side of the
 	// statistics keeps such cache from passing for unreclaimable memory.
-	before, err := g.Value(chargeFile)
+	before, err := m.value(chargeFile)
 	if err != nil {
 		return Usage{}, err
 	}
-	stat, err := g.Counters("memory.stat")
+	stat, err := m.read("memory.stat")
 	if err != nil {
 		return Usage{}, err
 	}
-	after, err := g.Value(chargeFile)
+	after, err := m.value(chargeFile)
 	if err != nil {
 		return Usage{}, err
 	}
-	usage := divide(stat, after)
+	if err := m.parseCounters("memory.stat", stat, m.stat); err != nil {
+		return Usage{}, err
+	}
+	usage := divide(m.stat, after)
 	usage.Charged = min(before, after)
 	usage.Reclaimable = min(usage.Reclaimable, usage.Charged)
 	if peakErr == nil {
@@ -61,7 +121,7 @@ func fileCache(listed, cached, shmem, unevictable int64) int64 {
 	return max(listed, cached-shmem-unevictable)
 }
 
-func (g Group) divideV2(stat map[string]int64, _ int64) Usage {
+func (m *Meter) divideV2(stat map[string]int64, _ int64) Usage {
 	page := int64(os.Getpagesize())
 	usage := Usage{
 		Anonymous: stat["anon"], Shared: stat["shmem"], Sockets: stat["sock"], Hugetlb: stat["hugetlb"],
@@ -71,21 +131,21 @@ func (g Group) divideV2(stat map[string]int64, _ int64) Usage {
 		fileCache(stat["active_file"]+stat["inactive_file"], stat["file"], stat["shmem"], stat["unevictable"])
 	// Before Linux 5.18 the kernel's memory has no sum, and its pages in pipes have no line at all.
 	usage.Kernel = max(stat["kernel"]-stat["slab_reclaimable"], stat["slab_unreclaimable"]+stat["kernel_stack"]+stat["pagetables"])
-	if swap, err := g.Value("memory.swap.current"); err == nil {
+	if swap, err := m.value("memory.swap.current"); err == nil {
 		usage.Swap = new(max(0, swap-stat["swapcached"]))
 	}
 	return usage
 }
 
-func (g Group) divideV1(stat map[string]int64, charged int64) Usage {
+func (m *Meter) divideV1(stat map[string]int64, charged int64) Usage {
 	usage := Usage{Anonymous: stat["total_rss"], Shared: stat["total_shmem"], Faulted: stat["total_pgfault"] * int64(os.Getpagesize())}
 	usage.Reclaimable = stat["total_active_file"] + stat["total_inactive_file"]
 	if shmem, counted := stat["total_shmem"]; counted {
 		usage.Reclaimable = fileCache(usage.Reclaimable, stat["total_cache"], shmem, stat["total_unevictable"])
 	}
-	usage.Kernel, _ = g.Value("memory.kmem.usage_in_bytes") // absent where the kernel's memory is not charged
-	if withSwap, err := g.Value("memory.memsw.usage_in_bytes"); err == nil {
-		again, _ := g.Value("memory.usage_in_bytes") // the earlier figure stands if the cgroup has gone
+	usage.Kernel, _ = m.value("memory.kmem.usage_in_bytes") // absent where the kernel's memory is not charged
+	if withSwap, err := m.value("memory.memsw.usage_in_bytes"); err == nil {
+		again, _ := m.value("memory.usage_in_bytes") // the earlier figure stands if the cgroup has gone
 		usage.Swap = new(max(0, withSwap-max(charged, again)))
 	}
 	return usage

@@ -18,7 +18,8 @@ import (
 
 // child is the command, with our own descriptors and process group.
 type child struct {
-	command *exec.Cmd
+	command   *exec.Cmd
+	footprint footprint
 	// signals are passed on to it. Stopping is the same for a TERM of our own.
 	signals  chan os.Signal
 	stopping chan struct{}
@@ -26,8 +27,11 @@ type child struct {
 	cancelled chan struct{}
 }
 
-func newChild(command []string) *child {
-	c := &child{exec.Command(command[0], command[1:]...), make(chan os.Signal, 16), make(chan struct{}, 1), make(chan struct{})}
+func newChild(command []string, footprint footprint) *child {
+	c := &child{
+		command: exec.Command(command[0], command[1:]...), footprint: footprint,
+		signals: make(chan os.Signal, 16), stopping: make(chan struct{}, 1), cancelled: make(chan struct{}),
+	}
 	if errors.Is(c.command.Err, exec.ErrDot) { // the user put "." in PATH, and a shell would obey
 		c.command.Err = nil
 	}
@@ -50,7 +54,9 @@ func (c *child) start() (<-chan watch.Ending, error) {
 	// SIGKILL cannot be caught, so the kernel passes it on. It does so when the starting thread ends: keep that.
 	c.command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
 	runtime.LockOSThread()
-	if err := c.command.Start(); err != nil {
+	var err error
+	c.footprint.without(func() { err = c.command.Start() })
+	if err != nil {
 		return nil, err
 	}
 	go c.passSignals()

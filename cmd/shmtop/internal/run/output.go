@@ -6,12 +6,19 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/watch"
 )
+
+// refreshEvery is the greatest age of the summary of a job that is cancelled.
+const refreshEvery = 500 * time.Millisecond
 
 // output is where a run's report goes: the summary, the file and the job's comment.
 type output struct {
@@ -55,24 +62,51 @@ func (out *output) follow(soFar func() *report.Report, cancelled <-chan struct{}
 		save := func(ctx context.Context, r *report.Report) { _ = slurm.Annotate(ctx, out.job, r.Note()) }
 		out.stops = append(out.stops, report.Follow(soFar, report.CommentPace, save))
 	}
-	// Slurm kills what is left of a job as soon as its script has died of TERM, so the summary cannot wait for the command.
-	go func() {
-		<-cancelled
-		r := soFar()
+	go out.printWhenCancelled(soFar, cancelled)
+}
+
+// printWhenCancelled prints the summary so far when Slurm ends the job. Slurm sends TERM only to the script, and kills
+// the rest of the job a few milliseconds after the script has ended. So the summary is kept ready for that moment.
+func (out *output) printWhenCancelled(soFar func() *report.Report, cancelled <-chan struct{}) {
+	var ready atomic.Pointer[summary]
+	prepare := func() { ready.Store(summaryOf(soFar())) }
+	printReady := func() {
 		out.mutex.Lock()
 		defer out.mutex.Unlock()
 		if out.printed == nil {
-			out.print(r)
-			if out.path != "" && report.IsFile(out.path) {
-				_ = r.Write(out.path)
-			}
+			out.print(ready.Load())
+		}
+	}
+	prepare()
+	go func() {
+		taskPID, _ := strconv.Atoi(os.Getenv("SLURM_TASK_PID")) // 0 is no ancestor
+		if watch.AwaitAncestorExit(taskPID) {
+			printReady()
 		}
 	}()
+	for refresh := time.Tick(refreshEvery); ; {
+		select {
+		case <-refresh:
+			prepare()
+		case <-cancelled: // we are the script, and have until Slurm's KillWait
+			prepare()
+			printReady()
+			return
+		}
+	}
 }
 
-func (out *output) print(r *report.Report) {
-	_, _ = io.WriteString(out.Summary, r.Summary())
-	out.printed = r
+// summary is a report with its text.
+type summary struct {
+	*report.Report
+	text string
+}
+
+func summaryOf(r *report.Report) *summary { return &summary{r, r.Summary()} }
+
+func (out *output) print(s *summary) {
+	_, _ = io.WriteString(out.Summary, s.text)
+	out.printed = s.Report
 }
 
 // finish gives out the last report.
@@ -88,7 +122,7 @@ func (out *output) finish(r *report.Report) (err error) {
 		}
 	}
 	if out.printed == nil || r.AddsTo(out.printed) {
-		out.print(r)
+		out.print(summaryOf(r))
 	}
 	if out.SlurmComment {
 		out.publish(r)

@@ -44,6 +44,7 @@ func Run(command []string, options Options) (int, error) {
 	if place.IsTask && place.Task > 0 { // the first task measures them all
 		return startFailure(command[0], become(command))
 	}
+	footprint := shrinkFootprint()
 	guard.OutliveReaders()
 	out, err := newOutput(place, options)
 	if err != nil {
@@ -57,7 +58,7 @@ func Run(command []string, options Options) (int, error) {
 	if err != nil {
 		return StatusFailed, err
 	}
-	child := newChild(command)
+	child := newChild(command, footprint)
 	var job *slurmjob.Job
 	if place.Job != "" && place.Nodes != "" {
 		job, err = slurmjob.Join(place, watcher, slurmjob.Options{

@@ -2,10 +2,29 @@ package watch
 
 import (
 	"errors"
+	"os"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
+
+// AwaitAncestorExit waits until an ancestor of this process has exited. It reports false, at once, for any other pid
+// and before Linux 5.3.
+func AwaitAncestorExit(pid int) bool {
+	pidfd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(pidfd)
+	if pid == os.Getpid() || !descends(os.Getpid(), pid) {
+		return false
+	}
+	for {
+		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
+			return err == nil
+		}
+	}
+}
 
 // descends reports whether a process is ancestor, or can be seen to descend from it.
 func descends(pid, ancestor int) bool {

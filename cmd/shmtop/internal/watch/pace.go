@@ -11,8 +11,8 @@ const (
 	mostSpare = 200 * time.Millisecond
 
 	// A job may be over in a moment, so the shares are larger by youth over its age, up to eagerness times.
-	youth     = 10 * time.Second
-	eagerness = 20
+	youth     = 25 * time.Second
+	eagerness = 25
 
 	shortestPause      = 2 * time.Millisecond
 	longestSamplePause = 250 * time.Millisecond

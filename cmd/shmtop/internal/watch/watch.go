@@ -18,6 +18,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/oom"
 )
 
@@ -109,7 +110,7 @@ func New(options Options, say func(string)) (*Watcher, error) {
 	}
 	w.oom = oom.BeginIn(w.latest.Cgroup.Path)
 	if w.slurmJob != nil && poll.Usage != nil {
-		w.earlier = peak.Before(*poll.Usage, w.poller.Group().Version)
+		w.earlier = peak.Before(*poll.Usage, cgroup.Version(w.latest.Cgroup.Version))
 	}
 	return w, nil
 }
