@@ -13,20 +13,22 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
 type runReport struct {
-	Version       int    `json:"version"`
-	Peak          int64  `json:"peak_bytes"`
-	PeakSource    string `json:"peak_source"`
-	PeakRSSSum    int64  `json:"peak_rss_sum_bytes"`
-	SuggestedMem  string `json:"suggested_mem"`
-	Complete      bool   `json:"complete"`
-	ExitCode      int    `json:"exit_code"`
-	PeakBreakdown struct {
-		Private int64 `json:"private_bytes"`
-	} `json:"peak_breakdown"`
+	Version       int                  `json:"version"`
+	Peak          int64                `json:"peak_bytes"`
+	PeakSource    string               `json:"peak_source"`
+	PeakRSSSum    int64                `json:"peak_rss_sum_bytes"`
+	SuggestedMem  string               `json:"suggested_mem"`
+	Complete      bool                 `json:"complete"`
+	ExitCode      int                  `json:"exit_code"`
+	Exact         bool                 `json:"exact"`
+	CutShort      bool                 `json:"cut_short"`
+	Foreign       int64                `json:"foreign_bytes"`
+	PeakBreakdown accounting.Breakdown `json:"peak_breakdown"`
 }
 
 // measuredRun is a command under shmtop run.
@@ -142,7 +144,7 @@ func TestRunIsTransparent(t *testing.T) {
 		t.Fatal(err)
 	}
 	report, result := r.finish()
-	if result.Code != 7 || report.ExitCode != 7 || result.Stdout != "in\x00put--report|a b||" ||
+	if result.Code != 7 || report.ExitCode != 7 || report.SuggestedMem != "" || !report.CutShort || result.Stdout != "in\x00put--report|a b||" ||
 		!strings.HasPrefix(result.Stderr, "complaint\nshmtop: ") {
 		t.Errorf("got %+v, %+v", result, report)
 	}
@@ -199,6 +201,30 @@ func TestKillingRunKillsTheCommand(t *testing.T) {
 	})
 }
 
+func TestKillingRunLeavesThePeakSoFar(t *testing.T) {
+	r := startRun(t, harness.Program("hold", "private", "64")...)
+	harness.Eventually(t, "the report has the peak", func() bool {
+		saved, _ := filepath.Glob(r.dir + "/[^.]*.json")
+		if len(saved) == 0 {
+			return false
+		}
+		text, err := os.ReadFile(saved[0])
+		harness.Check(t, err)
+		return decode[runReport](t, string(text)).Peak >= 64*mib
+	})
+	r.Signal(unix.SIGKILL)
+	if report, _ := r.finish(); report.Peak < 64*mib || !report.CutShort || report.SuggestedMem != "" {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestRunLeavesTheCommandItsHugePages(t *testing.T) {
+	setting := []string{"grep", "THP_enabled", "/proc/self/status"}
+	if got, want := harness.Succeed(t, append(shmtop(t, "run"), setting...)).Stdout, harness.Succeed(t, setting).Stdout; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestRunDoesNotTakeAClientForTheJob(t *testing.T) {
 	client := filepath.Join(t.TempDir(), "srun")
 	if err := os.WriteFile(client, []byte("#!/bin/sh\necho ready\nread line\n"), 0o755); err != nil {
@@ -222,6 +248,9 @@ echo '{"Node":"n1","Result":{"peak_bytes":1,"complete":true,"suggested_mem":"16M
 `
 	dir := t.TempDir()
 	harness.Check(t, os.WriteFile(dir+"/srun", []byte(srun), 0o755))
+	for _, command := range []string{"scontrol", "squeue"} { // there is no controller to ask
+		harness.Check(t, os.WriteFile(filepath.Join(dir, command), []byte("#!/bin/sh\nexit 1\n"), 0o755))
+	}
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	t.Setenv("SLURM_JOB_ID", "7")
 	t.Setenv("SLURM_JOB_NODELIST", "n1")

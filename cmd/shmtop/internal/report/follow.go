@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// lookEvery is how often the peak so far is compared with the one that was saved.
-	lookEvery = 250 * time.Millisecond
+	// The peak so far is compared with the one that was saved at intervals that grow from the one to the other.
+	shortestLook, longestLook = 250 * time.Millisecond, time.Second
 	// longestPause is the longest that a higher peak goes unsaved.
 	longestPause = 5 * time.Minute
 )
@@ -23,7 +23,7 @@ type Pace struct {
 
 // The paces for a file, and for Slurm's controller, which serves the whole cluster.
 var (
-	FilePace    = Pace{lookEvery, 100}
+	FilePace    = Pace{shortestLook, 100}
 	CommentPace = Pace{2 * time.Second, 10}
 )
 
@@ -41,7 +41,7 @@ func Follow(soFar func() *Report, pace Pace, save func(context.Context, *Report)
 				return
 			case <-time.After(wait):
 			}
-			wait = lookEvery
+			wait = min(max(time.Since(began)/50, shortestLook), longestLook)
 			if r := soFar(); orZero(r.Bytes) > saved+max(saved/100, min(saved, size.MiB)) {
 				save(ctx, r)
 				saved = *r.Bytes

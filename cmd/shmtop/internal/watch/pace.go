@@ -4,9 +4,9 @@ import "time"
 
 const (
 	// The shares of a core that samples and polls take at their own pace.
-	sampleShare, pollShare = 0.007, 0.006
+	sampleShare, pollShare = 0.006, 0.007
 	// spareShare is for samples of heights that polls have found. With it the whole stays under 2% of a core.
-	spareShare = 0.004
+	spareShare = 0.003
 	// mostSpare is the most of that share that can be saved up.
 	mostSpare = 200 * time.Millisecond
 
@@ -14,16 +14,28 @@ const (
 	youth     = 25 * time.Second
 	eagerness = 25
 
-	shortestPause      = 2 * time.Millisecond
-	longestSamplePause = 250 * time.Millisecond
-	longestPollPause   = 10 * time.Millisecond
+	shortestPause = 2 * time.Millisecond
+	// wakeFactor allows for waking up, which costs about as much as a poll of a small job.
+	wakeFactor = 2
 )
 
-// pause returns the time between readings that cost some processor time each, for a job of some age.
-// It is no longer than longest unless they would then take more than their share of a core.
-func pause(age, cost, longest time.Duration, share float64) time.Duration {
-	share *= min(max(youth.Seconds()/age.Seconds(), 1), eagerness)
-	return max(min(max(age/200, shortestPause), longest), time.Duration(float64(cost)/share))
+// pacer spaces out one kind of reading.
+type pacer struct {
+	// share is the part of a core that they may take. They are no further apart than longest unless that requires it.
+	share   float64
+	longest time.Duration
+	// cost is a moving average, so that one slow reading leaves no long gap.
+	cost time.Duration
+}
+
+func samplePacer() pacer { return pacer{share: sampleShare, longest: 250 * time.Millisecond} }
+func pollPacer() pacer   { return pacer{share: pollShare, longest: 10 * time.Millisecond} }
+
+// pause returns the time until the next reading, after one that took some processor time in a job of some age.
+func (p *pacer) pause(age, cost time.Duration) time.Duration {
+	p.cost += (cost - p.cost) / 4
+	share := p.share * min(max(youth.Seconds()/age.Seconds(), 1), eagerness)
+	return max(min(max(age/200, shortestPause), p.longest), time.Duration(float64(p.cost)/share))
 }
 
 // spareTime is the processor time that is left for samples out of turn.

@@ -161,13 +161,15 @@ func (w *Watcher) Watch(ended <-chan Ending) *report.Report {
 	var end *Ending
 	var spare spareTime
 	nextSample, adaptive := time.Now(), w.sampler.Interval == 0
-	for spent := sampler.ProcessorTime(); ; {
+	polls, samples := pollPacer(), samplePacer()
+	for {
+		spent := sampler.ProcessorTime()
 		wants, rising := w.poll()
 		age := time.Since(w.began)
-		pollPause := pause(age, sampler.ProcessorTime()-spent, longestPollPause, pollShare)
+		pollPause := polls.pause(age, wakeFactor*(sampler.ProcessorTime()-spent))
 		if due := !time.Now().Before(nextSample); due || adaptive && wants && spare.allows(age, rising) {
 			reading := w.sample()
-			nextSample = time.Now().Add(w.samplePause(age, reading))
+			nextSample = time.Now().Add(w.samplePause(&samples, age, reading))
 			if !due {
 				spare.spent += reading.Cost
 			}
@@ -175,7 +177,6 @@ func (w *Watcher) Watch(ended <-chan Ending) *report.Report {
 		if end != nil && !w.tasksRemain(end.AwaitStep) {
 			return w.finish(*end)
 		}
-		spent = sampler.ProcessorTime()
 		select {
 		case e := <-ended:
 			end = &e
@@ -187,11 +188,11 @@ func (w *Watcher) Watch(ended <-chan Ending) *report.Report {
 	}
 }
 
-func (w *Watcher) samplePause(age time.Duration, reading sampler.Reading) time.Duration {
+func (w *Watcher) samplePause(samples *pacer, age time.Duration, reading sampler.Reading) time.Duration {
 	wait := reading.Interval
 	if w.sampler.Interval == 0 {
 		// A sample that is slow without using a core contends with the job, which the sampler's interval allows for.
-		wait = pause(age, max(reading.Cost, time.Duration(float64(reading.Interval)*sampleShare)), longestSamplePause, sampleShare)
+		wait = samples.pause(age, max(reading.Cost, time.Duration(float64(reading.Interval)*sampleShare)))
 	}
 	if w.enforcer != nil {
 		wait = w.enforcer.Pause(wait, reading.Cost)

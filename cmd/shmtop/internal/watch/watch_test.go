@@ -78,19 +78,21 @@ func TestUnreadWorkGetsNoSuggestion(t *testing.T) {
 }
 
 func TestReadingsSlowDownToTwoPercentOfACore(t *testing.T) {
-	if got := pause(100*time.Millisecond, 200*time.Microsecond, longestSamplePause, sampleShare); got > 5*time.Millisecond {
+	young := samplePacer()
+	if got := young.pause(100*time.Millisecond, time.Millisecond); got > 5*time.Millisecond {
 		t.Errorf("a young job waits %v", got)
 	}
 	// A job that always has a new height gets every sample out of turn that can be afforded.
 	for _, cost := range []time.Duration{time.Millisecond, 20 * time.Millisecond, 500 * time.Millisecond} {
 		const run = time.Hour
 		var spare spareTime
+		polls, samples := pollPacer(), samplePacer()
 		var spent, nextSample time.Duration
-		for age := youth; age < run; age += pause(age, cost/10, longestPollPause, pollShare) {
+		for age := youth; age < run; age += polls.pause(age, cost/10) {
 			spent += cost / 10
 			if age >= nextSample {
 				spent += cost
-				nextSample = age + pause(age, cost, longestSamplePause, sampleShare)
+				nextSample = age + samples.pause(age, cost)
 			} else if spare.allows(age, false) {
 				spent += cost
 				spare.spent += cost
