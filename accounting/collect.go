@@ -67,12 +67,6 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	var before counters
-	if scope.growth {
-		if before, err = c.history.readCounters(s); err != nil {
-			return nil, fmt.Errorf("reading the enclosing cgroup: %w", err)
-		}
-	}
 
 	// Processes are read one after another while they go on mapping, freeing and exiting, and each of those
 	// moves PSS between them. So every reading lies between two looks at all of them, which tell what moved.
@@ -100,7 +94,7 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 		sample.Cgroups[job] = s.readCgroup(path)
 	}
 	if scope.growth {
-		if err := c.history.measure(s, sample, scope, c.strangers.insiders, before); err != nil {
+		if err := c.history.measure(s, sample, scope, c.strangers.insiders); err != nil {
 			return nil, err
 		}
 	}

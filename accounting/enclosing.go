@@ -138,7 +138,7 @@ func (e *enclosure) readCounters(s *scan) (counters, error) {
 		c.node = s.readNode()
 	}
 	if e.group.Path == "" {
-		c.Shared = c.node.shared
+		c.Shared, c.Sockets = c.node.shared, s.networkBuffers()
 	} else {
 		c.Usage, err = e.group.Usage()
 	}
@@ -146,8 +146,8 @@ func (e *enclosure) readCounters(s *scan) (counters, error) {
 }
 
 // buffersAndKernel is the count that takes in every kind of the kernel's memory, and perhaps more.
-func (c counters) buffersAndKernel(version cgroup.Version) int64 {
-	if version == 0 {
+func (c counters) buffersAndKernel() int64 {
+	if c.Version == 0 {
 		return c.node.kernel + c.node.unlisted
 	}
 	return c.Kernel + c.Sockets
@@ -155,6 +155,9 @@ func (c counters) buffersAndKernel(version cgroup.Version) int64 {
 
 // readNeighbours reads the segments, sockets and page tables of the other processes in the cgroup.
 func (s *scan) readNeighbours(pids []int) []*process {
+	for _, r := range s.readers { // the sizes that they know may have changed
+		r.sizes, r.sysv = map[SegmentID]SegmentSize{}, nil
+	}
 	neighbours := make([]*process, len(pids))
 	for i, pid := range pids {
 		neighbours[i] = newProcess(pid)

@@ -17,6 +17,9 @@ const (
 	leastMove = size.MiB
 	// neighboursLife is how long a reading of the neighbours serves while no counter moves.
 	neighboursLife = 10 * time.Second
+	// A rise that may be a neighbour's is read mostReadings times, with readingPause between them.
+	mostReadings = 5
+	readingPause = 20 * time.Millisecond
 	// largestBuffer is the most that an ordinary user's pipe or Unix socket holds, under the kernel's default limits.
 	largestBuffer = size.MiB
 )
@@ -65,43 +68,36 @@ func newHistory(s *scan, root *process, scope Scope) *history {
 	return h
 }
 
-// measure completes a sample of the tree. Before is the counters from before its processes were read.
-func (h *history) measure(s *scan, sample *Sample, scope Scope, insiders []int, before counters) error {
-	if h.movedSince(before) {
-		h.readNeighbours(s, insiders, before)
-	}
-	after, err := h.readCounters(s)
+// measure completes a sample of the tree. Insiders are the other processes in its cgroup.
+func (h *history) measure(s *scan, sample *Sample, scope Scope, insiders []int) error {
+	h.ledger.backdate(sample.Sizes)
+	ours := gatherSegments(sample, nil)
+	now, err := h.divideShared(s, ours, insiders)
 	if err != nil {
 		return fmt.Errorf("reading the enclosing cgroup: %w", err)
 	}
 	members := sample.members()
-	var pageTables int64
-	for _, p := range members {
-		pageTables += p.Own.PageTables
-	}
 	sockets := socketBytes(members, sample.sockets)
 	explained := sockets + h.neighbours.sockets
 	if h.group.Path != "" { // the node has a line for page tables
-		explained += pageTables + h.neighbours.pageTables
+		explained += h.neighbours.pageTables
+		for _, p := range members {
+			explained += p.Own.PageTables
+		}
 	}
 	if h.first == nil {
-		h.first, h.firstExplained = &after, explained
-		h.checkUnseen(s, after.Usage, visible(members, append(insiders, scope.root)))
+		h.first, h.firstExplained = &now, explained
+		h.checkUnseen(s, now.Usage, visible(members, append(insiders, scope.root)))
 	}
 
-	g := &growth{began: h.began, supervised: scope.withoutRoot}
-	h.ledger.backdate(sample.Sizes)
-	h.ledger.update(s.readers[0], g, gatherSegments(sample, nil), h.neighbours.segments, before.Shared, after.Shared)
-	lower := after
-	if before.buffersAndKernel(h.group.Version) < after.buffersAndKernel(h.group.Version) {
-		lower = before
-	}
-	kernel, doubt := h.kernelGrowth(lower, explained-h.firstExplained, bufferCount(members))
-	g.unheld.Sockets = max(0, min(kernel, lower.Sockets-h.first.Sockets-sockets))
+	g := &growth{began: h.began, supervised: scope.withoutRoot, Enclosing: Enclosing{Path: h.group.Path}}
+	h.ledger.attribute(g, ours)
+	kernel, doubt := h.kernelGrowth(now, explained-h.firstExplained, bufferCount(members))
+	g.unheld.Sockets = max(0, min(kernel, now.Sockets-h.first.Sockets-sockets))
 	g.unheld.Kernel = kernel - g.unheld.Sockets
-	g.Path, g.doubt = h.group.Path, doubt
+	g.doubt = doubt
 	if h.shared {
-		g.doubt += g.unheld.Need() - g.attributed
+		g.doubt += g.unheld.Need() - g.attributed + h.ledger.doubt
 	}
 	if !h.crowded {
 		g.attributed = g.unheld.Need()
@@ -113,14 +109,42 @@ func (h *history) measure(s *scan, sample *Sample, scope Scope, insiders []int, 
 	return nil
 }
 
-// movedSince reports whether the neighbours must be read again. On a login node they are many.
-func (h *history) movedSince(now counters) bool {
-	last, version := h.neighbours.counters, h.group.Version
-	return time.Since(h.neighbours.readAt) > neighboursLife || distance(now.Shared, last.Shared) >= leastMove ||
-		version != 0 && distance(now.buffersAndKernel(version), last.buffersAndKernel(version)) >= leastMove
+// divideShared brings the ledger up to date, and returns the counters. A neighbour's segment is in the counter, and held
+// by nobody, while the kernel frees it. So where neighbours free shared memory, a rise counts only if it lasts.
+func (h *history) divideShared(s *scan, ours map[SegmentID]*segmentUse, insiders []int) (counters, error) {
+	var readings []ledgerReading
+	for {
+		before, err := h.readCounters(s)
+		if err != nil {
+			return before, err
+		}
+		after, unmapping := before, false
+		if len(readings) > 0 || h.movedSince(before) {
+			unmapping = h.readNeighbours(s, insiders, before)
+			if after, err = h.readCounters(s); err != nil {
+				return after, err
+			}
+		}
+		reading := h.ledger.read(s.readers[0], ours, h.neighbours.segments, before.Shared, after.Shared)
+		reading.freeing = len(insiders) > 0 && (unmapping || before.Shared-after.Shared >= leastMove)
+		readings = append(readings, reading)
+		if !h.shared || len(readings) == mostReadings || h.ledger.isSettledBy(reading) {
+			h.ledger.accept(readings)
+			return before, nil
+		}
+		time.Sleep(readingPause)
+	}
 }
 
-func (h *history) readNeighbours(s *scan, pids []int, now counters) {
+// movedSince reports whether the neighbours must be read again. On a login node they are many.
+func (h *history) movedSince(now counters) bool {
+	last := h.neighbours.counters
+	return time.Since(h.neighbours.readAt) > neighboursLife || distance(now.Shared, last.Shared) >= leastMove ||
+		now.Version != 0 && distance(now.buffersAndKernel(), last.buffersAndKernel()) >= leastMove
+}
+
+// readNeighbours reports whether one of them was caught while it unmapped shared memory.
+func (h *history) readNeighbours(s *scan, pids []int, now counters) (unmapping bool) {
 	processes := s.readNeighbours(pids)
 	h.neighbours = neighbours{readAt: time.Now(), counters: now}
 	var theirs Sample
@@ -129,8 +153,14 @@ func (h *history) readNeighbours(s *scan, pids []int, now counters) {
 	for _, p := range processes {
 		theirs.Processes = append(theirs.Processes, p.ProcessSample)
 		h.neighbours.pageTables += p.before.PageTables
+		unlisted := p.before.Shmem
+		for _, holding := range p.Holdings {
+			unlisted -= holding.RSS
+		}
 		if p.Unreadable != "" {
 			unread[p.UID] = max(unread[p.UID], p.before.Shmem)
+		} else if unlisted >= leastMove {
+			unmapping = true
 		}
 	}
 	theirs.Sizes = s.segmentSizes()
@@ -139,12 +169,13 @@ func (h *history) readNeighbours(s *scan, pids []int, now counters) {
 		h.neighbours.segments[SegmentID{Kind: Anonymous, Inode: uint64(uid)}] = &segmentUse{Segment: Segment{Resident: bytes}}
 	}
 	h.neighbours.sockets = socketBytes(theirs.members(), s.readSockets(processes))
+	return unmapping
 }
 
 // kernelGrowth returns by how much the kernel's unreclaimable memory has grown beyond what processes explain,
 // and how much more it may be. Buffers is the number of the job's pipes and sockets.
 func (h *history) kernelGrowth(now counters, explained, buffers int64) (grown, doubt int64) {
-	all := max(0, now.buffersAndKernel(h.group.Version)-h.first.buffersAndKernel(h.group.Version)-explained)
+	all := max(0, now.buffersAndKernel()-h.first.buffersAndKernel()-explained)
 	if h.group.Version == cgroup.V2 {
 		return all, 0
 	}
@@ -153,7 +184,8 @@ func (h *history) kernelGrowth(now counters, explained, buffers int64) (grown, d
 	slab := max(0, now.node.kernel-h.first.node.kernel)
 	most := slab + buffers*largestBuffer
 	if h.group.Path == "" {
-		return min(max(all, slab), most), 0
+		network := max(0, now.Sockets-h.first.Sockets-explained)
+		return min(max(all, slab+network), most+network), 0
 	}
 	most = min(most, all)
 	grown = min(max(all-(now.node.reclaimableSlab-h.first.node.reclaimableSlab), slab), most)

@@ -1,6 +1,10 @@
 package accounting
 
-import "time"
+import (
+	"cmp"
+	"slices"
+	"time"
+)
 
 // mostFollowed bounds the files that a scan looks up by name. Any beyond it show only in the kernel's counter.
 const mostFollowed = 512
@@ -20,8 +24,10 @@ type sharedLedger struct {
 	floor int64
 	// contended says that the neighbours' shared memory has been seen to change.
 	contended bool
-	// previous is nil before the first scan.
-	previous *ledgerState
+	// accepted is the reading that the latest scan went by. It is nil before the first.
+	accepted *ledgerReading
+	// unexplained is the growth of the counter that no entry accounts for, and doubt is how much more it may be.
+	unexplained, doubt int64
 }
 
 type ledgerEntry struct {
@@ -33,8 +39,17 @@ type ledgerEntry struct {
 	ours, theirs bool
 }
 
-// ledgerState is how one scan found the counter divided.
-type ledgerState struct{ counter, explained, theirs, unexplained, accepted int64 }
+// ledgerReading is how the counter was divided at one moment.
+type ledgerReading struct {
+	// counter is the lower of its values before and after the neighbours were read, and drift the difference.
+	counter, drift int64
+	// explained is the sum of all entries, and theirs of the neighbours'.
+	explained, theirs int64
+	// freeing says that a neighbour's memory was on its way out.
+	freeing bool
+}
+
+func (r ledgerReading) rest() int64 { return r.counter - r.explained }
 
 func newSharedLedger(r *reader, root *process, scope Scope, began time.Time) sharedLedger {
 	status, _ := r.readStatus(root) // a root that has gone fails the scan later
@@ -61,21 +76,58 @@ func (l *sharedLedger) backdate(sizes map[SegmentID]SegmentSize) {
 	}
 }
 
-// update takes the segments that the job and its neighbours hold, and the counter from before and after they
-// were read. It gives g the shared memory that the job has, or may have, beyond what it holds.
-func (l *sharedLedger) update(r *reader, g *growth, ours, theirs map[SegmentID]*segmentUse, before, after int64) {
+// read takes the segments that the job and its neighbours hold, and the counter from before and after the neighbours'.
+func (l *sharedLedger) read(r *reader, ours, theirs map[SegmentID]*segmentUse, before, after int64) ledgerReading {
 	l.enter(theirs, false)
 	l.enter(ours, true)
 	l.followUnheld(r, func(id SegmentID) bool { return ours[id] != nil || theirs[id] != nil })
-
-	now := ledgerState{counter: min(before, after)}
-	var held, doubtful int64
-	g.contested = map[SegmentID]bool{}
-	for id, entry := range l.entries {
+	now := ledgerReading{counter: min(before, after), drift: distance(before, after)}
+	for _, entry := range l.entries {
 		now.explained += entry.bytes
 		if entry.theirs {
 			now.theirs += entry.bytes
 		}
+	}
+	l.contended = l.contended || l.accepted != nil && distance(now.theirs, l.accepted.theirs) >= leastMove
+	return now
+}
+
+// isSettledBy reports whether a reading needs no other to confirm it.
+func (l *sharedLedger) isSettledBy(now ledgerReading) bool {
+	if l.accepted == nil {
+		return !now.freeing && now.drift < leastMove
+	}
+	return now.rest()-l.floor < l.unexplained+leastMove || !now.freeing && !l.contended
+}
+
+// accept goes by the lowest of a scan's readings.
+func (l *sharedLedger) accept(readings []ledgerReading) {
+	lowest := slices.MinFunc(readings, func(a, b ledgerReading) int { return cmp.Compare(a.rest()+a.drift, b.rest()+b.drift) })
+	previous := l.accepted
+	l.accepted = &lowest
+	switch {
+	case previous == nil:
+		l.floor = lowest.rest()
+	// Older memory that is freed must not hide as much of the job's. Only a state that lasts is proof of that.
+	case lowest.drift+distance(lowest.counter, previous.counter)+distance(lowest.explained, previous.explained) < leastMove:
+		l.floor = min(l.floor, lowest.rest())
+	}
+	unexplained, earlier := max(0, lowest.rest()-l.floor), l.unexplained
+	l.unexplained = unexplained
+	if !slices.ContainsFunc(readings, func(r ledgerReading) bool { return !r.freeing }) {
+		l.unexplained = min(unexplained, earlier)
+	}
+	l.doubt = unexplained - l.unexplained
+	if l.contended {
+		l.doubt += lowest.drift
+	}
+}
+
+// attribute gives g the shared memory that the job has, or may have, beyond the segments that it holds.
+func (l *sharedLedger) attribute(g *growth, ours map[SegmentID]*segmentUse) {
+	held, doubtful := int64(0), l.unexplained
+	g.contested = map[SegmentID]bool{}
+	for id, entry := range l.entries {
 		switch {
 		case !entry.ours:
 		case entry.foreign && id.Kind.outlivesHolders():
@@ -92,10 +144,9 @@ func (l *sharedLedger) update(r *reader, g *growth, ours, theirs map[SegmentID]*
 		}
 	}
 	g.attributed = g.unheld.Need()
-	doubtful += l.unexplained(now, before, after)
 	// Nothing can be the job's that the cgroup is not charged for.
-	g.unheld.OtherShared += max(0, min(doubtful, now.counter-held-g.attributed), l.rewritten())
-	g.Shared = now.counter
+	g.unheld.OtherShared += max(0, min(doubtful, l.accepted.counter-held-g.attributed), l.rewritten())
+	g.Shared, g.Contended = l.accepted.counter, l.contended
 }
 
 func (l *sharedLedger) enter(segments map[SegmentID]*segmentUse, ours bool) {
@@ -133,34 +184,6 @@ func (l *sharedLedger) followUnheld(r *reader, isHeld func(SegmentID) bool) {
 		followed++
 		entry.bytes = measured.Allocated - measured.Swapped
 	}
-}
-
-// unexplained returns the growth of the counter that no entry accounts for.
-func (l *sharedLedger) unexplained(now ledgerState, before, after int64) int64 {
-	previous := l.previous
-	l.previous = &now
-	if previous == nil {
-		l.floor = max(before, after) - now.explained
-		return 0
-	}
-	// Older memory that is freed must not hide as much of the job's. Only a state that lasts is proof of that.
-	lasts := distance(before, after) < leastMove && distance(now.counter, previous.counter) < leastMove &&
-		distance(now.explained, previous.explained) < leastMove
-	if lasts {
-		l.floor = min(l.floor, now.counter-now.explained)
-	}
-	now.unexplained = max(0, now.counter-now.explained-l.floor)
-	now.accepted = now.unexplained
-	l.contended = l.contended || distance(now.theirs, previous.theirs) >= leastMove
-	// A neighbour's segment is in the counter, and held by nobody, while the kernel frees it.
-	switch {
-	case before-after >= leastMove, previous.theirs-now.theirs >= leastMove:
-		now.unexplained = min(now.unexplained, previous.unexplained)
-		now.accepted = min(now.accepted, previous.accepted)
-	case l.contended:
-		now.accepted = min(now.accepted, previous.unexplained)
-	}
-	return now.accepted
 }
 
 // rewritten returns the size of the user's earlier files that have changed, and that no other entry covers.

@@ -158,7 +158,7 @@ func (job *Job) addUnheld(t *tally, sample *Sample, members []*ProcessSample) {
 	case c != nil && g != nil:
 		c.cover(&t.memory, t.pooled)
 		t.doubt = min(t.doubt, t.memory.Need()-c.certain(t.memory))
-		t.memory.Kernel = max(t.memory.Kernel, min(g.unheld.Kernel, c.maybeSlab(t.memory)))
+		t.memory.Kernel = max(t.memory.Kernel, min(g.unheld.Kernel, t.memory.Kernel+c.maybeSlab(t.memory)))
 	case c != nil:
 		c.cover(&t.memory, t.pooled)
 		t.doubt += min(c.maybeSlab(t.memory), c.nodeKernel+bufferCount(members)*largestBuffer)

@@ -106,6 +106,6 @@ func deviceName(device uint64) string {
 // filesAmong returns how much of a job's unheld shared memory is files in a tmpfs. Unsized is the part of its
 // mappings in which it may have pages that it does not show.
 func (b unheldBounds) filesAmong(unheld, unsized int64, uid int) int64 {
-	other := min(unsized+b.detached[uid], b.elsewhere)
+	other := min(unsized+b.detached[uid], b.elsewhere+Tolerance(0)) // the node's counter lags
 	return max(0, min(unheld-other, b.inTmpfs))
 }

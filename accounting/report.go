@@ -83,6 +83,8 @@ type Enclosing struct {
 	Path string
 	// Shared is the shared memory that it held during the scan.
 	Shared int64
+	// Contended says that the shared memory of other processes in it has been seen to change.
+	Contended bool
 }
 
 // Cgroup is the kernel's own account of a cgroup and those below it. A figure that it does not give is nil.

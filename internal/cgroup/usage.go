@@ -11,6 +11,7 @@ import (
 
 // Usage is what a cgroup and those below it are charged for, in bytes.
 type Usage struct {
+	Version Version
 	// Charged is what counts against the limit.
 	Charged int64
 	// Reclaimable is the part that the kernel drops to make room: the cache of disk files, dirty or clean,
@@ -107,7 +108,7 @@ func (m *Meter) Usage() (Usage, error) {
 		return Usage{}, err
 	}
 	usage := divide(m.stat, after)
-	usage.Charged = min(before, after)
+	usage.Version, usage.Charged = m.Version, min(before, after)
 	usage.Reclaimable = min(usage.Reclaimable, usage.Charged)
 	if peakErr == nil {
 		usage.Peak = &peak

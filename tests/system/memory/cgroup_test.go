@@ -55,6 +55,7 @@ func testCgroupFigures(t *testing.T, version cgroup.Version) {
 type runReport struct {
 	Peak       int64  `json:"peak_bytes"`
 	PeakSource string `json:"peak_source"`
+	Exact      bool   `json:"exact"`
 	OOM        *struct {
 		Kills int64 `json:"kills"`
 		Limit int64 `json:"limit_bytes"`
@@ -66,10 +67,14 @@ func (j job) run(command []string) (runReport, harness.Result) {
 	line := slices.Concat(shmtop(j.t, "run", "--interval", "1h", "--report", reportPath, "--"), command)
 	result := harness.Run(j.t, j.inside(line))
 	j.t.Log(result.Stderr)
+	return takeReport(j.t), result
+}
+
+func takeReport(t *testing.T) runReport {
 	text, err := os.ReadFile(reportPath)
-	harness.Check(j.t, err)
-	harness.Check(j.t, os.Remove(reportPath))
-	return decode[runReport](j.t, string(text)), result
+	harness.Check(t, err)
+	harness.Check(t, os.Remove(reportPath))
+	return decode[runReport](t, string(text))
 }
 
 const reportPath = "/home/" + guest.User + "/report.json"

@@ -35,13 +35,18 @@ func testAll(t *testing.T, version cgroup.Version) {
 	if version == cgroup.V1 {
 		t.Run("limit recipes", func(t *testing.T) { testLimitRecipes(t, version) })
 		t.Run("serve unit", func(t *testing.T) { testServeUnit(t, version) })
+		t.Run("NUMA balancing", func(t *testing.T) { testForkUnderNUMABalancing(t, version) })
 		t.Run("OOM kill in a step", testOOMKillInAStep)
 		t.Run("hugetlb", func(t *testing.T) { testHugetlb(t, version) })
 	} else {
 		t.Run("swap", testSwap)
+		t.Run("busy neighbour", testBusyNeighbour)
+		t.Run("earlier files", testEarlierFiles)
+		t.Run("only the guilty", testOnlyTheGuiltyAreStopped)
 		t.Run("hidepid", testRunLimitUnderHidepid)
 		t.Run("need", func(t *testing.T) { testNeed(t, version) })
 	}
+	t.Run("unheld memory", func(t *testing.T) { testUnheldMemory(t, version) })
 	t.Run("cgroup figures", func(t *testing.T) { testCgroupFigures(t, version) })
 	t.Run("OOM kill", func(t *testing.T) { testOOMKill(t, version) })
 	t.Run("OOM kill in a removed cgroup", func(t *testing.T) { testOOMKillInARemovedCgroup(t, version) })

@@ -60,6 +60,9 @@ func testNeed(t *testing.T, version cgroup.Version) {
 			if charged-reclaimable < 96*size.MiB {
 				t.Fatalf("the job holds only %s", size.Format(charged-reclaimable))
 			}
+			wantNeed(t, p.Pid, charged-reclaimable, exactly)
+			// Beside a stranger the job has no cgroup of its own, and only its processes tell.
+			j.start(hold("heap", "1"))
 			wantNeed(t, p.Pid, charged-reclaimable, user)
 		})
 	}

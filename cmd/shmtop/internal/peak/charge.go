@@ -22,7 +22,7 @@ func needOf(usage cgroup.Usage, sampled *accounting.Job) int64 {
 	if usage.Swap != nil {
 		need += *usage.Swap
 	}
-	if sampled.Cgroup.Version == int(cgroup.V1) { // whose count of the kernel's memory has reclaimable slab in it
+	if usage.Version == cgroup.V1 { // whose count of the kernel's memory has reclaimable slab in it
 		need -= max(0, usage.Kernel-memory.PageTables-memory.Sockets-memory.Kernel)
 	}
 	return need
@@ -52,14 +52,26 @@ func (c *charge) addOwn(usage cgroup.Usage, need int64) (mark, ceiling int64) {
 	return mark, ceiling
 }
 
-// addEnclosing takes the counters of a cgroup that the job shares, and returns how much those that only a sample
-// can divide between the job and its neighbours have grown since the latest one.
-func (c *charge) addEnclosing(usage cgroup.Usage, sampled *accounting.Enclosing) (growth int64) {
+// undivided is the growth, since the latest sample, of the counters that only a sample can divide
+// between a job and its neighbours.
+type undivided struct{ shared, kernel int64 }
+
+// addEnclosing takes the counters of a cgroup that the job shares.
+func (c *charge) addEnclosing(usage cgroup.Usage, sampled *accounting.Enclosing) (growth undivided) {
 	c.last = &usage
 	if sampled != nil {
-		growth = max(0, usage.Shared-sampled.Shared)
+		growth.shared = max(0, usage.Shared-sampled.Shared)
 	}
-	return growth + c.kernelGrowth()
+	growth.kernel = c.kernelGrowth()
+	return growth
+}
+
+// unreclaimableGrowth returns how much the unreclaimable charge has grown since the latest sample.
+func (c *charge) unreclaimableGrowth() int64 {
+	if c.sampled == nil {
+		return 0
+	}
+	return max(0, c.last.Unreclaimable()-c.sampled.Unreclaimable())
 }
 
 // kernelGrowth returns how much the kernel's memory has grown since the latest sample.
@@ -73,12 +85,12 @@ func (c *charge) kernelGrowth() int64 {
 // Before returns the most that a cgroup's job is likely to have needed before anybody watched it.
 // The cgroup's peak has cache in it, of which only the present size is known. Cache that came after a spike hides
 // that spike, but the page faults that it took remain.
-func Before(usage cgroup.Usage, version cgroup.Version) int64 {
+func Before(usage cgroup.Usage) int64 {
 	if usage.Peak == nil {
 		return 0
 	}
 	cache := usage.Reclaimable
-	if version == cgroup.V1 {
+	if usage.Version == cgroup.V1 {
 		cache += usage.Kernel
 	}
 	return max(*usage.Peak-cache, min(*usage.Peak, usage.Faulted))

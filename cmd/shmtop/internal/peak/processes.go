@@ -58,7 +58,8 @@ func (ps *processes) get(pid int) *process {
 	return ps.byPID[pid]
 }
 
-func (ps *processes) addSample(job accounting.Job) {
+// addSample reports whether it is the first to show that some process uses MADV_FREE.
+func (ps *processes) addSample(job accounting.Job) (newlyLazy bool) {
 	ps.rest = *job.Need
 	known := ps.byPID
 	ps.byPID = make(map[int]*process, len(job.Processes))
@@ -67,10 +68,15 @@ func (ps *processes) addSample(job accounting.Job) {
 		p := ps.get(sampled.PID)
 		if sampled.Private != nil && sampled.Anonymous != nil {
 			p.notOwn, p.private, p.sampled = *sampled.Anonymous-*sampled.Private, *sampled.Private, true
+			newlyLazy = newlyLazy || sampled.FreesLazily && !p.freesLazily
 			p.freesLazily = p.freesLazily || sampled.FreesLazily
 			ps.rest -= p.private
 		}
 	}
+	if newlyLazy { // the level may have had such pages in it
+		ps.level = min(ps.level, *job.Need)
+	}
+	return newlyLazy
 }
 
 // spike is a rise in a process's high-water mark that no poll saw, as private memory.
@@ -142,10 +148,7 @@ func (p *process) noteRise(now Process) {
 // memory in it too, so the rise is divided as the one before it was. If there was none, it is all private memory,
 // but for what the job's segments can explain.
 func (p *process) privatePart(rise, segments int64) int64 {
-	switch {
-	case p.freesLazily:
-		return 0
-	case p.risen:
+	if p.risen {
 		return int64(float64(rise) * p.privateShare)
 	}
 	return max(0, rise-segments)
@@ -164,7 +167,7 @@ func (ps *processes) noteLevel(polled []Process, level int64) {
 // reached it. Confirmed says that the process with the highest mark has ended.
 func (ps *processes) addExit(maxRSS, segments int64) (mark int64, confirmed bool) {
 	if maxRSS > ps.highWater+lag {
-		mark = ps.level + ps.fullest.privatePart(maxRSS-ps.fullest.last.RSS, segments)
+		mark = spike{fromPrevious: ps.fullest.privatePart(maxRSS-ps.fullest.last.RSS, segments)}.above(ps.level, 0)
 	}
 	return mark, maxRSS > 0 && maxRSS >= ps.highWater-lag
 }

@@ -67,6 +67,8 @@ type Tracker struct {
 
 	// polled is the highest need at a poll, and marked the highest that a high-water mark shows between two.
 	polled, marked estimate
+	// ifLazy is what those two would be if the job had used MADV_FREE since the latest sample, which only the next can tell.
+	ifLazy struct{ polled, marked estimate }
 	// level is the need at the latest poll.
 	level     int64
 	processes processes
@@ -74,6 +76,10 @@ type Tracker struct {
 	// unsampled is what the job may need by the latest poll, and rising says that this is more than at the one before.
 	unsampled int64
 	rising    bool
+	// growth is that of the latest poll. Skipped has the highest at which a sample was wanted and not taken,
+	// and skippedLevel the highest need then.
+	growth, skipped undivided
+	skippedLevel    int64
 }
 
 // AddSample takes a full reading of the job, at some time from its start.
@@ -86,7 +92,11 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 		return
 	}
 	t.latest, t.unsampled = &job, 0
-	t.processes.addSample(job)
+	if newlyLazy := t.processes.addSample(job); newlyLazy && !t.hasCgroup() {
+		t.polled, t.marked = t.ifLazy.polled, t.ifLazy.marked
+	}
+	t.markSkipped(job)
+	t.ifLazy.polled, t.ifLazy.marked = t.polled, t.marked
 	t.charge.sampled = t.charge.last
 	// A sample from before the job's first process, or after its last, measures only what the job left behind.
 	if len(job.Processes) == 0 && job.Cgroup == nil && *job.Need < accounting.Tolerance(0) {
@@ -106,17 +116,23 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	memory, previous := *t.latest.Breakdown, t.level
 	private, spike := t.processes.addPoll(poll.Processes, memory.Segments)
 	level := estimate{t.processes.rest + private, VmHWM, t.latest.Exact}
-	ceiling, growth := cgroup.Unlimited, int64(0)
+	ceiling, growth := cgroup.Unlimited, undivided{}
 	if poll.Usage != nil && t.hasCgroup() {
 		level.bytes, level.source = needOf(*poll.Usage, t.latest), Cgroup
 		var mark int64
 		mark, ceiling = t.charge.addOwn(*poll.Usage, level.bytes)
 		t.marked.raise(estimate{bytes: mark, source: Cgroup})
-		if t.latest.Cgroup.Version == int(cgroup.V1) {
-			growth = t.charge.kernelGrowth()
+		if poll.Usage.Version == cgroup.V1 {
+			growth.kernel = t.charge.kernelGrowth()
 		}
 	} else if poll.Usage != nil {
 		growth = t.charge.addEnclosing(*poll.Usage, t.latest.Enclosing)
+		// Pages that are given up stay in RSS, but leave the enclosing cgroup's unreclaimable charge.
+		bounded := min(level.bytes+t.processes.lazyGrowth, *t.latest.Need+t.charge.unreclaimableGrowth())
+		t.ifLazy.polled.raise(estimate{bytes: bounded, source: VmHWM})
+		if bounded > level.bytes {
+			t.polled.raise(estimate{bytes: bounded, source: VmHWM})
+		}
 	}
 	t.level = level.bytes
 	t.processes.noteLevel(poll.Processes, t.level)
@@ -133,7 +149,8 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 		t.polled.raise(level)
 		t.timeline.add(age, t.level)
 	}
-	unsampled := t.level + growth + t.processes.lazyGrowth
+	t.growth = growth
+	unsampled := t.level + growth.shared + growth.kernel + t.processes.lazyGrowth
 	t.unsampled, t.rising = unsampled, unsampled > t.unsampled+accounting.Tolerance(0)/64
 }
 
@@ -167,6 +184,28 @@ func (t *Tracker) WantsSample() (wants, rising bool) {
 		sampled = *t.largest.Need
 	}
 	return t.unsampled > sampled+accounting.Tolerance(sampled)/4, t.rising
+}
+
+// SkipSample says that the sample that is wanted cannot be afforded.
+func (t *Tracker) SkipSample() {
+	t.skipped = undivided{max(t.skipped.shared, t.growth.shared), max(t.skipped.kernel, t.growth.kernel)}
+	t.skippedLevel = max(t.skippedLevel, t.level)
+}
+
+// markSkipped takes growth that came and went without a sample for the job's, unless it is likely to be another's.
+func (t *Tracker) markSkipped(job accounting.Job) {
+	var gone int64
+	if job.Enclosing != nil && !job.Enclosing.Contended && t.skipped.shared > t.growth.shared+lag {
+		gone += t.skipped.shared
+	}
+	// Elsewhere the kernel's memory has reclaimable slab in it, or the whole node's.
+	if t.charge.last != nil && t.charge.last.Version == cgroup.V2 && t.skipped.kernel > t.growth.kernel+lag {
+		gone += t.skipped.kernel
+	}
+	if gone > 0 {
+		t.marked.raise(estimate{bytes: t.skippedLevel + gone, source: Cgroup})
+	}
+	t.skipped, t.skippedLevel = undivided{}, 0
 }
 
 // Peak returns the peak so far.

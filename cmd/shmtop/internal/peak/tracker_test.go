@@ -100,7 +100,13 @@ func TestPeakOfReadings(t *testing.T) {
 			[]step{sample(256, member{1, 20, 20, false}), poll(status(1, 280, 20, 280)), poll(status(1, 540, 20, 540)), exit(790)}, 276, 276, Sampled, true,
 		},
 		"pages given up with MADV_FREE stay in RSS": {
-			[]step{sample(0, member{1, 36, 68, true}), poll(status(1, 68, 68, 68)), poll(status(1, 200, 200, 200)), exit(324)}, 36, 36, Sampled, true,
+			[]step{sample(0, member{1, 36, 68, true}), poll(status(1, 68, 68, 68)), poll(status(1, 324, 324, 324)), exit(324)}, 36, 36, Sampled, true,
+		},
+		"pages given up before a sample has shown any": {
+			[]step{
+				small, charged(500, 0, 0), small, charged(531, 32, 0, status(1, 68, 68, 68)), charged(530, 64, 0, status(1, 100, 100, 100)),
+				sample(0, member{1, 4, 100, true}), exit(104),
+			}, 36, 40, Rusage, false,
 		},
 		"the charge between samples": {[]step{ownSample(cgroup.V2, 5), charged(5, 0, 5), charged(200, 40, 240)}, 200, 200, Cgroup, true},
 		"a spike in the cgroup's peak": {
@@ -136,7 +142,7 @@ func TestReclaimableSlabOfV1IsNoNeed(t *testing.T) {
 	ownSample(cgroup.V1, 5)(&tracker)
 	charged(5, 0, 5)(&tracker)
 	ownSample(cgroup.V1, 5)(&tracker)
-	tracker.AddPoll(0, Poll{[]Process{status(1, 5, 5, 5)}, &cgroup.Usage{Charged: 305 * mib, Kernel: 300 * mib}})
+	tracker.AddPoll(0, Poll{[]Process{status(1, 5, 5, 5)}, &cgroup.Usage{Version: cgroup.V1, Charged: 305 * mib, Kernel: 300 * mib}})
 	if got := *tracker.Peak().Bytes; got != 5*mib {
 		t.Errorf("got %s", size.Format(got))
 	}
@@ -159,6 +165,27 @@ func TestGrowthOfASharedCgroupAsksForASampleAndNoMore(t *testing.T) {
 	}
 }
 
+func TestGrowthThatNoSampleCouldBeAffordedForErrsHigh(t *testing.T) {
+	for name, c := range map[string]struct {
+		after     int64
+		contended bool
+		want      int64
+	}{"it has gone": {0, false, 105}, "the next sample has seen it": {100, false, 5}, "a neighbour does such things": {0, true, 5}} {
+		var tracker Tracker
+		job := jobOf(0, member{1, 5, 5, false})
+		job.Enclosing.Contended = c.contended
+		tracker.AddSample(0, job)
+		for _, shared := range []int64{100, c.after} {
+			tracker.AddPoll(0, Poll{[]Process{status(1, 5, 5, 5)}, &cgroup.Usage{Shared: shared * mib}})
+			tracker.SkipSample()
+		}
+		tracker.AddSample(0, job)
+		if got := tracker.Peak(); *got.Bytes != c.want*mib || got.Exact != (c.want == 5) {
+			t.Errorf("%s: got %s, exact %v", name, size.Format(*got.Bytes), got.Exact)
+		}
+	}
+}
+
 func TestNothingSeenIsNoPeak(t *testing.T) {
 	var tracker Tracker
 	sample(0)(&tracker)
@@ -175,7 +202,7 @@ func TestNeedBeforeAnybodyWatched(t *testing.T) {
 		"a spike, and then cache":  {600, 590, 320, 320},
 	} {
 		usage := cgroup.Usage{Peak: new(c.peak * mib), Reclaimable: c.cache * mib, Faulted: c.faulted * mib}
-		if got := Before(usage, cgroup.V2); got != c.want*mib {
+		if got := Before(usage); got != c.want*mib {
 			t.Errorf("%s: got %s", name, size.Format(got))
 		}
 	}

@@ -71,6 +71,9 @@ func (r *Report) describePeak(l *lines) {
 			l.add("", "Some of that may be the memory of other processes, which the kernel counts together with it.")
 		}
 	}
+	if r.Breakdown != nil && r.Breakdown.Kernel > accounting.Tolerance(*r.Bytes) {
+		l.add("", "The kernel's part is for pipes, Unix sockets, threads, and its records of files and mappings.")
+	}
 	if r.Foreign > accounting.Tolerance(0) {
 		l.add("left out", size.Format(r.Foreign)+" of shared memory that was there before; add it if the job must load it itself")
 	}

@@ -19,7 +19,7 @@ import (
 // child is the command, with our own descriptors and process group.
 type child struct {
 	command   *exec.Cmd
-	footprint footprint
+	footprint watch.Footprint
 	// signals are passed on to it. Stopping is the same for a TERM of our own.
 	signals  chan os.Signal
 	stopping chan struct{}
@@ -27,7 +27,7 @@ type child struct {
 	cancelled chan struct{}
 }
 
-func newChild(command []string, footprint footprint) *child {
+func newChild(command []string, footprint watch.Footprint) *child {
 	c := &child{
 		command: exec.Command(command[0], command[1:]...), footprint: footprint,
 		signals: make(chan os.Signal, 16), stopping: make(chan struct{}, 1), cancelled: make(chan struct{}),
@@ -54,9 +54,7 @@ func (c *child) start() (<-chan watch.Ending, error) {
 	// SIGKILL cannot be caught, so the kernel passes it on. It does so when the starting thread ends: keep that.
 	c.command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
 	runtime.LockOSThread()
-	var err error
-	c.footprint.without(func() { err = c.command.Start() })
-	if err != nil {
+	if err := c.footprint.Without(c.command.Start); err != nil {
 		return nil, err
 	}
 	go c.passSignals()

@@ -44,7 +44,7 @@ func Run(command []string, options Options) (int, error) {
 	if place.IsTask && place.Task > 0 { // the first task measures them all
 		return startFailure(command[0], become(command))
 	}
-	footprint := shrinkFootprint()
+	footprint := watch.ShrinkFootprint()
 	guard.OutliveReaders()
 	out, err := newOutput(place, options)
 	if err != nil {

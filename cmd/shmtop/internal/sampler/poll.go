@@ -92,10 +92,17 @@ func (p *Poller) usage() *cgroup.Usage {
 		if usage, err := p.meter.Usage(); err == nil {
 			return &usage
 		}
-	} else if node, err := p.proc.Meminfo(); err == nil && node.ShmemBytes != nil && node.SUnreclaimBytes != nil {
-		return &cgroup.Usage{Shared: int64(*node.ShmemBytes), Kernel: int64(*node.SUnreclaimBytes)}
+		return nil
 	}
-	return nil
+	text, err := p.buffer.ReadFile(procfs.DefaultMountPoint+"/meminfo", len(p.buffer))
+	if err != nil {
+		return nil
+	}
+	figure := func(key string) int64 {
+		_, rest, _ := bytes.Cut(text, []byte("\n"+key+":"))
+		return int64(procfile.LeadingNumber(rest)) * size.KiB
+	}
+	return &cgroup.Usage{Charged: figure("Active(anon)") + figure("Inactive(anon)"), Shared: figure("Shmem"), Kernel: figure("SUnreclaim")}
 }
 
 // newestPID returns the pid that the kernel gave out last, or 0 if it does not say.

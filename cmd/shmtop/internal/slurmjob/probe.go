@@ -45,6 +45,7 @@ type probeEvent struct {
 
 // Probe measures this node's part of the Slurm job that it runs in, for a shmtop run on another node.
 func Probe(input io.Reader, output io.Writer) error {
+	watch.ShrinkFootprint()
 	// Signals to the whole job are meant for its work.
 	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
 	guard.OutliveReaders()

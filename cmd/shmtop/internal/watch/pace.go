@@ -19,6 +19,10 @@ const (
 	wakeFactor = 2
 )
 
+func youthFactor(age time.Duration) float64 {
+	return min(max(youth.Seconds()/age.Seconds(), 1), eagerness)
+}
+
 // pacer spaces out one kind of reading.
 type pacer struct {
 	// share is the part of a core that they may take. They are no further apart than longest unless that requires it.
@@ -34,7 +38,7 @@ func pollPacer() pacer   { return pacer{share: pollShare, longest: 10 * time.Mil
 // pause returns the time until the next reading, after one that took some processor time in a job of some age.
 func (p *pacer) pause(age, cost time.Duration) time.Duration {
 	p.cost += (cost - p.cost) / 4
-	share := p.share * min(max(youth.Seconds()/age.Seconds(), 1), eagerness)
+	share := p.share * youthFactor(age)
 	return max(min(max(age/200, shortestPause), p.longest), time.Duration(float64(p.cost)/share))
 }
 
@@ -46,7 +50,7 @@ type spareTime struct {
 
 // allows reports whether a sample can be afforded. One of a job that is still rising leaves half for its top.
 func (s *spareTime) allows(age time.Duration, rising bool) bool {
-	s.spent = max(0, s.spent-time.Duration(float64(age-s.age)*spareShare))
+	s.spent = max(0, s.spent-time.Duration(float64(age-s.age)*spareShare*youthFactor(age)))
 	s.age = age
 	if rising {
 		return s.spent < mostSpare/2

@@ -18,7 +18,6 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
-	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/oom"
 )
 
@@ -110,7 +109,7 @@ func New(options Options, say func(string)) (*Watcher, error) {
 	}
 	w.oom = oom.BeginIn(w.latest.Cgroup.Path)
 	if w.slurmJob != nil && poll.Usage != nil {
-		w.earlier = peak.Before(*poll.Usage, cgroup.Version(w.latest.Cgroup.Version))
+		w.earlier = peak.Before(*poll.Usage)
 	}
 	return w, nil
 }
@@ -173,6 +172,10 @@ func (w *Watcher) Watch(ended <-chan Ending) *report.Report {
 			if !due {
 				spare.spent += reading.Cost
 			}
+		} else if adaptive && wants {
+			w.mutex.Lock()
+			w.tracker.SkipSample()
+			w.mutex.Unlock()
 		}
 		if end != nil && !w.tasksRemain(end.AwaitStep) {
 			return w.finish(*end)
