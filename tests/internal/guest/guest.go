@@ -3,12 +3,17 @@
 package guest
 
 import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
@@ -22,15 +27,25 @@ const (
 	UID  = 4242 // and its group id
 )
 
+// DiskDir is where Options.Disk mounts its file system.
+const DiskDir = "/run/disk"
+
+// defaultTimeout only catches hangs.
+const defaultTimeout = 25 * time.Minute
+
 // Options describes a guest. The zero value runs the test as root on cgroup v2, with 4 GiB and no Slurm.
 type Options struct {
 	Commands   []string // what the test asks of harness.Binary, such as "cmd/launch"; built on the host
 	AsUser     bool     // run the whole test as User
 	CgroupV1   bool
 	Slurm      bool
-	SlurmConf  []string // lines added to slurm.conf; they imply Slurm
-	CgroupConf []string // lines added to Slurm's cgroup.conf; they imply Slurm
-	Memory     string   // such as "2G"
+	SlurmConf  []string      // lines added to slurm.conf; they imply Slurm
+	CgroupConf []string      // lines added to Slurm's cgroup.conf; they imply Slurm
+	Memory     string        // such as "2G"
+	Disk       bool          // mount a file system at DiskDir, whose files are cache and not shared memory
+	Args       []string      // flags for the test binary in the guest
+	Timeout    time.Duration // for the whole boot, if not 25 minutes
+	Output     io.Writer     // gets the guest's output as it comes, in place of the test's log
 }
 
 // Enter reports whether the test is in the guest. On the host it boots one, runs this test or subtest
@@ -49,18 +64,24 @@ func Enter(t *testing.T, options Options) bool {
 		"env", insideVariable + "=" + t.Name(), harness.BinDirVariable + "=" + dir,
 		filepath.Join(dir, "system.test"), "-test.v", "-test.run", exactly(t.Name()),
 	}
+	command = append(command, options.Args...)
 	if options.AsUser {
 		command = AsUser(command)
 	}
 	run := exec.Command(filepath.Join(harness.Root(t), "tests/guest/run"), append(options.flags(), command...)...)
 	run.Dir = dir
-	output, err := run.CombinedOutput()
+	var output bytes.Buffer
+	run.Stdout = io.MultiWriter(&output, cmp.Or(options.Output, io.Discard))
+	run.Stderr = run.Stdout
+	err := run.Run()
 	// The prefix keeps go test from taking the guest's verdicts for its own.
-	shown := "guest: " + strings.ReplaceAll(strings.TrimSpace(string(output)), "\n", "\nguest: ")
-	if err != nil || !strings.Contains(shown, "--- PASS: "+t.Name()+" ") || strings.Contains(shown, "--- SKIP") {
-		t.Fatalf("the test did not pass in the guest (%v)\n%s", err, shown)
+	shown := "guest: " + strings.ReplaceAll(strings.TrimSpace(output.String()), "\n", "\nguest: ")
+	if options.Output == nil {
+		t.Log("\n" + shown)
 	}
-	t.Log("\n" + shown)
+	if err != nil || !strings.Contains(shown, "--- PASS: "+t.Name()+" ") || strings.Contains(shown, "--- SKIP") {
+		t.Fatalf("the test did not pass in the guest (%v)", err)
+	}
 	return false
 }
 
@@ -89,7 +110,10 @@ func (o Options) flags() []string {
 	if o.Memory != "" {
 		flags = append(flags, "--memory", o.Memory)
 	}
-	return append(flags, "--timeout", "1500", "--")
+	if o.Disk {
+		flags = append(flags, "--disk")
+	}
+	return append(flags, "--timeout", fmt.Sprint(int(cmp.Or(o.Timeout, defaultTimeout).Seconds())), "--")
 }
 
 // stage copies the test binary and the commands to a directory that User can enter, unlike go test's own.
