@@ -8,9 +8,14 @@ LINTER := $(TOOLS)/golangci-lint
 # Debian 12 packages for the system tests: the guest, Slurm, and MPICH with a compiler.
 SYSTEM_PACKAGES := qemu-system-x86 busybox-static kmod xz-utils zstd munge slurmctld slurmd slurm-client \
 	openmpi-bin openssh-server openssh-client iproute2 nftables \
-	mpich libmpich-dev gcc libc6-dev python3 prometheus tmux qemu-user rpm git
+	mpich libmpich-dev gcc libc6-dev python3 prometheus tmux qemu-user rpm git smem time
 
-.PHONY: build demo test race lint linter cross test-arm64 fuzz dist system-packages system-test fault-campaign bench clean
+# The programs of the truth suite, beyond those.
+TRUTH_PACKAGES := postgresql-15 redis-server sqlite3 memcached python3-lmdb python3-numpy openjdk-17-jdk-headless \
+	g++ clang netpipe-mpich2 lammps bwa minimap2 bowtie2 samtools jellyfish perl ruby php-cli r-base-core \
+	imagemagick x264 mbuffer
+
+.PHONY: build demo test race lint linter cross test-arm64 fuzz dist system-packages system-test truth fault-campaign bench clean
 
 build:
 	CGO_ENABLED=0 go build -o "$(BIN)/" ./cmd/... ./examples/...
@@ -68,14 +73,20 @@ DIST ?= $(CURDIR)/dist
 dist:
 	packaging/build "$(DIST)"
 
-# Needs root only if something is missing.
 system-packages:
-	@[ "$$(dpkg-query -Wf '$${db:Status-Status}\n' $(SYSTEM_PACKAGES) 2>&1 | sort -u)" = installed ] || \
-		{ apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $(SYSTEM_PACKAGES); }
+	@tests/guest/install-packages $(SYSTEM_PACKAGES)
 
 # One package at a time, since each guest takes two CPUs.
 system-test: system-packages
 	go test -count=1 -p 1 -timeout 30m -tags system ./tests/system/...
+
+# shmtop run against the kernel, for real programs: see docs/truth.md. Both variables are lists with commas.
+PROGRAMS ?= all
+WAYS ?= own,shared,slurm
+
+truth: system-packages
+	@tests/guest/install-packages $(TRUTH_PACKAGES)
+	cd tests/system/truth && go test -count=1 -timeout 0 -tags system -programs $(PROGRAMS) -ways $(WAYS)
 
 # Random programs under random faults. A failure prints the SEED that repeats it.
 RUNS ?= 1000
