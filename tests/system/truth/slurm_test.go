@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/tests/internal/guest"
@@ -50,6 +51,7 @@ func (b batchJob) wait() string {
 	b.t.Helper()
 	var status []byte
 	harness.Eventually(b.t, "the command of job "+b.id+" ends", func() bool {
+		time.Sleep(50 * time.Millisecond)          // each look takes CPU time from the job
 		status, _ = os.ReadFile(b.dir + "/status") // absent until then
 		return len(status) > 0 || !exists(b.cgroup)
 	})
