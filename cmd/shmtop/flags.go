@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/users"
 )
 
@@ -29,7 +31,7 @@ func addSelection(command *cobra.Command) *selection {
 	s := &selection{interval: seconds(time.Second)}
 	flags := command.Flags()
 	flags.IntVarP(&s.pid, "pid", "p", 0, "only process `PID` and its descendants, as one job")
-	flags.StringVarP(&s.job, "job", "j", "", "only the job with this `ID`, or Slurm job number")
+	flags.StringVarP(&s.job, "job", "j", "", "only the job with this `ID`, or Slurm job, as 4 or 4_5")
 	flags.StringVar(&s.cgroup, "cgroup", "", "only cgroup `PATH` and those below it, as one job")
 	flags.StringVarP(&s.user, "user", "u", "", "only the jobs of `USER`, a name or a uid")
 	flags.StringVar(&s.collector.ProcRoot, "proc", "/proc", "read the proc file system at `DIR`")
@@ -57,7 +59,11 @@ func (s *selection) sampler(command *cobra.Command) (*sampler.Sampler, error) {
 	case given("job") && s.job == "", given("cgroup") && s.cgroup == "":
 		return nil, errors.New("the job or cgroup to show is empty")
 	case given("job"):
-		scope = accounting.ByID(s.job)
+		var err error
+		scope, err = jobScope(s.job)
+		if err != nil {
+			return nil, err
+		}
 	case given("cgroup"):
 		scope = accounting.InCgroup(s.cgroup)
 	}
@@ -72,6 +78,19 @@ func (s *selection) sampler(command *cobra.Command) (*sampler.Sampler, error) {
 		scope = scope.CgroupsOnly()
 	}
 	return &sampler.Sampler{Collector: &s.collector, Scope: scope, Interval: time.Duration(s.interval)}, nil
+}
+
+// jobScope takes a job's ID, or any id that squeue prints, such as 4_5 or slurm:4+1.
+func jobScope(id string) (accounting.Scope, error) {
+	bare := strings.TrimPrefix(strings.TrimSpace(id), string(accounting.SlurmJob)+":")
+	if !slurm.IsCompoundID(bare) {
+		return accounting.ByID(id), nil
+	}
+	number, err := slurm.JobNumber(bare)
+	if err != nil {
+		return accounting.Scope{}, fmt.Errorf("finding the number of job %s: %w", bare, err)
+	}
+	return accounting.ByID(number), nil
 }
 
 func (s *selection) readOnce(command *cobra.Command) sampler.Reading {

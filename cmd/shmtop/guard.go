@@ -44,7 +44,11 @@ held to its allocation; run that as root.`,
 			case command.Flags().Changed("pid"):
 				scope = accounting.Tree(pid)
 			case job != "":
-				scope = accounting.ByID(job)
+				var err error
+				scope, err = jobScope(job)
+				if err != nil {
+					return err
+				}
 			case cgroup != "":
 				scope = accounting.InCgroup(cgroup)
 			default:
@@ -62,7 +66,7 @@ held to its allocation; run that as root.`,
 	}
 	flags := command.Flags()
 	flags.IntVarP(&pid, "pid", "p", 0, "guard process `PID` and its descendants")
-	flags.StringVarP(&job, "job", "j", "", "guard the job with this `ID`, or Slurm job number")
+	flags.StringVarP(&job, "job", "j", "", "guard the job with this `ID`, or Slurm job, as 4 or 4_5")
 	flags.StringVar(&cgroup, "cgroup", "", "guard cgroup `PATH` and those below it")
 	flags.BoolVar(&everyJob, "slurm", false, "guard every Slurm job on this node, against its allocation")
 	flags.VarP(&interval, "interval", "i", "`TIME` between readings, as 5 or 500ms")

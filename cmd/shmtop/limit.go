@@ -26,7 +26,7 @@ A limit that would kill or stall the job is refused, and nothing is changed.`,
 	}
 	selected := addSelection(command)
 	flags := command.Flags()
-	flags.Lookup("job").Usage = "limit the job with this `ID`, or Slurm job number"
+	flags.Lookup("job").Usage = "limit the job with this `ID`, or Slurm job, as 4 or 4_5"
 	flags.Lookup("pid").Usage = "limit the cgroup of process `PID`"
 	flags.Lookup("cgroup").Usage = "limit cgroup `PATH`"
 	flags.StringVar(&options.ReportPath, "from", "", "take the peak in `REPORT`, saved by shmtop run --report")
