@@ -1,105 +1,112 @@
 package guard
 
 import (
+	"context"
 	"errors"
-	"strings"
-	"sync/atomic"
+	"os/exec"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
-	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-const (
-	// askAgain is how long the controller is left alone after it gave no allocation for a job.
-	askAgain = time.Minute
-	// warningPatience is how long TERM waits for a warning to reach the job's output. Slurm drops it once the job has ended.
-	warningPatience = 3 * time.Second
-)
+// mostRequests is how many requests of each kind, routine and urgent, may wait for the controller at once.
+const mostRequests = 4
 
-// slurmJob is a job that has been seen on this node. Its enforcer is nil until its allocation is known.
-type slurmJob struct {
-	enforcer *Enforcer
-	asked    time.Time
-	telling  atomic.Int32 // notices on their way to its owner
-	toldAt   time.Time    // when the latest set out
+// slurmGuard reads the node, and hands each job's reading to a goroutine of that job's own.
+// Only those goroutines wait for the controller, so no answer delays the readings or another job.
+type slurmGuard struct {
+	Guard
+	jobs map[string]*slurmJob
+	// Urgent requests are about a job that is over its allocation, and do not queue behind routine ones.
+	routine, urgent requestSlots
+	// sooner takes the pause after which a job wants its next reading.
+	sooner chan time.Duration
 }
 
-// awaitsWarning reports whether a reading would stop the job before its owner has been warned.
-func (j *slurmJob) awaitsWarning(job accounting.Job) bool {
-	return j.enforcer.over == warnAt && j.enforcer.exceeds(job) && j.telling.Load() > 0 && time.Since(j.toldAt) < warningPatience
-}
-
-// Slurm holds every Slurm job on this node to its allocation. It returns only if it cannot begin.
+// Slurm holds every Slurm job on this node to its allocation. It returns only if this node has no Slurm,
+// or one whose jobs cannot be found.
 func (g Guard) Slurm() error {
-	if err := slurm.CheckTracking(); err != nil {
-		return err
-	}
+	unusable := make(chan error, 1)
+	go g.checkSlurm(unusable)
 	g.log("slurm", "guarding every job on this node")
-	source := g.sampler(accounting.SlurmJobs())
-	known := map[string]*slurmJob{}
+	s, source := newSlurmGuard(g), g.sampler(accounting.SlurmJobs())
 	for {
 		reading := source.Read()
-		pause := reading.Interval
 		if reading.Err != nil {
 			g.log("slurm", "a reading failed: "+reading.Err.Error())
-			time.Sleep(pause)
-			continue
+		} else {
+			s.distribute(reading)
 		}
-		present := map[string]*slurmJob{}
-		for _, job := range reading.Report.Jobs {
-			watched := known[job.ID]
-			if watched == nil {
-				watched = &slurmJob{}
-			}
-			present[job.ID] = watched
-			if watched.enforcer == nil && time.Since(watched.asked) > askAgain {
-				// This reading is stale by the time the controller has answered, so another follows soon.
-				watched.enforcer, watched.asked = g.enforcerOf(job.ID, watched), time.Now()
-				pause = min(pause, g.Interval)
-			} else if watched.enforcer != nil {
-				if !watched.awaitsWarning(job) {
-					watched.enforcer.Observe(job)
-				}
-				pause = watched.enforcer.Pause(pause, reading.Cost)
+		next := time.Now().Add(reading.Interval)
+		for time.Now().Before(next) {
+			select {
+			case err := <-unusable:
+				return err
+			case pause := <-s.sooner:
+				next = time.Now().Add(min(pause, time.Until(next)))
+			case <-time.After(time.Until(next)):
 			}
 		}
-		known = present
-		time.Sleep(pause)
 	}
 }
 
-func (g Guard) enforcerOf(id string, job *slurmJob) *Enforcer {
-	number, node, _ := strings.Cut(strings.TrimPrefix(id, string(accounting.SlurmJob)+":"), "@")
-	allocations, err := slurm.Allocations(number)
-	limit := allocations[node].Bytes
-	if node == "" { // the highest stops no job that is within its allocation
-		for _, allocation := range allocations {
-			limit = max(limit, allocation.Bytes)
-		}
+func newSlurmGuard(g Guard) *slurmGuard {
+	return &slurmGuard{
+		Guard: g, sooner: make(chan time.Duration, 1),
+		routine: make(requestSlots, mostRequests), urgent: make(requestSlots, mostRequests),
 	}
-	if err == nil && limit == 0 {
-		err = errors.New("it has no allocation of memory here")
-	}
-	if err != nil {
-		g.log(id, "not guarded: "+err.Error())
-		return nil
-	}
-	g.log(id, "guarding, with an allocation of "+size.Format(limit))
-	return &Enforcer{Policy: g.Policy, Limit: limit, Say: func(text string) {
-		g.log(id, text)
-		if g.DryRun {
+}
+
+// checkSlurm sends the reason why no job could ever be guarded, if there is one. A controller that is down is none.
+func (g Guard) checkSlurm(unusable chan<- error) {
+	for {
+		err := slurm.CheckTracking()
+		switch {
+		case err == nil:
+			return
+		case errors.Is(err, slurm.ErrNoCgroups), errors.Is(err, exec.ErrNotFound):
+			unusable <- err
 			return
 		}
-		job.telling.Add(1)
-		job.toldAt = time.Now()
-		go func() { // a slow controller must not hold up the guard
-			defer job.telling.Add(-1)
-			if err := slurm.Notify(number, "shmtop guard: "+id+": "+text); err != nil {
-				g.log(id, "its owner was not told: "+err.Error())
-			}
-			time.Sleep(alertPause) // the controller passes it on only after it has answered
-		}()
-	}}
+		g.log("slurm", "Slurm's settings could not be read: "+err.Error())
+		time.Sleep(longestRefresh)
+	}
+}
+
+// distribute starts and ends the jobs' goroutines, and gives each its reading. It never waits.
+func (s *slurmGuard) distribute(reading sampler.Reading) {
+	present := map[string]*slurmJob{}
+	for _, job := range reading.Report.Jobs {
+		watched := s.jobs[job.ID]
+		if watched == nil {
+			watched = s.watch(job)
+		}
+		present[job.ID] = watched
+		select {
+		case <-watched.readings: // a reading that still waits is out of date
+		default:
+		}
+		watched.readings <- jobReading{job, reading.Interval, reading.Cost}
+	}
+	for id, watched := range s.jobs {
+		if present[id] == nil {
+			watched.end()
+		}
+	}
+	s.jobs = present
+}
+
+// requestSlots is a semaphore that bounds the requests in flight.
+type requestSlots chan struct{}
+
+// do makes a request once a slot is free, unless ctx ends first.
+func (slots requestSlots) do(ctx context.Context, request func()) {
+	select {
+	case slots <- struct{}{}:
+		request()
+		<-slots
+	case <-ctx.Done():
+	}
 }

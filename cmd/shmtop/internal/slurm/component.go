@@ -22,7 +22,7 @@ type Component struct {
 
 // components reads the components of a job from the environment.
 func components(job string) []Component {
-	// Where srun makes the allocation itself, Slurm 22.05 sets only the older names.
+	// Where srun makes the allocation itself, it sets only the older names.
 	for _, family := range []string{"_HET_GROUP_", "_PACK_GROUP_"} {
 		var found []Component
 		for group := range number(os.Getenv("SLURM_HET_SIZE")) {

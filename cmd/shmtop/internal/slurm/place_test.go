@@ -96,7 +96,7 @@ func TestStepOf(t *testing.T) {
 
 func TestFileName(t *testing.T) {
 	// Job 8 is a task of array 4, and any other is an ordinary job.
-	standIn(t, "squeue", `for format; do :; done; mark=${format%%%*}; echo "${mark}8 4_5 (null)"; echo "${mark}9 9 (null)"`)
+	standIn(t, "squeue", `for format; do m=${format##*:0}; done; echo "8${m}4_5$m$m$m"; echo "9${m}9$m$m$m"`)
 	const array = " ARRAY_JOB_ID=4 ARRAY_TASK_ID=5"
 	for _, c := range []struct{ variables, pattern, want string }{
 		{"JOB_ID=8" + array, "%j-%A-%a-%4a-%12j", "8-4-5-0005-0000000008"},

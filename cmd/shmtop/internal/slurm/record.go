@@ -13,27 +13,35 @@ import (
 type record struct {
 	number string
 	// id is like 4_5 for a task of an array and 4+1 for a component. Unlike the number, it never stands for several jobs.
-	id      string
-	comment string
+	id string
+	// The job's owner may write comment, and only an administrator adminComment.
+	comment, adminComment string
 }
 
 // findRecord returns the record with a number or an id. Squeue lists the rest of an array or heterogeneous job too.
 func findRecord(ctx context.Context, job string) (record, error) {
-	mark := rand.Text() // a comment can hold any text that its owner can guess
-	text, err := Output(ctx, "squeue", "--noheader", "--states=all", "--jobs", job, "--format", mark+"%A %i %k")
+	// Each field is printed at its full width and ends in a mark that the author of a comment cannot guess.
+	mark := "-" + rand.Text()
+	columns := []string{"JobID", "JobArrayID", "Comment", "admin_comment"}
+	format := strings.Join(columns, ":0"+mark+",") + ":0" + mark
+	text, err := Output(ctx, "squeue", "--noheader", "--states=all", "--jobs", job, "--Format", format)
 	if err != nil {
 		return record{}, err
 	}
-	for entry := range strings.SplitSeq(text, mark) {
-		fields := strings.SplitN(strings.TrimSuffix(entry, "\n"), " ", 3)
-		if len(fields) == 3 && slices.Contains(fields[:2], job) {
-			if fields[2] == "(null)" {
-				fields[2] = ""
-			}
-			return record{fields[0], fields[1], fields[2]}, nil
+	for fields := range slices.Chunk(strings.Split(text, mark), len(columns)) {
+		fields[0] = strings.TrimSpace(fields[0])
+		if len(fields) == len(columns) && slices.Contains(fields[:2], job) {
+			return record{fields[0], fields[1], unlessNull(fields[2]), unlessNull(fields[3])}, nil
 		}
 	}
 	return record{}, fmt.Errorf("squeue does not list job %s", job)
+}
+
+func unlessNull(field string) string {
+	if field == "(null)" {
+		return ""
+	}
+	return field
 }
 
 var compoundID = regexp.MustCompile(`^\d+[_+]\d+$`)

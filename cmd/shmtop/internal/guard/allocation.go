@@ -1,0 +1,105 @@
+package guard
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+)
+
+// The pause between questions about a job's allocation doubles each time: from firstRetry to longestRetry until there
+// is a figure, and from firstRefresh to longestRefresh after each new one.
+const (
+	firstRetry     = 2 * time.Second
+	firstRefresh   = 30 * time.Second
+	longestRetry   = time.Minute
+	longestRefresh = 5 * time.Minute
+)
+
+// allocationQuery asks the controller how much memory a job has on this node.
+type allocationQuery struct {
+	job  string
+	node string // empty unless the job's cgroup names it
+	// nodes returns the names that this host may have. It keeps them, since the steps that show them may end.
+	nodes func() []string
+}
+
+type allocationAnswer struct {
+	asked time.Time
+	bytes int64 // 0 if the job has no allocation of memory
+	err   error
+}
+
+func queryFor(job accounting.Job) allocationQuery {
+	var q allocationQuery
+	q.job, q.node, _ = strings.Cut(strings.TrimPrefix(job.ID, string(accounting.SlurmJob)+":"), "@")
+	var daemons []int
+	for _, p := range job.Processes {
+		if p.SlurmDaemon {
+			daemons = append(daemons, p.PID)
+		}
+	}
+	q.nodes = sync.OnceValue(func() []string { return slurm.LocalNodes(q.job, daemons) })
+	return q
+}
+
+func (q allocationQuery) ask() allocationAnswer {
+	asked := time.Now()
+	allocations, err := slurm.Allocations(q.job)
+	if err != nil {
+		return allocationAnswer{asked: asked, err: err}
+	}
+	return allocationAnswer{asked: asked, bytes: q.share(allocations)}
+}
+
+// share picks this node's allocation. If the node's name cannot be found, it takes the highest, which stops no job that fits.
+func (q allocationQuery) share(allocations map[string]slurm.Allocation) int64 {
+	if own, found := allocations[q.node]; found {
+		return own.Bytes
+	}
+	var sizes []int64
+	for _, allocation := range allocations {
+		sizes = append(sizes, allocation.Bytes)
+	}
+	if slices.Min(sizes) < slices.Max(sizes) {
+		for _, node := range q.nodes() {
+			if own, found := allocations[node]; found {
+				return own.Bytes
+			}
+		}
+	}
+	return slices.Max(sizes)
+}
+
+// follow sends an answer at once, and then more and more rarely, until ctx ends.
+func (q allocationQuery) follow(ctx context.Context, slots requestSlots, answers chan<- allocationAnswer) {
+	known := int64(-1)
+	for pause := firstRetry / 2; ; {
+		var answer allocationAnswer
+		slots.do(ctx, func() { answer = q.ask() })
+		if ctx.Err() != nil {
+			return
+		}
+		switch {
+		case answer.err == nil && answer.bytes != known:
+			known, pause = answer.bytes, firstRefresh
+		case known < 0:
+			pause = min(2*pause, longestRetry)
+		default:
+			pause = min(2*pause, longestRefresh)
+		}
+		select {
+		case answers <- answer:
+		case <-ctx.Done():
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+	}
+}

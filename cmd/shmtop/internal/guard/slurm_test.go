@@ -1,0 +1,157 @@
+package guard
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// controller stands in for scontrol, since no Slurm that the tests can run changes a running job's memory.
+type controller struct {
+	t   *testing.T
+	dir string
+}
+
+// newController's scontrol prints the file "answer" and fails without it. It waits while the file "slow" exists.
+func newController(t *testing.T) controller {
+	c := controller{t, t.TempDir()}
+	c.write("scontrol", "#!/bin/sh\ncd "+c.dir+"\necho \"$*\" >>asked\nwhile [ -e slow ]; do sleep 0.1; done\ncat answer\n")
+	t.Setenv("PATH", c.dir+":"+os.Getenv("PATH"))
+	return c
+}
+
+func (c controller) write(name, text string) {
+	if err := os.WriteFile(filepath.Join(c.dir, name), []byte(text), 0o755); err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+func (c controller) read(name string) string {
+	text, _ := os.ReadFile(filepath.Join(c.dir, name)) // empty until it is written
+	return string(text)
+}
+
+func (c controller) allocate(mebibytes int) {
+	c.write("answer", fmt.Sprintf("JobId=7 JobName=a\n     Nodes=n1 CPU_IDs=0 Mem=%d GRES=\n", mebibytes))
+}
+
+// guard returns a dry run that logs to the file "log", and a function that gives it readings of jobs 7 and up.
+func (c controller) guard() (read func(needsMiB ...int64)) {
+	log, err := os.Create(filepath.Join(c.dir, "log"))
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	s := newSlurmGuard(Guard{Policy: Policy{DryRun: true}, Log: log})
+	read = func(needsMiB ...int64) {
+		report := &accounting.Report{}
+		for i, need := range needsMiB {
+			job := accounting.Job{ID: fmt.Sprintf("slurm:%d@n1", 7+i), Need: new(need * size.MiB), Complete: true}
+			report.Jobs = append(report.Jobs, job)
+		}
+		s.distribute(sampler.Reading{Report: report})
+	}
+	c.t.Cleanup(func() { read() })
+	go func() {
+		for c.t.Context().Err() == nil {
+			select {
+			case <-s.sooner:
+			case <-c.t.Context().Done():
+			}
+		}
+	}()
+	return read
+}
+
+func TestChangedAllocation(t *testing.T) {
+	c := newController(t)
+	synctest.Test(t, func(t *testing.T) {
+		c.t = t
+		read := c.guard()
+		// pass gives readings for a while, and returns the log of that time.
+		pass := func(duration time.Duration, needMiB int64) string {
+			before := len(c.read("log"))
+			for range duration / time.Second {
+				read(needMiB)
+				time.Sleep(time.Second)
+			}
+			synctest.Wait()
+			return c.read("log")[before:]
+		}
+		want := func(log, text string, stopped bool) {
+			t.Helper()
+			if !strings.Contains(log, text) || strings.Contains(log, "warning") != stopped || strings.Contains(log, "TERM") != stopped {
+				t.Fatalf("want %q and stopped = %v in:\n%s", text, stopped, log)
+			}
+		}
+		want(pass(time.Minute, 500), "not guarded", false)
+		c.allocate(100)
+		want(pass(time.Minute, 50), "allocation of 100 MiB", false)
+		c.allocate(300)
+		want(pass(5*time.Second, 200), "allocation of 300 MiB", false)
+
+		c.write("asked", "")
+		pass(time.Hour, 200)
+		if count := strings.Count(c.read("asked"), "\n"); count > 16 {
+			t.Errorf("%d questions in an hour", count)
+		}
+		c.allocate(250)
+		want(pass(longestRefresh, 200), "allocation of 250 MiB", false)
+		if err := os.Remove(filepath.Join(c.dir, "answer")); err != nil {
+			t.Fatal(err)
+		}
+		want(pass(5*time.Second, 260), "keeping the allocation of 250 MiB", true)
+	})
+}
+
+func TestSlowControllerDelaysNoOtherJob(t *testing.T) {
+	c := newController(t)
+	c.allocate(100)
+	read := c.guard()
+	await := func(file, text string, count int, needsMiB ...int64) {
+		t.Helper()
+		for deadline := time.Now().Add(time.Minute); strings.Count(c.read(file), text) < count; time.Sleep(10 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatalf("want %q %d times in:\n%s", text, count, c.read(file))
+			}
+			read(needsMiB...)
+		}
+	}
+	await("log", "allocation of 100 MiB", 1, 50)
+	c.write("asked", "")
+	c.write("slow", "")
+	needs := make([]int64, 20)
+	await("asked", "\n", mostRequests, needs...)
+	needs[0] = 200
+	await("log", "would send TERM", 1, needs...)
+	if asked := c.read("asked"); strings.Count(asked, "\n") != mostRequests+1 || !strings.Contains(asked, "job 7\n") {
+		t.Errorf("want %d routine questions, and one about job 7:\n%s", mostRequests, asked)
+	}
+}
+
+func TestShareOfAnUnnamedNode(t *testing.T) {
+	allocations := map[string]slurm.Allocation{"n1": {Bytes: 1}, "n2": {Bytes: 2}, "n3": {Bytes: 3}}
+	for names, want := range map[string]int64{"host n2 n1": 2, "host": 3} {
+		q := allocationQuery{nodes: func() []string { return strings.Fields(names) }}
+		if got := q.share(allocations); got != want {
+			t.Errorf("as %s: got %d, want %d", names, got, want)
+		}
+	}
+}
+
+func TestNoSlurmIsAnError(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	err := Guard{Interval: time.Second, Log: t.Output()}.Slurm()
+	if err == nil || !strings.Contains(err.Error(), exec.ErrNotFound.Error()) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,0 +1,184 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+const (
+	// confirmTimeout is how long a job that is over its allocation waits for the controller to say whether that has grown.
+	confirmTimeout = 3 * time.Second
+	// confirmedFor is how long that answer, or the lack of one, then stands.
+	confirmedFor = 10 * time.Second
+	// recordTimeout is how long TERM waits for the reason to reach the job's output and record.
+	// Slurm takes neither once the job has ended.
+	recordTimeout = 4 * time.Second
+)
+
+// jobReading is one job's part of a reading of the node.
+type jobReading struct {
+	accounting.Job
+	interval, cost time.Duration
+}
+
+// slurmJob holds one job on this node to its allocation.
+type slurmJob struct {
+	*slurmGuard
+	id         string
+	allocation allocationQuery
+	readings   chan jobReading // holds the latest one
+	answers    chan allocationAnswer
+	end        context.CancelFunc
+
+	// The rest belongs to the goroutine of run.
+	enforcer    Enforcer  // its Limit is 0 while the job is not guarded
+	asked       time.Time // when the answer in use was asked for
+	confirmed   time.Time
+	state       string          // the last line logged about the allocation
+	noticesSent <-chan struct{} // closed once the controller has taken or refused every notice so far
+	recorded    bool
+}
+
+// watch starts the goroutines of a job that has appeared.
+func (s *slurmGuard) watch(job accounting.Job) *slurmJob {
+	ctx, end := context.WithCancel(context.Background())
+	j := &slurmJob{
+		slurmGuard: s, id: job.ID, allocation: queryFor(job), end: end,
+		readings: make(chan jobReading, 1), answers: make(chan allocationAnswer),
+	}
+	j.enforcer = Enforcer{Policy: s.Policy, Say: func(text string) { j.say(ctx, text) }}
+	go j.allocation.follow(ctx, s.routine, j.answers)
+	go j.run(ctx)
+	return j
+}
+
+func (j *slurmJob) run(ctx context.Context) {
+	for {
+		select {
+		case answer := <-j.answers:
+			j.accept(answer)
+		case reading := <-j.readings:
+			j.observe(ctx, reading)
+		case <-ctx.Done():
+			j.enforcer.Settle()
+			return
+		}
+	}
+}
+
+// accept makes an answer the job's limit. If the controller gave none, the last one stands.
+func (j *slurmJob) accept(answer allocationAnswer) {
+	state := "guarding, with an allocation of " + size.Format(answer.bytes)
+	switch {
+	case answer.asked.Before(j.asked):
+		return
+	case answer.err != nil && j.enforcer.Limit > 0:
+		state = fmt.Sprintf("keeping the allocation of %s: %v", size.Format(j.enforcer.Limit), answer.err)
+	case answer.err != nil:
+		state = "not guarded: " + answer.err.Error()
+	case answer.bytes == 0:
+		state = "not guarded: it has no allocation of memory on this node"
+	}
+	if answer.err == nil {
+		if j.enforcer.Limit != answer.bytes {
+			j.readWithin(j.Interval)
+		}
+		j.enforcer.Limit, j.asked = answer.bytes, answer.asked
+	}
+	if state != j.state {
+		j.log(j.id, state)
+		j.state = state
+	}
+}
+
+func (j *slurmJob) observe(ctx context.Context, reading jobReading) {
+	e := &j.enforcer
+	if e.Limit > 0 && e.Breach == nil && e.exceeds(reading.Job) && time.Since(j.confirmed) > confirmedFor {
+		j.confirm(ctx)
+	}
+	if e.Limit == 0 {
+		return
+	}
+	e.Observe(reading.Job)
+	pause := e.Pause(reading.interval, reading.cost)
+	if pause < reading.interval {
+		j.readWithin(pause)
+	}
+}
+
+func (j *slurmJob) readWithin(pause time.Duration) {
+	go func() { j.sooner <- pause }() // the node may be in the middle of a reading
+}
+
+// confirm asks for the allocation again, so that no job is warned or stopped by a limit that has been raised.
+func (j *slurmJob) confirm(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
+	defer cancel()
+	answered := make(chan allocationAnswer, 1)
+	go j.urgent.do(ctx, func() { answered <- j.allocation.ask() })
+	select {
+	case answer := <-answered:
+		j.accept(answer)
+	case <-ctx.Done():
+		j.accept(allocationAnswer{asked: time.Now(), err: fmt.Errorf("the controller gave no answer within %v", confirmTimeout)})
+	}
+	j.confirmed = time.Now()
+}
+
+// say logs a step and tells the job's owner. The enforcer announces TERM before it sends it, so this is where TERM waits.
+func (j *slurmJob) say(ctx context.Context, text string) {
+	j.log(j.id, text)
+	if j.DryRun {
+		return
+	}
+	earlier, sent := j.noticesSent, make(chan struct{})
+	j.noticesSent = sent
+	go func() {
+		defer close(sent)
+		if earlier != nil {
+			<-earlier // the owner reads them in order
+		}
+		j.urgent.do(ctx, func() {
+			err := slurm.Notify(j.allocation.job, "shmtop guard: "+j.id+": "+text)
+			if err != nil {
+				j.log(j.id, "its owner was not told: "+err.Error())
+			}
+		})
+	}()
+	if j.enforcer.Breach != nil && !j.recorded {
+		j.recorded = true
+		j.record(ctx, *j.enforcer.Breach)
+	}
+}
+
+// record puts a breach into Slurm's record of the job, and waits for that and the notices, but only for a while.
+func (j *slurmJob) record(ctx context.Context, breach Breach) {
+	reason := fmt.Sprintf("stopped: needs %s, over its allocation of %s", size.Format(breach.Need), size.Format(breach.Limit))
+	write := func() error {
+		err := errors.New("the job ended first")
+		j.urgent.do(ctx, func() { err = slurm.RecordStop(ctx, j.allocation.job, reason) })
+		return err
+	}
+	noticesSent, done := j.noticesSent, make(chan struct{})
+	go func() {
+		defer close(done)
+		first := write()
+		<-noticesSent
+		time.Sleep(alertPause) // the controller passes a notice on only after it has answered
+		// Meanwhile shmtop run may have written back a comment that it had read before the reason was in it.
+		second := write()
+		if first != nil && second != nil {
+			j.log(j.id, "the reason is not in its comment: "+first.Error())
+		}
+	}()
+	select {
+	case <-done:
+	case <-time.After(recordTimeout):
+	}
+}

@@ -1,0 +1,50 @@
+package slurm
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/procfs"
+)
+
+// LocalNodes returns the names that this host may have in Slurm, the surest first.
+// Daemons are the pids of the job's slurmstepd processes, and reading them takes root.
+func LocalNodes(job string, daemons []int) []string {
+	for _, pid := range daemons {
+		if node := nodeOfSocket(job, pid); node != "" {
+			return []string{node}
+		}
+	}
+	aliases, _ := Output(context.Background(), "scontrol", "show", "aliases") // a dynamic node has none
+	host, _ := os.Hostname()                                                  // an empty name is no node's
+	short, _, _ := strings.Cut(host, ".")
+	return append(strings.Fields(aliases), host, short)
+}
+
+// nodeOfSocket reads the node's name from the socket on which a slurmstepd listens, which is named NODE_JOB.STEP.
+// That holds for dynamic nodes too, and unlike SLURMD_NODENAME the job's owner cannot change it.
+func nodeOfSocket(job string, pid int) string {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return ""
+	}
+	descriptors, _ := proc.FileDescriptorTargets() // none if it has ended
+	sockets, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/unix", pid))
+	named := regexp.MustCompile(`(?m) (\d+) /(?:\S*/)?([^/\s]+)_` + regexp.QuoteMeta(job) + `\.[\d.]+$`)
+	var nodes []string
+	for _, match := range named.FindAllStringSubmatch(string(sockets), -1) {
+		if slices.Contains(descriptors, "socket:["+match[1]+"]") {
+			nodes = append(nodes, match[2])
+		}
+	}
+	// Anybody can add a line to that table through a socket's name, so the lines must agree.
+	nodes = slices.Compact(nodes)
+	if len(nodes) != 1 {
+		return ""
+	}
+	return nodes[0]
+}
