@@ -4,8 +4,6 @@ package slurm
 
 import (
 	"encoding/json"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -13,12 +11,6 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 	"github.com/onecopy-hpc/onecopy/tests/internal/manual"
 )
-
-// inRepository finds a file of the repository from inside the guest.
-func inRepository(name string) string {
-	_, page, _ := strings.Cut(os.Getenv("PATH"), pageMark)
-	return filepath.Join(page, "../..", name)
-}
 
 // wantDiagnosis adds --json to a line that calls shmtop doctor, and checks the version, source and both counts.
 func wantDiagnosis(t *testing.T, line, want string) {
@@ -37,35 +29,22 @@ func wantDiagnosis(t *testing.T, line, want string) {
 	}
 }
 
-// testDoctorAndLimit wants Slurm as the guest starts it.
 func testDoctorAndLimit(t *testing.T) {
 	page := inRepository("docs/administrators.md")
-	wantDiagnosis(t, manual.Recipe(t, page, "shmtop doctor\n"), "; scontrol show config; not at all; once")
+	reported := "not at all"
+	if strings.Contains(shell(t, "sinfo --version").Stdout, newSlurm) {
+		reported = "once"
+	}
+	wantDiagnosis(t, manual.Recipe(t, page, "shmtop doctor\n"), "; scontrol show config; "+reported+"; once")
 	wantDiagnosis(t, manual.Recipe(t, page, "--slurm-conf"), "23.11; /etc/slurm/slurm.conf and /etc/slurm/cgroup.conf; once; once")
 
 	// The job takes more than its --mem once its limit has been raised.
 	j := submit(t, `sbatch --mem=32M --wrap 'echo waiting; until [ -e raised ]; do sleep 1; done; `+
 		`dd if=/dev/zero of=/dev/null bs=48M count=1'`)
-	harness.Eventually(t, "the job starts", func() bool { return strings.Contains(j.output(), "waiting") })
+	j.awaitOutput("waiting", 1)
 	raise := []string{"shmtop", "limit", "--job", j.id, "96M"}
 	harness.WantText(t, harness.Run(t, guest.AsUser(raise)).Stderr, "no permission", "belongs to root")
 	harness.WantText(t, harness.Succeed(t, raise).Stdout, "/step_batch/user/memory.high to 96 MiB (from 32 MiB)", "Slurm's record")
 	write(t, "raised", "")
 	j.wantEnd("COMPLETED")
-}
-
-// testDoctorOnOverMemoryKill wants Slurm as testOverMemoryKill leaves it.
-func testDoctorOnOverMemoryKill(t *testing.T) {
-	wantDiagnosis(t, "shmtop doctor", "; scontrol show config; N times; N times")
-}
-
-// testGuardUnit wants Slurm as testGuard leaves it, enforcing nothing.
-func testGuardUnit(t *testing.T) {
-	wantDiagnosis(t, "shmtop doctor", "; N times; not at all")
-	guard := harness.Start(t, manual.Service(t, inRepository("."), "shmtop-guard.service"))
-	defer func() { t.Log(guard.Stderr()) }()
-	j := submit(t, `sbatch --mem=32M --wrap "`+holding(48, "never")+`"`)
-	j.wantEnd("FAILED")
-	harness.WantText(t, guard.Stderr(), "over its limit of 32 MiB", "sending TERM")
-	harness.WantText(t, j.output(), "shmtop guard:")
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/size"
@@ -27,7 +28,7 @@ const (
 	tableBytes = 96 * size.MiB
 )
 
-func TestMain(m *testing.M) { harness.Main(m, harness.Programs{"hold": hold}) }
+func TestMain(m *testing.M) { harness.Main(m, harness.Programs{"hold": hold, "take": take}) }
 
 // hold MIB FILE reads each page of a shared table, and then keeps it until the file exists.
 func hold(args []string) error {
@@ -46,11 +47,34 @@ func hold(args []string) error {
 			sum += page[0]
 		}
 		fmt.Println("holding", sum)
-		for _, err := os.Stat(args[1]); err != nil; _, err = os.Stat(args[1]) {
-			time.Sleep(200 * time.Millisecond)
-		}
+		awaitFile(args[1])
 		return nil
 	})
+}
+
+// take MIB FILE keeps private memory until the file exists.
+func take(args []string) error {
+	mebibytes, err := strconv.Atoi(args[0])
+	if err != nil {
+		return err
+	}
+	_, err = unix.Mmap(-1, 0, mebibytes*size.MiB, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_POPULATE)
+	if err != nil {
+		return err
+	}
+	fmt.Println("holding")
+	awaitFile(args[1])
+	return nil
+}
+
+func awaitFile(path string) {
+	for _, err := os.Stat(path); err != nil; _, err = os.Stat(path) {
+		time.Sleep(200 * time.Millisecond)
+	}
+}
+
+func taking(mebibytes int, until string) string {
+	return strings.Join(harness.Program("take", strconv.Itoa(mebibytes), until), " ")
 }
 
 func holding(mebibytes int, until string) string {
@@ -100,6 +124,14 @@ func (j job) output() string {
 	return string(text)
 }
 
+func (j job) awaitOutput(text string, count int) {
+	j.t.Helper()
+	harness.Eventually(j.t, "job "+j.id+" prints "+text, func() bool {
+		time.Sleep(100 * time.Millisecond)
+		return strings.Count(j.output(), text) >= count
+	})
+}
+
 func (j job) field(format string) string {
 	j.t.Helper()
 	return strings.TrimSpace(harness.Succeed(j.t, []string{"squeue", "-h", "-t", "all", "-j", j.id, "-o", format}).Stdout)
@@ -119,8 +151,9 @@ func (j job) wantEnd(want string) {
 }
 
 // restartNodes restarts Slurm with these lines added to its slurm.conf, and with no limits in cgroups.
-func restartNodes(t *testing.T, lines string) {
+func restartNodes(t *testing.T, lines site) {
 	t.Helper()
+	awaitIdleNodes(t, 2)
 	harness.Succeed(t, []string{"scontrol", "shutdown"})
 	harness.Eventually(t, "Slurm's daemons end", func() bool {
 		time.Sleep(100 * time.Millisecond)
@@ -131,11 +164,16 @@ func restartNodes(t *testing.T, lines string) {
 			return err == nil && stat.State != "Z" && (stat.Comm == "slurmd" || stat.Comm == "slurmctld")
 		})
 	})
-	harness.Check(t, os.WriteFile("/etc/slurm/slurm.conf", []byte(read(t, "/run/guest/slurm.conf")+lines), 0o644))
+	harness.Check(t, os.WriteFile("/etc/slurm/slurm.conf", []byte(read(t, "/run/guest/slurm.conf")+string(lines)), 0o644))
 	harness.Check(t, os.WriteFile("/etc/slurm/cgroup.conf", []byte("IgnoreSystemd=yes\nConstrainRAMSpace=no\n"), 0o644))
 	harness.Succeed(t, []string{"sh", "-ec",
 		"PATH=$PATH:/usr/sbin; exec </dev/null >/dev/null 2>&1; slurmctld; slurmd -N n1 & slurmd -N n2; wait $!"})
-	harness.Eventually(t, "both nodes take jobs", func() bool {
-		return harness.Run(t, []string{"sinfo", "-h", "-t", "idle", "-o", "%D %t"}).Stdout == "2 idle\n"
+	awaitIdleNodes(t, 2)
+}
+
+func awaitIdleNodes(t *testing.T, count int) {
+	t.Helper()
+	harness.Eventually(t, "the nodes take jobs", func() bool {
+		return harness.Run(t, []string{"sinfo", "-h", "-t", "idle", "-o", "%D %t"}).Stdout == strconv.Itoa(count)+" idle\n"
 	})
 }

@@ -1,48 +1,18 @@
 //go:build system
 
-// Package slurm runs the recipes of docs/slurm.md, and shmtop guard, under a real Slurm with two nodes.
 package slurm
 
 import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/onecopy-hpc/onecopy/internal/size"
-	"github.com/onecopy-hpc/onecopy/tests/internal/guest"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 	"github.com/onecopy-hpc/onecopy/tests/internal/manual"
 )
-
-// pageMark puts the page's path at the end of PATH, which the guest inherits.
-const pageMark = ":page="
-
-func TestUnderSlurm(t *testing.T) {
-	if !strings.Contains(os.Getenv("PATH"), pageMark) {
-		t.Setenv("PATH", os.Getenv("PATH")+pageMark+filepath.Join(harness.Root(t), "docs/slurm.md"))
-	}
-	commands := []string{"cmd/launch", "cmd/shmtop", "examples/table"}
-	if !guest.Enter(t, guest.Options{Commands: commands, Slurm: true}) {
-		return
-	}
-	t.Setenv("PATH", filepath.Dir(harness.Binary(t, "cmd/shmtop"))+":"+os.Getenv("PATH"))
-	write(t, "data.bin", "")
-	harness.Check(t, os.Truncate(home+"/data.bin", tableBytes))
-
-	t.Run("measure and resubmit", testMeasureAndResubmit)
-	t.Run("launch", testLaunch)
-	t.Run("inside srun", testInsideSrun)
-	t.Run("unseen node", testUnseenNode)
-	t.Run("limit", testLimit)
-	t.Run("doctor and shmtop limit", testDoctorAndLimit)
-	t.Run("OverMemoryKill", testOverMemoryKill)
-	t.Run("doctor on OverMemoryKill", testDoctorOnOverMemoryKill)
-	t.Run("guard", testGuard)
-	t.Run("guard unit", testGuardUnit)
-}
 
 // recipe returns the first block of shell on the page that has some text in it.
 func recipe(t *testing.T, text string) string {
@@ -144,44 +114,9 @@ func sharers(t *testing.T) job {
 	return submit(t, `sbatch --nodes=2 --ntasks-per-node=3 --mem=176M --wrap "`+holding(tableBytes/size.MiB, "release")+`"`)
 }
 
-const linuxGatherer = "JobAcctGatherType=jobacct_gather/linux\n"
-
 func testOverMemoryKill(t *testing.T) {
-	restartNodes(t, linuxGatherer+"JobAcctGatherParams=OverMemoryKill\n")
 	j := sharers(t)
 	j.wantEnd("FAILED")
 	harness.WantText(t, j.output(), "exceeded memory limit")
-}
-
-func testGuard(t *testing.T) {
-	restartNodes(t, linuxGatherer)
-	guard := harness.Start(t, []string{"shmtop", "guard", "--slurm"})
-	defer func() { t.Log(guard.Stderr()) }()
-	fits := sharers(t)
-	harness.Eventually(t, "all ranks hold the table", func() bool { return strings.Count(fits.output(), "holding") == 6 })
-
-	// A user who has been given a cgroup imitates that job's in it, with enough memory to put the job over.
-	const given = "/sys/fs/cgroup/given"
-	harness.Check(t, os.Mkdir(given, 0o755))
-	harness.Check(t, os.Chown(given, guest.UID, guest.UID))
-	imitation := given + "/n1_slurmstepd.scope/job_" + fits.id
-	shell(t, "mkdir -p "+imitation)
-	harness.Start(t, append([]string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, imitation + "/cgroup.procs"},
-		guest.AsUser(harness.Program("hold", "96", "never"))...)).AwaitOutput("holding", 1)
-
-	// Another job's owner claims a larger allocation in its name and environment.
-	forged := "x\n     Nodes=n[1-2] CPU_IDs=0 Mem=1700 GRES=\n"
-	overruns := submit(t, `sbatch --mem=64M --job-name='`+forged+`' --wrap "SLURM_MEM_PER_NODE=1700 `+
-		strings.Replace(holding(96, "never"), "srun", "srun --mem=0", 1)+`"`)
-	overruns.wantEnd("FAILED")
-	harness.WantText(t, guard.Stderr(), "over its limit of 64 MiB: memfd segment", "sending TERM",
-		"slurm:"+fits.id+"@n1: guarding, with an allocation of 176 MiB", "slurm:"+fits.id+"@n2: guarding")
-	harness.WantText(t, overruns.output(), "shmtop guard:")
-
-	// The readings that stopped the one job covered the other too.
-	write(t, "release", "")
-	fits.wantEnd("COMPLETED")
-	if strings.Count(guard.Stderr(), "warning") != 1 {
-		t.Error("the job that fits was warned")
-	}
+	wantDiagnosis(t, "shmtop doctor", "; scontrol show config; N times; N times")
 }
