@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"os/user"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/onecopy-hpc/onecopy/internal/passwd"
 )
 
 // Collector takes samples. The zero value reads /proc. One goroutine may use it at a time.
@@ -23,7 +23,10 @@ type Collector struct {
 	scope       Scope
 	rootStarted *uint64
 	strangers   strangers
-	users       map[int]string
+	// history is set for a scope with growth, from its first scan on.
+	history *history
+	users   passwd.Cache
+	owners  slurmOwners
 }
 
 // strangers remembers kernel threads and the processes outside a tree, which can never enter it, so that scans
@@ -31,6 +34,8 @@ type Collector struct {
 type strangers struct {
 	since time.Time
 	pids  map[int]bool
+	// insiders are those in the cgroup that encloses a tree with growth.
+	insiders []int
 	// kernel says that some are kernel threads, which only one who is shown every process can see.
 	kernel bool
 }
@@ -48,12 +53,9 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	if scope, err = s.resolve(scope); err != nil {
 		return nil, err
 	}
-	sample := &Sample{Time: time.Now(), CgroupsOnly: scope.cgroupsOnly}
+	sample := &Sample{Time: time.Now(), CgroupsOnly: scope.cgroupsOnly, Memory: s.node().memory, boot: bootTime()}
 	if sample.Host, err = os.Hostname(); err != nil {
 		return nil, fmt.Errorf("reading the host name: %w", err)
-	}
-	if info, err := s.fs.Meminfo(); err == nil && info.MemTotalBytes != nil {
-		sample.Memory = int64(*info.MemTotalBytes)
 	}
 	// What is made later may be held by a process that the listing missed.
 	var unheld []Leftover
@@ -64,11 +66,17 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	if err != nil {
 		return nil, err
 	}
+	var before counters
+	if scope.growth {
+		if before, err = c.history.readCounters(s); err != nil {
+			return nil, fmt.Errorf("reading the enclosing cgroup: %w", err)
+		}
+	}
 
 	// Processes are read one after another while they go on mapping, freeing and exiting, and each of those
 	// moves PSS between them. So every reading lies between two looks at all of them, which tell what moved.
 	s.each(processes, (*reader).describe)
-	s.group(processes, scope)
+	s.group(processes, scope, &c.owners)
 	cgroups := s.jobCgroups(processes, scope)
 	if scope.alone || scope.cgroupsOnly {
 		processes = slices.DeleteFunc(processes, func(p *process) bool { return p.Bystander })
@@ -76,6 +84,8 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	if !scope.cgroupsOnly {
 		s.each(processes, (*reader).measure)
 		s.each(processes, (*reader).finish)
+		s.addUnlisted(processes)
+		sample.sockets = s.readSockets(processes)
 	}
 
 	sample.Processes = make([]ProcessSample, 0, len(processes))
@@ -88,11 +98,19 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	for job, path := range cgroups {
 		sample.Cgroups[job] = s.readCgroup(path)
 	}
+	if scope.growth {
+		if err := c.history.measure(s, sample, scope, c.strangers.insiders, before); err != nil {
+			return nil, err
+		}
+	}
+	if sample.mayHaveUnheld() {
+		sample.unheld = s.readUnheldBounds()
+	}
 	sample.Leftovers = s.readers[0].leftovers(unheld, sample.Processes, scope, c.strangers.kernel)
 	if err := scope.check(sample); err != nil {
 		return nil, err
 	}
-	c.nameUsers(sample)
+	c.nameUsers(sample, scope)
 	return sample, nil
 }
 
@@ -103,7 +121,7 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 		return nil, fmt.Errorf("listing processes: %w", err)
 	}
 	if c.scope != scope {
-		c.scope, c.rootStarted, c.strangers = scope, nil, strangers{}
+		c.scope, c.rootStarted, c.strangers, c.history = scope, nil, strangers{}, nil
 	}
 	if time.Since(c.strangers.since) > strangerLife {
 		c.strangers = strangers{since: time.Now(), pids: map[int]bool{}}
@@ -130,8 +148,11 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 		}
 		c.rootStarted = new(root.Started)
 		markBystanders(processes, root)
+		if scope.growth && c.history == nil {
+			c.history = newHistory(s, root, scope)
+		}
 		if scope.alone {
-			c.strangers.learn(processes, root)
+			c.learnStrangers(s, processes, root)
 		}
 	}
 	return slices.DeleteFunc(processes, func(p *process) bool {
@@ -159,38 +180,17 @@ func markBystanders(processes []*process, root *process) {
 	}
 }
 
-// learn remembers the bystanders whose ancestry is known. One whose parent exited during the listing
+// learnStrangers remembers the bystanders whose ancestry is known. One whose parent exited during the listing
 // may belong to the tree after all.
-func (s *strangers) learn(processes []*process, root *process) {
+func (c *Collector) learnStrangers(s *scan, processes []*process, root *process) {
+	known := &c.strangers
 	for _, p := range processes {
-		if p.Bystander && (p.Started < root.Started || p.Parent == 0 || s.pids[p.Parent]) {
-			s.pids[p.PID] = true
+		if !p.Bystander || p.Started >= root.Started && p.Parent != 0 && !known.pids[p.Parent] {
+			continue
 		}
-	}
-}
-
-// nameUsers looks each user up once in the collector's life, since that may ask a directory server.
-func (c *Collector) nameUsers(sample *Sample) {
-	if c.users == nil {
-		c.users = map[int]string{}
-	}
-	sample.Users = map[int]string{}
-	name := func(uid int) {
-		if _, asked := c.users[uid]; !asked {
-			c.users[uid] = ""
-			if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
-				c.users[uid] = account.Username
-			}
+		known.pids[p.PID] = true
+		if c.history != nil && c.history.admit(s, p) {
+			known.insiders = append(known.insiders, p.PID)
 		}
-		sample.Users[uid] = c.users[uid]
-	}
-	for i := range sample.Processes {
-		name(sample.Processes[i].UID)
-	}
-	for _, measured := range sample.Sizes {
-		name(measured.UID)
-	}
-	for _, leftover := range sample.Leftovers {
-		name(leftover.UID)
 	}
 }

@@ -21,6 +21,7 @@ type report struct {
 	Complete  *bool                `json:"complete"`
 	Gaps      []string             `json:"gaps"`
 	ExitCode  int                  `json:"exit_code"`
+	CutShort  bool                 `json:"cut_short"`
 	OOM       *oom.Event           `json:"oom"`
 }
 
@@ -43,6 +44,8 @@ func fromReport(path string, margin *Margin) (amount, error) {
 	}
 	if r.ExitCode != 0 {
 		wanted.notes = []string{fmt.Sprintf("that run ended with status %d, perhaps before its real peak", r.ExitCode)}
+	} else if r.CutShort {
+		wanted.notes = []string{"that run was cut short, perhaps before its real peak"}
 	}
 	return wanted, nil
 }

@@ -13,29 +13,26 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
-	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 )
 
 // jobLabel is not "job", which Prometheus sets itself.
 const jobLabel = "job_id"
-
-// longestProgram keeps a label short whatever a process calls itself.
-const longestProgram = 64
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("shmtop_"+name, help, labels, nil)
 }
 
 var (
-	jobInfo   = describe("job_info", "What a job is.", jobLabel, "kind", "user", "program")
-	processes = describe("job_processes", "Processes in the job.", jobLabel)
-	complete  = describe("job_complete", "1 if every process of the job could be read.", jobLabel)
-	exact     = describe("job_exact", "0 if the job's total and need are lower bounds.", jobLabel)
-	total     = describe("job_total_bytes", "The job's fair share of the node's memory.", jobLabel)
-	need      = describe("job_need_bytes", "What the job could not do without if it ran alone.", jobLabel)
-	pss       = describe("job_pss_bytes", "The sum of the PSS of the job's processes.", jobLabel)
-	rssSum    = describe("job_rss_sum_bytes", "The sum of RSS, which counts shared pages once per process.", jobLabel)
-	segments  = describe("job_segment_bytes", "Resident memory of the job's shared segments, each whole.", jobLabel)
+	jobInfo    = describe("job_info", "What a job is.", jobLabel, "kind", "user", "program")
+	processes  = describe("job_processes", "Processes in the job.", jobLabel)
+	complete   = describe("job_complete", "1 if every process of the job could be read.", jobLabel)
+	exact      = describe("job_exact", "0 if the job's total and need are lower bounds.", jobLabel)
+	total      = describe("job_total_bytes", "The job's fair share of the node's memory.", jobLabel)
+	need       = describe("job_need_bytes", "What the kernel would charge to the job and could not reclaim.", jobLabel)
+	attributed = describe("job_attributed_bytes", "The memory that is certainly the job's own. Alert on this.", jobLabel)
+	pss        = describe("job_pss_bytes", "The sum of the PSS of the job's processes.", jobLabel)
+	rssSum     = describe("job_rss_sum_bytes", "The sum of RSS, which counts shared pages once per process.", jobLabel)
+	segments   = describe("job_segment_bytes", "Resident memory of the job's shared segments, each whole.", jobLabel)
 
 	charged       = describe("job_cgroup_charged_bytes", "What the job's cgroup is charged.", jobLabel)
 	reclaimable   = describe("job_cgroup_reclaimable_bytes", "The part of the charge that is cache.", jobLabel)
@@ -75,7 +72,7 @@ func (read source) Collect(metrics chan<- prometheus.Metric) {
 	}
 	for _, job := range report.Jobs {
 		out.job(job)
-		out.runs(label(job.ID), reading.Runs[job.ID])
+		out.runs(label(job.ID, longestID), reading.Runs[job.ID])
 	}
 	left := map[[2]string]int64{}
 	for _, s := range report.Leftovers {
@@ -99,10 +96,9 @@ func (out sink) gauge(metric *prometheus.Desc, value float64, labels ...string) 
 }
 
 func (out sink) job(job accounting.Job) {
-	id := label(job.ID)
+	id := label(job.ID, longestID)
 	program, _, _ := strings.Cut(job.Command, " ") // arguments may hold secrets
-	program = path.Base(program)
-	out.gauge(jobInfo, 1, id, string(job.Kind), label(job.User), label(program[:min(len(program), longestProgram)]))
+	out.gauge(jobInfo, 1, id, string(job.Kind), label(job.User, longestName), label(path.Base(program), longestName))
 	out.gauge(processes, float64(len(job.Processes)), id)
 	truth := map[bool]float64{true: 1}
 	out.gauge(complete, truth[job.Complete], id)
@@ -116,6 +112,7 @@ func (out sink) job(job accounting.Job) {
 	}
 	known(total, job.Total)
 	known(need, job.Need)
+	known(attributed, job.Attributed)
 	known(pss, job.PSS)
 	known(rssSum, job.RSSSum)
 	if job.Breakdown != nil {
@@ -132,14 +129,6 @@ func (out sink) job(job accounting.Job) {
 			out <- prometheus.MustNewConstMetric(oomKills, prometheus.CounterValue, float64(*c.OOMKills), id)
 		}
 	}
-}
-
-// label quotes text that is not plain. Escaping alone could give two jobs one label, which would fail every scrape.
-func label(raw string) string {
-	if show.Text(raw) == raw {
-		return raw
-	}
-	return strconv.QuoteToGraphic(raw)
 }
 
 // Write writes a reading in the text format.

@@ -62,10 +62,13 @@ func Parts(memory accounting.Breakdown) string {
 		}
 	}
 	add(memory.Segments, "shared")
+	add(memory.TmpfsFiles, "files in tmpfs")
+	add(memory.OtherShared, "other shared")
 	add(memory.Private, "private")
 	add(memory.Hugetlb, "hugetlb")
 	add(memory.Swap, "swapped")
-	add(memory.DirtyFiles, "unwritten files")
+	add(memory.Sockets, "sockets")
+	add(memory.Kernel, "kernel")
 	add(memory.PageTables, "page tables")
 	return strings.Join(parts, " + ")
 }
@@ -151,7 +154,7 @@ func (l Layout) writeDetails(page io.Writer, job accounting.Job) {
 			figureColumn("OTHER JOBS"), textColumn("NAME"))
 		for _, s := range job.Segments {
 			segments.add(string(s.Kind), Figure(&s.Resident, s.Exact), strconv.Itoa(len(s.Holders)),
-				strconv.Itoa(len(s.SharedWith)), s.Name)
+				strconv.Itoa(s.SharedWithCount), s.Name)
 		}
 		fmt.Fprintln(page)
 		segments.write(page, l.Width)
