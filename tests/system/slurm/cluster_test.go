@@ -134,7 +134,14 @@ func (j job) awaitOutput(text string, count int) {
 
 func (j job) field(format string) string {
 	j.t.Helper()
-	return strings.TrimSpace(harness.Succeed(j.t, []string{"squeue", "-h", "-t", "all", "-j", j.id, "-o", format}).Stdout)
+	listed := harness.Succeed(j.t, []string{"squeue", "-h", "-t", "all", "-j", j.id, "-o", "%i " + format}).Stdout
+	// For one component, squeue lists the others too.
+	if _, own, found := strings.Cut(listed, j.id+" "); found {
+		listed = j.id + " " + own
+	}
+	line, _, _ := strings.Cut(listed, "\n")
+	_, value, _ := strings.Cut(line, " ")
+	return value
 }
 
 func (j job) wantEnd(want string) {

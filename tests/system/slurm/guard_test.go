@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/tests/internal/guest"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 	"github.com/onecopy-hpc/onecopy/tests/internal/manual"
@@ -30,7 +31,8 @@ func awaitLog(t *testing.T, guard *harness.Process, text string) {
 
 func testGuard(t *testing.T) {
 	wantDiagnosis(t, "shmtop doctor", "; N times; not at all")
-	fits := sharers(t)
+	// The sum of RSS of each node's three ranks is far over an allocation that one copy fits.
+	fits := submit(t, `sbatch --nodes=2 --ntasks-per-node=3 --mem=176M --wrap "`+holding(tableBytes/size.MiB, "release")+`"`)
 	fits.awaitOutput("holding", 6)
 
 	// A user who has been given a cgroup imitates that job's in it, with enough memory to put the job over.
@@ -58,6 +60,24 @@ func testGuard(t *testing.T) {
 	fits.wantEnd("COMPLETED")
 	if strings.Count(guard.Stderr(), "warning") != 1 {
 		t.Error("the job that fits was warned")
+	}
+}
+
+// A file in /dev/shm counts for the job that wrote it, whoever holds it open.
+func testGuardAndTmpfs(t *testing.T) {
+	harness.Succeed(t, []string{"sh", "-c", "fallocate -l 128M /dev/shm/site; chmod 644 /dev/shm/site"})
+	defer harness.Run(t, []string{"rm", "/dev/shm/site", "/dev/shm/closed"})
+	reader := submit(t, `sbatch --mem=64M --wrap 'exec </dev/shm/site; head -c 4096 >/dev/null; `+taking(1, "read")+`'`)
+	writer := submit(t, `sbatch --mem=64M --wrap 'fallocate -l 128M /dev/shm/closed; echo written; sleep 600'`)
+	reader.awaitOutput("holding", 1)
+	writer.awaitOutput("written", 1)
+	guard := startGuard(t)
+	writer.wantEnd("FAILED")
+	harness.WantText(t, guard.Stderr(), "slurm:"+reader.id+"@n1: guarding", "tmpfs, in closed files, holds 128 MiB")
+	write(t, "read", "")
+	reader.wantEnd("COMPLETED")
+	if strings.Count(guard.Stderr(), "warning") != 1 {
+		t.Error("the reader was warned")
 	}
 }
 

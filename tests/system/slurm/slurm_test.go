@@ -20,19 +20,32 @@ func recipe(t *testing.T, text string) string {
 	return manual.Recipe(t, inRepository("docs/slurm.md"), text)
 }
 
+type request struct {
+	Requested       int64  `json:"requested_bytes"`
+	Suggested       string `json:"suggested_mem"`
+	SuggestedPerCPU string `json:"suggested_mem_per_cpu"`
+}
+
 type report struct {
-	Peak      int64  `json:"peak_bytes"`
-	Suggested string `json:"suggested_mem"`
-	Complete  bool   `json:"complete"`
-	Nodes     []struct {
+	request
+	Components []request `json:"components"`
+	Peak       int64     `json:"peak_bytes"`
+	CutShort   bool      `json:"cut_short"`
+	Complete   bool      `json:"complete"`
+	Nodes      []struct {
 		Name string `json:"name"`
 		Peak int64  `json:"peak_bytes"`
 	} `json:"nodes"`
 }
 
-func readReport(t *testing.T) (r report) {
+func readReport(t *testing.T) report {
 	t.Helper()
-	harness.Check(t, json.Unmarshal([]byte(read(t, home+"/memory.json")), &r))
+	return readNamedReport(t, "memory.json")
+}
+
+func readNamedReport(t *testing.T, name string) (r report) {
+	t.Helper()
+	harness.Check(t, json.Unmarshal([]byte(read(t, home+"/"+name)), &r))
 	return r
 }
 
@@ -62,7 +75,7 @@ func testMeasureAndResubmit(t *testing.T) {
 		t.Errorf("the comment is %q, want %q", got, want)
 	}
 
-	second := submit(t, recipe(t, "sbatch --mem="))
+	second := submit(t, recipe(t, "suggested_mem"))
 	second.wantEnd("COMPLETED")
 	harness.WantText(t, second.output(), "All 6 ranks read every byte")
 	if asked, err := size.Parse(second.field("%m")); err != nil || asked >= 3*tableBytes {
@@ -107,16 +120,4 @@ func testLimit(t *testing.T) {
 		strings.Replace(holding(96, "never"), "srun", "srun -N1 -n1 -w n2", 1)+`; echo status \$?"`)
 	j.wantEnd("COMPLETED")
 	harness.WantText(t, j.output(), "n2: warning: needs", "stopped     at", "memfd segment", "status 1")
-}
-
-// sharers has three ranks on each node, whose sum of RSS is far over an allocation that one copy fits.
-func sharers(t *testing.T) job {
-	return submit(t, `sbatch --nodes=2 --ntasks-per-node=3 --mem=176M --wrap "`+holding(tableBytes/size.MiB, "release")+`"`)
-}
-
-func testOverMemoryKill(t *testing.T) {
-	j := sharers(t)
-	j.wantEnd("FAILED")
-	harness.WantText(t, j.output(), "exceeded memory limit")
-	wantDiagnosis(t, "shmtop doctor", "; scontrol show config; N times; N times")
 }

@@ -55,7 +55,7 @@ func (c controller) guard() (read func(needsMiB ...int64)) {
 	read = func(needsMiB ...int64) {
 		report := &accounting.Report{}
 		for i, need := range needsMiB {
-			job := accounting.Job{ID: fmt.Sprintf("slurm:%d@n1", 7+i), Need: new(need * size.MiB), Complete: true}
+			job := accounting.Job{ID: fmt.Sprintf("slurm:%d@n1", 7+i), Attributed: new(need * size.MiB), Complete: true}
 			report.Jobs = append(report.Jobs, job)
 		}
 		s.distribute(sampler.Reading{Report: report})
