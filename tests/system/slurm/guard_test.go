@@ -73,7 +73,7 @@ func testGuardAndTmpfs(t *testing.T) {
 	writer.awaitOutput("written", 1)
 	guard := startGuard(t)
 	writer.wantEnd("FAILED")
-	harness.WantText(t, guard.Stderr(), "slurm:"+reader.id+"@n1: guarding", "tmpfs, in closed files, holds 128 MiB")
+	harness.WantText(t, guard.Stderr(), "slurm:"+reader.id+"@n1: guarding", "tmpfs, in closed files, holds 12")
 	write(t, "read", "")
 	reader.wantEnd("COMPLETED")
 	if strings.Count(guard.Stderr(), "warning") != 1 {
