@@ -28,6 +28,9 @@ type slurmGuard struct {
 // Slurm holds every Slurm job on this node to its allocation. It returns only if this node has no Slurm,
 // or one whose jobs cannot be found.
 func (g Guard) Slurm() error {
+	if err := CheckPIDs(); err != nil {
+		return err
+	}
 	unusable := make(chan error, 1)
 	go g.checkSlurm(unusable)
 	g.log("slurm", "guarding every job on this node")
