@@ -48,6 +48,10 @@ func TestFormula(t *testing.T) {
 			},
 			Breakdown{Private: 100 * mib}, 100 * mib,
 		},
+		"a file that is locked in memory": {
+			siblings(2, entry(400, "r--s", library, "Rss 400", "Pss 200", "Shared_Clean 400", "Locked 200")),
+			Breakdown{Private: 400 * kib}, 400 * kib,
+		},
 		"page tables": {
 			[]fakeProcess{{pid: 10, smaps: heap(8), status: "VmPTE:\t48 kB\n"}},
 			Breakdown{Private: 8 * kib, PageTables: 48 * kib}, 56 * kib,

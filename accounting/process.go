@@ -153,8 +153,9 @@ func (r *reader) readRollup(p *process) bool {
 		r.noRollup.Store(true)
 		return false
 	}
-	// It may have mapped a segment since. And clean anonymous pages would hide as many dirty ones of files.
-	if sum.pssShmem+sum.sharedHugetlb+sum.privateHugetlb > 0 || sum.pssDirty < sum.pssAnon || sum.lazyFree > 0 {
+	// It may have mapped a segment since. Clean anonymous pages would hide as many dirty ones of files,
+	// and the sums do not say whose pages are locked.
+	if sum.pssShmem+sum.sharedHugetlb+sum.privateHugetlb > 0 || sum.pssDirty < sum.pssAnon || sum.lazyFree+sum.locked > 0 {
 		return false
 	}
 	p.PSS, p.Own, p.anonymous = sum.pss, sum.own(false), sum.anonymous

@@ -119,7 +119,7 @@ type Breakdown struct {
 	// OtherShared is the rest of the shared memory that no process shows, such as detached System V segments
 	// and shared anonymous pages whose writer has exited.
 	OtherShared int64 `json:"other_shared_bytes"`
-	// Private is heaps, stacks and pages copied on write.
+	// Private is heaps, stacks, pages copied on write, and files that are locked in memory.
 	Private int64 `json:"private_bytes"`
 	// Hugetlb is private memory from the pool of huge pages.
 	Hugetlb    int64 `json:"hugetlb_bytes"`

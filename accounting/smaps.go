@@ -31,7 +31,7 @@ type mapping struct {
 	anonymous                     int64
 	swap, swapPss                 int64
 	sharedHugetlb, privateHugetlb int64
-	lazyFree                      int64
+	lazyFree, locked              int64
 
 	// Only smaps_rollup has these, since Linux 5.3.
 	pssAnon, pssShmem int64
@@ -109,6 +109,8 @@ func (m *mapping) parseFigure(key, rest []byte) bool {
 		field = &m.pssShmem
 	case "LazyFree":
 		field = &m.lazyFree
+	case "Locked":
+		field = &m.locked
 	case "Shared_Dirty":
 		field = &m.sharedDirty
 	case "Private_Clean":
@@ -170,7 +172,9 @@ func (m *mapping) own(ofSegment bool) Breakdown {
 	if !m.shared {
 		own.Hugetlb = m.privateHugetlb
 	}
-	if !ofSegment {
+	if !ofSegment && m.locked > 0 { // the kernel cannot drop the pages of a file that mlock holds
+		own.Private = m.pss
+	} else if !ofSegment {
 		files := m.pss - own.Private
 		own.DirtyFiles = min(files, max(0, m.dirtyPSS()-own.Private))
 		own.CleanFiles = files - own.DirtyFiles

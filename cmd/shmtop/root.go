@@ -21,7 +21,7 @@ func newRootCommand() *cobra.Command {
 terminal, and as one table when piped.
 
   TOTAL    the job's fair share of this node's memory; it adds up over jobs
-  NEED     what the job cannot do without; base limits on this
+  NEED     what the kernel charges and cannot reclaim; base limits on this
   RSS SUM  what adding up top or ps gives: shared pages once per process
   SAVES    what a copy of the shared pages for each process would add`,
 		Example: `  shmtop

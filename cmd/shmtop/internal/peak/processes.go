@@ -28,6 +28,8 @@ type processes struct {
 	rest int64
 	// lazyGrowth is the rise of the processes whose RSS has pages in it that they have given up.
 	lazyGrowth int64
+	// rewritable is what they can add with no rise in RSS, by writing to pages that they share or have given up.
+	rewritable int64
 	// fullest is the process with the highest RSS at any poll, as it was then, and level was the job's need then.
 	fullest process
 	level   int64
@@ -99,7 +101,7 @@ func (s spike) above(previous, now int64) (need int64) {
 // addPoll returns the processes' private memory, and the largest spike of any one since the last poll.
 // Spikes are never added, since they need not have come at the same time.
 func (ps *processes) addPoll(polled []Process, segments int64) (private int64, unseen spike) {
-	ps.lazyGrowth = 0
+	ps.lazyGrowth, ps.rewritable = 0, 0
 	for _, now := range polled {
 		p := ps.get(now.PID)
 		last, first := p.last, p.last.PID == 0
@@ -129,6 +131,7 @@ func (ps *processes) addPoll(polled []Process, segments int64) (private int64, u
 			own = min(own, p.private)
 		}
 		private += own
+		ps.rewritable += now.Anonymous - own
 	}
 	return private, unseen
 }

@@ -116,7 +116,7 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	memory, previous := *t.latest.Breakdown, t.level
 	private, spike := t.processes.addPoll(poll.Processes, memory.Segments)
 	level := estimate{t.processes.rest + private, VmHWM, t.latest.Exact}
-	ceiling, growth := cgroup.Unlimited, undivided{}
+	ceiling, growth, rewritten := cgroup.Unlimited, undivided{}, int64(0)
 	if poll.Usage != nil && t.hasCgroup() {
 		level.bytes, level.source = needOf(*poll.Usage, t.latest), Cgroup
 		var mark int64
@@ -133,6 +133,7 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 		if bounded > level.bytes {
 			t.polled.raise(estimate{bytes: bounded, source: VmHWM})
 		}
+		rewritten = max(0, min(t.processes.rewritable, *t.latest.Need+t.charge.unreclaimableGrowth()-level.bytes))
 	}
 	t.level = level.bytes
 	t.processes.noteLevel(poll.Processes, t.level)
@@ -150,7 +151,7 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 		t.timeline.add(age, t.level)
 	}
 	t.growth = growth
-	unsampled := t.level + growth.shared + growth.kernel + t.processes.lazyGrowth
+	unsampled := t.level + growth.shared + growth.kernel + rewritten
 	t.unsampled, t.rising = unsampled, unsampled > t.unsampled+accounting.Tolerance(0)/64
 }
 
@@ -176,6 +177,9 @@ func (t *Tracker) AddExit(maxRSS int64) {
 		}
 	}
 }
+
+// Level returns the need at the latest poll.
+func (t *Tracker) Level() int64 { return t.level }
 
 // WantsSample reports whether the job may be at a height that no sample has seen, and whether it is still rising.
 func (t *Tracker) WantsSample() (wants, rising bool) {

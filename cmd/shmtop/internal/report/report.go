@@ -64,7 +64,20 @@ type Component struct {
 	Job      string `json:"job"`
 	HetGroup int    `json:"het_group"`
 	Peak     *int64 `json:"peak_bytes"`
-	Request
+	// The rest is a [Request]. Its suggestion has keys of its own, so that grep finds only one suggested_mem in a report.
+	Requested          *int64     `json:"requested_bytes"`
+	PerCPU             bool       `json:"requested_per_cpu"`
+	SuggestedMem       *Mebibytes `json:"mem"`
+	SuggestedMemPerCPU *Mebibytes `json:"mem_per_cpu"`
+}
+
+// AsComponent returns a merged report on one component's nodes as a part of the whole job's.
+func (r *Report) AsComponent(job string, hetGroup int) Component {
+	return Component{job, hetGroup, r.Bytes, r.Requested, r.PerCPU, r.SuggestedMem, r.SuggestedMemPerCPU}
+}
+
+func (c Component) request() Request {
+	return Request{c.Requested, c.PerCPU, c.SuggestedMem, c.SuggestedMemPerCPU}
 }
 
 // New returns the report on a peak, with a suggestion. Earlier is what the job may have needed before the command.

@@ -107,9 +107,9 @@ func (r *Report) nodePeaks() string {
 
 func (r *Report) describeRequest(l *lines) {
 	for _, c := range r.Components {
-		text := c.use(c.Peak)
+		text := c.request().use(c.Peak)
 		if c.SuggestedMem != nil {
-			text += "; ask for " + c.option()
+			text += "; ask for " + c.request().option()
 		}
 		l.add(fmt.Sprint("component ", c.HetGroup), text)
 	}

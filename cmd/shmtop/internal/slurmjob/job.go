@@ -158,8 +158,7 @@ func (j *Job) Combine(local *report.Report) *report.Report {
 		parts := j.partsOf(c, local, widened)
 		all = append(all, parts...)
 		if c.HetGroup >= 0 {
-			merged := report.Merge(parts)
-			components = append(components, report.Component{Job: c.Job, HetGroup: c.HetGroup, Peak: merged.Bytes, Request: merged.Request})
+			components = append(components, report.Merge(parts).AsComponent(c.Job, c.HetGroup))
 		}
 	}
 	whole := report.Merge(all)

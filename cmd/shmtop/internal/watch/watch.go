@@ -166,7 +166,7 @@ func (w *Watcher) Watch(ended <-chan Ending) *report.Report {
 		wants, rising := w.poll()
 		age := time.Since(w.began)
 		pollPause := polls.pause(age, wakeFactor*(sampler.ProcessorTime()-spent))
-		if due := !time.Now().Before(nextSample); due || adaptive && wants && spare.allows(age, rising) {
+		if due := !time.Now().Before(nextSample) || wants && w.hasCrossedLimit(); due || adaptive && wants && spare.allows(age, rising) {
 			reading := w.sample()
 			nextSample = time.Now().Add(w.samplePause(&samples, age, reading))
 			if !due {
@@ -189,6 +189,11 @@ func (w *Watcher) Watch(ended <-chan Ending) *report.Report {
 		case <-time.After(min(pollPause, max(time.Until(nextSample), shortestPause))):
 		}
 	}
+}
+
+// hasCrossedLimit reports whether the latest poll was over the limit and the latest sample was not.
+func (w *Watcher) hasCrossedLimit() bool {
+	return w.enforcer != nil && w.tracker.Level() > w.enforcer.Limit && w.latest.Need != nil && *w.latest.Need <= w.enforcer.Limit
 }
 
 func (w *Watcher) samplePause(samples *pacer, age time.Duration, reading sampler.Reading) time.Duration {
