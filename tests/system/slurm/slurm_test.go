@@ -28,11 +28,14 @@ type request struct {
 
 type report struct {
 	request
-	Components []request `json:"components"`
-	Peak       int64     `json:"peak_bytes"`
-	CutShort   bool      `json:"cut_short"`
-	Complete   bool      `json:"complete"`
-	Nodes      []struct {
+	Components []struct {
+		Requested int64  `json:"requested_bytes"`
+		Suggested string `json:"mem"`
+	} `json:"components"`
+	Peak     int64 `json:"peak_bytes"`
+	CutShort bool  `json:"cut_short"`
+	Complete bool  `json:"complete"`
+	Nodes    []struct {
 		Name string `json:"name"`
 		Peak int64  `json:"peak_bytes"`
 	} `json:"nodes"`
