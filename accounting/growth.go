@@ -20,6 +20,9 @@ const (
 	// A rise that may be a neighbour's is read mostReadings times, with readingPause between them.
 	mostReadings = 5
 	readingPause = 20 * time.Millisecond
+	// fewNeighbours are read at every scan until they prove busy, and mostSharers are polled between scans.
+	fewNeighbours = 16
+	mostSharers   = 8
 	// largestBuffer is the most that an ordinary user's pipe or Unix socket holds, under the kernel's default limits.
 	largestBuffer = size.MiB
 )
@@ -33,7 +36,7 @@ type growth struct {
 	unheld     Breakdown
 	// attributed is the part of unheld that is certainly the job's, and doubt is how far unheld may be off.
 	attributed, doubt int64
-	// contested are the job's segments that a neighbour has held too.
+	// contested are the job's segments that a neighbour has held too, or may have filled.
 	contested map[SegmentID]bool
 }
 
@@ -46,14 +49,18 @@ type history struct {
 	firstExplained int64
 	ledger         sharedLedger
 	neighbours     neighbours
+	busy           bool // as in Enclosing
 }
 
 // neighbours is the latest reading of the other processes in the cgroup.
 type neighbours struct {
-	readAt              time.Time
-	counters            counters
-	segments            map[SegmentID]*segmentUse
-	pageTables, sockets int64
+	readAt                         time.Time
+	counters                       counters
+	segments                       map[SegmentID]*segmentUse
+	anonymous, pageTables, sockets int64
+	// mapped has the shared RSS of each that has any, and sharers are some whose shared RSS has changed at any reading.
+	mapped  map[int]int64
+	sharers []int
 }
 
 func newHistory(s *scan, root *process, scope Scope) *history {
@@ -90,8 +97,8 @@ func (h *history) measure(s *scan, sample *Sample, scope Scope, insiders []int) 
 		h.checkUnseen(s, now.Usage, visible(members, append(insiders, scope.root)))
 	}
 
-	g := &growth{began: h.began, supervised: scope.withoutRoot, Enclosing: Enclosing{Path: h.group.Path}}
-	h.ledger.attribute(g, ours)
+	g := &growth{began: h.began, supervised: scope.withoutRoot, Enclosing: Enclosing{Path: h.group.Path, Sharers: h.neighbours.sharers, Busy: h.busy}}
+	h.ledger.attribute(s.readers[0], g, ours, h.crowded)
 	kernel, doubt := h.kernelGrowth(now, explained-h.firstExplained, bufferCount(members))
 	g.unheld.Sockets = max(0, min(kernel, now.Sockets-h.first.Sockets-sockets))
 	g.unheld.Kernel = kernel - g.unheld.Sockets
@@ -119,7 +126,7 @@ func (h *history) divideShared(s *scan, ours map[SegmentID]*segmentUse, insiders
 			return before, err
 		}
 		after, unmapping := before, false
-		if len(readings) > 0 || h.movedSince(before) {
+		if len(readings) > 0 || h.shared && !h.busy && len(insiders) > 0 || h.movedSince(before) {
 			unmapping = h.readNeighbours(s, insiders, before)
 			if after, err = h.readCounters(s); err != nil {
 				return after, err
@@ -146,13 +153,22 @@ func (h *history) movedSince(now counters) bool {
 // readNeighbours reports whether one of them was caught while it unmapped shared memory.
 func (h *history) readNeighbours(s *scan, pids []int, now counters) (unmapping bool) {
 	processes := s.readNeighbours(pids)
-	h.neighbours = neighbours{readAt: time.Now(), counters: now}
+	earlier := h.neighbours
+	h.neighbours = neighbours{readAt: time.Now(), counters: now, mapped: map[int]int64{}}
 	var theirs Sample
 	// Of another user's process only the RSS shows. Processes of one user tend to map the same segments.
 	unread := map[int]int64{}
 	for _, p := range processes {
 		theirs.Processes = append(theirs.Processes, p.ProcessSample)
+		h.neighbours.anonymous += p.before.Anonymous
 		h.neighbours.pageTables += p.before.PageTables
+		if p.before.Shmem > 0 {
+			h.neighbours.mapped[p.PID] = p.before.Shmem
+		}
+		changed := earlier.mapped != nil && distance(p.before.Shmem, earlier.mapped[p.PID]) >= leastMove
+		if (changed || slices.Contains(earlier.sharers, p.PID)) && len(h.neighbours.sharers) < mostSharers {
+			h.neighbours.sharers = append(h.neighbours.sharers, p.PID)
+		}
 		unlisted := p.before.Shmem
 		for _, holding := range p.Holdings {
 			unlisted -= holding.RSS
@@ -163,6 +179,7 @@ func (h *history) readNeighbours(s *scan, pids []int, now counters) (unmapping b
 			unmapping = true
 		}
 	}
+	h.busy = h.busy || len(pids) > fewNeighbours || h.first != nil && distance(h.neighbours.anonymous, earlier.anonymous) > Tolerance(0)/2
 	theirs.Sizes = s.segmentSizes()
 	h.neighbours.segments = gatherSegments(&theirs, nil)
 	for uid, bytes := range unread {

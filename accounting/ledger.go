@@ -2,12 +2,18 @@ package accounting
 
 import (
 	"cmp"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 )
 
-// mostFollowed bounds the files that a scan looks up by name. Any beyond it show only in the kernel's counter.
-const mostFollowed = 512
+// These bound the closed segments that a scan looks up by name, and the names that it lists in a directory.
+// Any beyond them show only in the kernel's counter.
+const (
+	mostFollowed = 512
+	mostListed   = 20_000
+)
 
 // sharedLedger divides the growth of a counter of shared memory between a job and its neighbours.
 // A segment that a process was seen to hold is that process's for as long as it exists. The rest may be the job's.
@@ -15,8 +21,8 @@ type sharedLedger struct {
 	began   time.Time
 	uid     int
 	entries map[SegmentID]*ledgerEntry
-	// earlierFiles are the user's files in /dev/shm from before the job, which a rerun may write again.
-	earlierFiles []string
+	// earlierFiles has the size of the user's files in each tmpfs directory that had any before the job.
+	earlierFiles map[string]int64
 	// earlierSysV has the ids of the System V segments from before the job, whose times are too coarse to tell.
 	earlierSysV map[uint64]sysvRow
 
@@ -37,6 +43,8 @@ type ledgerEntry struct {
 	foreign      bool
 	// ours and theirs say that the job, or a neighbour, has held it at some time.
 	ours, theirs bool
+	// found is what it had been filled with before the job first held it, which anybody may have done.
+	found int64
 }
 
 // ledgerReading is how the counter was divided at one moment.
@@ -58,9 +66,14 @@ func newSharedLedger(r *reader, root *process, scope Scope, began time.Time) sha
 		return l
 	}
 	l.earlierSysV = r.readSysV()
-	for file := range r.sharedFiles(16 * mostFollowed) {
-		if file.uid == l.uid && file.allocated >= leastMove && len(l.earlierFiles) < mostFollowed {
-			l.earlierFiles = append(l.earlierFiles, file.path)
+	l.earlierFiles = map[string]int64{}
+	for _, dir := range []string{sharedDir, filepath.Clean(os.TempDir())} {
+		top, _ := statFile(r.root + "/self/root" + dir)
+		if !isDiskless(top.device) || r.mountedKind(root, top.device) != Tmpfs || dir != sharedDir && within(dir, sharedDir) {
+			continue
+		}
+		if bytes, _ := l.usersFiles(r, dir); bytes >= leastMove {
+			l.earlierFiles[dir] = bytes
 		}
 	}
 	return l
@@ -124,18 +137,20 @@ func (l *sharedLedger) accept(readings []ledgerReading) {
 }
 
 // attribute gives g the shared memory that the job has, or may have, beyond the segments that it holds.
-func (l *sharedLedger) attribute(g *growth, ours map[SegmentID]*segmentUse) {
+// Crowded says that other processes could have made some.
+func (l *sharedLedger) attribute(r *reader, g *growth, ours map[SegmentID]*segmentUse, crowded bool) {
 	held, doubtful := int64(0), l.unexplained
 	g.contested = map[SegmentID]bool{}
 	for id, entry := range l.entries {
+		contested := entry.theirs || crowded && entry.found >= max(leastMove, entry.bytes/2)
 		switch {
 		case !entry.ours:
 		case entry.foreign && id.Kind.outlivesHolders():
 			doubtful += max(0, entry.bytes-entry.first)
 		case ours[id] != nil:
-			g.contested[id] = entry.theirs
+			g.contested[id] = contested
 			held += entry.bytes
-		case entry.theirs:
+		case contested:
 			doubtful += entry.bytes
 		case id.Kind == Tmpfs:
 			g.unheld.TmpfsFiles += entry.bytes
@@ -145,8 +160,8 @@ func (l *sharedLedger) attribute(g *growth, ours map[SegmentID]*segmentUse) {
 	}
 	g.attributed = g.unheld.Need()
 	// Nothing can be the job's that the cgroup is not charged for.
-	g.unheld.OtherShared += max(0, min(doubtful, l.accepted.counter-held-g.attributed), l.rewritten())
-	g.Shared, g.Contended = l.accepted.counter, l.contended
+	g.unheld.OtherShared += l.withReplaced(r, max(0, min(doubtful, l.accepted.counter-held-g.attributed)))
+	g.Shared, g.OthersShared, g.Contended = l.accepted.counter, l.accepted.theirs, l.contended
 }
 
 func (l *sharedLedger) enter(segments map[SegmentID]*segmentUse, ours bool) {
@@ -157,6 +172,9 @@ func (l *sharedLedger) enter(segments map[SegmentID]*segmentUse, ours bool) {
 		entry := l.entries[id]
 		if entry == nil {
 			entry = &ledgerEntry{foreign: use.isForeign(l.began, l.uid)}
+			if id.Kind.outlivesHolders() && (!use.writable || l.unexplained >= use.Resident/2) {
+				entry.found = use.Resident
+			}
 			l.entries[id] = entry
 			if use.predates(l.began) {
 				entry.first = use.Resident
@@ -177,6 +195,9 @@ func (l *sharedLedger) followUnheld(r *reader, isHeld func(SegmentID) bool) {
 			continue
 		}
 		measured, exists := r.lookUp(id, entry.name)
+		if exists && followed == mostFollowed {
+			l.floor += entry.first
+		}
 		if !exists || followed == mostFollowed {
 			delete(l.entries, id)
 			continue
@@ -186,15 +207,30 @@ func (l *sharedLedger) followUnheld(r *reader, isHeld func(SegmentID) bool) {
 	}
 }
 
-// rewritten returns the size of the user's earlier files that have changed, and that no other entry covers.
-// A job that writes a file over its last run's leaves the counter as it was.
-func (l *sharedLedger) rewritten() (bytes int64) {
-	for _, path := range l.earlierFiles {
-		file, exists := statFile(path)
+// usersFiles returns the size of the user's files in a directory that are as they were before the job, and of the
+// changed ones that are not counted in full as somebody's.
+func (l *sharedLedger) usersFiles(r *reader, dir string) (unchanged, changed int64) {
+	for file := range r.filesIn(dir, mostListed) {
 		entry := l.entries[SegmentID{Kind: Tmpfs, Device: file.device, Inode: file.inode}]
-		if exists && file.changed.After(l.began) && (entry == nil || entry.foreign && !entry.theirs) {
-			bytes += file.allocated
+		switch {
+		case file.uid != l.uid:
+		case !file.changed.After(l.began):
+			unchanged += file.allocated
+		case entry == nil || entry.foreign && !entry.theirs:
+			changed += file.allocated
 		}
 	}
-	return bytes
+	return unchanged, changed
+}
+
+// withReplaced adds to the counter's growth the files that have taken the place of earlier ones.
+// A job that writes over its last run's files leaves the counter as it was.
+func (l *sharedLedger) withReplaced(r *reader, growth int64) int64 {
+	var gone, written int64
+	for dir, earlier := range l.earlierFiles {
+		unchanged, changed := l.usersFiles(r, dir)
+		gone += earlier - unchanged
+		written += changed
+	}
+	return max(growth, min(written, growth+gone))
 }

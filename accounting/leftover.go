@@ -10,15 +10,22 @@ import (
 	"strings"
 )
 
-// sharedFiles yields each file in /dev/shm once, and looks at no more than some number of names.
-func (r *reader) sharedFiles(most int) iter.Seq[fileInfo] {
+const sharedDir = "/dev/shm"
+
+// filesIn yields each file below a directory of a tmpfs once, and looks at no more than some number of names.
+func (r *reader) filesIn(dir string, most int) iter.Seq[fileInfo] {
 	return func(yield func(fileInfo) bool) {
-		top, _ := statFile(r.root + "/self/root/dev/shm/")
+		top, _ := statFile(r.root + "/self/root" + dir + "/")
 		seen := map[uint64]bool{} // a file may have several names
 		_ = filepath.WalkDir(top.path, func(path string, entry fs.DirEntry, _ error) error {
 			most--
 			if most < 0 {
 				return fs.SkipAll
+			}
+			if entry != nil && entry.IsDir() {
+				if below, _ := statFile(path); below.device != top.device { // another mount, which may be a dead one
+					return fs.SkipDir
+				}
 			}
 			if entry == nil || !entry.Type().IsRegular() {
 				return nil
@@ -52,7 +59,7 @@ func (r *reader) lookUp(id SegmentID, name string) (SegmentSize, bool) {
 // listSegments returns the segments that outlive their holders: files in /dev/shm and System V segments.
 func (r *reader) listSegments() []Leftover {
 	var found []Leftover
-	for file := range r.sharedFiles(math.MaxInt) {
+	for file := range r.filesIn(sharedDir, math.MaxInt) {
 		id := SegmentID{Kind: Tmpfs, Device: file.device, Inode: file.inode}
 		found = append(found, Leftover{Segment: id, Name: strings.TrimPrefix(file.path, r.root+"/self/root")})
 	}

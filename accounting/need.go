@@ -85,7 +85,7 @@ func (job *Job) addSegments(t *tally, sample *Sample, members []*ProcessSample, 
 		if use.pooled {
 			t.pooled += segment.Resident
 		}
-		switch own := !segment.Foreign && len(use.holders) == 1 && !sample.growth.contests(use.id); {
+		switch own := !segment.Foreign && len(use.holders) == 1 && sample.isFilledByHolder(use); {
 		case own && use.pooled:
 			t.pooledTied += segment.Resident
 		case own:
@@ -117,7 +117,13 @@ func (s *Sample) origin(members []*ProcessSample) (began time.Time, uids []int) 
 	return began, uids
 }
 
-func (g *growth) contests(id SegmentID) bool { return g != nil && g.contested[id] }
+// isFilledByHolder is false for a segment that another job is likely to have filled and closed.
+func (s *Sample) isFilledByHolder(use *segmentUse) bool {
+	if s.growth != nil {
+		return !s.growth.contested[use.id]
+	}
+	return use.writable || !use.Kind.outlivesHolders()
+}
 
 // charge returns the counters of the job's own cgroup, or nil if it has none.
 func (job *Job) charge() *charge {

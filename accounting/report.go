@@ -81,10 +81,13 @@ func Tolerance(bytes int64) int64 { return max(bytes/100*3, 8*size.MiB) }
 type Enclosing struct {
 	// Path is as /proc/PID/cgroup names it. It is empty if no cgroup counts the tree's memory, and the node stands in.
 	Path string
-	// Shared is the shared memory that it held during the scan.
-	Shared int64
+	// Shared is the shared memory that it held during the scan, and OthersShared the part that other processes held.
+	Shared, OthersShared int64
+	// Sharers are up to eight of those processes whose mapped shared memory has been seen to change.
+	Sharers []int
 	// Contended says that the shared memory of other processes in it has been seen to change.
-	Contended bool
+	// Busy says the same of their private memory, or that they are too many to watch.
+	Contended, Busy bool
 }
 
 // Cgroup is the kernel's own account of a cgroup and those below it. A figure that it does not give is nil.

@@ -16,6 +16,7 @@ type segmentUse struct {
 	drift    int64       // the sum of the holders' SharedDrift
 	measured SegmentSize // zero unless the segment is exact
 	pooled   bool        // made of hugetlb pages
+	writable bool        // by some holder
 }
 
 // predates reports whether the segment is known to have been made before some time.
@@ -48,6 +49,7 @@ func gatherSegments(sample *Sample, jobOf map[int]string) map[SegmentID]*segment
 				use.holders[job] = append(pids, p.PID)
 				use.drift += p.SharedDrift
 			}
+			use.writable = use.writable || holding.writable
 			use.pooled = use.pooled || holding.pooled || id.Kind == Hugetlb
 			if holding.Length > 0 {
 				use.mappings = append(use.mappings, holding)

@@ -160,5 +160,6 @@ type Holding struct {
 	// RSS, PSS and Swapped leave out pages that were copied on write.
 	RSS, PSS, Swapped int64
 
-	pooled bool // made of hugetlb pages
+	pooled   bool // made of hugetlb pages
+	writable bool // so that the holder can add pages
 }

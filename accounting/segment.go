@@ -154,7 +154,10 @@ func (r *reader) readDescriptors(p *process) error {
 			continue
 		}
 		if id, ok := r.identify(p, target, file.device, file.inode); ok {
-			p.Holdings = append(p.Holdings, Holding{Segment: id, Name: segmentName(id, target)})
+			// The mode of a descriptor's link says how it was opened.
+			var link unix.Stat_t
+			writable := id.Kind == Tmpfs && unix.Lstat(path, &link) == nil && link.Mode&unix.S_IWUSR != 0
+			p.Holdings = append(p.Holdings, Holding{Segment: id, Name: segmentName(id, target), writable: writable})
 			if _, known := r.sizes[id]; !known {
 				r.sizes[id] = r.sizeOf(file)
 			}

@@ -191,7 +191,7 @@ func (m *mapping) holding(id SegmentID) Holding {
 	held := Holding{
 		Segment: id, Name: segmentName(id, m.name), Offset: m.offset, Length: m.length,
 		RSS: max(0, m.rss-m.anonymous) + m.sharedHugetlb, PSS: m.pss - m.anonymousPSS(),
-		pooled: m.sharedHugetlb+m.privateHugetlb > 0,
+		pooled: m.sharedHugetlb+m.privateHugetlb > 0, writable: m.shared && m.writable,
 	}
 	// In a private mapping these two are the process's own copies. In a shared one, "private" only
 	// means that nobody else has touched the page.

@@ -120,8 +120,9 @@ func testEarlierFiles(t *testing.T) {
 	wantTrue(t, report, 8*size.MiB)
 	harness.WantText(t, summary, "18 MiB of shared memory that was there before")
 
-	// A rerun writes the files again, which leaves the kernel's counter as it was.
-	report, _ = runSampled(t, shared.inside, hold("closed-files", "48"))
+	// A rerun replaces the files with many small ones, which leaves the kernel's counter as it was.
+	const rerun = `head -c 48M /dev/zero | (rm /dev/shm/files/*; split -b 64K - /dev/shm/files/part); exec onecopy-hold heap 1`
+	report, _ = runSampled(t, shared.inside, []string{"sh", "-c", rerun})
 	wantTrue(t, report, 48*size.MiB)
 }
 
@@ -138,15 +139,19 @@ func testOnlyTheGuiltyAreStopped(t *testing.T) {
 	guarded := newJob(t, cgroup.V2).start(hold("closed-files", "48"))
 	wantStopped(harness.Start(t, guest.AsUser(shmtop(t, "guard", "--pid", fmt.Sprint(guarded.Pid), "--limit", "32M"))))
 
-	// A neighbour leaves the same files while an innocent job runs. Its peak must allow for them.
+	// A neighbour leaves the same files while an innocent job runs, which then opens them. Its peak must allow for them.
 	shared := newJob(t, cgroup.V2)
-	innocent := harness.Start(t, shared.inside(append(shmtop(t, "run", "--limit", "32M", "--interval", "100ms", "--report", reportPath, "--"), hold("heap", "8")...)))
-	innocent.AwaitOutput("ready", 1)
+	const reader = `echo waiting; read line; cd /dev/shm/files; exec onecopy-hold heap 8 3<0 4<1 5<2 6<3 7<4 8<5`
+	innocent := harness.Start(t, shared.inside(shmtop(t, "run", "--limit", "32M", "--report", reportPath, "--", "sh", "-c", reader)))
+	innocent.AwaitOutput("waiting", 1)
 	shared.start(hold("closed-files", "48"))
-	awaitSamples(t, innocent.Pid, 4)
+	fmt.Fprintln(innocent.Stdin)
+	innocent.AwaitOutput("ready", 1)
+	// A reading over the limit would bring a warning with the next.
+	awaitSamples(t, innocent.Pid, 3)
 	_ = innocent.Stdin.Close()
 	result := innocent.Wait()
-	if report := takeReport(t); result.Code != 0 || report.Exact || report.Peak < 56*size.MiB {
+	if report := takeReport(t); strings.Contains(result.Stderr, "warning") || report.Exact || report.Peak < 56*size.MiB {
 		t.Errorf("got %+v", result)
 	}
 }

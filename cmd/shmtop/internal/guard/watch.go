@@ -63,7 +63,11 @@ func (g Guard) One(scope accounting.Scope, limit int64) (stopped bool, err error
 	}
 	e.Settle()
 	highest := tracker.Peak()
-	e.Say("ended, with a peak of " + show.Figure(highest.Bytes, true))
+	figure := show.Figure(highest.Bytes, true)
+	if !highest.Exact {
+		figure = "about " + figure
+	}
+	e.Say("ended, with a peak need of " + figure)
 	return e.stopping(), nil
 }
 

@@ -52,20 +52,6 @@ func (c *charge) addOwn(usage cgroup.Usage, need int64) (mark, ceiling int64) {
 	return mark, ceiling
 }
 
-// undivided is the growth, since the latest sample, of the counters that only a sample can divide
-// between a job and its neighbours.
-type undivided struct{ shared, kernel int64 }
-
-// addEnclosing takes the counters of a cgroup that the job shares.
-func (c *charge) addEnclosing(usage cgroup.Usage, sampled *accounting.Enclosing) (growth undivided) {
-	c.last = &usage
-	if sampled != nil {
-		growth.shared = max(0, usage.Shared-sampled.Shared)
-	}
-	growth.kernel = c.kernelGrowth()
-	return growth
-}
-
 // unreclaimableGrowth returns how much the unreclaimable charge has grown since the latest sample.
 func (c *charge) unreclaimableGrowth() int64 {
 	if c.sampled == nil {

@@ -14,8 +14,8 @@ const (
 
 // Process is the counters in a process's status, in bytes.
 type Process struct {
-	PID                       int
-	RSS, Anonymous, HighWater int64
+	PID                               int
+	RSS, Anonymous, Shared, HighWater int64
 	// Forked says that it had started no program of its own when it was first seen.
 	Forked bool
 }
@@ -30,6 +30,8 @@ type processes struct {
 	lazyGrowth int64
 	// rewritable is what they can add with no rise in RSS, by writing to pages that they share or have given up.
 	rewritable int64
+	// rising has the growth since the poll before of each process that had any.
+	rising map[int]int64
 	// fullest is the process with the highest RSS at any poll, as it was then, and level was the job's need then.
 	fullest process
 	level   int64
@@ -85,12 +87,14 @@ func (ps *processes) addSample(job accounting.Job) (newlyLazy bool) {
 type spike struct {
 	// fromPrevious is above the process's RSS at the poll before. FromNow is for one that was not polled then.
 	fromPrevious, fromNow int64
+	// atExit is what the processes that have ended since would have added, had they grown for as long again.
+	atExit int64
 }
 
 // above returns the job's need at the spike, given its needs at the two polls, or 0 if there was none.
 func (s spike) above(previous, now int64) (need int64) {
-	if s.fromPrevious > 0 {
-		need = previous + s.fromPrevious
+	if rise := max(s.fromPrevious, s.atExit); rise > 0 {
+		need = previous + rise
 	}
 	if s.fromNow > 0 {
 		need = max(need, now+s.fromNow)
@@ -102,6 +106,8 @@ func (s spike) above(previous, now int64) (need int64) {
 // Spikes are never added, since they need not have come at the same time.
 func (ps *processes) addPoll(polled []Process, segments int64) (private int64, unseen spike) {
 	ps.lazyGrowth, ps.rewritable = 0, 0
+	wereRising := ps.rising
+	ps.rising = map[int]int64{}
 	for _, now := range polled {
 		p := ps.get(now.PID)
 		last, first := p.last, p.last.PID == 0
@@ -123,6 +129,10 @@ func (ps *processes) addPoll(polled []Process, segments int64) (private int64, u
 			unseen.fromPrevious = max(unseen.fromPrevious, p.privatePart(now.HighWater-last.RSS, segments))
 		}
 		p.noteRise(now)
+		delete(wereRising, now.PID)
+		if rise := now.Anonymous - last.Anonymous; !first && rise > 0 {
+			ps.rising[now.PID] = rise
+		}
 		ps.highWater = max(ps.highWater, now.HighWater)
 
 		own := max(0, now.Anonymous-p.notOwn)
@@ -132,6 +142,9 @@ func (ps *processes) addPoll(polled []Process, segments int64) (private int64, u
 		}
 		private += own
 		ps.rewritable += now.Anonymous - own
+	}
+	for _, rise := range wereRising {
+		unseen.atExit += rise
 	}
 	return private, unseen
 }

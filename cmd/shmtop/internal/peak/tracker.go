@@ -7,6 +7,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
 // Source says how a peak is known.
@@ -43,13 +44,21 @@ type Poll struct {
 	Processes []Process
 	// Usage is that of the job's cgroup, or else of the one that encloses it. It is nil if it could not be read.
 	Usage *cgroup.Usage
+	// Tmpfs is what /dev/shm and the temporary directory hold in memory, and NeighbourShared is the highest shared RSS
+	// among the [accounting.Enclosing.Sharers].
+	Tmpfs, NeighbourShared int64
 }
+
+// leastClimb is the growth between two polls that is more than noise.
+const leastClimb = 256 * size.KiB
 
 // estimate is a need that the job is thought to have reached.
 type estimate struct {
 	bytes  int64
 	source Source
 	exact  bool
+	// padded says that it is as likely low as high unless it is exact, and so gets half the tolerance on top.
+	padded bool
 }
 
 func (e *estimate) raise(other estimate) {
@@ -60,26 +69,26 @@ func (e *estimate) raise(other estimate) {
 
 // Tracker follows one job on one node, in space that does not grow with time. The zero value is ready.
 type Tracker struct {
+	// SamplesOnDemand says that samples are taken when WantsSample asks, as far as they can be afforded.
+	// Without that, a neighbour's shared memory can come and go between them unseen.
+	SamplesOnDemand bool
+
 	latest, largest *accounting.Job
 	samples         int
 	rssSum          int64
 	timeline        Timeline
 
-	// polled is the highest need at a poll, and marked the highest that a high-water mark shows between two.
+	// polled is the highest need at a poll, and marked the highest that is thought to lie between two readings.
 	polled, marked estimate
 	// ifLazy is what those two would be if the job had used MADV_FREE since the latest sample, which only the next can tell.
 	ifLazy struct{ polled, marked estimate }
-	// level is the need at the latest poll.
-	level     int64
+	// level is the need at the latest poll, and more is what only a sample can add to it. Rise is the growth
+	// of their sum since the poll before.
+	level, more, rise int64
+
 	processes processes
 	charge    charge
-	// unsampled is what the job may need by the latest poll, and rising says that this is more than at the one before.
-	unsampled int64
-	rising    bool
-	// growth is that of the latest poll. Skipped has the highest at which a sample was wanted and not taken,
-	// and skippedLevel the highest need then.
-	growth, skipped undivided
-	skippedLevel    int64
+	unsampled unsampled
 }
 
 // AddSample takes a full reading of the job, at some time from its start.
@@ -91,13 +100,14 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	if job.Need == nil {
 		return
 	}
-	t.latest, t.unsampled = &job, 0
-	if newlyLazy := t.processes.addSample(job); newlyLazy && !t.hasCgroup() {
+	t.latest, t.more, t.charge.sampled = &job, 0, t.charge.last
+	newlyLazy := t.processes.addSample(job)
+	if newlyLazy && !t.hasCgroup() {
 		t.polled, t.marked = t.ifLazy.polled, t.ifLazy.marked
+	} else if job.Enclosing != nil {
+		t.markMissed(t.unsampled.addSample(t.neighbours()))
 	}
-	t.markSkipped(job)
 	t.ifLazy.polled, t.ifLazy.marked = t.polled, t.marked
-	t.charge.sampled = t.charge.last
 	// A sample from before the job's first process, or after its last, measures only what the job left behind.
 	if len(job.Processes) == 0 && job.Cgroup == nil && *job.Need < accounting.Tolerance(0) {
 		return
@@ -108,38 +118,39 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	}
 }
 
+func (t *Tracker) markMissed(need int64) {
+	t.marked.raise(estimate{bytes: need, source: Cgroup, padded: true})
+}
+
+func (t *Tracker) neighbours() accounting.Enclosing {
+	neighbours := *t.latest.Enclosing
+	neighbours.Contended = neighbours.Contended || !t.SamplesOnDemand
+	return neighbours
+}
+
 // AddPoll takes a reading of the counters. It means something only after a sample.
 func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	if t.latest == nil {
 		return
 	}
-	memory, previous := *t.latest.Breakdown, t.level
-	private, spike := t.processes.addPoll(poll.Processes, memory.Segments)
-	level := estimate{t.processes.rest + private, VmHWM, t.latest.Exact}
-	ceiling, growth, rewritten := cgroup.Unlimited, undivided{}, int64(0)
-	if poll.Usage != nil && t.hasCgroup() {
+	previous, previousMore := t.level, t.more
+	private, spike := t.processes.addPoll(poll.Processes, t.latest.Breakdown.Segments)
+	level := estimate{bytes: t.processes.rest + private, source: VmHWM, exact: t.latest.Exact, padded: true}
+	ceiling := cgroup.Unlimited
+	switch {
+	case poll.Usage != nil && t.hasCgroup():
 		level.bytes, level.source = needOf(*poll.Usage, t.latest), Cgroup
-		var mark int64
-		mark, ceiling = t.charge.addOwn(*poll.Usage, level.bytes)
-		t.marked.raise(estimate{bytes: mark, source: Cgroup})
-		if poll.Usage.Version == cgroup.V1 {
-			growth.kernel = t.charge.kernelGrowth()
-		}
-	} else if poll.Usage != nil {
-		growth = t.charge.addEnclosing(*poll.Usage, t.latest.Enclosing)
-		// Pages that are given up stay in RSS, but leave the enclosing cgroup's unreclaimable charge.
-		bounded := min(level.bytes+t.processes.lazyGrowth, *t.latest.Need+t.charge.unreclaimableGrowth())
-		t.ifLazy.polled.raise(estimate{bytes: bounded, source: VmHWM})
-		if bounded > level.bytes {
-			t.polled.raise(estimate{bytes: bounded, source: VmHWM})
-		}
-		rewritten = max(0, min(t.processes.rewritable, *t.latest.Need+t.charge.unreclaimableGrowth()-level.bytes))
+		ceiling = t.addOwnCharge(*poll.Usage, level.bytes)
+	case poll.Usage != nil && t.latest.Enclosing != nil:
+		t.addEnclosingCharge(poll, level.bytes)
 	}
 	t.level = level.bytes
+	t.rise = t.level + t.more - previous - previousMore
 	t.processes.noteLevel(poll.Processes, t.level)
-	if mark := spike.above(previous, t.level); mark > 0 {
-		t.marked.raise(estimate{bytes: min(mark, ceiling), source: VmHWM})
+	if level.source == Cgroup { // whose peak has what a process added just before it ended
+		spike.atExit = 0
 	}
+	t.marked.raise(estimate{bytes: min(spike.above(previous, t.level), ceiling), source: VmHWM, padded: true})
 
 	var rssSum int64
 	for _, p := range poll.Processes {
@@ -150,9 +161,34 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 		t.polled.raise(level)
 		t.timeline.add(age, t.level)
 	}
-	t.growth = growth
-	unsampled := t.level + growth.shared + growth.kernel + rewritten
-	t.unsampled, t.rising = unsampled, unsampled > t.unsampled+accounting.Tolerance(0)/64
+}
+
+// addOwnCharge returns the most that the job can have needed since the last poll.
+func (t *Tracker) addOwnCharge(usage cgroup.Usage, need int64) (ceiling int64) {
+	mark, ceiling := t.charge.addOwn(usage, need)
+	t.marked.raise(estimate{bytes: mark, source: Cgroup})
+	if usage.Version == cgroup.V1 {
+		t.more = t.charge.kernelGrowth()
+	}
+	return ceiling
+}
+
+func (t *Tracker) addEnclosingCharge(poll Poll, level int64) {
+	t.charge.last = poll.Usage
+	// RSS does not show pages being given up, written again or copied on write. The unreclaimable charge does.
+	unshown := *t.latest.Need + t.charge.unreclaimableGrowth() - level - max(0, poll.Usage.Shared-t.latest.Enclosing.Shared)
+	more, missed := t.unsampled.addPoll(poll, level, max(0, min(unshown, t.processes.rewritable)), t.neighbours())
+	t.markMissed(missed)
+	t.more = more
+	if poll.Usage.Version != cgroup.V2 {
+		t.more += t.charge.kernelGrowth()
+	}
+	bounded := estimate{source: VmHWM, padded: true}
+	bounded.bytes = min(level+t.processes.lazyGrowth, *t.latest.Need+t.charge.unreclaimableGrowth())
+	t.ifLazy.polled.raise(bounded)
+	if bounded.bytes > level {
+		t.polled.raise(bounded)
+	}
 }
 
 func (t *Tracker) hasCgroup() bool {
@@ -170,7 +206,7 @@ func (t *Tracker) AddExit(maxRSS int64) {
 	if t.hasCgroup() && t.charge.last != nil && t.charge.last.Peak != nil {
 		mark = min(mark, t.charge.ceiling)
 	}
-	t.marked.raise(estimate{bytes: mark, source: Rusage})
+	t.marked.raise(estimate{bytes: mark, source: Rusage, padded: true})
 	for _, e := range []*estimate{&t.polled, &t.marked} {
 		if confirmed && e.source == VmHWM {
 			e.source = Rusage
@@ -181,35 +217,21 @@ func (t *Tracker) AddExit(maxRSS int64) {
 // Level returns the need at the latest poll.
 func (t *Tracker) Level() int64 { return t.level }
 
-// WantsSample reports whether the job may be at a height that no sample has seen, and whether it is still rising.
-func (t *Tracker) WantsSample() (wants, rising bool) {
+// IsClimbing reports whether the job is growing, and near its peak so far. The next poll should then come soon.
+func (t *Tracker) IsClimbing() bool {
+	highest := t.polled.bytes
+	return t.rise > leastClimb && t.level+t.more+2*t.rise > highest-accounting.Tolerance(highest)
+}
+
+// WantsSample reports whether the job may be at a height that no sample has seen. While only its private memory
+// grows, polls are enough, and the sample waits for the top.
+func (t *Tracker) WantsSample() bool {
 	var sampled int64
 	if t.largest != nil {
 		sampled = *t.largest.Need
 	}
-	return t.unsampled > sampled+accounting.Tolerance(sampled)/4, t.rising
-}
-
-// SkipSample says that the sample that is wanted cannot be afforded.
-func (t *Tracker) SkipSample() {
-	t.skipped = undivided{max(t.skipped.shared, t.growth.shared), max(t.skipped.kernel, t.growth.kernel)}
-	t.skippedLevel = max(t.skippedLevel, t.level)
-}
-
-// markSkipped takes growth that came and went without a sample for the job's, unless it is likely to be another's.
-func (t *Tracker) markSkipped(job accounting.Job) {
-	var gone int64
-	if job.Enclosing != nil && !job.Enclosing.Contended && t.skipped.shared > t.growth.shared+lag {
-		gone += t.skipped.shared
-	}
-	// Elsewhere the kernel's memory has reclaimable slab in it, or the whole node's.
-	if t.charge.last != nil && t.charge.last.Version == cgroup.V2 && t.skipped.kernel > t.growth.kernel+lag {
-		gone += t.skipped.kernel
-	}
-	if gone > 0 {
-		t.marked.raise(estimate{bytes: t.skippedLevel + gone, source: Cgroup})
-	}
-	t.skipped, t.skippedLevel = undivided{}, 0
+	least := accounting.Tolerance(sampled) / 4
+	return t.level+t.more > sampled+least && (t.more > least || t.rise <= leastClimb)
 }
 
 // Peak returns the peak so far.
@@ -221,7 +243,7 @@ func (t *Tracker) Peak() Peak {
 	}
 	var best estimate
 	if job := t.largest; job != nil {
-		best = estimate{*job.Need, Sampled, job.Exact}
+		best = estimate{*job.Need, Sampled, job.Exact, true}
 		p.Sampled, p.Breakdown, p.Processes, p.Foreign = job.Need, job.Breakdown, len(job.Processes), leftOut(job)
 	}
 	// A sample says what the memory is made of, so a coarser figure replaces it only if it is clearly higher.
@@ -234,8 +256,8 @@ func (t *Tracker) Peak() Peak {
 	if best.source == "" {
 		return p
 	}
-	if !best.exact && best.source != Cgroup {
-		best.bytes += accounting.Tolerance(best.bytes) / 2 // an estimate must err high
+	if !best.exact && best.padded {
+		best.bytes += accounting.Tolerance(best.bytes) / 2
 	}
 	p.Bytes, p.Source, p.Exact = &best.bytes, best.source, best.exact
 	return p

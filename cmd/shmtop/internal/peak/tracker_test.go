@@ -92,6 +92,10 @@ func TestPeakOfReadings(t *testing.T) {
 		"a spike between polls errs high": {
 			[]step{small, poll(status(1, 5, 5, 5)), poll(status(1, 5, 5, 300))}, 300, 309, VmHWM, false,
 		},
+		"a process that ends while it grows": {
+			[]step{small, poll(status(1, 5, 5, 5), status(2, 50, 50, 50)), poll(status(1, 5, 5, 5), status(2, 70, 70, 70)), poll(status(1, 5, 5, 5))},
+			95, 99, VmHWM, false,
+		},
 		"a spike just before the exit": {[]step{small, poll(status(1, 5, 5, 5)), exit(300)}, 300, 309, Rusage, false},
 		"a file that is being mapped at the exit": {
 			[]step{small, poll(status(1, 5, 5, 5)), poll(status(1, 105, 5, 105)), exit(517)}, 5, 5, Sampled, true,
@@ -142,44 +146,60 @@ func TestReclaimableSlabOfV1IsNoNeed(t *testing.T) {
 	ownSample(cgroup.V1, 5)(&tracker)
 	charged(5, 0, 5)(&tracker)
 	ownSample(cgroup.V1, 5)(&tracker)
-	tracker.AddPoll(0, Poll{[]Process{status(1, 5, 5, 5)}, &cgroup.Usage{Version: cgroup.V1, Charged: 305 * mib, Kernel: 300 * mib}})
+	tracker.AddPoll(0, Poll{Processes: []Process{status(1, 5, 5, 5)}, Usage: &cgroup.Usage{Version: cgroup.V1, Charged: 305 * mib, Kernel: 300 * mib}})
 	if got := *tracker.Peak().Bytes; got != 5*mib {
 		t.Errorf("got %s", size.Format(got))
 	}
-	if wants, _ := tracker.WantsSample(); !wants {
+	if !tracker.WantsSample() {
 		t.Error("only a sample can tell what the kernel's memory is, and none is wanted")
 	}
 }
 
-func TestGrowthOfASharedCgroupAsksForASampleAndNoMore(t *testing.T) {
+func TestOnlyGrowthThatPollsCannotDivideAsksForASampleAtOnce(t *testing.T) {
 	var tracker Tracker
 	sample(0, member{1, 5, 5, false})(&tracker)
 	for _, c := range []struct {
-		shared        int64
-		wants, rising bool
-	}{{0, false, true}, {100, true, true}, {100, true, false}} {
-		tracker.AddPoll(0, Poll{[]Process{status(1, 5, 5, 5)}, &cgroup.Usage{Shared: c.shared * mib}})
-		if wants, rising := tracker.WantsSample(); wants != c.wants || wants && rising != c.rising || *tracker.Peak().Bytes != 5*mib {
-			t.Errorf("%+v: wants %v, rising %v, peak %d", c, wants, rising, *tracker.Peak().Bytes)
+		private, shared int64
+		wants, climbing bool
+	}{{5, 0, false, true}, {50, 0, false, true}, {50, 0, true, false}, {50, 100, true, true}} {
+		tracker.AddPoll(0, Poll{Processes: []Process{status(1, c.private, c.private, c.private)}, Usage: &cgroup.Usage{Shared: c.shared * mib}})
+		if tracker.WantsSample() != c.wants || tracker.IsClimbing() != c.climbing || *tracker.Peak().Bytes != c.private*mib {
+			t.Errorf("%+v: wants %v, climbing %v, peak %d", c, tracker.WantsSample(), tracker.IsClimbing(), *tracker.Peak().Bytes)
 		}
 	}
 }
 
-func TestGrowthThatNoSampleCouldBeAffordedForErrsHigh(t *testing.T) {
+func TestSharedMemoryThatNoSampleCameInTimeForErrsHigh(t *testing.T) {
+	// The counter, each of the job's two processes, the tmpfs and a neighbour show so many MiB.
+	shared := func(counter, mapped, tmpfs, neighbour int64) step {
+		processes := []Process{status(1, 5, 5, 5), status(2, 0, 0, 0)}
+		processes[0].Shared, processes[1].Shared = mapped*mib, mapped*mib
+		return func(t *Tracker) {
+			t.AddPoll(0, Poll{processes, &cgroup.Usage{Shared: counter * mib}, tmpfs * mib, neighbour * mib})
+		}
+	}
+	job := jobOf(0, member{1, 5, 5, false})
+	next := func(t *Tracker) { t.AddSample(0, job) }
+	none := shared(0, 0, 0, 0)
 	for name, c := range map[string]struct {
-		after     int64
+		steps     []step
 		contended bool
 		want      int64
-	}{"it has gone": {0, false, 105}, "the next sample has seen it": {100, false, 5}, "a neighbour does such things": {0, true, 5}} {
-		var tracker Tracker
-		job := jobOf(0, member{1, 5, 5, false})
+	}{
+		"gone before the sample":          {[]step{shared(100, 0, 0, 0), none, next}, false, 109},
+		"gone during the sample":          {[]step{shared(100, 0, 0, 0), next, none}, false, 109},
+		"seen by the sample":              {[]step{shared(100, 0, 0, 0), next, shared(100, 0, 0, 0), none}, false, 5},
+		"a busy neighbour's":              {[]step{shared(100, 0, 0, 0), none, next}, true, 5},
+		"a window beside that neighbour":  {[]step{shared(150, 100, 0, 50), none, next}, true, 109},
+		"files beside that neighbour":     {[]step{shared(150, 0, 100, 0), none, next}, true, 109},
+		"files of another cgroup":         {[]step{shared(0, 0, 100, 0), none, next}, true, 5},
+		"mappings of what was there, too": {[]step{shared(50, 100, 0, 50), none, next}, true, 5},
+	} {
+		tracker := Tracker{SamplesOnDemand: true}
 		job.Enclosing.Contended = c.contended
-		tracker.AddSample(0, job)
-		for _, shared := range []int64{100, c.after} {
-			tracker.AddPoll(0, Poll{[]Process{status(1, 5, 5, 5)}, &cgroup.Usage{Shared: shared * mib}})
-			tracker.SkipSample()
+		for _, step := range append([]step{next, none}, c.steps...) {
+			step(&tracker)
 		}
-		tracker.AddSample(0, job)
 		if got := tracker.Peak(); *got.Bytes != c.want*mib || got.Exact != (c.want == 5) {
 			t.Errorf("%s: got %s, exact %v", name, size.Format(*got.Bytes), got.Exact)
 		}

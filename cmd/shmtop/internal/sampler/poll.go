@@ -2,9 +2,11 @@ package sampler
 
 import (
 	"bytes"
+	"os"
 	"strconv"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/peak"
@@ -13,8 +15,12 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// mostNew is how many of the newest pids a poll looks at. The next sample finds any others.
-const mostNew = 64
+const (
+	// mostNew is how many of the newest pids a poll looks at. The next sample finds any others.
+	mostNew = 64
+	// mostTurns is the most polls from one reading of an idle process to the next.
+	mostTurns = 8
+)
 
 // Poller reads a job's cheapest counters, which walks no page tables and lists no directory.
 type Poller struct {
@@ -22,17 +28,37 @@ type Poller struct {
 	// root is the parent of the job's first processes.
 	root int
 	// meter is nil where the node's counters stand in for a cgroup's.
-	meter *cgroup.Meter
-	// forked has the job's processes, and whether each had started no program when it was first seen.
-	forked  map[int]bool
+	meter   *cgroup.Meter
+	members map[int]*member
+	polls   int
 	lastPID int
+	// tmpfs has the usual places for scratch files that are in memory, and sharers the neighbours to watch.
+	// Both are for a job without a cgroup of its own.
+	tmpfs   []string
+	sharers []int
 	buffer  procfile.Buffer
+}
+
+// member is one of the job's processes.
+type member struct {
+	// Process is as it was last read.
+	peak.Process
+	// slight says that it had next to no memory of its own at the latest sample, and has not changed since.
+	slight bool
 }
 
 // NewPoller returns a poller for the job whose processes descend from root. It lasts as long as this process.
 func NewPoller(proc procfs.FS, root int) *Poller {
-	p := &Poller{proc: proc, root: root, forked: map[int]bool{}, buffer: make(procfile.Buffer, 4*size.KiB)}
+	p := &Poller{proc: proc, root: root, members: map[int]*member{}, buffer: make(procfile.Buffer, 4*size.KiB)}
 	p.lastPID = p.newestPID()
+	seen := map[unix.Fsid]bool{}
+	for _, dir := range []string{"/dev/shm", "/tmp", os.TempDir()} {
+		var stat unix.Statfs_t
+		if unix.Statfs(dir, &stat) == nil && stat.Type == unix.TMPFS_MAGIC && !seen[stat.Fsid] {
+			seen[stat.Fsid] = true
+			p.tmpfs = append(p.tmpfs, dir)
+		}
+	}
 	return p
 }
 
@@ -40,8 +66,15 @@ func NewPoller(proc procfs.FS, root int) *Poller {
 func (p *Poller) Follow(job accounting.Job) {
 	for _, process := range job.Processes {
 		p.add(process.PID, true)
+		if m := p.members[process.PID]; m != nil {
+			m.slight = process.Private != nil && *process.Private < size.MiB
+		}
 	}
-	if p.meter != nil || job.Enclosing == nil || job.Enclosing.Path == "" {
+	if job.Enclosing == nil {
+		return
+	}
+	p.sharers = job.Enclosing.Sharers
+	if p.meter != nil || job.Enclosing.Path == "" {
 		return
 	}
 	if hierarchy, err := cgroup.Find(p.proc, "/"); err == nil {
@@ -55,13 +88,12 @@ func processDir(pid int) string { return procfs.DefaultMountPoint + "/" + strcon
 
 // add begins to follow a process, if it is known to be a member of the job or is a child of one.
 func (p *Poller) add(pid int, isMember bool) {
-	if _, known := p.forked[pid]; known {
+	if p.members[pid] != nil {
 		return
 	}
 	stat, exists := p.buffer.ReadStat(processDir(pid))
-	_, parentKnown := p.forked[stat.Parent]
-	if exists && (isMember || parentKnown || stat.Parent == p.root) {
-		p.forked[pid] = stat.Flags&procfile.FlagForked != 0
+	if exists && (isMember || p.members[stat.Parent] != nil || stat.Parent == p.root) {
+		p.members[pid] = &member{Process: peak.Process{PID: pid, Forked: stat.Flags&procfile.FlagForked != 0}}
 	}
 }
 
@@ -74,17 +106,35 @@ func (p *Poller) Read() peak.Poll {
 	p.lastPID = newest
 
 	poll := peak.Poll{Usage: p.usage()}
-	for pid, forked := range p.forked {
+	for _, dir := range p.tmpfs {
+		var stat unix.Statfs_t
+		if unix.Statfs(dir, &stat) == nil {
+			poll.Tmpfs += int64(stat.Blocks-stat.Bfree) * stat.Bsize
+		}
+	}
+	for _, pid := range p.sharers {
 		status, _ := p.buffer.ReadStatus(processDir(pid)) // empty if it has ended
-		if status.RSS == 0 || status.ThreadGroup != pid {
-			delete(p.forked, pid)
+		poll.NeighbourShared = max(poll.NeighbourShared, status.Shmem)
+	}
+	// A pool of idle workers must not slow the polls of the rest, so they take turns.
+	p.polls++
+	turns := min(1+len(p.members)/16, mostTurns)
+	for pid, m := range p.members {
+		if isDue := !m.slight || m.RSS == 0 || (p.polls+pid)%turns == 0; isDue && !p.refresh(m) {
+			delete(p.members, pid)
 			continue
 		}
-		poll.Processes = append(poll.Processes, peak.Process{
-			PID: pid, RSS: status.RSS, Anonymous: status.Anonymous, HighWater: status.HighWater, Forked: forked,
-		})
+		poll.Processes = append(poll.Processes, m.Process)
 	}
 	return poll
+}
+
+// refresh reports false for a process that has ended, or that is only a thread.
+func (p *Poller) refresh(m *member) bool {
+	status, _ := p.buffer.ReadStatus(processDir(m.PID)) // empty if it has ended
+	m.slight = m.slight && (m.RSS == 0 || m.RSS == status.RSS)
+	m.RSS, m.Anonymous, m.Shared, m.HighWater = status.RSS, status.Anonymous, status.Shmem, status.HighWater
+	return status.RSS > 0 && status.ThreadGroup == m.PID
 }
 
 func (p *Poller) usage() *cgroup.Usage {

@@ -5,10 +5,12 @@ import "time"
 const (
 	// The shares of a core that samples and polls take at their own pace.
 	sampleShare, pollShare = 0.006, 0.007
-	// spareShare is for samples of heights that polls have found. With it the whole stays under 2% of a core.
-	spareShare = 0.003
+	// spareShare is for readings out of turn. With it the whole stays under 2% of a core, once the job is no longer young.
+	spareShare, youngSpareShare = 0.003, 0.15
 	// mostSpare is the most of that share that can be saved up.
-	mostSpare = 200 * time.Millisecond
+	mostSpare, mostYoungSpare = 100 * time.Millisecond, time.Second
+	// climbPause is the time between the polls of a job that is growing, unless they take over a tenth of it.
+	climbPause = 5 * time.Millisecond
 
 	// A job may be over in a moment, so the shares are larger by youth over its age, up to eagerness times.
 	youth     = 25 * time.Second
@@ -42,18 +44,22 @@ func (p *pacer) pause(age, cost time.Duration) time.Duration {
 	return max(min(max(age/200, shortestPause), p.longest), time.Duration(float64(p.cost)/share))
 }
 
-// spareTime is the processor time that is left for samples out of turn.
+// spareTime is the processor time for readings out of turn: polls of a job that is growing, and samples that polls ask for.
 type spareTime struct {
-	// spent is what those samples have taken and age has yet to pay back.
+	// spent is what those readings have taken and age has yet to pay back.
 	spent, age time.Duration
 }
 
-// allows reports whether a sample can be afforded. One of a job that is still rising leaves half for its top.
-func (s *spareTime) allows(age time.Duration, rising bool) bool {
-	s.spent = max(0, s.spent-time.Duration(float64(age-s.age)*spareShare*youthFactor(age)))
-	s.age = age
-	if rising {
-		return s.spent < mostSpare/2
+// allows reports whether a reading can be afforded. One of a job that is still growing leaves half for its top.
+func (s *spareTime) allows(age time.Duration, climbing bool) bool {
+	share, most := spareShare, mostSpare
+	if age < youth {
+		share, most = youngSpareShare, mostYoungSpare
 	}
-	return s.spent < mostSpare
+	s.spent = max(0, s.spent-time.Duration(float64(age-s.age)*share))
+	s.age = age
+	if climbing {
+		most /= 2
+	}
+	return s.spent < most
 }

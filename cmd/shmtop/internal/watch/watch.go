@@ -76,6 +76,7 @@ func New(options Options, say func(string)) (*Watcher, error) {
 		return nil, fmt.Errorf("finding this process in /proc: %w", err)
 	}
 	w := &Watcher{poller: sampler.NewPoller(proc, self.PID), began: time.Now()}
+	w.tracker.SamplesOnDemand = options.Interval == 0
 	if w.host, err = os.Hostname(); err != nil {
 		return nil, fmt.Errorf("reading the host name: %w", err)
 	}
@@ -162,20 +163,20 @@ func (w *Watcher) Watch(ended <-chan Ending) *report.Report {
 	nextSample, adaptive := time.Now(), w.sampler.Interval == 0
 	polls, samples := pollPacer(), samplePacer()
 	for {
-		spent := sampler.ProcessorTime()
-		wants, rising := w.poll()
+		cost := w.poll()
 		age := time.Since(w.began)
-		pollPause := polls.pause(age, wakeFactor*(sampler.ProcessorTime()-spent))
-		if due := !time.Now().Before(nextSample) || wants && w.hasCrossedLimit(); due || adaptive && wants && spare.allows(age, rising) {
+		wants, climbing := w.tracker.WantsSample(), w.tracker.IsClimbing()
+		pollPause := polls.pause(age, cost)
+		if soon := max(climbPause, 10*polls.cost); climbing && soon < pollPause && spare.allows(age, true) {
+			pollPause = soon
+			spare.spent += cost
+		}
+		if due := !time.Now().Before(nextSample) || w.hasCrossedLimit(); due || adaptive && wants && spare.allows(age, climbing) {
 			reading := w.sample()
 			nextSample = time.Now().Add(w.samplePause(&samples, age, reading))
 			if !due {
 				spare.spent += reading.Cost
 			}
-		} else if adaptive && wants {
-			w.mutex.Lock()
-			w.tracker.SkipSample()
-			w.mutex.Unlock()
 		}
 		if end != nil && !w.tasksRemain(end.AwaitStep) {
 			return w.finish(*end)
@@ -193,7 +194,8 @@ func (w *Watcher) Watch(ended <-chan Ending) *report.Report {
 
 // hasCrossedLimit reports whether the latest poll was over the limit and the latest sample was not.
 func (w *Watcher) hasCrossedLimit() bool {
-	return w.enforcer != nil && w.tracker.Level() > w.enforcer.Limit && w.latest.Need != nil && *w.latest.Need <= w.enforcer.Limit
+	return w.enforcer != nil && w.tracker.Level() > w.enforcer.Limit+accounting.Tolerance(w.enforcer.Limit)/4 &&
+		w.latest.Need != nil && *w.latest.Need <= w.enforcer.Limit
 }
 
 func (w *Watcher) samplePause(samples *pacer, age time.Duration, reading sampler.Reading) time.Duration {
@@ -208,12 +210,14 @@ func (w *Watcher) samplePause(samples *pacer, age time.Duration, reading sampler
 	return wait
 }
 
-func (w *Watcher) poll() (wantsSample, rising bool) {
+// poll returns the processor time that it took.
+func (w *Watcher) poll() time.Duration {
+	spent := sampler.ProcessorTime()
 	poll := w.poller.Read()
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	w.tracker.AddPoll(time.Since(w.began), poll)
-	return w.tracker.WantsSample()
+	return wakeFactor * (sampler.ProcessorTime() - spent)
 }
 
 func (w *Watcher) sample() sampler.Reading {

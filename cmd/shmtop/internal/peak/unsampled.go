@@ -1,0 +1,99 @@
+package peak
+
+import (
+	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+)
+
+// unsampled follows the shared and kernel memory of a job without a cgroup of its own. Only a sample can tell that from
+// its neighbours'. If it comes and goes before one is taken, the polls' estimate has to serve.
+type unsampled struct {
+	// last is from the latest poll, and sampled from the poll before the latest sample.
+	last, sampled traces
+	polled        bool
+	// quiet takes all growth of the counter for the job's. Contended is for neighbours whose shared memory changes too.
+	quiet, contended height
+	// rewritten is for the pages that the job has copied on write or written again, where no neighbour is busy.
+	rewritten height
+	// judged says that a sample has been taken since the heights were.
+	judged bool
+}
+
+// traces are the counts that rise with the job's shared and kernel memory.
+type traces struct {
+	counter, kernel, unreclaimable int64
+	// mapped is the sum of its processes' shared RSS, and tmpfs what the usual tmpfs file systems hold.
+	mapped, tmpfs int64
+}
+
+// height is the highest estimate of the need since a sample, with a trace by which to tell that it has passed.
+type height struct{ need, trace int64 }
+
+func (t traces) quiet() int64     { return t.counter + t.kernel }
+func (t traces) contended() int64 { return t.mapped + t.tmpfs + t.kernel }
+
+func tracesOf(poll Poll) traces {
+	t := traces{counter: poll.Usage.Shared, unreclaimable: poll.Usage.Unreclaimable(), tmpfs: poll.Tmpfs}
+	for _, p := range poll.Processes {
+		t.mapped += p.Shared
+	}
+	if poll.Usage.Version == cgroup.V2 { // elsewhere the count has reclaimable slab in it, or is the whole node's
+		t.kernel = poll.Usage.Kernel + poll.Usage.Sockets
+	}
+	return t
+}
+
+// addPoll takes a poll at which the job's RSS gives some need, and at which it may have rewritten some pages besides.
+// It returns how much more the job may need, and any need that passed while the latest sample was being taken.
+func (u *unsampled) addPoll(poll Poll, level, rewritten int64, sampled accounting.Enclosing) (more, missed int64) {
+	u.last = tracesOf(poll)
+	if !u.polled {
+		u.sampled, u.polled = u.last, true
+	}
+	if u.judged {
+		missed = u.passed(sampled)
+		u.quiet, u.contended, u.rewritten, u.judged = height{}, height{}, height{}, false
+	}
+	kernel := max(0, u.last.kernel-u.sampled.kernel)
+	grown := u.last.counter - sampled.Shared
+	// The neighbours may have freed all that they held, but for what one of them still maps.
+	atMost := max(0, grown+sampled.OthersShared-poll.NeighbourShared)
+	traced := max(0, u.last.mapped-u.sampled.mapped) + max(0, u.last.tmpfs-u.sampled.tmpfs)
+	possible, likely := kernel+max(0, min(grown, atMost)), kernel+min(traced, atMost)
+	u.quiet.raise(level, possible, u.last.quiet())
+	u.contended.raise(level, likely, u.last.contended())
+	u.rewritten.raise(level, rewritten, u.last.unreclaimable)
+	return max(possible, likely) + rewritten, missed
+}
+
+func (h *height) raise(level, more, trace int64) {
+	if more > 0 && level+more > h.need {
+		*h = height{level + more, trace}
+	}
+}
+
+// ifPassed returns the height if its trace has fallen since, and else 0.
+func (h height) ifPassed(trace int64) int64 {
+	if trace < h.trace-lag {
+		return h.need
+	}
+	return 0
+}
+
+// passed returns the highest estimate since the last sample that the latest poll shows to have passed, or 0.
+func (u *unsampled) passed(neighbours accounting.Enclosing) int64 {
+	need := u.quiet.ifPassed(u.last.quiet())
+	if neighbours.Contended {
+		need = u.contended.ifPassed(u.last.contended())
+	}
+	if !neighbours.Busy {
+		need = max(need, u.rewritten.ifPassed(u.last.unreclaimable))
+	}
+	return need
+}
+
+// addSample returns the need that the sample has come too late for, or 0.
+func (u *unsampled) addSample(neighbours accounting.Enclosing) int64 {
+	u.sampled, u.judged = u.last, true
+	return u.passed(neighbours)
+}
