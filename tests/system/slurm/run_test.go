@@ -186,7 +186,10 @@ func testOverMemoryKill(t *testing.T) {
 	again := start(readReport(t).Suggested, "", "polled")
 	again.awaitOutput("holding", 3)
 	harness.Eventually(t, "Slurm has added up the ranks", func() bool {
-		polled := harness.Succeed(t, []string{"sstat", "--noheader", "--parsable2", "--noconvert", "--format=TRESUsageInTot", "-j", again.id + ".0"})
+		if strings.Contains(again.output(), "exceeded memory limit") {
+			t.Fatal("Slurm killed the job in the allocation that was suggested")
+		}
+		polled := harness.Run(t, []string{"sstat", "--noheader", "--parsable2", "--noconvert", "--format=TRESUsageInTot", "-j", again.id + ".0"})
 		_, memory, _ := strings.Cut(polled.Stdout, ",mem=")
 		memory, _, _ = strings.Cut(memory, ",")
 		bytes, err := size.Parse(memory)
