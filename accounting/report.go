@@ -83,6 +83,8 @@ type Enclosing struct {
 	Path string
 	// Shared is the shared memory that it held during the scan.
 	Shared int64
+	// Contended says that the shared memory of other processes in it has been seen to change.
+	Contended bool
 }
 
 // Cgroup is the kernel's own account of a cgroup and those below it. A figure that it does not give is nil.
@@ -117,7 +119,7 @@ type Breakdown struct {
 	// OtherShared is the rest of the shared memory that no process shows, such as detached System V segments
 	// and shared anonymous pages whose writer has exited.
 	OtherShared int64 `json:"other_shared_bytes"`
-	// Private is heaps, stacks and pages copied on write.
+	// Private is heaps, stacks, pages copied on write, and files that are locked in memory.
 	Private int64 `json:"private_bytes"`
 	// Hugetlb is private memory from the pool of huge pages.
 	Hugetlb    int64 `json:"hugetlb_bytes"`

@@ -28,6 +28,8 @@ type processes struct {
 	rest int64
 	// lazyGrowth is the rise of the processes whose RSS has pages in it that they have given up.
 	lazyGrowth int64
+	// rewritable is what they can add with no rise in RSS, by writing to pages that they share or have given up.
+	rewritable int64
 	// fullest is the process with the highest RSS at any poll, as it was then, and level was the job's need then.
 	fullest process
 	level   int64
@@ -58,7 +60,8 @@ func (ps *processes) get(pid int) *process {
 	return ps.byPID[pid]
 }
 
-func (ps *processes) addSample(job accounting.Job) {
+// addSample reports whether it is the first to show that some process uses MADV_FREE.
+func (ps *processes) addSample(job accounting.Job) (newlyLazy bool) {
 	ps.rest = *job.Need
 	known := ps.byPID
 	ps.byPID = make(map[int]*process, len(job.Processes))
@@ -67,10 +70,15 @@ func (ps *processes) addSample(job accounting.Job) {
 		p := ps.get(sampled.PID)
 		if sampled.Private != nil && sampled.Anonymous != nil {
 			p.notOwn, p.private, p.sampled = *sampled.Anonymous-*sampled.Private, *sampled.Private, true
+			newlyLazy = newlyLazy || sampled.FreesLazily && !p.freesLazily
 			p.freesLazily = p.freesLazily || sampled.FreesLazily
 			ps.rest -= p.private
 		}
 	}
+	if newlyLazy { // the level may have had such pages in it
+		ps.level = min(ps.level, *job.Need)
+	}
+	return newlyLazy
 }
 
 // spike is a rise in a process's high-water mark that no poll saw, as private memory.
@@ -93,7 +101,7 @@ func (s spike) above(previous, now int64) (need int64) {
 // addPoll returns the processes' private memory, and the largest spike of any one since the last poll.
 // Spikes are never added, since they need not have come at the same time.
 func (ps *processes) addPoll(polled []Process, segments int64) (private int64, unseen spike) {
-	ps.lazyGrowth = 0
+	ps.lazyGrowth, ps.rewritable = 0, 0
 	for _, now := range polled {
 		p := ps.get(now.PID)
 		last, first := p.last, p.last.PID == 0
@@ -123,6 +131,7 @@ func (ps *processes) addPoll(polled []Process, segments int64) (private int64, u
 			own = min(own, p.private)
 		}
 		private += own
+		ps.rewritable += now.Anonymous - own
 	}
 	return private, unseen
 }
@@ -142,10 +151,7 @@ func (p *process) noteRise(now Process) {
 // memory in it too, so the rise is divided as the one before it was. If there was none, it is all private memory,
 // but for what the job's segments can explain.
 func (p *process) privatePart(rise, segments int64) int64 {
-	switch {
-	case p.freesLazily:
-		return 0
-	case p.risen:
+	if p.risen {
 		return int64(float64(rise) * p.privateShare)
 	}
 	return max(0, rise-segments)
@@ -164,7 +170,7 @@ func (ps *processes) noteLevel(polled []Process, level int64) {
 // reached it. Confirmed says that the process with the highest mark has ended.
 func (ps *processes) addExit(maxRSS, segments int64) (mark int64, confirmed bool) {
 	if maxRSS > ps.highWater+lag {
-		mark = ps.level + ps.fullest.privatePart(maxRSS-ps.fullest.last.RSS, segments)
+		mark = spike{fromPrevious: ps.fullest.privatePart(maxRSS-ps.fullest.last.RSS, segments)}.above(ps.level, 0)
 	}
 	return mark, maxRSS > 0 && maxRSS >= ps.highWater-lag
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
-	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/oom"
 )
 
@@ -110,7 +109,7 @@ func New(options Options, say func(string)) (*Watcher, error) {
 	}
 	w.oom = oom.BeginIn(w.latest.Cgroup.Path)
 	if w.slurmJob != nil && poll.Usage != nil {
-		w.earlier = peak.Before(*poll.Usage, cgroup.Version(w.latest.Cgroup.Version))
+		w.earlier = peak.Before(*poll.Usage)
 	}
 	return w, nil
 }
@@ -167,12 +166,16 @@ func (w *Watcher) Watch(ended <-chan Ending) *report.Report {
 		wants, rising := w.poll()
 		age := time.Since(w.began)
 		pollPause := polls.pause(age, wakeFactor*(sampler.ProcessorTime()-spent))
-		if due := !time.Now().Before(nextSample); due || adaptive && wants && spare.allows(age, rising) {
+		if due := !time.Now().Before(nextSample) || wants && w.hasCrossedLimit(); due || adaptive && wants && spare.allows(age, rising) {
 			reading := w.sample()
 			nextSample = time.Now().Add(w.samplePause(&samples, age, reading))
 			if !due {
 				spare.spent += reading.Cost
 			}
+		} else if adaptive && wants {
+			w.mutex.Lock()
+			w.tracker.SkipSample()
+			w.mutex.Unlock()
 		}
 		if end != nil && !w.tasksRemain(end.AwaitStep) {
 			return w.finish(*end)
@@ -186,6 +189,11 @@ func (w *Watcher) Watch(ended <-chan Ending) *report.Report {
 		case <-time.After(min(pollPause, max(time.Until(nextSample), shortestPause))):
 		}
 	}
+}
+
+// hasCrossedLimit reports whether the latest poll was over the limit and the latest sample was not.
+func (w *Watcher) hasCrossedLimit() bool {
+	return w.enforcer != nil && w.tracker.Level() > w.enforcer.Limit && w.latest.Need != nil && *w.latest.Need <= w.enforcer.Limit
 }
 
 func (w *Watcher) samplePause(samples *pacer, age time.Duration, reading sampler.Reading) time.Duration {
