@@ -49,7 +49,9 @@ type history struct {
 	firstExplained int64
 	ledger         sharedLedger
 	neighbours     neighbours
-	busy           bool // as in Enclosing
+	// busy and contended are as in Enclosing, and unfollowed is the neighbours' shared memory beyond SharersMapped.
+	busy, contended bool
+	unfollowed      int64
 }
 
 // neighbours is the latest reading of the other processes in the cgroup.
@@ -58,8 +60,8 @@ type neighbours struct {
 	counters                       counters
 	segments                       map[SegmentID]*segmentUse
 	anonymous, pageTables, sockets int64
-	// mapped has the shared RSS of each that has any, and sharers are some whose shared RSS has changed at any reading.
-	mapped  map[int]int64
+	// sharers and mapped are as Sharers and SharersMapped in Enclosing.
+	mapped  int64
 	sharers []int
 }
 
@@ -92,12 +94,17 @@ func (h *history) measure(s *scan, sample *Sample, scope Scope, insiders []int) 
 			explained += p.Own.PageTables
 		}
 	}
+	unfollowed := h.ledger.accepted.theirs - h.neighbours.mapped
+	h.contended = h.contended || h.first != nil && distance(unfollowed, h.unfollowed) > Tolerance(0)/2
+	h.unfollowed = unfollowed
 	if h.first == nil {
 		h.first, h.firstExplained = &now, explained
 		h.checkUnseen(s, now.Usage, visible(members, append(insiders, scope.root)))
 	}
 
-	g := &growth{began: h.began, supervised: scope.withoutRoot, Enclosing: Enclosing{Path: h.group.Path, Sharers: h.neighbours.sharers, Busy: h.busy}}
+	g := &growth{began: h.began, supervised: scope.withoutRoot, Enclosing: Enclosing{
+		Path: h.group.Path, Sharers: h.neighbours.sharers, SharersMapped: h.neighbours.mapped, Contended: h.contended, Busy: h.busy,
+	}}
 	h.ledger.attribute(s.readers[0], g, ours, h.crowded)
 	kernel, doubt := h.kernelGrowth(now, explained-h.firstExplained, bufferCount(members))
 	g.unheld.Sockets = max(0, min(kernel, now.Sockets-h.first.Sockets-sockets))
@@ -137,6 +144,7 @@ func (h *history) divideShared(s *scan, ours map[SegmentID]*segmentUse, insiders
 		readings = append(readings, reading)
 		if !h.shared || len(readings) == mostReadings || h.ledger.isSettledBy(reading) {
 			h.ledger.accept(readings)
+			h.contended = h.contended || readings[0].rest()-h.ledger.accepted.rest() > Tolerance(0)
 			return before, nil
 		}
 		time.Sleep(readingPause)
@@ -154,7 +162,7 @@ func (h *history) movedSince(now counters) bool {
 func (h *history) readNeighbours(s *scan, pids []int, now counters) (unmapping bool) {
 	processes := s.readNeighbours(pids)
 	earlier := h.neighbours
-	h.neighbours = neighbours{readAt: time.Now(), counters: now, mapped: map[int]int64{}}
+	h.neighbours = neighbours{readAt: time.Now(), counters: now}
 	var theirs Sample
 	// Of another user's process only the RSS shows. Processes of one user tend to map the same segments.
 	unread := map[int]int64{}
@@ -162,12 +170,9 @@ func (h *history) readNeighbours(s *scan, pids []int, now counters) (unmapping b
 		theirs.Processes = append(theirs.Processes, p.ProcessSample)
 		h.neighbours.anonymous += p.before.Anonymous
 		h.neighbours.pageTables += p.before.PageTables
-		if p.before.Shmem > 0 {
-			h.neighbours.mapped[p.PID] = p.before.Shmem
-		}
-		changed := earlier.mapped != nil && distance(p.before.Shmem, earlier.mapped[p.PID]) >= leastMove
-		if (changed || slices.Contains(earlier.sharers, p.PID)) && len(h.neighbours.sharers) < mostSharers {
+		if (p.before.Shmem >= leastMove || slices.Contains(earlier.sharers, p.PID)) && len(h.neighbours.sharers) < mostSharers {
 			h.neighbours.sharers = append(h.neighbours.sharers, p.PID)
+			h.neighbours.mapped = max(h.neighbours.mapped, p.before.Shmem)
 		}
 		unlisted := p.before.Shmem
 		for _, holding := range p.Holdings {

@@ -161,7 +161,7 @@ func (l *sharedLedger) attribute(r *reader, g *growth, ours map[SegmentID]*segme
 	g.attributed = g.unheld.Need()
 	// Nothing can be the job's that the cgroup is not charged for.
 	g.unheld.OtherShared += l.withReplaced(r, max(0, min(doubtful, l.accepted.counter-held-g.attributed)))
-	g.Shared, g.OthersShared, g.Contended = l.accepted.counter, l.accepted.theirs, l.contended
+	g.Shared, g.OthersShared = l.accepted.counter, l.accepted.theirs
 }
 
 func (l *sharedLedger) enter(segments map[SegmentID]*segmentUse, ours bool) {

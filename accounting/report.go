@@ -83,10 +83,12 @@ type Enclosing struct {
 	Path string
 	// Shared is the shared memory that it held during the scan, and OthersShared the part that other processes held.
 	Shared, OthersShared int64
-	// Sharers are up to eight of those processes whose mapped shared memory has been seen to change.
-	Sharers []int
-	// Contended says that the shared memory of other processes in it has been seen to change.
-	// Busy says the same of their private memory, or that they are too many to watch.
+	// Sharers are up to eight of those processes that have been seen to map shared memory.
+	// SharersMapped is the highest shared RSS among them.
+	Sharers       []int
+	SharersMapped int64
+	// Contended says that the others' shared memory has been seen to change in a way that SharersMapped did not follow.
+	// Busy says that their private memory has been seen to change, or that they are too many to watch.
 	Contended, Busy bool
 }
 

@@ -75,7 +75,8 @@ type Tracker struct {
 
 	latest, largest *accounting.Job
 	samples         int
-	rssSum          int64
+	// rssSum is the highest sum of RSS, and rssRise how much the latest poll added to it.
+	rssSum, rssRise int64
 	timeline        Timeline
 
 	// polled is the highest need at a poll, and marked the highest that is thought to lie between two readings.
@@ -156,6 +157,7 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	for _, p := range poll.Processes {
 		rssSum += p.RSS
 	}
+	t.rssRise = rssSum - t.rssSum
 	t.rssSum = max(t.rssSum, rssSum)
 	if len(poll.Processes) > 0 {
 		t.polled.raise(level)
@@ -217,10 +219,10 @@ func (t *Tracker) AddExit(maxRSS int64) {
 // Level returns the need at the latest poll.
 func (t *Tracker) Level() int64 { return t.level }
 
-// IsClimbing reports whether the job is growing, and near its peak so far. The next poll should then come soon.
+// IsClimbing reports whether the job is growing near its peak so far, or its sum of RSS is. The next poll should then come soon.
 func (t *Tracker) IsClimbing() bool {
 	highest := t.polled.bytes
-	return t.rise > leastClimb && t.level+t.more+2*t.rise > highest-accounting.Tolerance(highest)
+	return t.rssRise > leastClimb || t.rise > leastClimb && t.level+t.more+2*t.rise > highest-accounting.Tolerance(highest)
 }
 
 // WantsSample reports whether the job may be at a height that no sample has seen. While only its private memory

@@ -21,6 +21,7 @@ type unsampled struct {
 
 // traces are the counts that rise with the job's shared and kernel memory.
 type traces struct {
+	// counter is the shared memory, less what a neighbour maps.
 	counter, kernel, unreclaimable int64
 	// mapped is the sum of its processes' shared RSS, and tmpfs what the usual tmpfs file systems hold.
 	mapped, tmpfs int64
@@ -33,7 +34,7 @@ func (t traces) quiet() int64     { return t.counter + t.kernel }
 func (t traces) contended() int64 { return t.mapped + t.tmpfs + t.kernel }
 
 func tracesOf(poll Poll) traces {
-	t := traces{counter: poll.Usage.Shared, unreclaimable: poll.Usage.Unreclaimable(), tmpfs: poll.Tmpfs}
+	t := traces{counter: poll.Usage.Shared - poll.NeighbourShared, unreclaimable: poll.Usage.Unreclaimable(), tmpfs: poll.Tmpfs}
 	for _, p := range poll.Processes {
 		t.mapped += p.Shared
 	}
@@ -55,9 +56,9 @@ func (u *unsampled) addPoll(poll Poll, level, rewritten int64, sampled accountin
 		u.quiet, u.contended, u.rewritten, u.judged = height{}, height{}, height{}, false
 	}
 	kernel := max(0, u.last.kernel-u.sampled.kernel)
-	grown := u.last.counter - sampled.Shared
+	grown := u.last.counter - (sampled.Shared - sampled.SharersMapped)
 	// The neighbours may have freed all that they held, but for what one of them still maps.
-	atMost := max(0, grown+sampled.OthersShared-poll.NeighbourShared)
+	atMost := max(0, u.last.counter-(sampled.Shared-sampled.OthersShared))
 	traced := max(0, u.last.mapped-u.sampled.mapped) + max(0, u.last.tmpfs-u.sampled.tmpfs)
 	possible, likely := kernel+max(0, min(grown, atMost)), kernel+min(traced, atMost)
 	u.quiet.raise(level, possible, u.last.quiet())

@@ -28,10 +28,12 @@ type Poller struct {
 	// root is the parent of the job's first processes.
 	root int
 	// meter is nil where the node's counters stand in for a cgroup's.
-	meter   *cgroup.Meter
-	members map[int]*member
-	polls   int
-	lastPID int
+	meter *cgroup.Meter
+	// wholeCgroup, if set, marks the job's processes in /proc/PID/cgroup. Slurm's tasks descend from none that we know.
+	wholeCgroup []byte
+	members     map[int]*member
+	polls       int
+	lastPID     int
 	// tmpfs has the usual places for scratch files that are in memory, and sharers the neighbours to watch.
 	// Both are for a job without a cgroup of its own.
 	tmpfs   []string
@@ -71,6 +73,9 @@ func (p *Poller) Follow(job accounting.Job) {
 		}
 	}
 	if job.Enclosing == nil {
+		if job.Cgroup != nil {
+			p.wholeCgroup = []byte(":" + job.Cgroup.Path + "/")
+		}
 		return
 	}
 	p.sharers = job.Enclosing.Sharers
@@ -90,6 +95,10 @@ func processDir(pid int) string { return procfs.DefaultMountPoint + "/" + strcon
 func (p *Poller) add(pid int, isMember bool) {
 	if p.members[pid] != nil {
 		return
+	}
+	if !isMember && p.wholeCgroup != nil {
+		cgroups, _ := p.buffer.ReadFile(processDir(pid)+"/cgroup", len(p.buffer)) // empty if it has ended
+		isMember = bytes.Contains(cgroups, p.wholeCgroup)
 	}
 	stat, exists := p.buffer.ReadStat(processDir(pid))
 	if exists && (isMember || p.members[stat.Parent] != nil || stat.Parent == p.root) {

@@ -184,7 +184,7 @@ func (j *Job) partsOf(c *component, local *report.Report, widened bool) []report
 		case j.isHere(c, node):
 			part.WhyMissing = watch.ErrNoJobCgroup.Error()
 		case c.probes != nil:
-			part.Report, part.WhyMissing = c.probes.latest(node, local.ExitCode != nil)
+			part.Report, part.WhyMissing = c.probes.latest(node, local)
 		}
 		if part.Report != nil {
 			j.site.fit(part.Report, c.Job, node)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"os/signal"
 	"strings"
 	"sync"
@@ -47,7 +48,9 @@ type probeEvent struct {
 func Probe(input io.Reader, output io.Writer) error {
 	watch.ShrinkFootprint()
 	// Signals to the whole job are meant for its work.
-	signal.Ignore(unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
+	terminated := make(chan os.Signal, 1)
+	signal.Notify(terminated, unix.SIGTERM)
+	signal.Ignore(unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
 	guard.OutliveReaders()
 	var request probeRequest
 	decoder := json.NewDecoder(input)
@@ -72,7 +75,12 @@ func Probe(input io.Reader, output io.Writer) error {
 	if err := watcher.Widen(); err != nil {
 		return err
 	}
-	ended := make(chan watch.Ending, 1)
+	ended := make(chan watch.Ending, 2)
+	go func() {
+		// Nobody closes the input of a cancelled job's probe, which would keep the job on its nodes until KillWait.
+		<-terminated
+		ended <- watch.Ending{Cancelled: true, AwaitStep: watch.EveryStep}
+	}()
 	go func() {
 		var end watch.Ending
 		if decoder.Decode(&end) != nil { // shmtop run has been killed, and so has its command

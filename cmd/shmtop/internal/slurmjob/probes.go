@@ -125,8 +125,9 @@ func (p *probes) await(timeout time.Duration) {
 }
 
 // latest returns a copy of a node's latest report, or why there is none.
-// Once the command has ended, any but the node's last report is incomplete.
-func (p *probes) latest(node string, ended bool) (r *report.Report, whyMissing string) {
+// Once the command has ended, as the local report tells, any that does not reach that end is incomplete.
+func (p *probes) latest(node string, local *report.Report) (r *report.Report, whyMissing string) {
+	ended := local.ExitCode != nil
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	event := p.events[node]
@@ -139,7 +140,7 @@ func (p *probes) latest(node string, ended bool) (r *report.Report, whyMissing s
 	}
 	r = new(*cmp.Or(event.Result, event.SoFar))
 	r.Gaps = slices.Clone(r.Gaps)
-	if ended && event.Result == nil {
+	if ended && (event.Result == nil || r.CutShort && !local.CutShort && r.OOM == nil && r.Limit == nil) {
 		r.Missed("not seen to the end: " + whyMissing)
 	}
 	return r, ""

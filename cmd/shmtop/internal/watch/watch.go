@@ -41,6 +41,9 @@ type Ending struct {
 	AwaitStep string
 }
 
+// EveryStep as an AwaitStep has all of the job's work on this node measured to its end.
+const EveryStep = "*"
+
 // Watcher measures this process's descendants, or the Slurm job that it runs in.
 type Watcher struct {
 	sampler  sampler.Sampler
@@ -257,7 +260,7 @@ func (w *Watcher) noteClients() {
 // tasksRemain reports whether other tasks of a step still run on this node.
 func (w *Watcher) tasksRemain(step string) bool {
 	return step != "" && w.widened && slices.ContainsFunc(w.latest.Processes, func(p accounting.Process) bool {
-		return p.PID != os.Getpid() && slurm.IsTaskOf(p.PID, step)
+		return p.PID != os.Getpid() && (step == EveryStep && !p.SlurmDaemon || slurm.IsTaskOf(p.PID, step))
 	})
 }
 
