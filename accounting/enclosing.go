@@ -152,30 +152,3 @@ func (c counters) buffersAndKernel() int64 {
 	}
 	return c.Kernel + c.Sockets
 }
-
-// readNeighbours reads the segments, sockets and page tables of the other processes in the cgroup.
-func (s *scan) readNeighbours(pids []int) []*process {
-	for _, r := range s.readers { // the sizes that they know may have changed
-		r.sizes, r.sysv = map[SegmentID]SegmentSize{}, nil
-	}
-	neighbours := make([]*process, len(pids))
-	for i, pid := range pids {
-		neighbours[i] = newProcess(pid)
-	}
-	s.each(neighbours, func(r *reader, p *process) {
-		r.find(p)
-		var err error
-		p.before, err = r.readStatus(p)
-		p.UID, p.gone = p.before.UID, err != nil
-		// Only smaps tells the size of a segment that has no descriptor, but it costs a walk of the page tables.
-		name := "maps"
-		if p.before.Shmem > 0 {
-			name = "smaps"
-		}
-		p.noteFailure(r.readEachMapping(p, name))
-		if p.Unreadable == "" {
-			p.noteFailure(r.readDescriptors(p))
-		}
-	})
-	return slices.DeleteFunc(neighbours, func(p *process) bool { return p.gone })
-}

@@ -15,14 +15,9 @@ import (
 const (
 	// leastMove is the change in a counter that is more than its noise.
 	leastMove = size.MiB
-	// neighboursLife is how long a reading of the neighbours serves while no counter moves.
-	neighboursLife = 10 * time.Second
 	// A rise that may be a neighbour's is read mostReadings times, with readingPause between them.
 	mostReadings = 5
 	readingPause = 20 * time.Millisecond
-	// fewNeighbours are read at every scan until they prove busy, and mostSharers are polled between scans.
-	fewNeighbours = 16
-	mostSharers   = 8
 	// largestBuffer is the most that an ordinary user's pipe or Unix socket holds, under the kernel's default limits.
 	largestBuffer = size.MiB
 )
@@ -49,20 +44,6 @@ type history struct {
 	firstExplained int64
 	ledger         sharedLedger
 	neighbours     neighbours
-	// busy and contended are as in Enclosing, and unfollowed is the neighbours' shared memory beyond SharersMapped.
-	busy, contended bool
-	unfollowed      int64
-}
-
-// neighbours is the latest reading of the other processes in the cgroup.
-type neighbours struct {
-	readAt                         time.Time
-	counters                       counters
-	segments                       map[SegmentID]*segmentUse
-	anonymous, pageTables, sockets int64
-	// sharers and mapped are as Sharers and SharersMapped in Enclosing.
-	mapped  int64
-	sharers []int
 }
 
 func newHistory(s *scan, root *process, scope Scope) *history {
@@ -94,17 +75,12 @@ func (h *history) measure(s *scan, sample *Sample, scope Scope, insiders []int) 
 			explained += p.Own.PageTables
 		}
 	}
-	unfollowed := h.ledger.accepted.theirs - h.neighbours.mapped
-	h.contended = h.contended || h.first != nil && distance(unfollowed, h.unfollowed) > Tolerance(0)/2
-	h.unfollowed = unfollowed
 	if h.first == nil {
 		h.first, h.firstExplained = &now, explained
 		h.checkUnseen(s, now.Usage, visible(members, append(insiders, scope.root)))
 	}
 
-	g := &growth{began: h.began, supervised: scope.withoutRoot, Enclosing: Enclosing{
-		Path: h.group.Path, Sharers: h.neighbours.sharers, SharersMapped: h.neighbours.mapped, Contended: h.contended, Busy: h.busy,
-	}}
+	g := &growth{began: h.began, supervised: scope.withoutRoot, Enclosing: h.neighbours.describe(h.group.Path)}
 	h.ledger.attribute(s.readers[0], g, ours, h.crowded)
 	kernel, doubt := h.kernelGrowth(now, explained-h.firstExplained, bufferCount(members))
 	g.unheld.Sockets = max(0, min(kernel, now.Sockets-h.first.Sockets-sockets))
@@ -133,8 +109,8 @@ func (h *history) divideShared(s *scan, ours map[SegmentID]*segmentUse, insiders
 			return before, err
 		}
 		after, unmapping := before, false
-		if len(readings) > 0 || h.shared && !h.busy && len(insiders) > 0 || h.movedSince(before) {
-			unmapping = h.readNeighbours(s, insiders, before)
+		if len(readings) > 0 || h.shared && len(insiders) <= fewNeighbours || h.neighbours.areStale(before) {
+			unmapping = h.neighbours.read(s, insiders, before)
 			if after, err = h.readCounters(s); err != nil {
 				return after, err
 			}
@@ -144,54 +120,11 @@ func (h *history) divideShared(s *scan, ours map[SegmentID]*segmentUse, insiders
 		readings = append(readings, reading)
 		if !h.shared || len(readings) == mostReadings || h.ledger.isSettledBy(reading) {
 			h.ledger.accept(readings)
-			h.contended = h.contended || readings[0].rest()-h.ledger.accepted.rest() > Tolerance(0)
+			h.neighbours.noteShared(h.ledger.accepted.theirs, readings[0].rest()-h.ledger.accepted.rest())
 			return before, nil
 		}
 		time.Sleep(readingPause)
 	}
-}
-
-// movedSince reports whether the neighbours must be read again. On a login node they are many.
-func (h *history) movedSince(now counters) bool {
-	last := h.neighbours.counters
-	return time.Since(h.neighbours.readAt) > neighboursLife || distance(now.Shared, last.Shared) >= leastMove ||
-		now.Version != 0 && distance(now.buffersAndKernel(), last.buffersAndKernel()) >= leastMove
-}
-
-// readNeighbours reports whether one of them was caught while it unmapped shared memory.
-func (h *history) readNeighbours(s *scan, pids []int, now counters) (unmapping bool) {
-	processes := s.readNeighbours(pids)
-	earlier := h.neighbours
-	h.neighbours = neighbours{readAt: time.Now(), counters: now}
-	var theirs Sample
-	// Of another user's process only the RSS shows. Processes of one user tend to map the same segments.
-	unread := map[int]int64{}
-	for _, p := range processes {
-		theirs.Processes = append(theirs.Processes, p.ProcessSample)
-		h.neighbours.anonymous += p.before.Anonymous
-		h.neighbours.pageTables += p.before.PageTables
-		if (p.before.Shmem >= leastMove || slices.Contains(earlier.sharers, p.PID)) && len(h.neighbours.sharers) < mostSharers {
-			h.neighbours.sharers = append(h.neighbours.sharers, p.PID)
-			h.neighbours.mapped = max(h.neighbours.mapped, p.before.Shmem)
-		}
-		unlisted := p.before.Shmem
-		for _, holding := range p.Holdings {
-			unlisted -= holding.RSS
-		}
-		if p.Unreadable != "" {
-			unread[p.UID] = max(unread[p.UID], p.before.Shmem)
-		} else if unlisted >= leastMove {
-			unmapping = true
-		}
-	}
-	h.busy = h.busy || len(pids) > fewNeighbours || h.first != nil && distance(h.neighbours.anonymous, earlier.anonymous) > Tolerance(0)/2
-	theirs.Sizes = s.segmentSizes()
-	h.neighbours.segments = gatherSegments(&theirs, nil)
-	for uid, bytes := range unread {
-		h.neighbours.segments[SegmentID{Kind: Anonymous, Inode: uint64(uid)}] = &segmentUse{Segment: Segment{Resident: bytes}}
-	}
-	h.neighbours.sockets = socketBytes(theirs.members(), s.readSockets(processes))
-	return unmapping
 }
 
 // kernelGrowth returns by how much the kernel's unreclaimable memory has grown beyond what processes explain,

@@ -83,12 +83,11 @@ type Enclosing struct {
 	Path string
 	// Shared is the shared memory that it held during the scan, and OthersShared the part that other processes held.
 	Shared, OthersShared int64
-	// Sharers are up to eight of those processes that have been seen to map shared memory.
-	// SharersMapped is the highest shared RSS among them.
-	Sharers       []int
-	SharersMapped int64
-	// Contended says that the others' shared memory has been seen to change in a way that SharersMapped did not follow.
-	// Busy says that their private memory has been seen to change, or that they are too many to watch.
+	// Neighbours are those processes, if they are few enough to poll. Mapped is the highest shared RSS among them.
+	Neighbours []int
+	Mapped     int64
+	// Contended says that their shared memory has been seen to change in a way that Mapped did not follow.
+	// Busy says that polling them cannot follow their private memory: they are too many, or large ones come and go.
 	Contended, Busy bool
 }
 

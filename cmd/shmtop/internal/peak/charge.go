@@ -7,8 +7,8 @@ import (
 
 // charge follows a cgroup's counters from poll to poll.
 type charge struct {
-	// last is the latest poll's, and sampled that of the poll before the latest sample.
-	last, sampled *cgroup.Usage
+	// last is the latest poll's, and sampled that of the poll before the latest sample. Begun is for the next sample.
+	last, sampled, begun *cgroup.Usage
 	// cache is the part of last's charge that was no need, and cacheRise how much it had grown since the poll before.
 	cache, cacheRise int64
 	// ceiling is the most that the job can have needed so far, by the cgroup's peak.
@@ -50,14 +50,6 @@ func (c *charge) addOwn(usage cgroup.Usage, need int64) (mark, ceiling int64) {
 		mark -= max(c.cacheRise, 2*lastRise)
 	}
 	return mark, ceiling
-}
-
-// unreclaimableGrowth returns how much the unreclaimable charge has grown since the latest sample.
-func (c *charge) unreclaimableGrowth() int64 {
-	if c.sampled == nil {
-		return 0
-	}
-	return max(0, c.last.Unreclaimable()-c.sampled.Unreclaimable())
 }
 
 // kernelGrowth returns how much the kernel's memory has grown since the latest sample.

@@ -1,6 +1,8 @@
 package peak
 
 import (
+	"maps"
+
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
@@ -24,6 +26,7 @@ type Process struct {
 // A rise in a process's anonymous RSS is always new memory, however much of the rest it shares.
 type processes struct {
 	byPID map[int]*process
+	polls int
 	// rest is the latest sample's need, without the private memory of its processes.
 	rest int64
 	// lazyGrowth is the rise of the processes whose RSS has pages in it that they have given up.
@@ -40,8 +43,9 @@ type processes struct {
 }
 
 type process struct {
-	// last has no PID before the first poll.
-	last Process
+	// last has no PID before the first poll, and polledAt is the number of its poll.
+	last     Process
+	polledAt int
 	// notOwn is the part of its anonymous RSS that is another's share, or given up. Private is the rest, at the latest sample.
 	notOwn, private int64
 	sampled         bool
@@ -65,10 +69,8 @@ func (ps *processes) get(pid int) *process {
 // addSample reports whether it is the first to show that some process uses MADV_FREE.
 func (ps *processes) addSample(job accounting.Job) (newlyLazy bool) {
 	ps.rest = *job.Need
-	known := ps.byPID
-	ps.byPID = make(map[int]*process, len(job.Processes))
+	maps.DeleteFunc(ps.byPID, func(_ int, p *process) bool { return p.polledAt != ps.polls || p.last.PID == 0 })
 	for _, sampled := range job.Processes {
-		ps.byPID[sampled.PID] = known[sampled.PID]
 		p := ps.get(sampled.PID)
 		if sampled.Private != nil && sampled.Anonymous != nil {
 			p.notOwn, p.private, p.sampled = *sampled.Anonymous-*sampled.Private, *sampled.Private, true
@@ -102,10 +104,11 @@ func (s spike) above(previous, now int64) (need int64) {
 	return need
 }
 
-// addPoll returns the processes' private memory, and the largest spike of any one since the last poll.
-// Spikes are never added, since they need not have come at the same time.
+// addPoll returns the processes' private memory, and their spikes since the last poll.
+// Those are added up, since the processes of a parallel job tend to have them together.
 func (ps *processes) addPoll(polled []Process, segments int64) (private int64, unseen spike) {
 	ps.lazyGrowth, ps.rewritable = 0, 0
+	ps.polls++
 	wereRising := ps.rising
 	ps.rising = map[int]int64{}
 	for _, now := range polled {
@@ -123,11 +126,12 @@ func (ps *processes) addPoll(polled []Process, segments int64) (private int64, u
 		case first:
 			p.from = now
 			if hasFallen && !now.Forked { // a fork begins with its parent's mark
-				unseen.fromNow = max(unseen.fromNow, p.privatePart(now.HighWater-now.RSS, segments))
+				unseen.fromNow += p.privatePart(now.HighWater-now.RSS, segments)
 			}
 		case hasFallen && now.HighWater > last.HighWater+lag:
-			unseen.fromPrevious = max(unseen.fromPrevious, p.privatePart(now.HighWater-last.RSS, segments))
+			unseen.fromPrevious += p.privatePart(now.HighWater-last.RSS, segments)
 		}
+		p.polledAt = ps.polls
 		p.noteRise(now)
 		delete(wereRising, now.PID)
 		if rise := now.Anonymous - last.Anonymous; !first && rise > 0 {

@@ -36,7 +36,10 @@ func (t *Timeline) add(age time.Duration, need int64) {
 	if len(t.Need) == step {
 		t.Need = append(t.Need, 0)
 	}
-	t.Need[step], t.latest = max(t.Need[step], need), need
+	t.Need[step] = max(t.Need[step], need)
+	if step == len(t.Need)-1 { // a sample comes after the polls that were taken beside it
+		t.latest = need
+	}
 }
 
 // Bars draws the timeline, from zero to its largest point.

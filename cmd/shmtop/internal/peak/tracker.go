@@ -44,9 +44,11 @@ type Poll struct {
 	Processes []Process
 	// Usage is that of the job's cgroup, or else of the one that encloses it. It is nil if it could not be read.
 	Usage *cgroup.Usage
-	// Tmpfs is what /dev/shm and the temporary directory hold in memory, and NeighbourShared is the highest shared RSS
-	// among the [accounting.Enclosing.Sharers].
-	Tmpfs, NeighbourShared int64
+	// Tmpfs is what /dev/shm and the temporary directory hold in memory.
+	Tmpfs int64
+	// NeighbourShared is the highest shared RSS among the [accounting.Enclosing.Neighbours],
+	// and NeighbourAnonymous the sum of their anonymous RSS.
+	NeighbourShared, NeighbourAnonymous int64
 }
 
 // leastClimb is the growth between two polls that is more than noise.
@@ -92,6 +94,9 @@ type Tracker struct {
 	unsampled unsampled
 }
 
+// BeginSample says that a sample is being taken. Polls may come before it does.
+func (t *Tracker) BeginSample() { t.charge.begun, t.unsampled.begun = t.charge.last, t.unsampled.last }
+
 // AddSample takes a full reading of the job, at some time from its start.
 func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	t.samples++
@@ -101,7 +106,7 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	if job.Need == nil {
 		return
 	}
-	t.latest, t.more, t.charge.sampled = &job, 0, t.charge.last
+	t.latest, t.more, t.charge.sampled = &job, 0, t.charge.begun
 	newlyLazy := t.processes.addSample(job)
 	if newlyLazy && !t.hasCgroup() {
 		t.polled, t.marked = t.ifLazy.polled, t.ifLazy.marked
@@ -178,15 +183,15 @@ func (t *Tracker) addOwnCharge(usage cgroup.Usage, need int64) (ceiling int64) {
 func (t *Tracker) addEnclosingCharge(poll Poll, level int64) {
 	t.charge.last = poll.Usage
 	// RSS does not show pages being given up, written again or copied on write. The unreclaimable charge does.
-	unshown := *t.latest.Need + t.charge.unreclaimableGrowth() - level - max(0, poll.Usage.Shared-t.latest.Enclosing.Shared)
-	more, missed := t.unsampled.addPoll(poll, level, max(0, min(unshown, t.processes.rewritable)), t.neighbours())
+	byCounters := t.processes.rest + t.unsampled.follow(poll, t.latest)
+	more, missed := t.unsampled.estimate(level, max(0, min(byCounters-level, t.processes.rewritable)), t.neighbours())
 	t.markMissed(missed)
 	t.more = more
 	if poll.Usage.Version != cgroup.V2 {
 		t.more += t.charge.kernelGrowth()
 	}
 	bounded := estimate{source: VmHWM, padded: true}
-	bounded.bytes = min(level+t.processes.lazyGrowth, *t.latest.Need+t.charge.unreclaimableGrowth())
+	bounded.bytes = min(level+t.processes.lazyGrowth, byCounters)
 	t.ifLazy.polled.raise(bounded)
 	if bounded.bytes > level {
 		t.polled.raise(bounded)

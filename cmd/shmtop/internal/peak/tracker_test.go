@@ -34,15 +34,22 @@ func jobOf(shared int64, members ...member) accounting.Job {
 	return job
 }
 
+func sampleOf(job accounting.Job) step {
+	return func(t *Tracker) {
+		t.BeginSample()
+		t.AddSample(0, job)
+	}
+}
+
 func sample(shared int64, members ...member) step {
-	return func(t *Tracker) { t.AddSample(0, jobOf(shared, members...)) }
+	return sampleOf(jobOf(shared, members...))
 }
 
 // ownSample is that of a job with one process and a cgroup of its own.
 func ownSample(version cgroup.Version, private int64) step {
 	job := jobOf(0, member{1, private, private, false})
 	job.Cgroup = &accounting.Cgroup{Version: int(version), Charged: job.Need}
-	return func(t *Tracker) { t.AddSample(0, job) }
+	return sampleOf(job)
 }
 
 func status(pid int, rss, anonymous, highWater int64) Process {
@@ -95,6 +102,9 @@ func TestPeakOfReadings(t *testing.T) {
 		"a process that ends while it grows": {
 			[]step{small, poll(status(1, 5, 5, 5), status(2, 50, 50, 50)), poll(status(1, 5, 5, 5), status(2, 70, 70, 70)), poll(status(1, 5, 5, 5))},
 			95, 99, VmHWM, false,
+		},
+		"the spikes of several processes between two polls add up": {
+			[]step{small, poll(status(1, 5, 5, 5), status(2, 5, 5, 5)), poll(status(1, 5, 5, 105), status(2, 5, 5, 105))}, 210, 216, VmHWM, false,
 		},
 		"a spike just before the exit": {[]step{small, poll(status(1, 5, 5, 5)), exit(300)}, 300, 309, Rusage, false},
 		"a file that is being mapped at the exit": {
@@ -175,11 +185,11 @@ func TestSharedMemoryThatNoSampleCameInTimeForErrsHigh(t *testing.T) {
 		processes := []Process{status(1, 5, 5, 5), status(2, 0, 0, 0)}
 		processes[0].Shared, processes[1].Shared = mapped*mib, mapped*mib
 		return func(t *Tracker) {
-			t.AddPoll(0, Poll{processes, &cgroup.Usage{Shared: counter * mib}, tmpfs * mib, neighbour * mib})
+			t.AddPoll(0, Poll{processes, &cgroup.Usage{Charged: counter * mib, Shared: counter * mib}, tmpfs * mib, neighbour * mib, 0})
 		}
 	}
 	job := jobOf(0, member{1, 5, 5, false})
-	next := func(t *Tracker) { t.AddSample(0, job) }
+	next := sampleOf(job)
 	none := shared(0, 0, 0, 0)
 	for name, c := range map[string]struct {
 		steps     []step
@@ -202,6 +212,29 @@ func TestSharedMemoryThatNoSampleCameInTimeForErrsHigh(t *testing.T) {
 		}
 		if got := tracker.Peak(); *got.Bytes != c.want*mib || got.Exact != (c.want == 5) {
 			t.Errorf("%s: got %s, exact %v", name, size.Format(*got.Bytes), got.Exact)
+		}
+	}
+}
+
+func TestPagesCopiedOnWriteBetweenSamples(t *testing.T) {
+	// A parent and its child share 100 MiB, beside a neighbour.
+	family := func(copied, neighbour int64) step {
+		return func(t *Tracker) {
+			t.AddPoll(0, Poll{
+				Processes: []Process{status(1, 100, 100, 100), forked(status(2, 100, 100, 100))},
+				Usage:     &cgroup.Usage{Charged: (100 + copied + neighbour) * mib}, NeighbourAnonymous: neighbour * mib,
+			})
+		}
+	}
+	origin := func(t *Tracker) { t.AddPoll(0, Poll{Usage: &cgroup.Usage{}}) }
+	both := sample(0, member{1, 50, 100, false}, member{2, 50, 100, false})
+	for copied, want := range map[int64]int64{0: 100, 40: 144} {
+		var tracker Tracker
+		for _, step := range []step{sample(0), origin, family(0, 0), both, family(copied, 70), family(0, 0), both} {
+			step(&tracker)
+		}
+		if got := tracker.Peak(); *got.Bytes != want*mib || got.Exact != (copied == 0) {
+			t.Errorf("%d MiB copied: got %s, exact %v", copied, size.Format(*got.Bytes), got.Exact)
 		}
 	}
 }

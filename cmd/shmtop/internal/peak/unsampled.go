@@ -8,9 +8,10 @@ import (
 // unsampled follows the shared and kernel memory of a job without a cgroup of its own. Only a sample can tell that from
 // its neighbours'. If it comes and goes before one is taken, the polls' estimate has to serve.
 type unsampled struct {
-	// last is from the latest poll, and sampled from the poll before the latest sample.
-	last, sampled traces
-	polled        bool
+	// last is from the latest poll, sampled from the poll before the latest sample, and first from before the job.
+	// Begun is from the poll before the next sample.
+	last, sampled, first, begun traces
+	polled                      bool
 	// quiet takes all growth of the counter for the job's. Contended is for neighbours whose shared memory changes too.
 	quiet, contended height
 	// rewritten is for the pages that the job has copied on write or written again, where no neighbour is busy.
@@ -22,7 +23,9 @@ type unsampled struct {
 // traces are the counts that rise with the job's shared and kernel memory.
 type traces struct {
 	// counter is the shared memory, less what a neighbour maps.
-	counter, kernel, unreclaimable int64
+	counter, kernel int64
+	// private is the unreclaimable private memory, less the neighbours' that are polled.
+	private int64
 	// mapped is the sum of its processes' shared RSS, and tmpfs what the usual tmpfs file systems hold.
 	mapped, tmpfs int64
 }
@@ -34,7 +37,8 @@ func (t traces) quiet() int64     { return t.counter + t.kernel }
 func (t traces) contended() int64 { return t.mapped + t.tmpfs + t.kernel }
 
 func tracesOf(poll Poll) traces {
-	t := traces{counter: poll.Usage.Shared - poll.NeighbourShared, unreclaimable: poll.Usage.Unreclaimable(), tmpfs: poll.Tmpfs}
+	t := traces{counter: poll.Usage.Shared - poll.NeighbourShared, tmpfs: poll.Tmpfs}
+	t.private = poll.Usage.Unreclaimable() - poll.Usage.Shared - poll.Usage.Kernel - poll.Usage.Sockets - poll.NeighbourAnonymous
 	for _, p := range poll.Processes {
 		t.mapped += p.Shared
 	}
@@ -44,26 +48,37 @@ func tracesOf(poll Poll) traces {
 	return t
 }
 
-// addPoll takes a poll at which the job's RSS gives some need, and at which it may have rewritten some pages besides.
-// It returns how much more the job may need, and any need that passed while the latest sample was being taken.
-func (u *unsampled) addPoll(poll Poll, level, rewritten int64, sampled accounting.Enclosing) (more, missed int64) {
+// follow takes a poll, and returns the job's private memory by the counters, given that at the latest sample.
+// It errs high by the growth during that sample, or by the drift since the job began, whichever is less.
+func (u *unsampled) follow(poll Poll, sampled *accounting.Job) (private int64) {
 	u.last = tracesOf(poll)
 	if !u.polled {
-		u.sampled, u.polled = u.last, true
+		u.first, u.sampled, u.polled = u.last, u.last, true
+		u.first.private -= sampled.Breakdown.Private
 	}
+	private = sampled.Breakdown.Private + max(0, u.last.private-u.sampled.private)
+	if !sampled.Enclosing.Busy {
+		private = min(private, u.last.private-u.first.private)
+	}
+	return private
+}
+
+// estimate takes the need that the job's RSS gives at the latest poll, and the pages that it may have rewritten besides.
+// It returns how much more the job may need, and any need that passed while the latest sample was being taken.
+func (u *unsampled) estimate(level, rewritten int64, sampled accounting.Enclosing) (more, missed int64) {
 	if u.judged {
 		missed = u.passed(sampled)
 		u.quiet, u.contended, u.rewritten, u.judged = height{}, height{}, height{}, false
 	}
 	kernel := max(0, u.last.kernel-u.sampled.kernel)
-	grown := u.last.counter - (sampled.Shared - sampled.SharersMapped)
+	grown := u.last.counter - (sampled.Shared - sampled.Mapped)
 	// The neighbours may have freed all that they held, but for what one of them still maps.
 	atMost := max(0, u.last.counter-(sampled.Shared-sampled.OthersShared))
 	traced := max(0, u.last.mapped-u.sampled.mapped) + max(0, u.last.tmpfs-u.sampled.tmpfs)
 	possible, likely := kernel+max(0, min(grown, atMost)), kernel+min(traced, atMost)
 	u.quiet.raise(level, possible, u.last.quiet())
 	u.contended.raise(level, likely, u.last.contended())
-	u.rewritten.raise(level, rewritten, u.last.unreclaimable)
+	u.rewritten.raise(level, rewritten, u.last.private)
 	return max(possible, likely) + rewritten, missed
 }
 
@@ -88,13 +103,13 @@ func (u *unsampled) passed(neighbours accounting.Enclosing) int64 {
 		need = u.contended.ifPassed(u.last.contended())
 	}
 	if !neighbours.Busy {
-		need = max(need, u.rewritten.ifPassed(u.last.unreclaimable))
+		need = max(need, u.rewritten.ifPassed(u.last.private))
 	}
 	return need
 }
 
 // addSample returns the need that the sample has come too late for, or 0.
 func (u *unsampled) addSample(neighbours accounting.Enclosing) int64 {
-	u.sampled, u.judged = u.last, true
+	u.sampled, u.judged = u.begun, true
 	return u.passed(neighbours)
 }

@@ -34,11 +34,11 @@ type Poller struct {
 	members     map[int]*member
 	polls       int
 	lastPID     int
-	// tmpfs has the usual places for scratch files that are in memory, and sharers the neighbours to watch.
+	// tmpfs has the usual places for scratch files that are in memory, and neighbours the other processes to watch.
 	// Both are for a job without a cgroup of its own.
-	tmpfs   []string
-	sharers []int
-	buffer  procfile.Buffer
+	tmpfs      []string
+	neighbours []int
+	buffer     procfile.Buffer
 }
 
 // member is one of the job's processes.
@@ -78,7 +78,10 @@ func (p *Poller) Follow(job accounting.Job) {
 		}
 		return
 	}
-	p.sharers = job.Enclosing.Sharers
+	p.neighbours = nil
+	if job.Cgroup == nil {
+		p.neighbours = job.Enclosing.Neighbours
+	}
 	if p.meter != nil || job.Enclosing.Path == "" {
 		return
 	}
@@ -121,8 +124,9 @@ func (p *Poller) Read() peak.Poll {
 			poll.Tmpfs += int64(stat.Blocks-stat.Bfree) * stat.Bsize
 		}
 	}
-	for _, pid := range p.sharers {
+	for _, pid := range p.neighbours {
 		status, _ := p.buffer.ReadStatus(processDir(pid)) // empty if it has ended
+		poll.NeighbourAnonymous += status.Anonymous
 		poll.NeighbourShared = max(poll.NeighbourShared, status.Shmem)
 	}
 	// A pool of idle workers must not slow the polls of the rest, so they take turns.
@@ -161,7 +165,8 @@ func (p *Poller) usage() *cgroup.Usage {
 		_, rest, _ := bytes.Cut(text, []byte("\n"+key+":"))
 		return int64(procfile.LeadingNumber(rest)) * size.KiB
 	}
-	return &cgroup.Usage{Charged: figure("Active(anon)") + figure("Inactive(anon)"), Shared: figure("Shmem"), Kernel: figure("SUnreclaim")}
+	kernel := figure("SUnreclaim")
+	return &cgroup.Usage{Charged: figure("Active(anon)") + figure("Inactive(anon)") + kernel, Shared: figure("Shmem"), Kernel: kernel}
 }
 
 // newestPID returns the pid that the kernel gave out last, or 0 if it does not say.

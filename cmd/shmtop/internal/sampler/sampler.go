@@ -43,14 +43,14 @@ type Sampler struct {
 
 // Read takes one sample now. The caller should let the reading's Interval pass before the next.
 func (s *Sampler) Read() Reading {
-	start, spent := time.Now(), ProcessorTime()
+	start, spent := time.Now(), processorTime()
 	sample, err := s.Collector.Collect(s.Scope)
 	reading := Reading{Err: err}
 	if err == nil {
 		reading.Report = accounting.Derive(sample)
 		reading.Runs = s.runs(reading.Report)
 	}
-	reading.Cost = ProcessorTime() - spent
+	reading.Cost = processorTime() - spent
 	reading.Interval = max(s.Interval, costFactor*reading.Cost, min(delayFactor*time.Since(start), longestDelay))
 	return reading
 }
@@ -94,8 +94,8 @@ func (s *Sampler) Run(ctx context.Context) <-chan Reading {
 	return readings
 }
 
-// ProcessorTime returns what this process has used. It covers all threads, since a scan and its garbage are spread over several.
-func ProcessorTime() time.Duration {
+// processorTime returns what this process has used. It covers all threads, since a scan and its garbage are spread over several.
+func processorTime() time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &now) // every Linux has this clock
 	return time.Duration(now.Nano())

@@ -9,7 +9,7 @@ const (
 	spareShare, youngSpareShare = 0.003, 0.15
 	// mostSpare is the most of that share that can be saved up.
 	mostSpare, mostYoungSpare = 100 * time.Millisecond, time.Second
-	// climbPause is the time between the polls of a job that is growing, unless they take over a tenth of it.
+	// climbPause is the time between the polls of a job that is growing, unless they take over a fifth of it.
 	climbPause = 5 * time.Millisecond
 
 	// A job may be over in a moment, so the shares are larger by youth over its age, up to eagerness times.
@@ -50,7 +50,7 @@ type spareTime struct {
 	spent, age time.Duration
 }
 
-// allows reports whether a reading can be afforded. One of a job that is still growing leaves half for its top.
+// allows reports whether a reading can be afforded. A sample of a job that is still growing leaves half for its top.
 func (s *spareTime) allows(age time.Duration, climbing bool) bool {
 	share, most := spareShare, mostSpare
 	if age < youth {
