@@ -148,7 +148,9 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 		level.bytes, level.source = needOf(*poll.Usage, t.latest), Cgroup
 		ceiling = t.addOwnCharge(*poll.Usage, level.bytes)
 	case poll.Usage != nil && t.latest.Enclosing != nil:
-		t.addEnclosingCharge(poll, level.bytes)
+		byCounters := t.addEnclosingCharge(poll, level.bytes)
+		// A sample of forked processes that were growing may have divided their pages wrongly.
+		level.exact = level.exact && (t.latest.Enclosing.Busy || level.bytes <= byCounters+accounting.Tolerance(byCounters)/2)
 	}
 	t.level = level.bytes
 	t.rise = t.level + t.more - previous - previousMore
@@ -180,10 +182,11 @@ func (t *Tracker) addOwnCharge(usage cgroup.Usage, need int64) (ceiling int64) {
 	return ceiling
 }
 
-func (t *Tracker) addEnclosingCharge(poll Poll, level int64) {
+// addEnclosingCharge returns the need with the private memory that the counters, and not RSS, give.
+func (t *Tracker) addEnclosingCharge(poll Poll, level int64) (byCounters int64) {
 	t.charge.last = poll.Usage
 	// RSS does not show pages being given up, written again or copied on write. The unreclaimable charge does.
-	byCounters := t.processes.rest + t.unsampled.follow(poll, t.latest)
+	byCounters = t.processes.rest + t.unsampled.follow(poll, t.latest)
 	more, missed := t.unsampled.estimate(level, max(0, min(byCounters-level, t.processes.rewritable)), t.neighbours())
 	t.markMissed(missed)
 	t.more = more
@@ -196,6 +199,7 @@ func (t *Tracker) addEnclosingCharge(poll Poll, level int64) {
 	if bounded.bytes > level {
 		t.polled.raise(bounded)
 	}
+	return byCounters
 }
 
 func (t *Tracker) hasCgroup() bool {

@@ -172,7 +172,7 @@ func TestOnlyGrowthThatPollsCannotDivideAsksForASampleAtOnce(t *testing.T) {
 		private, shared int64
 		wants, climbing bool
 	}{{5, 0, false, true}, {50, 0, false, true}, {50, 0, true, false}, {50, 100, true, true}} {
-		tracker.AddPoll(0, Poll{Processes: []Process{status(1, c.private, c.private, c.private)}, Usage: &cgroup.Usage{Shared: c.shared * mib}})
+		tracker.AddPoll(0, Poll{Processes: []Process{status(1, c.private, c.private, c.private)}, Usage: &cgroup.Usage{Charged: (c.private + c.shared) * mib, Shared: c.shared * mib}})
 		if tracker.WantsSample() != c.wants || tracker.IsClimbing() != c.climbing || *tracker.Peak().Bytes != c.private*mib {
 			t.Errorf("%+v: wants %v, climbing %v, peak %d", c, tracker.WantsSample(), tracker.IsClimbing(), *tracker.Peak().Bytes)
 		}

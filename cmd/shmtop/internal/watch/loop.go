@@ -16,6 +16,8 @@ type schedule struct {
 	polls, samples pacer
 	spare          spareTime
 	nextSample     time.Time
+	// hurry is how many more polls come soon, because the job has been growing.
+	hurry int
 	// sampling delivers the sample that is being taken, and is nil while none is.
 	// A sample can last longer than a spike, so polls go on beside it.
 	sampling chan sampler.Reading
@@ -67,7 +69,16 @@ func (w *Watcher) poll(s *schedule) time.Duration {
 	cost := wakeFactor * (threadTime() - spent)
 
 	pause := s.polls.pause(age, cost)
-	if soon := max(climbPause, 5*s.polls.cost); soon < pause && w.tracker.IsClimbing() && s.spare.allows(age, false) {
+	s.hurry = max(0, s.hurry-1)
+	if w.tracker.IsClimbing() {
+		s.hurry = hurriedPolls
+	}
+	soon := max(climbPause, 5*s.polls.cost)
+	switch {
+	case s.hurry == 0 || soon >= pause:
+	case age < youth:
+		return soon
+	case s.spare.allows(age, false):
 		s.spare.spent += cost
 		return soon
 	}

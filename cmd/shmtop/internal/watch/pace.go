@@ -11,6 +11,8 @@ const (
 	mostSpare, mostYoungSpare = 100 * time.Millisecond, time.Second
 	// climbPause is the time between the polls of a job that is growing, unless they take over a fifth of it.
 	climbPause = 5 * time.Millisecond
+	// hurriedPolls is how many such polls follow the last that found it growing.
+	hurriedPolls = 6
 
 	// A job may be over in a moment, so the shares are larger by youth over its age, up to eagerness times.
 	youth     = 25 * time.Second
