@@ -81,7 +81,7 @@ func (h *history) measure(s *scan, sample *Sample, scope Scope, insiders []int) 
 	}
 
 	g := &growth{began: h.began, supervised: scope.withoutRoot, Enclosing: h.neighbours.describe(h.group.Path)}
-	h.ledger.attribute(s.readers[0], g, ours, h.crowded)
+	h.ledger.attribute(s.readers[0], g, ours, h.enclosure)
 	kernel, doubt := h.kernelGrowth(now, explained-h.firstExplained, bufferCount(members))
 	g.unheld.Sockets = max(0, min(kernel, now.Sockets-h.first.Sockets-sockets))
 	g.unheld.Kernel = kernel - g.unheld.Sockets

@@ -137,12 +137,11 @@ func (l *sharedLedger) accept(readings []ledgerReading) {
 }
 
 // attribute gives g the shared memory that the job has, or may have, beyond the segments that it holds.
-// Crowded says that other processes could have made some.
-func (l *sharedLedger) attribute(r *reader, g *growth, ours map[SegmentID]*segmentUse, crowded bool) {
+func (l *sharedLedger) attribute(r *reader, g *growth, ours map[SegmentID]*segmentUse, e *enclosure) {
 	held, doubtful := int64(0), l.unexplained
 	g.contested = map[SegmentID]bool{}
 	for id, entry := range l.entries {
-		contested := entry.theirs || crowded && entry.found >= max(leastMove, entry.bytes/2)
+		contested := entry.theirs || e.crowded && entry.found >= max(leastMove, entry.bytes/2)
 		switch {
 		case !entry.ours:
 		case entry.foreign && id.Kind.outlivesHolders():
@@ -160,7 +159,11 @@ func (l *sharedLedger) attribute(r *reader, g *growth, ours map[SegmentID]*segme
 	}
 	g.attributed = g.unheld.Need()
 	// Nothing can be the job's that the cgroup is not charged for.
-	g.unheld.OtherShared += l.withReplaced(r, max(0, min(doubtful, l.accepted.counter-held-g.attributed)))
+	doubtful = max(0, min(doubtful, l.accepted.counter-held-g.attributed))
+	if e.shared { // a cgroup of the job's own has such files in its charge
+		doubtful = l.withReplaced(r, doubtful)
+	}
+	g.unheld.OtherShared += doubtful
 	g.Shared, g.OthersShared = l.accepted.counter, l.accepted.theirs
 }
 

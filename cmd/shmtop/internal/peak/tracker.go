@@ -59,7 +59,7 @@ type estimate struct {
 	bytes  int64
 	source Source
 	exact  bool
-	// padded says that it is as likely low as high unless it is exact, and so gets half the tolerance on top.
+	// padded says that it is as likely low as high unless it is exact, and so gets the tolerance on top.
 	padded bool
 }
 
@@ -148,9 +148,7 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 		level.bytes, level.source = needOf(*poll.Usage, t.latest), Cgroup
 		ceiling = t.addOwnCharge(*poll.Usage, level.bytes)
 	case poll.Usage != nil && t.latest.Enclosing != nil:
-		byCounters := t.addEnclosingCharge(poll, level.bytes)
-		// A sample of forked processes that were growing may have divided their pages wrongly.
-		level.exact = level.exact && (t.latest.Enclosing.Busy || level.bytes <= byCounters+accounting.Tolerance(byCounters)/2)
+		level = t.addEnclosingCharge(poll, level)
 	}
 	t.level = level.bytes
 	t.rise = t.level + t.more - previous - previousMore
@@ -182,24 +180,29 @@ func (t *Tracker) addOwnCharge(usage cgroup.Usage, need int64) (ceiling int64) {
 	return ceiling
 }
 
-// addEnclosingCharge returns the need with the private memory that the counters, and not RSS, give.
-func (t *Tracker) addEnclosingCharge(poll Poll, level int64) (byCounters int64) {
+// addEnclosingCharge takes the need that the latest sample and the processes' RSS give, and corrects it by the counters.
+func (t *Tracker) addEnclosingCharge(poll Poll, level estimate) estimate {
 	t.charge.last = poll.Usage
 	// RSS does not show pages being given up, written again or copied on write. The unreclaimable charge does.
-	byCounters = t.processes.rest + t.unsampled.follow(poll, t.latest)
-	more, missed := t.unsampled.estimate(level, max(0, min(byCounters-level, t.processes.rewritable)), t.neighbours())
+	byCounters := t.processes.rest + t.unsampled.follow(poll, t.latest)
+	freed := t.unsampled.freed(*t.latest.Breakdown, t.neighbours())
+	level.bytes -= freed
+	byCounters -= freed
+	more, missed := t.unsampled.estimate(level.bytes, max(0, min(byCounters-level.bytes, t.processes.rewritable)), t.neighbours())
 	t.markMissed(missed)
 	t.more = more
 	if poll.Usage.Version != cgroup.V2 {
 		t.more += t.charge.kernelGrowth()
 	}
-	bounded := estimate{source: VmHWM, padded: true}
-	bounded.bytes = min(level+t.processes.lazyGrowth, byCounters)
+
+	bounded := estimate{bytes: min(level.bytes+t.processes.lazyGrowth, byCounters), source: VmHWM, padded: true}
 	t.ifLazy.polled.raise(bounded)
-	if bounded.bytes > level {
+	if bounded.bytes > level.bytes {
 		t.polled.raise(bounded)
 	}
-	return byCounters
+	// A sample of forked processes that were growing may have divided their pages wrongly.
+	level.exact = level.exact && (t.latest.Enclosing.Busy || level.bytes <= byCounters+accounting.Tolerance(byCounters)/2)
+	return level
 }
 
 func (t *Tracker) hasCgroup() bool {
@@ -268,7 +271,7 @@ func (t *Tracker) Peak() Peak {
 		return p
 	}
 	if !best.exact && best.padded {
-		best.bytes += accounting.Tolerance(best.bytes) / 2
+		best.bytes += accounting.Tolerance(best.bytes)
 	}
 	p.Bytes, p.Source, p.Exact = &best.bytes, best.source, best.exact
 	return p

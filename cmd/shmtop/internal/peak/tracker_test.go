@@ -101,10 +101,10 @@ func TestPeakOfReadings(t *testing.T) {
 		},
 		"a process that ends while it grows": {
 			[]step{small, poll(status(1, 5, 5, 5), status(2, 50, 50, 50)), poll(status(1, 5, 5, 5), status(2, 70, 70, 70)), poll(status(1, 5, 5, 5))},
-			95, 99, VmHWM, false,
+			95, 103, VmHWM, false,
 		},
 		"the spikes of several processes between two polls add up": {
-			[]step{small, poll(status(1, 5, 5, 5), status(2, 5, 5, 5)), poll(status(1, 5, 5, 105), status(2, 5, 5, 105))}, 210, 216, VmHWM, false,
+			[]step{small, poll(status(1, 5, 5, 5), status(2, 5, 5, 5)), poll(status(1, 5, 5, 105), status(2, 5, 5, 105))}, 210, 218, VmHWM, false,
 		},
 		"a spike just before the exit": {[]step{small, poll(status(1, 5, 5, 5)), exit(300)}, 300, 309, Rusage, false},
 		"a file that is being mapped at the exit": {
@@ -120,7 +120,7 @@ func TestPeakOfReadings(t *testing.T) {
 			[]step{
 				small, charged(500, 0, 0), small, charged(531, 32, 0, status(1, 68, 68, 68)), charged(530, 64, 0, status(1, 100, 100, 100)),
 				sample(0, member{1, 4, 100, true}), exit(104),
-			}, 36, 40, Rusage, false,
+			}, 36, 44, Rusage, false,
 		},
 		"the charge between samples": {[]step{ownSample(cgroup.V2, 5), charged(5, 0, 5), charged(200, 40, 240)}, 200, 200, Cgroup, true},
 		"a spike in the cgroup's peak": {
@@ -196,12 +196,12 @@ func TestSharedMemoryThatNoSampleCameInTimeForErrsHigh(t *testing.T) {
 		contended bool
 		want      int64
 	}{
-		"gone before the sample":          {[]step{shared(100, 0, 0, 0), none, next}, false, 109},
-		"gone during the sample":          {[]step{shared(100, 0, 0, 0), next, none}, false, 109},
+		"gone before the sample":          {[]step{shared(100, 0, 0, 0), none, next}, false, 113},
+		"gone during the sample":          {[]step{shared(100, 0, 0, 0), next, none}, false, 113},
 		"seen by the sample":              {[]step{shared(100, 0, 0, 0), next, shared(100, 0, 0, 0), none}, false, 5},
 		"a busy neighbour's":              {[]step{shared(100, 0, 0, 0), none, next}, true, 5},
-		"a window beside that neighbour":  {[]step{shared(150, 100, 0, 50), none, next}, true, 109},
-		"files beside that neighbour":     {[]step{shared(150, 0, 100, 0), none, next}, true, 109},
+		"a window beside that neighbour":  {[]step{shared(150, 100, 0, 50), none, next}, true, 113},
+		"files beside that neighbour":     {[]step{shared(150, 0, 100, 0), none, next}, true, 113},
 		"files of another cgroup":         {[]step{shared(0, 0, 100, 0), none, next}, true, 5},
 		"mappings of what was there, too": {[]step{shared(50, 100, 0, 50), none, next}, true, 5},
 	} {
@@ -213,6 +213,19 @@ func TestSharedMemoryThatNoSampleCameInTimeForErrsHigh(t *testing.T) {
 		if got := tracker.Peak(); *got.Bytes != c.want*mib || got.Exact != (c.want == 5) {
 			t.Errorf("%s: got %s, exact %v", name, size.Format(*got.Bytes), got.Exact)
 		}
+	}
+}
+
+func TestSharedMemoryThatHasGoneIsNotAddedToTheNextPhase(t *testing.T) {
+	var tracker Tracker
+	sample(200, member{1, 5, 5, false})(&tracker)
+	for _, c := range []struct{ shared, private int64 }{{200, 5}, {0, 5}, {0, 150}} {
+		process := status(1, c.shared+c.private, c.private, 205)
+		process.Shared = c.shared * mib
+		tracker.AddPoll(0, Poll{Processes: []Process{process}, Usage: &cgroup.Usage{Charged: process.RSS, Shared: process.Shared}})
+	}
+	if got := tracker.Peak(); *got.Bytes != 205*mib || !got.Exact {
+		t.Errorf("got %s, exact %v", size.Format(*got.Bytes), got.Exact)
 	}
 }
 
@@ -228,7 +241,7 @@ func TestPagesCopiedOnWriteBetweenSamples(t *testing.T) {
 	}
 	origin := func(t *Tracker) { t.AddPoll(0, Poll{Usage: &cgroup.Usage{}}) }
 	both := sample(0, member{1, 50, 100, false}, member{2, 50, 100, false})
-	for copied, want := range map[int64]int64{0: 100, 40: 144} {
+	for copied, want := range map[int64]int64{0: 100, 40: 148} {
 		var tracker Tracker
 		for _, step := range []step{sample(0), origin, family(0, 0), both, family(copied, 70), family(0, 0), both} {
 			step(&tracker)

@@ -63,6 +63,23 @@ func (u *unsampled) follow(poll Poll, sampled *accounting.Job) (private int64) {
 	return private
 }
 
+// sharedGrowth returns the growth of the job's shared memory since the latest sample, if the neighbours' has changed
+// only as polls show. AtMost is for when they have freed all that they held, but for what one of them still maps.
+func (u *unsampled) sharedGrowth(sampled accounting.Enclosing) (grown, atMost int64) {
+	return u.last.counter - (sampled.Shared - sampled.Mapped), u.last.counter - (sampled.Shared - sampled.OthersShared)
+}
+
+// freed returns how much of the latest sample's shared and kernel memory has gone since.
+// A job's next phase would otherwise be added to its last.
+func (u *unsampled) freed(memory accounting.Breakdown, sampled accounting.Enclosing) int64 {
+	grown, atMost := u.sharedGrowth(sampled)
+	if sampled.Contended {
+		grown = min(atMost, max(grown, u.last.mapped+u.last.tmpfs-u.sampled.mapped-u.sampled.tmpfs))
+	}
+	return max(0, min(-grown, memory.Segments+memory.TmpfsFiles+memory.OtherShared)) +
+		max(0, min(u.sampled.kernel-u.last.kernel, memory.Sockets+memory.Kernel))
+}
+
 // estimate takes the need that the job's RSS gives at the latest poll, and the pages that it may have rewritten besides.
 // It returns how much more the job may need, and any need that passed while the latest sample was being taken.
 func (u *unsampled) estimate(level, rewritten int64, sampled accounting.Enclosing) (more, missed int64) {
@@ -71,11 +88,9 @@ func (u *unsampled) estimate(level, rewritten int64, sampled accounting.Enclosin
 		u.quiet, u.contended, u.rewritten, u.judged = height{}, height{}, height{}, false
 	}
 	kernel := max(0, u.last.kernel-u.sampled.kernel)
-	grown := u.last.counter - (sampled.Shared - sampled.Mapped)
-	// The neighbours may have freed all that they held, but for what one of them still maps.
-	atMost := max(0, u.last.counter-(sampled.Shared-sampled.OthersShared))
+	grown, atMost := u.sharedGrowth(sampled)
 	traced := max(0, u.last.mapped-u.sampled.mapped) + max(0, u.last.tmpfs-u.sampled.tmpfs)
-	possible, likely := kernel+max(0, min(grown, atMost)), kernel+min(traced, atMost)
+	possible, likely := kernel+max(0, min(grown, atMost)), kernel+max(0, min(traced, atMost))
 	u.quiet.raise(level, possible, u.last.quiet())
 	u.contended.raise(level, likely, u.last.contended())
 	u.rewritten.raise(level, rewritten, u.last.private)
