@@ -128,9 +128,10 @@ func (t *Tracker) markMissed(need int64) {
 	t.marked.raise(estimate{bytes: need, source: Cgroup, padded: true})
 }
 
+// neighbours takes those that polls cannot follow for contended, since their shared memory can come and go unseen.
 func (t *Tracker) neighbours() accounting.Enclosing {
 	neighbours := *t.latest.Enclosing
-	neighbours.Contended = neighbours.Contended || !t.SamplesOnDemand
+	neighbours.Contended = neighbours.Contended || neighbours.Busy || !t.SamplesOnDemand
 	return neighbours
 }
 
