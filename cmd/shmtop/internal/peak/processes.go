@@ -2,6 +2,7 @@ package peak
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/internal/size"
@@ -12,6 +13,8 @@ const (
 	lag = 2 * size.MiB
 	// leastRise is the growth of RSS that shows what a process is growing by.
 	leastRise = 8 * size.MiB
+	// recentPolls is how many polls apart the heights of two processes can be seen, and have overlapped between them.
+	recentPolls = 4
 )
 
 // Process is the counters in a process's status, in bytes.
@@ -50,6 +53,8 @@ type process struct {
 	notOwn, private int64
 	sampled         bool
 	freesLazily     bool
+	// recent has its anonymous RSS at the last few polls, latest first.
+	recent [recentPolls]int64
 	// from is where its latest rise began, and risen says that privateShare has the part of a rise that was private memory.
 	from         Process
 	risen        bool
@@ -91,6 +96,8 @@ type spike struct {
 	fromPrevious, fromNow int64
 	// atExit is what the processes that have ended since would have added, had they grown for as long again.
 	atExit int64
+	// recent is how far the processes are below the heights that they have just had.
+	recent int64
 }
 
 // above returns the job's need at the spike, given its needs at the two polls, or 0 if there was none.
@@ -98,8 +105,8 @@ func (s spike) above(previous, now int64) (need int64) {
 	if rise := max(s.fromPrevious, s.atExit); rise > 0 {
 		need = previous + rise
 	}
-	if s.fromNow > 0 {
-		need = max(need, now+s.fromNow)
+	if rise := max(s.fromNow, s.recent); rise > 0 {
+		need = max(need, now+rise)
 	}
 	return need
 }
@@ -143,6 +150,11 @@ func (ps *processes) addPoll(polled []Process, segments int64) (private int64, u
 		if p.freesLazily {
 			ps.lazyGrowth += max(0, own-p.private)
 			own = min(own, p.private)
+		}
+		copy(p.recent[1:], p.recent[:])
+		p.recent[0] = now.Anonymous
+		if !p.freesLazily {
+			unseen.recent += max(0, slices.Max(p.recent[:])-p.notOwn) - own
 		}
 		private += own
 		ps.rewritable += now.Anonymous - own

@@ -154,8 +154,8 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	t.level = level.bytes
 	t.rise = t.level + t.more - previous - previousMore
 	t.processes.noteLevel(poll.Processes, t.level)
-	if level.source == Cgroup { // whose peak has what a process added just before it ended
-		spike.atExit = 0
+	if level.source == Cgroup { // whose peak shows what these two guess at
+		spike.atExit, spike.recent = 0, 0
 	}
 	t.marked.raise(estimate{bytes: min(spike.above(previous, t.level), ceiling), source: VmHWM, padded: true})
 

@@ -106,6 +106,9 @@ func TestPeakOfReadings(t *testing.T) {
 		"the spikes of several processes between two polls add up": {
 			[]step{small, poll(status(1, 5, 5, 5), status(2, 5, 5, 5)), poll(status(1, 5, 5, 105), status(2, 5, 5, 105))}, 210, 218, VmHWM, false,
 		},
+		"heights that may have overlapped between two polls": {
+			[]step{small, poll(status(1, 35, 35, 35), status(2, 5, 5, 5)), poll(status(1, 5, 5, 35), status(2, 35, 35, 35))}, 70, 78, VmHWM, false,
+		},
 		"a spike just before the exit": {[]step{small, poll(status(1, 5, 5, 5)), exit(300)}, 300, 309, Rusage, false},
 		"a file that is being mapped at the exit": {
 			[]step{small, poll(status(1, 5, 5, 5)), poll(status(1, 105, 5, 105)), exit(517)}, 5, 5, Sampled, true,
