@@ -30,6 +30,10 @@ type Process struct {
 type processes struct {
 	byPID map[int]*process
 	polls int
+	// forks is how many at the latest poll had forked and started no program. ForksChanged says that some have come or gone
+	// since the latest sample began, which then has the wrong shares of the pages that they had in common.
+	forks        int
+	forksChanged bool
 	// rest is the latest sample's need, without the private memory of its processes.
 	rest int64
 	// lazyGrowth is the rise of the processes whose RSS has pages in it that they have given up.
@@ -77,11 +81,15 @@ func (ps *processes) addSample(job accounting.Job) (newlyLazy bool) {
 	maps.DeleteFunc(ps.byPID, func(_ int, p *process) bool { return p.polledAt != ps.polls || p.last.PID == 0 })
 	for _, sampled := range job.Processes {
 		p := ps.get(sampled.PID)
-		if sampled.Private != nil && sampled.Anonymous != nil {
-			p.notOwn, p.private, p.sampled = *sampled.Anonymous-*sampled.Private, *sampled.Private, true
-			newlyLazy = newlyLazy || sampled.FreesLazily && !p.freesLazily
-			p.freesLazily = p.freesLazily || sampled.FreesLazily
-			ps.rest -= p.private
+		if sampled.Private == nil || sampled.Anonymous == nil {
+			continue
+		}
+		newlyLazy = newlyLazy || sampled.FreesLazily && !p.freesLazily
+		p.freesLazily = p.freesLazily || sampled.FreesLazily
+		p.private = *sampled.Private
+		ps.rest -= p.private
+		if !ps.forksChanged || p.freesLazily {
+			p.notOwn, p.sampled = *sampled.Anonymous-p.private, true
 		}
 	}
 	if newlyLazy { // the level may have had such pages in it
@@ -116,6 +124,7 @@ func (s spike) above(previous, now int64) (need int64) {
 func (ps *processes) addPoll(polled []Process, segments int64) (private int64, unseen spike) {
 	ps.lazyGrowth, ps.rewritable = 0, 0
 	ps.polls++
+	var forks int
 	wereRising := ps.rising
 	ps.rising = map[int]int64{}
 	for _, now := range polled {
@@ -127,6 +136,10 @@ func (ps *processes) addPoll(polled []Process, segments int64) (private int64, u
 		}
 		if first && now.Forked && !p.sampled { // its pages are its parent's
 			p.notOwn = now.Anonymous
+		}
+		if now.Forked {
+			forks++
+			ps.forksChanged = ps.forksChanged || first
 		}
 		hasFallen := now.HighWater > now.RSS+lag
 		switch {
@@ -159,6 +172,7 @@ func (ps *processes) addPoll(polled []Process, segments int64) (private int64, u
 		private += own
 		ps.rewritable += now.Anonymous - own
 	}
+	ps.forksChanged, ps.forks = ps.forksChanged || forks < ps.forks, forks
 	for _, rise := range wereRising {
 		unseen.atExit += rise
 	}

@@ -95,7 +95,9 @@ type Tracker struct {
 }
 
 // BeginSample says that a sample is being taken. Polls may come before it does.
-func (t *Tracker) BeginSample() { t.charge.begun, t.unsampled.begun = t.charge.last, t.unsampled.last }
+func (t *Tracker) BeginSample() {
+	t.charge.begun, t.unsampled.begun, t.processes.forksChanged = t.charge.last, t.unsampled.last, false
+}
 
 // AddSample takes a full reading of the job, at some time from its start.
 func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {

@@ -109,6 +109,14 @@ func TestPeakOfReadings(t *testing.T) {
 		"heights that may have overlapped between two polls": {
 			[]step{small, poll(status(1, 35, 35, 35), status(2, 5, 5, 5)), poll(status(1, 5, 5, 35), status(2, 35, 35, 35))}, 70, 78, VmHWM, false,
 		},
+		"a sample during which the job forked has too little": {
+			[]step{
+				sample(0, member{1, 100, 100, false}), poll(status(1, 100, 100, 100)), (*Tracker).BeginSample,
+				poll(status(1, 100, 100, 100), forked(status(2, 100, 100, 100))),
+				func(t *Tracker) { t.AddSample(0, jobOf(0, member{1, 50, 100, false})) },
+				poll(status(1, 100, 100, 100), forked(status(2, 130, 130, 130))),
+			}, 130, 130, VmHWM, true,
+		},
 		"a spike just before the exit": {[]step{small, poll(status(1, 5, 5, 5)), exit(300)}, 300, 309, Rusage, false},
 		"a file that is being mapped at the exit": {
 			[]step{small, poll(status(1, 5, 5, 5)), poll(status(1, 105, 5, 105)), exit(517)}, 5, 5, Sampled, true,
@@ -199,9 +207,17 @@ func TestSharedMemoryThatNoSampleCameInTimeForErrsHigh(t *testing.T) {
 		contended bool
 		want      int64
 	}{
-		"gone before the sample":          {[]step{shared(100, 0, 0, 0), none, next}, false, 113},
-		"gone during the sample":          {[]step{shared(100, 0, 0, 0), next, none}, false, 113},
-		"seen by the sample":              {[]step{shared(100, 0, 0, 0), next, shared(100, 0, 0, 0), none}, false, 5},
+		"gone before the sample": {[]step{shared(100, 0, 0, 0), none, next}, false, 113},
+		"gone during the sample": {[]step{shared(100, 0, 0, 0), next, none}, false, 113},
+		"seen by the sample":     {[]step{shared(100, 0, 0, 0), next, shared(100, 0, 0, 0), none}, false, 5},
+		"kept, beside private memory that has gone": {
+			[]step{
+				func(t *Tracker) {
+					t.AddPoll(0, Poll{Processes: []Process{status(1, 25, 25, 25)}, Usage: &cgroup.Usage{Charged: 120 * mib, Shared: 100 * mib}})
+				},
+				shared(100, 0, 0, 0), next,
+			}, false, 133,
+		},
 		"a busy neighbour's":              {[]step{shared(100, 0, 0, 0), none, next}, true, 5},
 		"a window beside that neighbour":  {[]step{shared(150, 100, 0, 50), none, next}, true, 113},
 		"files beside that neighbour":     {[]step{shared(150, 0, 100, 0), none, next}, true, 113},

@@ -14,8 +14,6 @@ type unsampled struct {
 	polled                      bool
 	// quiet takes all growth of the counter for the job's. Contended is for neighbours whose shared memory changes too.
 	quiet, contended height
-	// rewritten is for the pages that the job has copied on write or written again, where no neighbour is busy.
-	rewritten height
 	// judged says that a sample has been taken since the heights were.
 	judged bool
 }
@@ -28,19 +26,22 @@ type traces struct {
 	private int64
 	// mapped is the sum of its processes' shared RSS, and tmpfs what the usual tmpfs file systems hold.
 	mapped, tmpfs int64
+	// anonymous is the sum of their anonymous RSS.
+	anonymous int64
 }
 
-// height is the highest estimate of the need since a sample, with a trace by which to tell that it has passed.
-type height struct{ need, trace int64 }
-
-func (t traces) quiet() int64     { return t.counter + t.kernel }
-func (t traces) contended() int64 { return t.mapped + t.tmpfs + t.kernel }
+// height is the highest estimate of the need since a sample, with the traces by which to tell that it has passed.
+type height struct {
+	need int64
+	traces
+}
 
 func tracesOf(poll Poll) traces {
 	t := traces{counter: poll.Usage.Shared - poll.NeighbourShared, tmpfs: poll.Tmpfs}
 	t.private = poll.Usage.Unreclaimable() - poll.Usage.Shared - poll.Usage.Kernel - poll.Usage.Sockets - poll.NeighbourAnonymous
 	for _, p := range poll.Processes {
 		t.mapped += p.Shared
+		t.anonymous += p.Anonymous
 	}
 	if poll.Usage.Version == cgroup.V2 { // elsewhere the count has reclaimable slab in it, or is the whole node's
 		t.kernel = poll.Usage.Kernel + poll.Usage.Sockets
@@ -48,8 +49,8 @@ func tracesOf(poll Poll) traces {
 	return t
 }
 
-// follow takes a poll, and returns the job's private memory by the counters, given that at the latest sample.
-// It errs high by the growth during that sample, or by the drift since the job began, whichever is less.
+// follow takes a poll, and returns the job's private memory by the counters. Their growth since the job began gives that,
+// if polls can follow the neighbours. It drifts a little, so their growth since the latest sample refines it.
 func (u *unsampled) follow(poll Poll, sampled *accounting.Job) (private int64) {
 	u.last = tracesOf(poll)
 	if !u.polled {
@@ -58,7 +59,8 @@ func (u *unsampled) follow(poll Poll, sampled *accounting.Job) (private int64) {
 	}
 	private = sampled.Breakdown.Private + max(0, u.last.private-u.sampled.private)
 	if !sampled.Enclosing.Busy {
-		private = min(private, u.last.private-u.first.private)
+		whole := u.last.private - u.first.private
+		private = min(max(private, whole-lag), whole)
 	}
 	return private
 }
@@ -85,42 +87,42 @@ func (u *unsampled) freed(memory accounting.Breakdown, sampled accounting.Enclos
 func (u *unsampled) estimate(level, rewritten int64, sampled accounting.Enclosing) (more, missed int64) {
 	if u.judged {
 		missed = u.passed(sampled)
-		u.quiet, u.contended, u.rewritten, u.judged = height{}, height{}, height{}, false
+		u.quiet, u.contended, u.judged = height{}, height{}, false
 	}
 	kernel := max(0, u.last.kernel-u.sampled.kernel)
 	grown, atMost := u.sharedGrowth(sampled)
 	traced := max(0, u.last.mapped-u.sampled.mapped) + max(0, u.last.tmpfs-u.sampled.tmpfs)
 	possible, likely := kernel+max(0, min(grown, atMost)), kernel+max(0, min(traced, atMost))
-	u.quiet.raise(level, possible, u.last.quiet())
-	u.contended.raise(level, likely, u.last.contended())
-	u.rewritten.raise(level, rewritten, u.last.private)
-	return max(possible, likely) + rewritten, missed
+	more = max(possible, likely) + rewritten
+	if sampled.Busy { // only a sample can tell whose those pages are
+		rewritten = 0
+	}
+	u.quiet.raise(level, possible+rewritten, u.last)
+	u.contended.raise(level, likely+rewritten, u.last)
+	return more, missed
 }
 
-func (h *height) raise(level, more, trace int64) {
+func (h *height) raise(level, more int64, now traces) {
 	if more > 0 && level+more > h.need {
-		*h = height{level + more, trace}
+		*h = height{level + more, now}
 	}
 }
 
-// ifPassed returns the height if its trace has fallen since, and else 0.
-func (h height) ifPassed(trace int64) int64 {
-	if trace < h.trace-lag {
+// passed returns the highest estimate since the last sample if some part of it has gone by the latest poll, and else 0.
+func (u *unsampled) passed(neighbours accounting.Enclosing) int64 {
+	h, now := u.quiet, u.last
+	fall := h.counter - now.counter
+	if neighbours.Contended {
+		h = u.contended
+		fall = h.mapped + h.tmpfs - now.mapped - now.tmpfs
+	}
+	if !neighbours.Busy {
+		fall = max(fall, h.private-now.private)
+	}
+	if max(fall, h.kernel-now.kernel, h.anonymous-now.anonymous) > lag {
 		return h.need
 	}
 	return 0
-}
-
-// passed returns the highest estimate since the last sample that the latest poll shows to have passed, or 0.
-func (u *unsampled) passed(neighbours accounting.Enclosing) int64 {
-	need := u.quiet.ifPassed(u.last.quiet())
-	if neighbours.Contended {
-		need = u.contended.ifPassed(u.last.contended())
-	}
-	if !neighbours.Busy {
-		need = max(need, u.rewritten.ifPassed(u.last.private))
-	}
-	return need
 }
 
 // addSample returns the need that the sample has come too late for, or 0.

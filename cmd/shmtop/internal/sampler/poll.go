@@ -80,7 +80,7 @@ func (p *Poller) Follow(job accounting.Job) {
 	}
 	p.neighbours = nil
 	if job.Cgroup == nil {
-		p.neighbours = job.Enclosing.Neighbours
+		p.neighbours = append([]int{p.root}, job.Enclosing.Neighbours...)
 	}
 	if p.meter != nil || job.Enclosing.Path == "" {
 		return
