@@ -112,7 +112,9 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	newlyLazy := t.processes.addSample(job)
 	if newlyLazy && !t.hasCgroup() {
 		t.polled, t.marked = t.ifLazy.polled, t.ifLazy.marked
-	} else if job.Enclosing != nil {
+		t.unsampled.forgetHeights()
+	}
+	if job.Enclosing != nil {
 		t.markMissed(t.unsampled.addSample(t.neighbours()))
 	}
 	t.ifLazy.polled, t.ifLazy.marked = t.polled, t.marked

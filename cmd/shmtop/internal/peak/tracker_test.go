@@ -248,6 +248,22 @@ func TestSharedMemoryThatHasGoneIsNotAddedToTheNextPhase(t *testing.T) {
 	}
 }
 
+func TestEstimatesFromBeforeMADVFreeWasSeenAreDropped(t *testing.T) {
+	heap := func(rss, live int64) step {
+		usage := cgroup.Usage{Version: cgroup.V2, Charged: live*mib + rss*size.KiB, Kernel: rss * size.KiB}
+		return func(t *Tracker) { t.AddPoll(0, Poll{Processes: []Process{status(1, rss, rss, rss)}, Usage: &usage}) }
+	}
+	tracker := Tracker{SamplesOnDemand: true}
+	for _, step := range []step{
+		sample(0, member{1, 1, 1, false}), heap(1, 1), heap(100, 20), sample(0, member{1, 20, 100, true}), heap(100, 20), heap(0, 0), sample(0),
+	} {
+		step(&tracker)
+	}
+	if got := *tracker.Peak().Bytes; got != 20*mib {
+		t.Errorf("got %s", size.Format(got))
+	}
+}
+
 func TestPagesCopiedOnWriteBetweenSamples(t *testing.T) {
 	// A parent and its child share 100 MiB, beside a neighbour.
 	family := func(copied, neighbour int64) step {

@@ -87,7 +87,7 @@ func (u *unsampled) freed(memory accounting.Breakdown, sampled accounting.Enclos
 func (u *unsampled) estimate(level, rewritten int64, sampled accounting.Enclosing) (more, missed int64) {
 	if u.judged {
 		missed = u.passed(sampled)
-		u.quiet, u.contended, u.judged = height{}, height{}, false
+		u.forgetHeights()
 	}
 	kernel := max(0, u.last.kernel-u.sampled.kernel)
 	grown, atMost := u.sharedGrowth(sampled)
@@ -101,6 +101,8 @@ func (u *unsampled) estimate(level, rewritten int64, sampled accounting.Enclosin
 	u.contended.raise(level, likely+rewritten, u.last)
 	return more, missed
 }
+
+func (u *unsampled) forgetHeights() { u.quiet, u.contended, u.judged = height{}, height{}, false }
 
 func (h *height) raise(level, more int64, now traces) {
 	if more > 0 && level+more > h.need {
