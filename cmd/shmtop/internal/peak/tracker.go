@@ -85,9 +85,9 @@ type Tracker struct {
 	polled, marked estimate
 	// ifLazy is what those two would be if the job had used MADV_FREE since the latest sample, which only the next can tell.
 	ifLazy struct{ polled, marked estimate }
-	// level is the need at the latest poll, and more is what only a sample can add to it. Rise is the growth
-	// of their sum since the poll before.
-	level, more, rise int64
+	// level is the need at the latest poll, and more is what only a sample can add to it. Probable is the part of more
+	// that is unlikely to be a neighbour's. Rise is the growth of level and probable since the poll before.
+	level, more, probable, rise int64
 
 	processes processes
 	charge    charge
@@ -108,7 +108,7 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	if job.Need == nil {
 		return
 	}
-	t.latest, t.more, t.charge.sampled = &job, 0, t.charge.begun
+	t.latest, t.more, t.probable, t.charge.sampled = &job, 0, 0, t.charge.begun
 	newlyLazy := t.processes.addSample(job)
 	if newlyLazy && !t.hasCgroup() {
 		t.polled, t.marked = t.ifLazy.polled, t.ifLazy.marked
@@ -144,7 +144,7 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	if t.latest == nil {
 		return
 	}
-	previous, previousMore := t.level, t.more
+	previous, previousProbable := t.level, t.probable
 	private, spike := t.processes.addPoll(poll.Processes, t.latest.Breakdown.Segments)
 	level := estimate{bytes: t.processes.rest + private, source: VmHWM, exact: t.latest.Exact, padded: true}
 	ceiling := cgroup.Unlimited
@@ -156,7 +156,7 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 		level = t.addEnclosingCharge(poll, level)
 	}
 	t.level = level.bytes
-	t.rise = t.level + t.more - previous - previousMore
+	t.rise = t.level + t.probable - previous - previousProbable
 	t.processes.noteLevel(poll.Processes, t.level)
 	if level.source == Cgroup { // whose peak shows what these two guess at
 		spike.atExit, spike.recent = 0, 0
@@ -193,9 +193,9 @@ func (t *Tracker) addEnclosingCharge(poll Poll, level estimate) estimate {
 	freed := t.unsampled.freed(*t.latest.Breakdown, t.neighbours())
 	level.bytes -= freed
 	byCounters -= freed
-	more, missed := t.unsampled.estimate(level.bytes, max(0, min(byCounters-level.bytes, t.processes.rewritable)), t.neighbours())
+	more, probable, missed := t.unsampled.estimate(level.bytes, max(0, min(byCounters-level.bytes, t.processes.rewritable)), t.neighbours())
 	t.markMissed(missed)
-	t.more = more
+	t.more, t.probable = more, probable
 	if poll.Usage.Version != cgroup.V2 {
 		t.more += t.charge.kernelGrowth()
 	}

@@ -177,7 +177,7 @@ func TestReclaimableSlabOfV1IsNoNeed(t *testing.T) {
 }
 
 func TestOnlyGrowthThatPollsCannotDivideAsksForASampleAtOnce(t *testing.T) {
-	var tracker Tracker
+	tracker := Tracker{SamplesOnDemand: true}
 	sample(0, member{1, 5, 5, false})(&tracker)
 	for _, c := range []struct {
 		private, shared int64

@@ -83,8 +83,9 @@ func (u *unsampled) freed(memory accounting.Breakdown, sampled accounting.Enclos
 }
 
 // estimate takes the need that the job's RSS gives at the latest poll, and the pages that it may have rewritten besides.
-// It returns how much more the job may need, and any need that passed while the latest sample was being taken.
-func (u *unsampled) estimate(level, rewritten int64, sampled accounting.Enclosing) (more, missed int64) {
+// It returns how much more the job may need, the part of that which is probably not a neighbour's,
+// and any need that passed while the latest sample was being taken.
+func (u *unsampled) estimate(level, rewritten int64, sampled accounting.Enclosing) (more, probable, missed int64) {
 	if u.judged {
 		missed = u.passed(sampled)
 		u.forgetHeights()
@@ -99,7 +100,10 @@ func (u *unsampled) estimate(level, rewritten int64, sampled accounting.Enclosin
 	}
 	u.quiet.raise(level, possible+rewritten, u.last)
 	u.contended.raise(level, likely+rewritten, u.last)
-	return more, missed
+	if sampled.Contended {
+		return more, likely + rewritten, missed
+	}
+	return more, more, missed
 }
 
 func (u *unsampled) forgetHeights() { u.quiet, u.contended, u.judged = height{}, height{}, false }
