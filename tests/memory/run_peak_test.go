@@ -69,7 +69,7 @@ func TestRunCatchesASpikeBetweenSamples(t *testing.T) {
 		r.AwaitOutput("waiting", 1)
 		harness.Eventually(t, "shmtop has taken its one sample", r.isAsleep)
 		report, result := r.finish()
-		wantMiB(t, "peak in "+way+" pages", report.Peak, 300, 350)
+		wantMiB(t, "peak in "+way+" pages", report.Peak, 300, 350+report.doubtfulMiB())
 		if report.PeakSource != "rusage" || !strings.Contains(result.Stderr, "(rusage)") {
 			t.Errorf("got %+v\n%s", report, result.Stderr)
 		}
@@ -85,7 +85,7 @@ func TestRunCatchesTheSpikeOfAProcessThatItNeverReaps(t *testing.T) {
 	output := p.AwaitOutput("\n}", 1)
 	_ = p.Stdin.Close()
 	report := decode[runReport](t, output)
-	wantMiB(t, "peak", report.Peak, 100, 150)
+	wantMiB(t, "peak", report.Peak, 100, 150+report.doubtfulMiB())
 	if report.PeakSource != "vmhwm" {
 		t.Errorf("got %+v", report)
 	}
@@ -103,12 +103,12 @@ func TestRunDoesNotTakeFileCacheForNeed(t *testing.T) {
 	const readTwice = `for pass in 1 2; do dd if="$0" of=/dev/null bs=20M; done`
 	report, result := startRun(t, "sh", "-c", readTwice, file.Name()).finish()
 	asked, _ := strconv.ParseInt(strings.TrimSuffix(report.SuggestedMem, "M"), 10, 64)
-	if wantMiB(t, "suggestion", asked*mib, 32, 63); result.Code != 0 {
+	if wantMiB(t, "suggestion", asked*mib, 32, 63+2*report.doubtfulMiB()); result.Code != 0 {
 		t.Error(result.Stderr)
 	}
 	// Mapped, the file is in the process's maximum RSS, and no sample has seen that it was a file.
 	report, result = startRunEvery(t, "1h", harness.Program("scan", file.Name())...).finish()
-	if wantMiB(t, "peak", report.Peak, 0, 128); result.Code != 0 {
+	if wantMiB(t, "peak", report.Peak, 0, 128+report.doubtfulMiB()); result.Code != 0 {
 		t.Error(result.Stderr)
 	}
 }

@@ -31,6 +31,14 @@ type runReport struct {
 	PeakBreakdown accounting.Breakdown `json:"peak_breakdown"`
 }
 
+// doubtfulMiB is the part of an inexact peak that may be the memory of other tests, which share our cgroup.
+func (r runReport) doubtfulMiB() int64 {
+	if r.Exact {
+		return 0
+	}
+	return (r.PeakBreakdown.TmpfsFiles + r.PeakBreakdown.OtherShared + r.PeakBreakdown.Kernel + accounting.Tolerance(r.Peak)) / mib
+}
+
 // measuredRun is a command under shmtop run.
 type measuredRun struct {
 	*harness.Process
@@ -109,7 +117,7 @@ func TestRunReportsOneCopy(t *testing.T) {
 	if report.Version != 1 || !report.Complete || report.PeakSource != "sampled" || report.ExitCode != 0 {
 		t.Errorf("got %+v", report)
 	}
-	wantMiB(t, "peak", report.Peak, 250, 399)
+	wantMiB(t, "peak", report.Peak, 250, 399+report.doubtfulMiB())
 	wantMiB(t, "sum of RSS", report.PeakRSSSum, 1050, 1300)
 	asked, _ := strconv.ParseInt(strings.TrimSuffix(report.SuggestedMem, "M"), 10, 64)
 	wantMiB(t, "suggestion", asked*mib, report.Peak/mib*6/5, report.Peak/mib*3/2)
@@ -122,7 +130,7 @@ func TestRunReportsOneCopy(t *testing.T) {
 
 func TestRunNeverCountsAWindowTwiceWhileProcessesComeAndGo(t *testing.T) {
 	report, result := startRun(t, harness.Program("churn", "128")...).finish()
-	wantMiB(t, "peak", report.Peak, 128, 230)
+	wantMiB(t, "peak", report.Peak, 128, 230+report.doubtfulMiB())
 	if !report.Complete || result.Code != 0 {
 		t.Error(result.Stderr)
 	}
@@ -203,6 +211,7 @@ func TestKillingRunKillsTheCommand(t *testing.T) {
 
 func TestKillingRunLeavesThePeakSoFar(t *testing.T) {
 	r := startRun(t, harness.Program("hold", "private", "64")...)
+	r.AwaitOutput("ready", 1)
 	harness.Eventually(t, "the report has the peak", func() bool {
 		saved, _ := filepath.Glob(r.dir + "/[^.]*.json")
 		if len(saved) == 0 {

@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"os/exec"
+	"slices"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 )
 
 // mostRequests is how many requests of each kind, routine and urgent, may wait for the controller at once.
@@ -35,6 +39,11 @@ func (g Guard) Slurm() error {
 	go g.checkSlurm(unusable)
 	g.log("slurm", "guarding every job on this node")
 	s, source := newSlurmGuard(g), g.sampler(accounting.SlurmJobs())
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return err
+	}
+	hierarchy, _ := cgroup.Find(proc, "/") // nil without a memory controller, and then no job has a charge
 	for {
 		reading := source.Read()
 		if reading.Err != nil {
@@ -49,10 +58,30 @@ func (g Guard) Slurm() error {
 				return err
 			case pause := <-s.sooner:
 				next = time.Now().Add(min(pause, time.Until(next)))
-			case <-time.After(time.Until(next)):
+			case <-time.After(min(time.Until(next), g.Interval)):
+				if reading.Err == nil && s.anyHasCrossed(hierarchy, reading.Report.Jobs) {
+					next = time.Now()
+				}
 			}
 		}
 	}
+}
+
+// anyHasCrossed reports whether the charge of a job that was within its allocation at the last reading is now over it.
+// Readings of a full node can be far apart, and this costs next to nothing.
+func (s *slurmGuard) anyHasCrossed(hierarchy *cgroup.Hierarchy, jobs []accounting.Job) bool {
+	return hierarchy != nil && slices.ContainsFunc(jobs, func(job accounting.Job) bool {
+		limit := s.jobs[job.ID].limit.Load()
+		if limit == 0 || job.Cgroup == nil || job.Attributed == nil || *job.Attributed > limit {
+			return false
+		}
+		group, err := hierarchy.Group(job.Cgroup.Path)
+		if err != nil {
+			return false
+		}
+		usage, err := group.Usage()
+		return err == nil && usage.Unreclaimable()-usage.Kernel > limit
+	})
 }
 
 func newSlurmGuard(g Guard) *slurmGuard {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
@@ -35,6 +36,7 @@ type slurmJob struct {
 	readings   chan jobReading // holds the latest one
 	answers    chan allocationAnswer
 	end        context.CancelFunc
+	limit      atomic.Int64 // a copy of the enforcer's, for the guard's own goroutine
 
 	// The rest belongs to the goroutine of run.
 	enforcer    Enforcer  // its Limit is 0 while the job is not guarded
@@ -90,6 +92,7 @@ func (j *slurmJob) accept(answer allocationAnswer) {
 			j.readWithin(j.Interval)
 		}
 		j.enforcer.Limit, j.asked = answer.bytes, answer.asked
+		j.limit.Store(j.enforcer.Limit)
 	}
 	if state != j.state {
 		j.log(j.id, state)

@@ -193,7 +193,8 @@ func (t *Tracker) addEnclosingCharge(poll Poll, level estimate) estimate {
 	freed := t.unsampled.freed(*t.latest.Breakdown, t.neighbours())
 	level.bytes -= freed
 	byCounters -= freed
-	more, probable, missed := t.unsampled.estimate(level.bytes, max(0, min(byCounters-level.bytes, t.processes.rewritable)), t.neighbours())
+	rewritten := max(0, min(byCounters-level.bytes, t.processes.rewritable))
+	more, probable, missed := t.unsampled.estimate(level.bytes, rewritten, t.latest.Breakdown.Segments, t.neighbours())
 	t.markMissed(missed)
 	t.more, t.probable = more, probable
 	if poll.Usage.Version != cgroup.V2 {

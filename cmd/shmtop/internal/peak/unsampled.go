@@ -26,6 +26,8 @@ type traces struct {
 	private int64
 	// mapped is the sum of its processes' shared RSS, and tmpfs what the usual tmpfs file systems hold.
 	mapped, tmpfs int64
+	// mostMapped is the highest shared RSS of one process.
+	mostMapped int64
 	// anonymous is the sum of their anonymous RSS.
 	anonymous int64
 }
@@ -41,6 +43,7 @@ func tracesOf(poll Poll) traces {
 	t.private = poll.Usage.Unreclaimable() - poll.Usage.Shared - poll.Usage.Kernel - poll.Usage.Sockets - poll.NeighbourAnonymous
 	for _, p := range poll.Processes {
 		t.mapped += p.Shared
+		t.mostMapped = max(t.mostMapped, p.Shared)
 		t.anonymous += p.Anonymous
 	}
 	if poll.Usage.Version == cgroup.V2 { // elsewhere the count has reclaimable slab in it, or is the whole node's
@@ -85,14 +88,15 @@ func (u *unsampled) freed(memory accounting.Breakdown, sampled accounting.Enclos
 // estimate takes the need that the job's RSS gives at the latest poll, and the pages that it may have rewritten besides.
 // It returns how much more the job may need, the part of that which is probably not a neighbour's,
 // and any need that passed while the latest sample was being taken.
-func (u *unsampled) estimate(level, rewritten int64, sampled accounting.Enclosing) (more, probable, missed int64) {
+func (u *unsampled) estimate(level, rewritten, segments int64, sampled accounting.Enclosing) (more, probable, missed int64) {
 	if u.judged {
 		missed = u.passed(sampled)
 		u.forgetHeights()
 	}
 	kernel := max(0, u.last.kernel-u.sampled.kernel)
 	grown, atMost := u.sharedGrowth(sampled)
-	traced := max(0, u.last.mapped-u.sampled.mapped) + max(0, u.last.tmpfs-u.sampled.tmpfs)
+	// A process that maps the segments that the sample had adds nothing.
+	traced := max(0, min(u.last.mapped-u.sampled.mapped, u.last.mostMapped-segments)) + max(0, u.last.tmpfs-u.sampled.tmpfs)
 	possible, likely := kernel+max(0, min(grown, atMost)), kernel+max(0, min(traced, atMost))
 	more = max(possible, likely) + rewritten
 	if sampled.Busy { // only a sample can tell whose those pages are
