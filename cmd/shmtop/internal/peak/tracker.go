@@ -135,7 +135,7 @@ func (t *Tracker) markMissed(need int64) {
 // neighbours takes those that polls cannot follow for contended, since their shared memory can come and go unseen.
 func (t *Tracker) neighbours() accounting.Enclosing {
 	neighbours := *t.latest.Enclosing
-	neighbours.Contended = neighbours.Contended || neighbours.Busy || !t.SamplesOnDemand
+	neighbours.Contended = neighbours.Contended || neighbours.Busy || t.unsampled.untraced || !t.SamplesOnDemand
 	return neighbours
 }
 

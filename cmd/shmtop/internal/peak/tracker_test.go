@@ -221,6 +221,9 @@ func TestSharedMemoryThatNoSampleCameInTimeForErrsHigh(t *testing.T) {
 		"a busy neighbour's":              {[]step{shared(100, 0, 0, 0), none, next}, true, 5},
 		"a window beside that neighbour":  {[]step{shared(150, 100, 0, 50), none, next}, true, 113},
 		"a window beside unmapped memory": {[]step{shared(300, 100, 0, 0), none, next}, true, 113},
+		"an active neighbour's, which no sample has seen": {
+			[]step{shared(50, 0, 0, 50), shared(100, 0, 0, 0), none, next}, false, 5,
+		},
 		"files beside that neighbour":     {[]step{shared(150, 0, 100, 0), none, next}, true, 113},
 		"files of another cgroup":         {[]step{shared(0, 0, 100, 0), none, next}, true, 5},
 		"mappings of what was there, too": {[]step{shared(50, 100, 0, 50), none, next}, true, 5},

@@ -14,6 +14,9 @@ type unsampled struct {
 	polled                      bool
 	// quiet takes all growth of the counter for the job's. Contended is for neighbours whose shared memory changes too.
 	quiet, contended height
+	// active says that the neighbours' RSS has changed. Untraced says that shared memory has gone since then
+	// that none of the job's processes or files showed, so that it was probably theirs.
+	active, untraced bool
 	// judged says that a sample has been taken since the heights were.
 	judged bool
 }
@@ -26,6 +29,8 @@ type traces struct {
 	private int64
 	// mapped is the sum of its processes' shared RSS, and tmpfs what the usual tmpfs file systems hold.
 	mapped, tmpfs int64
+	// neighbours is the RSS of the neighbours that are polled.
+	neighbours int64
 	// mostMapped is the highest shared RSS of one process.
 	mostMapped int64
 	// anonymous is the sum of their anonymous RSS.
@@ -39,7 +44,7 @@ type height struct {
 }
 
 func tracesOf(poll Poll) traces {
-	t := traces{counter: poll.Usage.Shared - poll.NeighbourShared, tmpfs: poll.Tmpfs}
+	t := traces{counter: poll.Usage.Shared - poll.NeighbourShared, tmpfs: poll.Tmpfs, neighbours: poll.NeighbourAnonymous + poll.NeighbourShared}
 	t.private = poll.Usage.Unreclaimable() - poll.Usage.Shared - poll.Usage.Kernel - poll.Usage.Sockets - poll.NeighbourAnonymous
 	for _, p := range poll.Processes {
 		t.mapped += p.Shared
@@ -59,6 +64,10 @@ func (u *unsampled) follow(poll Poll, sampled *accounting.Job) (private int64) {
 	if !u.polled {
 		u.first, u.sampled, u.polled = u.last, u.last, true
 		u.first.private -= sampled.Breakdown.Private
+	}
+	u.active = u.active || max(u.last.neighbours-u.first.neighbours, u.first.neighbours-u.last.neighbours) > 2*lag
+	if h := u.quiet; u.active && h.counter-u.last.counter > accounting.Tolerance(0) && h.need > 0 {
+		u.untraced = u.untraced || h.mapped+h.tmpfs-u.last.mapped-u.last.tmpfs <= lag
 	}
 	private = sampled.Breakdown.Private + max(0, u.last.private-u.sampled.private)
 	if !sampled.Enclosing.Busy {
