@@ -59,6 +59,14 @@ type ledgerReading struct {
 
 func (r ledgerReading) rest() int64 { return r.counter - r.explained }
 
+// uncertainty is how far rest may be off.
+func (r ledgerReading) uncertainty() int64 {
+	if r.freeing {
+		return r.counter + r.drift
+	}
+	return r.drift
+}
+
 func newSharedLedger(r *reader, root *process, scope Scope, began time.Time) sharedLedger {
 	status, _ := r.readStatus(root) // a root that has gone fails the scan later
 	l := sharedLedger{began: began, uid: status.UID, entries: map[SegmentID]*ledgerEntry{}}
@@ -113,14 +121,18 @@ func (l *sharedLedger) isSettledBy(now ledgerReading) bool {
 	return now.rest()-l.floor < l.unexplained+leastMove || !now.freeing && !l.contended
 }
 
-// accept goes by the lowest of a scan's readings.
+// accept goes by the lowest of a scan's readings, or at the first scan by the steadiest.
 func (l *sharedLedger) accept(readings []ledgerReading) {
 	lowest := slices.MinFunc(readings, func(a, b ledgerReading) int { return cmp.Compare(a.rest()+a.drift, b.rest()+b.drift) })
 	previous := l.accepted
+	if previous == nil { // every later scan inherits this one's error
+		lowest = slices.MinFunc(readings, func(a, b ledgerReading) int { return cmp.Compare(a.uncertainty(), b.uncertainty()) })
+	}
 	l.accepted = &lowest
 	switch {
 	case previous == nil:
-		l.floor = lowest.rest()
+		// A neighbour that grew while it was read explains more than the counter had.
+		l.floor = min(max(lowest.rest(), 0), lowest.rest()+lowest.drift)
 	// Older memory that is freed must not hide as much of the job's. Only a state that lasts is proof of that.
 	case lowest.drift+distance(lowest.counter, previous.counter)+distance(lowest.explained, previous.explained) < leastMove:
 		l.floor = min(l.floor, lowest.rest())
