@@ -170,6 +170,9 @@ func (job *Job) addUnheld(t *tally, sample *Sample, members []*ProcessSample) {
 		t.doubt += min(c.maybeSlab(t.memory), c.nodeKernel+bufferCount(members)*largestBuffer)
 	case g != nil:
 		t.memory.add(g.unheld)
+		if g.Contended { // the counter is then a poor guide to the pages that such segments hide
+			t.doubt += t.unsized
+		}
 	}
 	if g != nil {
 		job.Enclosing = &g.Enclosing
