@@ -84,7 +84,8 @@ type Tracker struct {
 	// polled is the highest need at a poll, and marked the highest that is thought to lie between two readings.
 	polled, marked estimate
 	// ifLazy is what those two would be if the job had used MADV_FREE since the latest sample, which only the next can tell.
-	ifLazy struct{ polled, marked estimate }
+	// Begun is what they were when the latest sample began.
+	ifLazy, begun struct{ polled, marked estimate }
 	// level is the need at the latest poll, and more is what only a sample can add to it. Probable is the part of more
 	// that is unlikely to be a neighbour's. Rise is the growth of level and probable since the poll before.
 	level, more, probable, rise int64
@@ -96,6 +97,7 @@ type Tracker struct {
 
 // BeginSample says that a sample is being taken. Polls may come before it does.
 func (t *Tracker) BeginSample() {
+	t.begun.polled, t.begun.marked = t.polled, t.marked
 	t.charge.begun, t.unsampled.begun, t.processes.forksChanged = t.charge.last, t.unsampled.last, false
 }
 
@@ -113,11 +115,13 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	if newlyLazy && !t.hasCgroup() {
 		t.polled, t.marked = t.ifLazy.polled, t.ifLazy.marked
 		t.unsampled.forgetHeights()
+	} else { // a sample vouches only for the polls before it began
+		t.ifLazy.polled.raise(t.begun.polled)
+		t.ifLazy.marked.raise(t.begun.marked)
 	}
 	if job.Enclosing != nil {
 		t.markMissed(t.unsampled.addSample(t.neighbours()))
 	}
-	t.ifLazy.polled, t.ifLazy.marked = t.polled, t.marked
 	// A sample from before the job's first process, or after its last, measures only what the job left behind.
 	if len(job.Processes) == 0 && job.Cgroup == nil && *job.Need < accounting.Tolerance(0) {
 		return

@@ -259,7 +259,10 @@ func TestEstimatesFromBeforeMADVFreeWasSeenAreDropped(t *testing.T) {
 	}
 	tracker := Tracker{SamplesOnDemand: true}
 	for _, step := range []step{
-		sample(0, member{1, 1, 1, false}), heap(1, 1), heap(100, 20), sample(0, member{1, 20, 100, true}), heap(100, 20), heap(0, 0), sample(0),
+		sample(0, member{1, 1, 1, false}), heap(1, 1),
+		// This sample read the process before its first MADV_FREE.
+		(*Tracker).BeginSample, heap(60, 20), func(t *Tracker) { t.AddSample(0, jobOf(0, member{1, 20, 20, false})) },
+		heap(100, 20), sample(0, member{1, 20, 100, true}), heap(100, 20), heap(0, 0), sample(0),
 	} {
 		step(&tracker)
 	}
