@@ -139,6 +139,7 @@ func (e *enclosure) readCounters(s *scan) (counters, error) {
 	}
 	if e.group.Path == "" {
 		c.Shared, c.Sockets = c.node.shared, s.networkBuffers()
+		c.node.unlisted -= s.perCPUFree()
 	} else {
 		c.Usage, err = e.group.Usage()
 	}

@@ -18,8 +18,6 @@ const (
 	// A rise that may be a neighbour's is read mostReadings times, with readingPause between them.
 	mostReadings = 5
 	readingPause = 20 * time.Millisecond
-	// perCPUFree allows for buffers that are filled from each CPU's own list of free pages, which the node counts as in use.
-	perCPUFree = 32 * size.MiB
 	// largestBuffer is the most that an ordinary user's pipe or Unix socket holds, under the kernel's default limits.
 	largestBuffer = size.MiB
 )
@@ -142,9 +140,6 @@ func (h *history) kernelGrowth(now counters, explained, buffers int64) (grown, d
 	most := slab + buffers*largestBuffer
 	if h.group.Path == "" {
 		network := max(0, now.Sockets-h.first.Sockets-explained)
-		if all-slab > Tolerance(0)/2 {
-			all += perCPUFree
-		}
 		return min(max(all, slab+network), most+network), 0
 	}
 	most = min(most, all)

@@ -3,9 +3,12 @@ package accounting
 import (
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 )
 
 // nodeCounters is what a scan needs of /proc/meminfo, in bytes. What the kernel does not give is 0.
@@ -36,6 +39,17 @@ func (s *scan) readNode() nodeCounters {
 	node.unlisted = node.memory - node.kernel - node.reclaimableSlab -
 		sum(info.MemFreeBytes, info.ActiveBytes, info.InactiveBytes, info.UnevictableBytes, info.PageTablesBytes)
 	return node
+}
+
+// perCPUFree returns the free pages that each CPU keeps for itself, which meminfo takes to be in use.
+func (s *scan) perCPUFree() (bytes int64) {
+	zones, _ := os.ReadFile(s.root + "/zoneinfo") // hidden by subset=pid
+	for line := range strings.Lines(string(zones)) {
+		if pages, found := strings.CutPrefix(strings.TrimSpace(line), "count:"); found {
+			bytes += int64(procfile.LeadingNumber([]byte(pages))) * int64(os.Getpagesize())
+		}
+	}
+	return bytes
 }
 
 // networkBuffers returns the memory of all TCP and UDP sockets on the node.
