@@ -139,8 +139,10 @@ func testOnlyTheGuiltyAreStopped(t *testing.T) {
 	guarded := newJob(t, cgroup.V2).start(hold("closed-files", "48"))
 	wantStopped(harness.Start(t, guest.AsUser(shmtop(t, "guard", "--pid", fmt.Sprint(guarded.Pid), "--limit", "32M"))))
 
-	// A neighbour leaves the same files while an innocent job runs, which then opens them. Its peak must allow for them.
+	// A neighbour leaves the same files while an innocent job runs, which then opens 36 MiB of them.
+	// Its peak must allow for those. The rest are left out if a sample has seen the neighbour write them.
 	shared := newJob(t, cgroup.V2)
+	shared.start(hold("heap", "1"))
 	const reader = `echo waiting; read line; cd /dev/shm/files; exec onecopy-hold heap 8 3<0 4<1 5<2 6<3 7<4 8<5`
 	innocent := harness.Start(t, shared.inside(shmtop(t, "run", "--limit", "32M", "--report", reportPath, "--", "sh", "-c", reader)))
 	innocent.AwaitOutput("waiting", 1)
@@ -151,7 +153,7 @@ func testOnlyTheGuiltyAreStopped(t *testing.T) {
 	awaitSamples(t, innocent.Pid, 3)
 	_ = innocent.Stdin.Close()
 	result := innocent.Wait()
-	if report := takeReport(t); strings.Contains(result.Stderr, "warning") || report.Exact || report.Peak < 56*size.MiB {
+	if report := takeReport(t); strings.Contains(result.Stderr, "warning") || report.Exact || report.Peak < 44*size.MiB {
 		t.Errorf("got %+v", result)
 	}
 }

@@ -110,6 +110,9 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	if job.Need == nil {
 		return
 	}
+	if t.hasCgroup() && job.Cgroup == nil { // the polls since the last sample had a newcomer's memory in them
+		t.polled.exact = t.polled.exact && t.polled.bytes <= t.ifLazy.polled.bytes
+	}
 	t.latest, t.more, t.probable, t.charge.sampled = &job, 0, 0, t.charge.begun
 	newlyLazy := t.processes.addSample(job)
 	if newlyLazy && !t.hasCgroup() {

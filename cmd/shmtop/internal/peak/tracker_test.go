@@ -134,6 +134,9 @@ func TestPeakOfReadings(t *testing.T) {
 			}, 36, 44, Rusage, false,
 		},
 		"the charge between samples": {[]step{ownSample(cgroup.V2, 5), charged(5, 0, 5), charged(200, 40, 240)}, 200, 200, Cgroup, true},
+		"the charge just before a neighbour is seen": {
+			[]step{ownSample(cgroup.V2, 5), charged(5, 0, 5), charged(60, 0, 60), small}, 60, 68, Cgroup, false,
+		},
 		"a spike in the cgroup's peak": {
 			[]step{ownSample(cgroup.V2, 5), charged(5, 40, 45), charged(5, 40, 248)}, 208, 208, Cgroup, false,
 		},
