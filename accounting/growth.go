@@ -15,8 +15,7 @@ import (
 const (
 	// leastMove is the change in a counter that is more than its noise.
 	leastMove = size.MiB
-	// A rise that may be a neighbour's is read mostReadings times, with readingPause between them.
-	mostReadings = 5
+	// readingPause is the time between the readings of a rise that may be a neighbour's.
 	readingPause = 20 * time.Millisecond
 	// largestBuffer is the most that an ordinary user's pipe or Unix socket holds, under the kernel's default limits.
 	largestBuffer = size.MiB
@@ -100,14 +99,16 @@ func (h *history) measure(s *scan, sample *Sample, scope Scope, insiders []int) 
 }
 
 // divideShared brings the ledger up to date, and returns the counters. A neighbour's segment is in the counter, and held
-// by nobody, while the kernel frees it. So where neighbours free shared memory, a rise counts only if it lasts.
+// by nobody, while the kernel frees it. So beside a neighbour that is awake, a rise counts only if it lasts.
 func (h *history) divideShared(s *scan, ours map[SegmentID]*segmentUse, insiders []int) (counters, error) {
 	var readings []ledgerReading
+	var highest int64 // of the counter, since the end of the previous reading
 	for {
 		before, err := h.readCounters(s)
 		if err != nil {
 			return before, err
 		}
+		highest = max(highest, before.Shared)
 		after, unmapping := before, false
 		if len(readings) > 0 || h.shared && len(insiders) <= fewNeighbours || h.neighbours.areStale(before) {
 			unmapping = h.neighbours.read(s, insiders, before)
@@ -116,9 +117,11 @@ func (h *history) divideShared(s *scan, ours map[SegmentID]*segmentUse, insiders
 			}
 		}
 		reading := h.ledger.read(s.readers[0], ours, h.neighbours.segments, before.Shared, after.Shared)
-		reading.freeing = len(insiders) > 0 && (unmapping || before.Shared-after.Shared >= leastMove)
+		reading.awake = h.neighbours.awake
+		reading.freeing = len(insiders) > 0 && (unmapping || highest-after.Shared >= leastMove)
+		highest = after.Shared
 		readings = append(readings, reading)
-		if !h.shared || len(readings) == mostReadings || h.ledger.isSettledBy(reading) {
+		if !h.shared || h.ledger.isSettledBy(readings) {
 			h.ledger.accept(readings)
 			h.neighbours.noteShared(h.ledger.accepted.theirs, readings[0].rest()-h.ledger.accepted.rest())
 			return before, nil

@@ -15,6 +15,12 @@ const (
 	mostListed   = 20_000
 )
 
+// A rise that may be a neighbour's must last for fewestReadings, and for up to mostReadings while memory is being freed.
+const (
+	fewestReadings = 5
+	mostReadings   = 12
+)
+
 // sharedLedger divides the growth of a counter of shared memory between a job and its neighbours.
 // A segment that a process was seen to hold is that process's for as long as it exists. The rest may be the job's.
 type sharedLedger struct {
@@ -53,11 +59,13 @@ type ledgerReading struct {
 	counter, drift int64
 	// explained is the sum of all entries, and theirs of the neighbours'.
 	explained, theirs int64
-	// freeing says that a neighbour's memory was on its way out.
-	freeing bool
+	// awake says that a neighbour may have been at work, and freeing that its memory was seen on its way out.
+	awake, freeing bool
 }
 
 func (r ledgerReading) rest() int64 { return r.counter - r.explained }
+
+func (r ledgerReading) isSteady() bool { return !r.freeing && r.drift < leastMove }
 
 // uncertainty is how far rest may be off.
 func (r ledgerReading) uncertainty() int64 {
@@ -113,20 +121,31 @@ func (l *sharedLedger) read(r *reader, ours, theirs map[SegmentID]*segmentUse, b
 	return now
 }
 
-// isSettledBy reports whether a reading needs no other to confirm it.
-func (l *sharedLedger) isSettledBy(now ledgerReading) bool {
-	if l.accepted == nil {
-		return !now.freeing && now.drift < leastMove
+// isSettledBy reports whether a scan's readings so far need no other to confirm them.
+func (l *sharedLedger) isSettledBy(readings []ledgerReading) bool {
+	now, earlier := readings[len(readings)-1], readings[:len(readings)-1]
+	switch {
+	case len(readings) == mostReadings:
+		return true
+	case l.accepted == nil:
+		confirms := func(r ledgerReading) bool { return r.isSteady() && distance(r.rest(), now.rest()) < leastMove }
+		return now.isSteady() && (!now.awake || distance(now.rest(), 0) < leastMove || slices.ContainsFunc(earlier, confirms))
+	case now.rest()-l.floor < l.unexplained+leastMove:
+		return true
+	default:
+		return !now.freeing && (len(readings) >= fewestReadings || !now.awake && !l.contended)
 	}
-	return now.rest()-l.floor < l.unexplained+leastMove || !now.freeing && !l.contended
 }
 
-// accept goes by the lowest of a scan's readings, or at the first scan by the steadiest.
+// accept goes by the lowest of a scan's readings, or at the first scan by the one that settled it, else the steadiest.
 func (l *sharedLedger) accept(readings []ledgerReading) {
 	lowest := slices.MinFunc(readings, func(a, b ledgerReading) int { return cmp.Compare(a.rest()+a.drift, b.rest()+b.drift) })
 	previous := l.accepted
 	if previous == nil { // every later scan inherits this one's error
-		lowest = slices.MinFunc(readings, func(a, b ledgerReading) int { return cmp.Compare(a.uncertainty(), b.uncertainty()) })
+		lowest = readings[len(readings)-1]
+		if !lowest.isSteady() {
+			lowest = slices.MinFunc(readings, func(a, b ledgerReading) int { return cmp.Compare(a.uncertainty(), b.uncertainty()) })
+		}
 	}
 	l.accepted = &lowest
 	switch {

@@ -22,6 +22,8 @@ type neighbours struct {
 	// anonymous has the anonymous RSS of each, unless they are more than a few. Mapped is then 0 too.
 	anonymous                   map[int]int64
 	mapped, pageTables, sockets int64
+	// awake says that one of them may have been allocating or freeing memory while it was read.
+	awake bool
 
 	// unfollowed is their shared memory beyond mapped at the latest scan, and nil before the first.
 	unfollowed *int64
@@ -40,6 +42,7 @@ func (n *neighbours) read(s *scan, pids []int, now counters) (unmapping bool) {
 	processes := s.readNeighbours(pids)
 	n.notePrivate(processes, len(pids) <= fewNeighbours)
 	n.readAt, n.counters, n.pageTables = time.Now(), now, 0
+	n.awake = slices.ContainsFunc(processes, func(p *process) bool { return !p.before.Asleep })
 	var theirs Sample
 	// Of another user's process only the RSS shows. Processes of one user tend to map the same segments.
 	unread := map[int]int64{}

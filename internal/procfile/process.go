@@ -46,6 +46,8 @@ type Status struct {
 	UID, ThreadGroup                                 int
 	Virtual, RSS, HighWater, Anonymous, Files, Shmem int64
 	Hugetlb, PageTables, Swap                        int64
+	// Asleep says that the process has one thread, which is not at work in the kernel or outside it.
+	Asleep bool
 }
 
 // maxStatus is above the longest list of groups.
@@ -63,6 +65,10 @@ func (b *Buffer) ReadStatus(dir string) (Status, error) {
 			s.UID = int(LeadingNumber(value))
 		case "Tgid":
 			s.ThreadGroup = int(LeadingNumber(value))
+		case "State":
+			s.Asleep = !bytes.ContainsAny(value, "RD")
+		case "Threads":
+			s.Asleep = s.Asleep && LeadingNumber(value) == 1
 		case "VmSize":
 			field = &s.Virtual
 		case "VmRSS":

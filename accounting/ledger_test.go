@@ -1,0 +1,51 @@
+package accounting
+
+import (
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+func TestLedgerTakesNothingOfABusyNeighbour(t *testing.T) {
+	// steady and freeing are readings beside a neighbour that is awake. Sizes are in MiB.
+	steady := func(counter, explained int64) ledgerReading {
+		return ledgerReading{counter: counter * size.MiB, explained: explained * size.MiB, awake: true}
+	}
+	freeing := func(counter int64) ledgerReading {
+		return ledgerReading{counter: counter * size.MiB, awake: true, freeing: true}
+	}
+	empty, left := steady(0, 0), steady(48, 0)
+	for name, c := range map[string]struct {
+		first, second []ledgerReading
+		unexplained   int64
+	}{
+		"a closed segment that is about to be freed": {[]ledgerReading{empty}, []ledgerReading{steady(64, 0), empty}, 0},
+		"a segment that is freed slowly": {
+			[]ledgerReading{empty},
+			[]ledgerReading{steady(64, 0), freeing(56), freeing(48), freeing(40), freeing(32), freeing(16), empty},
+			0,
+		},
+		"a segment that came and went during the first reading": {[]ledgerReading{steady(40, 64), empty}, []ledgerReading{empty}, 0},
+		"a closed segment during the first reading": {
+			[]ledgerReading{steady(64, 0), empty}, []ledgerReading{left, left, left, left, left}, 48,
+		},
+		"older memory": {[]ledgerReading{left, left}, []ledgerReading{left}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var ledger sharedLedger
+			for _, readings := range [][]ledgerReading{c.first, c.second} {
+				taken := 1
+				for taken < len(readings) && !ledger.isSettledBy(readings[:taken]) {
+					taken++
+				}
+				if taken < len(readings) || !ledger.isSettledBy(readings) {
+					t.Fatalf("the scan should end with reading %d, and not before", len(readings))
+				}
+				ledger.accept(readings)
+			}
+			if ledger.unexplained != c.unexplained*size.MiB {
+				t.Errorf("%s is left to the job, want %d MiB", size.Format(ledger.unexplained), c.unexplained)
+			}
+		})
+	}
+}
