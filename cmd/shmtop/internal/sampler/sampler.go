@@ -43,14 +43,15 @@ type Sampler struct {
 
 // Read takes one sample now. The caller should let the reading's Interval pass before the next.
 func (s *Sampler) Read() Reading {
-	start, spent := time.Now(), processorTime()
+	// A scan and its garbage are spread over several threads.
+	start, spent := time.Now(), CPUTime(unix.CLOCK_PROCESS_CPUTIME_ID)
 	sample, err := s.Collector.Collect(s.Scope)
 	reading := Reading{Err: err}
 	if err == nil {
 		reading.Report = accounting.Derive(sample)
 		reading.Runs = s.runs(reading.Report)
 	}
-	reading.Cost = processorTime() - spent
+	reading.Cost = CPUTime(unix.CLOCK_PROCESS_CPUTIME_ID) - spent
 	reading.Interval = max(s.Interval, costFactor*reading.Cost, min(delayFactor*time.Since(start), longestDelay))
 	return reading
 }
@@ -94,9 +95,9 @@ func (s *Sampler) Run(ctx context.Context) <-chan Reading {
 	return readings
 }
 
-// processorTime returns what this process has used. It covers all threads, since a scan and its garbage are spread over several.
-func processorTime() time.Duration {
+// CPUTime returns what this process or thread has used, by CLOCK_PROCESS_CPUTIME_ID or CLOCK_THREAD_CPUTIME_ID.
+func CPUTime(clock int32) time.Duration {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &now) // every Linux has this clock
+	_ = unix.ClockGettime(clock, &now) // every Linux has these clocks
 	return time.Duration(now.Nano())
 }

@@ -60,13 +60,13 @@ func (w *Watcher) Watch(ended <-chan Ending) *report.Report {
 
 // poll takes a poll, and returns the time until the next.
 func (w *Watcher) poll(s *schedule) time.Duration {
-	spent := threadTime()
+	spent := sampler.CPUTime(unix.CLOCK_THREAD_CPUTIME_ID)
 	poll := w.poller.Read()
 	age := time.Since(w.began)
 	w.mutex.Lock()
 	w.tracker.AddPoll(age, poll)
 	w.mutex.Unlock()
-	cost := wakeFactor * (threadTime() - spent)
+	cost := wakeFactor * (sampler.CPUTime(unix.CLOCK_THREAD_CPUTIME_ID) - spent)
 
 	pause := s.polls.pause(age, cost)
 	s.hurry = max(0, s.hurry-1)
@@ -83,12 +83,6 @@ func (w *Watcher) poll(s *schedule) time.Duration {
 		return soon
 	}
 	return pause
-}
-
-func threadTime() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now) // every Linux has this clock
-	return time.Duration(now.Nano())
 }
 
 func (w *Watcher) sampleIfDue(s *schedule) {
