@@ -74,15 +74,37 @@ func Enter(t *testing.T, options Options) bool {
 	run.Stdout = io.MultiWriter(&output, cmp.Or(options.Output, io.Discard))
 	run.Stderr = run.Stdout
 	err := run.Run()
-	// The prefix keeps go test from taking the guest's verdicts for its own.
-	shown := "guest: " + strings.ReplaceAll(strings.TrimSpace(output.String()), "\n", "\nguest: ")
-	if options.Output == nil {
-		t.Log("\n" + shown)
+	shown := strings.TrimSpace(output.String())
+	passed := err == nil && strings.Contains(shown, "--- PASS: "+t.Name()+" ") && !strings.Contains(shown, "--- SKIP")
+	if !testing.Verbose() {
+		shown = withoutPassedTests(shown)
 	}
-	if err != nil || !strings.Contains(shown, "--- PASS: "+t.Name()+" ") || strings.Contains(shown, "--- SKIP") {
+	if options.Output == nil {
+		// The prefix keeps go test from taking the guest's verdicts for its own.
+		t.Log(strings.ReplaceAll("\n"+shown, "\n", "\nguest: "))
+	}
+	if !passed {
 		t.Fatalf("the test did not pass in the guest (%v)", err)
 	}
 	return false
+}
+
+// withoutPassedTests takes from the output of go test -v what go test would not have printed without -v.
+func withoutPassedTests(output string) string {
+	var kept strings.Builder
+	passed := false
+	for line := range strings.Lines(output) {
+		verdict := strings.TrimSpace(line)
+		if words := strings.Fields(line); len(words) == 3 && words[0] == "===" {
+			passed = strings.Contains(output, "--- PASS: "+words[2]+" ")
+		} else if strings.HasPrefix(verdict, "--- ") {
+			passed = strings.HasPrefix(verdict, "--- PASS")
+		}
+		if !passed {
+			kept.WriteString(line)
+		}
+	}
+	return kept.String()
 }
 
 // AsUser returns the command line with which root runs command as User, in the same process.
