@@ -17,7 +17,7 @@ func (c *Comm) Barrier(ctx context.Context) error {
 }
 
 func (s *step) barrier() {
-	s.elem = 1
+	s.datatype, s.elem = 1, 1
 	if l := &s.comm.layout; l.isFew() {
 		s.share(nil, nil, nil)
 		return
@@ -37,8 +37,9 @@ func Bcast[T any](ctx context.Context, c *Comm, buf []T, root int) error {
 
 // begin starts a collective on elements of type T. All ranks must give the same length and detail.
 func begin[T any](ctx context.Context, c *Comm, what call, length, detail int) (s step, err error) {
-	if err = elem.Check[T](); err == nil {
-		err = s.begin(ctx, c, elem.Size[T](), signature(what, length, detail))
+	datatype, err := elem.DatatypeOf[T]()
+	if err == nil {
+		err = s.begin(ctx, c, datatype, signature(what, length, detail))
 	}
 	return s, err
 }

@@ -40,5 +40,9 @@ type TruncatedError = transport.TruncatedError
 // and the sizes Sent and Expected. The message is consumed.
 type ElementSizeError = transport.ElementSizeError
 
+// ElementTypeError reports a message whose elements have the size of the receive's and other kinds of numbers in them,
+// with Source, Tag, and the types Sent and Expected. The message is consumed.
+type ElementTypeError = transport.ElementTypeError
+
 // TypeError reports an element type that holds pointers, with the Type and the Reason.
 type TypeError = elem.TypeError

@@ -14,71 +14,84 @@ type Status = transport.Status
 // zero one is inactive. Its outcome can be taken once; after that it and its copies give ErrStaleRequest.
 type Request = transport.Request
 
+func typedBuffer[T any](buf []T, datatype elem.Datatype) transport.Buffer {
+	return transport.Buffer{Bytes: elem.Bytes(buf), Elem: int(datatype)}
+}
+
+// bufferOf is for the library's own element types, which hold no pointers.
 func bufferOf[T any](buf []T) transport.Buffer {
-	return transport.Buffer{Bytes: elem.Bytes(buf), Elem: elem.Size[T]()}
+	datatype, _ := elem.DatatypeOf[T]() // the transport refuses the datatype that comes with an error
+	return typedBuffer(buf, datatype)
 }
 
 // Send sends buf to rank dst. It returns when buf may be used again, which may not be before dst receives it.
 // Messages from one rank to another do not overtake each other.
 func Send[T any](ctx context.Context, c *Comm, buf []T, dst, tag int) error {
-	if err := elem.Check[T](); err != nil {
+	datatype, err := elem.DatatypeOf[T]()
+	if err != nil {
 		return err
 	}
-	return c.messages.Send(ctx, bufferOf(buf), dst, tag, transport.Standard)
+	return c.messages.Send(ctx, typedBuffer(buf, datatype), dst, tag, transport.Standard)
 }
 
 // Ssend is a Send that returns only after dst has begun to receive the message.
 func Ssend[T any](ctx context.Context, c *Comm, buf []T, dst, tag int) error {
-	if err := elem.Check[T](); err != nil {
+	datatype, err := elem.DatatypeOf[T]()
+	if err != nil {
 		return err
 	}
-	return c.messages.Send(ctx, bufferOf(buf), dst, tag, transport.Synchronous)
+	return c.messages.Send(ctx, typedBuffer(buf, datatype), dst, tag, transport.Synchronous)
 }
 
 // Isend starts a Send. Leave buf alone until the request has finished or is cancelled.
 func Isend[T any](c *Comm, buf []T, dst, tag int) Request {
-	if err := elem.Check[T](); err != nil {
+	datatype, err := elem.DatatypeOf[T]()
+	if err != nil {
 		return c.messages.Reject(err)
 	}
-	return c.messages.Isend(bufferOf(buf), dst, tag, transport.Standard)
+	return c.messages.Isend(typedBuffer(buf, datatype), dst, tag, transport.Standard)
 }
 
 // Issend starts an Ssend. Leave buf alone until the request has finished or is cancelled.
 func Issend[T any](c *Comm, buf []T, dst, tag int) Request {
-	if err := elem.Check[T](); err != nil {
+	datatype, err := elem.DatatypeOf[T]()
+	if err != nil {
 		return c.messages.Reject(err)
 	}
-	return c.messages.Isend(bufferOf(buf), dst, tag, transport.Synchronous)
+	return c.messages.Isend(typedBuffer(buf, datatype), dst, tag, transport.Synchronous)
 }
 
 // Recv receives the earliest message from src with a tag; either may be a wildcard. It may be shorter than buf.
 func Recv[T any](ctx context.Context, c *Comm, buf []T, src, tag int) (Status, error) {
-	if err := elem.Check[T](); err != nil {
+	datatype, err := elem.DatatypeOf[T]()
+	if err != nil {
 		return Status{}, err
 	}
-	return c.messages.Recv(ctx, bufferOf(buf), src, tag)
+	return c.messages.Recv(ctx, typedBuffer(buf, datatype), src, tag)
 }
 
 // Irecv starts a Recv. Leave buf alone until the request has finished or is cancelled.
 func Irecv[T any](c *Comm, buf []T, src, tag int) Request {
-	if err := elem.Check[T](); err != nil {
+	datatype, err := elem.DatatypeOf[T]()
+	if err != nil {
 		return c.messages.Reject(err)
 	}
-	return c.messages.Irecv(bufferOf(buf), src, tag)
+	return c.messages.Irecv(typedBuffer(buf, datatype), src, tag)
 }
 
 // RecvNew is Recv into a new slice of the message's length. Unlike Probe and then Recv,
 // it cannot lose the message to another goroutine in between.
 func RecvNew[T any](ctx context.Context, c *Comm, src, tag int) ([]T, Status, error) {
-	if err := elem.Check[T](); err != nil {
-		return nil, Status{}, err
-	}
 	return recvNew[T](ctx, c.messages, src, tag)
 }
 
 func recvNew[T any](ctx context.Context, channel *transport.Channel, src, tag int) ([]T, Status, error) {
+	datatype, err := elem.DatatypeOf[T]()
+	if err != nil {
+		return nil, Status{}, err
+	}
 	var buf []T
-	status, err := channel.RecvNew(ctx, elem.Size[T](), func(size int) []byte {
+	status, err := channel.RecvNew(ctx, int(datatype), func(size int) []byte {
 		buf = make([]T, size/elem.Size[T]())
 		return elem.Bytes(buf)
 	}, src, tag)
@@ -91,26 +104,29 @@ func recvNew[T any](ctx context.Context, channel *transport.Channel, src, tag in
 // Sendrecv sends one message and receives another, without the deadlock that two Sends facing each other risk.
 // The buffers must not overlap. It returns the status of the receive.
 func Sendrecv[T any](ctx context.Context, c *Comm, send []T, dst, sendTag int, recv []T, src, recvTag int) (Status, error) {
-	if err := elem.Check[T](); err != nil {
+	datatype, err := elem.DatatypeOf[T]()
+	if err != nil {
 		return Status{}, err
 	}
-	return c.messages.Sendrecv(ctx, bufferOf(send), dst, sendTag, bufferOf(recv), src, recvTag)
+	return c.messages.Sendrecv(ctx, typedBuffer(send, datatype), dst, sendTag, typedBuffer(recv, datatype), src, recvTag)
 }
 
 // Probe waits until Recv would find a message, and describes it without receiving it.
 func Probe[T any](ctx context.Context, c *Comm, src, tag int) (Status, error) {
-	if err := elem.Check[T](); err != nil {
+	datatype, err := elem.DatatypeOf[T]()
+	if err != nil {
 		return Status{}, err
 	}
-	return c.messages.Probe(ctx, elem.Size[T](), src, tag)
+	return c.messages.Probe(ctx, int(datatype), src, tag)
 }
 
 // Iprobe is Probe without the wait. It reports whether there is a message. Repeated, it finds every one that was sent.
 func Iprobe[T any](c *Comm, src, tag int) (Status, bool, error) {
-	if err := elem.Check[T](); err != nil {
+	datatype, err := elem.DatatypeOf[T]()
+	if err != nil {
 		return Status{}, false, err
 	}
-	return c.messages.Iprobe(elem.Size[T](), src, tag)
+	return c.messages.Iprobe(int(datatype), src, tag)
 }
 
 // WaitAll waits for all of the requests, even after one has failed, zeroes them and joins their errors.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -84,14 +85,17 @@ type step struct {
 	comm    *Comm
 	channel *transport.Channel
 	tag     int
-	elem    int
+	// datatype is that of the elements, and elem their size.
+	datatype elem.Datatype
+	elem     int
 
 	spoiled, broken error
 }
 
 // begin starts a collective, which must then be ended.
-func (s *step) begin(ctx context.Context, c *Comm, elem, tag int) error {
-	s.ctx, s.comm, s.channel, s.tag, s.elem = ctx, c, c.channel, tag, elem
+func (s *step) begin(ctx context.Context, c *Comm, datatype elem.Datatype, tag int) error {
+	s.ctx, s.comm, s.channel, s.tag = ctx, c, c.channel, tag
+	s.datatype, s.elem = datatype, datatype.Size()
 	if err := c.claim(s.call()); err != nil {
 		return s.wrap(err)
 	}
@@ -176,7 +180,7 @@ func (s *step) buffer(data []byte) transport.Buffer {
 	if s.spoiled != nil {
 		data = nil
 	}
-	return transport.Buffer{Bytes: data, Elem: s.elem}
+	return transport.Buffer{Bytes: data, Elem: int(s.datatype)}
 }
 
 func (s *step) sendTag() int {
@@ -216,10 +220,11 @@ func (s *step) check(status Status, err error, bytes int) {
 		return
 	}
 	_, truncated := errors.AsType[*TruncatedError](err)
-	otherType, ofOtherType := errors.AsType[*ElementSizeError](err)
+	otherSize, ofOtherSize := errors.AsType[*ElementSizeError](err)
+	otherType, ofOtherType := errors.AsType[*ElementTypeError](err)
 	self, theirs := s.comm.Rank(), call(status.Tag>>callShift)
 	switch {
-	case err != nil && !truncated && !ofOtherType:
+	case err != nil && !truncated && !ofOtherSize && !ofOtherType:
 		s.broken = err
 	case theirs != s.call():
 		s.broken = fmt.Errorf("%w: rank %d called %v, and rank %d %v", ErrMismatch, status.Source, theirs, self, s.call())
@@ -228,8 +233,10 @@ func (s *step) check(status Status, err error, bytes int) {
 			ErrMismatch, status.Source, self)
 	case status.Tag&spoiledBit != 0:
 		s.spoil("rank %d, or one that it heard from, found so", status.Source)
+	case ofOtherSize:
+		s.spoil("rank %d has elements of %d bytes, and rank %d of %d", status.Source, otherSize.Sent, self, s.elem)
 	case ofOtherType:
-		s.spoil("rank %d has elements of %d bytes, and rank %d of %d", status.Source, otherType.Sent, self, s.elem)
+		s.spoil("rank %d has elements of %s, and rank %d of %s", status.Source, otherType.Sent, self, otherType.Expected)
 	case status.Count*s.elem != bytes:
 		s.spoil("rank %d sent %d elements where rank %d expected %d", status.Source, status.Count, self, bytes/s.elem)
 	default:

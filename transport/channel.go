@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
@@ -46,18 +47,18 @@ type Channel struct {
 var nullStatus = Status{Source: ProcNull, Tag: AnyTag}
 
 // plain reports whether an operation names a member and a tag, and can go to the machine without a closer look.
-func (c *Channel) plain(elem, rank, tag int) bool {
-	return uint(rank) < uint(c.size) && uint(tag) <= MaxTag && uint(elem-1) < math.MaxUint32 && !c.endpoint.closed
+func (c *Channel) plain(datatype, rank, tag int) bool {
+	return uint(rank) < uint(c.size) && uint(tag) <= MaxTag && elem.Datatype(datatype).Valid() && !c.endpoint.closed
 }
 
 // screen returns the finished operation for arguments that the machine must not see, or nil.
-func (c *Channel) screen(elem, rank, tag int, receiving bool) *match.Op {
+func (c *Channel) screen(datatype, rank, tag int, receiving bool) *match.Op {
 	var err error
 	switch {
 	case c.endpoint.closed:
 		err = ErrClosed
-	case uint(elem-1) >= math.MaxUint32:
-		err = fmt.Errorf("an element has %d bytes, and must have from 1 to %d", elem, math.MaxUint32)
+	case !elem.Datatype(datatype).Valid():
+		err = fmt.Errorf("an element has %d bytes, and must have from 1 to %d", datatype, elem.MaxSize)
 	case uint(rank) >= uint(c.size) && rank != ProcNull && (rank != AnySource || !receiving):
 		err = fmt.Errorf("there is no rank %d: the ranks are 0 to %d", rank, c.size-1)
 	case uint(tag) > MaxTag && (tag != AnyTag || !receiving):
@@ -162,14 +163,14 @@ func (c *Channel) Recv(ctx context.Context, buf Buffer, src, tag int) (Status, e
 }
 
 // RecvNew is Recv into the memory that allocate returns for the message's size. It must not call the endpoint.
-func (c *Channel) RecvNew(ctx context.Context, elem int, allocate func(size int) []byte, src, tag int) (Status, error) {
+func (c *Channel) RecvNew(ctx context.Context, datatype int, allocate func(size int) []byte, src, tag int) (Status, error) {
 	if err := ctx.Err(); err != nil {
 		return Status{}, err
 	}
 	e := c.endpoint
 	e.lock()
 	defer e.unlock()
-	return e.complete(ctx, c.startRecv(Buffer{Elem: elem}, allocate, src, tag))
+	return e.complete(ctx, c.startRecv(Buffer{Elem: datatype}, allocate, src, tag))
 }
 
 // Irecv starts a receive. The buffer is the endpoint's until the request has finished.
@@ -228,31 +229,31 @@ func (c *Channel) Sendrecv(ctx context.Context, send Buffer, dst, sendTag int, r
 }
 
 // Probe waits until a receive with the same arguments would find a message, and describes that message.
-func (c *Channel) Probe(ctx context.Context, elem, src, tag int) (Status, error) {
+func (c *Channel) Probe(ctx context.Context, datatype, src, tag int) (Status, error) {
 	if err := ctx.Err(); err != nil {
 		return Status{}, err
 	}
 	e := c.endpoint
 	e.lock()
 	defer e.unlock()
-	op := c.screen(elem, src, tag, true)
+	op := c.screen(datatype, src, tag, true)
 	if op == nil {
-		op = c.channel.Probe(elem, src, tag)
+		op = c.channel.Probe(datatype, src, tag)
 	}
 	return e.complete(ctx, op)
 }
 
 // Iprobe is Probe without the wait. Repeated, it finds every message that has been sent.
-func (c *Channel) Iprobe(elem, src, tag int) (Status, bool, error) {
+func (c *Channel) Iprobe(datatype, src, tag int) (Status, bool, error) {
 	e := c.endpoint
 	e.lock()
 	defer e.unlock()
-	if op := c.screen(elem, src, tag, true); op != nil {
+	if op := c.screen(datatype, src, tag, true); op != nil {
 		status, err := e.collect(e.request(op))
 		return status, err == nil, err
 	}
 	moved := e.pollOnce()
-	status, found, err := c.channel.Peek(elem, src, tag)
+	status, found, err := c.channel.Peek(datatype, src, tag)
 	if !found && !moved {
 		e.missed()
 	}

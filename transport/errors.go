@@ -29,3 +29,6 @@ type TruncatedError = match.TruncatedError
 
 // ElementSizeError reports a message whose elements are not the size of the receive's.
 type ElementSizeError = match.ElementSizeError
+
+// ElementTypeError reports a message whose elements have the size of the receive's, and another layout.
+type ElementTypeError = match.ElementTypeError

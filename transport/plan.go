@@ -17,7 +17,7 @@ import (
 )
 
 // protocolVersion changes with the frames, the layout of the segment, or what ranks exchange to join.
-const protocolVersion = 1
+const protocolVersion = 2
 
 // agree is one round of joining: rank 0 combines a value from every rank, and all get the result or its error.
 func agree[Part, Whole any](ctx context.Context, config Config, mine Part, combine func([]Part) (Whole, error)) (Whole, error) {

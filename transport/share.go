@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"runtime"
 
+	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
 )
@@ -73,23 +74,24 @@ func (s *sharing) room(src int) []byte { return s.recv[src*len(s.send.Bytes):][:
 
 func (s *sharing) took(status Status, err error) {
 	s.missing &^= 1 << status.Source
-	if err != nil || status.Tag != s.tag || status.Count*s.send.Elem != len(s.send.Bytes) {
+	if err != nil || status.Tag != s.tag || status.Count*elem.Datatype(s.send.Elem).Size() != len(s.send.Bytes) {
 		s.misfits = append(s.misfits, Misfit{status, err})
 	}
 }
 
 func (s *sharing) read(src int, notices shmlink.Notices, number uint32) {
-	tag, elem, payload := notices.Read(number)
-	if tag == s.tag && elem == s.send.Elem && len(payload) == len(s.send.Bytes) {
+	tag, sent, payload := notices.Read(number)
+	expected := elem.Datatype(s.send.Elem)
+	if tag == s.tag && sent == expected && len(payload) == len(s.send.Bytes) {
 		s.missing &^= 1 << src
 		copy(s.room(src), payload)
 		return
 	}
 	var err error
-	if elem != s.send.Elem && len(payload) > 0 {
-		err = &ElementSizeError{Source: src, Tag: tag, Sent: elem, Expected: s.send.Elem}
+	if sent != expected && len(payload) > 0 {
+		err = match.DatatypeMismatch(src, tag, sent, expected)
 	}
-	s.took(Status{Source: src, Tag: tag, Count: len(payload) / max(elem, 1)}, err)
+	s.took(Status{Source: src, Tag: tag, Count: len(payload) / max(sent.Size(), 1)}, err)
 }
 
 // Share gives a message to every other member, and takes one from each into that rank's part of recv.
@@ -120,7 +122,7 @@ func (c *Channel) Share(ctx context.Context, send Buffer, tag int, recv []byte) 
 func (c *Channel) shareNotices(s *sharing) {
 	e, circle := c.endpoint, c.circle
 	circle.shares++
-	gaveUp := circle.notices[c.rank].Post(circle.shares, s.tag, s.send.Elem, s.send.Bytes)
+	gaveUp := circle.notices[c.rank].Post(circle.shares, s.tag, elem.Datatype(s.send.Elem), s.send.Bytes)
 	if circle.shares%shortcutsInARow == 0 || e.driving {
 		e.pollOnce()
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
+	"sync/atomic"
 )
 
 // TypeError reports an element type that means nothing in another process.
@@ -17,38 +18,57 @@ func (e *TypeError) Error() string {
 	return fmt.Sprintf("element type %v cannot be shared between processes: %s", e.Type, e.Reason)
 }
 
-// verdicts caches the outcome of Check, from reflect.Type to *TypeError.
-var verdicts sync.Map
-
-// Check returns a *TypeError if T holds pointers or has no size.
-func Check[T any]() error {
-	if size := Size[T](); size > 0 && size < 8 { // too small for a pointer, which the compiler works out
-		return nil
-	}
-	return checkWide[T]()
+// verdict is what is known of one type.
+type verdict struct {
+	key      uintptr
+	datatype Datatype
+	err      error
 }
 
-func checkWide[T any]() error {
-	switch any((*T)(nil)).(type) {
-	case *float64, *int64, *int, *uint64:
-		return nil
-	}
-	return checkType(reflect.TypeFor[T]())
+var (
+	// verdicts has a *verdict for every reflect.Type that has been looked at.
+	verdicts sync.Map
+	// recent is a direct-mapped cache of verdicts, since every message looks its type up.
+	recent [1 << recentBits]atomic.Pointer[verdict]
+)
+
+const recentBits = 10
+
+// DatatypeOf returns the Datatype of T, or a *TypeError if T holds pointers or has no size.
+func DatatypeOf[T any]() (Datatype, error) {
+	v := lookUp((*T)(nil))
+	return v.datatype, v.err
 }
 
-func checkType(t reflect.Type) error {
-	verdict, known := verdicts.Load(t)
-	if !known {
-		verdict = judge(t)
-		verdicts.Store(t, verdict)
+// Check returns the error of DatatypeOf.
+func Check[T any]() error { return lookUp((*T)(nil)).err }
+
+// lookUp takes a pointer to the type, as an interface holds that without allocating.
+func lookUp(pointer any) *verdict {
+	const fibonacci = 0x9e3779b97f4a7c15
+	key := typeKey(pointer)
+	slot := &recent[uint64(key)*fibonacci>>(64-recentBits)]
+	v := slot.Load()
+	if v == nil || v.key != key {
+		v = verdictOn(reflect.TypeOf(pointer).Elem(), key)
+		slot.Store(v)
 	}
-	if err, _ := verdict.(*TypeError); err != nil {
-		return err
-	}
-	return nil
+	return v
 }
 
-func judge(t reflect.Type) *TypeError {
+func verdictOn(t reflect.Type, key uintptr) *verdict {
+	if known, ok := verdicts.Load(t); ok {
+		return known.(*verdict)
+	}
+	v := &verdict{key: key, err: judge(t)}
+	if v.err == nil {
+		v.datatype = datatypeOf(t)
+	}
+	verdicts.Store(t, v)
+	return v
+}
+
+func judge(t reflect.Type) error {
 	if path, culprit := findPointer(t); culprit != nil {
 		where := "it"
 		if path != "" {
@@ -58,6 +78,9 @@ func judge(t reflect.Type) *TypeError {
 	}
 	if t.Size() == 0 {
 		return &TypeError{t, "its size is zero; use an empty slice of bytes"}
+	}
+	if t.Size() > MaxSize {
+		return &TypeError{t, "it has 4 GiB or more; use a slice of smaller elements"}
 	}
 	return nil
 }

@@ -33,3 +33,6 @@ func Slice[T any](b []byte) []T {
 func Address(b []byte) uintptr {
 	return uintptr(unsafe.Pointer(unsafe.SliceData(b)))
 }
+
+// typeKey returns the address of the descriptor of a value's type, which is the first word of an interface.
+func typeKey(value any) uintptr { return *(*uintptr)(unsafe.Pointer(&value)) }

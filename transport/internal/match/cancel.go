@@ -45,7 +45,7 @@ func (m *Machine) Withdraw(op *Op, err error) {
 	case landing:
 		// The message has credit, so the store can take it over for another receive.
 		p.target = nil
-		m.startStoring(p, op.channel, int32(op.Status.Tag), envelope{size: len(op.buf), elem: op.elem})
+		m.startStoring(p, op.channel, int32(op.Status.Tag), newEnvelope(len(op.buf), 0, op.elem, 0))
 		m.store.write(&p.cursor, op.buf[:op.moved])
 		m.finish(op, err)
 	case accepted:

@@ -3,6 +3,8 @@ package match
 import (
 	"errors"
 	"fmt"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
 // Why an operation did not succeed. Package transport documents them for users.
@@ -56,6 +58,26 @@ func (e *ElementSizeError) Error() string {
 		e.Source, e.Tag, e.Sent, e.Expected)
 }
 
+// ElementTypeError reports a message whose elements have the size of the receive's, and other kinds of numbers in them.
+// The message is consumed.
+type ElementTypeError struct {
+	Source, Tag    int
+	Sent, Expected string // such as "float64" or "[2]int32"
+}
+
+func (e *ElementTypeError) Error() string {
+	return fmt.Sprintf("the message from rank %d with tag %d has elements of %s, not %s: use the same type on both sides",
+		e.Source, e.Tag, e.Sent, e.Expected)
+}
+
+// DatatypeMismatch returns the error for a message whose datatype is not the receive's.
+func DatatypeMismatch(source, tag int, sent, expected elem.Datatype) error {
+	if sent.Size() != expected.Size() {
+		return &ElementSizeError{Source: source, Tag: tag, Sent: sent.Size(), Expected: expected.Size()}
+	}
+	return &ElementTypeError{Source: source, Tag: tag, Sent: sent.String(), Expected: expected.String()}
+}
+
 func protocolError(f *Frame, problem string) error {
 	return fmt.Errorf("protocol error: %s in frame %+v", problem, *f)
 }
@@ -63,6 +85,7 @@ func protocolError(f *Frame, problem string) error {
 // IsMisfit reports whether a receive has failed only because its message did not suit the buffer.
 func IsMisfit(err error) bool {
 	_, truncated := errors.AsType[*TruncatedError](err)
-	_, otherElements := errors.AsType[*ElementSizeError](err)
-	return truncated || otherElements
+	_, otherSize := errors.AsType[*ElementSizeError](err)
+	_, otherType := errors.AsType[*ElementTypeError](err)
+	return truncated || otherSize || otherType
 }

@@ -1,19 +1,24 @@
 package match
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+)
 
 // Frame is the head of everything that travels between ranks. Links carry it as these 32 bytes, little-endian:
 //
 //	0      1       2        4         8     12     16     24   32
-//	| Kind | Flags | unused | Channel | Tag | Elem | Size | ID |
+//	| Kind | Flags | layout | Channel | Tag | size | Size | ID |
 //
+// Layout and size are the two parts of Elem.
 // Size bytes of payload follow a frame of kind Eager, Data or Want.
 type Frame struct {
 	Kind    Kind
 	Flags   Flags
 	Channel uint32 // as the rank that receives the message numbers it
 	Tag     int32
-	Elem    uint32 // bytes in one element
+	Elem    elem.Datatype
 	Size    uint64
 	ID      uint64 // chosen by the sender of a message that waits for its receive
 }
@@ -76,8 +81,8 @@ func (f *Frame) PayloadSize() uint64 {
 
 // Encode writes the frame to b.
 func (f *Frame) Encode(b *[FrameSize]byte) {
-	binary.LittleEndian.PutUint64(b[0:], uint64(f.Kind)|uint64(f.Flags)<<8|uint64(f.Channel)<<32)
-	binary.LittleEndian.PutUint64(b[8:], uint64(uint32(f.Tag))|uint64(f.Elem)<<32)
+	binary.LittleEndian.PutUint64(b[0:], uint64(f.Kind)|uint64(f.Flags)<<8|uint64(f.Elem.Layout())<<16|uint64(f.Channel)<<32)
+	binary.LittleEndian.PutUint64(b[8:], uint64(uint32(f.Tag))|uint64(f.Elem.Size())<<32)
 	binary.LittleEndian.PutUint64(b[16:], f.Size)
 	binary.LittleEndian.PutUint64(b[24:], f.ID)
 }
@@ -87,7 +92,7 @@ func (f *Frame) Decode(b *[FrameSize]byte) {
 	f.Kind, f.Flags = Kind(b[0]), Flags(b[1])
 	f.Channel = binary.LittleEndian.Uint32(b[4:])
 	f.Tag = int32(binary.LittleEndian.Uint32(b[8:]))
-	f.Elem = binary.LittleEndian.Uint32(b[12:])
+	f.Elem = elem.NewDatatype(binary.LittleEndian.Uint32(b[12:]), binary.LittleEndian.Uint16(b[2:]))
 	f.Size = binary.LittleEndian.Uint64(b[16:])
 	f.ID = binary.LittleEndian.Uint64(b[24:])
 }

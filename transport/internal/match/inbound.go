@@ -86,10 +86,10 @@ func (m *Machine) onControl(p *peer, f *Frame) error {
 
 // envelopeOf checks a frame that describes a message.
 func envelopeOf(f *Frame) (envelope, error) {
-	if f.Elem == 0 || f.Tag < 0 || (f.ID == 0) != (f.Kind == Eager) {
+	if !f.Elem.Valid() || f.Tag < 0 || (f.ID == 0) != (f.Kind == Eager) {
 		return envelope{}, protocolError(f, "a bad envelope")
 	}
-	return envelope{size: int(f.Size), id: f.ID, elem: f.Elem, flags: f.Flags}, nil
+	return newEnvelope(int(f.Size), f.ID, f.Elem, f.Flags), nil
 }
 
 // admit charges a message to its sender's credit. The channel is nil if it is closed or there is an error.

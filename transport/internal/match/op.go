@@ -1,5 +1,7 @@
 package match
 
+import "github.com/onecopy-hpc/onecopy/internal/elem"
+
 // Op is one send, receive or probe. The machine reuses it after Release.
 type Op struct {
 	// Generation changes at every Release, so that a stale reference can be told from a live one.
@@ -17,7 +19,7 @@ type Op struct {
 	peer    *peer // nil for a wildcard that has matched nothing
 	state   opState
 	buf     []byte
-	elem    uint32
+	elem    elem.Datatype
 	id      uint64 // of a message that waits for its receive
 	moved   int    // bytes of buf handed to the link, or filled
 	parcel  *parcel
@@ -66,8 +68,11 @@ type Status struct {
 // Buffer is the memory of a message.
 type Buffer struct {
 	Bytes []byte
-	Elem  int // bytes in one element
+	// Elem is the bytes in one element. Package comm puts the element's layout above them, from bit 32 on.
+	Elem int
 }
+
+func (b Buffer) datatype() elem.Datatype { return elem.Datatype(b.Elem) }
 
 // maxSpare bounds the free lists, so that a burst leaves little behind.
 const maxSpare = 1024
@@ -86,7 +91,7 @@ func pop[T any](spare *[]*T) *T {
 func (c *Channel) open(k key, buf Buffer) *Op {
 	op := pop(&c.machine.spareOps)
 	op.key, op.order, op.owner = k, c.machine.tick(), op
-	op.channel, op.buf, op.elem = c, buf.Bytes, uint32(buf.Elem)
+	op.channel, op.buf, op.elem = c, buf.Bytes, buf.datatype()
 	c.unfinished.push(&op.item, viaOpen)
 	return op
 }
@@ -94,7 +99,7 @@ func (c *Channel) open(k key, buf Buffer) *Op {
 // finish ends an operation that stands in no queue any more.
 func (m *Machine) finish(op *Op, err error) {
 	op.channel.unfinished.remove(&op.item, viaOpen)
-	switch size := op.Status.Count * int(op.elem); {
+	switch size := op.Status.Count * op.elem.Size(); {
 	case err != nil:
 	case op.state.sending():
 		note(&m.sent, size)

@@ -81,9 +81,9 @@ func (op *Op) describe(p *peer, tag int32, e *envelope) error {
 	if op.from == AnySource {
 		op.Status.Source = op.channel.rankOf(p)
 	}
-	op.Status.Tag, op.Status.Count = int(tag), count(e.size, e.elem)
-	if e.elem != op.elem && e.size > 0 {
-		return &ElementSizeError{Source: op.Status.Source, Tag: int(tag), Sent: int(e.elem), Expected: int(op.elem)}
+	op.Status.Tag, op.Status.Count = int(tag), count(e.size, e.datatype())
+	if e.datatype() != op.elem && e.size > 0 {
+		return DatatypeMismatch(op.Status.Source, int(tag), e.datatype(), op.elem)
 	}
 	return nil
 }
@@ -203,7 +203,7 @@ func (c *Channel) RecvNow(buf Buffer, rank, tag int, f *Frame, payload []byte, s
 	m := c.machine
 	p, blocks := m.peers[c.group.Member(rank).Peer], cost(len(payload))
 	if f.Kind != Eager || f.Channel != c.number(c.group.id) || int(f.Tag) != tag && tag != AnyTag ||
-		int(f.Elem) != buf.Elem || len(payload) > len(buf.Bytes) || blocks > p.outstanding() {
+		f.Elem != buf.datatype() || len(payload) > len(buf.Bytes) || blocks > p.outstanding() {
 		return false
 	}
 	if len(payload) == 8 {

@@ -3,6 +3,8 @@ package match
 import (
 	"encoding/binary"
 	"math/bits"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
 // sender is this rank's state as a source of messages for one peer.
@@ -27,7 +29,7 @@ func (c *Channel) SendNow(buf Buffer, rank, tag int) (*Op, bool) {
 	p.spent += blocks
 	// Field by field, and not through transmit: this is the path of nearly every message.
 	f := &m.head
-	f.Kind, f.Flags, f.Channel, f.Tag, f.Elem, f.Size, f.ID = Eager, 0, c.number(to.ID), int32(tag), uint32(buf.Elem), uint64(len(buf.Bytes)), 0
+	f.Kind, f.Flags, f.Channel, f.Tag, f.Elem, f.Size, f.ID = Eager, 0, c.number(to.ID), int32(tag), buf.datatype(), uint64(len(buf.Bytes)), 0
 	taken, started := 0, false
 	if p.first == nil {
 		if taken, started = p.link.Write(f, buf.Bytes); started && taken == len(buf.Bytes) {
@@ -69,14 +71,16 @@ func (c *Channel) Send(buf Buffer, rank, tag int, synchronous bool) *Op {
 
 // SendStatus returns the status of a send.
 func (c *Channel) SendStatus(buf Buffer, tag int) Status {
-	return Status{Source: c.group.rank, Tag: tag, Count: count(len(buf.Bytes), uint32(buf.Elem))}
+	return Status{Source: c.group.rank, Tag: tag, Count: count(len(buf.Bytes), buf.datatype())}
 }
 
-func count(size int, elem uint32) int {
-	if elem&(elem-1) == 0 {
-		return size >> bits.TrailingZeros32(elem)
+// count returns the elements in so many bytes.
+func count(bytes int, datatype elem.Datatype) int {
+	size := datatype.Size()
+	if size&(size-1) == 0 {
+		return bytes >> bits.TrailingZeros32(uint32(size))
 	}
-	return size / int(elem)
+	return bytes / size
 }
 
 func (c *Channel) openSend(buf Buffer, rank, tag int) *Op {

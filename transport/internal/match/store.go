@@ -1,6 +1,10 @@
 package match
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+)
 
 // store keeps unexpected messages in the budget's memory, outside the Go heap: there the collector would
 // double their cost and keep it long after a burst. Memory is handed out in blocks, the unit of credit.
@@ -39,11 +43,19 @@ type message struct {
 
 // envelope describes a message to its receiver.
 type envelope struct {
-	size  int
-	id    uint64 // 0 if the data came with it
-	elem  uint32
-	flags Flags
+	size int
+	id   uint64 // 0 if the data came with it
+	// The datatype is kept in its parts, which leave room for the flags.
+	elemSize   uint32
+	elemLayout uint16
+	flags      Flags
 }
+
+func newEnvelope(size int, id uint64, datatype elem.Datatype, flags Flags) envelope {
+	return envelope{size: size, id: id, elemSize: uint32(datatype.Size()), elemLayout: datatype.Layout(), flags: flags}
+}
+
+func (e *envelope) datatype() elem.Datatype { return elem.NewDatatype(e.elemSize, e.elemLayout) }
 
 // cost returns the blocks that a message with so much data takes, even if no two of them are adjacent.
 func cost(data int) uint64 {

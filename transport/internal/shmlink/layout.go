@@ -3,6 +3,7 @@ package shmlink
 import (
 	"sync/atomic"
 
+	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
@@ -112,11 +113,12 @@ const (
 //
 //	| 32 bits: the number of the post | 32 bits: the set of readers that have given up waiting for the next |
 type notice struct {
-	state        atomic.Uint64
-	tag          int32
-	elem, length uint32
-	payload      [MaxNotice]byte
-	_            [noticeSize - MaxNotice - 20]byte
+	state    atomic.Uint64
+	datatype elem.Datatype
+	tag      int32
+	length   uint32
+	payload  [MaxNotice]byte
+	_        [noticeSize - MaxNotice - 24]byte
 }
 
 // geometry is where everything lies, for one size of job and node.

@@ -1,6 +1,9 @@
 package shmlink
 
-import "github.com/onecopy-hpc/onecopy/internal/race"
+import (
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/race"
+)
 
 // Notices are one rank's two notices for one group. Posts are numbered from 1, and use the two in turn: a rank that
 // makes post n+2 has seen everybody's n+1, so nobody is still reading its n.
@@ -12,9 +15,9 @@ func (n *Node) Notices(peer int, group uint32) Notices {
 }
 
 // Post publishes a message of at most MaxNotice bytes. It returns the set of readers that have given up on it.
-func (ns Notices) Post(number uint32, tag, elem int, payload []byte) (gaveUp uint32) {
+func (ns Notices) Post(number uint32, tag int, datatype elem.Datatype, payload []byte) (gaveUp uint32) {
 	n := &ns.pair[number%2]
-	n.tag, n.elem, n.length = int32(tag), uint32(elem), uint32(len(payload))
+	n.tag, n.datatype, n.length = int32(tag), datatype, uint32(len(payload))
 	copy(n.payload[:], payload)
 	race.Handover()
 	return uint32(n.state.Swap(uint64(number) << numberShift)) // sync: notice
@@ -26,10 +29,10 @@ func (ns Notices) Posted(number uint32) bool {
 }
 
 // Read returns a post that is there.
-func (ns Notices) Read(number uint32) (tag, elem int, payload []byte) {
+func (ns Notices) Read(number uint32) (tag int, datatype elem.Datatype, payload []byte) {
 	race.Handover()
 	n := &ns.pair[number%2]
-	return int(n.tag), int(n.elem), n.payload[:min(n.length, MaxNotice)]
+	return int(n.tag), n.datatype, n.payload[:min(n.length, MaxNotice)]
 }
 
 // GiveUp adds a reader to the set that Post will return, and reports false if it is too late, as the post is there.
