@@ -134,6 +134,28 @@ func TestCancellingAtAnyMomentLosesAndRepeatsNothing(t *testing.T) {
 	})
 }
 
+func TestASendrecvThatHasTakenAMessageIsNoTimeout(t *testing.T) {
+	conform(t, 2, func(r *rank) {
+		ctx, cancel := context.WithCancel(r.ctx)
+		defer cancel()
+		if r.Rank() == 1 {
+			r.must(comm.Ssend(r.ctx, r.Comm, pattern(1, short), 0, 0))
+			r.post("received")
+			r.await("returned")
+			return
+		}
+		go func() {
+			<-r.notice("received")
+			cancel()
+		}()
+		buf := make([]int64, short)
+		status, err := comm.Sendrecv(ctx, r.Comm, pattern(0, long), 1, 0, buf, 1, 0)
+		r.post("returned")
+		r.check(errors.Is(err, comm.ErrCut) && !errors.Is(err, context.Canceled), "got %v", err)
+		same(r, buf[:status.Count], pattern(1, short))
+	})
+}
+
 func TestAfterACancelledCollectiveLaterOnesFail(t *testing.T) {
 	conform(t, 4, func(r *rank) {
 		r.inEachCollective(func(c *comm.Comm, call collective) {

@@ -15,9 +15,9 @@
 //
 // # Cancelling
 //
-// A Send or Recv whose context ends had no effect, or completed and returns nil, or fails at both ends with
-// [ErrCut]. The end of a Wait's context ends only the wait. After a cancelled collective, later ones on
-// that communicator fail.
+// A Send or Recv that returns the error of its context had no effect. A message that has matched by then is
+// finished all the same, unless the other end stalls for 2 s and both get [ErrCut].
+// The end of a Wait's context ends only the wait. After a cancelled collective, later ones on that communicator fail.
 //
 // # Failure
 //

@@ -127,6 +127,26 @@ func TestAFinalizeThatCannotWaitFailsTheRank(t *testing.T) {
 	})
 }
 
+// waitsFor returns every kind of call that blocks until rank 1 takes part.
+func waitsFor(ctx context.Context, c *comm.Comm) []func() error {
+	return []func() error{
+		func() error { return errorOf(comm.Recv(ctx, c, []int{0}, 1, 0)) },
+		func() error { return errorOf(comm.Probe[int](ctx, c, 1, 0)) },
+		func() error { return comm.Ssend(ctx, c, []int{0}, 1, 0) },
+		func() error { return comm.Send(ctx, c, pattern(0, long), 1, 0) },
+		func() error { return errorOf(comm.Sendrecv(ctx, c, []int{0}, 1, 0, []int{0}, 1, 0)) },
+		func() error { return comm.WaitAll(ctx, []comm.Request{comm.Irecv(c, []int{0}, 1, 0)}) },
+		func() error {
+			_, _, err := comm.WaitAny(ctx, []comm.Request{{}, comm.Irecv(c, []int{0}, 1, 0)})
+			return err
+		},
+		func() error {
+			_, _, err := comm.WaitAny(ctx, []comm.Request{comm.Irecv(c, []int{0}, 1, 0), comm.Irecv(c, []int{0}, 1, 1)})
+			return err
+		},
+	}
+}
+
 func TestWaitsForARankThatHasLeftFail(t *testing.T) {
 	leaves := map[string]func(r *rank, c *comm.Comm){
 		"finalizes the world":        func(r *rank, _ *comm.Comm) { r.must(r.world.Finalize(r.ctx)) },
@@ -134,6 +154,10 @@ func TestWaitsForARankThatHasLeftFail(t *testing.T) {
 		"closes the communicator": func(r *rank, c *comm.Comm) {
 			r.must(c.Close())
 			r.await("done")
+		},
+		"finalizes with a send that nobody receives": func(r *rank, c *comm.Comm) {
+			comm.Isend(c, pattern(0, long), 0, 9)
+			r.must(r.world.Finalize(r.ctx))
 		},
 	}
 	for name, leave := range leaves {
@@ -145,22 +169,8 @@ func TestWaitsForARankThatHasLeftFail(t *testing.T) {
 					return
 				}
 				defer context.AfterFunc(r.ctx, func() { _ = c.Close() })()
-				forever := context.Background()
-				waits := []func() error{
-					func() error { return errorOf(comm.Recv(forever, c, []int{0}, 1, 0)) },
-					func() error { return errorOf(comm.Probe[int](forever, c, 1, 0)) },
-					func() error { return comm.Ssend(forever, c, []int{0}, 1, 0) },
-					func() error { return comm.WaitAll(forever, []comm.Request{comm.Irecv(c, []int{0}, 1, 0)}) },
-					func() error {
-						_, _, err := comm.WaitAny(forever, []comm.Request{{}, comm.Irecv(c, []int{0}, 1, 0)})
-						return err
-					},
-					func() error {
-						_, _, err := comm.WaitAny(forever, []comm.Request{comm.Irecv(c, []int{0}, 1, 0), comm.Irecv(c, []int{0}, 1, 1)})
-						return err
-					},
-					func() error { return c.Barrier(r.ctx) },
-				}
+				waits := append(waitsFor(context.Background(), c), waitsFor(r.ctx, c)...)
+				waits = append(waits, func() error { return c.Barrier(r.ctx) })
 				r.inGoroutines(len(waits), func(i int) {
 					r.check(as[*comm.RankLeftError](r, waits[i]()).Rank == 1, "another rank is named")
 				})
@@ -170,4 +180,24 @@ func TestWaitsForARankThatHasLeftFail(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTheSendsOfAFinalizingRankCanStillBeReceived(t *testing.T) {
+	const messages = 12
+	length := func(tag int) int { return []int{short, long}[tag%2] }
+	conform(t, 2, func(r *rank) {
+		if r.Rank() == 1 {
+			for tag := range messages {
+				comm.Isend(r.Comm, pattern(tag, length(tag)), 0, tag)
+			}
+			return
+		}
+		open := comm.Irecv(r.Comm, []int64{0}, 1, messages)
+		r.is(errorOf(open.Wait(r.soon(0))), context.Canceled)
+		_ = as[*comm.RankLeftError](r, errorOf(comm.Recv(r.ctx, r.Comm, []int64{0}, 1, messages)))
+		for tag := messages - 1; tag >= 0; tag-- {
+			r.expect(pattern(tag, length(tag)), 1, tag)
+		}
+		r.check(open.Cancel(), "a receive for which nobody waited has failed")
+	})
 }

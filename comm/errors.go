@@ -12,8 +12,9 @@ var (
 	ErrClosed = transport.ErrClosed
 	// ErrCancelled is the outcome of a request that Cancel has withdrawn.
 	ErrCancelled = transport.ErrCancelled
-	// ErrCut is what both ends of a message get if one gives up after they have matched.
-	// A sender also gets it if its receiver is too slow to say whether they have.
+	// ErrCut is what both ends of a message get if one gives up after they have matched: it closes the communicator,
+	// or its context has ended and the other end has stalled for 2 s. A sender also gets it if its receiver stalls
+	// before it has said whether they have matched. It never matches the error of a context.
 	ErrCut = transport.ErrCut
 	// ErrStaleRequest is returned for a request whose outcome has been taken, through it or through a copy.
 	ErrStaleRequest = transport.ErrStaleRequest

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -105,8 +106,8 @@ func (c *Channel) startRecv(buf Buffer, allocate func(int) []byte, src, tag int)
 	return c.channel.Recv(buf, allocate, src, tag)
 }
 
-// Send sends a message. If ctx ends first, the send had no effect, or it succeeds all the same,
-// or it fails at both ends with ErrCut. The buffer is not touched after Send returns.
+// Send sends a message. If it returns the error of ctx, it had no effect. A message that a receive has matched
+// by then is sent all the same, unless the peer stalls: see ErrCut. The buffer is not touched after Send returns.
 func (c *Channel) Send(ctx context.Context, buf Buffer, dst, tag int, mode Mode) error {
 	err := ctx.Err()
 	if err != nil {
@@ -192,6 +193,7 @@ func (c *Channel) Irecv(buf Buffer, src, tag int) Request {
 }
 
 // Sendrecv is a Send and a Recv at once. If the send fails, the receive is withdrawn.
+// With the error of ctx nothing was received, though the message may have been sent.
 func (c *Channel) Sendrecv(ctx context.Context, send Buffer, dst, sendTag int, recv Buffer, src, recvTag int) (Status, error) {
 	if err := ctx.Err(); err != nil {
 		return Status{}, err
@@ -221,11 +223,24 @@ func (c *Channel) Sendrecv(ctx context.Context, send Buffer, dst, sendTag int, r
 	receiving := c.startRecv(recv, nil, src, recvTag)
 	if sending != nil {
 		if _, err := e.complete(ctx, sending); err != nil {
-			status, _ := e.giveUp(e.request(receiving), err)
-			return status, err
+			return e.abandonReceive(ctx, e.request(receiving), err)
 		}
 	}
 	return e.complete(ctx, receiving)
+}
+
+// abandonReceive ends the receive of a Sendrecv whose send has failed. A caller that gets the error of ctx
+// does not look at the buffer, so that error is not given once a message has been taken.
+func (e *Endpoint) abandonReceive(ctx context.Context, receiving Request, sendErr error) (Status, error) {
+	status, err := e.giveUp(receiving, sendErr)
+	switch {
+	case ctx.Err() == nil || !errors.Is(sendErr, ctx.Err()):
+		return status, sendErr
+	case err == nil:
+		return status, fmt.Errorf("%w: Sendrecv has received its message, but withdrew its own (%s)", ErrCut, sendErr.Error())
+	default:
+		return status, err
+	}
 }
 
 // Probe waits until a receive with the same arguments would find a message, and describes that message.

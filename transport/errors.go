@@ -9,8 +9,9 @@ import (
 var (
 	// ErrCancelled is the outcome of a request that Cancel has withdrawn.
 	ErrCancelled = match.ErrCancelled
-	// ErrCut is what both ends of a message get if one gives up after they have matched.
-	// A sender also gets it if its receiver is too slow to say whether they have.
+	// ErrCut is what both ends of a message get if one gives up after they have matched: it closes the communicator,
+	// or its context has ended and the other end has stalled for 2 s. A sender also gets it if its receiver stalls
+	// before it has said whether they have matched. It never matches the error of a context.
 	ErrCut = match.ErrCut
 	// ErrClosed is the outcome of an operation on a channel that this rank has closed.
 	ErrClosed = match.ErrClosed

@@ -70,7 +70,7 @@ func (g *Group) failed() []int {
 
 // Channel returns the channel on a lane, from 0 to Lanes-1. Lane 0 is for a program's own messages.
 // The others are for protocols: there, a member that closes its side fails every operation that waits for it.
-// On lane 0 it fails only waits that nothing else could end, as a program may leave a receive open and cancel it later.
+// On lane 0 it fails only those for which a caller is blocked, as a program may leave a receive open and cancel it later.
 func (g *Group) Channel(lane int) *Channel {
 	g.endpoint.lock()
 	defer g.endpoint.unlock()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
@@ -16,13 +15,6 @@ type Request struct {
 	op         *match.Op
 	generation uint64
 }
-
-const (
-	// cutAfter is how long a call whose context has ended waits for the peer, before it cuts the message.
-	cutAfter = 100 * time.Millisecond
-	// cancelPatience is how long an answer that decides the outcome is awaited, from a peer that is stopped or far behind.
-	cancelPatience = 2 * time.Second
-)
 
 func (e *Endpoint) request(op *match.Op) Request { return Request{e, op, op.Generation} }
 
@@ -46,32 +38,6 @@ func (e *Endpoint) complete(ctx context.Context, op *match.Op) (Status, error) {
 		return e.giveUp(r, err)
 	}
 	return e.collect(r)
-}
-
-// giveUp ends a request as gently as a short wait allows, and takes its outcome.
-func (e *Endpoint) giveUp(r Request, ended error) (Status, error) {
-	op := r.op
-	if e.machine.Cancel(op) || op.Matched() {
-		// A peer that has not answered may have matched the message.
-		if e.awaitFor(r, cutAfter); op.AwaitsVerdict() {
-			e.awaitFor(r, cancelPatience) // the receiver may be giving up at this very moment
-		}
-		if op.Finished == 0 {
-			ended = fmt.Errorf("%w: %w", ErrCut, ended)
-		}
-	}
-	e.machine.Withdraw(op, ErrCancelled)
-	status, err := e.collect(r)
-	if errors.Is(err, ErrCancelled) {
-		err = ended
-	}
-	return status, err
-}
-
-func (e *Endpoint) awaitFor(r Request, patience time.Duration) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	_, _ = e.await(ctx, []Request{r})
 }
 
 // Wait waits for the outcome. If ctx ends first only the wait ends: the request goes on, and keeps its buffer.
@@ -99,32 +65,6 @@ func (r Request) Test() (Status, bool, error) {
 		status = nullStatus
 	}
 	return status, done, err
-}
-
-// pin keeps an operation's outcome readable while somebody else may collect it.
-type pin struct{}
-
-func (pin) Wake() {}
-
-// Cancel withdraws the request, unless it is too late, and reports whether it did. If so, the buffer is free,
-// and the outcome is ErrCancelled. The receiver of a send may have to agree. If it has not answered within 2 s,
-// Cancel reports false, and the request goes on until the answer makes it succeed or end with ErrCancelled.
-func (r Request) Cancel() bool {
-	if r.op == nil {
-		return false
-	}
-	e, op := r.endpoint, r.op
-	e.lock()
-	defer e.unlock()
-	if op.Generation != r.generation || op.Finished != 0 {
-		return false
-	}
-	op.Waiters = append(op.Waiters, pin{})
-	defer removeWaiter(op, pin{})
-	if e.machine.Cancel(op) {
-		e.awaitFor(r, cancelPatience)
-	}
-	return op.Finished != 0 && errors.Is(op.Err, ErrCancelled)
 }
 
 // endpointOf returns the endpoint of the active requests, or nil if there are none.

@@ -295,7 +295,7 @@ func TestASendThatAStoppedPeerMayHaveMatchedIsNotCalledCancelled(t *testing.T) {
 	job[1].lock()
 	sending := from.Isend(message(), 1, 1, Synchronous)
 	cancelled := sending.Cancel()
-	brief, cancel := context.WithTimeout(t.Context(), cutAfter)
+	brief, cancel := context.WithTimeout(t.Context(), stallLimit/stallSteps)
 	defer cancel()
 	sendErr := from.Send(brief, message(), 1, 2, Synchronous)
 	job[1].unlock()
@@ -306,7 +306,7 @@ func TestASendThatAStoppedPeerMayHaveMatchedIsNotCalledCancelled(t *testing.T) {
 	if _, err := sending.Wait(patient(t)); err != nil {
 		t.Error(err)
 	}
-	if _, err := second.Wait(patient(t)); !errors.Is(err, ErrCut) || !errors.Is(sendErr, ErrCut) {
+	if _, err := second.Wait(patient(t)); !errors.Is(err, ErrCut) || !errors.Is(sendErr, ErrCut) || errors.Is(sendErr, brief.Err()) {
 		t.Errorf("Send gave %v, and its receive %v", sendErr, err)
 	}
 }

@@ -52,7 +52,13 @@ func earliest(reqs []Request) int {
 }
 
 // await waits until one of the requests is finished or stale, and returns its index. The caller holds the lock.
+// If all of them wait for peers that have left, one of them fails.
 func (e *Endpoint) await(ctx context.Context, reqs []Request) (int, error) {
+	return e.awaitAny(ctx, reqs, true)
+}
+
+// awaitAny is await, but fails no request unless insist is set.
+func (e *Endpoint) awaitAny(ctx context.Context, reqs []Request, insist bool) (int, error) {
 	for {
 		if i := earliest(reqs); i >= 0 {
 			return i, nil
@@ -65,7 +71,7 @@ func (e *Endpoint) await(ctx context.Context, reqs []Request) (int, error) {
 		if err := ctx.Err(); err != nil {
 			return -1, err
 		}
-		e.sleep(ctx, reqs)
+		e.sleep(ctx, reqs, insist)
 	}
 }
 
@@ -203,7 +209,7 @@ func (s *sleeper) Wake() {
 }
 
 // sleep returns when one of the requests, none of which is finished, may be, or ctx has ended.
-func (e *Endpoint) sleep(ctx context.Context, reqs []Request) {
+func (e *Endpoint) sleep(ctx context.Context, reqs []Request, insist bool) {
 	var s *sleeper
 	if last := len(e.spare) - 1; last >= 0 {
 		s, e.spare = e.spare[last], e.spare[:last]
@@ -223,8 +229,7 @@ func (e *Endpoint) sleep(ctx context.Context, reqs []Request) {
 			last, active = r.op, active+1
 		}
 	}
-	done := ctx.Done()
-	if done == nil && (active == 1 || hopes == 0) {
+	if insist && (active == 1 || hopes == 0) {
 		e.machine.Insist(last)
 	}
 	if earliest(reqs) >= 0 {
@@ -237,7 +242,7 @@ func (e *Endpoint) sleep(ctx context.Context, reqs []Request) {
 	select {
 	case <-s.wake:
 		e.lock()
-	case <-done:
+	case <-ctx.Done():
 		e.lock()
 		s.Wake()
 		<-s.wake
@@ -247,6 +252,7 @@ func (e *Endpoint) sleep(ctx context.Context, reqs []Request) {
 	for _, r := range reqs {
 		if r.op != nil {
 			removeWaiter(r.op, s)
+			r.op.Desist()
 		}
 	}
 	e.spare = append(e.spare, s)

@@ -25,6 +25,10 @@ func (op *Op) Matched() bool { return op.state == streaming || op.state == accep
 // AwaitsVerdict reports whether a send has given all its data, so that only the receiver can still make it fail.
 func (op *Op) AwaitsVerdict() bool { return op.state == streaming && op.moved == len(op.buf) }
 
+// Progress changes while data moves between this rank and the peer of an unfinished operation.
+// Other transfers count too, since the operation's may be queued behind them.
+func (op *Op) Progress() uint64 { return op.peer.transferred }
+
 // Withdraw finishes an operation now, whatever its state, and lets go of its buffer. A send that is as good as
 // delivered succeeds. Otherwise the operation ends with err, and one that it has matched ends with ErrCut.
 func (m *Machine) Withdraw(op *Op, err error) {

@@ -1,6 +1,9 @@
 package match
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // Close ends this rank's part in a channel: its operations fail, and what is sent to it is dropped.
 func (c *Channel) Close() {
@@ -47,24 +50,67 @@ func (m *Machine) Close() {
 // Retire marks a group's channels for CloseRetired, but for those to keep. Retiring the world retires every group.
 func (g *Group) Retire(keep []*Channel) { g.retired, g.kept = true, keep }
 
-// CloseRetired closes the retired channels that have no send under way.
+// CloseRetired closes the retired channels that have no send under way. The others are draining, which their watchers
+// are told at each call: a message that nobody receives must not keep them waiting for one that will never be sent.
 func (m *Machine) CloseRetired() {
 	world := m.World()
 	for c := range m.channels {
 		if !c.group.retired && !world.retired {
 			continue
 		}
-		busy := slices.Contains(c.group.kept, c)
-		for op := range c.unfinished.all(viaOpen) {
-			busy = busy || op.state.sending()
+		if slices.Contains(c.group.kept, c) {
+			continue
 		}
-		if !busy {
+		if c.hasSends() {
+			c.announceDraining()
+		} else {
 			c.Close()
 		}
 	}
 }
 
-// Insist marks an operation whose caller would wait for ever, so that it fails if its peer closes the channel.
+func (c *Channel) hasSends() bool {
+	for op := range c.unfinished.all(viaOpen) {
+		if op.state.sending() {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *Channel) announceDraining() {
+	for _, watcher := range c.watchers {
+		if watcher.peer.first != nil { // repeats must not pile up before a full link
+			continue
+		}
+		f := Frame{Kind: Closed, Flags: flagDraining, Channel: watcher.channel}
+		if watcher.peer.held.head == nil {
+			f.Flags |= flagEmpty
+		}
+		c.machine.emit(watcher.peer, f)
+	}
+}
+
+// remoteEnd is what a peer has said of its side of a channel. The zero value is an open one.
+type remoteEnd struct {
+	closed, draining bool
+	// answered is the order of the last receive or probe for which a draining peer is known to hold no message.
+	answered uint64
+}
+
+// rulesOut reports whether the peer will never do its part in an operation.
+func (end remoteEnd) rulesOut(op *Op) bool {
+	switch {
+	case !end.draining:
+		return end.closed
+	case op.state == held || op.state == announced:
+		return true
+	default:
+		return (op.state == finished || op.state == posted || op.state == probing) && op.order <= end.answered
+	}
+}
+
+// Insist marks an operation for which a caller is blocked, so that it fails if its peer closes the channel.
 func (m *Machine) Insist(op *Op) {
 	if op.state == finished || op.insistent {
 		return
@@ -73,8 +119,11 @@ func (m *Machine) Insist(op *Op) {
 	m.failIfHopeless(op)
 }
 
+// Desist undoes Insist, when the caller has stopped waiting.
+func (op *Op) Desist() { op.insistent = false }
+
 // Deserted reports whether an operation waits for a peer that has closed the channel.
-func (op *Op) Deserted() bool { return op.peer != nil && op.channel.watching[op.peer.id] }
+func (op *Op) Deserted() bool { return op.peer != nil && op.channel.watching[op.peer.id].rulesOut(op) }
 
 // Watch asks the peers that operations wait for to say when they close the channel.
 // It is for waits that have grown long, so that others cost nothing.
@@ -102,9 +151,9 @@ func (c *Channel) watch(rank int) {
 		return
 	}
 	if c.watching == nil {
-		c.watching = map[int32]bool{}
+		c.watching = map[int32]remoteEnd{}
 	}
-	c.watching[member.Peer] = false
+	c.watching[member.Peer] = remoteEnd{}
 	m.emit(m.peer(member.Peer), Frame{Kind: Watch, Channel: c.number(member.ID), ID: uint64(c.number(c.group.id))})
 }
 
@@ -121,9 +170,15 @@ func (m *Machine) onClosed(p *peer, f *Frame) {
 	if c == nil || c.watching == nil {
 		return
 	}
-	c.watching[p.id], c.anyLeft = true, true
+	end := remoteEnd{closed: f.Flags&flagDraining == 0, draining: f.Flags&flagDraining != 0}
+	if f.Flags&flagEmpty != 0 || !p.stalled {
+		end.answered = math.MaxUint64
+	} else if p.mark == 0 {
+		end.answered = p.answered
+	}
+	c.watching[p.id], c.anyLeft = end, true
 	for op := range c.unfinished.all(viaOpen) {
-		if op.peer == p || op.peer == nil {
+		if (op.peer == p || op.peer == nil) && end.rulesOut(op) {
 			op.wake() // its caller may now have nothing left to hope for
 			m.failIfHopeless(op)
 		}

@@ -10,7 +10,7 @@ import (
 // Why an operation did not succeed. Package transport documents them for users.
 var (
 	ErrCancelled = errors.New("the operation was cancelled")
-	ErrCut       = errors.New("the message was cancelled in mid-transfer, and is lost")
+	ErrCut       = errors.New("the message was cut off, and is lost")
 	ErrClosed    = errors.New("the communicator is closed")
 )
 

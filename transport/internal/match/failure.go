@@ -146,7 +146,7 @@ func (c *Channel) obstacle(op *Op) error {
 }
 
 func (c *Channel) leftBy(peer int32, op *Op) bool {
-	return (c.lane != 0 || op.insistent) && c.watching != nil && c.watching[peer]
+	return (c.lane != 0 || op.insistent) && c.watching != nil && c.watching[peer].rulesOut(op)
 }
 
 // noSenderLeft fails a wildcard only after a death: otherwise the rank may be waiting for a message from itself.

@@ -58,9 +58,10 @@ const (
 type Flags uint8
 
 const (
-	flagShort Flags = 1 << iota // Envelope, Offer: with more credit it would have travelled whole
-	flagFirst                   // Offer: no message of its channel is held before it
-	flagEmpty                   // None: nothing is held at all
+	flagShort    Flags = 1 << iota // Envelope, Offer: with more credit it would have travelled whole
+	flagFirst                      // Offer: no message of its channel is held before it
+	flagEmpty                      // None, Closed: nothing is held at all
+	flagDraining                   // Closed: the messages that I have sent can still be received
 	// FlagAmongMany tells a link that a Data frame's message is not the only one under way between the two ranks.
 	FlagAmongMany
 )

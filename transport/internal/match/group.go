@@ -54,8 +54,8 @@ type Channel struct {
 	unexpected queue[message]
 	probes
 
-	unreported []death        // deaths that no wildcard receive has told of
-	watching   map[int32]bool // peers that were asked to say when they close; true once they have
+	unreported []death             // deaths that no wildcard receive has told of
+	watching   map[int32]remoteEnd // the peers that were asked to say when they close
 	anyLeft    bool
 	watchers   []channelAtPeer // those who asked the same of this rank
 }

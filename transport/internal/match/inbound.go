@@ -198,7 +198,9 @@ func (m *Machine) absorb(p *peer, data []byte) {
 }
 
 func (m *Machine) countPayload(p *peer, n int) {
-	if p.missing -= n; p.missing > 0 {
+	p.transferred += uint64(n)
+	p.missing -= n
+	if p.missing > 0 {
 		return
 	}
 	switch op, msg := p.target, p.stored; {

@@ -75,6 +75,8 @@ type peer struct {
 	link   Link
 	gone   bool
 	reason string // why it is gone
+	// transferred counts the payload that has come from the peer, or left its outbox.
+	transferred uint64
 	sender
 	outbox
 	account

@@ -89,6 +89,7 @@ func (m *Machine) flushPeer(p *peer) (moved bool) {
 			break
 		}
 		moved, written = true, written+taken
+		p.transferred += uint64(taken)
 		pc.started, pc.payload = true, pc.payload[taken:]
 		if len(pc.payload) > 0 {
 			continue
