@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -31,6 +32,7 @@ func Send[T any](ctx context.Context, c *Comm, buf []T, dst, tag int) error {
 	if err != nil {
 		return err
 	}
+	race.ReadBuffer(elem.Bytes(buf))
 	return c.messages.Send(ctx, typedBuffer(buf, datatype), dst, tag, transport.Standard)
 }
 
@@ -40,6 +42,7 @@ func Ssend[T any](ctx context.Context, c *Comm, buf []T, dst, tag int) error {
 	if err != nil {
 		return err
 	}
+	race.ReadBuffer(elem.Bytes(buf))
 	return c.messages.Send(ctx, typedBuffer(buf, datatype), dst, tag, transport.Synchronous)
 }
 
@@ -67,7 +70,16 @@ func Recv[T any](ctx context.Context, c *Comm, buf []T, src, tag int) (Status, e
 	if err != nil {
 		return Status{}, err
 	}
-	return c.messages.Recv(ctx, typedBuffer(buf, datatype), src, tag)
+	status, err := c.messages.Recv(ctx, typedBuffer(buf, datatype), src, tag)
+	showWrite(buf, status, err)
+	return status, err
+}
+
+// showWrite shows the race detector what a receive has written, since the kernel may have made the copy.
+func showWrite[T any](buf []T, status Status, err error) {
+	if race.Enabled && err == nil {
+		race.WriteBuffer(elem.Bytes(buf[:status.Count]))
+	}
 }
 
 // Irecv starts a Recv. Leave buf alone until the request has finished or is cancelled.
@@ -108,7 +120,10 @@ func Sendrecv[T any](ctx context.Context, c *Comm, send []T, dst, sendTag int, r
 	if err != nil {
 		return Status{}, err
 	}
-	return c.messages.Sendrecv(ctx, typedBuffer(send, datatype), dst, sendTag, typedBuffer(recv, datatype), src, recvTag)
+	race.ReadBuffer(elem.Bytes(send))
+	status, err := c.messages.Sendrecv(ctx, typedBuffer(send, datatype), dst, sendTag, typedBuffer(recv, datatype), src, recvTag)
+	showWrite(recv, status, err)
+	return status, err
 }
 
 // Probe waits until Recv would find a message, and describes it without receiving it.

@@ -78,5 +78,9 @@ func (r Request) Cancel() bool {
 	if e.machine.Cancel(op) {
 		e.awaitFor(r, stallLimit)
 	}
-	return op.Finished != 0 && errors.Is(op.Err, ErrCancelled)
+	cancelled := op.Finished != 0 && errors.Is(op.Err, ErrCancelled)
+	if cancelled {
+		e.races.release(op)
+	}
+	return cancelled
 }

@@ -42,6 +42,7 @@ type Channel struct {
 	endpoint   *Endpoint
 	channel    *match.Channel
 	rank, size int
+	lane       int
 	circle     *circle // nil unless Share can use notices
 }
 
@@ -139,6 +140,9 @@ func (c *Channel) Isend(buf Buffer, dst, tag int, mode Mode) Request {
 		op = e.machine.Settled(c.channel.SendStatus(buf, tag), nil)
 	}
 	r := e.request(op)
+	if c.checksRaces() {
+		e.races.addIsend(op, buf)
+	}
 	if e.mesh != nil && e.mesh.Dirty() && e.inBurst() {
 		e.mu.Unlock()
 	} else {
@@ -178,17 +182,28 @@ func (c *Channel) RecvNew(ctx context.Context, datatype int, allocate func(size 
 func (c *Channel) Irecv(buf Buffer, src, tag int) Request {
 	e := c.endpoint
 	e.lock()
+	var r Request
+	if c.checksRaces() {
+		staged := make([]byte, len(buf.Bytes))
+		r = c.irecv(Buffer{Bytes: staged, Elem: buf.Elem}, src, tag)
+		e.races.addIrecv(r.op, buf, staged)
+	} else {
+		r = c.irecv(buf, src, tag)
+	}
+	e.unlock()
+	return r
+}
+
+func (c *Channel) irecv(buf Buffer, src, tag int) Request {
+	e := c.endpoint
 	var status Status
 	if c.plain(buf.Elem, src, tag) && c.recvReady(buf, src, tag, &status) {
-		r := e.request(e.machine.Settled(status, nil))
-		e.unlock()
-		return r
+		return e.request(e.machine.Settled(status, nil))
 	}
 	r := e.request(c.startRecv(buf, nil, src, tag))
 	if e.machine.Busy() {
 		e.pollOnce() // a wildcard's questions to stalled senders
 	}
-	e.unlock()
 	return r
 }
 
@@ -289,5 +304,6 @@ func (c *Channel) Close() {
 	defer c.endpoint.unlock()
 	if !c.endpoint.closed {
 		c.channel.Close()
+		c.endpoint.races.releaseFinished()
 	}
 }

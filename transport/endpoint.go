@@ -46,6 +46,7 @@ type Endpoint struct {
 	reasons    map[int]string // by peer: why this rank gave it up
 	ended      []bool         // by peer: its end has been given to the machine
 	publisher  publisher
+	races      raceChecker
 	waiting
 }
 
@@ -127,6 +128,7 @@ func (e *Endpoint) end(fate shmlink.Fate) error {
 		e.mesh.Close()
 	}
 	e.machine.Close()
+	e.races.releaseFinished()
 	e.unlock()
 	e.alarm.close()
 	<-e.stopped

@@ -74,7 +74,7 @@ func (g *Group) failed() []int {
 func (g *Group) Channel(lane int) *Channel {
 	g.endpoint.lock()
 	defer g.endpoint.unlock()
-	c := &Channel{endpoint: g.endpoint, channel: g.group.Channel(lane), rank: g.group.Rank(), size: g.group.Size()}
+	c := &Channel{endpoint: g.endpoint, channel: g.group.Channel(lane), rank: g.group.Rank(), size: g.group.Size(), lane: lane}
 	if lane == ShareLane {
 		c.circle = g.circle
 	}
@@ -99,5 +99,6 @@ func (g *Group) Close() {
 	defer g.endpoint.unlock()
 	if !g.endpoint.closed {
 		g.group.Close()
+		g.endpoint.races.releaseFinished()
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
@@ -22,6 +23,9 @@ func (e *Endpoint) request(op *match.Op) Request { return Request{e, op, op.Gene
 func (e *Endpoint) collect(r Request) (Status, error) {
 	if r.op.Generation != r.generation {
 		return Status{}, ErrStaleRequest
+	}
+	if race.Enabled {
+		e.races.release(r.op)
 	}
 	status, err := r.op.Status, r.op.Err
 	e.machine.Release(r.op)
@@ -85,43 +89,6 @@ func (e *Endpoint) take(r *Request) (Status, error) {
 	status, err := e.collect(*r)
 	*r = Request{}
 	return status, err
-}
-
-// WaitAny waits for one of the requests, the one that finished first, and makes its entry inactive.
-// The index is -1 if none is active, or if ctx ends.
-func WaitAny(ctx context.Context, reqs []Request) (int, Status, error) {
-	e, err := endpointOf(reqs)
-	if e == nil {
-		return -1, Status{}, err
-	}
-	e.lock()
-	defer e.unlock()
-	i, err := e.await(ctx, reqs)
-	if err != nil {
-		return -1, Status{}, err
-	}
-	status, err := e.take(&reqs[i])
-	return i, status, err
-}
-
-// TestAny is WaitAny without the wait. It reports true if a request has finished, or none is active.
-func TestAny(reqs []Request) (int, Status, bool, error) {
-	e, err := endpointOf(reqs)
-	if e == nil {
-		return -1, Status{}, err == nil, err
-	}
-	e.lock()
-	defer e.unlock()
-	moved := e.pollOnce()
-	i := earliest(reqs)
-	if i < 0 {
-		if !moved {
-			e.missed()
-		}
-		return -1, Status{}, false, nil
-	}
-	status, err := e.take(&reqs[i])
-	return i, status, true, err
 }
 
 // WaitAll waits for all of the requests, even after one has failed, makes their entries inactive and joins

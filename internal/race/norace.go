@@ -7,3 +7,9 @@ const Enabled = false
 
 // Handover does nothing without the race detector.
 func Handover() {}
+
+// ReadBuffer does nothing without the race detector.
+func ReadBuffer([]byte) {}
+
+// WriteBuffer does nothing without the race detector.
+func WriteBuffer([]byte) {}

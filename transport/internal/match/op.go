@@ -24,6 +24,10 @@ type Op struct {
 	moved   int    // bytes of buf handed to the link, or filled
 	parcel  *parcel
 
+	// completions, if not nil, is given index when the operation finishes.
+	completions *CompletionQueue
+	index       int
+
 	allocate    func(size int) []byte // supplies buf to a receive that has none
 	receiving   bool
 	synchronous bool
@@ -107,6 +111,9 @@ func (m *Machine) finish(op *Op, err error) {
 		note(&m.received, size)
 	}
 	op.state, op.Err, op.Finished, op.buf = finished, err, m.tick(), nil
+	if op.completions != nil {
+		op.completions.push(op.index)
+	}
 	op.wake()
 }
 
@@ -130,7 +137,7 @@ func (m *Machine) Release(op *Op) {
 		return
 	}
 	// Only what the next use does not set: clearing it all would be a good part of a small message's cost.
-	op.Finished, op.id, op.moved = 0, 0, 0
+	op.Finished, op.id, op.moved, op.completions = 0, 0, 0, nil
 	op.receiving, op.synchronous, op.cancelling, op.insistent, op.standing = false, false, false, false, false
 	if op.channel != nil || op.Err != nil {
 		op.Err, op.channel, op.peer, op.allocate = nil, nil, nil, nil
