@@ -176,7 +176,8 @@ func TestAfterACancelledCollectiveLaterOnesFail(t *testing.T) {
 			default:
 				_ = call.run(r.ctx, c, send, recv)
 			}
-			r.check(c.Barrier(r.ctx) != nil && r.ctx.Err() == nil, "a barrier after a cancelled %s did not fail", call.name)
+			err := c.Barrier(r.ctx)
+			r.check(err != nil && !errors.Is(err, context.Canceled) && r.ctx.Err() == nil, "a barrier after a cancelled %s gave %v", call.name, err)
 			r.got(comm.Sendrecv[byte](r.ctx, c, nil, r.next(), 0, nil, r.previous(), 0))
 			r.works(r.made(c.Shrink(r.ctx)))
 		})

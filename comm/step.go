@@ -123,8 +123,12 @@ func (c *Comm) claim(what call) error {
 func (s *step) end() error {
 	c, err := s.comm, s.spoiled
 	if s.broken != nil {
-		c.breakCollectives(c.blame(s.broken))
-		err = c.failure
+		err = c.blame(s.broken)
+		// A collective that is given up is lost as a whole, wherever its messages stood.
+		if errors.Is(err, ErrCut) && s.ctx.Err() != nil {
+			err = s.ctx.Err()
+		}
+		c.breakCollectives(err)
 	}
 	c.running.Store(0)
 	if err != nil {
@@ -136,6 +140,10 @@ func (s *step) end() error {
 // breakCollectives closes their channel, so that the ranks that wait for this one fail too.
 func (c *Comm) breakCollectives(cause error) {
 	c.failure = cause
+	// Later calls must not pass for timeouts of their own, which a caller may repeat for ever.
+	if errors.Is(cause, context.Canceled) || errors.Is(cause, context.DeadlineExceeded) {
+		c.failure = errors.New(cause.Error())
+	}
 	c.channel.Close()
 }
 
