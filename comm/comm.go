@@ -45,6 +45,11 @@ const (
 
 func init() {
 	private.Channel = func(c private.Comm) *transport.Channel { return c.(*Comm).group.Channel(laneProtocol) }
+	private.BeginLoader = func(c private.Comm, waiting []int) func() { return c.(*Comm).beginLoader(waiting) }
+	private.NodeOf = func(c private.Comm) private.Node {
+		j := c.(*Comm).job
+		return private.Node{Job: j.endpoint.JobID(), Index: j.world.Node(j.world.Rank())}
+	}
 }
 
 func (j *job) newComm(group *transport.Group) *Comm {

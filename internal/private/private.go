@@ -9,3 +9,16 @@ type Comm interface{ Size() int }
 // Channel returns a communicator's channel for a protocol. Its messages match no others, it stays open while the
 // communicator finalizes, and a rank that closes it fails whatever waits for that rank. Package comm sets it.
 var Channel func(Comm) *transport.Channel
+
+// BeginLoader records that the calling goroutine runs the loader of a table on c, until it calls end.
+// Meanwhile the collectives that need the waiting ranks of c are refused. Package comm sets it.
+var BeginLoader func(c Comm, waiting []int) (end func())
+
+// Node identifies a node of a job, whatever the communicator.
+type Node struct {
+	Job   uint32 // 0 for a job of one node
+	Index int    // as the world numbers its nodes
+}
+
+// NodeOf returns the caller's node. Package comm sets it.
+var NodeOf func(Comm) Node

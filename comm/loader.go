@@ -1,0 +1,79 @@
+package comm
+
+import (
+	"errors"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+var errInLoader = errors.New("a table's loader cannot call this collective, since only one rank on each node runs " +
+	"the loader while the others wait: call it before or after the load")
+
+// loader is a call of a table's loader that has not returned yet.
+type loader struct {
+	comm      *Comm  // on which the table is loaded
+	waiting   []int  // the ranks of comm that run no loader, and wait for one
+	goroutine string // that runs it
+}
+
+// loaders lists the running loaders of this process. Every collective reads count, and the rest only if that is not 0.
+var loaders struct {
+	count atomic.Int32
+	mu    sync.Mutex
+	list  []*loader
+}
+
+// beginLoader records that the calling goroutine runs a loader, until it calls end.
+func (c *Comm) beginLoader(waiting []int) (end func()) {
+	l := &loader{comm: c, waiting: waiting, goroutine: goroutineID()}
+	loaders.mu.Lock()
+	defer loaders.mu.Unlock()
+	loaders.list = append(loaders.list, l)
+	loaders.count.Add(1)
+	return func() {
+		loaders.mu.Lock()
+		defer loaders.mu.Unlock()
+		loaders.list = slices.DeleteFunc(loaders.list, func(other *loader) bool { return other == l })
+		loaders.count.Add(-1)
+	}
+}
+
+// checkNotInLoader refuses a collective that the ranks waiting for a loader cannot join.
+// It would hang, or they would take its messages for those of their next collective.
+func (c *Comm) checkNotInLoader() error {
+	if loaders.count.Load() == 0 {
+		return nil
+	}
+	return c.checkLoaders()
+}
+
+func (c *Comm) checkLoaders() error {
+	loaders.mu.Lock()
+	defer loaders.mu.Unlock()
+	for _, l := range loaders.list {
+		// The load is itself a collective on its communicator, whichever goroutine asks and however the ranks are placed.
+		// On another communicator, other goroutines of the waiting ranks may well answer a goroutine that is no loader.
+		if c == l.comm || l.keepsWaitingRankOf(c) && l.goroutine == goroutineID() {
+			return errInLoader
+		}
+	}
+	return nil
+}
+
+func (l *loader) keepsWaitingRankOf(c *Comm) bool {
+	return c.job == l.comm.job && slices.ContainsFunc(l.waiting, func(rank int) bool {
+		_, member := l.comm.Translate(rank, c)
+		return member
+	})
+}
+
+// goroutineID returns the number in "goroutine 7 [running]:", with which a stack trace begins.
+// A context cannot mark a loader's calls, since a loader may use one from outside.
+func goroutineID() string {
+	var header [32]byte
+	length := runtime.Stack(header[:], false)
+	return strings.Fields(string(header[:length]))[1]
+}
