@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,9 +11,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -135,6 +139,43 @@ func TestSlowControllerDelaysNoOtherJob(t *testing.T) {
 	await("log", "would send TERM", 1, needs...)
 	if asked := c.read("asked"); strings.Count(asked, "\n") != mostRequests+1 || !strings.Contains(asked, "job 7\n") {
 		t.Errorf("want %d routine questions, and one about job 7:\n%s", mostRequests, asked)
+	}
+}
+
+func TestAChargeThatCrossesTheAllocationBringsAReading(t *testing.T) {
+	root := t.TempDir()
+	write := func(name, text string) {
+		path := filepath.Join(root, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	write("self/mountinfo", "30 20 0:26 / /cgroup rw - cgroup2 cgroup2 rw\n")
+	proc, err := procfs.NewFS(root)
+	if err != nil {
+		t.Fatal(err)
+	}
+	hierarchy, err := cgroup.Find(proc, root)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := slurmGuard{jobs: map[string]*slurmJob{"slurm:7": {}}}
+	s.jobs["slurm:7"].limit.Store(100 * size.MiB)
+	for name, c := range map[string]struct {
+		lastRead, charged, cache int64
+		want                     bool
+	}{
+		"within":        {50, 90, 0, false},
+		"over":          {50, 110, 0, true},
+		"over by cache": {50, 300, 220, false},
+		"known":         {105, 110, 0, false},
+	} {
+		write("cgroup/job/memory.current", fmt.Sprint(c.charged*size.MiB))
+		write("cgroup/job/memory.stat", fmt.Sprintln("inactive_file", c.cache*size.MiB))
+		job := accounting.Job{ID: "slurm:7", Attributed: new(c.lastRead * size.MiB), Cgroup: &accounting.Cgroup{Path: "/job"}}
+		if got := s.anyHasCrossed(hierarchy, []accounting.Job{job}); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
 	}
 }
 
