@@ -2,6 +2,7 @@ package comm
 
 import (
 	"context"
+	"slices"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/race"
@@ -114,13 +115,16 @@ func recvNew[T any](ctx context.Context, channel *transport.Channel, src, tag in
 }
 
 // Sendrecv sends one message and receives another, without the deadlock that two Sends facing each other risk.
-// The buffers must not overlap. It returns the status of the receive.
+// If the buffers overlap, it sends from a copy. It returns the status of the receive.
 func Sendrecv[T any](ctx context.Context, c *Comm, send []T, dst, sendTag int, recv []T, src, recvTag int) (Status, error) {
 	datatype, err := elem.DatatypeOf[T]()
 	if err != nil {
 		return Status{}, err
 	}
 	race.ReadBuffer(elem.Bytes(send))
+	if overlap(elem.Bytes(send), elem.Bytes(recv)) {
+		send = slices.Clone(send)
+	}
 	status, err := c.messages.Sendrecv(ctx, typedBuffer(send, datatype), dst, sendTag, typedBuffer(recv, datatype), src, recvTag)
 	showWrite(recv, status, err)
 	return status, err

@@ -261,3 +261,13 @@ func TestMessagesAndBarriersOrderEarlierStores(t *testing.T) {
 		}
 	})
 }
+
+func TestSendrecvMayReplaceItsBuffer(t *testing.T) {
+	conform(t, 3, func(r *rank) {
+		for _, length := range []int{short, 20 * long} {
+			buf := pattern(r.Rank(), length)
+			r.got(comm.Sendrecv(r.ctx, r.Comm, buf, r.next(), 0, buf, r.previous(), 0))
+			same(r, buf, pattern(r.previous(), length))
+		}
+	})
+}
