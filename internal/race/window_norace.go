@@ -1,0 +1,40 @@
+//go:build !race
+
+package race
+
+import "os"
+
+// SetInProcess does nothing without the race detector.
+func SetInProcess() {}
+
+// Watch returns the mapping itself without the race detector.
+func Watch(_ *os.File, mapping []byte) (watched []byte, unwatch func(), err error) {
+	return mapping, func() {}, nil
+}
+
+// Part identifies one rank's part of an RMA window, alike on all ranks.
+type Part struct {
+	Window uint64
+	Rank   int
+}
+
+// Publish does nothing without the race detector.
+func (Part) Publish([]byte) {}
+
+// Unpublish does nothing without the race detector.
+func (Part) Unpublish() {}
+
+// Memory returns nil without the race detector.
+func (Part) Memory() []byte { return nil }
+
+// Clock is empty without the race detector.
+type Clock struct{}
+
+// Clock returns an empty Clock without the race detector.
+func (Part) Clock(int) Clock { return Clock{} }
+
+// Release does nothing without the race detector.
+func (Clock) Release() {}
+
+// Acquire does nothing without the race detector.
+func (Clock) Acquire() {}

@@ -1,0 +1,108 @@
+//go:build race
+
+package race
+
+import (
+	"math/bits"
+	"os"
+	"runtime"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+func releaseMerge(word *uint64) { runtime.RaceReleaseMerge(unsafe.Pointer(word)) }
+func acquire(word *uint64)      { runtime.RaceAcquire(unsafe.Pointer(word)) }
+
+// maxWatched bounds the segments that Watch takes. The detector's records need twice the size, even of a lazy one.
+const maxWatched = 256 * size.MiB
+
+// heapMapping is a segment mapped over an allocation of the Go heap. The detector checks only addresses of the heap,
+// and tells accesses apart by address, so all ranks of the process share one.
+type heapMapping struct {
+	allocation []byte
+	start, end int // of the pages that are mapped over
+	users      int
+}
+
+type fileID struct{ device, inode uint64 }
+
+var (
+	heapMappingsMu sync.Mutex
+	heapMappings   = map[fileID]*heapMapping{}
+)
+
+// Watch returns the bytes of a segment's writable mapping at an address where the detector checks them, until
+// unwatch is called. If the ranks are processes, or the segment is too large, it returns the mapping itself.
+func Watch(file *os.File, mapping []byte) (watched []byte, unwatch func(), err error) {
+	if !inProcess.Load() || len(mapping) == 0 || len(mapping) > maxWatched {
+		return mapping, func() {}, nil
+	}
+	heapMappingsMu.Lock()
+	defer heapMappingsMu.Unlock()
+	var id fileID
+	err = fdpass.Control(file, func(fd int) error {
+		var stat unix.Stat_t
+		err := unix.Fstat(fd, &stat)
+		id = fileID{stat.Dev, stat.Ino}
+		if err != nil || heapMappings[id] != nil {
+			return err
+		}
+		m, err := mapOverHeap(fd, mapping)
+		if err == nil {
+			heapMappings[id] = m
+		}
+		return err
+	})
+	if err != nil {
+		return mapping, func() {}, os.NewSyscallError("mapping a window for the race detector", err)
+	}
+	m := heapMappings[id]
+	m.users++
+	return m.allocation[m.start:][:len(mapping):len(mapping)], func() { unwatchFile(id) }, nil
+}
+
+// mapOverHeap keeps the alignment of the mapping, which the window's options may have asked for.
+func mapOverHeap(fd int, mapping []byte) (*heapMapping, error) {
+	page := os.Getpagesize()
+	length := (len(mapping) + page - 1) / page * page
+	alignment := 1 << min(bits.TrailingZeros(uint(uintptr(unsafe.Pointer(&mapping[0])))), bits.Len(uint(length))-1)
+	allocation := make([]byte, length+alignment)
+	start := int(-uintptr(unsafe.Pointer(&allocation[0])) % uintptr(alignment))
+	restoreBeforeReuse(&allocation[0], start, length)
+	m := &heapMapping{allocation: allocation, start: start, end: start + length}
+	return m, mapOver(allocation[m.start:m.end], fd, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+}
+
+// restoreBeforeReuse gives the heap ordinary pages back once no slice refers to the allocation.
+// It needs a finalizer, since a cleanup runs only after the allocation has been freed.
+func restoreBeforeReuse(allocation *byte, start, length int) {
+	runtime.SetFinalizer(allocation, func(allocation *byte) {
+		pages := unsafe.Slice(allocation, start+length)[start:]
+		if mapOver(pages, -1, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS) != nil {
+			restoreBeforeReuse(allocation, start, length)
+		}
+	})
+}
+
+// unwatchFile lets go of the segment after its last user, and makes a stale slice fault as it does without the detector.
+func unwatchFile(id fileID) {
+	heapMappingsMu.Lock()
+	defer heapMappingsMu.Unlock()
+	m := heapMappings[id]
+	m.users--
+	if m.users == 0 {
+		delete(heapMappings, id)
+		// After a failure the segment stays mapped until the finalizer runs.
+		_ = mapOver(m.allocation[m.start:m.end], -1, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	}
+}
+
+func mapOver(pages []byte, fd, protection, flags int) error {
+	_, err := unix.MmapPtr(fd, 0, unsafe.Pointer(&pages[0]), uintptr(len(pages)), protection, flags|unix.MAP_FIXED)
+	return err
+}
