@@ -1,6 +1,7 @@
 package win
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,9 +18,13 @@ import (
 
 // FromFile returns a loader, for [Load] or [LoadNamed], that reads a regular file of raw elements in the machine's
 // byte order. Only the process that loads opens the file.
+//
+// It refuses a file that it recognizes as having a header or an encoding, such as .npy, HDF5 or gzip. A table of bytes
+// may hold any file, except a .npy file of bytes, whose header would pass for data.
 func FromFile[T any](path string) func(context.Context, Alloc[T]) error {
 	return func(ctx context.Context, alloc Alloc[T]) error {
-		if err := elem.Check[T](); err != nil {
+		datatype, err := elem.DatatypeOf[T]()
+		if err != nil {
 			return err
 		}
 		// Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -38,7 +43,11 @@ func FromFile[T any](path string) func(context.Context, Alloc[T]) error {
 			return &os.PathError{Op: "read", Path: path, Err: syscall.EISDIR}
 		case !before.Mode().IsRegular():
 			return fmt.Errorf("%s is a pipe or a device, whose length is unknown: save it to a file first", path)
-		case bytes%elemSize != 0:
+		}
+		if err := checkRaw(file, before.Size(), datatype); err != nil {
+			return err
+		}
+		if bytes%elemSize != 0 {
 			return fmt.Errorf("%s has %d bytes, which is not a whole number of %d-byte elements", path, bytes, elemSize)
 		}
 		data, err := alloc(bytes / elemSize)
@@ -56,13 +65,13 @@ func FromFile[T any](path string) func(context.Context, Alloc[T]) error {
 // readAll fills data from the start of a file. A few readers at once copy faster, and keep a network filesystem busy.
 func readAll(ctx context.Context, file *os.File, data []byte) error {
 	const chunk, maxReaders = 16 * size.MiB, 4
-	ctx, fail := context.WithCancelCause(ctx)
+	reading, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var claimed atomic.Int64
 	var readers sync.WaitGroup
 	for range min(maxReaders, runtime.GOMAXPROCS(0)) {
 		readers.Go(func() {
-			for ctx.Err() == nil {
+			for reading.Err() == nil {
 				start := claimed.Add(chunk) - chunk
 				if start >= int64(len(data)) {
 					return
@@ -74,7 +83,8 @@ func readAll(ctx context.Context, file *os.File, data []byte) error {
 		})
 	}
 	readers.Wait()
-	return context.Cause(ctx)
+	// The caller's context may have a cause of its own, which need not match its error.
+	return cmp.Or(ctx.Err(), context.Cause(reading))
 }
 
 func changedSince(file *os.File, before os.FileInfo) bool {

@@ -3,6 +3,7 @@ package win_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -75,5 +76,15 @@ func TestFileThatChangesLengthWhileLoadingIsAnError(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "changed while") {
 			t.Errorf("a change to %d bytes gave %v", newLength, err)
 		}
+	}
+}
+
+func TestCancelledReadMatchesTheContextsErrorWhateverItsCause(t *testing.T) {
+	path, _ := writeFile(t, 100)
+	ctx, cancel := context.WithCancelCause(t.Context())
+	cancel(errors.New("a cause"))
+	err := win.FromFile[byte](path)(ctx, func(n int) ([]byte, error) { return make([]byte, n), nil })
+	if !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
 	}
 }
