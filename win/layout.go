@@ -2,9 +2,6 @@ package win
 
 import (
 	"fmt"
-	"hash/fnv"
-	"reflect"
-	"strings"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/size"
@@ -74,27 +71,4 @@ func bytesIn[T any](n int) (int, error) {
 			n, size.Format(elem.Size[T]()), size.Format(shm.MaxSize))
 	}
 	return n * elem.Size[T](), nil
-}
-
-// typeID identifies an element type across programs, by its name and structure but not its package.
-func typeID[T any]() uint64 { return hash(describe(reflect.TypeFor[T]())) }
-
-func describe(t reflect.Type) string {
-	var text strings.Builder
-	fmt.Fprintf(&text, "%s %v %d", t.Name(), t.Kind(), t.Size())
-	switch t.Kind() {
-	case reflect.Array:
-		fmt.Fprintf(&text, "[%s]", describe(t.Elem()))
-	case reflect.Struct:
-		for field := range t.Fields() {
-			fmt.Fprintf(&text, "{%s %s}", field.Name, describe(field.Type))
-		}
-	}
-	return text.String()
-}
-
-func hash(text string) uint64 {
-	h := fnv.New64a()
-	_, _ = h.Write([]byte(text)) // never fails
-	return h.Sum64()
 }

@@ -35,17 +35,3 @@ func TestSharesCoverEveryPartExactlyOnce(t *testing.T) {
 		}
 	}
 }
-
-func TestTypesOfOneSizeAreToldApart(t *testing.T) {
-	ids := map[uint64]bool{
-		typeID[int64]():                true,
-		typeID[float64]():              true,
-		typeID[[2]int32]():             true,
-		typeID[[2]float32]():           true,
-		typeID[struct{ X, Y int32 }](): true,
-		typeID[struct{ Y, X int32 }](): true,
-	}
-	if len(ids) != 6 {
-		t.Errorf("6 types have %d ids", len(ids))
-	}
-}

@@ -4,14 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
 // LoadOnce gives every rank of c a read-only array of totalLen elements, of which each node has one copy.
 // It is collective. Each node's lowest rank runs fill on the zeroed array, while the others sleep.
+// So a collective in fill is an error if it is on c, or needs a rank that sleeps.
+// The element type and the length must be the same on all nodes.
 //
 // It works or fails on every rank, with a [*RankError] if fill returns an error or panics on any node, and leaves c usable.
 func LoadOnce[T any](ctx context.Context, c *comm.Comm, totalLen int, fill func([]T) error, opts ...Option) (*Table[T], error) {
@@ -40,12 +44,12 @@ func loadTable[T any](ctx context.Context, c *comm.Comm, bytes int, invalid erro
 			err = fmt.Errorf("loading a table: %w", err)
 		}
 	}()
-	private, err := c.Dup(ctx)
+	own, err := c.Dup(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer private.Close()
-	t, nodes := &team{comm: private}, mapNodes(c)
+	defer own.Close()
+	t, nodes := &team{comm: own}, mapNodes(c)
 
 	o, err := gather(opts)
 	requests, err := t.exchange(ctx, request[T](bytes, o), errors.Join(invalid, err))
@@ -55,16 +59,35 @@ func loadTable[T any](ctx context.Context, c *comm.Comm, bytes int, invalid erro
 	if err := checkRequests(requests, nodes.loaderOf); err != nil {
 		return nil, err
 	}
-	for rank, r := range requests {
-		if loader := nodes.loaderOf(rank); r.Bytes != requests[loader].Bytes {
-			return nil, &RankError{Rank: rank, Err: fmt.Errorf("its length is %d, but that of rank %d is %d",
-				r.Bytes/elem.Size[T](), loader, requests[loader].Bytes/elem.Size[T]())}
-		}
+	if err := checkLengths[T](requests); err != nil {
+		return nil, err
 	}
-	return loadAndShare(ctx, t, nodes, load, o)
+	return loadAndShare(ctx, t, nodes, bytes, refusingCollectives(c, nodes, load), o)
 }
 
-func loadAndShare[T any](ctx context.Context, t *team, nodes nodeMap, load func(context.Context, Alloc[T]) error, o options) (_ *Table[T], err error) {
+// checkLengths fails, on all ranks alike, unless those that know the table's length agree on it.
+func checkLengths[T any](reports []report) error {
+	first := slices.IndexFunc(reports, func(r report) bool { return r.Bytes != unknownLength })
+	for rank, r := range reports {
+		if r.Bytes != unknownLength && r.Bytes != reports[first].Bytes {
+			return &RankError{Rank: rank, Err: fmt.Errorf("its length is %d, but that of rank %d is %d; "+
+				"for a table that differs from node to node, load it on the communicator from SplitShared",
+				r.Bytes/elem.Size[T](), first, reports[first].Bytes/elem.Size[T]())}
+		}
+	}
+	return nil
+}
+
+// refusingCollectives returns a loader in which a collective that needs the waiting ranks is an error.
+func refusingCollectives[T any](c *comm.Comm, nodes nodeMap, load func(context.Context, Alloc[T]) error) func(context.Context, Alloc[T]) error {
+	return func(ctx context.Context, alloc Alloc[T]) error {
+		end := private.BeginLoader(c, nodes.waitingRanks())
+		defer end()
+		return load(ctx, alloc)
+	}
+}
+
+func loadAndShare[T any](ctx context.Context, t *team, nodes nodeMap, bytes int, load func(context.Context, Alloc[T]) error, o options) (_ *Table[T], err error) {
 	var table *Table[T]
 	defer func() {
 		_ = t.withdraw()
@@ -72,7 +95,7 @@ func loadAndShare[T any](ctx context.Context, t *team, nodes nodeMap, load func(
 			_ = table.Close()
 		}
 	}()
-	var mine report
+	mine := report{Bytes: bytes}
 	var failure error
 	loader := nodes.loaderOf(t.comm.Rank())
 	if t.comm.Rank() == loader {
@@ -83,6 +106,9 @@ func loadAndShare[T any](ctx context.Context, t *team, nodes nodeMap, load func(
 	}
 	loads, err := t.exchange(ctx, mine, failure)
 	if err != nil {
+		return nil, err
+	}
+	if err := checkLengths[T](loads); err != nil {
 		return nil, err
 	}
 	if t.comm.Rank() != loader {
@@ -112,6 +138,16 @@ func mapNodes(c *comm.Comm) nodeMap {
 }
 
 func (n nodeMap) loaderOf(rank int) int { return n[rank] }
+
+// waitingRanks returns the ranks that run no loader.
+func (n nodeMap) waitingRanks() (ranks []int) {
+	for rank, loader := range n {
+		if rank != loader {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
 
 // ranksBeside counts the ranks on a loader's node, with the loader.
 func (n nodeMap) ranksBeside(loader int) (count int) {

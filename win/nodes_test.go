@@ -44,3 +44,59 @@ func TestEachNodeLoadsOnceAndAnyNodesFailureIsEverybodys(t *testing.T) {
 		t.Errorf("%d loads on 2 nodes", loads.Load())
 	}
 }
+
+// tryLoad loads a table of the length that each node's loader gives, and closes it.
+func tryLoad[T any](ctx context.Context, c *comm.Comm, length int) error {
+	table, err := win.Load(ctx, c, func(_ context.Context, alloc win.Alloc[T]) error {
+		_, err := alloc(length)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return table.Close()
+}
+
+func tryLoadOnce[T any](ctx context.Context, c *comm.Comm, length int) error {
+	table, err := win.LoadOnce(ctx, c, length, func([]T) error { return nil })
+	if err != nil {
+		return err
+	}
+	return table.Close()
+}
+
+func TestTablesMustHaveOneLayoutAndLengthOnAllNodes(t *testing.T) {
+	type try func(context.Context, *comm.Comm, int) error
+	type point struct{ X, Y float64 }
+	cases := []struct {
+		loads     [2]try // by node
+		lengths   [2]int
+		complaint string
+	}{
+		{[2]try{tryLoad[int], tryLoad[int]}, [2]int{3, 0}, "its length is 0, but that of rank 0 is 3"},
+		{[2]try{tryLoadOnce[int], tryLoadOnce[int]}, [2]int{3, 4}, "SplitShared"},
+		{[2]try{tryLoad[int], tryLoadOnce[int]}, [2]int{3, 4}, "its length is 4"},
+		{[2]try{tryLoad[int], tryLoad[float64]}, [2]int{3, 3}, "its element type is float64, but that of rank 0 is int64"},
+		{[2]try{tryLoad[int], tryLoadOnce[int64]}, [2]int{3, 3}, ""},
+		{[2]try{tryLoad[point], tryLoad[[2]float64]}, [2]int{3, 3}, ""},
+	}
+	commtest.Job{Ranks: 4, Nodes: 2}.Run(t, func(ctx context.Context, world *comm.Comm) error {
+		neighbours, err := world.SplitShared(ctx)
+		if err != nil {
+			return err
+		}
+		node := world.Node(world.Rank())
+		for i, c := range cases {
+			err := c.loads[node](ctx, world, c.lengths[node])
+			failure, failed := errors.AsType[*win.RankError](err)
+			refused := failed && failure.Rank == 2 && strings.Contains(err.Error(), c.complaint)
+			if c.complaint == "" && err != nil || c.complaint != "" && !refused {
+				t.Errorf("case %d: rank %d got %v", i, world.Rank(), err)
+			}
+			if err := c.loads[node](ctx, neighbours, c.lengths[node]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

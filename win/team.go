@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"hash/crc32"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/verdict"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
@@ -23,8 +25,8 @@ type team struct {
 // report is what a rank tells the others at the end of a step. Each step uses a few of the fields.
 type report struct {
 	Failed    bool
-	TypeID    uint64
-	OptionsID uint64
+	Datatype  elem.Datatype
+	OptionsID uint32
 	Bytes     int
 	HugeBytes int
 	PageSize  int
@@ -38,15 +40,16 @@ func (a address) String() string { return string(bytes.TrimRight(a[:], "\x00")) 
 
 // request is the report that opens an allocation.
 func request[T any](bytes int, o options) report {
-	return report{Bytes: bytes, TypeID: typeID[T](), OptionsID: hash(fmt.Sprint(o))}
+	datatype, _ := elem.DatatypeOf[T]() // the caller reports a bad type as its failure
+	return report{Bytes: bytes, Datatype: datatype, OptionsID: crc32.ChecksumIEEE(fmt.Append(nil, o))}
 }
 
-// checkRequests fails, on all ranks alike, unless each asked for the same kind of array as its node's owner.
+// checkRequests fails, on all ranks alike, unless each has the element type of rank 0 and the options of its node's owner.
 func checkRequests(requests []report, ownerOf func(rank int) int) error {
 	for rank, r := range requests {
 		switch owner := ownerOf(rank); {
-		case r.TypeID != requests[owner].TypeID:
-			return &RankError{Rank: rank, Err: fmt.Errorf("its element type is not that of rank %d", owner)}
+		case r.Datatype != requests[0].Datatype:
+			return &RankError{Rank: rank, Err: fmt.Errorf("its element type is %v, but that of rank 0 is %v", r.Datatype, requests[0].Datatype)}
 		case r.OptionsID != requests[owner].OptionsID:
 			return &RankError{Rank: rank, Err: fmt.Errorf("its options are not those of rank %d", owner)}
 		}
