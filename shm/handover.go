@@ -23,7 +23,7 @@ func (s *Segment) Offer() (*Offer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Offer{address, fdpass.Serve(listener, []byte(s.path), s.file)}, nil
+	return &Offer{address, fdpass.Serve(listener, []byte(s.Path()), s.file)}, nil
 }
 
 // Address returns the short, random text that [Fetch] needs.

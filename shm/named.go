@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,9 +22,11 @@ import (
 //   - The sticky bit, which otherwise means nothing on a file, marks it as made here. No other file is ever removed.
 //   - Every holder keeps a shared lock on it. Whoever gets an exclusive lock knows that it is stale.
 const (
-	namedDir  = "/dev/shm"
-	namedMode = fs.ModeSticky | 0o600
-	openFlags = os.O_RDWR | unix.O_NOFOLLOW | unix.O_NONBLOCK
+	namedDir    = "/dev/shm"
+	draftPrefix = ".onecopy-draft-"
+	namedMode   = fs.ModeSticky | 0o600
+	sealedMode  = fs.ModeSticky | 0o400
+	openFlags   = unix.O_NOFOLLOW | unix.O_NONBLOCK
 )
 
 // Another process may be half-way through removing a stale file, which makes it look busy for a moment.
@@ -41,23 +44,33 @@ var (
 // The last holder to close it removes it. If the name is in use the error is [fs.ErrExist]; a file whose holders
 // were all killed is not in use.
 func CreateNamed(name string, bytes int) (*Segment, error) {
-	path, err := pathOf(name)
+	s, err := CreateDraft(bytes)
 	if err != nil {
 		return nil, err
 	}
+	if err := s.Publish(name); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// CreateDraft is [CreateNamed] for a segment that no reader may find before it is filled.
+// Its file has a hidden, random name until [Segment.Publish].
+func CreateDraft(bytes int) (*Segment, error) {
 	if err := checkSize(bytes); err != nil {
 		return nil, err
 	}
 	RemoveStale()
-	file, err := claim(path)
-	for attempt := 1; errors.Is(err, errLive) && attempt < claimAttempts; attempt++ {
-		time.Sleep(claimPause)
-		file, err = claim(path)
+	file, err := createLocked()
+	// Another process may take the new file for a stale one before it is locked.
+	for errors.Is(err, errLive) || errors.Is(err, errUnlinked) {
+		file, err = createLocked()
 	}
 	if err != nil {
 		return nil, err
 	}
-	s := &Segment{file: file, size: bytes, path: path}
+	s := &Segment{file: file, size: bytes, named: true, path: file.Name()}
 	if err := file.Truncate(int64(bytes)); err != nil {
 		_ = s.Close()
 		return nil, fmt.Errorf("creating a segment of %s: %w", size.Format(bytes), err)
@@ -65,34 +78,82 @@ func CreateNamed(name string, bytes int) (*Segment, error) {
 	return s, nil
 }
 
-// claim creates and locks the file at path.
-func claim(path string) (*os.File, error) {
-	if err := removeIfStale(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("creating %s: %w", path, err)
+func createLocked() (*os.File, error) {
+	path := filepath.Join(namedDir, draftPrefix+rand.Text())
+	file, err := os.OpenFile(path, openFlags|os.O_RDWR|os.O_CREATE|os.O_EXCL, namedMode)
+	if err != nil {
+		return nil, err
 	}
-	file, err := os.OpenFile(path, openFlags|os.O_CREATE|os.O_EXCL, namedMode)
-	if err == nil {
-		if err = lock(file, unix.LOCK_SH); err == nil {
-			return file, nil
-		}
+	if err := lock(file, unix.LOCK_SH); err != nil {
 		_ = file.Close()
+		_ = os.Remove(path)
+		return nil, err
 	}
-	// Somebody else was faster, or took the new file for a stale one before it was locked.
-	if errors.Is(err, fs.ErrExist) || errors.Is(err, errUnlinked) {
-		return nil, fmt.Errorf("creating %s: %w", path, errLive)
+	return file, nil
+}
+
+// Publish gives a segment from [CreateDraft] its name. Call it before handing the segment to another process.
+// If the name is in use the error is [fs.ErrExist], and the segment remains a draft.
+func (s *Segment) Publish(name string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return ErrClosed
 	}
-	return nil, err
+	if !strings.HasPrefix(filepath.Base(s.path), draftPrefix) {
+		return errors.New("only a draft can be published")
+	}
+	return claim(name, func(path string) error {
+		err := unix.Renameat2(unix.AT_FDCWD, s.path, unix.AT_FDCWD, path, unix.RENAME_NOREPLACE)
+		if errors.Is(err, fs.ErrExist) { // somebody else was faster
+			return errLive
+		}
+		if err == nil {
+			s.path = path
+		}
+		return err
+	})
+}
+
+// CheckName returns the error that [Segment.Publish] would give for a name now, before a draft is filled in vain.
+func CheckName(name string) error { return claim(name, func(string) error { return nil }) }
+
+// claim calls take with the path for a name, once no file is there.
+func claim(name string, take func(path string) error) error {
+	path, err := pathOf(name)
+	if err != nil {
+		return err
+	}
+	for attempt := 1; ; attempt++ {
+		err := removeIfStale(path)
+		if err == nil || errors.Is(err, fs.ErrNotExist) {
+			err = take(path)
+		}
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, errLive) || attempt == claimAttempts {
+			return fmt.Errorf("creating %s: %w", path, err)
+		}
+		time.Sleep(claimPause)
+	}
 }
 
 // Open opens a named segment, whether [CreateNamed] or another program made it.
 // One whose holders were all killed counts as missing, since it may be half written.
+// One that is sealed, or otherwise read-only, can only be mapped [ReadOnly].
 func Open(name string) (*Segment, error) {
 	path, err := pathOf(name)
 	if err != nil {
 		return nil, err
 	}
 	_ = removeIfStale(path) // any other file is opened below, which reports what is wrong with it
-	file, err := os.OpenFile(path, openFlags, 0)
+	access := os.O_RDWR
+	info, err := os.Lstat(path)
+	if err == nil && info.Mode()&0o200 == 0 {
+		access = os.O_RDONLY
+	}
+	file, err := os.OpenFile(path, openFlags|access, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +207,7 @@ func ifStale(path string, act func(fs.FileInfo) error) error {
 	if !madeHere(seen) {
 		return errForeign
 	}
-	file, err := os.OpenFile(path, openFlags, 0)
+	file, err := os.OpenFile(path, openFlags|os.O_RDONLY, 0)
 	if err != nil {
 		return err
 	}
@@ -202,8 +263,8 @@ func (s *Segment) checkNamedSpace(bytes int) error {
 	}
 	unlimited := filesystem.Blocks == 0
 	if free := int(filesystem.Bavail) * int(filesystem.Bsize); !unlimited && free < bytes {
-		return fmt.Errorf("%s wants %s, but %s has %s free; a segment without a name needs no room there: %w",
-			s.path, size.Format(bytes), namedDir, size.Format(free), unix.ENOSPC)
+		return fmt.Errorf("a named segment wants %s, but %s has %s free; a segment without a name needs no room there: %w",
+			size.Format(bytes), namedDir, size.Format(free), unix.ENOSPC)
 	}
 	return nil
 }

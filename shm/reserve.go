@@ -63,7 +63,7 @@ func (s *Segment) checkRoom(limits *memoryLimits, bytes, extra int) error {
 	if bytes = min(bytes, s.size-int(stat.Blocks)*blockSize); bytes <= 0 {
 		return nil
 	}
-	if s.path != "" {
+	if s.named {
 		if err := s.checkNamedSpace(bytes); err != nil {
 			return err
 		}
@@ -134,7 +134,7 @@ func (s *Segment) fallocate(start, end, unit int) error {
 			step = max(unit, step/2)
 			continue
 		}
-		if errors.Is(err, unix.ENOSPC) && s.path != "" {
+		if errors.Is(err, unix.ENOSPC) && s.named {
 			if full := s.checkNamedSpace(end - start); full != nil {
 				return full
 			}

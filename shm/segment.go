@@ -40,11 +40,12 @@ type Segment struct {
 	// These never change.
 	file   *os.File // open while mapped: through it, monitors without privileges see the size
 	size   int
-	path   string // of a named segment
-	pooled bool   // its pages come from the huge page pool
+	named  bool // it is a file in /dev/shm
+	pooled bool // its pages come from the huge page pool
 
 	mu         sync.RWMutex // held for reading while the mapping is in use by a system call
 	closed     bool
+	path       string // of a named segment
 	access     Access // zero until mapped
 	mapping    []byte // whole pages; nil if the size is zero
 	numaNodes  int    // how many its pages are interleaved over; zero if they are not
@@ -104,7 +105,7 @@ func FromFile(file *os.File, path string) (*Segment, error) {
 		_ = file.Close()
 		return nil, fmt.Errorf("%s cannot be a segment: %w", file.Name(), err)
 	}
-	return &Segment{file: file, size: int(stat.Size), path: path, pooled: filesystem.Type == unix.HUGETLBFS_MAGIC}, nil
+	return &Segment{file: file, size: int(stat.Size), named: path != "", path: path, pooled: filesystem.Type == unix.HUGETLBFS_MAGIC}, nil
 }
 
 // File returns the segment's descriptor, to pass to a child or over a socket. It remains the segment's to close.
@@ -114,7 +115,11 @@ func (s *Segment) File() *os.File { return s.file }
 func (s *Segment) Size() int { return s.size }
 
 // Path returns the file of a named segment, and "" for any other.
-func (s *Segment) Path() string { return s.path }
+func (s *Segment) Path() string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.path
+}
 
 // Map maps the whole segment and returns its bytes, which are valid until Close. A segment is mapped only once.
 // One that can hold a huge page starts on a multiple of [HugePageSize].
@@ -150,7 +155,8 @@ func (s *Segment) Map(access Access) ([]byte, error) {
 }
 
 // Seal makes this process's mapping read-only, so that a store faults. From Linux 5.1 on it also keeps everybody
-// from mapping a segment without a name for writing. Writable mappings that others already have remain so.
+// from mapping a segment without a name for writing. A named segment's file gets mode 0400, which binds all but root.
+// Writable mappings that others already have remain so.
 func (s *Segment) Seal() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -163,8 +169,8 @@ func (s *Segment) Seal() error {
 		}
 		s.access = ReadOnly
 	}
-	if s.path != "" {
-		return nil
+	if s.named {
+		return s.file.Chmod(sealedMode)
 	}
 	if err := s.addSeals(unix.F_SEAL_FUTURE_WRITE); err != nil && !errors.Is(err, unix.EINVAL) {
 		return fmt.Errorf("sealing a segment: %w", err)
@@ -194,7 +200,7 @@ func (s *Segment) Close() error {
 		s.mapping = nil
 	}
 	err = errors.Join(err, s.file.Close())
-	if s.path != "" {
+	if s.named {
 		// This fails while others hold the segment. The last of them removes it.
 		_ = removeIfStale(s.path)
 	}

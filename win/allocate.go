@@ -7,6 +7,7 @@ import (
 	"reflect"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
@@ -42,7 +43,7 @@ func (w *Window[T]) allocate(ctx context.Context, node *comm.Comm, localLen int,
 	t := &team{comm: w.comm}
 	defer func() { _ = t.withdraw() }()
 
-	o, optionsErr := gather(opts)
+	o, optionsErr := gather(opts, private.NodeOf(node))
 	bytes, err := bytesIn[T](localLen)
 	requests, err := t.exchange(ctx, request[T](bytes, o), errors.Join(err, optionsErr))
 	if err != nil {
@@ -56,9 +57,7 @@ func (w *Window[T]) allocate(ctx context.Context, node *comm.Comm, localLen int,
 	var failure error
 	at := make([]address, 1)
 	if w.rank == windowOwner {
-		if w.memory, failure = create(windowLabel, w.parts, node.Size(), o); failure == nil {
-			at[0], failure = t.handOut(w.memory.segment)
-		}
+		at[0], failure = w.createAndOffer(t, o)
 	}
 	if err := comm.Bcast(ctx, w.comm, at, windowOwner); err != nil {
 		return err
@@ -89,6 +88,18 @@ func plan[T any](requests []report, o options) (layout, error) {
 		partBytes[rank] = r.Bytes
 	}
 	return newLayout(partBytes, max(o.alignment, reflect.TypeFor[T]().Align()))
+}
+
+// createAndOffer makes the segment, and returns where the other ranks fetch it.
+func (w *Window[T]) createAndOffer(t *team, o options) (_ address, err error) {
+	w.memory, err = create(windowLabel, w.parts, t.comm.Size(), o)
+	if err != nil {
+		return address{}, err
+	}
+	if err := publish(w.memory.segment, o); err != nil {
+		return address{}, err
+	}
+	return t.handOut(w.memory.segment)
 }
 
 // join maps the owner's segment, and reserves this rank's part so that it lies on this rank's NUMA node.

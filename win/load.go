@@ -51,7 +51,7 @@ func loadTable[T any](ctx context.Context, c *comm.Comm, bytes int, invalid erro
 	defer own.Close()
 	t, nodes := &team{comm: own}, mapNodes(c)
 
-	o, err := gather(opts)
+	o, err := gather(opts, private.NodeOf(c))
 	requests, err := t.exchange(ctx, request[T](bytes, o), errors.Join(invalid, err))
 	if err != nil {
 		return nil, err
@@ -116,6 +116,9 @@ func loadAndShare[T any](ctx context.Context, t *team, nodes nodeMap, bytes int,
 		if segment, failure = shm.Fetch(ctx, loads[loader].Address.String()); failure == nil {
 			table, failure = adopt[T](segment, shape{loads[loader].Bytes, loads[loader].PageSize}, o)
 		}
+	}
+	if failure == nil && nodes.ranksBeside(loader) < len(nodes) {
+		failure = table.holdNamedCopy(o)
 	}
 	if _, err := t.exchange(ctx, report{}, failure); err != nil {
 		return nil, err

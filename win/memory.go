@@ -25,7 +25,7 @@ func create(label string, parts layout, mappers int, o options) (m memory, err e
 	var segment *shm.Segment
 	switch {
 	case o.named:
-		segment, err = shm.CreateNamed(o.name, bytes)
+		segment, err = createDraft(bytes, o)
 	case required && !shm.HasTransparentHugePages():
 		segment, err = shm.CreatePooled(label, bytes)
 	default:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
@@ -40,7 +41,7 @@ type greeting struct {
 // loadNamed elects the loader by binding a socket address, which the kernel gives to one process only.
 // Every holder then keeps that same listener open and answers on it.
 func loadNamed[T any](ctx context.Context, name string, load func(context.Context, Alloc[T]) error, opts []Option) (*Table[T], error) {
-	o, err := gather(opts)
+	o, err := gather(opts, private.Node{})
 	if err = errors.Join(err, elem.Check[T]()); err != nil {
 		return nil, err
 	}
@@ -75,8 +76,8 @@ func lead[T any](ctx context.Context, listener *os.File, name string, load func(
 		return nil, err
 	}
 	typeName := fmt.Sprintf("%.200s", reflect.TypeFor[T]())
-	datatype, _ := elem.DatatypeOf[T]() // loadNamed has checked T
-	note, _ := json.Marshal(greeting{datatype, typeName, table.memory.segment.Path(), table.shape()}) // plain fields cannot fail
+	datatype, _ := elem.DatatypeOf[T]()                                                // loadNamed has checked T
+	note, _ := json.Marshal(greeting{datatype, typeName, table.Path(), table.shape()}) // plain fields cannot fail
 	table.serve(listener, note)
 	return table, nil
 }

@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"os"
 
+	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
@@ -22,6 +23,8 @@ type options struct {
 	name          string
 	interleaved   bool
 	hugePages     shm.HugePages
+
+	node private.Node // the caller's, which tells its ShmOpen file from another node's; zero outside a job
 }
 
 // Lazy takes memory only as pages are touched, which suits a huge, sparse array. Nothing is checked or reserved:
@@ -37,7 +40,10 @@ func Align(bytes int) Option {
 }
 
 // ShmOpen puts the elements in the file /dev/shm/name, from offset 0, for C or Python to open while a rank holds it.
-// Unlike other windows, this one must fit in /dev/shm.
+// Unlike other windows, this one must fit in /dev/shm. A table's file appears once it is filled, and is read-only.
+//
+// Simulated nodes share one /dev/shm. There the first node gets the name, and node K of the others gets name.nodeK.
+// [Table.Path] and [Window.Path] give the file of the caller's node.
 func ShmOpen(name string) Option { return func(o *options) { o.named, o.name = true, name } }
 
 // Interleave spreads the pages over the NUMA nodes, which suits data that all ranks read.
@@ -51,8 +57,8 @@ func NoHugePages() Option { return func(o *options) { o.hugePages = shm.HugePage
 // those, ones from the pool (vm.nr_hugepages). The memory is rounded up to whole huge pages.
 func RequireHugePages() Option { return func(o *options) { o.hugePages = shm.HugePagesRequired } }
 
-func gather(opts []Option) (options, error) {
-	var o options
+func gather(opts []Option, node private.Node) (options, error) {
+	o := options{node: node}
 	for _, opt := range opts {
 		opt(&o)
 	}

@@ -18,11 +18,12 @@ const tableLabel = "onecopy-table"
 
 // Table is a read-only array of which a node has one copy. Its methods are safe from several goroutines.
 type Table[T any] struct {
-	memory   memory
-	data     []T
-	pageSize int
-	server   *fdpass.Server // answers for the name of a table from LoadNamed
-	closed   atomic.Bool
+	memory    memory
+	data      []T
+	pageSize  int
+	server    *fdpass.Server // answers for the name of a table from LoadNamed
+	namedCopy memory         // keeps the file that has the ShmOpen name, if that is another simulated node's
+	closed    atomic.Bool
 }
 
 // Alloc gives a loader the array to fill: n zeroed elements. A loader calls it exactly once.
@@ -40,6 +41,9 @@ func (t *Table[T]) Data() []T {
 // PageSize returns the size of the pages that hold most of the table.
 func (t *Table[T]) PageSize() int { return t.pageSize }
 
+// Path returns the file of a table that was loaded with [ShmOpen], and "" for any other.
+func (t *Table[T]) Path() string { return t.memory.segment.Path() }
+
 // Close gives up this process's hold on the table, without waiting for anybody. It may be called again.
 // The memory is freed when the last holder closes it or dies.
 func (t *Table[T]) Close() error {
@@ -49,7 +53,7 @@ func (t *Table[T]) Close() error {
 	if t.server != nil {
 		_ = t.server.Close() // if it gave up early, later processes loaded their own copy, and this one lost nothing
 	}
-	return t.memory.close()
+	return errors.Join(t.memory.close(), t.namedCopy.close())
 }
 
 // shape is what a process needs to know of a table that another has loaded.
@@ -83,7 +87,7 @@ type loading[T any] struct {
 	err    error // why there is no memory
 }
 
-// runLoader runs a loader in this process, and seals what it made. Mappers is how many processes will map that.
+// runLoader runs a loader in this process, and seals and publishes what it made. Mappers is how many processes will map that.
 func runLoader[T any](ctx context.Context, label string, load func(context.Context, Alloc[T]) error, mappers int, o options) (table *Table[T], err error) {
 	l := &loading[T]{err: errors.New("the loader returned without calling alloc; for an empty table, call alloc(0)")}
 	defer func() {
@@ -100,6 +104,9 @@ func runLoader[T any](ctx context.Context, label string, load func(context.Conte
 		return nil, l.err
 	}
 	if err := m.segment.Seal(); err != nil {
+		return nil, err
+	}
+	if err := publish(m.segment, o); err != nil {
 		return nil, err
 	}
 	return newTable[T](m, l.shape), nil

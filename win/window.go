@@ -67,6 +67,9 @@ func (w *Window[T]) Offset(rank int) (int, error) {
 	return part.start, err
 }
 
+// Path returns the file of a window that was allocated with [ShmOpen], and "" for any other.
+func (w *Window[T]) Path() string { return w.memory.segment.Path() }
+
 // All returns the parts as one array, in rank order. It is nil for a [Noncontiguous] window, and after Close.
 func (w *Window[T]) All() []T {
 	if !w.contiguous {

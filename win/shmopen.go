@@ -1,0 +1,107 @@
+package win
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/internal/private"
+	"github.com/onecopy-hpc/onecopy/shm"
+	"github.com/onecopy-hpc/onecopy/transport"
+)
+
+// The simulated nodes of a job share one /dev/shm, where each may ask for the same ShmOpen name without telling the
+// others. To tell that from a real clash, each node that holds a file marks it, with a read lock on the byte at
+//
+//	job × transport.MaxRanks + node
+//
+// The mark lasts as long as the node's descriptors, and the byte need not exist.
+
+// createDraft makes the segment for a ShmOpen array, if its name can be had.
+func createDraft(bytes int, o options) (*shm.Segment, error) {
+	if err := claimName(o, shm.CheckName); err != nil {
+		return nil, err
+	}
+	return shm.CreateDraft(bytes)
+}
+
+// publish lets readers find a ShmOpen array. It does nothing for any other.
+func publish(draft *shm.Segment, o options) error {
+	if !o.named {
+		return nil
+	}
+	if err := mark(draft, o.node); err != nil {
+		return err
+	}
+	return claimName(o, draft.Publish)
+}
+
+// claimName calls claim with the ShmOpen name or, if another node of the job has that, with this node's variant.
+func claimName(o options, claim func(name string) error) (err error) {
+	// Another node may take the name between the look and the claim, and give it up before the next look.
+	const attempts = 5
+	for range attempts {
+		if isOtherNodes(o.name, o.node) {
+			return claim(fmt.Sprintf("%s.node%d", o.name, o.node.Index))
+		}
+		err = claim(o.name)
+		if !errors.Is(err, fs.ErrExist) {
+			break
+		}
+	}
+	return err
+}
+
+// holdNamedCopy keeps the file with a table's ShmOpen name, if that is another node's copy of the table.
+// A reader then finds the name until this node closes the table too, as it would on a cluster.
+func (t *Table[T]) holdNamedCopy(o options) error {
+	if !o.named || t.Path() == pathOf(o.name) {
+		return nil
+	}
+	other, err := shm.Open(o.name)
+	if errors.Is(err, fs.ErrNotExist) { // it was an array outside this load
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	t.namedCopy = memory{segment: other}
+	return mark(other, o.node)
+}
+
+func pathOf(name string) string { return filepath.Join("/dev/shm", filepath.Base(name)) }
+
+func markOffset(node private.Node) int64 {
+	return int64(node.Job)*transport.MaxRanks + int64(node.Index)
+}
+
+func mark(segment *shm.Segment, node private.Node) error {
+	if node.Job == 0 {
+		return nil
+	}
+	lock := unix.Flock_t{Type: unix.F_RDLCK, Start: markOffset(node), Len: 1}
+	return fdpass.Control(segment.File(), func(fd int) error { return unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, &lock) })
+}
+
+// isOtherNodes reports whether the file of a name is held by some node of the caller's job, and not by the caller's.
+func isOtherNodes(name string, node private.Node) bool {
+	if node.Job == 0 {
+		return false
+	}
+	// shm.Open would become a holder, and so keep alive a file that its last node is letting go.
+	fd, err := unix.Open(pathOf(name), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	isMarked := func(from private.Node, count int64) bool {
+		lock := unix.Flock_t{Type: unix.F_WRLCK, Start: markOffset(from), Len: count}
+		err := unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &lock)
+		return err == nil && lock.Type != unix.F_UNLCK
+	}
+	return isMarked(private.Node{Job: node.Job}, transport.MaxRanks) && !isMarked(node, 1)
+}
