@@ -41,10 +41,12 @@ const (
 	laneLastBarrier
 	laneLastRollCall
 	laneProtocol // for a package above this one, which serves its peers until all have finalized
+	laneRetiring // for the same package, but it closes when this rank starts to finalize
 )
 
 func init() {
 	private.Channel = func(c private.Comm) *transport.Channel { return c.(*Comm).group.Channel(laneProtocol) }
+	private.RetiringChannel = func(c private.Comm) *transport.Channel { return c.(*Comm).group.Channel(laneRetiring) }
 	private.BeginLoader = func(c private.Comm, waiting []int) func() { return c.(*Comm).beginLoader(waiting) }
 	private.NodeOf = func(c private.Comm) private.Node {
 		j := c.(*Comm).job

@@ -8,6 +8,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/private"
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
@@ -75,7 +76,12 @@ func (w *Window[T]) allocate(ctx context.Context, node *comm.Comm, localLen int,
 		hugeBytes += outcome.HugeBytes
 	}
 	w.pageSize, w.contiguous = mainPageSize(w.parts.bytes(), hugeBytes), !o.noncontiguous
-	return nil
+	// The trailer stays out of the race detector's view, where its atomics would order all the ranks' accesses.
+	if trailer := trailerSpan(w.parts, o); trailer.len() > 0 {
+		w.trailer = w.memory.bytes[trailer.start:trailer.end]
+	}
+	w.memory.bytes, w.unwatch, err = race.Watch(w.memory.segment.File(), w.memory.bytes)
+	return err
 }
 
 // plan lays the parts out. Every rank comes to the same result.

@@ -16,7 +16,7 @@ type memory struct {
 // create makes and maps the segment for a layout, and checks that all of it can be reserved.
 // Mappers is the number of processes that will map it.
 func create(label string, parts layout, mappers int, o options) (m memory, err error) {
-	bytes := parts.bytes()
+	bytes := trailerSpan(parts, o).end
 	required := o.hugePages == shm.HugePagesRequired
 	// Only a segment that can hold a huge page is mapped on a boundary wider than a page.
 	if required || o.alignment > os.Getpagesize() {

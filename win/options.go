@@ -23,6 +23,7 @@ type options struct {
 	name          string
 	interleaved   bool
 	hugePages     shm.HugePages
+	trailerBytes  int
 
 	node private.Node // the caller's, which tells its ShmOpen file from another node's; zero outside a job
 }

@@ -32,6 +32,8 @@ type Window[T any] struct {
 	parts      layout
 	contiguous bool
 	pageSize   int
+	trailer    []byte
+	unwatch    func() // ends the race detector's view; nil until the window is allocated
 
 	closed   atomic.Bool
 	syncWord atomic.Uint32
@@ -134,6 +136,9 @@ func (w *Window[T]) Free(ctx context.Context) error {
 func (w *Window[T]) Close() error {
 	if w.closed.Swap(true) || w.comm == nil {
 		return nil
+	}
+	if w.unwatch != nil {
+		w.unwatch()
 	}
 	return errors.Join(w.memory.close(), w.comm.Close())
 }
