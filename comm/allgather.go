@@ -30,25 +30,54 @@ func Allgatherv[T any](ctx context.Context, c *Comm, send, recv []T, counts []in
 	return s.end()
 }
 
-// allgather gathers up a tree and broadcasts down it, so each byte enters a node at most twice.
+// allgather works in recv if the parts of each subtree lie next to each other there, and else in scratch.
 func (s *step) allgather(send, recv []byte, byRank parts) {
 	l := &s.comm.layout
-	line, byPosition := recv, byRank // the parts in the order of the layout
-	if l.ranks != nil && s.sound() {
-		room, memory := borrowScratch(len(recv))
-		defer memory.release()
-		line, byPosition = room, parts{offsets: make([]int, 1, l.size()+1)}
+	copy(s.of(recv, byRank, s.comm.Rank()), send)
+	if l.ranks == nil {
+		s.gatherAndBcast(recv, byRank)
+		return
+	}
+	// Each segment has a piece of every part, so that all branches of the tree are at work in each.
+	segmentSize := s.segmentSize(segmentsInScratch)
+	count := max((len(recv)+segmentSize-1)/segmentSize, 1)
+	byPosition := parts{offsets: make([]int, l.size()+1)}
+	piece := func(rank int) []byte {
+		if count == 1 { // spares short data the divisions
+			return s.of(recv, byRank, rank)
+		}
+		whole := span{byRank.start(rank) / s.elem, byRank.start(rank+1) / s.elem}
+		from, to := whole.dealt(s.segment, count), whole.dealt(s.segment+1, count)
+		return s.segmentOf(recv, byRank, rank, span{from * s.elem, to * s.elem})
+	}
+	for ; s.hasSegment(); s.segment++ {
+		s.cut(len(recv), segmentSize)
 		for position, rank := range l.ranks {
-			byPosition.offsets = append(byPosition.offsets, byPosition.offsets[position]+len(s.of(recv, byRank, rank)))
+			byPosition.offsets[position+1] = byPosition.offsets[position] + len(piece(rank))
+		}
+		line := s.workingMemory(byPosition.start(l.size()))
+		copy(s.of(line, byPosition, l.self), piece(s.comm.Rank()))
+		s.gatherAndBcast(line, byPosition)
+		for position, rank := range l.ranks {
+			copy(piece(rank), s.of(line, byPosition, position))
 		}
 	}
+}
+
+// dealt returns how many of a span's elements go to the first segments, when all elements are dealt in turn to so many
+// segments. Pieces of these lengths fill the segments evenly, whatever the lengths of the parts.
+func (s span) dealt(first, segments int) int {
+	below := func(end int) int { return end/segments*first + min(end%segments, first) }
+	return below(s.hi) - below(s.lo)
+}
+
+// gatherAndBcast gathers up a tree and broadcasts down it, so each byte enters a node at most twice.
+// The line has the parts in the order of the layout.
+func (s *step) gatherAndBcast(line []byte, byPosition parts) {
+	l := &s.comm.layout
 	below := func(e edge) []byte {
-		if !s.sound() {
-			return nil
-		}
-		return line[byPosition.start(e.below.lo):byPosition.start(e.below.hi)]
+		return s.part(line, span{byPosition.start(e.below.lo), byPosition.start(e.below.hi)})
 	}
-	copy(s.of(line, byPosition, l.self), send)
 	var room [maxDepth]edge
 	t := l.tree(l.all(), 0, room[:0])
 	for _, child := range slices.Backward(t.children) {
@@ -56,7 +85,4 @@ func (s *step) allgather(send, recv []byte, byRank parts) {
 	}
 	s.send(below(t.parent), t.parent.rank)
 	s.bcast(l, l.all(), 0, line)
-	for position, rank := range l.ranks {
-		copy(s.of(recv, byRank, rank), s.of(line, byPosition, position))
-	}
 }

@@ -11,9 +11,6 @@ import (
 // splitFrom is the size from which partners each combine half, rather than both combining all.
 const splitFrom = 32 * size.KiB
 
-// pieceSize is how much of a long slice the ranks of a node take at a time, so that it stays in cache between the steps.
-const pieceSize = 512 * size.KiB
-
 func (l *layout) isFew() bool { return l.nodes() == 1 && l.size() <= transport.MaxShare }
 
 // share has every rank combine all the ranks' data, in their order.
@@ -32,7 +29,7 @@ func (s *step) share(send, recv []byte, combine combiner) {
 	}
 	misfits, err := s.channel.Share(s.ctx, data, s.sendTag(), all)
 	for s.broken = err; len(misfits) > 0 && s.broken == nil; misfits = misfits[1:] {
-		s.check(misfits[0].Status, misfits[0].Err, len(send))
+		s.check(misfits[0].Status, misfits[0].Err, s.tag, len(send))
 	}
 	if length == 0 || !s.sound() {
 		return
@@ -48,7 +45,7 @@ func (s *step) share(send, recv []byte, combine combiner) {
 	}
 }
 
-// allreduce lets one rank speak for each node, if there are several.
+// allreduce shares short data among a few ranks of one node, and else works in segments.
 func (s *step) allreduce(l *layout, send, recv []byte, combine combiner) {
 	if few := l == &s.comm.layout && l.isFew(); few && len(send) <= transport.MaxShareLength {
 		s.share(send, recv, combine)
@@ -59,13 +56,16 @@ func (s *step) allreduce(l *layout, send, recv []byte, combine combiner) {
 			return
 		}
 	}
+	for ; s.hasSegment(); s.segment++ {
+		segment := s.cut(len(send), s.segmentSize(1))
+		s.allreduceSegment(l, s.part(send, segment), s.part(recv, segment), combine)
+	}
+}
+
+// allreduceSegment lets one rank speak for each node, if there are several.
+func (s *step) allreduceSegment(l *layout, send, recv []byte, combine combiner) {
 	if l.nodes() == 1 {
-		// Every rank knows of a mismatch after the first piece, so all stop there.
-		piece := max(pieceSize/s.elem, 1) * s.elem
-		for from := 0; from == 0 || from < len(send) && s.sound(); from += piece {
-			to := min(from+piece, len(send))
-			s.butterfly(team{l, nil, l.size(), l.self}, send[from:to], s.part(recv, from, to), combine)
-		}
+		s.butterfly(team{l, nil, l.size(), l.self}, send, recv, combine)
 		return
 	}
 	node := l.ownNode()
@@ -124,9 +124,6 @@ func (s *step) butterfly(t team, send, recv []byte, combine combiner) {
 		}
 		s.trade(&w, partner(distance), given[round], partner(distance), kept, lower, combine)
 	}
-	if w.scratch != nil {
-		w.scratch.release()
-	}
 	if t.size == 1 && s.sound() {
 		copy(recv, send)
 	}
@@ -142,23 +139,18 @@ func (s *step) butterfly(t team, send, recv []byte, combine combiner) {
 
 // workspace is a player's data during a butterfly.
 type workspace struct {
-	sum     []byte // what it has combined so far: the caller's send at first, and then result
-	result  []byte
-	spare   []byte
-	scratch *scratch // where spare comes from
+	sum    []byte // what it has combined so far: the caller's send at first, and then result
+	result []byte
 }
 
 // trade sends one range of the sum, and combines another with what arrives.
 func (s *step) trade(w *workspace, to int, give span, from int, keep span, mineFirst bool, combine combiner) {
-	mine, result := s.part(w.sum, keep.lo, keep.hi), s.part(w.result, keep.lo, keep.hi)
+	mine, result := s.part(w.sum, keep), s.part(w.result, keep)
 	incoming := result // free for as long as the sum lies elsewhere
 	if len(result) > 0 && elem.Address(w.sum) == elem.Address(w.result) {
-		if w.scratch == nil {
-			w.spare, w.scratch = borrowScratch(len(result)) // later rounds need no more
-		}
-		incoming = w.spare[:len(result)]
+		incoming = s.workingMemory(len(result))
 	}
-	if s.exchange(s.part(w.sum, give.lo, give.hi), to, incoming, from); s.sound() {
+	if s.exchange(s.part(w.sum, give), to, incoming, from); s.sound() {
 		inOrder(combine, result, mine, incoming, mineFirst)
 		w.sum = w.result
 	}

@@ -23,7 +23,7 @@ func Alltoall[T any](ctx context.Context, c *Comm, send, recv []T) error {
 }
 
 // Alltoallv is Alltoall for parts of different lengths: the caller sends sendCounts[i] elements to rank i,
-// and receives recvCounts[i] from it. Recv may overlap send, which costs a copy of send unless the parts coincide.
+// and receives recvCounts[i] from it. Recv may overlap send, which costs a copy of send if the two counts differ.
 func Alltoallv[T any](ctx context.Context, c *Comm, send, recv []T, sendCounts, recvCounts []int) error {
 	s, err := begin[T](ctx, c, callAlltoallv, 0, 0)
 	if err != nil {
@@ -41,35 +41,51 @@ func Alltoallv[T any](ctx context.Context, c *Comm, send, recv []T, sendCounts, 
 // A rank's opponents come in rising order, wrapping round once.
 func (c *Comm) opponent(round int) int { return (round + c.Size() - c.Rank()) % c.Size() }
 
+// alltoall works in segments even where it needs no scratch, since each rank chooses for itself whether to work in place.
 func (s *step) alltoall(send, recv []byte, out, in parts) {
-	if overlap(send, recv) && s.sound() {
-		if elem.Address(send) == elem.Address(recv) && slices.Equal(out.offsets, in.offsets) {
-			s.swapParts(recv, in)
-			return
-		}
-		room, memory := borrowScratch(len(send))
-		defer memory.release()
-		send = append(room[:0], send...)
+	inPlace := s.sound() && overlap(send, recv)
+	switch {
+	case !inPlace:
+	case slices.Equal(out.offsets, in.offsets):
+		copy(recv, send)
+	case len(send) <= maxScratch:
+		send, inPlace = append(s.workingMemory(len(send))[:0], send...), false
+	default:
+		send, inPlace = slices.Clone(send), false
 	}
-	p := pipeline{step: s}
+	for segmentSize := s.segmentSize(segmentsInScratch); s.hasSegment(); s.segment++ {
+		if inPlace {
+			s.swapSegment(recv, in, segmentSize)
+		} else {
+			s.tradeSegment(send, recv, out, in, segmentSize)
+		}
+	}
+}
+
+// tradeSegment sends one segment of every part, and receives one. The first also copies the rank's own part.
+func (s *step) tradeSegment(send, recv []byte, out, in parts, segmentSize int) {
+	p, self := pipeline{step: s}, s.comm.Rank()
 	for round := range s.comm.Size() {
-		if peer := s.comm.opponent(round); peer != s.comm.Rank() {
-			p.recv(s.of(recv, in, peer), peer)
-			p.send(s.of(send, out, peer), peer)
+		if peer := s.comm.opponent(round); peer != self {
+			incoming := s.cut(in.size(peer), segmentSize)
+			p.recv(s.segmentOf(recv, in, peer, incoming), peer)
+			outgoing := s.cut(out.size(peer), segmentSize)
+			p.send(s.segmentOf(send, out, peer, outgoing), peer)
 		}
 	}
-	copy(s.of(recv, in, s.comm.Rank()), s.of(send, out, s.comm.Rank()))
+	if s.segment == 0 {
+		copy(s.of(recv, in, self), s.of(send, out, self))
+	}
 	p.drain()
 }
 
-// swapParts is alltoall in place, with room for one part.
-func (s *step) swapParts(data []byte, byRank parts) {
+// swapSegment is tradeSegment in place, with one peer at a time.
+func (s *step) swapSegment(data []byte, byRank parts, segmentSize int) {
 	for round := range s.comm.Size() {
 		if peer := s.comm.opponent(round); peer != s.comm.Rank() {
-			part := s.of(data, byRank, peer)
-			room, memory := borrowScratch(len(part))
-			s.exchange(append(room[:0], part...), peer, part, peer)
-			memory.release()
+			segment := s.cut(byRank.size(peer), segmentSize)
+			part := s.segmentOf(data, byRank, peer, segment)
+			s.exchange(append(s.workingMemory(len(part))[:0], part...), peer, part, peer)
 		}
 	}
 }

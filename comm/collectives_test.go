@@ -11,6 +11,9 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 )
 
+// tinySegment holds four int64s.
+const tinySegment = 32
+
 // atManySizes runs a program for each number of ranks and length of a part that takes its own path.
 func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) {
 	t.Parallel()
@@ -21,6 +24,8 @@ func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) 
 				program(r, 0, false)
 				program(r, short, ranks%2 != 0)
 				program(r, 4101, r.budget == tinyBudget) // from where Allreduce works in another way
+				r.SetSegmentSize(tinySegment)
+				program(r, 21, r.budget != tinyBudget) // two segments of an Alltoall, and six of most others
 			}
 		})
 	}

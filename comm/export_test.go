@@ -2,9 +2,23 @@ package comm
 
 import (
 	"context"
+	"runtime"
 
 	"github.com/onecopy-hpc/onecopy/transport"
 )
+
+// SetSegmentSize lets short data take the paths of long ones. All ranks give the same size.
+func (c *Comm) SetSegmentSize(bytes int) { c.layout.segmentSize = bytes }
+
+// MaxScratch is the most working memory that a collective takes.
+const MaxScratch = maxScratch
+
+// DropScratch makes the next collectives allocate their scratch anew.
+func DropScratch() {
+	idleScratch.Store(nil)
+	runtime.GC() // a pool is emptied by two collections
+	runtime.GC()
+}
 
 // LeadShrinkPartly plays rank 0 of a communicator's first Shrink, and stops after so many proposals and commits.
 func (c *Comm) LeadShrinkPartly(ctx context.Context, sends int) error {

@@ -12,6 +12,7 @@ type layout struct {
 	starts []int // the first position of each node, and then the size
 	// Both are nil if every node's ranks are consecutive, when a position is a rank.
 	ranks, positions []int
+	segmentSize      int // in bytes
 }
 
 func newLayout(self, size int, nodeOf func(rank int) int) layout {
@@ -36,6 +37,10 @@ func newLayout(self, size int, nodeOf func(rank int) int) layout {
 		}
 	}
 	l.starts, l.self = append(l.starts, size), l.position(self)
+	l.segmentSize = networkSegment
+	if l.nodes() == 1 {
+		l.segmentSize = nodeSegment
+	}
 	return l
 }
 
@@ -72,7 +77,7 @@ func (l *layout) nodeAt(position int) int {
 	return node
 }
 
-// span is the positions from lo up to hi.
+// span is the positions, or the bytes, from lo up to hi.
 type span struct{ lo, hi int }
 
 func (s span) has(position int) bool { return s.lo <= position && position < s.hi }

@@ -17,6 +17,14 @@ func (p parts) start(rank int) int {
 
 func (p parts) size(rank int) int { return p.start(rank+1) - p.start(rank) }
 
+func (p parts) longest() int {
+	longest := p.each
+	for rank := range len(p.offsets) - 1 {
+		longest = max(longest, p.size(rank))
+	}
+	return longest
+}
+
 // evenParts divides a slice of the caller's, which must have so many elements for each rank.
 func (s *step) evenParts(name string, length, each int) parts {
 	s.expectLength(name, length, each*s.comm.Size())
@@ -55,7 +63,12 @@ func (s *step) expectOwnPart(name string, length int, p parts) {
 
 // of returns a rank's part of a buffer.
 func (s *step) of(buf []byte, p parts, rank int) []byte {
-	return s.part(buf, p.start(rank), p.start(rank+1))
+	return s.part(buf, span{p.start(rank), p.start(rank + 1)})
+}
+
+// segmentOf returns a range of a rank's part of a buffer, or as much of the range as the part has.
+func (s *step) segmentOf(buf []byte, p parts, rank int, within span) []byte {
+	return s.part(s.of(buf, p, rank), span{min(within.lo, p.size(rank)), min(within.hi, p.size(rank))})
 }
 
 // digestOf condenses counts that all ranks must agree on.

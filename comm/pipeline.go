@@ -6,7 +6,7 @@ import "github.com/onecopy-hpc/onecopy/transport"
 const maxOpen = 32
 
 // pipeline runs a step's transfers with many peers, several at a time. It waits for them in the order
-// in which they began. It must be drained before the step ends or its buffers are reused.
+// in which they began. It must be drained before the segment or the step ends, or its buffers are reused.
 type pipeline struct {
 	step           *step
 	open           [maxOpen]transfer // a ring
@@ -14,20 +14,20 @@ type pipeline struct {
 }
 
 type transfer struct {
-	request   Request
-	receiving bool
-	bytes     int // that a receive expects
+	request    Request
+	receiving  bool
+	tag, bytes int // that a receive expects
 }
 
 func (p *pipeline) send(data []byte, to int) {
-	if s := p.step; p.makeRoom() {
+	if s := p.step; s.sendsTo(to) && p.makeRoom() {
 		p.add(transfer{request: s.channel.Isend(s.buffer(data), to, s.sendTag(), transport.Standard)})
 	}
 }
 
 func (p *pipeline) recv(data []byte, from int) {
-	if s := p.step; p.makeRoom() {
-		p.add(transfer{s.channel.Irecv(s.buffer(data), from, AnyTag), true, len(data)})
+	if s := p.step; s.hearsFrom(from) && p.makeRoom() {
+		p.add(transfer{s.channel.Irecv(s.buffer(data), from, AnyTag), true, s.tag, len(data)})
 	}
 }
 
@@ -48,7 +48,7 @@ func (p *pipeline) makeRoom() bool {
 func (p *pipeline) settleOldest() {
 	s, t := p.step, &p.open[p.settled%maxOpen]
 	if status, err := t.request.Wait(s.ctx); t.receiving {
-		s.check(status, err, t.bytes)
+		s.check(status, err, t.tag, t.bytes)
 	} else {
 		s.broken = err
 	}

@@ -113,7 +113,14 @@ func reduceWith[T any](ctx context.Context, c *Comm, send, recv []T, kind reduce
 		s.expectResult(elem.Bytes(send), result)
 	}
 	l := c.layoutFor(kind)
-	s.reduce(l, l.all(), l.position(root), elem.Bytes(send), result, combine)
+	for data := elem.Bytes(send); s.hasSegment(); s.segment++ {
+		segment := s.cut(len(data), s.segmentSize(1))
+		var into []byte
+		if result != nil {
+			into = s.part(result, segment)
+		}
+		s.reduce(l, l.all(), l.position(root), s.part(data, segment), into, combine)
+	}
 	return s.end()
 }
 
@@ -127,14 +134,13 @@ func allreduceWith[T any](ctx context.Context, c *Comm, send, recv []T, kind red
 	return s.end()
 }
 
-// reduce combines up a tree. Result is where this rank may work, and where the root's ends up; nil takes scratch.
+// reduce combines one segment up a tree. Result is where this rank may work, and where the root's ends up; nil takes scratch.
 func (s *step) reduce(l *layout, whole span, root int, send, result []byte, combine combiner) {
 	var room [maxDepth]edge
 	t := l.tree(whole, root, room[:0])
 	sum := send
 	if len(t.children) > 0 {
-		both, memory := borrowScratch(2*len(send) - min(len(result), len(send)))
-		defer memory.release()
+		both := s.workingMemory(2*len(send) - min(len(result), len(send)))
 		incoming := both[:len(send)]
 		if result == nil {
 			result = both[len(send):]

@@ -20,6 +20,8 @@ type collectives struct {
 	history uint64 // a digest of their calls and roots
 	turn    int    // counts them, so that a message left over from one is not taken for a later one's
 	failure error  // why they cannot go on
+	// announced has, by rank, the last segment that it has announced in the running collective.
+	announced map[int]int
 }
 
 // call names a collective.
@@ -53,14 +55,15 @@ func (c call) String() string {
 
 // The tag of a collective's message lets its receiver check that both ranks mean the same:
 //
-//	| 4 bits: call | 1 bit: spoiled | 1 bit: not empty | 21 bits: digest | 4 bits: turn |
+//	| 4 bits: call | 1 bit: spoiled | 1 bit: not empty | 1 bit: more segments | 20 bits: digest | 4 bits: turn |
 //
 // The digest is of the length, of the root, operator or counts, and of the history.
 const (
 	callShift  = 27
 	spoiledBit = 1 << 26
 	filledBit  = 1 << 25 // the empty message that opens a long Allreduce must never pass for an empty Allreduce
-	digestBits = 21
+	moreBit    = 1 << 24
+	digestBits = 20
 	turnBits   = 4
 	turnMask   = 1<<turnBits - 1
 )
@@ -88,6 +91,8 @@ type step struct {
 	// datatype is that of the elements, and elem their size.
 	datatype elem.Datatype
 	elem     int
+	segments
+	scratch *scratch // nil until workingMemory is called
 
 	spoiled, broken error
 }
@@ -129,6 +134,12 @@ func (s *step) end() error {
 			err = s.ctx.Err()
 		}
 		c.breakCollectives(err)
+	}
+	if s.scratch != nil {
+		s.scratch.release()
+	}
+	if s.lastSegment > 0 {
+		clear(c.announced)
 	}
 	c.running.Store(0)
 	if err != nil {
@@ -177,11 +188,11 @@ func (s *step) expectLength(name string, got, want int) {
 }
 
 // part cuts a piece from a buffer, whose length cannot be relied on once the step is spoiled.
-func (s *step) part(buf []byte, from, to int) []byte {
+func (s *step) part(buf []byte, within span) []byte {
 	if !s.sound() {
 		return nil
 	}
-	return buf[from:to]
+	return buf[within.lo:within.hi]
 }
 
 func (s *step) buffer(data []byte) transport.Buffer {
@@ -199,32 +210,35 @@ func (s *step) sendTag() int {
 }
 
 func (s *step) send(data []byte, to int) {
-	if s.broken == nil && to != ProcNull {
+	if s.broken == nil && s.sendsTo(to) {
 		s.broken = s.channel.Send(s.ctx, s.buffer(data), to, s.sendTag(), transport.Standard)
 	}
 }
 
 func (s *step) recv(data []byte, from int) {
-	if s.broken == nil && from != ProcNull {
+	if s.broken == nil && s.hearsFrom(from) {
 		status, err := s.channel.Recv(s.ctx, s.buffer(data), from, AnyTag)
-		s.check(status, err, len(data))
+		s.check(status, err, s.tag, len(data))
 	}
 }
 
 func (s *step) exchange(send []byte, to int, recv []byte, from int) {
 	switch {
-	case to == ProcNull || from == ProcNull:
+	case !s.sendsTo(to) || !s.hearsFrom(from):
 		s.send(send, to)
 		s.recv(recv, from)
 	case s.broken == nil:
 		status, err := s.channel.Sendrecv(s.ctx, s.buffer(send), to, s.sendTag(), s.buffer(recv), from, AnyTag)
-		s.check(status, err, len(recv))
+		s.check(status, err, s.tag, len(recv))
 	}
 }
 
-// check judges a received message, which should have had so many bytes.
-func (s *step) check(status Status, err error, bytes int) {
-	if err == nil && status.Tag == s.tag && status.Count*s.elem == bytes {
+// check judges a received message, which should have had that tag and so many bytes.
+func (s *step) check(status Status, err error, tag, bytes int) {
+	if status.Tag&moreBit != 0 {
+		s.expectMore(status.Source)
+	}
+	if err == nil && status.Tag == tag && status.Count*s.elem == bytes {
 		return
 	}
 	_, truncated := errors.AsType[*TruncatedError](err)
@@ -245,7 +259,7 @@ func (s *step) check(status Status, err error, bytes int) {
 		s.spoil("rank %d has elements of %d bytes, and rank %d of %d", status.Source, otherSize.Sent, self, s.elem)
 	case ofOtherType:
 		s.spoil("rank %d has elements of %s, and rank %d of %s", status.Source, otherType.Sent, self, otherType.Expected)
-	case status.Count*s.elem != bytes:
+	case status.Count*s.elem != bytes && s.segment == 0 && (status.Tag|tag)&moreBit == 0: // a segment's count would mislead
 		s.spoil("rank %d sent %d elements where rank %d expected %d", status.Source, status.Count, self, bytes/s.elem)
 	default:
 		s.spoil("ranks %d and %d gave different lengths, counts, roots or operators, or earlier different roots or calls", status.Source, self)

@@ -1,0 +1,123 @@
+package comm_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+func TestRanksThatDisagreeOnTheNumberOfSegmentsFailAndStayInStep(t *testing.T) {
+	t.Parallel()
+	const whole = 16 // a multiple of every collective's segment, so that only the number of segments differs
+	runIn(t, []setting{{"shm", 0}, {"mixed", comm.DefaultRecvBudget}, {"shuffled", tinyBudget}}, 5, func(r *rank) {
+		r.SetSegmentSize(tinySegment)
+		send, recv := make([]int64, 3*whole*r.Size()), make([]int64, 3*whole*r.Size())
+		for _, call := range collectives {
+			for i, lengths := range [][2]int{{whole, 2 * whole}, {3 * whole, whole}, {0, 2 * whole}, {2 * whole, 1}, {2*whole + 1, 2*whole + 2}} {
+				odd, length := i%r.Size(), lengths[0]*r.Size()
+				if r.Rank() == odd {
+					length = lengths[1] * r.Size()
+				}
+				r.mismatched(call.run(r.ctx, r.Comm, send[:length], recv[:length]), call, odd)
+			}
+			r.must(call.run(r.ctx, r.Comm, send, recv))
+		}
+		r.works(r.Comm)
+	})
+}
+
+func TestSegmentsNeverOverwriteWhatIsStillToBeSent(t *testing.T) {
+	t.Parallel()
+	const length = 37
+	add := func(a, b int64) int64 { return a + b }
+	runIn(t, []setting{{"shuffled", comm.DefaultRecvBudget}}, 4, func(r *rank) {
+		r.SetSegmentSize(tinySegment)
+		total := length * r.Size()
+		for _, shift := range []int{-5, 5, length, length + 20} {
+			shifted := func(data []int64, results int) (send, recv []int64) {
+				room := make([]int64, 3*total)
+				return append(room[total:total], data...), room[total+shift:][:results]
+			}
+			send, recv := shifted(pattern(2*r.Rank(), total), length)
+			r.must(comm.ReduceScatter(r.ctx, r.Comm, send, recv, comm.Sum))
+			same(r, recv, folded(add, r.Size(), total)[r.Rank()*length:][:length], "ReduceScatter, shifted by ", shift)
+
+			send, recv = shifted(pattern(2*r.Rank(), total), total)
+			r.must(comm.Exscan(r.ctx, r.Comm, send, recv, comm.Sum))
+			if r.Rank() > 0 {
+				same(r, recv, folded(add, r.Rank(), total), "Exscan, shifted by ", shift)
+			}
+
+			send, recv = shifted(pattern(r.Rank(), total), total)
+			r.must(comm.Alltoall(r.ctx, r.Comm, send, recv))
+			want, _ := r.joined(func(from int) []int64 { return pattern(from, total)[r.Rank()*length:][:length] })
+			same(r, recv, want, "Alltoall, shifted by ", shift)
+		}
+	})
+}
+
+func TestSegmentsHoldWholeElements(t *testing.T) {
+	t.Parallel()
+	runIn(t, []setting{{"shuffled", comm.DefaultRecvBudget}}, 4, func(r *rank) {
+		for _, segmentSize := range []int{4, 60} { // less than an element, and two and a half
+			r.SetSegmentSize(segmentSize)
+			own := slices.Repeat([][3]int64{{1, int64(r.Rank()), 2}}, 7)
+			all := make([][3]int64, len(own)*r.Size())
+			r.must(comm.Allgather(r.ctx, r.Comm, own, all))
+			for i, got := range all {
+				r.check(got == [3]int64{1, int64(i / len(own)), 2}, "element %d is %v", i, got)
+			}
+			r.must(comm.AllreduceFunc(r.ctx, r.Comm, own, own, func(a, b [3]int64) [3]int64 { return [3]int64{a[0] + b[0], b[1], a[2] * b[2]} }))
+			same(r, own, slices.Repeat([][3]int64{{4, 3, 16}}, 7))
+		}
+	})
+}
+
+// variants are the calls that take other paths than those in collectives do.
+var variants = []collective{
+	{"ReduceFunc to the last rank", toRoot, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.ReduceFunc(ctx, c, send, recv, compose, c.Size()-1)
+	}},
+	{"AllreduceFunc", allToAll, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {
+		return comm.AllreduceFunc(ctx, c, send, recv, compose)
+	}},
+}
+
+// The test measures the whole process, so it is not parallel. Its segments are so short that the small scratch is
+// enough for them. A collective whose scratch grows with the data takes the large one, or more.
+func TestScratchDoesNotGrowWithTheData(t *testing.T) {
+	const ranks, part, segmentSize = 5, 128 * size.KiB / 8, 16 * size.KiB
+	for _, links := range []string{"shm", "shuffled"} {
+		setting{links, 0}.run(t, ranks, func(r *rank) {
+			r.SetSegmentSize(segmentSize)
+			send, recv := make([]int64, ranks*part), make([]int64, ranks*part)
+			allocated := func(when string) uint64 {
+				var stats runtime.MemStats
+				r.meet("before " + when)
+				if r.Rank() == 0 {
+					runtime.ReadMemStats(&stats)
+				}
+				r.meet("after " + when)
+				return stats.TotalAlloc
+			}
+			if r.Rank() == 0 {
+				comm.DropScratch()
+			}
+			for _, call := range slices.Concat(collectives, variants) {
+				for way, into := range [][]int64{recv, send} {
+					name := fmt.Sprint(call.name, []string{"", ", where recv is send"}[way])
+					before := allocated("starting " + name)
+					r.must(call.run(r.ctx, r.Comm, send, into))
+					if grown := allocated("ending "+name) - before; grown >= comm.MaxScratch {
+						t.Errorf("%s: %s allocated %d bytes", links, name, grown)
+					}
+				}
+			}
+		})
+	}
+}
