@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -63,6 +64,7 @@ func (j Job) Errors(ctx context.Context, fn func(context.Context, *comm.Comm) er
 	}
 	ctx, cancel := context.WithTimeout(ctx, j.Timeout)
 	defer cancel()
+	race.SetInProcess()
 	errs := make([]error, j.Ranks)
 	var ranks sync.WaitGroup
 	for rank, exchange := range transport.InProcess(j.Ranks) {
