@@ -91,6 +91,9 @@ func (c *Comm) Finalize(ctx context.Context) (err error) {
 	if panicking() {
 		return errors.New("finalizing during a panic")
 	}
+	if err := c.checkNotInLoader(); err != nil {
+		return fmt.Errorf("finalizing: %w", err)
+	}
 	if err = c.awaitLiveRanks(ctx); err == nil && c == c.job.world {
 		if err = c.job.endpoint.Leave(); err == nil {
 			err = c.job.launcher.Finalize(ctx)
