@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -26,6 +27,7 @@ type quarantine struct {
 var retired quarantine
 
 func (q *quarantine) add(mapping []byte) error {
+	mappings.SetClosed(mapping) // first, since another goroutine may be using it
 	if err := makeInaccessible(mapping); err != nil {
 		return fmt.Errorf("unmapping a segment: %w", err)
 	}
@@ -52,6 +54,7 @@ func (q *quarantine) release() {
 
 func (q *quarantine) trim(maxBytes uint64) {
 	for len(q.areas) > maxRetiredMappings || q.bytes > maxBytes {
+		mappings.Forget(q.areas[0])
 		unmap(q.areas[0])
 		q.bytes -= uint64(len(q.areas[0]))
 		q.areas[0] = nil
