@@ -17,7 +17,8 @@ import (
 )
 
 // LoadNamed is [Load] for unrelated processes of one user, with no launcher. The first to arrive runs load, and the
-// others sleep until it is done. If it fails or dies, one of them runs its own load instead.
+// others sleep until it is done. If it fails or dies, one of them runs its own load instead. If the loader, or
+// every holder, stays stopped for 5 s, as by Ctrl-Z or a debugger, the error names it. So does that of a context that ends.
 //
 // The name lives exactly as long as some process holds the table, whether or not that is the loader. Nothing checks
 // that the data is still current, so put a version or a file's modification time in the name. The options are the
@@ -84,7 +85,7 @@ func lead[T any](ctx context.Context, listener *os.File, name string, load func(
 
 // follow gets the table from whoever holds it, or is loading it.
 func follow[T any](ctx context.Context, address string, o options) (table *Table[T], err error) {
-	note, files, err := fdpass.Fetch(ctx, address, 2)
+	note, files, err := fdpass.FetchUnlessStopped(ctx, address, 2)
 	if err != nil {
 		return nil, err
 	}

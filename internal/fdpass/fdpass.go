@@ -3,7 +3,7 @@
 //
 // A client connects and gets one packet, with the descriptors attached. It sends nothing.
 //
-//	byte 0    accepted or refused
+//	byte 0    accepted, refused or busy
 //	byte 1..  the server's note, or the reason for the refusal
 package fdpass
 
@@ -18,6 +18,7 @@ import (
 const (
 	accepted byte = iota
 	refused
+	busy // the user has more descriptors on their way between processes than the server's ulimit -n
 )
 
 const (

@@ -10,8 +10,31 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// busyTimeout is how long a client asks a busy server again. It is busy until other clients have read their answers.
+const busyTimeout = 30 * time.Second
+
+var errBusy = fmt.Errorf("this user's processes have more descriptors waiting in sockets than the holder's ulimit -n allows: %w",
+	unix.ETOOMANYREFS)
+
 // Fetch sleeps until the server at an address answers, and returns its note and count files, which the caller closes.
 func Fetch(ctx context.Context, address string, count int) (note []byte, files []*os.File, err error) {
+	var backoff Backoff
+	var giveUp time.Time
+	for {
+		note, files, err = fetchOnce(ctx, address, count)
+		if giveUp.IsZero() {
+			giveUp = time.Now().Add(busyTimeout)
+		}
+		if !errors.Is(err, errBusy) || time.Now().After(giveUp) {
+			return note, files, err
+		}
+		if err := backoff.Sleep(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+}
+
+func fetchOnce(ctx context.Context, address string, count int) (note []byte, files []*os.File, err error) {
 	socket, err := newSocket()
 	if err != nil {
 		return nil, nil, err
@@ -47,6 +70,8 @@ func Fetch(ctx context.Context, address string, count int) (note []byte, files [
 
 	note, files = packet[1:packetLen], attachedFiles(rights[:rightsLen])
 	switch {
+	case packet[0] == busy:
+		err = errBusy
 	case packet[0] != accepted:
 		err = fmt.Errorf("the holder could not hand its descriptor over: %q", note)
 	case flags&unix.MSG_CTRUNC != 0: // how the kernel says that it dropped descriptors

@@ -114,8 +114,12 @@ func answer(client int, packet, rights []byte) {
 		err = unix.Sendmsg(client, packet, rights, nil, unix.MSG_NOSIGNAL)
 	}
 	if err != nil {
+		kind := refused
+		if errors.Is(err, unix.ETOOMANYREFS) {
+			kind = busy
+		}
 		// If this fails too, the client has gone.
-		_ = unix.Sendmsg(client, append([]byte{refused}, err.Error()...), nil, nil, unix.MSG_NOSIGNAL)
+		_ = unix.Sendmsg(client, append([]byte{kind}, err.Error()...), nil, nil, unix.MSG_NOSIGNAL)
 	}
 	_ = unix.Close(client)
 }

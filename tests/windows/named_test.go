@@ -162,12 +162,17 @@ func TestNamedTableRefusesAnotherElementType(t *testing.T) {
 
 func TestWaitingForANamedTableCanBeCancelled(t *testing.T) {
 	name := rand.Text()
-	startLoader(t, name, "slow")
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience/5000)
-	defer cancel()
-	if _, err := win.LoadNamed(ctx, name, loadText("quick")); !errors.Is(err, context.DeadlineExceeded) {
-		t.Errorf("got %v", err)
-	}
+	loader := startLoader(t, name, "slow")
+	// On a busy machine the context may end before the wait has begun.
+	harness.Eventually(t, "the error names the loader", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience/5000)
+		defer cancel()
+		_, err := win.LoadNamed(ctx, name, loadText("quick"))
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("got %v", err)
+		}
+		return strings.Contains(err.Error(), fmt.Sprintf("waiting for process %d ", loader.Pid))
+	})
 }
 
 func TestNamedTableWithTooFewDescriptorsIsAnError(t *testing.T) {

@@ -42,7 +42,7 @@ func TestMain(m *testing.M) {
 			_, err := shm.CreateNamed(args[0], 1)
 			return err
 		},
-		"load": load,
+		"load": load, "crowded": loadWhileCrowded,
 	})
 }
 

@@ -1,0 +1,145 @@
+package fdpass
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+// A client gives up once it has found every holder of the listener stopped in so many checks in a row.
+// Counting checks leaves out the time for which the client was stopped too.
+const stoppedChecks = 5
+
+var checkInterval = time.Second // a variable for tests
+
+// FetchUnlessStopped is Fetch from processes that nothing ties to the caller, so that they may stay stopped for ever.
+// It fails if they all do for some seconds. If ctx ends first, the error says for whom it waited.
+func FetchUnlessStopped(ctx context.Context, address string, count int) (note []byte, files []*os.File, err error) {
+	watched, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	go func() { giveUp(watchHolders(watched, address)) }()
+	note, files, err = Fetch(watched, address, count)
+	switch {
+	case watched.Err() == nil || !errors.Is(err, watched.Err()):
+		return note, files, err
+	case ctx.Err() == nil:
+		return nil, nil, context.Cause(watched)
+	}
+	if waitedFor := findHolders(listenerLink(address)); waitedFor != nil {
+		return nil, nil, fmt.Errorf("waiting for %v: %w", waitedFor, ctx.Err())
+	}
+	return nil, nil, ctx.Err()
+}
+
+// watchHolders returns an error once the listener's holders have stayed stopped, or nil once ctx has ended.
+func watchHolders(ctx context.Context, address string) error {
+	var link string
+	var found holders
+	for stopped := 0; stopped < stoppedChecks; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(checkInterval):
+		}
+		if link == "" {
+			link = listenerLink(address)
+		}
+		// Hundreds of clients may wait for a loader, so they search all processes only if it no longer runs.
+		if len(found) != 1 || !isRunningHolder(found[0].pid, link) {
+			found = findHolders(link)
+		}
+		stopped++
+		if found == nil || !found[0].stopped {
+			stopped = 0
+		}
+	}
+	return fmt.Errorf("it is held only by %v; continue or end that, and try again", found)
+}
+
+// holder is a process that has a listener open.
+type holder struct {
+	pid     int
+	command string
+	stopped bool
+}
+
+type holders []holder
+
+func (hs holders) String() string {
+	const most = 4
+	var names []string
+	for _, h := range hs[:min(len(hs), most)] {
+		state := ""
+		if h.stopped {
+			state = ", stopped"
+		}
+		names = append(names, fmt.Sprintf("process %d (%s%s)", h.pid, h.command, state))
+	}
+	if len(hs) > most {
+		names = append(names, fmt.Sprintf("%d more", len(hs)-most))
+	}
+	return strings.Join(names, " and ")
+}
+
+// findHolders returns one holder that runs or, if there is none, all that are stopped.
+// It misses those that /proc hides. The socket's own credentials would name only its creator, who may be long gone.
+func findHolders(link string) (stopped holders) {
+	if link == "" {
+		return nil
+	}
+	processes, _ := procfs.AllProcs() // without /proc nobody is found
+	for _, process := range processes {
+		h, holds := inspect(process, link)
+		switch {
+		case holds && !h.stopped:
+			return holders{h}
+		case holds:
+			stopped = append(stopped, h)
+		}
+	}
+	return stopped
+}
+
+func isRunningHolder(pid int, link string) bool {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return false
+	}
+	h, holds := inspect(process, link)
+	return holds && !h.stopped
+}
+
+func inspect(process procfs.Proc, link string) (h holder, holds bool) {
+	links, _ := process.FileDescriptorTargets() // none, if it has ended or is another user's
+	if !slices.Contains(links, link) {
+		return holder{}, false
+	}
+	stat, err := process.Stat()
+	return holder{process.PID, stat.Comm, stat.State == "T" || stat.State == "t"}, err == nil
+}
+
+// listenerLink returns what a descriptor of the listener at an address links to in /proc, or "" if that is unknown.
+func listenerLink(address string) string {
+	const listening = 1 << 16 // __SO_ACCEPTCON
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return ""
+	}
+	sockets, err := proc.NetUNIX()
+	if err != nil {
+		return ""
+	}
+	name := abstract(address).Name
+	for _, socket := range sockets.Rows {
+		if socket.Path == name && socket.Flags&listening != 0 {
+			return fmt.Sprintf("socket:[%d]", socket.Inode)
+		}
+	}
+	return ""
+}
