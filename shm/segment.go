@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -151,6 +152,9 @@ func (s *Segment) Map(access Access) ([]byte, error) {
 		return nil, fmt.Errorf("mapping %s: %w", size.Format(s.size), err)
 	}
 	s.access = access
+	if access == ReadOnly {
+		mappings.SetReadOnly(s.mapping)
+	}
 	return s.mapping[:s.size:s.size], nil
 }
 
@@ -164,6 +168,7 @@ func (s *Segment) Seal() error {
 		return ErrClosed
 	}
 	if s.mapping != nil {
+		mappings.SetReadOnly(s.mapping)
 		if err := unix.Mprotect(s.mapping, unix.PROT_READ); err != nil {
 			return fmt.Errorf("making a segment read-only: %w", err)
 		}
