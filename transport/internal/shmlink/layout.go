@@ -67,8 +67,9 @@ type cursor struct {
 	// For a direct copy; see direct.go.
 	transfer    atomic.Uint64 // the offer's number, and its state
 	half        atomic.Uint64
-	destination atomic.Uint64 // in the receiver's memory
-	_           [line - 24]byte
+	destination atomic.Uint64 // in the receiver's memory; with length, an iovec
+	length      atomic.Uint64
+	_           [line - 32]byte
 }
 
 // lease says who may write to a wide area:
