@@ -119,6 +119,9 @@ func (c *Comm) claim(what call) error {
 	if c.closed.Load() || c.job.world.closed.Load() {
 		return ErrClosed
 	}
+	if err := c.checkNotInLoader(); err != nil {
+		return err
+	}
 	if !c.running.CompareAndSwap(0, uint32(what)+1) {
 		return ErrOverlap
 	}
