@@ -47,7 +47,10 @@ const (
 func init() {
 	private.Channel = func(c private.Comm) *transport.Channel { return c.(*Comm).group.Channel(laneProtocol) }
 	private.RetiringChannel = func(c private.Comm) *transport.Channel { return c.(*Comm).group.Channel(laneRetiring) }
-	private.BeginLoader = func(c private.Comm, waiting []int) func() { return c.(*Comm).beginLoader(waiting) }
+	private.BeginLoader = func(c private.Comm, waiting []int) func() {
+		on, _ := c.(*Comm)
+		return beginLoader(on, waiting)
+	}
 	private.NodeOf = func(c private.Comm) private.Node {
 		j := c.(*Comm).job
 		return private.Node{Job: j.endpoint.JobID(), Index: j.world.Node(j.world.Rank())}

@@ -9,12 +9,12 @@ import (
 	"sync/atomic"
 )
 
-var errInLoader = errors.New("a table's loader cannot call this collective, since only one rank on each node runs " +
+var errInLoader = errors.New("a table's loader cannot call this collective, since only one process on each node runs " +
 	"the loader while the others wait: call it before or after the load")
 
 // loader is a call of a table's loader that has not returned yet.
 type loader struct {
-	comm      *Comm  // on which the table is loaded
+	comm      *Comm  // on which the table is loaded; nil if it is loaded by name
 	waiting   []int  // the ranks of comm that run no loader, and wait for one
 	goroutine string // that runs it
 }
@@ -27,7 +27,7 @@ var loaders struct {
 }
 
 // beginLoader records that the calling goroutine runs a loader, until it calls end.
-func (c *Comm) beginLoader(waiting []int) (end func()) {
+func beginLoader(c *Comm, waiting []int) (end func()) {
 	l := &loader{comm: c, waiting: waiting, goroutine: goroutineID()}
 	loaders.mu.Lock()
 	defer loaders.mu.Unlock()
@@ -56,14 +56,18 @@ func (c *Comm) checkLoaders() error {
 	for _, l := range loaders.list {
 		// The load is itself a collective on its communicator, whichever goroutine asks and however the ranks are placed.
 		// On another communicator, other goroutines of the waiting ranks may well answer a goroutine that is no loader.
-		if c == l.comm || l.keepsWaitingRankOf(c) && l.goroutine == goroutineID() {
+		if c == l.comm || l.excludesRankOf(c) && l.goroutine == goroutineID() {
 			return errInLoader
 		}
 	}
 	return nil
 }
 
-func (l *loader) keepsWaitingRankOf(c *Comm) bool {
+// excludesRankOf reports whether some rank of c may be waiting for the loader.
+func (l *loader) excludesRankOf(c *Comm) bool {
+	if l.comm == nil { // any rank may have asked for the same name
+		return c.Size() > 1
+	}
 	return c.job == l.comm.job && slices.ContainsFunc(l.waiting, func(rank int) bool {
 		_, member := l.comm.Translate(rank, c)
 		return member

@@ -62,7 +62,7 @@ func loadTable[T any](ctx context.Context, c *comm.Comm, bytes int, invalid erro
 	if err := checkLengths[T](requests); err != nil {
 		return nil, err
 	}
-	return loadAndShare(ctx, t, nodes, bytes, refusingCollectives(c, nodes, load), o)
+	return loadAndShare(ctx, t, nodes, bytes, refusingCollectives(c, nodes.waitingRanks(), load), o)
 }
 
 // checkLengths fails, on all ranks alike, unless those that know the table's length agree on it.
@@ -76,15 +76,6 @@ func checkLengths[T any](reports []report) error {
 		}
 	}
 	return nil
-}
-
-// refusingCollectives returns a loader in which a collective that needs the waiting ranks is an error.
-func refusingCollectives[T any](c *comm.Comm, nodes nodeMap, load func(context.Context, Alloc[T]) error) func(context.Context, Alloc[T]) error {
-	return func(ctx context.Context, alloc Alloc[T]) error {
-		end := private.BeginLoader(c, nodes.waitingRanks())
-		defer end()
-		return load(ctx, alloc)
-	}
 }
 
 func loadAndShare[T any](ctx context.Context, t *team, nodes nodeMap, bytes int, load func(context.Context, Alloc[T]) error, o options) (_ *Table[T], err error) {

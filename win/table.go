@@ -11,6 +11,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
@@ -142,6 +143,15 @@ func (l *loading[T]) finish() memory {
 	defer l.mu.Unlock()
 	l.spent = true
 	return l.memory
+}
+
+// refusingCollectives returns a loader in which a collective that needs the waiting ranks is an error.
+func refusingCollectives[T any](c private.Comm, waiting []int, load func(context.Context, Alloc[T]) error) func(context.Context, Alloc[T]) error {
+	return func(ctx context.Context, alloc Alloc[T]) error {
+		end := private.BeginLoader(c, waiting)
+		defer end()
+		return load(ctx, alloc)
+	}
 }
 
 // catchPanic turns a loader's panic into an error, since the other ranks must hear of it.

@@ -11,7 +11,8 @@ type Comm interface{ Size() int }
 var Channel func(Comm) *transport.Channel
 
 // BeginLoader records that the calling goroutine runs the loader of a table on c, until it calls end.
-// Meanwhile the collectives that need the waiting ranks of c are refused. Package comm sets it.
+// Meanwhile the collectives that need the waiting ranks of c are refused. For a table that is loaded by name, c is nil,
+// and any rank may be waiting. Package comm sets it.
 var BeginLoader func(c Comm, waiting []int) (end func())
 
 // Node identifies a node of a job, whatever the communicator.
