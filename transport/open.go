@@ -39,6 +39,9 @@ type Config struct {
 	Interface string
 	// Ports is where to listen, in a job of several nodes. Each rank takes one.
 	Ports PortRange
+	// OnPeerError, if not nil, is told of each rank of the world for which an operation fails: it is dead, or else it has
+	// left the channel or withdrawn a message. It is called under the endpoint's lock, before the operation ends.
+	OnPeerError func(peer int, dead bool)
 }
 
 // Open joins a job. Every rank calls it, and it returns once all have.
@@ -159,7 +162,7 @@ func (e *Endpoint) start(config Config, locals []int, secret []byte) error {
 		}
 		_ = unix.Madvise(e.budget, unix.MADV_NOHUGEPAGE) // fails only where there are none
 	}
-	e.machine = match.New(match.Config{Self: e.rank, Peers: config.Size, Memory: e.budget, Connect: e.connect})
+	e.machine = match.New(match.Config{Self: e.rank, Peers: config.Size, Memory: e.budget, Connect: e.connect, OnPeerError: config.OnPeerError})
 	e.world = e.newGroup(e.machine.World())
 	e.world.circle = e.newCircle(e.world.group)
 	e.publish()

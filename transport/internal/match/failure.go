@@ -2,6 +2,7 @@ package match
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 )
 
@@ -122,6 +123,21 @@ func (g *Group) Failed() []int {
 	}
 	slices.Sort(ranks)
 	return ranks
+}
+
+// reportPeerError calls OnPeerError if an operation's error is a peer's doing.
+func (m *Machine) reportPeerError(op *Op, err error) {
+	if m.onPeerError == nil || op.standing {
+		return
+	}
+	if failed, ok := errors.AsType[*RankFailedError](err); ok {
+		m.onPeerError(op.channel.Peer(failed.Rank), true)
+		return
+	}
+	// The machine gives the bare ErrCut for a peer's withdrawal. A caller that withdraws wraps it.
+	if _, left := errors.AsType[*RankLeftError](err); left || errors.Is(ErrCut, err) {
+		m.onPeerError(int(op.peer.id), false)
+	}
 }
 
 func (m *Machine) failIfHopeless(op *Op) {

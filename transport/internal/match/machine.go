@@ -31,12 +31,15 @@ type Config struct {
 	Memory []byte
 	// Connect returns the link to a peer, on first use, and that peer's BaseCredit if it is known yet.
 	Connect func(peer int) (link Link, credit uint64)
+	// OnPeerError, if not nil, is told of the peer before an operation fails because that is dead or has given up.
+	OnPeerError func(peer int, dead bool)
 }
 
 // Machine is one rank's side of the protocol. It is not safe for concurrent use.
 type Machine struct {
 	self           int32
 	connect        func(peer int) (Link, uint64)
+	onPeerError    func(peer int, dead bool)
 	tuning         tuning
 	peers          []*peer // nil until first use
 	met            []*peer // those that are not nil
@@ -87,13 +90,14 @@ type peer struct {
 // New returns a machine whose only group is the world.
 func New(config Config) *Machine {
 	m := &Machine{
-		self:    int32(config.Self),
-		connect: config.Connect,
-		tuning:  tuning{eagerLimit: 64 << 10, chunk: 1 << 20, wantBatch: maxWantBatch},
-		peers:   make([]*peer, config.Peers),
-		store:   store{memory: config.Memory},
-		lender:  newLender(len(config.Memory)/blockSize, config.Peers),
-		groups:  map[GroupID]*Group{},
+		self:        int32(config.Self),
+		connect:     config.Connect,
+		onPeerError: config.OnPeerError,
+		tuning:      tuning{eagerLimit: 64 << 10, chunk: 1 << 20, wantBatch: maxWantBatch},
+		peers:       make([]*peer, config.Peers),
+		store:       store{memory: config.Memory},
+		lender:      newLender(len(config.Memory)/blockSize, config.Peers),
+		groups:      map[GroupID]*Group{},
 	}
 	m.groups[WorldID] = &Group{machine: m, size: config.Peers, rank: config.Self}
 	return m

@@ -105,6 +105,7 @@ func (m *Machine) finish(op *Op, err error) {
 	op.channel.unfinished.remove(&op.item, viaOpen)
 	switch size := op.Status.Count * op.elem.Size(); {
 	case err != nil:
+		m.reportPeerError(op, err)
 	case op.state.sending():
 		note(&m.sent, size)
 	case op.receiving:
