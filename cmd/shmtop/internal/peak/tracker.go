@@ -130,9 +130,15 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 		return
 	}
 	t.timeline.add(age, *job.Need)
-	if t.largest == nil || *job.Need > *t.largest.Need {
+	if t.largest == nil || sampleRank(&job) > sampleRank(t.largest) {
 		t.largest = &job
 	}
+}
+
+// sampleRank orders samples by their need. Of two that differ only by noise, it prefers one whose processes hold the
+// shared memory: a sample that is taken while they exit has the same need, and cannot say whose it was.
+func sampleRank(job *accounting.Job) int64 {
+	return *job.Need - min(job.Breakdown.TmpfsFiles+job.Breakdown.OtherShared, accounting.Tolerance(*job.Need)/4)
 }
 
 func (t *Tracker) markMissed(need int64) {

@@ -333,3 +333,15 @@ func TestTimelineKeepsASpikeHoweverLongTheRun(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestASampleDuringTheExitDoesNotDescribeThePeak(t *testing.T) {
+	exiting := jobOf(0)
+	exiting.Breakdown.OtherShared = 49 * mib
+	exiting.Need = new(exiting.Breakdown.Need())
+	var tracker Tracker
+	sample(48, member{pid: 1})(&tracker)
+	sampleOf(exiting)(&tracker)
+	if peak := tracker.Peak(); peak.Processes != 1 || peak.Breakdown.Segments != 48*mib {
+		t.Errorf("the peak has %d processes, and %+v", peak.Processes, peak.Breakdown)
+	}
+}
