@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
@@ -24,6 +25,14 @@ func typedBuffer[T any](buf []T, datatype elem.Datatype) transport.Buffer {
 func bufferOf[T any](buf []T) transport.Buffer {
 	datatype, _ := elem.DatatypeOf[T]() // the transport refuses the datatype that comes with an error
 	return typedBuffer(buf, datatype)
+}
+
+// checkReceiveBuffer returns the datatype of a buffer into which a message can be received.
+func checkReceiveBuffer[T any](buf []T) (elem.Datatype, error) {
+	if mappings.IsReadOnly(elem.Bytes(buf)) {
+		return 0, mappings.ErrReadOnly
+	}
+	return elem.DatatypeOf[T]()
 }
 
 // Send sends buf to rank dst. It returns when buf may be used again, which may not be before dst receives it.
@@ -67,7 +76,7 @@ func Issend[T any](c *Comm, buf []T, dst, tag int) Request {
 
 // Recv receives the earliest message from src with a tag; either may be a wildcard. It may be shorter than buf.
 func Recv[T any](ctx context.Context, c *Comm, buf []T, src, tag int) (Status, error) {
-	datatype, err := elem.DatatypeOf[T]()
+	datatype, err := checkReceiveBuffer(buf)
 	if err != nil {
 		return Status{}, err
 	}
@@ -85,7 +94,7 @@ func showWrite[T any](buf []T, status Status, err error) {
 
 // Irecv starts a Recv. Leave buf alone until the request has finished or is cancelled.
 func Irecv[T any](c *Comm, buf []T, src, tag int) Request {
-	datatype, err := elem.DatatypeOf[T]()
+	datatype, err := checkReceiveBuffer(buf)
 	if err != nil {
 		return c.messages.Reject(err)
 	}
@@ -117,7 +126,7 @@ func recvNew[T any](ctx context.Context, channel *transport.Channel, src, tag in
 // Sendrecv sends one message and receives another, without the deadlock that two Sends facing each other risk.
 // If the buffers overlap, it sends from a copy. It returns the status of the receive.
 func Sendrecv[T any](ctx context.Context, c *Comm, send []T, dst, sendTag int, recv []T, src, recvTag int) (Status, error) {
-	datatype, err := elem.DatatypeOf[T]()
+	datatype, err := checkReceiveBuffer(recv)
 	if err != nil {
 		return Status{}, err
 	}

@@ -3,6 +3,7 @@
 package mappings
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -29,6 +30,9 @@ var (
 	readOnly, closed list
 	installHandler   sync.Once
 )
+
+// ErrReadOnly is for a call that is asked to write to a buffer for which IsReadOnly holds.
+var ErrReadOnly = errors.New("the receive buffer is a table, which is read-only: receive into a slice or a window")
 
 // IsReadOnly reports whether a buffer is not empty and starts in a read-only mapping.
 func IsReadOnly(buffer []byte) bool {
