@@ -19,13 +19,13 @@ const machineDir = "../../../transport/internal/match"
 type mutant struct{ name, file, right, wrong string }
 
 var mutants = []mutant{
-	{"1 release from the tail", "send.go", "op := p.held.head.owner", "op := p.held.tail.owner"},
+	{"1 release from the tail", "send.go", "op := p.held.head.owner", "op := p.held.tail(byOrder).owner"},
 	{"1 wait for credit to send whole", "send.go", "p.held.drop(&op.item)\n\t\tif blocks :=",
 		"if m.mayTravelWhole(op) && cost(len(op.buf)) > p.limit-p.spent { return }\np.held.drop(&op.item)\nif blocks :="},
 	{"2 say Stalled only once", "send.go", "p.saidStalled = false", ""},
 	{"3 flag every offer as first", "send.go", "p.held.firstMatchedBy(op.widen(byFrom)) == op", "true"},
 	{"3 offer the latest match", "send.go", "f := m.announcement(op, Offer)",
-		"if last := p.held.tail; pattern.matches(last.key) { op = last.owner }\nf := m.announcement(op, Offer)"},
+		"if last := p.held.tail(byOrder); pattern.matches(last.key) { op = last.owner }\nf := m.announcement(op, Offer)"},
 	{"4 release during an offer", "send.go", "p.spent < p.limit && p.openOffer == 0", "p.spent < p.limit"},
 	{"4 cancel during an offer", "cancel.go", "op.state == held && op.id != 0 && op.id == op.peer.openOffer", "false"},
 	{"5 keep returned credit", "send.go", "p.spent = p.limit", ""},
@@ -38,7 +38,7 @@ var mutants = []mutant{
 	{"8 do not rewind on Offer", "ask.go", "if p.mark != 0 { // rule 8", "if false {"},
 	{"9 accept any offer for AnyTag", "ask.go", "op != nil && (op.tag != AnyTag || first)", "op != nil"},
 	{"9 serve the latest receive", "ask.go", "c.repostMatching(key{p.id, f.Tag})",
-		"if last := c.receives.tail; last.matches(key{p.id, f.Tag}) { op = last.owner }\nc.repostMatching(key{p.id, f.Tag})"},
+		"if last := c.receives.tail(byOrder); last.matches(key{p.id, f.Tag}) { op = last.owner }\nc.repostMatching(key{p.id, f.Tag})"},
 	{"10 show any offer to AnyTag", "probe.go", " && (op.tag != AnyTag || first)", ""},
 	{"10 remember what a receive takes", "receive.go", "c.forgetMatchedBy(op.key)", ""},
 	{"10 remember a withdrawn message", "receive.go", "c.forgetWithdrawn(p, f.ID)", ""},

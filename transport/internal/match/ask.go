@@ -123,7 +123,7 @@ func (b *bookmark) firstAfter(c *chain[Op], order uint64) *item[Op] {
 	if front == nil || front.order > order {
 		return front
 	}
-	back := c.tail
+	back := c.tail(viaAsking)
 	for ; back.order > order; back = back.links[viaAsking].prev {
 		next := front.links[viaAsking].next
 		if next.order > order {

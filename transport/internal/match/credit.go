@@ -6,7 +6,7 @@ import "slices"
 //
 //	freed <= seen <= granted, and granted-freed <= base+loan
 //
-// The base shares and the loans add up to no more than the budget (rule 6).
+// The base shares, the loans and the room for indexes add up to no more than the budget (rule 6).
 type account struct {
 	granted uint64 // the limit that the sender was told
 	seen    uint64 // spent by messages that have arrived, or returned
@@ -42,7 +42,9 @@ const (
 
 func newLender(blocks, peers int) lender {
 	base := uint64(blocks / 2 / peers)
-	pool := uint64(blocks) - base*uint64(peers)
+	// The queues' indexes are on the Go heap, and as much of the budget's memory stays untouched.
+	indexes := uint64(blocks * indexBytesPerItem / blockSize)
+	pool := uint64(blocks) - indexes - base*uint64(peers)
 	return lender{base: base, pool: pool, available: pool}
 }
 

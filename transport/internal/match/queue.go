@@ -51,30 +51,34 @@ type item[T any] struct {
 	links [shapes]struct{ prev, next *item[T] }
 }
 
-// chain is a list of items, threaded through one of their links.
-type chain[T any] struct{ head, tail *item[T] }
+// chain is a list of items, threaded through one of their links. The head's prev is the tail, and the tail's next is nil.
+type chain[T any] struct{ head *item[T] }
+
+// tail returns the last item of a chain that is not empty.
+func (c *chain[T]) tail(via shape) *item[T] { return c.head.links[via].prev }
 
 func (c *chain[T]) push(it *item[T], via shape) {
-	it.links[via].prev, it.links[via].next = c.tail, nil
-	if c.tail == nil {
-		c.head = it
-	} else {
-		c.tail.links[via].next = it
+	link := &it.links[via]
+	if c.head == nil {
+		c.head, link.prev, link.next = it, it, nil
+		return
 	}
-	c.tail = it
+	tail := &c.head.links[via].prev
+	link.prev, link.next = *tail, nil
+	(*tail).links[via].next, *tail = it, it
 }
 
 func (c *chain[T]) remove(it *item[T], via shape) {
 	prev, next := it.links[via].prev, it.links[via].next
-	if prev == nil {
+	if it == c.head {
 		c.head = next
 	} else {
 		prev.links[via].next = next
 	}
-	if next == nil {
-		c.tail = prev
-	} else {
+	if next != nil {
 		next.links[via].prev = prev
+	} else if c.head != nil {
+		c.head.links[via].prev = prev
 	}
 }
 
@@ -92,10 +96,10 @@ func (c *chain[T]) all(via shape) func(func(*T) bool) {
 }
 
 // queue keeps items in order and finds the earliest match in constant time. The match is nearly always
-// at the front, so an index is built only when a search goes deeper, and dropped when the queue empties.
+// at the front, so an index is built only when a search goes deeper.
 type queue[T any] struct {
 	chain[T]
-	indexes *[shapes]map[key]*chain[T]
+	index *index[T]
 }
 
 // scanDepth is how far a search goes before it uses an index.
@@ -103,60 +107,56 @@ const scanDepth = 8
 
 func (q *queue[T]) add(it *item[T]) {
 	q.push(it, byOrder)
-	if q.indexes == nil {
-		return
+	if q.index != nil {
+		q.index.add(it)
+		q.dropUnfitIndex()
 	}
-	for s := byFrom; s < shapes; s++ {
-		if q.indexes[s] != nil {
-			q.addToIndex(it, s)
-		}
-	}
-}
-
-func (q *queue[T]) addToIndex(it *item[T], s shape) {
-	c := q.indexes[s][it.widen(s)]
-	if c == nil {
-		c = new(chain[T])
-		q.indexes[s][it.widen(s)] = c
-	}
-	c.push(it, s)
 }
 
 func (q *queue[T]) drop(it *item[T]) {
 	q.remove(it, byOrder)
-	if q.indexes == nil {
-		return
-	}
-	if q.head == nil {
-		q.indexes = nil
-		return
-	}
-	for s := byFrom; s < shapes; s++ {
-		if index := q.indexes[s]; index != nil {
-			c := index[it.widen(s)]
-			// Peers are few and come back, so keeping their chains spares an allocation for each message.
-			if c.remove(it, s); c.head == nil && s != byFrom {
-				delete(index, it.widen(s))
-			}
-		}
+	if q.index != nil {
+		q.index.remove(it)
+		q.dropUnfitIndex()
 	}
 }
 
-// lookup returns the earliest item that the index of shape s files under k.
-func (q *queue[T]) lookup(k key, s shape) *item[T] {
-	if q.indexes == nil {
-		q.indexes = new([shapes]map[key]*chain[T])
+func (q *queue[T]) dropUnfitIndex() {
+	if !q.index.fits() {
+		q.index = nil
 	}
-	if q.indexes[s] == nil {
-		q.indexes[s] = map[key]*chain[T]{}
-		for it := q.head; it != nil; it = it.links[byOrder].next {
-			q.addToIndex(it, s)
+}
+
+// candidates returns a chain that has, in order and among others, the items whose keys widen to k in shape s.
+func (q *queue[T]) candidates(k key, s shape) (c *chain[T], via shape) {
+	if q.index == nil {
+		if q.isShort() {
+			return &q.chain, byOrder
 		}
+		q.index = newIndex(&q.chain)
 	}
-	if c := q.indexes[s][k]; c != nil {
-		return c.head
+	if q.index.tables[s] == nil {
+		q.index.build(&q.chain, s)
 	}
-	return nil
+	return q.index.bucket(k, s), s
+}
+
+func (q *queue[T]) isShort() bool {
+	it := q.head
+	for depth := 0; it != nil && depth < scanDepth; depth++ {
+		it = it.links[byOrder].next
+	}
+	return it == nil
+}
+
+// lookup returns the earliest item whose key widens to k in shape s.
+func (q *queue[T]) lookup(k key, s shape) *item[T] {
+	c, via := q.candidates(k, s)
+	it := c.head
+	for it != nil && it.widen(s) != k {
+		it = it.links[via].next
+	}
+	return it
 }
 
 // firstMatchedBy returns the earliest message that a pattern matches, in a queue of messages.

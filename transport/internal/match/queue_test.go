@@ -2,11 +2,20 @@ package match
 
 import (
 	"math/rand/v2"
+	"reflect"
+	"runtime"
 	"slices"
 	"testing"
 )
 
 type entry struct{ item[entry] }
+
+func (x *index[T]) tableBytes() (size int) {
+	for _, table := range x.tables {
+		size += cap(table) * int(reflect.TypeFor[chain[T]]().Size())
+	}
+	return size
+}
 
 // The queues swell well past scanDepth and empty again, so that indexes are built, kept up and dropped.
 func TestQueueFindsWhatAScanFinds(t *testing.T) {
@@ -45,9 +54,10 @@ func TestQueueFindsWhatAScanFinds(t *testing.T) {
 			if got := search(k); got != want {
 				t.Fatalf("step %d: %v finds %+v, want %+v", step, k, got, want)
 			}
-			if q.indexes != nil {
-				if indexed++; len(plain) == 0 {
-					t.Fatalf("step %d: an empty queue keeps its indexes", step)
+			if q.index != nil {
+				indexed++
+				if size := q.index.tableBytes(); size > len(plain)*indexBytesPerItem {
+					t.Fatalf("step %d: the index of %d items takes %d bytes", step, len(plain), size)
 				}
 			}
 		}
@@ -55,4 +65,41 @@ func TestQueueFindsWhatAScanFinds(t *testing.T) {
 			t.Error("no search used an index")
 		}
 	}
+}
+
+func liveHeap() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestMessagesOfDistinctTagsAndTheirIndexStayWithinTheBudget(t *testing.T) {
+	const blocks, senders = 16 << 10, 8
+	x := &exchange{world: newWorld(smallSizes, append([]int{blocks}, make([]int, senders)...)...), t: t}
+	m, tag := x.machines[0], 0
+	for from := 1; from <= senders; from++ {
+		p := m.peer(int32(from))
+		for range 20 {
+			m.lend(p)
+		}
+		m.grant(p)
+		x.run()
+		for ; p.outstanding() > 0; tag++ {
+			x.channel(from).SendNow(Buffer{Elem: 1}, 0, tag)
+			x.run()
+		}
+	}
+	if m.lender.available != 0 {
+		t.Fatalf("%d blocks are not lent", m.lender.available)
+	}
+	before := liveHeap()
+	for _, pattern := range [][2]int{{senders, AnyTag}, {AnySource, tag - 1}, {senders, tag - 1}} {
+		x.channel(0).Peek(1, pattern[0], pattern[1])
+	}
+	x.channel(0).Peek(1, 0, AnyTag)
+	if used := m.Queued() + liveHeap() - before; used > blocks*blockSize {
+		t.Errorf("the messages and their index take %d bytes of %d", used, blocks*blockSize)
+	}
+	runtime.KeepAlive(x)
 }

@@ -179,11 +179,27 @@ func (m *Machine) onRetraction(p *peer, f *Frame) {
 		return
 	}
 	c.forgetWithdrawn(p, f.ID)
-	for it := c.unexpected.lookup(key{p.id, f.Tag}, byBoth); it != nil; it = it.links[byBoth].next {
-		if it.owner.id == f.ID {
-			c.unexpected.drop(it)
-			m.discard(it.owner)
-			return
+	if msg := c.findEnvelope(key{p.id, f.Tag}, f.ID); msg != nil {
+		c.unexpected.drop(&msg.item)
+		m.discard(msg)
+	}
+}
+
+// findEnvelope returns the queued envelope with a key and an id, or nil. It searches from both ends at once,
+// since a program cancels its oldest sends or its newest.
+func (c *Channel) findEnvelope(k key, id uint64) *message {
+	candidates, via := c.unexpected.candidates(k, byBoth)
+	if candidates.head == nil {
+		return nil
+	}
+	for front, back := candidates.head, candidates.tail(via); ; front, back = front.links[via].next, back.links[via].prev {
+		switch {
+		case front.key == k && front.owner.id == id:
+			return front.owner
+		case back.key == k && back.owner.id == id:
+			return back.owner
+		case front.order >= back.order:
+			return nil
 		}
 	}
 }
