@@ -1,20 +1,46 @@
 package match
 
-import "encoding/binary"
+import (
+	"math"
+	"slices"
+)
 
 // inquiry is what this rank knows about the messages that one sender holds back.
 type inquiry struct {
-	asking  chain[Op] // open receives and probes that name this sender
+	asking  entryList // open receives and probes that name this sender
 	stalled bool
-	// The sender holds nothing for the entries up to answered, unless it has stalled anew since:
-	// then mark is the newest entry at that moment, and otherwise 0.
-	answered, mark uint64
-	asked          uint64 // the last entry in the Want that is out, or 0
-	question       []byte // that Want's payload
+
+	// The cursor has passed the entries up to answered. A held message that matches one of them has its key in listed,
+	// or else the sender has yet to list it, and then unlisted is set or a Stalled is on its way (rule 8).
+	answered uint64
+	listed   []key
+	unlisted bool
+	listings int  // how many answers in a row have left messages unlisted
+	offered  bool // the last answer was an offer
+
+	asked       uint64 // where the cursor goes if the Want that is out finds nothing, or 0
+	askedListed int    // how many keys of listed that Want covers
+	question    []byte // its payload
 
 	inNamed, inWild bookmark // where answered fell in asking and in Machine.wildcards, when last sought
 
 	inToAsk, inQuiet bool
+}
+
+// entryList is open receives and probes, in the order of their posting.
+type entryList struct {
+	chain[Op]
+	length int
+}
+
+func (l *entryList) add(op *Op) {
+	l.push(&op.item, viaAsking)
+	l.length++
+}
+
+func (l *entryList) drop(op *Op) {
+	l.remove(&op.item, viaAsking)
+	l.length--
 }
 
 // starved reports whether only a question can bring a message from the sender (rule 7).
@@ -41,7 +67,7 @@ func (m *Machine) askNext() bool {
 	return false
 }
 
-func (m *Machine) chainFor(op *Op) *chain[Op] {
+func (m *Machine) listFor(op *Op) *entryList {
 	if op.from == AnySource {
 		return &m.wildcards
 	}
@@ -50,7 +76,7 @@ func (m *Machine) chainFor(op *Op) *chain[Op] {
 
 // startAsking enters a receive or probe that found nothing in the queue.
 func (m *Machine) startAsking(op *Op) {
-	m.chainFor(op).push(&op.item, viaAsking)
+	m.listFor(op).add(op)
 	if op.from == AnySource {
 		m.rouse()
 	} else if op.peer.starved() {
@@ -58,7 +84,7 @@ func (m *Machine) startAsking(op *Op) {
 	}
 }
 
-func (m *Machine) stopAsking(op *Op) { m.chainFor(op).remove(&op.item, viaAsking) }
+func (m *Machine) stopAsking(op *Op) { m.listFor(op).drop(op) }
 
 // rouse lines up the starved senders that had answered everything, since there is a new entry to ask about.
 func (m *Machine) rouse() {
@@ -69,14 +95,21 @@ func (m *Machine) rouse() {
 	m.quiet = m.quiet[:0]
 }
 
-// ask sends a starved sender the next entries that it has not answered (rule 7), or credit if any is free.
+// ask sends a starved sender a question (rule 7), or credit if any is free.
 func (m *Machine) ask(p *peer) {
-	entries := m.unanswered(p)
-	if p.mark != 0 && (entries.peek() == nil || entries.peek().order > p.mark) { // rule 8
-		p.answered, p.mark = 0, 0
-		entries = m.unanswered(p)
+	if m.rewindIsCheaper(p) {
+		p.answered, p.listings = 0, 0
 	}
-	if entries.peek() == nil {
+	p.question = p.question[:0]
+	m.askAboutListed(p)
+	entries := m.unanswered(p)
+	for it := entries.peek(); it != nil && !p.mayMatch(it); it = entries.peek() {
+		p.answered = it.order
+		entries.skip(it)
+	}
+	fresh := !p.hasPassed(&p.asking) && !p.hasPassed(&m.wildcards)
+	listingDue := p.unlisted && !fresh
+	if entries.peek() == nil && len(p.listed) == 0 && !listingDue {
 		if !p.inQuiet {
 			p.inQuiet = true
 			m.quiet = append(m.quiet, p)
@@ -86,26 +119,79 @@ func (m *Machine) ask(p *peer) {
 	if m.grant(p); !p.starved() {
 		return
 	}
-	p.question = p.question[:0]
-	for it := entries.peek(); it != nil && len(p.question) < m.tuning.wantBatch*patternSize; it = entries.peek() {
-		c := it.owner.channel
-		p.question = binary.LittleEndian.AppendUint32(p.question, c.number(c.group.id))
-		p.question = binary.LittleEndian.AppendUint32(p.question, uint32(it.tag))
-		p.asked = it.order
-		entries.skip(it)
+	p.asked, p.askedListed = p.answered, len(p.listed)
+	if !listingDue || !p.offered { // rule 8
+		p.askAboutNext(entries, m.tuning.wantBatch)
 	}
 	m.head = Frame{Kind: Want, Size: uint64(len(p.question))}
+	if fresh {
+		m.head.Flags = flagFresh
+	}
 	m.transmit(p, p.question, nil)
 }
 
-// entries walks, in the order of posting, the receives and probes that could match one sender.
-type entries struct {
-	peer        int32
-	named, wild *item[Op]
+// rewindIsCheaper reports whether asking about all entries again takes no more questions than the sender's listing
+// has taken so far. If it takes several, the cursor must be at the end, or the last entries might never have a turn.
+func (m *Machine) rewindIsCheaper(p *peer) bool {
+	open, batch := p.asking.length+m.wildcards.length, m.tuning.wantBatch
+	if !p.unlisted || open > (p.listings+1)*batch {
+		return false
+	}
+	next := m.unanswered(p)
+	return open <= batch || next.peek() == nil
 }
 
+// askAboutListed adds to the question the earliest receive for each listed key, if the cursor has passed that receive,
+// and drops the other keys. Passed probes go back in front of the cursor.
+func (m *Machine) askAboutListed(p *peer) {
+	kept := p.listed[:0]
+	for _, k := range p.listed {
+		c := m.channel(uint32(k.from))
+		if c == nil {
+			continue
+		}
+		message := key{p.id, k.tag}
+		c.repostMatching(message, p.answered)
+		if op := c.receives.firstMatching(message); op != nil && op.order <= p.answered {
+			p.askAbout(op)
+			kept = append(kept, k)
+		}
+	}
+	p.listed = kept
+}
+
+// askAboutNext adds to the question those of the next entries that could match the sender.
+func (p *peer) askAboutNext(next entries, batch int) {
+	for it := next.peek(); it != nil && batch > 0; it, batch = next.peek(), batch-1 {
+		if p.mayMatch(it) {
+			p.askAbout(it.owner)
+		}
+		p.asked = it.order
+		next.skip(it)
+	}
+}
+
+func (p *peer) askAbout(op *Op) {
+	c := op.channel
+	p.question = appendKey(p.question, key{int32(c.number(c.group.id)), op.tag})
+}
+
+func (p *peer) hasPassed(c *entryList) bool { return c.head != nil && c.head.order <= p.answered }
+
+// mayMatch reports false for a wildcard in a group of which the peer is no member.
+func (p *peer) mayMatch(entry *item[Op]) bool {
+	if entry.from != AnySource {
+		return true
+	}
+	_, member := entry.owner.channel.group.RankOf(p.id)
+	return member
+}
+
+// entries walks, in the order of posting, the wildcards and the receives and probes that name one sender.
+type entries struct{ named, wild *item[Op] }
+
 func (m *Machine) unanswered(p *peer) entries {
-	return entries{p.id, p.inNamed.firstAfter(&p.asking, p.answered), p.inWild.firstAfter(&m.wildcards, p.answered)}
+	return entries{p.inNamed.firstAfter(&p.asking, p.answered), p.inWild.firstAfter(&m.wildcards, p.answered)}
 }
 
 // bookmark is an entry that a sender has answered. Without it every question would walk past all such entries.
@@ -115,7 +201,7 @@ type bookmark struct {
 }
 
 // firstAfter searches from the bookmark and from the back at once, since the place is usually near one of them.
-func (b *bookmark) firstAfter(c *chain[Op], order uint64) *item[Op] {
+func (b *bookmark) firstAfter(c *entryList, order uint64) *item[Op] {
 	front := c.head
 	if op := b.op; op != nil && op.order == b.order && b.order <= order && (op.state == posted || op.state == probing) {
 		front = &op.item
@@ -137,11 +223,6 @@ func (b *bookmark) firstAfter(c *chain[Op], order uint64) *item[Op] {
 }
 
 func (e *entries) peek() *item[Op] {
-	for ; e.wild != nil; e.skip(e.wild) {
-		if _, member := e.wild.owner.channel.group.RankOf(e.peer); member {
-			break
-		}
-	}
 	if e.wild == nil || e.named != nil && e.named.order < e.wild.order {
 		return e.named
 	}
@@ -156,34 +237,39 @@ func (e *entries) skip(it *item[Op]) {
 	}
 }
 
-// onStalled follows rule 8.
-func (m *Machine) onStalled(p *peer) {
+func (m *Machine) onStalled(p *peer, f *Frame) error {
+	if p.unlisted || int32(f.Channel) < 0 || f.Tag < 0 {
+		return protocolError(f, "a bad or repeated stall")
+	}
 	if !p.stalled {
 		p.stalled = true
 		m.stalledPeers++
-	} else if p.mark == 0 {
-		p.mark = m.tick()
 	}
+	p.listed, p.unlisted = append(p.listed, key{int32(f.Channel), f.Tag}), true
 	m.queueIfStarved(p)
+	return nil
 }
 
 func (m *Machine) clearStall(p *peer) {
 	if p.stalled {
 		m.stalledPeers--
 	}
-	p.stalled, p.answered, p.mark = false, 0, 0
+	p.stalled, p.listed, p.unlisted = false, p.listed[:0], false
 }
 
-func (m *Machine) onNone(p *peer, f *Frame) error {
-	if p.asked == 0 {
-		return protocolError(f, "an answer to no question")
+func (m *Machine) onNone(p *peer, listing []byte, flags Flags) {
+	p.answered, p.asked, p.offered = p.asked, 0, false
+	p.listed = slices.AppendSeq(slices.Delete(p.listed, 0, p.askedListed), keysOf(listing))
+	p.unlisted = flags&flagUnlisted != 0
+	if p.unlisted {
+		p.listings++
+	} else {
+		p.listings = 0
 	}
-	p.answered, p.asked = p.asked, 0
-	if f.Flags&flagEmpty != 0 {
+	if flags&flagEmpty != 0 {
 		m.clearStall(p)
 	}
 	m.queueIfStarved(p)
-	return nil
 }
 
 // onOffer gives the message to the earliest receive that matches it, unless it could overtake another (rule 9).
@@ -192,15 +278,12 @@ func (m *Machine) onOffer(p *peer, f *Frame) error {
 	if err != nil || p.asked == 0 {
 		return protocolError(f, "a bad or unasked offer")
 	}
-	p.asked = 0
-	if p.mark != 0 { // rule 8
-		p.answered, p.mark = 0, 0
-	}
+	p.asked, p.offered = 0, true
 	var op *Op
 	first := f.Flags&flagFirst != 0
 	if c := m.channel(f.Channel); c != nil {
 		if op = c.receives.firstMatching(key{p.id, f.Tag}); op != nil {
-			c.repostMatching(key{p.id, f.Tag})
+			c.repostMatching(key{p.id, f.Tag}, math.MaxUint64)
 		} else {
 			c.showDeclined(p, f.Tag, &e, first)
 		}

@@ -59,7 +59,7 @@ func (m *Machine) Withdraw(op *Op, err error) {
 		delete(p.accepted, op.id)
 		m.emit(p, Frame{Kind: Refuse, ID: op.id})
 		m.finish(op, err)
-	case probing, remembering:
+	case probing:
 		op.channel.endProbe(op, err)
 	}
 }

@@ -19,6 +19,7 @@ func (c *Channel) Close() {
 		c.unexpected.drop(&msg.item)
 		m.discard(msg)
 	}
+	c.forgetMatchedBy(key{AnySource, AnyTag})
 	for _, watcher := range c.watchers {
 		m.emit(watcher.peer, Frame{Kind: Closed, Channel: watcher.channel})
 	}
@@ -173,7 +174,7 @@ func (m *Machine) onClosed(p *peer, f *Frame) {
 	end := remoteEnd{closed: f.Flags&flagDraining == 0, draining: f.Flags&flagDraining != 0}
 	if f.Flags&flagEmpty != 0 || !p.stalled {
 		end.answered = math.MaxUint64
-	} else if p.mark == 0 {
+	} else if !p.unlisted && len(p.listed) == 0 {
 		end.answered = p.answered
 	}
 	c.watching[p.id], c.anyLeft = end, true

@@ -2,6 +2,7 @@ package match
 
 import (
 	"flag"
+	"slices"
 	"testing"
 )
 
@@ -12,6 +13,11 @@ type exchange struct {
 	*world
 	t      *testing.T
 	frames int
+}
+
+// newExchange returns a receiver with a budget of so many blocks, and two senders.
+func newExchange(t *testing.T, budget int) *exchange {
+	return &exchange{world: newWorld(tuning{eagerLimit: 600, chunk: 400, wantBatch: 4}, budget, 0, 0), t: t}
 }
 
 func (x *exchange) channel(rank int) *Channel { return x.spaces[0].channels[rank] }
@@ -91,13 +97,85 @@ var drains = map[string]func(x *exchange, n int){
 	},
 }
 
+// Each of these moves n messages, one or two at a time, while n other operations stay open.
+var crowds = map[string]func(x *exchange, n int){
+	"receives": func(x *exchange, n int) {
+		for tag := range n {
+			x.post([]int{1, AnySource}[tag%2], n+tag)
+		}
+		x.trickle(n)
+	},
+	"backlog": func(x *exchange, n int) { // and n messages that nobody wants
+		for tag := range n {
+			x.post(1, n+tag)
+			x.channel(1).Send(Buffer{Elem: 1}, 0, 2*n+tag, false)
+		}
+		x.trickle(n)
+	},
+	"strangers": func(x *exchange, n int) { // wildcards in a group without the sender
+		x.addGroup([]int{0, 2}, 0)
+		for range n {
+			x.spaces[1].channels[0].Recv(Buffer{Elem: 1}, nil, AnySource, AnyTag)
+		}
+		x.trickle(n)
+	},
+	"probes": func(x *exchange, n int) {
+		probes := make([]*Op, n)
+		for tag := range probes {
+			probes[tag] = x.channel(0).Probe(1, []int{1, AnySource}[tag%2], tag)
+		}
+		for tag, probe := range probes {
+			x.channel(1).Send(Buffer{Elem: 1}, 0, tag, false)
+			x.await(probe)
+			x.receive(1, tag)
+		}
+	},
+	"retractions": func(x *exchange, n int) {
+		sends := make([]*Op, n)
+		for i := range sends {
+			sends[i] = x.channel(1).Send(Buffer{Elem: 1}, 0, 0, true)
+		}
+		for _, send := range slices.Backward(sends) {
+			x.machines[1].Cancel(send)
+			x.run()
+		}
+	},
+}
+
+// trickle sends n messages in pairs, each pair after its receives have been asked about.
+func (x *exchange) trickle(n int) {
+	for range n / 2 {
+		first, second := x.post(1, 0), x.post(1, 1)
+		x.run()
+		x.sendTags(1, 2)
+		x.await(first)
+		x.await(second)
+	}
+}
+
+// TestCrowd counts frames, and the system tests count its statements.
+func TestCrowd(t *testing.T) {
+	n := *drainLength
+	for place, budget := range map[string]int{"queued": 12 * n, "held": 0} {
+		for kind, crowd := range crowds {
+			t.Run(place+"-"+kind, func(t *testing.T) {
+				x := newExchange(t, budget)
+				crowd(x, n)
+				if x.frames > 16*n {
+					t.Errorf("%d messages took %d frames", n, x.frames)
+				}
+			})
+		}
+	}
+}
+
 // TestDrain counts frames. The system tests run it under coverage at two lengths, and count statements.
 func TestDrain(t *testing.T) {
 	n := *drainLength
 	for place, budget := range map[string]int{"queued": 6 * n, "held": 0} {
 		for order, drain := range drains {
 			t.Run(place+"-"+order, func(t *testing.T) {
-				x := &exchange{world: newWorld(tuning{eagerLimit: 600, chunk: 400, wantBatch: 4}, budget, 0, 0), t: t}
+				x := newExchange(t, budget)
 				drain(x, n)
 				// Want, Offer, Accept, Data and Done, and a share of the questions that find nothing.
 				if x.frames > 6*n {

@@ -49,7 +49,7 @@ func (c *Channel) bury(p *peer) {
 	if !member {
 		return
 	}
-	c.forgetWhere(func(probe *standingProbe) bool { return probe.seen.from == p.id })
+	c.forgetMatchedBy(key{p.id, AnyTag})
 	told := false
 	for op := range c.unfinished.all(viaOpen) {
 		if op.peer == p {

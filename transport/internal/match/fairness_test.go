@@ -37,7 +37,7 @@ func (w *world) servedInEndlessProgram(receive *transfer, meanwhile func()) bool
 	return receive.partner != nil
 }
 
-const tagNeverSent = 9
+const tagNeverReceived, tagNeverSent = 8, 9
 
 var onePatternAtATime = tuning{eagerLimit: 600, chunk: 400, wantBatch: 1}
 
@@ -67,6 +67,63 @@ func TestEarlyReceiveIsServedThoughOthersKeepComing(t *testing.T) {
 		})
 		require(served, "an early receive starves")
 	})
+}
+
+func TestEarlyReceiveIsServedThoughEveryQuestionFindsAMessage(t *testing.T) {
+	w := newWorld(onePatternAtATime, 0, 0)
+	scripted(t, w, func() {
+		early := w.postAt0(doRecvNew, 1, tagB)
+		w.sendTo0(1, tagNeverReceived)
+		w.settle()
+		for range 40 {
+			w.sendTo0(1, tagA)
+			w.postAt0(doRecvNew, 1, tagA)
+		}
+		w.sendTo0(1, tagB)
+		served := w.servedInEndlessProgram(early, func() { w.do(action{verb: doAdvance, rank: 1}) })
+		require(served, "an early receive starves")
+	})
+}
+
+func TestLateReceiveIsServedThoughItsSenderKeepsListing(t *testing.T) {
+	w := newWorld(onePatternAtATime, 0, 0)
+	scripted(t, w, func() {
+		for range 5 {
+			w.postAt0(doRecvNew, 1, tagNeverSent)
+		}
+		late := w.postAt0(doRecvNew, 1, tagB)
+		w.sendTo0(1, tagB)
+		served := w.servedInEndlessProgram(late, func() {
+			for range 2 {
+				w.sendTo0(1, tagA)
+				w.sendTo0(1, tagNeverReceived)
+			}
+		})
+		require(served, "a late receive starves")
+	})
+}
+
+func TestReceiveDoesNotWaitForALongListing(t *testing.T) {
+	for _, open := range []int{1, 20} {
+		x := newExchange(t, 0)
+		x.sendTags(1, 1)
+		var control *Op
+		for range open {
+			control = x.post(1, 5000)
+		}
+		x.run()
+		before := x.frames
+		for tag := range 1000 {
+			x.channel(1).Send(Buffer{Elem: 1}, 0, tag, false)
+		}
+		for range open {
+			x.channel(1).Send(Buffer{Elem: 1}, 0, 5000, false)
+		}
+		x.await(control)
+		if frames := x.frames - before; frames > 10*open {
+			t.Errorf("%d messages behind 1,000 others took %d frames", open, frames)
+		}
+	}
 }
 
 func TestFloodFillsOnlyItsOwnShare(t *testing.T) {

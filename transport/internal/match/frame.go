@@ -2,6 +2,7 @@ package match
 
 import (
 	"encoding/binary"
+	"iter"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
@@ -12,7 +13,7 @@ import (
 //	| Kind | Flags | layout | Channel | Tag | size | Size | ID |
 //
 // Layout and size are the two parts of Elem.
-// Size bytes of payload follow a frame of kind Eager, Data or Want.
+// Size bytes of payload follow a frame of kind Eager, Data, Want or None.
 type Frame struct {
 	Kind    Kind
 	Flags   Flags
@@ -42,10 +43,10 @@ const (
 	Grant                    // R: the credit limit is now Size blocks
 	Reclaim                  // R: give up your unused credit
 	Return                   // S: Size blocks are given up
-	Stalled                  // S: I hold messages for lack of credit
+	Stalled                  // S: I hold a message with this Channel and Tag for lack of credit, and more may follow it
 	Want                     // R: do you hold a match for one of these patterns?
 	Offer                    // S: yes, this one
-	None                     // S: no
+	None                     // S: no; and here are the keys of held messages that I have not listed yet
 	Decline                  // R: keep the offered message for now
 	Watch                    // tell me, as channel ID, when you close Channel
 	Closed                   // I have closed my side of Channel
@@ -62,19 +63,41 @@ const (
 	flagFirst                      // Offer: no message of its channel is held before it
 	flagEmpty                      // None, Closed: nothing is held at all
 	flagDraining                   // Closed: the messages that I have sent can still be received
+	flagFresh                      // Want: no older receive or probe is open, so None need list nothing
+	flagUnlisted                   // None: more held messages are yet to be listed
 	// FlagAmongMany tells a link that a Data frame's message is not the only one under way between the two ranks.
 	FlagAmongMany
 )
 
-// The payload of a Want is a list of patterns, each a channel and a tag of 4 bytes.
+// The payload of a Want or a None is a list of keys, each a channel and a tag of 4 bytes.
 const (
-	patternSize  = 8
+	keySize      = 8
 	maxWantBatch = 256
+	// maxListing is small, since the receiver looks up each listed key again for every question until a None.
+	maxListing = 16
+	// maxKeys is for a Want with a batch of entries, and a receive for each key of a None and of two Stalled.
+	maxKeys = maxWantBatch + maxListing + 2
 )
+
+func appendKey(list []byte, k key) []byte {
+	return binary.LittleEndian.AppendUint64(list, uint64(uint32(k.from))|uint64(k.tag)<<32)
+}
+
+// keysOf yields the keys of a list. No channel has a negative number, and none must pass for a wildcard.
+func keysOf(list []byte) iter.Seq[key] {
+	return func(yield func(key) bool) {
+		for ; len(list) >= keySize; list = list[keySize:] {
+			k := key{int32(binary.LittleEndian.Uint32(list)), int32(binary.LittleEndian.Uint32(list[4:]))}
+			if k.from >= 0 && !yield(k) {
+				return
+			}
+		}
+	}
+}
 
 // PayloadSize returns how many bytes follow the frame.
 func (f *Frame) PayloadSize() uint64 {
-	if f.Kind == Eager || f.Kind == Data || f.Kind == Want {
+	if f.Kind == Eager || f.Kind == Data || f.Kind == Want || f.Kind == None {
 		return f.Size
 	}
 	return 0

@@ -1,7 +1,7 @@
 package match
 
 // inbound is the state of the frames that come from one peer. A payload may arrive in pieces,
-// and goes to exactly one of target, stored and patterns, or to none if nobody wants it.
+// and goes to exactly one of target, stored and keys, or to none if nobody wants it.
 type inbound struct {
 	missing int // bytes of the current frame's payload
 
@@ -11,8 +11,9 @@ type inbound struct {
 	storedOn *Channel
 	cursor   cursor
 
-	patterns []byte
-	inWant   bool
+	keys      []byte
+	keysKind  Kind // Want or None while such a frame arrives, and otherwise 0
+	keysFlags Flags
 
 	accepted map[uint64]*Op // receives that await Data, by the sender's id
 }
@@ -39,11 +40,8 @@ func (m *Machine) Receive(from int, f *Frame, payload []byte) error {
 		err = m.onEager(p, f)
 	case Data:
 		err = p.onData(f)
-	case Want:
-		if f.Size > maxWantBatch*patternSize || p.openOffer != 0 {
-			return protocolError(f, "a question out of turn, or too long")
-		}
-		p.patterns, p.inWant = p.patterns[:0], true
+	case Want, None:
+		err = p.onKeys(f)
 	default:
 		return m.onControl(p, f)
 	}
@@ -62,8 +60,6 @@ func (m *Machine) onControl(p *peer, f *Frame) error {
 		return m.onAnswer(p, f)
 	case Offer:
 		return m.onOffer(p, f)
-	case None:
-		return m.onNone(p, f)
 	case Return:
 		return m.onReturn(p, f)
 	case Retract, Abort:
@@ -73,7 +69,7 @@ func (m *Machine) onControl(p *peer, f *Frame) error {
 	case Reclaim:
 		m.onReclaim(p)
 	case Stalled:
-		m.onStalled(p)
+		return m.onStalled(p, f)
 	case Watch:
 		m.onWatch(p, f)
 	case Closed:
@@ -144,6 +140,17 @@ func (m *Machine) onEnvelope(p *peer, f *Frame) error {
 	return err
 }
 
+func (p *peer) onKeys(f *Frame) error {
+	switch {
+	case f.Kind == Want && (f.Size > maxKeys*keySize || p.openOffer != 0):
+		return protocolError(f, "a question out of turn, or too long")
+	case f.Kind == None && (f.Size > maxListing*keySize || p.asked == 0):
+		return protocolError(f, "an answer to no question, or too long")
+	}
+	p.keys, p.keysKind, p.keysFlags = p.keys[:0], f.Kind, f.Flags
+	return nil
+}
+
 func (p *peer) onData(f *Frame) error {
 	op := p.accepted[f.ID]
 	if op != nil && int(f.Size) > len(op.buf)-op.moved {
@@ -191,8 +198,8 @@ func (m *Machine) absorb(p *peer, data []byte) {
 		p.target.moved += copy(p.target.buf[p.target.moved:], data)
 	case p.stored != nil:
 		m.store.write(&p.cursor, data)
-	case p.inWant:
-		p.patterns = append(p.patterns, data...)
+	case p.keysKind != 0:
+		p.keys = append(p.keys, data...)
 	}
 	m.countPayload(p, len(data))
 }
@@ -217,8 +224,11 @@ func (m *Machine) countPayload(p *peer, n int) {
 	case msg != nil:
 		p.stored = nil
 		m.arrived(p.storedOn, msg)
-	case p.inWant:
-		p.inWant = false
-		m.onWant(p, p.patterns)
+	case p.keysKind == Want:
+		p.keysKind = 0
+		m.onWant(p, p.keys, p.keysFlags)
+	case p.keysKind == None:
+		p.keysKind = 0
+		m.onNone(p, p.keys, p.keysFlags)
 	}
 }

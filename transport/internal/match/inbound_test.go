@@ -15,7 +15,8 @@ func TestFramesThatBreakTheProtocolAreErrors(t *testing.T) {
 		"an answer to no question":            {Kind: None},
 		"a bad or unasked offer":              {Kind: Offer, Elem: 1, ID: 1},
 		"more credit returned than granted":   {Kind: Return, Size: 2},
-		"a question out of turn, or too long": {Kind: Want, Size: (maxWantBatch + 1) * patternSize},
+		"a question out of turn, or too long": {Kind: Want, Size: (maxKeys + 1) * keySize},
+		"a bad or repeated stall":             {Kind: Stalled, Tag: AnyTag},
 	} {
 		w := newWorld(smallSizes, 4, 0)
 		scripted(t, w, func() {
@@ -39,7 +40,7 @@ func TestWantForAnImpossibleChannelMatchesNothing(t *testing.T) {
 	}
 	channel := int32(AnySource)
 	pattern := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(nil, uint32(channel)), 2*scanDepth-1)
-	if err := w.machines[1].Receive(0, &Frame{Kind: Want, Size: patternSize}, pattern); err != nil {
+	if err := w.machines[1].Receive(0, &Frame{Kind: Want, Size: keySize}, pattern); err != nil {
 		t.Fatal(err)
 	}
 	if answers := w.wires[1][0].pieces; answers[len(answers)-1].head.Kind != None {

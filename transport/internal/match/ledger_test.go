@@ -29,6 +29,7 @@ func (w *world) audit(rank int) {
 		}
 		if p.stalled {
 			stalled++
+			require(len(p.listed) <= m.tuning.wantBatch+2, "the listed keys pile up")
 			auditBookmark(p.inNamed, &p.asking, p.answered)
 			auditBookmark(p.inWild, &m.wildcards, p.answered)
 		}
@@ -42,7 +43,7 @@ func (w *world) audit(rank int) {
 	require(borrowers == len(l.borrowers) && stalled == m.stalledPeers, "a count of peers is wrong")
 }
 
-func auditBookmark(b bookmark, c *chain[Op], answered uint64) {
+func auditBookmark(b bookmark, c *entryList, answered uint64) {
 	want := c.head
 	for want != nil && want.order <= answered {
 		want = want.links[viaAsking].next
@@ -80,6 +81,7 @@ func (w *world) auditEnd() {
 		}
 		require(m.Queued() == 0 && !slices.ContainsFunc(m.store.used, func(word uint64) bool { return word != 0 }), "blocks have leaked")
 		require(m.wildcards.head == nil, "a wildcard has leaked")
+		require(len(m.standing.free) == len(m.standing.entries) && len(m.remembered.free) == len(m.remembered.entries), "Peek has leaked")
 		for id, p := range m.peers {
 			require(p == nil || p.held.head == nil && p.asking.head == nil && len(p.sends) == 0, "an operation has leaked")
 			m.Fail(id, "")

@@ -55,10 +55,14 @@ type Machine struct {
 	lastGroup GroupID
 	failed    []int32 // in the order of their deaths
 
-	wildcards    chain[Op] // open receives and probes from AnySource
+	wildcards    entryList // open receives and probes from AnySource
 	toAsk, quiet []*peer   // starved senders that are due a question, and those with nothing left to ask
 	stalledPeers int
 	backlog      []*peer // those whose outbox is not empty
+
+	// What Peek leaves behind, on all channels together.
+	standing   cache[*Op]
+	remembered cache[*heldMessage]
 
 	spareOps     []*Op
 	spareParcels []*parcel
@@ -69,7 +73,7 @@ type Machine struct {
 type tuning struct {
 	eagerLimit int // the largest message that travels whole, without waiting for its receive
 	chunk      int // the most data in one frame, so that control frames never wait long
-	wantBatch  int // patterns in one Want
+	wantBatch  int // entries past the cursor in one Want
 }
 
 // peer is all that a machine knows about one other rank, or about itself as a destination.

@@ -34,6 +34,7 @@ type Op struct {
 	cancelling  bool
 	insistent   bool
 	standing    bool // a probe that outlives the call that posted it
+	cacheEntry       // of a standing probe
 }
 
 // An Op uses the links that its queues leave free for two more chains.
@@ -45,16 +46,15 @@ const (
 type opState uint8
 
 const (
-	finished    opState = iota
-	held                // a send that has no credit
-	leaving             // a whole message in the outbox
-	announced           // a send whose envelope has gone
-	streaming           // an accepted send
-	posted              // a receive that has matched nothing
-	landing             // a receive into which a whole message is arriving
-	accepted            // a receive that has asked for a message's data
-	probing             // a probe that has seen nothing
-	remembering         // a standing probe that has seen a held message
+	finished  opState = iota
+	held              // a send that has no credit
+	leaving           // a whole message in the outbox
+	announced         // a send whose envelope has gone
+	streaming         // an accepted send
+	posted            // a receive that has matched nothing
+	landing           // a receive into which a whole message is arriving
+	accepted          // a receive that has asked for a message's data
+	probing           // a probe that has seen nothing
 )
 
 func (s opState) sending() bool { return s >= held && s <= streaming }

@@ -1,31 +1,30 @@
 package match
 
-import "slices"
-
-// probes are a channel's open probes (rule 10).
+// probes are a channel's open probes, and what they have found out for Peek (rule 10).
 type probes struct {
-	waiting []*Op // each for one caller of Probe
-	// standing probes ask starved senders on behalf of Peek, which cannot wait for the answer.
-	standing   map[key]*standingProbe
-	remembered int // how many of them have seen a message
+	// probing has one probe for each caller of Probe, and the standing probes: those ask starved senders on behalf of Peek,
+	// which cannot wait for the answer.
+	probing queue[Op]
+	peeked  bool // Peek has missed while a sender was stalled, so declined messages are worth remembering
+	// The remembered messages that were the first of the channel at their senders, and the others.
+	heldFirst, heldLater queue[heldMessage]
+	remembered           int // in both
 }
 
-type standingProbe struct {
-	op *Op
-	// The held message that it has seen, if op.state is remembering.
-	seen     key
-	envelope envelope
+// heldMessage is what this rank remembers of a message that it was offered and declined.
+type heldMessage struct {
+	item[heldMessage]
+	cacheEntry
+	envelope
+	channel *Channel
+	first   bool
 }
-
-const maxStandingProbes = 1024
 
 // Probe starts an operation that finishes when a receive with the same arguments would find a message.
 func (c *Channel) Probe(elem, rank, tag int) *Op {
 	op := c.look(elem, rank, tag)
 	if op.Finished == 0 {
-		op.state = probing
-		c.waiting = append(c.waiting, op)
-		c.machine.startAsking(op)
+		c.startProbing(op)
 	}
 	return op
 }
@@ -42,6 +41,12 @@ func (c *Channel) look(elem, rank, tag int) *Op {
 	return op
 }
 
+func (c *Channel) startProbing(op *Op) {
+	op.state = probing
+	c.probing.add(&op.item)
+	c.machine.startAsking(op)
+}
+
 // Peek is a probe that does not wait. Repeated, it finds in the end even a message that its sender holds.
 func (c *Channel) Peek(elem, rank, tag int) (status Status, found bool, err error) {
 	m := c.machine
@@ -51,14 +56,15 @@ func (c *Channel) Peek(elem, rank, tag int) (status Status, found bool, err erro
 		m.Release(op)
 		return status, err == nil, err
 	}
-	probe := c.standing[op.key]
-	if probe == nil && m.stalledPeers > 0 {
-		c.stand(op)
-		return Status{}, false, nil
-	}
-	if probe != nil && probe.op.state == remembering {
-		err = op.describe(m.peers[probe.seen.from], probe.seen.tag, &probe.envelope)
+	if held := c.recall(op.key); held != nil {
+		err = op.describe(m.peers[held.from], held.tag, &held.envelope)
 		status, found = op.Status, err == nil
+	} else if m.stalledPeers > 0 && (op.peer == nil || op.peer.stalled) {
+		c.peeked = true
+		if c.probing.lookup(op.key, byBoth) == nil {
+			c.stand(op)
+			return Status{}, false, nil
+		}
 	}
 	m.finish(op, nil)
 	m.Release(op)
@@ -66,71 +72,59 @@ func (c *Channel) Peek(elem, rank, tag int) (status Status, found bool, err erro
 }
 
 func (c *Channel) stand(op *Op) {
-	if c.standing == nil {
-		c.standing = map[key]*standingProbe{}
+	m := c.machine
+	if m.standing.full() {
+		m.Withdraw(m.standing.victim(), ErrCancelled)
 	}
-	if len(c.standing) == maxStandingProbes {
-		// A map's order is random, as it must be here: a cycle of patterns would defeat any fixed one.
-		for _, victim := range c.standing {
-			c.machine.Withdraw(victim.op, ErrCancelled)
-			break
-		}
-	}
-	op.state, op.standing = probing, true
-	c.standing[op.key] = &standingProbe{op: op}
-	c.machine.startAsking(op)
+	op.standing = true
+	m.standing.add(op)
+	c.startProbing(op)
 }
 
 func (c *Channel) endProbe(op *Op, err error) {
-	if op.state == remembering {
-		c.remembered--
-	} else {
-		c.machine.stopAsking(op)
-	}
+	m := c.machine
+	m.stopAsking(op)
+	c.probing.drop(&op.item)
+	m.finish(op, err)
 	if op.standing {
-		delete(c.standing, op.key)
-	} else {
-		c.waiting = slices.DeleteFunc(c.waiting, func(other *Op) bool { return other == op })
+		m.standing.remove(op)
+		m.Release(op)
 	}
-	c.machine.finish(op, err)
 }
 
-// sees reports whether a probe may report a message that no receive matches.
+// show ends the probes that may report a message which no receive matches.
 // For any tag, it must be the first of its channel that the sender has.
-func (op *Op) sees(message key, first bool) bool {
-	return op.state == probing && op.matches(message) && (op.tag != AnyTag || first)
-}
-
-func (c *Channel) showWaiting(p *peer, tag int32, e *envelope, first bool) {
-	for i := len(c.waiting) - 1; i >= 0; i-- {
-		if op := c.waiting[i]; op.sees(key{p.id, tag}, first) {
-			c.endProbe(op, op.describe(p, tag, e))
+func (c *Channel) show(p *peer, tag int32, e *envelope, first bool) {
+	for s := range shapes {
+		if s&byTag == 0 && !first {
+			continue
+		}
+		pattern := key{p.id, tag}.widen(s)
+		for it := c.probing.lookup(pattern, byBoth); it != nil; it = c.probing.lookup(pattern, byBoth) {
+			c.endProbe(it.owner, it.owner.describe(p, tag, e))
 		}
 	}
 }
 
 func (c *Channel) showDeclined(p *peer, tag int32, e *envelope, first bool) {
-	c.showWaiting(p, tag, e, first)
-	offered := key{p.id, tag}
-	for s := range shapes {
-		if probe := c.standing[offered.widen(s)]; probe != nil && probe.op.sees(offered, first) {
-			c.machine.stopAsking(probe.op)
-			probe.op.state, probe.seen, probe.envelope = remembering, offered, *e
-			c.remembered++
-		}
+	c.show(p, tag, e, first)
+	if c.peeked {
+		c.remember(&heldMessage{envelope: *e, channel: c, first: first}, key{p.id, tag})
 	}
 }
 
-// repostMatching moves the probes for a message that a receive is after behind all receives.
-func (c *Channel) repostMatching(offered key) {
-	for _, op := range c.waiting {
-		if op.matches(offered) {
-			c.repost(op)
-		}
+// repostMatching moves the probes that match a message, and were posted no later than upTo, behind all entries.
+func (c *Channel) repostMatching(message key, upTo uint64) {
+	if c.probing.head == nil {
+		return
 	}
 	for s := range shapes {
-		if probe := c.standing[offered.widen(s)]; probe != nil && probe.op.state == probing {
-			c.repost(probe.op)
+		pattern := message.widen(s)
+		candidates, via := c.probing.candidates(pattern, byBoth)
+		for op := range candidates.all(via) {
+			if op.key == pattern && op.order <= upTo {
+				c.repost(op)
+			}
 		}
 	}
 }
@@ -139,23 +133,55 @@ func (c *Channel) repost(op *Op) {
 	m := c.machine
 	m.stopAsking(op)
 	op.order = m.tick()
-	m.chainFor(op).push(&op.item, viaAsking)
+	m.listFor(op).add(op)
 	m.rouse()
 }
 
-// forgetWhere drops the standing probes whose message may be gone. The next Peek posts them anew.
-func (c *Channel) forgetWhere(gone func(*standingProbe) bool) {
-	for _, probe := range c.standing {
-		if probe.op.state == remembering && gone(probe) {
-			c.endProbe(probe.op, ErrCancelled)
+func (h *heldMessage) queue() *queue[heldMessage] {
+	if h.first {
+		return &h.channel.heldFirst
+	}
+	return &h.channel.heldLater
+}
+
+func (c *Channel) remember(held *heldMessage, k key) {
+	m := c.machine
+	c.forgetMatchedBy(k)
+	if m.remembered.full() {
+		m.remembered.victim().forget()
+	}
+	held.key, held.owner = k, held
+	held.queue().add(&held.item)
+	m.remembered.add(held)
+	c.remembered++
+}
+
+// recall returns a remembered message that a probe for the pattern may report, or nil.
+func (c *Channel) recall(pattern key) *heldMessage {
+	held := c.heldFirst.firstMatchedBy(pattern)
+	if held == nil && pattern.tag != AnyTag {
+		return c.heldLater.firstMatchedBy(pattern)
+	}
+	return held
+}
+
+// forget drops a message that may be gone. The next Peek for it asks anew.
+func (h *heldMessage) forget() {
+	h.queue().drop(&h.item)
+	h.channel.machine.remembered.remove(h)
+	h.channel.remembered--
+}
+
+func (c *Channel) forgetMatchedBy(pattern key) {
+	for _, q := range [...]*queue[heldMessage]{&c.heldFirst, &c.heldLater} {
+		for held := q.firstMatchedBy(pattern); held != nil; held = q.firstMatchedBy(pattern) {
+			held.forget()
 		}
 	}
 }
 
-func (c *Channel) forgetMatchedBy(receive key) {
-	c.forgetWhere(func(probe *standingProbe) bool { return receive.matches(probe.seen) })
-}
-
-func (c *Channel) forgetWithdrawn(p *peer, id uint64) {
-	c.forgetWhere(func(probe *standingProbe) bool { return probe.seen.from == p.id && probe.envelope.id == id })
+func (c *Channel) forgetWithdrawn(k key, id uint64) {
+	if held := c.recall(k); held != nil && held.id == id {
+		held.forget()
+	}
 }

@@ -2,7 +2,7 @@ package match
 
 // key is what matching looks at. In a pattern either half may be a wildcard.
 type key struct {
-	from int32 // the peer; among held sends, which all have one peer, the channel
+	from int32 // the peer; among held sends and in lists of keys, which all have one peer, the channel
 	tag  int32
 }
 

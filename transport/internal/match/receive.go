@@ -149,8 +149,8 @@ func (m *Machine) arrived(c *Channel, msg *message) {
 	} else {
 		msg.order = m.tick()
 		c.unexpected.add(&msg.item)
-		if len(c.waiting) > 0 {
-			c.showWaiting(m.peers[msg.from], msg.tag, &msg.envelope, true)
+		if c.probing.head != nil {
+			c.show(m.peers[msg.from], msg.tag, &msg.envelope, true)
 		}
 	}
 }
@@ -178,7 +178,7 @@ func (m *Machine) onRetraction(p *peer, f *Frame) {
 	if c == nil {
 		return
 	}
-	c.forgetWithdrawn(p, f.ID)
+	c.forgetWithdrawn(key{p.id, f.Tag}, f.ID)
 	if msg := c.findEnvelope(key{p.id, f.Tag}, f.ID); msg != nil {
 		c.unexpected.drop(&msg.item)
 		m.discard(msg)

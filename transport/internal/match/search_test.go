@@ -193,9 +193,12 @@ func (s *search) fingerprint() uint64 {
 	for op := range c.unfinished.all(viaOpen) {
 		s.put(int(op.state), int(op.from), int(op.tag), s.passed(op.order), op.Status.Source, op.Status.Tag, op.Status.Count)
 		s.putFlags(op.standing)
-		if op.state == remembering {
-			probe := c.standing[op.key]
-			s.put(int(probe.seen.from), s.place(int(probe.seen.from), probe.envelope.id))
+	}
+	s.putFlags(c.peeked)
+	for _, q := range []*queue[heldMessage]{&c.heldFirst, &c.heldLater} {
+		s.put(endOfList)
+		for held := range q.all(byOrder) {
+			s.put(int(held.from), s.place(int(held.from), held.id))
 		}
 	}
 	s.put(endOfList)
@@ -231,19 +234,28 @@ func (s *search) putSender(rank int) {
 	if p := w.machines[rank].peers[0]; p != nil {
 		s.put(int(p.limit), int(p.spent), s.place(rank, p.openOffer))
 		s.putFlags(p.saidStalled)
+		if p.firstUnlisted != nil {
+			s.put(s.place(rank, p.firstUnlisted.order))
+		}
 	}
 	s.put(endOfList)
 	if p := w.machines[0].peers[rank]; p != nil {
 		s.put(int(p.granted), int(p.seen), int(p.freed), int(p.window), int(p.loan), int(w.machines[0].lender.traffic-p.lastUse))
-		s.put(s.passed(p.answered), s.passed(p.mark), s.passed(p.asked))
-		s.putFlags(p.reclaiming, p.stalled, p.mark != 0, p.asked != 0)
+		s.put(s.passed(p.answered), s.passed(p.asked), p.listings)
+		s.putFlags(p.reclaiming, p.stalled, p.unlisted, p.offered, p.asked != 0)
+		if p.asked != 0 {
+			s.put(p.askedListed)
+		}
+		for _, k := range p.listed {
+			s.put(int(k.tag))
+		}
 	}
 	for _, link := range []*wire{&w.wires[rank][0], &w.wires[0][rank]} {
 		s.put(endOfList)
 		for _, piece := range link.pieces {
 			f := piece.head
 			s.put(int(f.Kind), int(f.Flags), int(f.Tag), int(f.Size), s.place(rank, f.ID))
-			if f.Kind == Want {
+			if f.Kind == Want || f.Kind == None {
 				s.print = append(s.print, piece.data...)
 			}
 		}

@@ -1,7 +1,6 @@
 package match
 
 import (
-	"encoding/binary"
 	"math/bits"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
@@ -9,12 +8,14 @@ import (
 
 // sender is this rank's state as a source of messages for one peer.
 type sender struct {
-	limit, spent uint64    // credit in blocks, counted from the start: spent <= limit, and neither falls
-	lastGrant    uint64    // the credit in hand just after the last grant
-	held         queue[Op] // sends that wait for credit, keyed by channel and tag
-	saidStalled  bool      // since the last None
-	openOffer    uint64    // the id of the offer that awaits an answer, or 0
-	sends        map[uint64]*Op
+	limit, spent  uint64    // credit in blocks, counted from the start: spent <= limit, and neither falls
+	lastGrant     uint64    // the credit in hand just after the last grant
+	held          queue[Op] // sends that wait for credit, keyed by channel and tag
+	saidStalled   bool      // since the last None that left nothing unlisted
+	firstUnlisted *item[Op] // the held sends from this one on have been named by no Stalled or None
+	listing       []byte    // the payload of the last None
+	openOffer     uint64    // the id of the offer that awaits an answer, or 0
+	sends         map[uint64]*Op
 }
 
 // SendNow sends a message whole if that needs no waiting for credit, and reports whether it did.
@@ -62,11 +63,29 @@ func (c *Channel) Send(buf Buffer, rank, tag int, synchronous bool) *Op {
 	op.state = held
 	p.held.add(&op.item) // rule 1
 	m.releaseHeld(p)
-	if op.state == held && !p.saidStalled { // rule 2
-		p.saidStalled = true
-		m.emit(p, Frame{Kind: Stalled})
+	if op.state == held {
+		m.announceHeld(op)
 	}
 	return op
+}
+
+// announceHeld follows rule 2.
+func (m *Machine) announceHeld(op *Op) {
+	p := op.peer
+	if !p.saidStalled {
+		p.saidStalled = true
+		m.emit(p, Frame{Kind: Stalled, Channel: uint32(op.from), Tag: op.tag})
+	} else if p.firstUnlisted == nil {
+		p.firstUnlisted = &op.item
+	}
+}
+
+// unhold takes a send off the held list.
+func (s *sender) unhold(op *Op) {
+	if s.firstUnlisted == &op.item {
+		s.firstUnlisted = op.links[byOrder].next
+	}
+	s.held.drop(&op.item)
 }
 
 // SendStatus returns the status of a send.
@@ -94,7 +113,7 @@ func (c *Channel) openSend(buf Buffer, rank, tag int) *Op {
 func (m *Machine) releaseHeld(p *peer) {
 	for p.held.head != nil && p.spent < p.limit && p.openOffer == 0 {
 		op := p.held.head.owner
-		p.held.drop(&op.item)
+		p.unhold(op)
 		if blocks := cost(len(op.buf)); m.mayTravelWhole(op) && blocks <= p.limit-p.spent {
 			p.spent += blocks
 			p.forget(op)
@@ -145,12 +164,8 @@ func (p *peer) forget(op *Op) {
 }
 
 // onWant offers the earliest held message for the first pattern that has one (rule 3).
-func (m *Machine) onWant(p *peer, patterns []byte) {
-	for ; len(patterns) >= patternSize; patterns = patterns[patternSize:] {
-		pattern := key{int32(binary.LittleEndian.Uint32(patterns)), int32(binary.LittleEndian.Uint32(patterns[4:]))}
-		if pattern.from < 0 { // no channel has such a number, and it must not pass for a wildcard
-			continue
-		}
+func (m *Machine) onWant(p *peer, patterns []byte, flags Flags) {
+	for pattern := range keysOf(patterns) {
 		op := p.held.firstMatchedBy(pattern)
 		if op == nil {
 			continue
@@ -163,12 +178,31 @@ func (m *Machine) onWant(p *peer, patterns []byte) {
 		m.emit(p, f)
 		return
 	}
-	f := Frame{Kind: None}
-	if p.held.head == nil {
-		f.Flags = flagEmpty
+	if flags&flagFresh != 0 {
+		p.firstUnlisted = nil
 	}
-	p.saidStalled = false
-	m.emit(p, f)
+	m.sayNone(p)
+}
+
+// sayNone ends a question, and lists the next held sends that the receiver has not heard of (rule 2).
+func (m *Machine) sayNone(p *peer) {
+	p.listing = p.listing[:0]
+	it := p.firstUnlisted
+	for it != nil && len(p.listing) < min(m.tuning.wantBatch, maxListing)*keySize {
+		k := it.key
+		p.listing = appendKey(p.listing, k)
+		for it != nil && it.key == k {
+			it = it.links[byOrder].next
+		}
+	}
+	p.firstUnlisted, p.saidStalled = it, it != nil
+	m.head = Frame{Kind: None, Size: uint64(len(p.listing))}
+	if p.held.head == nil {
+		m.head.Flags = flagEmpty
+	} else if it != nil {
+		m.head.Flags = flagUnlisted
+	}
+	m.transmit(p, p.listing, nil)
 }
 
 // onAnswer handles what a receiver says about one message. The send may have been withdrawn meanwhile;
@@ -185,7 +219,7 @@ func (m *Machine) onAnswer(p *peer, f *Frame) error {
 			return protocolError(f, "a message accepted twice")
 		}
 		if op.state == held {
-			p.held.drop(&op.item)
+			p.unhold(op)
 		}
 		op.state = streaming
 		m.queueChunk(op)
@@ -205,7 +239,7 @@ func (m *Machine) onAnswer(p *peer, f *Frame) error {
 
 func (m *Machine) endSend(op *Op, err error) {
 	if op.state == held {
-		op.peer.held.drop(&op.item)
+		op.peer.unhold(op)
 	}
 	op.detach()
 	op.peer.forget(op)
