@@ -224,6 +224,10 @@ func (m *Machine) onAnswer(p *peer, f *Frame) error {
 		op.state = streaming
 		m.queueChunk(op)
 	case f.Kind == Done:
+		if op.parcel != nil {
+			// The receiver has copied the last chunk directly. Until the link has said so, detach would clone that chunk.
+			m.flushPeer(p)
+		}
 		m.endSend(op, nil)
 	case op.state == announced && op.cancelling:
 		m.endSend(op, ErrCancelled)
