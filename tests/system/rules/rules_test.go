@@ -38,7 +38,7 @@ var mutants = []mutant{
 	{"8 leave passed probes behind", "ask.go", "c.repostMatching(message, p.answered)", ""},
 	{"8 always ask about new entries", "ask.go", "!listingDue || !p.offered", "true"},
 	{"8 finish the listing first", "ask.go", "!listingDue || !p.offered", "!listingDue"},
-	{"8 rewind before the end", "ask.go", "open <= batch || next.peek() == nil", "next.peek() == nil || true"},
+	{"8 rewind at every question", "ask.go", "if m.rewindIsCheaper(p) {", "if p.unlisted {"},
 	{"9 accept any offer for AnyTag", "ask.go", "op != nil && (op.tag != AnyTag || first)", "op != nil"},
 	{"9 serve the latest receive", "ask.go", "c.repostMatching(key{p.id, f.Tag}, math.MaxUint64)",
 		"if last := c.receives.tail(byOrder); last.matches(key{p.id, f.Tag}) { op = last.owner }\nc.repostMatching(key{p.id, f.Tag}, math.MaxUint64)"},
