@@ -1,6 +1,10 @@
 package transport
 
-import "github.com/onecopy-hpc/onecopy/transport/internal/match"
+import (
+	"slices"
+
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+)
 
 // Lanes is the number of channels in a group.
 const Lanes = match.Lanes
@@ -54,19 +58,11 @@ func (g *Group) RankOf(peer int) (int, bool) {
 	return g.group.RankOf(int32(peer))
 }
 
-// Failed returns the members that are known to be dead, in rising order. While none is, it costs next to nothing.
-func (g *Group) Failed() []int {
-	if !g.endpoint.anyEnded.Load() {
-		return nil
-	}
-	return g.failed()
-}
+// Failed returns the members that are known to be dead, in rising order. It takes no lock. A closed group learns of no more deaths.
+func (g *Group) Failed() []int { return slices.Clone(g.group.Failed()) }
 
-func (g *Group) failed() []int {
-	g.endpoint.lock()
-	defer g.endpoint.unlock()
-	return g.group.Failed()
-}
+// HasFailed reports whether a member of the channel's group is known to be dead. It takes no lock, and allocates nothing.
+func (c *Channel) HasFailed(rank int) bool { return c.channel.Group().HasFailed(rank) }
 
 // Channel returns the channel on a lane, from 0 to Lanes-1. Lane 0 is for a program's own messages.
 // The others are for protocols: there, a member that closes its side fails every operation that waits for it.

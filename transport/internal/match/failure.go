@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"sync/atomic"
 )
 
 // death is a member's failure, and its place in time among the queued messages.
@@ -23,6 +24,9 @@ func (m *Machine) Fail(peer int, reason string) {
 	}
 	p.gone, p.reason = true, reason
 	m.failed = append(m.failed, p.id)
+	for _, g := range m.groups {
+		g.noteDeath(p.id)
+	}
 	for c := range m.channels {
 		c.bury(p)
 	}
@@ -35,6 +39,10 @@ func (m *Machine) Fail(peer int, reason string) {
 	p.window, p.seen = 0, p.granted
 	m.repay(p, unspent)
 }
+
+// Evict makes err the outcome of every operation that fails for a dead peer: it is this rank that the job has given up.
+// The caller then gives every peer to Fail, this rank among them.
+func (m *Machine) Evict(err error) { m.evicted = err }
 
 // meetNever records a peer without making a link to it.
 func (m *Machine) meetNever(id int32) *peer {
@@ -88,6 +96,9 @@ func (c *Channel) dropLastEnvelopes(p *peer) {
 }
 
 func (c *Channel) failure(rank int) error {
+	if c.machine.evicted != nil {
+		return c.machine.evicted
+	}
 	return &RankFailedError{Rank: rank, Reason: c.machine.peers[c.group.Member(rank).Peer].reason}
 }
 
@@ -113,16 +124,45 @@ func (c *Channel) reportDeath(op *Op) error {
 	return c.failure(op.Status.Source)
 }
 
-// Failed returns the ranks of the members that are known to be dead, in rising order.
+// Failed returns the ranks of the members that were known to be dead while the group was open, in rising order.
+// The slice must not be changed. Unlike the rest of the machine, Failed and HasFailed are safe for concurrent use.
 func (g *Group) Failed() []int {
-	var ranks []int
-	for _, peer := range g.machine.failed {
-		if rank, member := g.RankOf(peer); member {
-			ranks = append(ranks, rank)
-		}
+	if dead := g.dead.Load(); dead != nil {
+		return dead.ranks
 	}
-	slices.Sort(ranks)
-	return ranks
+	return nil
+}
+
+// HasFailed reports whether a rank is among the Failed.
+func (g *Group) HasFailed(rank int) bool {
+	dead := g.dead.Load()
+	return dead != nil && dead.byRank[rank].Load()
+}
+
+// deadMembers is a group's dead. Each death makes a new one, which shares byRank with the last.
+type deadMembers struct {
+	ranks  []int
+	byRank []atomic.Bool
+}
+
+func (g *Group) noteDeath(peer int32) {
+	rank, member := g.RankOf(peer)
+	if !member {
+		return
+	}
+	var dead deadMembers
+	if last := g.dead.Load(); last != nil {
+		dead = *last
+	} else {
+		dead.byRank = make([]atomic.Bool, g.size)
+	}
+	place, _ := slices.BinarySearch(dead.ranks, rank)
+	if place < len(dead.ranks) {
+		dead.ranks = slices.Clip(dead.ranks) // Insert then copies, and moves nothing under a reader
+	}
+	dead.ranks = slices.Insert(dead.ranks, place, rank)
+	g.dead.Store(&dead)
+	dead.byRank[rank].Store(true)
 }
 
 // reportPeerError calls OnPeerError if an operation's error is a peer's doing.
@@ -168,7 +208,7 @@ func (c *Channel) leftBy(peer int32, op *Op) bool {
 // noSenderLeft fails a wildcard only after a death: otherwise the rank may be waiting for a message from itself.
 func (c *Channel) noSenderLeft(op *Op) error {
 	m := c.machine
-	if len(m.failed) == 0 {
+	if c.group.Failed() == nil {
 		return nil
 	}
 	dead := -1

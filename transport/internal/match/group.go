@@ -1,5 +1,7 @@
 package match
 
+import "sync/atomic"
+
 // Lanes is the number of channels in a group.
 const Lanes = 8
 
@@ -35,6 +37,7 @@ type Group struct {
 	members    []Member      // nil in the world
 	ranks      map[int32]int // by peer; made on first use
 	channels   [Lanes]*Channel
+	dead       atomic.Pointer[deadMembers] // nil until a member dies
 	retired    bool
 	kept       []*Channel
 }
@@ -87,6 +90,9 @@ func (g *Group) Connect(members []Member) {
 			g.rank = rank
 		}
 	}
+	for _, peer := range g.machine.failed {
+		g.noteDeath(peer)
+	}
 	for _, c := range g.channels {
 		if c != nil {
 			c.noteEarlierDeaths()
@@ -135,6 +141,9 @@ func (g *Group) Channel(lane int) *Channel {
 	}
 	return g.channels[lane]
 }
+
+// Group returns the channel's group.
+func (c *Channel) Group() *Group { return c.group }
 
 // Closed reports whether this rank has closed the channel.
 func (c *Channel) Closed() bool { return c.closed }

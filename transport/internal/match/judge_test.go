@@ -63,6 +63,7 @@ func unsuited(err error) bool {
 
 // judge checks what the last step has done to the operations of the rank that took it.
 func (w *world) judge(rank int) {
+	w.judgeFailed(rank)
 	for _, t := range w.receives {
 		if t.rank != rank || t.op == nil {
 			continue
@@ -89,6 +90,24 @@ func (w *world) judge(rank int) {
 			w.judgeSend(t)
 			w.retire(t)
 		}
+	}
+}
+
+// judgeFailed checks that each open group knows just the deaths that its machine does.
+func (w *world) judgeFailed(rank int) {
+	for _, s := range w.spaces {
+		c := s.channels[rank]
+		if c == nil || c.closed {
+			continue
+		}
+		var want []int
+		for member, peer := range s.members {
+			if w.knowsDead(rank, peer) {
+				want = append(want, member)
+			}
+			require(c.group.HasFailed(member) == w.knowsDead(rank, peer), "a group is wrong about a member's death")
+		}
+		require(slices.Equal(c.group.Failed(), want), "a group's list of the dead is wrong")
 	}
 }
 

@@ -54,6 +54,7 @@ type Machine struct {
 	recent    [32]*Group // by the low bits of the id: spares most frames the map
 	lastGroup GroupID
 	failed    []int32 // in the order of their deaths
+	evicted   error   // see Evict
 
 	wildcards    entryList // open receives and probes from AnySource
 	toAsk, quiet []*peer   // starved senders that are due a question, and those with nothing left to ask
