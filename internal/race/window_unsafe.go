@@ -102,7 +102,12 @@ func unwatchFile(id fileID) {
 	}
 }
 
+// mapOver cannot use unix.MmapPtr, whose result the pointer checks of a race build refuse for an address of the heap.
 func mapOver(pages []byte, fd, protection, flags int) error {
-	_, err := unix.MmapPtr(fd, 0, unsafe.Pointer(&pages[0]), uintptr(len(pages)), protection, flags|unix.MAP_FIXED)
-	return err
+	_, _, errno := unix.Syscall6(unix.SYS_MMAP, uintptr(unsafe.Pointer(&pages[0])), uintptr(len(pages)),
+		uintptr(protection), uintptr(flags|unix.MAP_FIXED), uintptr(fd), 0)
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }
