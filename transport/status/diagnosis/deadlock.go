@@ -48,10 +48,15 @@ func (g graph) heldUpBy(ranks []int) []int {
 	return queue[len(ranks):]
 }
 
+// isAnsweredInBackground reports a wait that the peer's program need do nothing to end.
+func isAnsweredInBackground(w status.Wait) bool {
+	return w.Call == "Get or Flush" || w.Call == "Complete"
+}
+
 // mayAct reports whether a rank could go on without the help of another that was observed.
 func (g graph) mayAct(r *Rank) bool {
 	return !r.isSettled() || r.Busy || r.WaitCount > len(r.Waits) || slices.ContainsFunc(r.Waits, func(w status.Wait) bool {
-		return w.Why == status.InTransfer || w.Call == "Get or Flush" || w.Peer != status.Any && g.run.byNumber[w.Peer] == nil
+		return w.Why == status.InTransfer || isAnsweredInBackground(w) || w.Peer != status.Any && g.run.byNumber[w.Peer] == nil
 	})
 }
 
@@ -127,6 +132,18 @@ func remedy(cycle []step) string {
 		return "each receives before it sends: use Sendrecv, or let one of them send first"
 	case all(isCollective):
 		return "all ranks must call the same collectives in the same order"
+	case all(func(w status.Wait) bool { return w.Call == "Start" }):
+		return "each calls Start before Post: call Post first, since it does not wait"
+	case all(func(w status.Wait) bool { return w.Call == "Wait" }):
+		return "each calls Wait before Complete: call Complete first"
+	}
+	for _, s := range cycle {
+		switch s.wait.Call {
+		case "Start":
+			return fmt.Sprintf("rank %d must first call Post on that window, with rank %d among the origins", s.wait.Peer, s.Number())
+		case "Wait":
+			return fmt.Sprintf("rank %d must first call Start and Complete on that window, with rank %d among the targets", s.wait.Peer, s.Number())
+		}
 	}
 	for i, sender := range cycle {
 		switch receiver := cycle[(i+1)%len(cycle)]; {

@@ -46,6 +46,22 @@ func TestOnlyACycleThatNothingCanBreakIsADeadlock(t *testing.T) {
 	}
 }
 
+func TestAnEpochThatCannotOpenOrEndGetsItsOwnAdvice(t *testing.T) {
+	for calls, want := range map[[2]string]string{
+		{"Start", "Start"}:     "rank 1 is in Start for the Post of rank 0. Each calls Start before Post",
+		{"Wait", "Wait"}:       "rank 1 is in Wait for the Complete of rank 0. Each calls Wait before Complete",
+		{"Barrier", "Start"}:   "Rank 0 must first call Post on that window, with rank 1 among the origins",
+		{"Wait", "Recv"}:       "Rank 1 must first call Start and Complete on that window, with rank 0 among the targets",
+		{"Barrier", "Barrier"}: "the same collectives",
+	} {
+		ranks := cycleOfTwo()
+		ranks[0].Waits[0].Call, ranks[1].Waits[0].Call = calls[0], calls[1]
+		if got := strings.Join(Diagnose(ranks)[0].Findings, " "); !strings.Contains(got, want) {
+			t.Errorf("%v: got %q, want %q", calls, got, want)
+		}
+	}
+}
+
 func TestAPageStaysText(t *testing.T) {
 	ranks := cycleOfTwo()
 	ranks[0].Waits[0].Call, ranks[0].Size = "\x1b[2J%s\n", 1<<40

@@ -61,8 +61,16 @@ func isReceive(w status.Wait) bool { return w.Call == "Recv" || w.Call == "Probe
 // isRemoteAccess reports a wait that the target answers in the background, whatever its program is doing.
 func isRemoteAccess(w status.Wait) bool { return w.Call == "Lock" || w.Call == "Get or Flush" }
 
+// epochPartners gives, for each call of an RMA epoch between named ranks, the peer's call that it waits for.
+var epochPartners = map[string]string{"Start": "Post", "Wait": "Complete"}
+
+// isEpochCall reports a wait of Post, Start, Complete and Wait, in which only the ranks named take part.
+func isEpochCall(w status.Wait) bool { return epochPartners[w.Call] != "" || w.Call == "Complete" }
+
 // isCollective reports a call whose peers and sizes are the library's business.
-func isCollective(w status.Wait) bool { return !isSend(w) && !isReceive(w) && !isRemoteAccess(w) }
+func isCollective(w status.Wait) bool {
+	return !isSend(w) && !isReceive(w) && !isRemoteAccess(w) && !isEpochCall(w)
+}
 
 func describe(w status.Wait) string {
 	text := strings.Trim(strconv.QuoteToASCII(w.Call), `"`)
@@ -78,7 +86,9 @@ func describe(w status.Wait) string {
 		text += fmt.Sprintf(" of %s to %s, %s", size.Format(w.Bytes), peer, tag)
 	case isReceive(w):
 		text += fmt.Sprintf(" from %s, %s", peer, tag)
-	case isRemoteAccess(w):
+	case epochPartners[w.Call] != "":
+		text += fmt.Sprintf(" for the %s of %s", epochPartners[w.Call], peer)
+	case isRemoteAccess(w), isEpochCall(w):
 		text += " at " + peer
 	}
 	if w.Communicator != 0 {
