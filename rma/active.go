@@ -15,9 +15,10 @@ type epochs struct {
 	locks, lockAlls   atomic.Int32
 	starting, posting atomic.Bool
 
-	access  sync.Mutex // one Start or Complete at a time; it guards the next two
-	started []*target
-	posts   map[int]transport.Request // by target: its Post, awaited by a Start that gave up. Inactive once it has come
+	access      sync.Mutex // one Start or Complete at a time; it guards the next three
+	started     []*target
+	completions []transport.Request       // the messages of a Complete that gave up while it sent them
+	posts       map[int]transport.Request // by target: its Post, awaited by a Start that gave up. Inactive once it has come
 
 	exposure  sync.Mutex // likewise for Post, Wait and Test
 	completes []transport.Request
@@ -53,7 +54,8 @@ func (w *Window[T]) Fence(ctx context.Context) error {
 	}
 	var flushErr error
 	if w.served != nil {
-		if flushErr = w.flushAll(ctx, w.flush); flushErr != nil {
+		flushErr = w.flushAll(ctx, anyTarget, w.flush)
+		if flushErr != nil {
 			// The others must not pass a fence behind which operations are missing: a cancelled barrier fails theirs.
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithCancel(ctx)
@@ -101,8 +103,8 @@ func (w *Window[T]) Post(origins []int) error {
 	w.posting.Store(true)
 	w.completes = w.completes[:0]
 	for _, origin := range group {
-		w.completes = append(w.completes, w.channel.Irecv(bytesOf(nil), origin.rank, tagComplete))
-		w.channel.Isend(bytesOf(nil), origin.rank, tagPost, transport.Standard)
+		w.completes = append(w.completes, w.active.Irecv(bytesOf(nil), origin.rank, tagComplete+origin.rank))
+		w.active.Isend(bytesOf(nil), origin.rank, tagPost, transport.Standard)
 	}
 	return nil
 }
@@ -111,9 +113,13 @@ func (w *Window[T]) Post(origins []int) error {
 func (w *Window[T]) Wait(ctx context.Context) error {
 	_, err := w.endExposure("Wait", func() (bool, error) {
 		err := transport.WaitAll(ctx, w.completes)
-		return !slices.ContainsFunc(w.completes, func(r transport.Request) bool { return r != transport.Request{} }), err
+		return allInactive(w.completes), err
 	})
 	return err
+}
+
+func allInactive(requests []transport.Request) bool {
+	return !slices.ContainsFunc(requests, func(r transport.Request) bool { return r != transport.Request{} })
 }
 
 // Test is Wait without the wait. It reports whether the epoch has ended.
@@ -155,12 +161,12 @@ func (w *Window[T]) Start(ctx context.Context, targets []int) error {
 	}
 	for _, t := range group {
 		if _, awaited := w.posts[t.rank]; !awaited {
-			w.posts[t.rank] = w.channel.Irecv(bytesOf(nil), t.rank, tagPost)
+			w.posts[t.rank] = w.active.Irecv(bytesOf(nil), t.rank, tagPost)
 		}
 	}
 	for _, t := range group {
 		if _, err := w.posts[t.rank].Wait(ctx); err != nil {
-			if !errors.Is(err, ctx.Err()) {
+			if !ended(ctx, err) {
 				delete(w.posts, t.rank)
 			}
 			return ownError(err)
@@ -178,7 +184,7 @@ func (w *Window[T]) Start(ctx context.Context, targets []int) error {
 }
 
 // Complete ends the epoch of a Start: it completes this rank's operations, and tells the targets.
-// If ctx ends first, the epoch stays open.
+// If ctx ends first, call it again: the epoch stays open, though it may take no more operations.
 func (w *Window[T]) Complete(ctx context.Context) error {
 	if w.closing.Load() {
 		return ErrClosed
@@ -190,15 +196,20 @@ func (w *Window[T]) Complete(ctx context.Context) error {
 	if !w.starting.Load() {
 		return &EpochError{"Complete", "this rank has not called Start"}
 	}
-	errs := []error{w.flushAll(ctx, w.flush)}
-	if errs[0] != nil && ctx.Err() != nil {
-		return ctx.Err()
+	flushErr := w.flushAll(ctx, w.isOpen, w.flush)
+	if ended(ctx, flushErr) {
+		return flushErr
 	}
 	for _, t := range w.started {
 		t.access.Add(-1)
-		// Its receive has been posted, so this waits only for the network; and it must not be lost to a Close.
-		errs = append(errs, ownError(w.channel.Send(w.life, bytesOf(nil), t.rank, tagComplete, transport.Standard)))
+		w.completions = append(w.completions, w.active.Isend(bytesOf(nil), t.rank, tagComplete+w.rank, transport.Standard))
 	}
-	w.starting.Store(false)
-	return errors.Join(errs...)
+	w.started = nil
+	// A Close would withdraw a message that has not left.
+	err := transport.WaitAll(ctx, w.completions)
+	if allInactive(w.completions) {
+		w.completions = w.completions[:0]
+		w.starting.Store(false)
+	}
+	return errors.Join(flushErr, ownError(err))
 }

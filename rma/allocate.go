@@ -1,14 +1,18 @@
 package rma
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"reflect"
+	"slices"
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/private"
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/internal/verdict"
 	"github.com/onecopy-hpc/onecopy/win"
 )
@@ -27,9 +31,15 @@ const partAlignment = 128
 // if one of them is the cause.
 func Allocate[T any](ctx context.Context, c *comm.Comm, localLen int, opts ...Option) (*Window[T], error) {
 	return build(ctx, c, func(w *Window[T], node *comm.Comm) (*win.Window[T], error) {
-		shared, err := win.AllocateShared[T](ctx, node, localLen, append([]Option{win.Align(partAlignment)}, opts...)...)
-		if err == nil {
-			w.owned = shared
+		options := slices.Concat([]Option{win.Align(partAlignment), private.WithTrailer[Option](w.controlBytes())}, opts)
+		shared, err := win.AllocateShared[T](ctx, node, localLen, options...)
+		if err != nil {
+			return nil, err
+		}
+		w.owned = append(w.owned, shared)
+		w.controls = private.Trailer(shared)
+		if w.controls == nil { // a named file holds only elements
+			err = w.allocateControls(ctx, node)
 		}
 		return shared, err
 	})
@@ -38,7 +48,8 @@ func Allocate[T any](ctx context.Context, c *comm.Comm, localLen int, opts ...Op
 // Over makes a window of shared windows, usually one on each node of c: a rank's part is its part of w.
 // It is collective. Close the result before w, which stays the caller's.
 func Over[T any](ctx context.Context, c *comm.Comm, w *win.Window[T]) (*Window[T], error) {
-	return build(ctx, c, func(over *Window[T], _ *comm.Comm) (*win.Window[T], error) {
+	return build(ctx, c, func(over *Window[T], node *comm.Comm) (*win.Window[T], error) {
+		err := over.allocateControls(ctx, node)
 		switch {
 		case w == nil:
 			return nil, errors.New("the shared window is nil")
@@ -46,20 +57,23 @@ func Over[T any](ctx context.Context, c *comm.Comm, w *win.Window[T]) (*Window[T
 			return nil, ErrClosed
 		}
 		over.borrowed = w
-		return w, nil
+		return w, err
 	})
 }
 
 // Create makes a window of memory that the caller has, as MPI_Win_create does. It is collective.
-// Other processes cannot map that memory, so even those on the node reach it by messages: prefer Allocate.
+// Other processes cannot map that memory, so even those on the node reach it and its lock by messages: prefer Allocate.
 func Create[T any](ctx context.Context, c *comm.Comm, local []T) (*Window[T], error) {
 	return build(ctx, c, func(w *Window[T], _ *comm.Comm) (*win.Window[T], error) {
 		w.local = local
-		return nil, elem.Check[T]()
+		// All other ranks lock through the server, so nobody shares this rank's control block.
+		w.neighbours, w.seat = []int{w.rank}, 0
+		w.controls = elem.Bytes(make([]uint64, w.controlWords()))
+		return nil, nil
 	})
 }
 
-// source gives a window its memory: a shared window, or else by setting local.
+// source gives a window its control blocks and its memory: a shared window, or else by setting local.
 type source[T any] func(w *Window[T], node *comm.Comm) (*win.Window[T], error)
 
 func build[T any](ctx context.Context, c *comm.Comm, memory source[T]) (*Window[T], error) {
@@ -74,10 +88,11 @@ func build[T any](ctx context.Context, c *comm.Comm, memory source[T]) (*Window[
 
 // description is what a rank tells the others about its part.
 type description struct {
-	Length, Elem int
-	Kind         reflect.Kind
-	Messages     bool // it reaches some part by messages
-	Failed       bool
+	Length   int
+	Datatype elem.Datatype
+	Part     race.Part
+	Messages bool // it reaches some part by messages
+	Failed   bool
 }
 
 func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory source[T]) (err error) {
@@ -91,6 +106,8 @@ func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory source[T]) (
 	defer node.Close()
 	w.channel, w.rank, w.seat, w.elem = private.Channel(w.comm), c.Rank(), node.Rank(), elem.Size[T]()
 	w.channel.NameCalls(callOfTag)
+	w.active = private.RetiringChannel(w.comm)
+	w.active.NameCalls(w.callOfActiveTag)
 	w.targets = make([]target, c.Size())
 	for rank := range w.targets {
 		w.targets[rank].rank = rank
@@ -100,24 +117,41 @@ func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory source[T]) (
 	}
 
 	shared, failure := memory(w, node)
+	if failure == nil {
+		w.chooseRoutes(c, shared)
+	}
+	datatype, typeErr := elem.DatatypeOf[T]()
+	failure = cmp.Or(w.renumber(failure), typeErr)
+	own := &w.targets[w.rank]
+	own.part = race.Part(rand.Uint64())
+	own.part.Publish(own.memory)
+	serving, err := w.compare(ctx, description{len(w.local), datatype, own.part, w.served != nil, failure != nil}, failure)
+	if serving {
+		w.startServer(reflect.TypeFor[T]().Kind())
+	}
+	return err
+}
+
+// chooseRoutes makes the targets direct whose parts are mapped here, and lists the others as served.
+func (w *Window[T]) chooseRoutes(c *comm.Comm, shared *win.Window[T]) {
 	if shared != nil {
 		w.local = shared.Local()
 	}
-	failure = w.renumber(errors.Join(failure, w.mapControls(ctx, node)))
-	for rank := range w.targets {
-		t := &w.targets[rank]
-		if rank == w.rank {
-			t.memory, t.direct = elem.Bytes(w.local), true
-		} else if shared != nil {
-			part, ok := shared.PartOf(c, rank)
-			t.memory, t.direct = elem.Bytes(part), ok
+	for seat, rank := range w.neighbours {
+		part, mapped := w.local, rank == w.rank
+		if !mapped {
+			part, mapped = shared.PartOf(c, rank)
 		}
-		if !t.direct {
+		if t := &w.targets[rank]; mapped {
+			t.direct, t.memory, t.control = true, elem.Bytes(part), w.controlOf(seat)
+			t.updating = &t.control.updaters[w.seat*spacing]
+		}
+	}
+	for rank := range w.targets {
+		if !w.targets[rank].direct {
 			w.served = append(w.served, rank)
 		}
 	}
-	mine := description{len(w.local), w.elem, reflect.TypeFor[T]().Kind(), w.served != nil, failure != nil}
-	return w.compare(ctx, mine, failure)
 }
 
 // renumber turns an error about a rank of the node into one that this rank has, or none if another does.
@@ -131,25 +165,22 @@ func (w *window) renumber(err error) error {
 	return err
 }
 
-func (w *window) compare(ctx context.Context, mine description, failure error) error {
+// compare learns the other ranks' parts, and reports whether any rank reaches one by messages.
+func (w *window) compare(ctx context.Context, mine description, failure error) (serving bool, err error) {
 	all := make([]description, len(w.targets))
 	if err := comm.Allgather(ctx, w.comm, []description{mine}, all); err != nil {
-		return err
+		return false, err
 	}
-	serving := false
-	for rank, d := range all {
-		if d.Failed {
-			return verdict.Spread(ctx, w.comm, failure)
-		}
-		w.targets[rank].length, serving = d.Length, serving || d.Messages
+	if slices.ContainsFunc(all, func(d description) bool { return d.Failed }) {
+		return false, verdict.Spread(ctx, w.comm, failure)
 	}
 	for rank, d := range all {
-		if d.Elem != all[0].Elem || d.Kind != all[0].Kind {
-			return &win.RankError{Rank: rank, Err: errors.New("its element type is not that of rank 0")}
+		if d.Datatype != all[0].Datatype {
+			return false, &win.RankError{Rank: rank, Err: errors.New("its element type is not that of rank 0")}
 		}
+		w.targets[rank].length = d.Length
+		w.targets[rank].raceState = newRaceState(d.Part)
+		serving = serving || d.Messages
 	}
-	if serving {
-		w.startServer(mine.Kind)
-	}
-	return nil
+	return serving, nil
 }

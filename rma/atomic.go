@@ -54,19 +54,19 @@ func Raccumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, targ
 // GetAccumulate is Accumulate that also fills old, which has the length of src, with what the elements were before.
 // It is complete on return. With comm.NoOp it is an atomic read, and ignores src.
 func GetAccumulate[T comm.Number](ctx context.Context, w *Window[T], src, old []T, target, offset int, op comm.Op) error {
-	return getAccumulate(ctx, w, "GetAccumulate", src, old, target, offset, op, func(t *targetOf, h header, src, old []byte) error {
-		return w.ask(ctx, t, h, src, old)
+	return getAccumulate(ctx, w, "GetAccumulate", src, old, target, offset, op, func(t *targetOf, h header, src, old []byte, begun bool) error {
+		return w.askPiece(ctx, t, h, src, old, begun)
 	})
 }
 
 // RgetAccumulate starts a GetAccumulate. Src is free on return; old is as the buffer of an Rget.
 func RgetAccumulate[T comm.Number](ctx context.Context, w *Window[T], src, old []T, target, offset int, op comm.Op) Request {
 	var r Request
-	r.err = getAccumulate(ctx, w, "RgetAccumulate", src, old, target, offset, op, func(t *targetOf, h header, src, old []byte) error {
+	r.err = getAccumulate(ctx, w, "RgetAccumulate", src, old, target, offset, op, func(t *targetOf, h header, src, old []byte, begun bool) error {
 		if r.pending == nil {
 			r.pending = w.newPending(t)
 		}
-		r.pending.start(ctx, h, src, old)
+		r.pending.start(ctx, h, src, old, begun)
 		return nil
 	})
 	return r
@@ -77,7 +77,7 @@ type targetOf = target
 
 // getAccumulate gives each piece of a remote operation to exchange.
 func getAccumulate[T comm.Number](ctx context.Context, w *Window[T], call string, src, old []T, rank, offset int, op comm.Op,
-	exchange func(t *target, h header, src, old []byte) error,
+	exchange func(t *target, h header, src, old []byte, begun bool) error,
 ) error {
 	if err := checkOp[T](call, op, true); err != nil {
 		return err
@@ -98,7 +98,7 @@ func getAccumulate[T comm.Number](ctx context.Context, w *Window[T], call string
 	for from := 0; from < len(old) && err == nil; from += maxPayload / w.elem {
 		to := min(from+maxPayload/w.elem, len(old))
 		h := header{Call: callGetAccumulate, Op: reduce.KindOf(op), Offset: int64(offset + from), Count: int64(to - from)}
-		err = exchange(t, h, elem.Bytes(src[min(from, len(src)):min(to, len(src))]), elem.Bytes(old[from:to]))
+		err = exchange(t, h, elem.Bytes(src[min(from, len(src)):min(to, len(src))]), elem.Bytes(old[from:to]), from > 0)
 	}
 	return err
 }

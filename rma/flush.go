@@ -17,12 +17,12 @@ func (w *Window[T]) FlushLocal(ctx context.Context, target int) error {
 	return w.flushOne(ctx, "FlushLocal", target, (*window).flushLocal)
 }
 
-// FlushAll is Flush on every target. It needs an epoch on at least one.
+// FlushAll is Flush on every target on which an epoch is open. It needs at least one.
 func (w *Window[T]) FlushAll(ctx context.Context) error {
 	return w.flushEvery(ctx, "FlushAll", w.flush)
 }
 
-// FlushLocalAll is FlushLocal on every target.
+// FlushLocalAll is FlushLocal on the same targets.
 func (w *Window[T]) FlushLocalAll(ctx context.Context) error {
 	return w.flushEvery(ctx, "FlushLocalAll", w.flushLocal)
 }
@@ -51,5 +51,5 @@ func (w *window) flushEvery(ctx context.Context, call string, flush func(context
 	case w.locks.Load() == 0 && !w.fenced.Load() && !w.starting.Load():
 		return &EpochError{call, "no epoch is open: call Lock, LockAll, Fence or Start first"}
 	}
-	return w.flushAll(ctx, flush)
+	return w.flushAll(ctx, w.isOpen, flush)
 }

@@ -32,6 +32,7 @@ func (w *Window[T]) Lock(ctx context.Context, kind LockKind, target int) error {
 }
 
 // Unlock completes this rank's operations on a target, and gives up the lock. It does that even if ctx has ended.
+// The error of ctx then means that the target has not answered yet: the next holder still comes after the operations.
 func (w *Window[T]) Unlock(ctx context.Context, target int) error {
 	return w.on(target, func(t *targetOf) error { return w.unlock(ctx, t, false) })
 }
@@ -122,7 +123,7 @@ func (w *window) lock(ctx context.Context, t *target, l *locking) error {
 }
 
 func (w *window) claim(ctx context.Context, t *target, kind LockKind) error {
-	if t.control != nil {
+	if t.direct {
 		result, err := party{w, t, w.seat}.acquire(ctx, kind)
 		if err != nil {
 			return err
@@ -140,7 +141,7 @@ func (w *window) claim(ctx context.Context, t *target, kind LockKind) error {
 	}
 	if err != nil {
 		w.channel.Isend(bufferFor(header{Call: callUnlock}), t.rank, tagRequest, transport.Standard)
-		return err
+		return withdrawnError(ctx, err)
 	}
 	return result[0].err(t)
 }
@@ -155,38 +156,38 @@ func (w *window) unlock(ctx context.Context, t *target, all bool) error {
 	}
 	t.access.Add(-1)
 	w.locks.Add(-1)
-	var err error
-	if !t.direct {
-		graced, cancel := context.WithCancel(context.WithoutCancel(ctx))
-		defer cancel()
-		defer context.AfterFunc(ctx, func() { time.AfterFunc(unlockGrace, cancel) })()
-		if last && t.control == nil {
-			err = w.unlockRemote(graced, t)
-		} else {
-			err = w.flush(graced, t)
-		}
-		if errors.Is(err, context.Canceled) {
-			err = ctx.Err()
-		}
-	}
 	if last {
-		if t.control != nil {
+		defer t.settle(false, all)
+	}
+	if t.direct {
+		if last {
 			party{w, t, w.seat}.release()
 		}
-		t.settle(false, all)
+		return nil
+	}
+	graced, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(unlockGrace, cancel) })()
+	finish := w.flush
+	if last {
+		finish = w.unlockRemote
+	}
+	err := finish(graced, t)
+	if ended(graced, err) {
+		return ctx.Err()
 	}
 	return err
 }
 
 // unlockRemote needs no flush of its own, since the target takes requests in order.
 func (w *window) unlockRemote(ctx context.Context, t *target) error {
-	flushErr := w.flushLocal(ctx, t)
 	sent, h := t.sent.Load(), header{Call: callUnlock, Reply: w.nextReply(callUnlock)}
-	w.channel.Isend(bufferFor(h), t.rank, tagRequest, transport.Standard) // it goes on if the wait below ends
+	w.channel.Isend(bufferFor(h), t.rank, tagRequest, transport.Standard) // it goes on if the waits below end
+	requestErr := w.flushLocal(ctx, t)
 	result := make([]outcome, 1)
 	if err := w.awaitReply(ctx, t, h, elem.Bytes(result)); err != nil {
 		return err
 	}
 	t.flushed.Store(sent)
-	return errors.Join(flushErr, result[0].err(t))
+	return errors.Join(requestErr, result[0].err(t))
 }

@@ -1,11 +1,11 @@
 package rma
 
 import (
+	"cmp"
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -20,7 +20,7 @@ type remote struct {
 	sent, flushed atomic.Uint64
 
 	mu       sync.Mutex
-	requests map[*pending]struct{}
+	requests list.List // of *pending, oldest first
 }
 
 func (w *window) send(ctx context.Context, t *target, h header, payload []byte) error {
@@ -28,7 +28,16 @@ func (w *window) send(ctx context.Context, t *target, h header, payload []byte) 
 	defer messages.Put(m)
 	*m.header() = h
 	length := headerSize + copy(m.bytes()[headerSize:], payload)
-	return ownError(w.channel.Send(ctx, bytesOf(m.bytes()[:length]), t.rank, tagRequest, transport.Standard))
+	err := w.channel.Send(ctx, bytesOf(m.bytes()[:length]), t.rank, tagRequest, transport.Standard)
+	if err != nil && !h.updates() {
+		err = withdrawnError(ctx, err)
+	}
+	return ownError(err)
+}
+
+// sendPiece sends a part of an operation, whose earlier parts have been sent if begun is set.
+func (w *window) sendPiece(ctx context.Context, t *target, h header, payload []byte, begun bool) error {
+	return t.runStep(ctx, begun && h.updates(), func(ctx context.Context) error { return w.send(ctx, t, h, payload) })
 }
 
 // update sends data that needs no reply, a piece at a time.
@@ -40,7 +49,7 @@ func (w *window) update(ctx context.Context, t *target, h header, offset int, da
 	for h.Offset = int64(offset); len(data) > 0; h.Offset += h.Count {
 		piece := data[:min(len(data), maxPayload)]
 		h.Count, data = int64(len(piece)/unit), data[len(piece):]
-		if err := w.send(ctx, t, h, piece); err != nil {
+		if err := w.sendPiece(ctx, t, h, piece, h.Offset != int64(offset)); err != nil {
 			return err
 		}
 		t.sent.Add(1)
@@ -50,17 +59,35 @@ func (w *window) update(ctx context.Context, t *target, h header, offset int, da
 
 // ask sends a request, and waits for its reply.
 func (w *window) ask(ctx context.Context, t *target, h header, payload, reply []byte) error {
+	return w.askPiece(ctx, t, h, payload, reply, false)
+}
+
+// askPiece is ask for a part of an operation, as sendPiece is.
+func (w *window) askPiece(ctx context.Context, t *target, h header, payload, reply []byte, begun bool) error {
 	h.Reply = w.nextReply(h.Call)
-	if err := w.send(ctx, t, h, payload); err != nil {
+	if err := w.sendPiece(ctx, t, h, payload, begun); err != nil {
 		return err
 	}
-	return w.awaitReply(ctx, t, h, reply)
+	err := w.awaitReply(ctx, t, h, reply)
+	if err != nil && h.updates() {
+		t.sent.Add(1) // it may still be on its way, so the end of the epoch must wait for it
+	}
+	return err
 }
 
 func (w *window) awaitReply(ctx context.Context, t *target, h header, reply []byte) error {
-	status, err := w.channel.Recv(ctx, bytesOf(reply), t.rank, int(h.Reply))
-	if err != nil && ctx.Err() != nil && !errors.Is(err, comm.ErrCut) {
+	var status transport.Status
+	var unreceived bool
+	err := t.runStep(ctx, h.updates(), func(ctx context.Context) (err error) {
+		status, err = w.channel.Recv(ctx, bytesOf(reply), t.rank, int(h.Reply))
+		unreceived = ended(ctx, err)
+		return err
+	})
+	if unreceived {
 		w.discardReply(t, h)
+	}
+	if h.synchronizes() {
+		err = withdrawnError(ctx, err)
 	}
 	return t.checkReply(h, len(reply), status, err)
 }
@@ -92,23 +119,38 @@ func (o *outcome) err(t *target) error {
 }
 
 // flushLocal completes the requests to a target, but not those that other goroutines start meanwhile.
-func (w *window) flushLocal(ctx context.Context, t *target) error {
-	t.remote.mu.Lock()
-	open := slices.Collect(maps.Keys(t.requests))
-	t.remote.mu.Unlock()
-	for _, request := range open {
-		if err := request.wait(ctx); err != nil {
-			return err
+// It returns the error of ctx if some are unfinished, and otherwise that of the first which failed.
+func (w *window) flushLocal(ctx context.Context, t *target) (failure error) {
+	for _, request := range t.openRequests() {
+		done, err := request.wait(ctx)
+		if !done {
+			return ctx.Err()
 		}
+		failure = cmp.Or(failure, err)
 	}
-	return nil
+	return failure
 }
 
-// flush also completes the updates.
-func (w *window) flush(ctx context.Context, t *target) error {
-	if err := w.flushLocal(ctx, t); err != nil {
-		return err
+func (t *target) openRequests() (open []*pending) {
+	t.remote.mu.Lock()
+	defer t.remote.mu.Unlock()
+	for entry := t.requests.Front(); entry != nil; entry = entry.Next() {
+		request, _ := entry.Value.(*pending)
+		open = append(open, request)
 	}
+	return open
+}
+
+// flush also completes the updates, even if a request has failed.
+func (w *window) flush(ctx context.Context, t *target) error {
+	requestErr := w.flushLocal(ctx, t)
+	if ended(ctx, requestErr) {
+		return requestErr
+	}
+	return cmp.Or(w.flushUpdates(ctx, t), requestErr)
+}
+
+func (w *window) flushUpdates(ctx context.Context, t *target) error {
 	sent := t.sent.Load()
 	if t.flushed.Load() >= sent {
 		return nil
@@ -124,17 +166,19 @@ func (w *window) flush(ctx context.Context, t *target) error {
 func (t *target) isIdle() bool {
 	t.remote.mu.Lock()
 	defer t.remote.mu.Unlock()
-	return len(t.requests) == 0 && t.flushed.Load() >= t.sent.Load()
+	return t.requests.Len() == 0 && t.flushed.Load() >= t.sent.Load()
 }
 
 // flushesAtOnce bounds the goroutines with which round trips to many targets overlap.
 const flushesAtOnce = 64
 
-// flushAll applies one of the flushes to every target that has something under way.
-func (w *window) flushAll(ctx context.Context, flush func(context.Context, *target) error) error {
+func anyTarget(*target) bool { return true }
+
+// flushAll applies one of the flushes to every chosen target that has something under way.
+func (w *window) flushAll(ctx context.Context, chosen func(*target) bool, flush func(context.Context, *target) error) error {
 	var busy []*target
 	for _, rank := range w.served {
-		if t := &w.targets[rank]; !t.isIdle() {
+		if t := &w.targets[rank]; chosen(t) && !t.isIdle() {
 			busy = append(busy, t)
 		}
 	}

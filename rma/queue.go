@@ -2,17 +2,19 @@ package rma
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/onecopy-hpc/onecopy/internal/race"
+	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
 // A target's lock is a queue in its control block. A party draws a ticket, and has the lock once no claim with
 // an earlier ticket conflicts with its own. So it is first come, first served, and readers cannot starve a writer.
 // Each party writes only its own claim, so a death leaves nothing half done, and shows who held the lock.
+// The one exception is the claim of a rank that has finalized, which a waiter ends for it.
 type seat struct {
 	claim    atomic.Uint64 // the ticket, above these bits; 0 for none
 	waitsFor atomic.Uint32 // 1 + the seat whose party is to wake this one, or 0
@@ -28,14 +30,14 @@ const (
 	ticketShift = 8
 )
 
-// abandon ends the claim of a rank that closes the window. An exclusive one stays, as what it guards may be half written.
-func (s *seat) abandon() {
+// abandoned returns what becomes of the claim of a rank that gives up the window.
+// An exclusive one stays, as what it guards may be half written.
+func abandoned(claim uint64) uint64 {
 	const writing = claimHeld | claimExclusive
-	if claim := s.claim.Load(); claim&writing == writing {
-		s.claim.Or(claimClosed)
-	} else if claim != 0 {
-		s.claim.Store(0)
+	if claim&writing == writing {
+		return claim | claimClosed
 	}
+	return 0
 }
 
 // party is a seat at a target on this node: this rank's, or at its own part, a guest's.
@@ -81,7 +83,7 @@ func (p party) acquire(ctx context.Context, kind LockKind) (result outcome, err 
 		var seen uint64
 		if ahead, seen, result = p.scan(claim); ahead < 0 && result.Problem == fine {
 			own.claim.Store(claim | claimHeld)
-			race.Handover()
+			p.target.showLock(claim)
 			return result, nil
 		}
 		if result.Problem == fine {
@@ -131,6 +133,7 @@ func (p party) sleep(ctx context.Context, mine uint64, ahead int, seen uint64) e
 		}
 	}
 	p.own().waitsFor.Store(uint32(ahead) + 1) // sync: waits-for
+	var wakeErr error
 	if other.Load() == seen {
 		waker, _ := p.host(ahead)
 		_, tag := p.host(p.seat)
@@ -139,16 +142,35 @@ func (p party) sleep(ctx context.Context, mine uint64, ahead int, seen uint64) e
 			return aheadNow != ahead || seenNow != seen || w.checkAlive(p.target.rank) != nil
 		})
 		// Whatever ends the nap, the scan decides. A waker that is gone has left its claim to be read, or is about to.
-		if _, err := w.channel.Recv(nap, bytesOf(nil), waker, tag); err != nil && nap.Err() == nil {
+		_, wakeErr = w.channel.Recv(nap, bytesOf(nil), waker, tag)
+		if wakeErr != nil && nap.Err() == nil {
 			time.Sleep(time.Millisecond)
 		}
 		cancel()
 	}
 	p.own().waitsFor.Store(0)
+	if errors.Is(wakeErr, comm.ErrClosed) {
+		return ErrClosed
+	}
+	if _, left := errors.AsType[*comm.RankLeftError](wakeErr); left {
+		p.abandonIfFinalized(ahead, seen)
+	}
 	if err := w.interrupted(ctx); err != nil {
 		return err
 	}
 	return w.checkAlive(p.target.rank)
+}
+
+// abandonIfFinalized ends the claim that a neighbour holds whose channel has closed without a Close of the window.
+// That rank is in Finalize, where it waits for this one and looks after no window.
+func (p party) abandonIfFinalized(seat int, claim uint64) {
+	w := p.window
+	if seat >= len(w.neighbours) || claim&claimHeld == 0 {
+		return
+	}
+	if w.controlOf(seat).closing.Load() == 0 { // sync: closing
+		p.target.control.seats[seat].claim.CompareAndSwap(claim, abandoned(claim))
+	}
 }
 
 // until returns a context that ends when a rescan finds a change. That costs far less than ending the nap each time.
@@ -177,9 +199,18 @@ func until(parent context.Context, changed func() bool) (_ context.Context, canc
 }
 
 func (p party) release() {
-	race.Handover()
+	p.target.showUnlock(p.own())
 	p.own().claim.Store(0) // sync: claim
 	p.wakeFollowers()
+}
+
+// abandon ends the claim of a party whose rank has given up the window.
+func (p party) abandon() {
+	if claim := p.own().claim.Load(); claim != 0 {
+		p.target.showUnlock(p.own())
+		p.own().claim.Store(abandoned(claim)) // sync: claim
+		p.wakeFollowers()
+	}
 }
 
 func (p party) wakeFollowers() {

@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"container/list"
 	"context"
 	"errors"
 
@@ -19,7 +20,11 @@ func (r Request) Wait(ctx context.Context) error {
 	if r.pending == nil {
 		return r.err
 	}
-	return r.pending.wait(ctx)
+	done, err := r.pending.wait(ctx)
+	if !done {
+		return ctx.Err()
+	}
+	return err
 }
 
 // Test is Wait without the wait. It reports whether the operation has finished.
@@ -52,6 +57,7 @@ type pending struct {
 	window  *window
 	target  *target
 	turn    chan struct{} // a lock that a context can give up on; it guards the rest
+	entry   *list.Element // among the target's requests, while there are replies
 	replies []reply
 	err     error
 }
@@ -67,7 +73,7 @@ func (w *window) newPending(t *target) *pending {
 }
 
 // start adds a piece. Its receive is posted first, so that the reply lands in place and never waits at the target.
-func (p *pending) start(ctx context.Context, h header, payload, into []byte) {
+func (p *pending) start(ctx context.Context, h header, payload, into []byte, begun bool) {
 	w, t := p.window, p.target
 	p.turn <- struct{}{}
 	defer func() { <-p.turn }()
@@ -76,37 +82,34 @@ func (p *pending) start(ctx context.Context, h header, payload, into []byte) {
 	}
 	h.Reply = w.nextReply(h.Call)
 	receive := w.channel.Irecv(bytesOf(into), t.rank, int(h.Reply))
-	if p.err = w.send(ctx, t, h, payload); p.err != nil {
+	p.err = w.sendPiece(ctx, t, h, payload, begun)
+	if p.err != nil {
 		receive.Cancel()
 		return
 	}
 	p.replies = append(p.replies, reply{receive, h, len(into)})
 	t.remote.mu.Lock()
 	defer t.remote.mu.Unlock()
-	if t.requests == nil {
-		t.requests = map[*pending]struct{}{}
+	if p.entry == nil {
+		p.entry = t.requests.PushBack(p)
 	}
-	t.requests[p] = struct{}{}
 }
 
-func (p *pending) wait(ctx context.Context) error {
+// wait returns the operation's outcome, unless ctx ends first.
+func (p *pending) wait(ctx context.Context) (done bool, err error) {
 	select {
 	case p.turn <- struct{}{}:
 	default:
 		select {
 		case p.turn <- struct{}{}:
 		case <-ctx.Done():
-			return ctx.Err()
+			return false, nil
 		}
 	}
-	done, err := p.advance(func(r transport.Request) (transport.Status, bool, error) {
+	return p.advance(func(r transport.Request) (transport.Status, bool, error) {
 		status, err := r.Wait(ctx)
-		return status, err == nil || !errors.Is(err, ctx.Err()), err
+		return status, !ended(ctx, err), err
 	})
-	if !done {
-		return ctx.Err()
-	}
-	return err
 }
 
 // advance takes the replies that settle can finish, and gives up the turn.
@@ -125,6 +128,9 @@ func (p *pending) advance(settle func(transport.Request) (transport.Status, bool
 	}
 	t.remote.mu.Lock()
 	defer t.remote.mu.Unlock()
-	delete(t.requests, p)
+	if p.entry != nil {
+		t.requests.Remove(p.entry)
+		p.entry = nil
+	}
 	return true, p.err
 }

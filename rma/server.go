@@ -25,11 +25,19 @@ type server struct {
 	refused map[int]outcome // by origin: the first update out of range since its last flush
 	guests  map[int]*guest
 
-	// Replies that are still leaving, and the memory that each holds.
+	// Replies that are still leaving, what each refers to, and the memory that all hold.
 	leaving []transport.Request
-	held    []int
+	sources []replySource
 	heldSum int
 }
+
+// replySource is where the data of a reply lies.
+type replySource struct {
+	reader int // the rank for which it is read from the window as it leaves, or noReader
+	held   int // its length, if it has memory of its own
+}
+
+const noReader = -1
 
 // The server stops taking requests while so many replies are leaving.
 const (
@@ -83,26 +91,49 @@ func (s *server) serve() {
 	m := new(message)
 	dead := map[int]bool{}
 	for {
-		// Closing the window closes the channel, which ends this without cutting a request short.
-		status, err := s.channel.Recv(context.WithoutCancel(s.life), bytesOf(m.bytes()), comm.AnySource, tagRequest)
+		err := s.serveOne(m, comm.AnySource)
+		if errors.Is(err, comm.ErrClosed) {
+			s.endClaims(errServerClosed)
+			return
+		}
 		if failure, ok := errors.AsType[*comm.RankFailedError](err); ok {
 			if dead[failure.Rank] { // each death is told once, and then only when nobody is left
+				s.endClaims(errOriginGone)
 				return
 			}
 			dead[failure.Rank] = true
-		} else if errors.Is(err, comm.ErrClosed) {
-			return
 		}
-		if err != nil || status.Count < headerSize {
-			continue
-		}
-		if s.enter() != nil {
-			s.channel.Close() // the shared window is gone, so let the origins fail rather than wait
-			return
-		}
-		s.handle(status.Source, m.header(), m.bytes()[headerSize:status.Count])
-		s.leave()
 	}
+}
+
+// serveOne waits for a request from a source, and handles it.
+func (s *server) serveOne(m *message, source int) error {
+	// Closing the window closes the channel, which ends this without cutting a request short.
+	status, err := s.channel.Recv(context.Background(), bytesOf(m.bytes()), source, tagRequest)
+	if err != nil || status.Count < headerSize {
+		return err
+	}
+	if h := m.header(); h.Call == callOriginGone && status.Source == s.rank {
+		s.drain(m, int(h.Offset))
+		return nil
+	}
+	if s.enter() != nil {
+		s.channel.Close() // the shared window is gone, so let the origins fail rather than wait
+		return comm.ErrClosed
+	}
+	s.handle(status.Source, m.header(), m.bytes()[headerSize:status.Count])
+	s.leave()
+	return nil
+}
+
+// drain handles the last requests of an origin that is gone, and only then ends its claim.
+// They may hold its release, and none of them may come after the next holder's.
+func (s *server) drain(m *message, origin int) {
+	var err error
+	for err == nil || errors.Is(err, comm.ErrCut) {
+		err = s.serveOne(m, origin)
+	}
+	s.endClaim(origin, errOriginGone)
 }
 
 func (s *server) handle(origin int, h *header, payload []byte) {
@@ -111,15 +142,16 @@ func (s *server) handle(origin int, h *header, payload []byte) {
 		s.lockFor(origin, *h)
 	case callUnlock, callFlush:
 		if h.Call == callUnlock {
-			s.unlockFor(origin)
+			s.endClaim(origin, errUnlocked)
 		}
-		s.reply(origin, h, bufferFor(s.refused[origin]).Bytes, 0)
+		s.reply(origin, h, bufferFor(s.refused[origin]).Bytes, replySource{reader: noReader})
 		delete(s.refused, origin)
 	default:
 		if s.access(origin, h, payload) {
 			return
 		}
-		if s.reply(origin, h, nil, 0); h.Reply == 0 && s.refused[origin].Problem == fine {
+		s.reply(origin, h, nil, replySource{reader: noReader})
+		if h.Reply == 0 && s.refused[origin].Problem == fine {
 			s.refused[origin] = outcome{Problem: outOfRange, Offset: h.Offset, Count: h.Count}
 		}
 	}
@@ -139,7 +171,7 @@ func (s *server) access(origin int, h *header, payload []byte) bool {
 	case h.Call == callPut:
 		copy(memory, payload)
 	case h.Call == callGet:
-		s.reply(origin, h, memory, 0)
+		s.reply(origin, h, memory, replySource{reader: origin})
 	case s.update == nil || len(memory) > maxPayload:
 		return false
 	case h.Call == callAccumulate:
@@ -149,7 +181,7 @@ func (s *server) access(origin int, h *header, payload []byte) bool {
 		if !s.update(s.window, s.own, h, payload, old) {
 			return false
 		}
-		s.reply(origin, h, old, len(old))
+		s.reply(origin, h, old, replySource{reader: noReader, held: len(old)})
 	default:
 		return false
 	}
@@ -157,20 +189,35 @@ func (s *server) access(origin int, h *header, payload []byte) bool {
 }
 
 // reply does not wait for the origin to take the data, so a slow one holds up nobody else until the limits are reached.
-func (s *server) reply(origin int, h *header, data []byte, held int) {
+func (s *server) reply(origin int, h *header, data []byte, source replySource) {
 	if h.Reply == 0 {
 		return
 	}
 	s.leaving = append(s.leaving, s.channel.Isend(bytesOf(data), origin, int(h.Reply), transport.Standard))
-	s.held, s.heldSum = append(s.held, held), s.heldSum+held
+	s.sources, s.heldSum = append(s.sources, source), s.heldSum+source.held
 	for len(s.leaving) > maxLeaving || s.heldSum > maxHeld {
 		if done, _ := transport.TestAll(s.leaving); done {
-			s.leaving, s.held, s.heldSum = s.leaving[:0], s.held[:0], 0
+			s.leaving, s.sources, s.heldSum = s.leaving[:0], s.sources[:0], 0
 			return
 		}
 		// A reply fails only if its origin has stopped waiting for it.
 		i, _, _ := transport.WaitAny(context.Background(), s.leaving)
-		s.heldSum -= s.held[i]
-		s.leaving, s.held = slices.Delete(s.leaving, i, i+1), slices.Delete(s.held, i, i+1)
+		s.heldSum -= s.sources[i].held
+		s.leaving, s.sources = slices.Delete(s.leaving, i, i+1), slices.Delete(s.sources, i, i+1)
 	}
+}
+
+// takeReads removes and returns the replies that may still be reading the window for an origin.
+func (s *server) takeReads(origin int) (reads []transport.Request) {
+	kept := 0
+	for i, source := range s.sources {
+		if source.reader == origin {
+			reads = append(reads, s.leaving[i])
+		} else {
+			s.leaving[kept], s.sources[kept] = s.leaving[i], source
+			kept++
+		}
+	}
+	s.leaving, s.sources = s.leaving[:kept], s.sources[:kept]
+	return reads
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
-	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
@@ -47,7 +46,7 @@ func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset
 	}
 	for from := 0; from < len(dst); from += bulkPiece / w.elem {
 		to := min(from+bulkPiece/w.elem, len(dst))
-		if err := w.takeBulk(ctx, t.control); err != nil {
+		if err := t.runStep(ctx, from > 0, func(ctx context.Context) error { return w.takeBulk(ctx, t) }); err != nil {
 			return err
 		}
 		if old != nil {
@@ -56,7 +55,7 @@ func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset
 		if src != nil {
 			reduce.Apply(op, dst[from:to], dst[from:to], src[from:to])
 		}
-		t.control.releaseBulk()
+		t.releaseBulk()
 	}
 	return nil
 }
@@ -80,11 +79,11 @@ func fetchAndOp[T comm.Number](p *T, v T, op comm.Op) T {
 func compareAndSwap[T comm.Number](ctx context.Context, w *window, t *target, offset int, expected, v T) (old T, err error) {
 	p := element[T](t.memory, offset)
 	if !hasAtomics[T]() {
-		if err = w.takeBulk(ctx, t.control); err == nil {
+		if err = w.takeBulk(ctx, t); err == nil {
 			if old = *p; old == expected {
 				*p = v
 			}
-			t.control.releaseBulk()
+			t.releaseBulk()
 		}
 		return old, err
 	}
@@ -101,12 +100,12 @@ func compareAndSwap[T comm.Number](ctx context.Context, w *window, t *target, of
 func (t *target) tryUpdating() bool {
 	t.updating.Add(1)                  // sync: updaters
 	free := t.control.bulk.Load() == 0 // sync: bulk
-	race.Handover()
+	t.showUpdate()
 	return free
 }
 
 func (t *target) stopUpdating() {
-	race.Handover()
+	t.showUpdate()
 	t.updating.Add(^uint64(0)) // sync: updaters
 }
 
@@ -117,7 +116,7 @@ func (w *window) waitToUpdate(ctx context.Context, t *target) error {
 		return err
 	}
 	t.updating.Add(1)
-	t.control.releaseBulk()
+	t.releaseBulk()
 	return nil
 }
 
@@ -141,25 +140,26 @@ func (w *window) claimBulk(ctx context.Context, c *control) error {
 	}
 }
 
-func (w *window) takeBulk(ctx context.Context, c *control) error {
+func (w *window) takeBulk(ctx context.Context, t *target) error {
+	c := t.control
 	if err := w.claimBulk(ctx, c); err != nil {
 		return err
 	}
 	for seat, rank := range w.neighbours {
 		for tries := 0; c.updaters[seat*spacing].Load() != 0 && w.checkAlive(rank) == nil; tries++ { // sync: updaters
 			if err := w.pause(ctx, tries); err != nil {
-				c.releaseBulk()
+				t.releaseBulk()
 				return err
 			}
 		}
 	}
-	race.Handover()
+	t.showUpdate()
 	return nil
 }
 
-func (c *control) releaseBulk() {
-	race.Handover()
-	c.bulk.Store(0) // sync: bulk
+func (t *target) releaseBulk() {
+	t.showUpdate()
+	t.control.bulk.Store(0) // sync: bulk
 }
 
 // pause waits for another rank to finish an update, which takes microseconds unless that rank is not running.

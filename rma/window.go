@@ -8,12 +8,16 @@
 // are atomic against each other however they arrive, and those from one rank take effect in order.
 // Put and Get are not atomic.
 //
+// An update that returns the error of its context has had no effect. One that has begun outlasts its context,
+// and gives [comm.ErrCut] if the target then stalls.
+//
 // Operations and locks are safe from many goroutines. Fence and Free are collective, and run one at a time.
 package rma
 
 import (
 	"context"
 	"errors"
+	"io"
 	"math"
 	"runtime"
 	"slices"
@@ -22,7 +26,6 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/transport"
-	"github.com/onecopy-hpc/onecopy/win"
 )
 
 // Window is an array with a part on each rank of a communicator. Offsets count elements from the start of a part.
@@ -36,15 +39,17 @@ type window struct {
 	// These do not change once it is set up.
 	comm       *comm.Comm // its own
 	channel    *transport.Channel
+	active     *transport.Channel // for Post and Complete. It closes as Free begins, which fails a peer's Start or Wait
 	rank, elem int
 	targets    []target
-	neighbours []int // the ranks on this node
-	served     []int // the ranks whose memory this one reaches by messages
-	seat       int   // this rank's place among the neighbours
-	blocks     *win.Window[uint64]
-	// The shared window that holds the memory, if any, is one or the other.
-	owned, borrowed base
-	server          *server // nil if all ranks reach this one's memory directly
+	neighbours []int  // the ranks on this node that share control blocks with this one
+	served     []int  // the ranks whose memory and lock this one reaches by messages
+	seat       int    // this rank's place among the neighbours
+	controls   []byte // the neighbours' control blocks
+	// These are the shared windows that hold the parts and the control blocks, if any do.
+	owned    []io.Closer
+	borrowed interface{ Closed() bool }
+	server   *server // nil if all ranks reach this one's memory directly
 
 	life   context.Context // ends at Close
 	finish context.CancelFunc
@@ -52,25 +57,24 @@ type window struct {
 	users   atomic.Int64
 	closing atomic.Bool
 
-	fenced  atomic.Bool // a fence has opened an epoch on every target
-	replies atomic.Uint32
+	fenced   atomic.Bool // a fence has opened an epoch on every target
+	replies  atomic.Uint32
+	syncWord atomic.Uint32
 	epochs
 }
 
-// base is a shared window.
-type base interface {
-	Closed() bool
-	Close() error
-}
-
-// target is one rank, as this one reaches it.
+// target is one rank, as this one reaches it. Data and locks take the same route, directly or through the target's
+// server, so that the release of a lock cannot overtake the operations before it.
 type target struct {
-	rank     int
-	length   int            // in elements
-	memory   []byte         // if direct
-	direct   bool           // its memory is mapped here
-	control  *control       // nil if it is on another node
+	rank   int
+	length int  // in elements
+	direct bool // its memory is mapped here
+	// These are set if it is direct.
+	memory   []byte
+	control  *control
 	updating *atomic.Uint64 // this rank's word among its updaters
+
+	raceState
 
 	access atomic.Int32 // the epochs that are open on it, apart from a fence's
 	hold
@@ -170,6 +174,7 @@ func (w *Window[T]) Put(ctx context.Context, src []T, target, offset int) error 
 	if t.direct {
 		copy(t.memory[offset*w.elem:], elem.Bytes(src))
 	} else {
+		t.showPut(offset*w.elem, len(src)*w.elem)
 		err = w.update(ctx, t, header{Call: callPut}, offset, elem.Bytes(src))
 	}
 	w.leave()
@@ -185,6 +190,7 @@ func (w *Window[T]) Get(ctx context.Context, dst []T, target, offset int) error 
 	if t.direct {
 		copy(elem.Bytes(dst), t.memory[offset*w.elem:])
 	} else {
+		t.showGet(offset*w.elem, len(dst)*w.elem)
 		err = w.ask(ctx, t, header{Call: callGet, Offset: int64(offset), Count: int64(len(dst))}, nil, elem.Bytes(dst))
 	}
 	w.leave()
@@ -203,8 +209,9 @@ func (w *Window[T]) Rget(ctx context.Context, dst []T, target, offset int) Reque
 		copy(elem.Bytes(dst), t.memory[offset*w.elem:])
 		return Request{}
 	}
+	t.showGet(offset*w.elem, len(dst)*w.elem)
 	p := w.newPending(t)
-	p.start(ctx, header{Call: callGet, Offset: int64(offset), Count: int64(len(dst))}, nil, elem.Bytes(dst))
+	p.start(ctx, header{Call: callGet, Offset: int64(offset), Count: int64(len(dst))}, nil, elem.Bytes(dst), false)
 	return Request{pending: p}
 }
 
@@ -214,7 +221,11 @@ func (w *Window[T]) Rput(ctx context.Context, src []T, target, offset int) Reque
 }
 
 // Sync is a memory barrier, as MPI_Win_sync is. Only a rank that polls or signals through Local needs it.
-func (w *Window[T]) Sync() { w.blocks.Sync() }
+func (w *Window[T]) Sync() {
+	// On arm64 the store holds back what came before it, the load what comes after, and the two stay in order.
+	w.syncWord.Store(0)
+	w.syncWord.Load()
+}
 
 // Free completes this rank's operations, waits until every live rank has called it too, and closes the window,
 // even if ctx ends first. With a lock, Start or Post still open it is an error, and does nothing.
@@ -227,7 +238,7 @@ func (w *Window[T]) Free(ctx context.Context) error {
 		return err
 	}
 	// What was bound for a rank that is gone has nowhere to arrive.
-	_ = w.flushAll(ctx, w.flush)
+	_ = w.flushAll(ctx, anyTarget, w.flush)
 	w.leave()
 	return errors.Join(w.comm.Finalize(ctx), w.Close())
 }
@@ -240,6 +251,13 @@ func (w *Window[T]) Close() error {
 		return nil
 	}
 	w.users.Add(closedMark)
+	if w.targets != nil {
+		own := &w.targets[w.rank]
+		own.part.Unpublish()
+		if own.control != nil {
+			own.control.closing.Store(1) // sync: closing
+		}
+	}
 	w.finish()
 	var errs []error
 	if w.comm != nil {
@@ -252,15 +270,12 @@ func (w *Window[T]) Close() error {
 		runtime.Gosched()
 	}
 	for _, rank := range w.neighbours {
-		if c := w.targets[rank].control; c != nil {
-			c.seats[w.seat].abandon()
+		if t := &w.targets[rank]; t.control != nil {
+			party{&w.window, t, w.seat}.abandon()
 		}
 	}
-	if w.blocks != nil {
-		errs = append(errs, w.blocks.Close())
-	}
-	if w.owned != nil {
-		errs = append(errs, w.owned.Close())
+	for _, shared := range w.owned {
+		errs = append(errs, shared.Close())
 	}
 	return errors.Join(errs...)
 }

@@ -42,8 +42,17 @@ const (
 	callCompareAndSwap // the payload is the expected value and the new one
 	callFlush
 	callLock
-	callUnlock // also a flush, and the withdrawal of a callLock that has not been answered
+	callUnlock     // also a flush, and the withdrawal of a callLock that has not been answered
+	callOriginGone // from the target itself: the rank in offset has died or closed the window, and holds the lock
 )
+
+// updates reports whether the request changes the target's part.
+func (h header) updates() bool {
+	return h.Call != callGet && h.Op != reduce.NoOp && !h.synchronizes()
+}
+
+// synchronizes reports whether the request moves no data.
+func (h header) synchronizes() bool { return h.Call >= callFlush }
 
 // outcome answers a flush, lock or unlock.
 type outcome struct {
@@ -64,14 +73,18 @@ const (
 
 // The tags of a window's channel.
 const (
-	tagRequest = iota
-	tagPost
-	tagComplete
+	tagRequest    = iota
 	tagTaken                // the sender has learnt that it holds the lock
 	tagNever                // never sent: a receive of it ends when its source dies or closes the window
 	tagWakeTarget = 1 << 24 // plus the rank whose lock the receiver waits for
 	tagWakeGuest  = 2 << 24 // plus the seat for which the receiver waits
 	tagReplies    = 1 << 30 // plus a count
+)
+
+// The tags of a window's channel for Post and Complete.
+const (
+	tagPost     = iota
+	tagComplete // plus the rank that calls Complete
 )
 
 // nextReply returns a tag for the reply to a call. Those for locks are odd, so that the rank's status can tell them.
@@ -86,16 +99,23 @@ func (w *window) nextReply(to call) int32 {
 // callOfTag names what a rank waits for. What its server waits for on others' behalf has no name.
 func callOfTag(tag int) string {
 	switch {
-	case tag == tagPost:
-		return "Start"
-	case tag == tagComplete:
-		return "Wait"
 	case tag >= tagWakeTarget && tag < tagWakeGuest, tag >= tagReplies && tag%2 == 1:
 		return "Lock"
 	case tag >= tagReplies:
 		return "Get or Flush"
 	}
 	return ""
+}
+
+// callOfActiveTag is callOfTag for the channel of Post and Complete.
+func (w *window) callOfActiveTag(tag int) string {
+	switch tag {
+	case tagPost:
+		return "Start"
+	case tagComplete + w.rank:
+		return "Complete"
+	}
+	return "Wait"
 }
 
 // message is room for a request.

@@ -18,11 +18,8 @@ func SetInProcess() {
 	}
 }
 
-// Part identifies one rank's part of an RMA window, alike on all ranks.
-type Part struct {
-	Window uint64
-	Rank   int
-}
+// Part identifies one rank's part of an RMA window. That rank draws it at random, and tells the others.
+type Part uint64
 
 // parts holds the memory of each Part that has been published.
 var parts sync.Map

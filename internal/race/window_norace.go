@@ -12,11 +12,8 @@ func Watch(_ *os.File, mapping []byte) (watched []byte, unwatch func(), err erro
 	return mapping, func() {}, nil
 }
 
-// Part identifies one rank's part of an RMA window, alike on all ranks.
-type Part struct {
-	Window uint64
-	Rank   int
-}
+// Part identifies one rank's part of an RMA window. That rank draws it at random, and tells the others.
+type Part uint64
 
 // Publish does nothing without the race detector.
 func (Part) Publish([]byte) {}

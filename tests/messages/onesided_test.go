@@ -46,3 +46,9 @@ func TestCounterGivesWhatOneProcessDoes(t *testing.T) {
 		}
 	})
 }
+
+func TestCompleteHeedsItsContextWithoutBuffering(t *testing.T) {
+	onAllLinks(t, 2, func(t *testing.T, job workload.Job) {
+		workload.CompleteBesideAStoppedTarget.Run(t, withBudget(job, 0), none{})
+	})
+}

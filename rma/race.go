@@ -1,0 +1,55 @@
+package rma
+
+import "github.com/onecopy-hpc/onecopy/internal/race"
+
+// raceState is what the race detector is told about a target, whose control block it cannot see.
+// Without the detector its methods do nothing.
+type raceState struct {
+	// The first two order a lock's holders as a sync.RWMutex does. The third orders all atomic updates of the part.
+	writers, readers, updates race.Clock
+	part                      race.Part
+	peerMemory                []byte // the part, if its rank is a goroutine of this process
+}
+
+func newRaceState(part race.Part) raceState {
+	return raceState{writers: part.Clock(0), readers: part.Clock(1), updates: part.Clock(2), part: part, peerMemory: part.Memory()}
+}
+
+func (r *raceState) showLock(claim uint64) {
+	r.writers.Acquire()
+	if claim&claimExclusive != 0 {
+		r.readers.Acquire()
+	}
+}
+
+// showUnlock comes before a seat's claim is cleared.
+func (r *raceState) showUnlock(s *seat) {
+	if !race.Enabled {
+		return
+	}
+	if s.claim.Load()&claimExclusive != 0 {
+		r.writers.Release()
+	} else {
+		r.readers.Release()
+	}
+}
+
+// showUpdate comes before and after each atomic update.
+func (r *raceState) showUpdate() {
+	r.updates.Release()
+	r.updates.Acquire()
+}
+
+// showPut makes a Put by messages an access of its caller. The real one is the server's, whose accesses are all in order.
+func (r *raceState) showPut(offset, length int) {
+	if race.Enabled && offset+length <= len(r.peerMemory) {
+		race.WriteBuffer(r.peerMemory[offset:][:length])
+	}
+}
+
+// showGet is showPut for a Get.
+func (r *raceState) showGet(offset, length int) {
+	if race.Enabled && offset+length <= len(r.peerMemory) {
+		race.ReadBuffer(r.peerMemory[offset:][:length])
+	}
+}
