@@ -33,6 +33,7 @@ func Allgatherv[T any](ctx context.Context, c *Comm, send, recv []T, counts []in
 // allgather works in recv if the parts of each subtree lie next to each other there, and else in scratch.
 func (s *step) allgather(send, recv []byte, byRank parts) {
 	l := &s.comm.layout
+	s.expectWritable(recv)
 	copy(s.of(recv, byRank, s.comm.Rank()), send)
 	if l.ranks == nil {
 		s.gatherAndBcast(recv, byRank)

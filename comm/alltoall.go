@@ -43,6 +43,7 @@ func (c *Comm) opponent(round int) int { return (round + c.Size() - c.Rank()) % 
 
 // alltoall works in segments even where it needs no scratch, since each rank chooses for itself whether to work in place.
 func (s *step) alltoall(send, recv []byte, out, in parts) {
+	s.expectWritable(recv)
 	inPlace := s.sound() && overlap(send, recv)
 	switch {
 	case !inPlace:

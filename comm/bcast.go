@@ -31,6 +31,9 @@ func Bcast[T any](ctx context.Context, c *Comm, buf []T, root int) error {
 	if err != nil {
 		return err
 	}
+	if c.Rank() != root {
+		s.expectWritable(elem.Bytes(buf))
+	}
 	s.bcast(&c.layout, c.layout.all(), c.layout.position(root), elem.Bytes(buf))
 	return s.end()
 }

@@ -10,9 +10,6 @@ import (
 // SetSegmentSize lets short data take the paths of long ones. All ranks give the same size.
 func (c *Comm) SetSegmentSize(bytes int) { c.layout.segmentSize = bytes }
 
-// MaxScratch is the most working memory that a collective takes.
-const MaxScratch = maxScratch
-
 // DropScratch makes the next collectives allocate their scratch anew.
 func DropScratch() {
 	idleScratch.Store(nil)

@@ -45,6 +45,7 @@ func Scatter[T any](ctx context.Context, c *Comm, send, recv []T, root int) erro
 	if c.Rank() == root {
 		s.deal(elem.Bytes(send), elem.Bytes(recv), s.evenParts("send", len(send), len(recv)))
 	} else {
+		s.expectWritable(elem.Bytes(recv))
 		s.recv(elem.Bytes(recv), root)
 	}
 	return s.end()
@@ -59,6 +60,7 @@ func Scatterv[T any](ctx context.Context, c *Comm, send, recv []T, counts []int,
 	if c.Rank() == root {
 		s.deal(elem.Bytes(send), elem.Bytes(recv), s.countedParts("send", len(send), counts))
 	} else {
+		s.expectWritable(elem.Bytes(recv))
 		s.recv(elem.Bytes(recv), root)
 	}
 	return s.end()
@@ -67,6 +69,7 @@ func Scatterv[T any](ctx context.Context, c *Comm, send, recv []T, counts []int,
 // collect is the root's side of a gather. Each part comes straight from its rank, so that no rank holds another's.
 func (s *step) collect(own, all []byte, byRank parts) {
 	s.expectOwnPart("send", len(own)/s.elem, byRank)
+	s.expectWritable(all)
 	copy(s.of(all, byRank, s.comm.Rank()), own)
 	s.withEachPeer(all, byRank, true)
 }
@@ -74,8 +77,14 @@ func (s *step) collect(own, all []byte, byRank parts) {
 // deal is the root's side of a scatter.
 func (s *step) deal(all, own []byte, byRank parts) {
 	s.expectOwnPart("recv", len(own)/s.elem, byRank)
+	inPlace := elem.Address(own) == elem.Address(s.of(all, byRank, s.comm.Rank()))
+	if !inPlace {
+		s.expectWritable(own)
+	}
 	s.withEachPeer(all, byRank, false)
-	copy(own, s.of(all, byRank, s.comm.Rank()))
+	if !inPlace {
+		copy(own, s.of(all, byRank, s.comm.Rank()))
+	}
 }
 
 // withEachPeer receives or sends the part of every other rank.

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
 )
 
 // collective calls one, with rank 0 as the root, on two buffers that have an equal part for each rank.
@@ -148,6 +149,38 @@ func TestARanksOwnSlicesMustFitEachOther(t *testing.T) {
 		r.is(comm.Alltoall(r.ctx, r.Comm, buf, buf), comm.ErrMismatch)
 		r.is(comm.Allreduce(r.ctx, r.Comm, buf[1:], buf[:4], comm.Sum), comm.ErrMismatch)
 		r.works(r.Comm)
+	})
+}
+
+func TestACollectiveReadsFromATableButWritesToNone(t *testing.T) {
+	t.Parallel()
+	runIn(t, []setting{{"shm", comm.DefaultRecvBudget}, {"shuffled", 0}}, 4, func(r *rank) {
+		table := r.loadTable(short * r.Size())
+		defer table.Close()
+		for _, call := range collectives {
+			for _, odd := range []int{0, 2} {
+				recv := make([]int64, short*r.Size())
+				if r.Rank() == odd {
+					recv = table.Data()
+				}
+				err := call.run(r.ctx, r.Comm, pattern(0, len(recv)), recv)
+				switch ignored := call.flow == toRoot && odd != 0 || odd == 0 && (call.name == "Bcast" || call.name == "Exscan"); {
+				case ignored:
+					r.must(err)
+				case r.Rank() == odd:
+					r.is(err, mappings.ErrReadOnly)
+				default:
+					r.mismatched(err, call, odd)
+				}
+			}
+			r.must(call.run(r.ctx, r.Comm, table.Data(), make([]int64, short*r.Size())))
+		}
+		own := make([]int64, short)
+		if r.Rank() == 0 {
+			own = table.Data()[:short]
+		}
+		r.must(comm.Scatter(r.ctx, r.Comm, table.Data(), own, 0))
+		same(r, own, table.Data()[r.Rank()*short:][:short], "a Scatter in place")
 	})
 }
 

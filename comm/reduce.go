@@ -93,6 +93,7 @@ var errNilFunc = errors.New("the function that combines elements is nil")
 // expectResult spoils the step unless recv can take the result of combining send, element by element.
 func (s *step) expectResult(send, recv []byte) {
 	s.expectLength("recv", len(recv)/s.elem, len(send)/s.elem)
+	s.expectWritable(recv)
 	if overlap(send, recv) && elem.Address(send) != elem.Address(recv) {
 		s.spoil("send and recv overlap on rank %d, and must be the same slice or lie apart", s.comm.Rank())
 	}

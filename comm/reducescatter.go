@@ -33,6 +33,7 @@ func ReduceScatterv[T Number](ctx context.Context, c *Comm, send, recv []T, coun
 
 func (s *step) reduceScatter(send, recv []byte, byRank parts, combine combiner) {
 	self, longest, segmentSize := s.comm.Rank(), byRank.longest(), s.segmentSize(1)
+	s.expectWritable(recv)
 	result := recv
 	if s.sound() && longest > segmentSize && s.startsWithinPart(recv, send, byRank) {
 		// A segment's result would overwrite a later segment of that part before it is sent.

@@ -14,6 +14,7 @@ func Scan[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error {
 		return err
 	}
 	s.expectLength("recv", len(recv), len(send))
+	s.expectWritable(elem.Bytes(recv))
 	if s.sound() {
 		copy(recv, send)
 	}
@@ -32,6 +33,7 @@ func Exscan[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error
 	}
 	if c.Rank() > 0 {
 		s.expectLength("recv", len(recv), len(send))
+		s.expectWritable(elem.Bytes(recv))
 	}
 	s.exscan(elem.Bytes(send), elem.Bytes(recv), byOp[T]{op}.combine)
 	return s.end()

@@ -90,8 +90,10 @@ var variants = []collective{
 
 // The test measures the whole process, so it is not parallel. Its segments are so short that the small scratch is
 // enough for them. A collective whose scratch grows with the data takes the large one, or more.
+// The test also finds copies that the transport makes of long messages.
 func TestScratchDoesNotGrowWithTheData(t *testing.T) {
-	const ranks, part, segmentSize = 5, 128 * size.KiB / 8, 16 * size.KiB
+	const ranks, part, segmentSize = 5, 256 * size.KiB / 8, 16 * size.KiB
+	const limit = ranks * 128 * size.KiB // for the small scratch, and what the ranks allocate to meet and connect
 	for _, links := range []string{"shm", "shuffled"} {
 		setting{links, 0}.run(t, ranks, func(r *rank) {
 			r.SetSegmentSize(segmentSize)
@@ -113,7 +115,7 @@ func TestScratchDoesNotGrowWithTheData(t *testing.T) {
 					name := fmt.Sprint(call.name, []string{"", ", where recv is send"}[way])
 					before := allocated("starting " + name)
 					r.must(call.run(r.ctx, r.Comm, send, into))
-					if grown := allocated("ending "+name) - before; grown >= comm.MaxScratch {
+					if grown := allocated("ending "+name) - before; grown >= limit {
 						t.Errorf("%s: %s allocated %d bytes", links, name, grown)
 					}
 				}

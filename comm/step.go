@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -187,6 +188,13 @@ func (s *step) spoil(format string, args ...any) {
 func (s *step) expectLength(name string, got, want int) {
 	if got != want {
 		s.spoil("%s has %d elements on rank %d, and must have %d", name, got, s.comm.Rank(), want)
+	}
+}
+
+// expectWritable spoils the step if a slice that it would write lies in a table.
+func (s *step) expectWritable(buf []byte) {
+	if mappings.IsReadOnly(buf) && s.spoiled == nil {
+		s.spoiled = fmt.Errorf("%w: on rank %d %w", ErrMismatch, s.comm.Rank(), mappings.ErrReadOnly)
 	}
 }
 
