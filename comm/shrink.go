@@ -9,9 +9,13 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
+// ErrEvicted is the outcome of every call of a rank that the job goes on without, though it runs: it was stopped or cut off
+// for longer than the peer timeout, or a connection of its broke. The rank cannot recover, and should exit.
+var ErrEvicted = transport.ErrEvicted
+
 // Shrink returns a communicator of the ranks that are alive, in the same order. Every survivor calls it, and all
 // get the same ranks even if more die meanwhile; one that dies at the last moment may be among them.
-// It works after a collective has failed.
+// It works after a collective has failed. An evicted rank is no survivor, and gets ErrEvicted.
 func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	if err := c.claim(callBarrier); err != nil {
 		return nil, fmt.Errorf("shrinking: %w", err)
@@ -73,7 +77,7 @@ func callRoll(ctx context.Context, group *transport.Group, channel *transport.Ch
 			var status Status
 			if list, status, err = recvNew[attendee](ctx, channel, leader, AnyTag); err == nil {
 				if status.Tag == tagCommit {
-					return proposal, nil
+					return proposal, group.Evicted()
 				}
 				proposal = list
 			}
@@ -98,6 +102,10 @@ func leadRoll(ctx context.Context, group *transport.Group, channel *transport.Ch
 			return nil, err
 		}
 	}
+	// The ranks that have not answered may be calling the roll too, on the other side of a partition.
+	if err := group.AwaitMajority(ctx); err != nil {
+		return nil, err
+	}
 	if proposal == nil {
 		proposal = []attendee{mine}
 		failed := group.Failed()
@@ -118,7 +126,7 @@ func leadRoll(ctx context.Context, group *transport.Group, channel *transport.Ch
 			}
 		}
 	}
-	return proposal, nil
+	return proposal, group.Evicted()
 }
 
 // unlessGone drops an error that only says that the other rank has died or given up.

@@ -1,21 +1,133 @@
 package transport
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 )
 
-func TestARankThatWasGivenUpCanStillSendToItself(t *testing.T) {
-	job := openJob(t, "ab", nil)
-	outcast := job[1]
-	outcast.lock()
-	meshOwner{outcast}.Heard(outcast.rank)
-	outcast.unlock()
-	awaitFailure(t, outcast, 0, 0)
-	for _, length := range []int{0, 1000, 1 << 20} {
-		pass(t, outcast, outcast, length)
+// record sets a peer's state as if a rank had found it out.
+func record(e *Endpoint, peer int, state failure.State) {
+	e.lock()
+	defer e.unlock()
+	e.peers.Record(peer, state, "the test says so")
+}
+
+func awaitEviction(t *testing.T, e *Endpoint) {
+	t.Helper()
+	if _, err := e.World().Channel(0).Recv(patient(t), Buffer{Elem: 1}, e.rank, 99); !errors.Is(err, ErrEvicted) {
+		t.Fatalf("rank %d got %v; want its eviction", e.rank, err)
+	}
+}
+
+func TestEveryCallOfAnEvictedRankFails(t *testing.T) {
+	for _, nodes := range []string{"aaa", "abb", "abc"} {
+		job := openJob(t, nodes, nil)
+		evicted, channel := job[1], job[1].World().Channel(0)
+		open := channel.Irecv(Buffer{Elem: 1}, 2, 0)
+		record(job[0], 1, failure.Failed)
+		awaitEviction(t, evicted)
+		_, waitErr := open.Wait(patient(t))
+		_, recvErr := channel.Recv(patient(t), Buffer{Elem: 1}, AnySource, 0)
+		_, _, probeErr := channel.Iprobe(1, 0, 0)
+		errs := []error{waitErr, recvErr, probeErr, evicted.World().AwaitMajority(patient(t))}
+		for dst := range job {
+			errs = append(errs, channel.Send(patient(t), Buffer{Elem: 1}, dst, 0, Standard))
+		}
+		for i, err := range append(errs, evicted.Leave()) {
+			if _, blames := errors.AsType[*RankFailedError](err); blames || !errors.Is(err, ErrEvicted) {
+				t.Errorf("on nodes %s, call %d gave %v", nodes, i, err)
+			}
+		}
+		awaitFailure(t, job[2], 1, 1)
+		pass(t, job[0], job[2], 1)
+	}
+}
+
+// openRing opens a job with a node for each rank, and returns a function that breaks the connection
+// which a rank has accepted from the one before it.
+func openRing(t *testing.T, nodes string) (job []*Endpoint, breakInto func(rank int)) {
+	var ports portList
+	job = openJob(t, nodes, func(c *Config) {
+		if c.Rank == 0 {
+			c.Exchange = tampering{c.Exchange, func(d *directory) { ports = d.Ports }}
+		}
+	})
+	return job, func(rank int) {
+		open, err := procfs.Self()
+		if err != nil {
+			t.Fatal(err)
+		}
+		descriptors, _ := open.FileDescriptors()
+		for _, fd := range descriptors {
+			own, _ := unix.Getsockname(int(fd))
+			_, unconnected := unix.Getpeername(int(fd))
+			if at, ok := own.(*unix.SockaddrInet4); ok && unconnected == nil && at.Port == int(ports[rank]) {
+				_ = unix.Shutdown(int(fd), unix.SHUT_RDWR)
+			}
+		}
+	}
+}
+
+func TestABrokenConnectionCostsOnlyItsHigherEnd(t *testing.T) {
+	job, breakInto := openRing(t, "abcde")
+	breakInto(2)
+	awaitEviction(t, job[2])
+	survivors := slices.Delete(slices.Clone(job), 2, 3)
+	for _, from := range survivors {
+		awaitFailure(t, from, 2, 2)
+		for _, to := range survivors {
+			pass(t, from, to, 1)
+		}
+	}
+}
+
+func TestARankWhoseConnectionsKeepBreakingEvictsItself(t *testing.T) {
+	job, breakInto := openRing(t, "abcd")
+	breakInto(1)
+	awaitEviction(t, job[1])
+	breakInto(0)
+	awaitEviction(t, job[0])
+	pass(t, job[2], job[3], 1)
+}
+
+func TestARankWithoutTheMajorityIsEvicted(t *testing.T) {
+	job := openJob(t, "aabbc", nil)
+	for _, e := range job[2:] {
+		e.lock() // they hear nothing
+		defer e.unlock()
+	}
+	record(job[0], 2, failure.Unreachable)
+	record(job[0], 3, failure.Unreachable)
+	awaitFailure(t, job[1], 3, 3)
+	record(job[0], 4, failure.Unreachable)
+	awaitEviction(t, job[0])
+	awaitEviction(t, job[1])
+}
+
+func TestAMajorityMustHaveAnswered(t *testing.T) {
+	job := openJob(t, "abcde", nil)
+	for _, e := range job[1:] {
+		e.lock()
+	}
+	record(job[0], 1, failure.Unreachable)
+	brief, cancel := context.WithTimeout(t.Context(), 3*majorityPoll)
+	defer cancel()
+	if err := job[0].World().AwaitMajority(brief); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("with two ranks of five in touch: %v", err)
+	}
+	for _, e := range job[1:] {
+		e.unlock()
+	}
+	if err := job[0].World().AwaitMajority(patient(t)); err != nil {
+		t.Error(err)
 	}
 }
 

@@ -7,6 +7,7 @@
 package transport
 
 import (
+	"errors"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/shm"
+	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
 	"github.com/onecopy-hpc/onecopy/transport/internal/tcplink"
@@ -33,7 +35,7 @@ type Endpoint struct {
 	alarm    *alarm
 	stopped  chan struct{} // closed when the background goroutine has ended
 
-	anyEnded atomic.Bool // the machine has been told of some peer's end
+	peers *failure.Table // mu guards it, but for the methods that it exempts
 
 	// mu guards all the rest. A caller that waits holds it while it polls, and lets go when contenders is not 0.
 	mu         sync.Mutex
@@ -42,9 +44,6 @@ type Endpoint struct {
 	node       *shmlink.Node
 	mesh       *tcplink.Mesh // nil in a job of one node
 	closed     bool
-	jobEnding  bool           // some rank has left in good order, so all have come to their end
-	reasons    map[int]string // by peer: why this rank gave it up
-	ended      []bool         // by peer: its end has been given to the machine
 	publisher  publisher
 	races      raceChecker
 	waiting
@@ -88,10 +87,16 @@ func (e *Endpoint) connect(peer int) (match.Link, uint64) {
 const leavePatience = time.Second
 
 // Leave closes the endpoint without counting as a failure. It is for when every live rank is known to have come to its end.
+// For an evicted rank it is Close, and returns ErrEvicted.
 func (e *Endpoint) Leave() error {
 	e.lock()
+	if !e.closed && e.peers.Evicted() {
+		err := e.evictionError()
+		e.unlock()
+		return errors.Join(err, e.Close())
+	}
 	if e.mesh != nil && !e.closed {
-		e.jobEnding = true
+		e.peers.SetJobEnding()
 		e.mesh.SayBye()
 	}
 	// Closing a socket with unread input would discard its output, so the peers close first.
@@ -108,14 +113,14 @@ func (e *Endpoint) Leave() error {
 		e.lock()
 	}
 	e.unlock()
-	return e.end(shmlink.Left)
+	return e.end(failure.Left)
 }
 
 // Close ends this rank at once; to the others it has failed. Its unfinished operations end with ErrClosed.
 // It may be called again.
-func (e *Endpoint) Close() error { return e.end(shmlink.Failed) }
+func (e *Endpoint) Close() error { return e.end(failure.Failed) }
 
-func (e *Endpoint) end(fate shmlink.Fate) error {
+func (e *Endpoint) end(state failure.State) error {
 	e.lock()
 	if e.closed {
 		e.unlock()
@@ -123,8 +128,12 @@ func (e *Endpoint) end(fate shmlink.Fate) error {
 	}
 	e.closed = true
 	// The links end first, so that peers see a death and not the withdrawals that closing the machine makes.
-	e.node.End(e.rank, fate)
+	e.peers.Record(e.rank, state, "")
+	e.node.StopWriting()
 	if e.mesh != nil {
+		if state == failure.Failed {
+			e.mesh.Announce(e.rank)
+		}
 		e.mesh.Close()
 	}
 	e.machine.Close()

@@ -1,14 +1,10 @@
 package transport
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
 	"github.com/onecopy-hpc/onecopy/transport/internal/tcplink"
 )
 
@@ -44,11 +40,13 @@ func listen(config Config, plan *plan, nth, locals int) (net.Listener, uint16, [
 
 func (e *Endpoint) openMesh(config Config, secret []byte, listener net.Listener, book *directory) (err error) {
 	e.mesh, err = tcplink.Open(tcplink.Config{
-		Identity: tcplink.Identity{Version: protocolVersion, Secret: secret, Rank: config.Rank, Size: config.Size},
-		Listener: listener,
-		Machine:  e.machine,
-		Owner:    meshOwner{e},
-		Patience: int((config.PeerTimeout + e.roundInterval() - 1) / e.roundInterval()),
+		Identity:      tcplink.Identity{Version: protocolVersion, Secret: secret, Rank: config.Rank, Size: config.Size},
+		Listener:      listener,
+		Machine:       e.machine,
+		Owner:         meshOwner{e},
+		Peers:         e.peers,
+		Timeout:       config.PeerTimeout,
+		RoundInterval: e.roundInterval(),
 		Route: func(peer int) (int, []netip.AddrPort) {
 			var routes []netip.AddrPort
 			for _, address := range book.Nodes[e.Node(peer)].Addresses {
@@ -60,39 +58,15 @@ func (e *Endpoint) openMesh(config Config, secret []byte, listener net.Listener,
 	if err != nil {
 		return err
 	}
-	return e.alarm.watchSockets(e.mesh.Descriptor())
+	err = e.alarm.watchSockets(e.mesh.Descriptor())
+	e.mesh.Start()
+	return err
 }
 
-// meshOwner is the endpoint as its mesh sees it. It only notes an ending; the next progress acts on it.
+// meshOwner is the endpoint as its mesh sees it.
 type meshOwner struct{ e *Endpoint }
 
-func (o meshOwner) Lock()          { o.e.lock() }
-func (o meshOwner) Unlock()        { o.e.unlock() }
-func (o meshOwner) Stir()          { o.e.node.Kick() }
-func (o meshOwner) Left(peer int)  { o.e.node.End(peer, shmlink.Left) }
-func (o meshOwner) Heard(peer int) { o.e.node.End(peer, shmlink.Failed) }
-
-func (o meshOwner) Lost(peer int, cause error) {
-	e := o.e
-	if e.node.Fate(e.rank) != shmlink.Running {
-		return // it is this rank that the others have dropped, and its node must not take its word
-	}
-	if errors.Is(cause, unix.EMFILE) || errors.Is(cause, unix.ENFILE) {
-		peer = e.rank
-	} else if errors.Is(cause, tcplink.ErrSilent) {
-		e.checkNodeOf(peer)
-	}
-	if e.node.Fate(peer) == shmlink.Running {
-		e.reasons[peer] = cause.Error()
-	}
-	e.node.End(peer, shmlink.Failed)
-}
-
-// checkNodeOf calls all the ranks beside a silent one, so that a dead host costs two timeouts and not one for each.
-func (e *Endpoint) checkNodeOf(silent int) {
-	for peer := range e.nodeOf {
-		if e.nodeOf[peer] == e.nodeOf[silent] && e.node.Fate(peer) == shmlink.Running {
-			e.mesh.Link(peer)
-		}
-	}
-}
+func (o meshOwner) Lock()             { o.e.lock() }
+func (o meshOwner) Unlock()           { o.e.unlock() }
+func (o meshOwner) Stir()             { o.e.node.Kick() }
+func (o meshOwner) TimedOut(peer int) { o.e.checkAround(peer) }

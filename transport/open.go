@@ -60,7 +60,7 @@ func Open(ctx context.Context, config Config) (*Endpoint, error) {
 	if config.Exchange == nil {
 		config.Exchange = InProcess(1)[0]
 	}
-	e := &Endpoint{rank: config.Rank, cohabit: cohabit, ended: make([]bool, config.Size), reasons: map[int]string{}, stopped: make(chan struct{})}
+	e := &Endpoint{rank: config.Rank, cohabit: cohabit, stopped: make(chan struct{})}
 	if err := e.join(ctx, config); err != nil {
 		if e.mesh != nil {
 			e.lock()
@@ -134,7 +134,6 @@ func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
 		if err = e.openMesh(config, plan.Secret, listener, &book); err != nil {
 			return err
 		}
-		e.mesh.Start()
 		e.closeRing(ctx)
 	}
 	_, err = agree(ctx, config, struct{}{}, func([]struct{}) (struct{}, error) { return struct{}{}, nil })
@@ -154,7 +153,7 @@ func (e *Endpoint) start(config Config, locals []int, secret []byte) error {
 	if err != nil {
 		return err
 	}
-	e.node = node
+	e.node, e.peers = node, node.Peers()
 	if config.RecvBudget > 0 {
 		const flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
 		if e.budget, err = unix.Mmap(-1, 0, int(config.RecvBudget), unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {

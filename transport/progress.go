@@ -42,8 +42,8 @@ func (e *Endpoint) progress(f focus) bool {
 			moved = e.mesh.Poll() || moved
 		}
 	}
-	if e.node.HasNews() {
-		e.buryEnded()
+	if e.peers.Changed() {
+		e.handleEnded()
 		moved = true
 	}
 	moved = e.machine.Busy() && e.machine.Advance() || moved

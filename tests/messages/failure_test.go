@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 	"github.com/onecopy-hpc/onecopy/tests/messages/workload"
@@ -61,7 +63,10 @@ func TestKillDuringLargeTransfersSparesTheOthers(t *testing.T) {
 }
 
 // silence is how the last rank goes quiet. It is stopped for so long, or until it is found dead if that is forever.
-type silence struct{ Computes, Stopped time.Duration }
+type silence struct {
+	Computes, Stopped time.Duration
+	Goroutines        int // that compute
+}
 
 const forever = time.Hour
 
@@ -74,7 +79,12 @@ var waitOut = workload.Define("wait-out", func(ctx context.Context, world *comm.
 	var err error
 	switch world.Rank() {
 	case quiet:
-		compute(s.Computes)
+		var workers sync.WaitGroup
+		end := time.Now().Add(s.Computes)
+		for range s.Goroutines {
+			workers.Go(func() { compute(time.Until(end)) })
+		}
+		workers.Wait()
 		if _, err = comm.Recv[byte](ctx, world, nil, 0, 0); err == nil {
 			err = comm.Send[byte](ctx, world, nil, 0, 0)
 		}
@@ -115,7 +125,13 @@ func TestBrieflyStoppedRankIsNotDead(t *testing.T) {
 
 func TestRankThatComputesPastTheTimeoutIsNotDead(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
-		waitOut.Run(t, withTimeout(job, 2*time.Second), silence{Computes: 4500 * time.Millisecond})
+		job = withTimeout(job, 2*time.Second)
+		job.Env = append(job.Env, "GOMAXPROCS=1")
+		goroutines := 2000 // each waits for its turn longer than the timeout
+		if race.Enabled {  // then a goroutine like them answers for the rank
+			goroutines = 1
+		}
+		waitOut.Run(t, job, silence{Goroutines: goroutines, Computes: 4500 * time.Millisecond})
 	})
 }
 
@@ -134,6 +150,80 @@ func TestFrozenRankIsDeadOnlyToOtherNodes(t *testing.T) {
 			t.Errorf("%+v", got)
 		}
 	})
+}
+
+// recoverAndFinish shrinks the world after a death, finalizes, and says so.
+func recoverAndFinish(ctx context.Context, world *comm.Comm) (none, error) {
+	for len(world.Failed()) == 0 {
+		time.Sleep(time.Millisecond)
+	}
+	survivors, err := world.Shrink(ctx)
+	if finalizeErr := world.Finalize(ctx); err != nil || finalizeErr != nil {
+		fmt.Printf("rank %d evicted: %v %v\n", world.Rank(), errors.Is(err, comm.ErrEvicted), errors.Is(finalizeErr, comm.ErrEvicted))
+		return none{}, errors.Join(err, finalizeErr)
+	}
+	fmt.Printf("rank %d finished among %d\n", world.Rank(), survivors.Size())
+	return none{}, nil
+}
+
+// oversleep stops rank 0 in the middle of a long message from rank 1, behind which no news can reach it.
+var oversleep = workload.Define("oversleep", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
+	long := make([]byte, 64*size.MiB)
+	if world.Rank() == 1 {
+		comm.Isend(world, long, 0, 0)
+		return recoverAndFinish(ctx, world)
+	}
+	fmt.Println(os.Getpid(), "stops")
+	if _, err := comm.Probe[byte](ctx, world, 1, 0); err != nil {
+		return none{}, err
+	}
+	comm.Irecv(world, long, 1, 0)
+	_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+	return recoverAndFinish(ctx, world)
+})
+
+func TestRankThatResumesAfterTheOthersHaveFinishedIsEvicted(t *testing.T) {
+	t.Parallel()
+	job := withTimeout(workload.Job{Links: workload.TCP, Ranks: 2, KeepGoing: true}, 2*time.Second)
+	p := oversleep.Start(t, job, none{})
+	var pid int
+	_, err := fmt.Sscan(p.AwaitOutput("rank 1 finished among 1", 1), &pid)
+	harness.Check(t, err)
+	harness.Check(t, syscall.Kill(pid, syscall.SIGCONT))
+	if got := p.Wait(); got.Code == 0 || !strings.Contains(got.Stdout, "rank 0 evicted: true true") {
+		t.Errorf("%+v", got)
+	}
+}
+
+// resetOne has rank 1 break one of its connections while all are full of data.
+var resetOne = workload.Define("reset-one", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
+	send, recv := make([]byte, world.Size()*size.MiB), make([]byte, world.Size()*size.MiB)
+	for step := 0; comm.Alltoall(ctx, world, send, recv) == nil; step++ {
+		if step == 1 && world.Rank() == 1 {
+			time.AfterFunc(time.Millisecond, breakAConnection)
+		}
+	}
+	return recoverAndFinish(ctx, world)
+})
+
+func breakAConnection() {
+	for fd := 100; fd > 0; fd-- {
+		peer, _ := syscall.Getpeername(fd)
+		if _, tcp := peer.(*syscall.SockaddrInet4); tcp {
+			_ = syscall.Shutdown(fd, syscall.SHUT_RDWR)
+			return
+		}
+	}
+}
+
+func TestABrokenConnectionCostsOneRank(t *testing.T) {
+	t.Parallel()
+	for _, ranks := range []int{2, 6} {
+		got := resetOne.Start(t, workload.Job{Links: workload.TCP, Ranks: ranks, KeepGoing: true}, none{}).Wait()
+		if strings.Count(got.Stdout, fmt.Sprint("finished among ", ranks-1)) != ranks-1 || strings.Count(got.Stdout, "evicted: true true") != 1 {
+			t.Errorf("%+v", got)
+		}
+	}
 }
 
 // desert has rank 1 leave in the way that args name, while the others are in a barrier.

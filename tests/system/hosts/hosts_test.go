@@ -29,6 +29,7 @@ func TestMain(m *testing.M) {
 		_, err := fmt.Printf("%q\n", args)
 		return err
 	}
+	programs["survive"] = survive
 	harness.Main(m, programs)
 }
 

@@ -10,12 +10,12 @@ import (
 
 // All ranks of a node map one segment, and touch only the pages that they use:
 //
-//	segment:  | board | fates: a word for each rank of the job | home of local rank 0 | home of local rank 1 | ...
+//	segment:  | board | peer states: a word for each rank of the job | home of local rank 0 | home of local rank 1 | ...
 //	home:     | card | door, then a bit for each local sender | leases | ring from rank 0 | from rank 1 | ... | notices | wide areas |
 //	ring:     | cursor | slots | narrow area |
 //
 //	part          written by                read by
-//	board, fates  whoever learns of an end  all
+//	board, states whoever learns of an end  all
 //	card          its rank, at the start    all
 //	door, bits    its rank and senders      the same; no write ever waits for another
 //	cursor        the ring's two ends       the same
@@ -39,7 +39,7 @@ const (
 )
 
 type board struct {
-	endings atomic.Uint32 // rises after each change to fates
+	changes atomic.Uint32 // rises after each change to the peer states
 	_       [apart - 4]byte
 }
 

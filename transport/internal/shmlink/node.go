@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
@@ -19,15 +20,13 @@ type Node struct {
 	localOf []int32 // the reverse, for peers on this node
 	self    int     // local rank
 
-	board   *board
-	fates   []atomic.Uint32
-	endings uint32 // as last seen
-	door    *door
-	bits    []atomic.Uint64
-	bell    *bell
+	states *failure.Table
+	door   *door
+	bits   []atomic.Uint64
+	bell   *bell
 
 	readers []*reader // by local rank, made on first use
-	ended   bool      // this rank has said so, and must write nothing more to others
+	ended   bool      // this rank must write nothing more to others
 	polls   uint
 	patrol  int // the local rank that was checked last
 }
@@ -48,8 +47,9 @@ func Open(config Config) (*Node, error) {
 		n.localOf[peer] = int32(local)
 	}
 	n.self = int(n.localOf[config.Self])
-	n.board = at[board](n.segment, 0)
-	n.fates = array[atomic.Uint32](n.segment, apart, config.Peers)
+	n.states = failure.NewTable(config.Self, failure.Shared{
+		States: array[atomic.Uint32](n.segment, apart, config.Peers), Changes: &at[board](n.segment, 0).changes, Wake: n.wakeAll,
+	})
 	n.door = at[door](n.segment, n.doorAt(n.self))
 	n.bits = array[atomic.Uint64](n.segment, n.bitsAt(n.self), n.bitWords())
 	n.readers = make([]*reader, n.locals)

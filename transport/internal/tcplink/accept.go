@@ -2,19 +2,26 @@ package tcplink
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 )
 
 const (
-	// Connections that have proved nothing may hold only so many descriptors, for so long.
+	// Connections that have proved nothing may hold only so many descriptors.
 	// The oldest makes way for a new one; if it was a peer's, the peer calls again.
-	maxUnproven      = 256
-	unprovenLifetime = 10 * time.Second
+	maxUnproven = 256
+	// handshakeTimeout is long, because each step of a handshake may wait behind thousands of goroutines that compute.
+	handshakeTimeout = 10 * time.Minute
 )
 
 // lobby is the connections that have yet to prove themselves, the oldest first.
@@ -41,20 +48,19 @@ func (l *lobby) leave(conn net.Conn) {
 
 func (m *Mesh) accept() {
 	var waiting lobby
-	for m.ctx.Err() == nil {
-		conn, err := m.Listener.Accept()
-		if err != nil { // out of descriptors, or closed
-			select {
-			case <-m.ctx.Done():
-			case <-time.After(retryAfter):
-			}
+	for {
+		conn, err := m.greeter.accept()
+		if errors.Is(err, io.EOF) {
+			return
+		}
+		if err != nil { // out of descriptors: a peer calls again
 			continue
 		}
 		waiting.enter(conn)
 		m.workers.Go(func() {
 			defer conn.Close()
 			var peer int
-			ctx, cancel := context.WithTimeout(m.ctx, unprovenLifetime)
+			ctx, cancel := context.WithTimeout(m.ctx, handshakeTimeout)
 			defer cancel()
 			err := during(ctx, conn, func() (err error) {
 				peer, err = m.answer(conn)
@@ -67,31 +73,71 @@ func (m *Mesh) accept() {
 	}
 }
 
-// admit takes a peer's connection if the peer chooses it. When two ranks call each other, the lower one's call stands.
+// admit replies to a peer's request, and takes its connection if the reply is welcome.
 func (m *Mesh) admit(conn net.Conn, peer int) {
-	var choice byte
+	var request byte
 	err := during(m.ctx, conn, func() (err error) {
-		choice, err = readByte(conn)
+		request, err = readByte(conn)
 		return err
 	})
-	if err != nil || choice != chosen {
+	if err != nil || request != chosen && request != broke {
 		return
 	}
 	fd, err := takeDescriptor(conn)
 	if err != nil {
 		return
 	}
-	taken := false
+	from, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
+	var reply byte
 	m.locked(func() {
 		l := m.link(peer)
-		if taken = l.state == idle || l.state == dialling && peer < m.Rank; !taken {
-			_, _ = send(fd, []byte{crossed}, nil)
-			return
+		reply = l.replyTo(request)
+		_, _ = send(fd, []byte{reply}, nil) // if this fails, so will the first read
+		if reply == welcome {
+			m.attach(l, fd, from.Addr())
 		}
-		_, _ = send(fd, []byte{welcome}, nil) // if this fails, so will the first read
-		m.attach(l, fd)
 	})
-	if !taken {
+	if reply != welcome {
 		_ = unix.Close(fd)
 	}
+}
+
+// replyTo decides on a request. When two ranks call each other, the lower one's call stands.
+// When their connection has broken, the lower one decides which of them is out, so that they do not evict each other.
+func (l *link) replyTo(request byte) byte {
+	m := l.mesh
+	switch {
+	case m.Peers.Evicted():
+		return calleeEvicted
+	case m.Peers.State(l.peer).Dead():
+		return callerEvicted
+	case request == chosen && (l.state == idle || l.state == dialling && l.peer < m.Rank):
+		return welcome
+	case request == chosen:
+		return crossed
+	case m.leaving:
+		return calleeLeft
+	case m.Rank < l.peer:
+		return l.evictOneEnd()
+	}
+	if l.state != disconnected && l.state != ended {
+		l.disconnect(errHungUp)
+	}
+	return crossed
+}
+
+// repeatRounds is how soon after one broken connection a second shows that the fault is at this end.
+const repeatRounds = 40
+
+// evictOneEnd evicts the peer, since frames between the two may be lost. A rank whose connections break one after
+// the other evicts itself instead, or it would take all its higher peers out of the job.
+func (l *link) evictOneEnd() (reply byte) {
+	m := l.mesh
+	if m.keptAt != never && m.round-m.keptAt < repeatRounds {
+		m.Peers.Record(m.Rank, failure.Failed, "its connections to several ranks broke")
+		return calleeEvicted
+	}
+	m.keptAt = m.round
+	m.Peers.Record(l.peer, failure.Failed, fmt.Sprintf("its connection to rank %d broke", m.Rank))
+	return callerEvicted
 }

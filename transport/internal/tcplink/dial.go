@@ -1,9 +1,11 @@
 package tcplink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"slices"
@@ -12,12 +14,15 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 )
 
 const (
 	// headStart is how long an address has to itself before the next is tried as well.
 	headStart  = 100 * time.Millisecond
 	retryAfter = 100 * time.Millisecond
+	firstNap   = 5 * time.Millisecond // a process that is ending may take a call and drop it
 	longestNap = 2 * time.Second
 )
 
@@ -28,31 +33,105 @@ type attempt struct {
 	err     error
 }
 
-// dial connects a link. It has no time limit of its own: Round gives up on a link that stays silent.
-func (m *Mesh) dial(ctx context.Context, l *link, node int, addresses []netip.AddrPort, proven netip.Addr) {
-	if i := slices.IndexFunc(addresses, func(a netip.AddrPort) bool { return a.Addr() == proven }); i >= 0 {
-		addresses = addresses[i : i+1]
+// addresses returns where to call the peer: at an address that is known to lead to its node, or else at all.
+func (l *link) addresses() []netip.AddrPort {
+	node, addresses := l.mesh.Route(l.peer)
+	for _, known := range []netip.Addr{l.mesh.proven[node], l.address} {
+		if i := slices.IndexFunc(addresses, func(a netip.AddrPort) bool { return a.Addr() == known }); i >= 0 {
+			return addresses[i : i+1]
+		}
 	}
+	return addresses
+}
+
+// startDialling puts the link in the state dialling or disconnected, and calls the peer.
+func (l *link) startDialling(state state) {
+	m, addresses, request := l.mesh, l.addresses(), byte(chosen)
+	if state == disconnected {
+		request = broke
+	}
+	ctx, cancel := context.WithCancel(m.ctx)
+	l.state, l.stopDialling, l.dialled = state, cancel, ctx.Done()
+	m.workers.Go(func() { m.dial(ctx, l, addresses, request) })
+}
+
+// dial calls a peer until it replies to the request or is gone. It has no time limit: Round gives up on a link that stays silent.
+func (m *Mesh) dial(ctx context.Context, l *link, addresses []netip.AddrPort, request byte) {
 	for ctx.Err() == nil {
 		found := m.race(ctx, l, addresses)
 		if found.err != nil {
+			m.awaitEvictionNotices(ctx)
 			m.locked(func() {
-				if l.state == dialling {
-					l.lose(found.err)
+				if ctx.Err() == nil {
+					l.end()
+					l.recordGone(cmp.Or(l.breakCause, found.err))
 				}
 			})
 			return
 		}
-		fd, err := choose(ctx, found.conn)
+		fd, reply, err := ask(ctx, found.conn, request)
 		if err != nil {
 			m.noteFailure(ctx, l, err, retryAfter)
 			continue
 		}
-		if !m.locked(func() { m.proven[node] = found.address.Addr(); m.attach(l, fd) }) {
-			_ = unix.Close(fd)
+		if reply == welcome {
+			m.adopt(l, fd, found.address.Addr())
+			return
 		}
+		_ = unix.Close(fd)
+		m.locked(func() {
+			if ctx.Err() == nil {
+				l.onRejection(reply)
+			}
+		})
+		m.noteFailure(ctx, l, errCrossed, retryAfter)
+	}
+}
+
+// adopt gives a link the connection that its own call has made.
+func (m *Mesh) adopt(l *link, fd int, address netip.Addr) {
+	open := m.locked(func() {
+		node, _ := m.Route(l.peer)
+		m.proven[node] = address
+		m.attach(l, fd, address)
+	})
+	if !open {
+		_ = unix.Close(fd)
+	}
+}
+
+// onRejection acts on any reply but welcome.
+func (l *link) onRejection(reply byte) {
+	m, reason := l.mesh, ""
+	if l.breakCause != nil {
+		reason = fmt.Sprintf("the connection between ranks %d and %d broke: %v", m.Rank, l.peer, l.breakCause)
+	}
+	switch {
+	case m.Peers.State(l.peer) != failure.Alive:
+	case reply == callerEvicted:
+		m.Peers.Record(m.Rank, failure.Failed, reason)
+	case reply == calleeEvicted:
+		m.Peers.Record(l.peer, failure.Failed, reason)
+	case reply == calleeLeft:
+		m.Peers.Record(l.peer, failure.Left, "")
+	default:
 		return
 	}
+	l.end()
+	m.Owner.Stir()
+}
+
+// awaitEvictionNotices returns once this rank has seen all the notices that wait at its port. The peers of a rank
+// that was stopped may be gone because they have finished without it. Callers are greeted in order, so the rank calls itself.
+func (m *Mesh) awaitEvictionNotices(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, longestNap)
+	defer cancel()
+	conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, m.greeter.address)
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+	_ = during(ctx, conn, func() error { return m.expectGreeting(conn, m.Rank) })
 }
 
 // locked runs fn under the owner's lock, unless the mesh is closed.
@@ -67,11 +146,12 @@ func (m *Mesh) locked(fn func()) bool {
 }
 
 func (m *Mesh) noteFailure(ctx context.Context, l *link, err error, nap time.Duration) {
-	m.locked(func() { l.dialError = err })
-	select {
-	case <-ctx.Done():
-	case <-time.After(nap):
-	}
+	m.locked(func() {
+		if ctx.Err() == nil {
+			l.dialError = err
+		}
+	})
+	pause(ctx, nap)
 }
 
 // race tries the addresses side by side, each a little after the one before, and returns the first that works.
@@ -116,10 +196,11 @@ func (m *Mesh) race(ctx context.Context, l *link, addresses []netip.AddrPort) at
 func (m *Mesh) persist(ctx context.Context, l *link, address netip.AddrPort) attempt {
 	// The links have their own heartbeat, which also sees through a proxy.
 	dialer := net.Dialer{KeepAlive: -1}
-	for nap := retryAfter; ; nap = min(2*nap, longestNap) {
+	for nap := firstNap; ; nap = min(2*nap, longestNap) {
 		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, address)
 		if err == nil {
-			if err = during(ctx, conn, func() error { return m.call(conn, l.peer) }); err == nil {
+			err = m.authenticate(ctx, conn, l.peer)
+			if err == nil {
 				return attempt{address: address, conn: conn}
 			}
 			_ = conn.Close()
@@ -130,6 +211,17 @@ func (m *Mesh) persist(ctx context.Context, l *link, address netip.AddrPort) att
 		}
 		m.noteFailure(ctx, l, err, nap)
 	}
+}
+
+func (m *Mesh) authenticate(ctx context.Context, conn net.Conn, peer int) error {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	return during(ctx, conn, func() error {
+		if err := m.expectGreeting(conn, peer); err != nil {
+			return err
+		}
+		return m.call(conn, peer)
+	})
 }
 
 // during runs an exchange on a connection, which it closes if ctx ends meanwhile.
@@ -144,33 +236,29 @@ func during(ctx context.Context, conn net.Conn, exchange func() error) error {
 // errCrossed is a reason to call again like any other: the peer's own call, which ends the dialling, may never come.
 var errCrossed = errors.New("it turns this rank's call away, and has made none of its own")
 
-// choose tells the callee that this is the connection to use, and returns its descriptor.
-func choose(ctx context.Context, conn net.Conn) (int, error) {
+// ask makes a request on a connection, and returns the connection's descriptor with the reply.
+func ask(ctx context.Context, conn net.Conn, request byte) (fd int, reply byte, err error) {
 	defer conn.Close()
-	fd, err := takeDescriptor(conn)
+	fd, err = takeDescriptor(conn)
 	if err != nil {
-		return -1, err
+		return -1, 0, err
 	}
-	var verdict byte
 	err = during(ctx, conn, func() (err error) {
-		if _, err = conn.Write([]byte{chosen}); err == nil {
-			verdict, err = readByte(conn)
+		if _, err = conn.Write([]byte{request}); err == nil {
+			reply, err = readByte(conn)
 		}
 		return err
 	})
-	if err == nil && verdict != welcome {
-		err = errCrossed
-	}
 	if err != nil {
 		_ = unix.Close(fd)
-		return -1, err
+		return -1, 0, err
 	}
-	return fd, nil
+	return fd, reply, nil
 }
 
-// takeDescriptor returns a copy of a connection's descriptor that Go's poller does not watch:
+// takeDescriptor returns a copy of a socket's descriptor that Go's poller does not watch:
 // it would wake a thread for every packet that a polling rank is about to read anyway.
-func takeDescriptor(conn net.Conn) (fd int, err error) {
+func takeDescriptor(conn io.Closer) (fd int, err error) {
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
 		return -1, fmt.Errorf("a %T has no descriptor", conn)

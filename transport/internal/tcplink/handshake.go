@@ -23,8 +23,10 @@ type Identity struct {
 //	callee:  hello
 //	caller:  proof  | 32 |
 //	callee:  proof
-//	caller:  1 byte: this is the connection that I choose, of those that I tried
-//	callee:  1 byte: welcome, or crossed: my own call to you stands instead
+//	caller:  1 byte: a request
+//	callee:  1 byte: the reply
+//
+// On a rank's own port, its greeting comes before all that.
 type hello struct {
 	Magic    [8]byte
 	Version  uint32
@@ -34,10 +36,19 @@ type hello struct {
 
 var magic = [8]byte([]byte("onecopy\x00"))
 
+// The requests.
 const (
-	chosen  = 'C'
-	welcome = 'W'
-	crossed = 'X'
+	chosen = 'C' // of the connections that I tried, use this one
+	broke  = 'B' // our connection broke: which of us is out of the job?
+)
+
+// The replies.
+const (
+	welcome       = 'W'
+	crossed       = 'X' // my own call to you stands instead
+	callerEvicted = 'E' // the job goes on without you
+	calleeEvicted = 'F' // the job goes on without me
+	calleeLeft    = 'L' // I end in good order
 )
 
 // errStranger means that the other end is not the rank sought: it is another rank, job or program.

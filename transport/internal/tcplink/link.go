@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
@@ -18,19 +20,23 @@ const (
 	idle     state = iota
 	dialling       // or waiting for the peer's call, which has priority
 	connected
+	disconnected // the connection broke, and a call is to show which end has failed
 	ended
 )
 
 // link is the connection to one peer. On the wire, each frame's head is followed directly by its payload.
 type link struct {
-	mesh  *Mesh
-	peer  int
-	state state
-	fd    int
+	mesh    *Mesh
+	peer    int
+	state   state
+	fd      int
+	address netip.Addr // of the connection's other end
 
 	stopDialling context.CancelFunc
 	dialled      <-chan struct{} // closed by stopDialling
 	dialError    error           // of the latest attempt
+	probeError   error           // of starting the latest probe
+	breakCause   error           // why the link is disconnected
 
 	output  []byte // taken from the machine and not yet written
 	isDirty bool
@@ -40,8 +46,7 @@ type link struct {
 	partial [match.FrameSize]byte // the start of a head
 	have    int
 
-	heard   bool // since the last round
-	silence int  // rounds
+	liveness
 }
 
 const (
@@ -135,16 +140,17 @@ func (l *link) read() bool {
 	case errno == unix.EAGAIN:
 		return false
 	case errno != 0:
-		l.lose(errno)
+		l.disconnect(errno)
 	case n == 0:
-		l.lose(errHungUp)
+		l.disconnect(errHungUp)
 	case direct:
 		l.heard = true
 		machine.Filled(l.peer, n)
 	default:
 		l.heard = true
 		if err := l.parse(into[:n]); err != nil {
-			l.lose(err)
+			l.end()
+			l.mesh.Peers.Record(l.peer, failure.Failed, err.Error())
 		}
 	}
 	return true
@@ -177,26 +183,31 @@ func (l *link) onLinkFrame(f *match.Frame) error {
 	case f.Kind == kindPing:
 		m.Machine.Emit(l.peer, match.Frame{Kind: kindPong})
 	case f.Kind == kindPong:
-	case f.Kind == kindObituary && f.ID < uint64(m.Size):
-		m.Owner.Heard(int(f.ID))
+	case f.Kind == kindPeerFailed && f.ID < uint64(m.Size) && failure.State(f.Size).Dead():
+		m.onPeerFailed(l.peer, int(f.ID), failure.State(f.Size))
 	case f.Kind == kindBye:
 		l.flush(nil)
 		l.end()
-		m.Owner.Left(l.peer)
+		m.Peers.Record(l.peer, failure.Left, "")
 	default:
 		return fmt.Errorf("protocol error: frame %+v", *f)
 	}
 	return nil
 }
 
-func (l *link) lose(cause error) {
+// disconnect closes a connection that has broken. That does not show who is dead: the peer may have crashed, or have evicted
+// this rank, or be as well as this rank is. So the link calls the peer to find out. It never carries frames again.
+func (l *link) disconnect(cause error) {
+	m := l.mesh
 	l.end()
-	if l.mesh.leaving {
+	switch {
+	case m.leaving:
 		// Hanging up is the peer's answer. It may still have business with this rank's neighbours, so they are not told.
-		l.mesh.Machine.Fail(l.peer, cause.Error())
-		return
+		m.Machine.Fail(l.peer, cause.Error())
+	case m.Peers.State(l.peer) == failure.Alive && !m.Peers.Evicted():
+		l.breakCause = cause
+		l.startDialling(disconnected)
 	}
-	l.mesh.Owner.Lost(l.peer, cause)
 }
 
 func (l *link) hangUp() {
@@ -207,6 +218,8 @@ func (l *link) hangUp() {
 
 func (l *link) end() {
 	l.hangUp()
+	l.stopProbe()
+	l.ignored = 0
 	if l.state == connected {
 		l.setBlocked(false)
 		// Closing alone would leave the entry, were a child between fork and exec.

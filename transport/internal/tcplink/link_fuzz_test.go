@@ -5,9 +5,12 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"net/netip"
 	"slices"
+	"sync/atomic"
 	"testing"
 
+	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
@@ -34,17 +37,13 @@ func FuzzHandshake(f *testing.F) {
 	})
 }
 
-// deafOwner takes no interest in the fate of peers.
-type deafOwner struct{ Owner }
-
-func (deafOwner) Left(int)  {}
-func (deafOwner) Heard(int) {}
-
 // hear gives a stream from rank 1, in pieces of a length, to a rank 0 that has sends and receives under way.
 // Rank 1 then fails. It returns what came of the receives.
 func hear(t *testing.T, stream []byte, piece int) string {
 	const budget = 8 << 10
-	mesh := &Mesh{Config: Config{Identity: Identity{Size: 2}, Owner: deafOwner{}}, epoll: -1}
+	peers := failure.NewTable(0, failure.Shared{States: make([]atomic.Uint32, 2), Changes: new(atomic.Uint32), Wake: func() {}})
+	route := func(peer int) (int, []netip.AddrPort) { return peer, nil }
+	mesh := &Mesh{Config: Config{Identity: Identity{Size: 2}, Peers: peers, Route: route}, epoll: -1}
 	l := &link{mesh: mesh, peer: 1, state: connected, fd: -1}
 	m := match.New(match.Config{Peers: 2, Memory: make([]byte, budget), Connect: func(int) (match.Link, uint64) { return l, 2 }})
 	mesh.Machine = m

@@ -36,7 +36,7 @@ func (id *Identity) Receive(ctx context.Context, listener net.Listener, arrive f
 
 // greet returns the rank that has proved itself on a connection, and has chosen it.
 func (id *Identity) greet(ctx context.Context, conn net.Conn) (peer int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, unprovenLifetime)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	err = during(ctx, conn, func() (err error) {
 		if peer, err = id.answer(conn); err != nil {

@@ -5,27 +5,24 @@ package tcplink
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
 // Owner is the rank that a mesh works for. The mesh's goroutines take its lock; all else is called with it held.
 type Owner interface {
 	sync.Locker
-	// Lost says that a peer cannot be reached any more.
-	Lost(peer int, cause error)
-	// Left says that a peer has ended in good order.
-	Left(peer int)
-	// Heard passes on another rank's word that a peer has failed.
-	Heard(peer int)
+	// TimedOut says that a peer has been evicted for its silence.
+	TimedOut(peer int)
 	// Stir says that there is work for the next poll.
 	Stir()
 }
@@ -35,24 +32,34 @@ type Config struct {
 	Identity
 	Listener net.Listener
 	Machine  *match.Machine
+	Peers    *failure.Table
 	Owner    Owner
 	// Route returns a peer's node, and the addresses at which it may be reached, the likeliest first.
 	Route func(peer int) (node int, addresses []netip.AddrPort)
-	// Patience is the number of Rounds after which a silent peer is lost, or 0 for never.
-	Patience int
+	// Timeout is the silence after which a peer is evicted, or 0 for never.
+	Timeout time.Duration
+	// RoundInterval is how often the owner calls Round.
+	RoundInterval time.Duration
 }
 
 // Mesh is a rank's TCP links.
 type Mesh struct {
 	Config
+	greeter *greeter
 	epoll   int
 	links   map[int]*link
 	live    []*link            // connected
 	dirty   []*link            // with bytes to write
 	blocked int                // links whose sockets are full
-	failed  []int              // what every peer is told
 	proven  map[int]netip.Addr // by node: an address that has worked
 	leaving bool
+
+	schedule    schedule
+	round       int           // counts the calls of Round
+	suspectedAt int           // the latest round in which this rank suspected a partition
+	keptAt      int           // the latest round in which it kept its place over a peer, after their connection broke
+	checkedAt   time.Time     // of suspectAfterPause
+	cpuTime     time.Duration // of the process, at that time
 
 	input  []byte
 	events [64]unix.EpollEvent
@@ -63,12 +70,15 @@ type Mesh struct {
 	workers sync.WaitGroup
 }
 
+// never stands for the round of something that has not happened.
+const never = -1
+
 // The frames that links exchange among themselves.
 const (
-	kindPing     = match.FirstLinkKind + iota // are you there?
-	kindPong                                  // yes
-	kindObituary                              // rank ID has failed
-	kindBye                                   // I end in good order
+	kindPing       = match.FirstLinkKind + iota // are you there?
+	kindPong                                    // yes
+	kindPeerFailed                              // rank ID is dead, in the state Size
+	kindBye                                     // I end in good order
 )
 
 const inputSize = 64 * size.KiB
@@ -79,13 +89,29 @@ func Open(config Config) (*Mesh, error) {
 	if err != nil {
 		return nil, fmt.Errorf("creating an epoll descriptor: %w", err)
 	}
-	m := &Mesh{Config: config, epoll: epoll, links: map[int]*link{}, proven: map[int]netip.Addr{}, input: make([]byte, inputSize)}
+	greeter, err := newGreeter(config.Listener, &config.Identity)
+	if err != nil {
+		_ = unix.Close(epoll)
+		return nil, fmt.Errorf("setting up this rank's port: %w", err)
+	}
+	m := &Mesh{
+		Config: config, greeter: greeter, epoll: epoll, links: map[int]*link{}, proven: map[int]netip.Addr{}, input: make([]byte, inputSize),
+		schedule: newSchedule(config.Timeout, config.RoundInterval), suspectedAt: never, keptAt: never,
+	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
 	return m, nil
 }
 
-// Start begins to take connections.
-func (m *Mesh) Start() { m.workers.Go(m.accept) }
+// Start begins to take connections. Every mesh must be started.
+func (m *Mesh) Start() {
+	m.checkedAt = time.Now()
+	m.workers.Go(m.accept)
+	m.workers.Go(func() {
+		m.greeter.run(func() {
+			m.locked(func() { m.Peers.Record(m.Rank, failure.Failed, "it was stopped for longer than the peer timeout") })
+		})
+	})
+}
 
 // Descriptor returns a descriptor that is readable while Poll has work.
 func (m *Mesh) Descriptor() int { return m.epoll }
@@ -94,11 +120,7 @@ func (m *Mesh) Descriptor() int { return m.epoll }
 func (m *Mesh) Link(peer int) match.Link {
 	l := m.link(peer)
 	if l.state == idle {
-		ctx, cancel := context.WithCancel(m.ctx)
-		l.state, l.stopDialling, l.dialled = dialling, cancel, ctx.Done()
-		node, addresses := m.Route(peer)
-		proven := m.proven[node]
-		m.workers.Go(func() { m.dial(ctx, l, node, addresses, proven) })
+		l.startDialling(dialling)
 	}
 	return l
 }
@@ -123,21 +145,23 @@ func (m *Mesh) link(peer int) *link {
 }
 
 // attach puts a connection to use, or closes it if the link has no use for it any more.
-func (m *Mesh) attach(l *link, fd int) {
-	if l.state == connected || l.state == ended {
+func (m *Mesh) attach(l *link, fd int, address netip.Addr) {
+	if l.state != idle && l.state != dialling {
 		_ = unix.Close(fd)
 		return
 	}
 	l.hangUp()
-	l.state, l.fd, l.heard = connected, fd, true
+	l.state, l.fd, l.address, l.heard, l.dialError = connected, fd, address, true, nil
 	m.live = append(m.live, l)
 	if err := l.watch(unix.EPOLL_CTL_ADD, unix.EPOLLIN); err != nil {
-		l.lose(err)
+		l.disconnect(err)
 		return
 	}
 	m.Machine.Emit(l.peer, match.Frame{Kind: match.Grant, Size: m.Machine.BaseCredit()})
-	for _, dead := range m.failed {
-		m.Machine.Emit(l.peer, match.Frame{Kind: kindObituary, ID: uint64(dead)})
+	for _, peer := range m.Peers.Handled() {
+		if m.Peers.State(peer).Dead() {
+			l.announce(peer)
+		}
 	}
 	if m.leaving {
 		m.Machine.Emit(l.peer, match.Frame{Kind: kindBye})
@@ -182,12 +206,17 @@ func (m *Mesh) Flush() {
 	m.dirty = m.dirty[:0]
 }
 
-// Announce tells every peer, now and on connecting, that a rank has failed. That rank is told too, in case it lives.
+// Announce tells every connected peer that a rank is dead; those that connect later are told then.
+// The dead rank is told too, in case it runs.
 func (m *Mesh) Announce(dead int) {
-	m.failed = append(m.failed, dead)
 	for _, l := range m.live {
-		m.Machine.Emit(l.peer, match.Frame{Kind: kindObituary, ID: uint64(dead)})
+		l.announce(dead)
 	}
+}
+
+func (l *link) announce(dead int) {
+	m := l.mesh
+	m.Machine.Emit(l.peer, match.Frame{Kind: kindPeerFailed, ID: uint64(dead), Size: uint64(m.Peers.State(dead))})
 }
 
 // Drop reads what a peer has sent so far, and ends its link for good.
@@ -201,31 +230,6 @@ func (m *Mesh) Drop(peer int) {
 	}
 	l.flush(nil)
 	l.end()
-}
-
-// ErrSilent is the cause of losing a peer that does not answer.
-var ErrSilent = errors.New("it does not answer")
-
-// Round asks after quiet peers and gives up on silent ones. Silence is counted in rounds and not by the clock,
-// so a rank that was itself stopped does not blame the others.
-func (m *Mesh) Round() {
-	for _, l := range m.links {
-		if l.silence++; l.heard {
-			l.heard, l.silence = false, 0
-		}
-		if len(l.output) == 0 && cap(l.output) > keptOutput {
-			l.output = nil
-		}
-		switch {
-		case l.state == ended || m.Patience == 0:
-		case l.silence >= m.Patience && l.dialError != nil && l.state == dialling:
-			l.lose(fmt.Errorf("%w: %w", ErrSilent, l.dialError))
-		case l.silence >= m.Patience:
-			m.Owner.Lost(l.peer, ErrSilent)
-		case l.silence == max(m.Patience/4, 1) && l.state == connected:
-			m.Machine.Emit(l.peer, match.Frame{Kind: kindPing})
-		}
-	}
 }
 
 // SayBye tells the peers that this rank ends in good order. They answer by closing their ends.
@@ -242,7 +246,7 @@ func (m *Mesh) Connected() bool { return len(m.live) > 0 }
 // Close ends all links. Call Wait afterwards, without the lock.
 func (m *Mesh) Close() {
 	m.stop()
-	_ = m.Listener.Close()
+	m.greeter.stop()
 	for _, l := range m.links {
 		l.flush(nil)
 		l.end()
@@ -251,5 +255,8 @@ func (m *Mesh) Close() {
 	_ = unix.Close(m.epoll)
 }
 
-// Wait waits for the goroutines of a closed mesh.
-func (m *Mesh) Wait() { m.workers.Wait() }
+// Wait waits for the goroutines of a closed mesh, and frees its port.
+func (m *Mesh) Wait() {
+	m.workers.Wait()
+	m.greeter.close()
+}

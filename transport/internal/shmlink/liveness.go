@@ -1,49 +1,38 @@
 package shmlink
 
 import (
+	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
-// Fate is what has become of a rank. It changes once.
-type Fate uint32
+// Peers returns the table of peer states, which lies in the segment.
+func (n *Node) Peers() *failure.Table { return n.states }
+
+// Fate returns what this node knows of any peer in the job.
+func (n *Node) Fate(peer int) failure.State { return n.states.State(peer) }
+
+// End records a peer's fate for the whole node.
+func (n *Node) End(peer int, state failure.State) { n.states.Record(peer, state, "") }
 
 // The fates.
 const (
-	Running Fate = iota
-	Failed
-	Left // after every rank had come to its end
+	Running = failure.Alive
+	Failed  = failure.Failed
 )
 
-// Fate returns what this node knows of any peer in the job.
-func (n *Node) Fate(peer int) Fate { return Fate(n.fates[peer].Load()) }
-
-// End records a peer's fate for the whole node, and wakes its ranks if that is a failure.
-func (n *Node) End(peer int, fate Fate) {
-	n.ended = n.ended || peer == n.peers[n.self]
-	if !n.fates[peer].CompareAndSwap(uint32(Running), uint32(fate)) {
-		return
-	}
-	n.board.endings.Add(1) // sync: endings
-	if fate != Failed {
-		return
-	}
-	// Armed or not: the dead rank may have taken the flag and never rung.
-	for local, other := range n.peers {
-		if n.Fate(other) == Running {
+// wakeAll wakes the node's ranks, armed or not: a dead rank may have cleared a wake flag and never rung.
+// An evicted rank is woken too, since it has to fail its calls.
+func (n *Node) wakeAll() {
+	for local, peer := range n.peers {
+		if n.states.State(peer) != failure.Left {
 			n.ringBell(local)
 		}
 	}
 }
 
-// HasNews reports whether a fate has changed since the last time that it said so.
-func (n *Node) HasNews() bool {
-	endings := n.board.endings.Load() // sync: endings
-	if endings == n.endings {
-		return false
-	}
-	n.endings = endings
-	return true
-}
+// StopWriting keeps this rank's frames from its peers from now on. They are to see its end,
+// and not the withdrawals of its operations that follow.
+func (n *Node) StopWriting() { n.ended = true }
 
 // Drain gives the machine all that a peer on this node wrote before it ended.
 func (n *Node) Drain(m *match.Machine, peer int) {
@@ -75,8 +64,8 @@ func (n *Node) Patrol() {
 
 func (n *Node) check(local int) (running bool) {
 	peer := n.peers[local]
-	if n.Fate(peer) == Running && n.bell.isGone(n.card(local).bell) {
-		n.End(peer, Failed)
+	if n.states.State(peer) == failure.Alive && n.bell.isGone(n.card(local).bell) {
+		n.states.Record(peer, failure.Failed, "")
 	}
-	return n.Fate(peer) == Running
+	return n.states.State(peer) == failure.Alive
 }

@@ -1,0 +1,125 @@
+//go:build system
+
+package hosts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/jobenv"
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/tests/internal/hosts"
+)
+
+// survive idles until the file args[0] exists, and then goes on as a program that survives failures does.
+func survive(args []string) error {
+	return comm.Run(func(ctx context.Context, world *comm.Comm) error {
+		if err := world.Barrier(ctx); err != nil {
+			return err
+		}
+		fmt.Println("joined")
+		for _, err := os.Stat(args[0]); err != nil; _, err = os.Stat(args[0]) {
+			time.Sleep(10 * time.Millisecond)
+		}
+		survivors, err := world.Shrink(ctx)
+		if err == nil {
+			fmt.Printf("rank %d survives among %d\n", world.Rank(), survivors.Size())
+		} else if errors.Is(err, comm.ErrEvicted) {
+			fmt.Printf("rank %d is evicted\n", world.Rank())
+		}
+		return err
+	})
+}
+
+// survival is a running job of survive.
+type survival struct {
+	cluster
+	job  *harness.Process
+	gate string
+}
+
+func startSurvival(t *testing.T, ranks int, on string, timeout time.Duration) survival {
+	s := survival{cluster: newCluster(t), gate: filepath.Join(t.TempDir(), "gate")}
+	command := s.launch(ranks, harness.Program("survive", s.gate), "--hosts", on, "--keep-going")
+	s.job = harness.Start(t, command, fmt.Sprint(jobenv.PeerTimeout, "=", timeout))
+	s.job.AwaitOutput("joined", ranks)
+	return s
+}
+
+// isolate acts on all that reaches h1 from the other hosts, and them from h1. The launcher's connections stay.
+func (s survival) isolate(action string) {
+	first := s.Hosts[0]
+	for _, other := range s.Hosts[1:] {
+		other.Filter(fmt.Sprintf("ip saddr %s meta l4proto tcp %s", first.Address, action))
+	}
+	first.Filter(fmt.Sprintf("iifname != lo ip saddr != %s meta l4proto tcp %s", s.Head.Address, action))
+}
+
+// finish lets the ranks go on, and checks which of them survive.
+func (s survival) finish(survivors, evicted []int) {
+	s.t.Helper()
+	harness.Check(s.t, os.WriteFile(s.gate, nil, 0o600))
+	var want []string
+	for _, rank := range survivors {
+		want = append(want, fmt.Sprintf("rank %d survives among %d\n", rank, len(survivors)))
+	}
+	for _, rank := range evicted {
+		want = append(want, fmt.Sprintf("rank %d is evicted\n", rank))
+	}
+	slices.Sort(want)
+	got := s.job.Wait()
+	outcomes := slices.Sorted(strings.Lines(strings.ReplaceAll(got.Stdout, "joined\n", "")))
+	if !slices.Equal(outcomes, want) || (got.Code == 0) != (evicted == nil) {
+		s.t.Errorf("want %q: %+v", want, got)
+	}
+}
+
+func TestOnlyOneSideOfAPartitionGoesOn(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		hosts, action      string
+		survivors, evicted []int
+	}{
+		"the larger":                     {"h1:2,h2:2,h3", "drop", []int{2, 3, 4}, []int{0, 1}},
+		"of two equal ones, rank 0's":    {"h2,h1", "drop", []int{0}, []int{1}},
+		"though the firewall sends ICMP": {"h1,h2,h3", "reject with icmp type host-unreachable", []int{1, 2}, []int{0}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := startSurvival(t, len(test.survivors)+len(test.evicted), test.hosts, 2*time.Second)
+			s.isolate(test.action)
+			s.finish(test.survivors, test.evicted)
+		})
+	}
+}
+
+// TCP sends a lost ping again after 3.1 s and then after 6.3 s, so the first is in the outage and the second too late.
+func TestAnOutageShorterThanTheTimeoutCostsNobody(t *testing.T) {
+	t.Parallel()
+	const timeout, outage = 7 * time.Second, 4500 * time.Millisecond
+	s := startSurvival(t, 2, "h1,h2", timeout)
+	s.Head.IP("link set h1 nomaster")
+	time.Sleep(outage)
+	s.Head.IP("link set h1 master " + hosts.Device)
+	s.finish([]int{0, 1}, nil)
+}
+
+func TestAConnectionThatAFirewallHasForgottenCostsOneRank(t *testing.T) {
+	t.Parallel()
+	s := startSurvival(t, 2, "h1,h2", 2*time.Second)
+	sockets := harness.Succeed(t, s.Hosts[0].Command("ss", "--tcp", "--numeric", "--no-header", "state", "established", "dst", s.Hosts[1].Address))
+	const ownAddress, peerAddress = 2, 3
+	fields := strings.Fields(sockets.Stdout)
+	_, ownPort, _ := strings.Cut(fields[ownAddress], ":")
+	_, peerPort, _ := strings.Cut(fields[peerAddress], ":")
+	s.Hosts[0].Filter(fmt.Sprintf("tcp sport %s tcp dport %s drop", peerPort, ownPort))
+	s.finish([]int{0}, []int{1})
+}
