@@ -30,7 +30,7 @@ func TestSmallReductionsAreRightHoweverLateRanksCome(t *testing.T) {
 	}
 }
 
-// Only a rank's first communicators have memory for that, and the ranks of one may have made different numbers of them.
+// A communicator takes over the memory of a closed one, and its ranks may have made different numbers of them.
 func TestSmallReductionsAreRightOnAnyNumberOfCommunicators(t *testing.T) {
 	t.Parallel()
 	runIn(t, []setting{{"shm", comm.DefaultRecvBudget}}, 3, func(r *rank) {

@@ -13,33 +13,54 @@ const Lanes = match.Lanes
 type Group struct {
 	endpoint *Endpoint
 	group    *match.Group
+	id       GroupID
+	slot     uint32 // of its notices, or noSlot
 	circle   *circle
+	slots    *noticeSlots // only in the world, for all the groups of the endpoint
 }
 
-// GroupID is one rank's name for a group.
-type GroupID = match.GroupID
+// GroupID is one rank's name for a group. Its low half names the group in frames, and no later group takes it over.
+// Its high half is the slot of the group's notices, which later groups do.
+type GroupID uint64
 
-// Member is one rank of a group: its rank in the world, and its name for the group.
-type Member = match.Member
+func (id GroupID) inFrames() match.GroupID { return match.GroupID(id) }
+func (id GroupID) slot() uint32            { return uint32(id >> 32) }
+
+// Member is one rank of a group.
+type Member struct {
+	Peer int32   // its rank in the world
+	ID   GroupID // its name for the group
+}
 
 // NewGroup starts a group. Its members each do so, tell each other their ID, and then call Connect.
 func (e *Endpoint) NewGroup() *Group {
 	e.lock()
 	defer e.unlock()
-	return e.newGroup(e.machine.NewGroup())
+	group := e.machine.NewGroup()
+	slot := e.claimSlot(group.ID())
+	return &Group{endpoint: e, group: group, id: GroupID(slot)<<32 | GroupID(group.ID()), slot: slot}
 }
 
-func (e *Endpoint) newGroup(g *match.Group) *Group { return &Group{endpoint: e, group: g} }
+func (e *Endpoint) newGroup(world *match.Group) *Group {
+	return &Group{endpoint: e, group: world, slots: new(noticeSlots)}
+}
 
 // ID returns this rank's name for the group.
-func (g *Group) ID() GroupID { return g.group.ID() }
+func (g *Group) ID() GroupID { return g.id }
 
-// Connect gives the group its members in the order of their ranks, this one among them. It keeps the slice.
+// Connect gives the group its members in the order of their ranks, this one among them.
 func (g *Group) Connect(members []Member) {
+	named := make([]match.Member, len(members))
+	for rank, member := range members {
+		named[rank] = match.Member{Peer: member.Peer, ID: member.ID.inFrames()}
+	}
 	g.endpoint.lock()
 	defer g.endpoint.unlock()
-	g.group.Connect(members)
-	g.circle = g.endpoint.newCircle(g.group)
+	g.group.Connect(named)
+	g.circle = g.endpoint.circleOf(members)
+	if g.circle == nil {
+		g.releaseSlot()
+	}
 }
 
 // Rank returns this rank's number in the group.
@@ -95,6 +116,7 @@ func (g *Group) Close() {
 	defer g.endpoint.unlock()
 	if !g.endpoint.closed {
 		g.group.Close()
+		g.releaseSlot()
 		g.endpoint.races.releaseFinished()
 	}
 }

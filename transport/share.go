@@ -37,20 +37,31 @@ type circle struct {
 	shares  uint32 // so far
 }
 
-// newCircle returns nil for a group that has no notices. All members find the same.
-func (e *Endpoint) newCircle(g *match.Group) *circle {
-	if g.Size() > MaxShare || e.closed {
+// newCircle is circleOf for the world.
+func (e *Endpoint) newCircle(world *match.Group) *circle {
+	if world.Size() > MaxShare {
+		return nil
+	}
+	members := make([]Member, world.Size())
+	for rank := range members {
+		members[rank].Peer = int32(rank)
+	}
+	return e.circleOf(members)
+}
+
+// circleOf returns nil for a group that has no notices. All members find the same.
+func (e *Endpoint) circleOf(members []Member) *circle {
+	if len(members) > MaxShare || e.closed {
 		return nil
 	}
 	var c circle
-	for rank := range g.Size() {
-		member := g.Member(rank)
-		// A notice is never handed to a later group, since nobody knows when its last reader is done.
-		if !e.isLocal(int(member.Peer)) || member.ID >= shmlink.NoticeGroups {
+	for _, member := range members {
+		peer := int(member.Peer)
+		if !e.isLocal(peer) || member.ID.slot() >= noSlot {
 			return nil
 		}
-		c.notices = append(c.notices, e.node.Notices(int(member.Peer), uint32(member.ID)))
-		c.peers = append(c.peers, int(member.Peer))
+		c.notices = append(c.notices, e.node.Notices(peer, member.ID.slot(), member.ID.inFrames()))
+		c.peers = append(c.peers, peer)
 	}
 	return &c
 }
@@ -82,9 +93,15 @@ func (s *sharing) took(status Status, err error) {
 func (s *sharing) read(src int, notices shmlink.Notices, number uint32) {
 	tag, sent, payload := notices.Read(number)
 	expected := elem.Datatype(s.send.Elem)
-	if tag == s.tag && sent == expected && len(payload) == len(s.send.Bytes) {
-		s.missing &^= 1 << src
+	fits := tag == s.tag && sent == expected && len(payload) == len(s.send.Bytes)
+	if fits {
 		copy(s.room(src), payload)
+	}
+	if !notices.Posted(number) {
+		return // this rank was given up for dead as it read, and the slot has gone to another group
+	}
+	if fits {
+		s.missing &^= 1 << src
 		return
 	}
 	var err error
@@ -132,8 +149,8 @@ func (c *Channel) shareNotices(s *sharing) {
 	if gaveUp == 0 {
 		c.awaitNotices(s)
 	}
-	if e.closed {
-		return // and the segment may be gone
+	if c.channel.Closed() {
+		return // the notices may be another group's, or the segment gone
 	}
 	for rest := s.missing &^ gaveUp; rest != 0; rest &= rest - 1 {
 		if src := bits.TrailingZeros32(rest); !circle.notices[src].GiveUp(circle.shares, c.rank) {
@@ -163,7 +180,8 @@ func (c *Channel) awaitNotices(s *sharing) {
 			return
 		case sweeps >= sweepsPerYield || c.inMyWay(s.missing):
 			e.pollOnce() // the member that is missing may be sending to this one
-			if e.stepAside(true); e.closed {
+			e.stepAside(true)
+			if c.channel.Closed() {
 				return
 			}
 			sweeps, yields = 0, yields+1

@@ -15,13 +15,8 @@ const WorldID GroupID = 0
 // groupIDs keeps every channel's number a positive int32.
 const groupIDs = 1 << 31 / Lanes
 
-// next never comes back to the low ids, so that memory can be tied to them for good.
-func (id GroupID) next() GroupID {
-	if id+1 == groupIDs {
-		return groupIDs / 2
-	}
-	return id + 1
-}
+// next comes back to an id only after all the others, which is 268 million groups later.
+func (id GroupID) next() GroupID { return (id + 1) % groupIDs }
 
 // Member is one rank of a group.
 type Member struct {
