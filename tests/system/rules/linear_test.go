@@ -42,7 +42,7 @@ func TestDrainingIsLinear(t *testing.T) {
 	}
 	const short, long = 1000, 16000
 	for _, place := range []string{"queued", "held"} {
-		for _, order := range []string{"source", "tag", "wildcard", "posted", "behind", "receives", "backlog", "strangers", "probes", "retractions"} {
+		for _, order := range []string{"source", "tag", "wildcard", "posted", "behind", "receives", "backlog", "strangers", "probes", "rounds", "holes", "retractions"} {
 			drain := place + "-" + order
 			few, many := statements(t, binary, drain, short)/short, statements(t, binary, drain, long)/long
 			t.Logf("%s: %d statements a message among %d, and %d among %d", drain, few, short, many, long)

@@ -117,6 +117,7 @@ func (m *Machine) Insist(op *Op) {
 		return
 	}
 	op.insistent = true
+	m.noteAwaited(op)
 	m.failIfHopeless(op)
 }
 
@@ -130,18 +131,30 @@ func (op *Op) Deserted() bool { return op.peer != nil && op.channel.watching[op.
 // It is for waits that have grown long, so that others cost nothing.
 func (m *Machine) Watch() {
 	for c := range m.channels {
-		watchAll := false
-		for op := range c.unfinished.all(viaOpen) {
-			if op.peer != nil {
-				c.watch(c.rankOf(op.peer))
-			} else if op.insistent {
-				watchAll = true
-			}
-		}
-		if watchAll && len(c.group.Failed()) > 0 {
+		c.watchNewPeers(m.watchedUpTo)
+	}
+	m.watchedUpTo = m.clock
+	for _, op := range m.pruneAwaited() {
+		if c := op.channel; op.peer == nil && op.insistent && c.group.Failed() != nil && !c.watchingAll {
+			c.watchingAll = true
 			for rank := range c.group.size {
 				c.watch(rank)
 			}
+		}
+	}
+}
+
+// watchNewPeers watches the peers of the operations that were opened after a reading of the clock.
+func (c *Channel) watchNewPeers(since uint64) {
+	if c.unfinished.head == nil {
+		return
+	}
+	for it := c.unfinished.tail(viaOpen); it.order > since; it = it.links[viaOpen].prev {
+		if p := it.owner.peer; p != nil {
+			c.watch(c.rankOf(p))
+		}
+		if it == c.unfinished.head {
+			return
 		}
 	}
 }

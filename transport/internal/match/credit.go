@@ -1,7 +1,5 @@
 package match
 
-import "slices"
-
 // account is the credit that this rank has given one sender, in blocks counted from the start:
 //
 //	freed <= seen <= granted, and granted-freed <= base+loan
@@ -15,6 +13,7 @@ type account struct {
 	window     uint64 // how far ahead of freed a grant may reach
 	loan       uint64
 	lastUse    uint64 // the lender's traffic when a message of this sender was last received
+	place      int    // in the lender's borrowers, while it has a loan
 	reclaiming bool
 	kept       int // its messages in the store
 	short      int // those of them that are envelopes for lack of credit
@@ -32,6 +31,7 @@ type lender struct {
 	borrowers []*peer
 	queuing   uint64 // senders with messages in the store
 	traffic   uint64 // blocks received from everyone
+	oldestUse uint64 // no loan that could be reclaimed has an earlier lastUse
 }
 
 const (
@@ -123,7 +123,7 @@ func (m *Machine) lend(p *peer) {
 	p.window = goal
 	if goal > l.base+p.loan {
 		if p.loan == 0 {
-			l.borrowers = append(l.borrowers, p)
+			p.place, l.borrowers = len(l.borrowers), append(l.borrowers, p)
 		}
 		l.available -= goal - l.base - p.loan
 		p.loan = goal - l.base
@@ -133,13 +133,23 @@ func (m *Machine) lend(p *peer) {
 // reclaimIdle calls in the loans of senders from which nothing has been received for a while.
 func (m *Machine) reclaimIdle() {
 	l := &m.lender
+	if !l.idleSince(l.oldestUse) {
+		return
+	}
+	l.oldestUse = l.traffic
 	for _, p := range l.borrowers {
-		if p.window > l.base && l.traffic-p.lastUse > l.pool/4 {
+		switch {
+		case p.window <= l.base:
+		case l.idleSince(p.lastUse):
 			p.window, p.reclaiming = l.base, true
 			m.emit(p, Frame{Kind: Reclaim})
+		default:
+			l.oldestUse = min(l.oldestUse, p.lastUse)
 		}
 	}
 }
+
+func (l *lender) idleSince(use uint64) bool { return l.traffic-use > l.pool/4 }
 
 // settle returns to the pool the part of a loan that is neither promised nor in use.
 func (m *Machine) settle(p *peer) {
@@ -150,7 +160,9 @@ func (m *Machine) settle(p *peer) {
 	needed := max(p.window, p.granted-p.freed, l.base) - l.base
 	l.available += p.loan - needed
 	if p.loan = needed; needed == 0 {
-		l.borrowers = slices.DeleteFunc(l.borrowers, func(b *peer) bool { return b == p })
+		last := l.borrowers[len(l.borrowers)-1]
+		last.place, l.borrowers[p.place] = p.place, last
+		l.borrowers = l.borrowers[:len(l.borrowers)-1]
 	}
 }
 

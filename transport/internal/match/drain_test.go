@@ -130,6 +130,28 @@ var crowds = map[string]func(x *exchange, n int){
 			x.receive(1, tag)
 		}
 	},
+	"rounds": func(x *exchange, n int) { // the slow duties, after each message
+		for tag := range n {
+			x.post(1, n+tag)
+		}
+		for range n {
+			x.sendTags(1, 1)
+			x.receive(1, 0)
+			x.machines[0].CloseRetired()
+			x.machines[0].Watch()
+		}
+	},
+	"holes": func(x *exchange, n int) { // in the store, before a long stretch of queued messages
+		x.sendTags(1, n)
+		for tag := range n {
+			x.channel(1).Send(Buffer{Elem: 1}, 0, n, false)
+			x.channel(1).Send(Buffer{Elem: 1}, 0, n, false)
+			x.run()
+			x.receive(1, n)
+			x.receive(1, n)
+			x.receive(1, tag)
+		}
+	},
 	"retractions": func(x *exchange, n int) {
 		sends := make([]*Op, n)
 		for i := range sends {

@@ -52,10 +52,11 @@ type Channel struct {
 	unexpected queue[message]
 	probes
 
-	unreported []death             // deaths that no wildcard receive has told of
-	watching   map[int32]remoteEnd // the peers that were asked to say when they close
-	anyLeft    bool
-	watchers   []channelAtPeer // those who asked the same of this rank
+	unreported  []death             // deaths that no wildcard receive has told of
+	watching    map[int32]remoteEnd // the peers that were asked to say when they close
+	watchingAll bool
+	anyLeft     bool
+	watchers    []channelAtPeer // those who asked the same of this rank
 }
 
 type channelAtPeer struct {

@@ -25,7 +25,8 @@ func (w *world) audit(rank int) {
 		}
 		if p.loan > 0 {
 			borrowers++
-			require(slices.Contains(l.borrowers, p), "a borrower is not listed")
+			require(l.borrowers[p.place] == p, "a borrower is not listed")
+			require(p.window <= l.base || p.lastUse >= l.oldestUse, "an idle loan would be overlooked")
 		}
 		if p.stalled {
 			stalled++

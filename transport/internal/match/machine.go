@@ -61,6 +61,9 @@ type Machine struct {
 	stalledPeers int
 	backlog      []*peer // those whose outbox is not empty
 
+	awaited     []*Op  // those for which a caller has slept; see pruneAwaited
+	watchedUpTo uint64 // the clock at the last Watch
+
 	// What Peek leaves behind, on all channels together.
 	standing   cache[*Op]
 	remembered cache[*heldMessage]

@@ -1,6 +1,10 @@
 package match
 
-import "github.com/onecopy-hpc/onecopy/internal/elem"
+import (
+	"slices"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+)
 
 // Op is one send, receive or probe. The machine reuses it after Release.
 type Op struct {
@@ -33,6 +37,7 @@ type Op struct {
 	synchronous bool
 	cancelling  bool
 	insistent   bool
+	inAwaited   bool // it stands in Machine.awaited, which outlasts Release
 	standing    bool // a probe that outlives the call that posted it
 	cacheEntry       // of a standing probe
 }
@@ -116,6 +121,28 @@ func (m *Machine) finish(op *Op, err error) {
 		op.completions.push(op.index)
 	}
 	op.wake()
+}
+
+// AddWaiter has a waiter woken when an unfinished operation finishes, and has reports show the operation.
+func (m *Machine) AddWaiter(op *Op, w Waiter) {
+	op.Waiters = append(op.Waiters, w)
+	m.noteAwaited(op)
+}
+
+func (m *Machine) noteAwaited(op *Op) {
+	if !op.inAwaited {
+		op.inAwaited = true
+		m.awaited = append(m.awaited, op)
+	}
+}
+
+// pruneAwaited returns the operations for which a caller is blocked, so that slow duties need not visit all that are open.
+func (m *Machine) pruneAwaited() []*Op {
+	m.awaited = slices.DeleteFunc(m.awaited, func(op *Op) bool {
+		op.inAwaited = op.state != finished && (len(op.Waiters) > 0 || op.insistent)
+		return !op.inAwaited
+	})
+	return m.awaited
 }
 
 func (op *Op) wake() {

@@ -29,7 +29,14 @@ func (c *Channel) post(op *Op) {
 	op.state = posted
 	c.receives.add(&op.item)
 	c.machine.startAsking(op)
+	if c.machine.listFor(op).length > manyReceives {
+		c.receives.candidates(op.key, byBoth)
+	}
 }
+
+// manyReceives is how many may be open before each new one keeps the index up. Otherwise the first message
+// that does not match at the front would wait while all of them are indexed.
+const manyReceives = 2048
 
 // Expects reports whether a receive or probe names a peer.
 func (m *Machine) Expects(peer int) bool {

@@ -15,6 +15,7 @@ import (
 type store struct {
 	memory      []byte
 	used        []uint64 // a bit for each block; grows with use
+	full        []uint64 // a bit for each word of used that has no free block, so that a search skips 64 at a time
 	firstFree   int      // no word of used before this one has a free block
 	blocksInUse int
 
@@ -24,7 +25,9 @@ type store struct {
 
 const (
 	blockSize     = 256
-	blocksPerWord = 64
+	wordBits      = 64
+	allSet        = ^uint64(0)
+	blocksPerWord = wordBits
 	extentSize    = 16
 	messageSize   = 128
 )
@@ -90,25 +93,43 @@ func (s *store) allocate(k key, e envelope) *message {
 
 // takeRun takes the lowest free blocks that are adjacent within a word.
 func (s *store) takeRun(most int) (first, blocks int) {
-	for s.firstFree < len(s.used) && s.used[s.firstFree] == ^uint64(0) {
-		s.firstFree++
-	}
-	if s.firstFree == len(s.used) {
-		s.used = append(s.used, 0)
+	if s.firstFree == len(s.used) || s.used[s.firstFree] == allSet {
+		s.findFreeWord()
 	}
 	word := &s.used[s.firstFree]
 	start := bits.TrailingZeros64(^*word)
 	blocks = min(most, bits.TrailingZeros64(*word>>start), blocksPerWord-start)
 	*word |= runMask(start, blocks)
+	if *word == allSet {
+		s.full[s.firstFree/wordBits] |= 1 << (s.firstFree % wordBits)
+	}
 	s.recentWords = max(s.recentWords, s.firstFree+1)
 	return s.firstFree*blocksPerWord + start, blocks
 }
 
-func runMask(start, blocks int) uint64 { return ^uint64(0) >> (blocksPerWord - blocks) << start }
+// findFreeWord moves firstFree to the lowest word with a free block, which may be a new one.
+func (s *store) findFreeWord() {
+	i := s.firstFree / wordBits
+	for i < len(s.full) && s.full[i] == allSet {
+		i++
+	}
+	if i == len(s.full) {
+		s.full = append(s.full, 0)
+	}
+	s.firstFree = i*wordBits + bits.TrailingZeros64(^s.full[i])
+	if s.firstFree == len(s.used) {
+		s.used = append(s.used, 0)
+	}
+}
+
+func runMask(start, blocks int) uint64 { return allSet >> (blocksPerWord - blocks) << start }
 
 func (s *store) free(msg *message) {
 	for e := &msg.extent; e != nil; e = e.next {
 		word := int(e.first / blocksPerWord)
+		if s.used[word] == allSet {
+			s.full[word/wordBits] &^= 1 << (word % wordBits)
+		}
 		s.used[word] &^= runMask(int(e.first%blocksPerWord), int(e.blocks))
 		s.firstFree = min(s.firstFree, word)
 		s.blocksInUse -= int(e.blocks)
