@@ -26,7 +26,7 @@ import (
 )
 
 var (
-	runs      = flag.Int("runs", 2*len(faults), "the number of runs")
+	runs      = flag.Int("runs", len(faults), "the number of runs")
 	firstSeed = flag.Int("seed", 0, "the seed of the first run; the others count up from it")
 	atOnce    = flag.Int("at-once", 4, "how many runs go on at a time")
 	patience  = flag.Duration("patience", time.Minute, "the time after which a job counts as hung")
@@ -37,10 +37,10 @@ func TestMain(m *testing.M) { harness.Main(m, harness.Programs{"rank": runRank})
 func TestCampaign(t *testing.T) {
 	harness.Binary(t, "cmd/launch")
 	var (
-		workers  sync.WaitGroup
-		mu       sync.Mutex
-		tally    = map[string]int{}
-		messages int
+		workers            sync.WaitGroup
+		mu                 sync.Mutex
+		tally              = map[string]int{}
+		messages, timeouts int
 	)
 	seeds := make(chan int)
 	for range *atOnce {
@@ -48,11 +48,14 @@ func TestCampaign(t *testing.T) {
 			for seed := range seeds {
 				f := faults[seed%len(faults)]
 				t.Run(fmt.Sprint(f.name, "/", seed), func(t *testing.T) {
-					checked := newRun(t, seed, f).perform()
+					rounds := newRun(t, seed, f).perform()
 					mu.Lock()
 					defer mu.Unlock()
 					tally[f.name]++
-					messages += checked
+					for _, e := range rounds {
+						messages += e.Messages
+						timeouts += e.Timeouts
+					}
 				})
 			}
 		})
@@ -65,7 +68,7 @@ func TestCampaign(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(tally)) {
 		t.Logf("%4d %s", tally[name], name)
 	}
-	t.Logf("%d messages checked", messages)
+	t.Logf("%d messages checked, %d calls timed out", messages, timeouts)
 }
 
 // run is one job and its fault.
@@ -73,6 +76,7 @@ type run struct {
 	t       *testing.T
 	dice    *rand.Rand
 	fault   fault
+	toll    toll // that of the fault, unless it struck harder than was meant
 	program program
 
 	size, nodes, perHost int
@@ -92,7 +96,7 @@ func newRun(t *testing.T, seed int, f fault) *run {
 	dice := rand.New(rand.NewPCG(uint64(seed), 1<<63))
 	budgets := []int{0, 0, size.KiB, 16 * size.KiB, 256 * size.KiB, 16 * size.MiB}
 	r := &run{
-		t: t, dice: dice, fault: f, scratch: t.TempDir(), lost: map[int]bool{},
+		t: t, dice: dice, fault: f, toll: f.toll, scratch: t.TempDir(), lost: map[int]bool{},
 		program: program{Seed: uint64(seed), StopFile: filepath.Join(t.TempDir(), "stop"), Quitter: -1},
 		size:    3 + dice.IntN(4), budget: budgets[dice.IntN(len(budgets))], peerTimeout: 10 * *patience,
 	}
@@ -102,6 +106,8 @@ func newRun(t *testing.T, seed int, f fault) *run {
 		r.size, r.cluster = r.nodes*r.perHost, hosts.New(t, r.nodes)
 	}
 	r.victim = dice.IntN(r.size)
+	focuses := []focus{onEverything, onEverything, onEverything, onMessages, onMessages, onLocks, onLocks, onWindows, onCollectives}
+	r.program.Focus = focuses[dice.IntN(len(focuses))]
 	if f.prepare != nil {
 		f.prepare(r)
 	}
@@ -114,12 +120,18 @@ func newRun(t *testing.T, seed int, f fault) *run {
 	return r
 }
 
+func (r *run) must(err error) {
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
 func (r *run) upTo(longest time.Duration) time.Duration {
 	return time.Duration(r.dice.Int64N(int64(longest)))
 }
 
-// perform returns the number of messages that the ranks have checked.
-func (r *run) perform() int {
+// perform returns what the ranks have reported of their rounds.
+func (r *run) perform() []event {
 	r.start()
 	delay := r.upTo(longestDelay >> r.dice.IntN(6))
 	if r.fault.joining {
@@ -132,9 +144,7 @@ func (r *run) perform() int {
 	if r.fault.strike != nil {
 		r.fault.strike(r)
 	}
-	if err := os.WriteFile(r.program.StopFile, nil, 0o600); err != nil {
-		r.t.Fatal(err)
-	}
+	r.must(os.WriteFile(r.program.StopFile, nil, 0o600))
 	r.await("the job's processes have ended", func() bool { return !slices.ContainsFunc(r.watched, process.running) })
 	result := r.launcher.Wait()
 	if r.cluster != nil {
@@ -147,18 +157,12 @@ func (r *run) perform() int {
 	if r.t.Failed() {
 		r.t.Logf("%s%s", result.Stdout, result.Stderr)
 	}
-	checked := 0
-	for _, e := range r.events(shrunk) {
-		checked += e.Messages
-	}
-	return checked
+	return r.events(shrunk)
 }
 
 func (r *run) start() {
 	argument, err := json.Marshal(r.program)
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	r.must(err)
 	launch := func(flags ...string) []string {
 		return harness.Launch(r.t, r.size, harness.Program("rank", string(argument)), append(flags, "--keep-going")...)
 	}

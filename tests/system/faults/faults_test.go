@@ -4,6 +4,8 @@ package faults
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -14,11 +16,13 @@ import (
 type toll int
 
 const (
-	nobody   toll = iota
-	victim        // one rank
-	itsHost       // the victim and its neighbours
-	anybody       // the job may fall apart, but those who stay together agree
-	wholeJob      // launch ends it
+	nobody        toll = iota
+	victim             // one rank
+	itsHost            // the victim and its neighbours
+	perhapsVictim      // the victim, if the others give it up
+	oneSide            // some ranks, while one group goes on
+	anybody            // the job may fall apart, but at most one group finishes
+	wholeJob           // launch ends it
 )
 
 type fault struct {
@@ -36,8 +40,9 @@ var faults = []fault{
 	{name: "stop-rank", strike: func(r *run) { r.pause(r.ranks[r.victim]) }},
 	{name: "cancel-calls", prepare: beHasty},
 	// One end may never get the reset, and then only its timeout tells it.
-	{name: "reset-link", toll: anybody, hosts: true, prepare: giveUpSoon, strike: func(r *run) {
+	{name: "reset-link", toll: oneSide, hosts: true, prepare: giveUpSoon, strike: func(r *run) {
 		r.filter("reject with tcp reset")
+		time.Sleep(r.upTo(longestPause))
 		r.heal()
 	}},
 	{name: "kill-two-ranks", toll: victim, strike: func(r *run) {
@@ -48,13 +53,13 @@ var faults = []fault{
 	}},
 	{name: "kill-agent", toll: wholeJob, strike: func(r *run) { r.signal(r.agent(), syscall.SIGKILL) }},
 	{name: "no-descriptors", toll: anybody, prepare: giveUpSoon, strike: func(r *run) { r.limitDescriptors(uint64(r.dice.IntN(16))) }},
-	{name: "stall-link", hosts: true, strike: func(r *run) { r.filter("drop"); r.heal() }},
+	{name: "stall-link", hosts: true, strike: stallLink},
 	{name: "cancel-rank", toll: victim, prepare: func(r *run) {
 		r.program.Quitter, r.program.QuitTime, r.lost[r.victim] = r.victim, r.upTo(longestDelay), true
 	}},
 	{name: "stop-agent", strike: func(r *run) { r.pause(r.agent()) }},
 	{name: "kill-joining-rank", toll: wholeJob, joining: true, strike: killVictim},
-	{name: "partition", toll: anybody, hosts: true, prepare: giveUpSoon, strike: func(r *run) { r.filter("drop") }},
+	{name: "partition", toll: oneSide, hosts: true, prepare: giveUpSoon, strike: func(r *run) { r.filter("drop") }},
 	{name: "kill-hasty-rank", toll: victim, prepare: beHasty, strike: killVictim},
 	{name: "kill-launcher", toll: wholeJob, strike: func(r *run) { r.launcher.Signal(syscall.SIGKILL) }},
 	{name: "stop-launcher", strike: func(r *run) { r.pause(r.watch(r.launcher.Pid)) }},
@@ -64,17 +69,29 @@ var faults = []fault{
 		time.Sleep(r.upTo(longestPause))
 		killVictim(r)
 	}},
-	{name: "stop-rank-too-long", toll: anybody, prepare: giveUpSoon, strike: func(r *run) {
-		r.signal(r.ranks[r.victim], syscall.SIGSTOP)
+	{name: "stop-rank-too-long", toll: perhapsVictim, prepare: giveUpSoon, strike: stopTooLong},
+	{name: "short-outage", hosts: true, prepare: func(r *run) { r.peerTimeout = 2 * shortTimeout }, strike: interruptBriefly},
+	{name: "stop-sender", prepare: aimAt(onMessages), strike: func(r *run) { r.stopOffered(cutAfter + r.upTo(longestPause)) }},
+	{name: "stop-lock-target", prepare: aimAt(onLocks), strike: func(r *run) { r.stopOffered(r.upTo(cutAfter + longestPause)) }},
+	{name: "long-outage", toll: oneSide, hosts: true, prepare: giveUpSoon, strike: func(r *run) {
+		r.filter("drop")
 		time.Sleep(shortTimeout + r.upTo(shortTimeout))
-		r.signal(r.ranks[r.victim], syscall.SIGCONT)
+		r.heal()
 	}},
+	{name: "busy-rank", prepare: giveUpSoon, strike: func(r *run) {
+		r.signal(r.ranks[r.victim], syscall.SIGUSR1)
+		r.await("the rank has computed", func() bool { return len(r.events(rested)) > 0 || !r.ranks[r.victim].running() })
+	}},
+	{name: "stutter-hasty-ranks", prepare: beHasty, strike: stutter},
+	{name: "stall-hasty-link", hosts: true, prepare: beHasty, strike: stallLink},
+	{name: "evict-hasty-rank", toll: perhapsVictim, prepare: func(r *run) { beHasty(r); giveUpSoon(r) }, strike: stopTooLong},
 }
 
 const (
 	longestDelay = 150 * time.Millisecond // before a fault
 	longestPause = 300 * time.Millisecond
 	shortTimeout = time.Second
+	cutAfter     = 2 * time.Second // of no progress, a message whose context has ended
 )
 
 func killVictim(r *run) {
@@ -84,11 +101,62 @@ func killVictim(r *run) {
 
 func beHasty(r *run) { r.program.Hasty = true }
 
-func giveUpSoon(r *run) { r.peerTimeout = shortTimeout }
+// giveUpSoon also sees to a second node, since the ranks of one node never give each other up.
+func giveUpSoon(r *run) { r.peerTimeout, r.nodes = shortTimeout, max(r.nodes, 2) }
 
-func (r *run) pause(p process) {
-	r.signal(p, syscall.SIGSTOP)
+func stopTooLong(r *run) { r.stopFor(r.ranks[r.victim], shortTimeout+r.upTo(shortTimeout)) }
+
+// stutter stops one rank after another for a moment, so that many calls time out with their data under way.
+func stutter(r *run) {
+	for range 40 {
+		r.stopFor(r.ranks[r.dice.IntN(1+r.dice.IntN(r.size))], r.upTo(8*time.Millisecond))
+		time.Sleep(r.upTo(2 * time.Millisecond))
+	}
+}
+
+func aimAt(steps focus) func(*run) {
+	return func(r *run) {
+		r.program.Hasty, r.program.Focus, r.program.AimFile = true, steps, filepath.Join(r.t.TempDir(), "aim")
+		if steps == onLocks {
+			r.nodes = min(r.nodes, 1+r.dice.IntN(2)) // only between neighbours could a lock and the data take different routes
+		}
+	}
+}
+
+// stopOffered stops the rank that another names in offerVictim.
+func (r *run) stopOffered(length time.Duration) {
+	r.must(os.WriteFile(r.program.AimFile, nil, 0o600))
+	r.await("a rank has named the victim", func() bool { return len(r.events(aimed)) > 0 })
+	r.victim = r.events(aimed)[0].Victim
+	r.signal(r.ranks[r.victim], syscall.SIGSTOP)
+	r.must(os.Remove(r.program.AimFile + claimSuffix))
+	time.Sleep(length)
+	r.signal(r.ranks[r.victim], syscall.SIGCONT)
+}
+
+func stallLink(r *run) {
+	r.filter("drop")
 	time.Sleep(r.upTo(longestPause))
+	r.heal()
+}
+
+// interruptBriefly drops packets for nearly half the peer timeout. A busy machine may take longer to lift the filter,
+// and then the job may lose ranks.
+func interruptBriefly(r *run) {
+	start := time.Now()
+	r.filter("drop")
+	time.Sleep(r.peerTimeout*9/20 - time.Since(start))
+	r.heal()
+	if time.Since(start) > r.peerTimeout/2 {
+		r.toll = oneSide
+	}
+}
+
+func (r *run) pause(p process) { r.stopFor(p, r.upTo(longestPause)) }
+
+func (r *run) stopFor(p process, length time.Duration) {
+	r.signal(p, syscall.SIGSTOP)
+	time.Sleep(length)
 	r.signal(p, syscall.SIGCONT)
 }
 
@@ -109,7 +177,4 @@ func (r *run) filter(action string) {
 	r.cluster.Hosts[host].Filter(fmt.Sprintf("iifname != lo ip saddr %s meta l4proto tcp %s", source, action))
 }
 
-func (r *run) heal() {
-	time.Sleep(r.upTo(longestPause))
-	r.cluster.Hosts[r.victim/r.perHost].Filter()
-}
+func (r *run) heal() { r.cluster.Hosts[r.victim/r.perHost].Filter() }

@@ -25,9 +25,7 @@ func (r *run) judge(result harness.Result) {
 			r.t.Errorf("a process crashed: %s", crash)
 		}
 	}
-	if harmless := r.fault.toll == nobody; r.fault.toll != anybody && harmless != (result.Code == 0) {
-		r.t.Errorf("launch exited with %d", result.Code)
-	}
+	r.judgeStatus(result.Code)
 	survivors := map[int]*history{}
 	for _, e := range r.events(finished) {
 		survivors[e.Rank] = &history{rank: e.Rank, failed: e.Failed}
@@ -45,20 +43,32 @@ func (r *run) judge(result harness.Result) {
 	for _, a := range survivors {
 		r.judgeErrors(a, survivors)
 		for _, b := range survivors {
-			switch {
-			case !slices.Contains(a.failed, b.rank) && !slices.Contains(b.failed, a.rank):
+			if slices.Contains(a.failed, b.rank) {
+				r.t.Errorf("two groups finished: rank %d takes rank %d for dead", a.rank, b.rank)
+			} else if !slices.Contains(b.failed, a.rank) {
 				r.judgePair(a, b)
-			case r.mustSurvive(a.rank) && r.mustSurvive(b.rank):
-				r.t.Errorf("of ranks %d and %d, one takes the other for dead", a.rank, b.rank)
 			}
 		}
 	}
 }
 
+func (r *run) judgeStatus(code int) {
+	finishers := len(r.events(finished))
+	certainLoss := r.toll == victim || r.toll == itsHost || r.toll == wholeJob
+	if mustSucceed := finishers == r.size && !certainLoss; mustSucceed != (code == 0) {
+		r.t.Errorf("launch exited with %d, and %d of %d ranks finished", code, finishers, r.size)
+	}
+	if finishers == 0 && r.toll == oneSide {
+		r.t.Error("no group finished")
+	}
+}
+
 func (r *run) mustSurvive(rank int) bool {
-	switch r.fault.toll {
+	switch r.toll {
 	case nobody, victim:
 		return !r.lost[rank]
+	case perhapsVictim:
+		return rank != r.victim
 	case itsHost:
 		return rank/r.perHost != r.victim/r.perHost
 	default:
@@ -68,7 +78,7 @@ func (r *run) mustSurvive(rank int) bool {
 
 // judgeErrors allows none in a round whose members all saw it through, so recovery must give a sound communicator.
 func (r *run) judgeErrors(h *history, survivors map[int]*history) {
-	if r.fault.toll == anybody || r.program.Hasty {
+	if r.toll == anybody || r.program.Hasty {
 		return
 	}
 	members := make([]int, r.size)
@@ -95,6 +105,10 @@ func (r *run) judgePair(a, b *history) {
 		}
 		if slices.Contains(ours.Missed, b.rank) {
 			r.t.Errorf("in round %d rank %d lost a message to or from rank %d: %q", number, a.rank, b.rank, ours.Errors)
+		}
+		sent, received := slices.Sorted(slices.Values(ours.Sent[b.rank])), slices.Sorted(slices.Values(theirs.Received[a.rank]))
+		if !slices.Equal(sent, received) {
+			r.t.Errorf("in round %d rank %d sent rank %d the tags %v, which received %v", number, a.rank, b.rank, sent, received)
 		}
 	}
 }

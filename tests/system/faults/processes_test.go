@@ -18,9 +18,7 @@ type process struct{ *os.Process }
 // watch adds a process to those that must end with the job.
 func (r *run) watch(pid int) process {
 	found, err := os.FindProcess(pid)
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	r.must(err)
 	r.t.Cleanup(func() {
 		_ = found.Kill()
 		_ = found.Release()

@@ -9,7 +9,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/signal"
+	"runtime"
+	"slices"
 	"strconv"
+	"sync"
+	"syscall"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm"
@@ -19,21 +24,27 @@ import (
 type program struct {
 	Seed     uint64
 	StopFile string // appears once the fault has struck
-	Hasty    bool   // calls get contexts that end at random
-	Quitter  int    // the rank whose own context ends, after QuitTime, or -1
+	AimFile  string // appears when the fault waits for a rank to name its victim; see offerVictim
+	Focus    focus
+	Hasty    bool // calls get contexts that end at random
+	Quitter  int  // the rank whose own context ends, after QuitTime, or -1
 	QuitTime time.Duration
 }
 
 // event is a line of a rank's output. Ranks are numbered as in the world.
 type event struct {
-	Kind     eventKind
-	Rank     int
-	Pid      int      `json:",omitempty"`
-	Members  []int    `json:",omitempty"` // what Shrink gave
-	Missed   []int    `json:",omitempty"` // the ranks to or from which a message failed in this round
-	Failed   []int    `json:",omitempty"`
-	Messages int      `json:",omitempty"` // received and checked in this round
-	Errors   []string `json:",omitempty"`
+	Kind    eventKind
+	Rank    int
+	Pid     int   `json:",omitempty"`
+	Victim  int   `json:",omitempty"`
+	Members []int `json:",omitempty"` // what Shrink gave
+	Missed  []int `json:",omitempty"` // the ranks to or from which a message failed in this round
+	// Sent has, by receiver, the tags of this round's sends that succeeded, and Received by sender those that came.
+	Sent, Received map[int][]int `json:",omitempty"`
+	Failed         []int         `json:",omitempty"`
+	Messages       int           `json:",omitempty"` // received and checked in this round
+	Timeouts       int           `json:",omitempty"` // calls that haste spoiled in this round, and that were repeated
+	Errors         []string      `json:",omitempty"`
 }
 
 type eventKind string
@@ -42,8 +53,10 @@ const (
 	started  eventKind = "started"
 	joined   eventKind = "joined"
 	shrunk   eventKind = "shrunk"
-	finished eventKind = "finished"
-	wrong    eventKind = "wrong" // a result that no fault excuses
+	aimed    eventKind = "aimed"    // a rank has named the victim
+	rested   eventKind = "rested"   // a busy rank has ended its computing
+	finished eventKind = "finished" // Run has succeeded
+	wrong    eventKind = "wrong"    // a result that no fault excuses
 )
 
 func (e event) print() {
@@ -60,8 +73,38 @@ func runRank(args []string) error {
 	if err != nil {
 		return err
 	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGUSR1)
+	go computeOnSignal(signals, rank)
 	event{Kind: started, Rank: rank, Pid: os.Getpid()}.print()
-	return comm.Run(p.run)
+	var failed []int
+	err = comm.Run(func(ctx context.Context, world *comm.Comm) error {
+		err := p.run(ctx, world)
+		failed = world.Failed()
+		return err
+	})
+	if err == nil {
+		event{Kind: finished, Rank: rank, Failed: failed}.print()
+	}
+	return err
+}
+
+// computeOnSignal waits for a signal, and then keeps so many goroutines busy that each waits longer than the peer timeout
+// for its turn. They get one processor, which leaves the others to the other runs.
+func computeOnSignal(signals <-chan os.Signal, rank int) {
+	const goroutines = 500
+	<-signals
+	runtime.GOMAXPROCS(1)
+	until := time.Now().Add(shortTimeout * 3 / 2)
+	var busy sync.WaitGroup
+	for range goroutines {
+		busy.Go(func() {
+			for time.Now().Before(until) {
+			}
+		})
+	}
+	busy.Wait()
+	event{Kind: rested, Rank: rank}.print()
 }
 
 func (p program) run(ctx context.Context, world *comm.Comm) error {
@@ -73,6 +116,7 @@ func (p program) run(ctx context.Context, world *comm.Comm) error {
 	}
 	for c, number, stop := world, uint64(0), false; !stop; number++ {
 		r := &round{program: p, world: world, c: c, dice: rand.New(rand.NewPCG(p.Seed, number))}
+		r.report.Sent, r.report.Received = map[int][]int{}, map[int][]int{}
 		stop = r.play(ctx)
 		next, err := c.Shrink(ctx)
 		if err = errors.Join(err, ctx.Err()); err != nil {
@@ -92,7 +136,6 @@ func (p program) run(ctx context.Context, world *comm.Comm) error {
 			_ = c.Close()
 		}
 	}
-	event{Kind: finished, Rank: world.Rank(), Failed: world.Failed()}.print()
 	return nil
 }
 
@@ -101,14 +144,37 @@ type round struct {
 	program
 	world, c *comm.Comm
 	dice     *rand.Rand // falls alike on all ranks
+	mu       sync.Mutex // guards report while a step runs in several goroutines
 	report   event
+}
+
+// focus narrows a program to some kinds of step, so that a fault often strikes in the rare moments of those.
+type focus int
+
+const (
+	onEverything focus = iota
+	onMessages
+	onLocks
+	onWindows
+	onCollectives
+)
+
+type step func(context.Context, *rand.Rand) error
+
+func (r *round) steps() []step {
+	kinds := [][]step{
+		onMessages:    {r.exchange, r.exchange, r.collect, r.shift},
+		onLocks:       {r.lockedUpdates},
+		onWindows:     {r.sharedWindow, r.sharedTable, r.fencedPuts, r.postedPuts},
+		onCollectives: {r.collective, r.collective},
+	}
+	kinds[onEverything] = slices.Concat(kinds...)
+	return kinds[r.Focus]
 }
 
 // play takes every step even after one has failed, since others may wait for this rank in the next.
 func (r *round) play(ctx context.Context) (stop bool) {
-	steps := []func(context.Context, *rand.Rand) error{
-		r.exchange, r.exchange, r.collect, r.collective, r.collective, r.sharedWindow, r.fencedPuts, r.lockedUpdates,
-	}
+	steps := r.steps()
 	for range 1 + r.dice.IntN(4) {
 		step := steps[r.dice.IntN(len(steps))]
 		if err := step(ctx, rand.New(rand.NewPCG(r.dice.Uint64(), 0))); err != nil {
@@ -119,7 +185,7 @@ func (r *round) play(ctx context.Context) (stop bool) {
 		}
 	}
 	vote := []int{0}
-	if _, err := os.Stat(r.StopFile); err == nil && r.Quitter != r.world.Rank() {
+	if exists(r.StopFile) && r.Quitter != r.world.Rank() {
 		vote[0] = 1
 	}
 	if err := comm.Allreduce(ctx, r.c, vote, vote, comm.Min); err != nil {
@@ -134,12 +200,59 @@ func (r *round) hurry(ctx context.Context, oneIn int) (context.Context, context.
 	if !r.Hasty || rand.IntN(oneIn) > 0 {
 		return ctx, func() {}
 	}
+	if rand.IntN(3) == 0 {
+		return context.WithTimeout(ctx, 0)
+	}
 	return context.WithTimeout(ctx, rand.N(time.Microsecond<<rand.IntN(13)))
 }
 
 // again reports whether a call was given up by haste, at either end, and so had no effect.
 func (r *round) again(ctx context.Context, err error) bool {
-	return r.Hasty && ctx.Err() == nil && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, comm.ErrCut))
+	late, cut := errors.Is(err, context.DeadlineExceeded), errors.Is(err, comm.ErrCut)
+	r.expect(!late || !cut, "a transfer that was cut passes for a call that had no effect: %v", err)
+	if !r.Hasty || ctx.Err() != nil || !late && !cut {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.report.Timeouts++
+	return true
+}
+
+// persist makes calls one after the other, and repeats each for as long as haste spoils it.
+func (r *round) persist(ctx context.Context, calls ...func(context.Context) error) error {
+	for len(calls) > 0 {
+		hurried, cancel := r.hurry(ctx, 2)
+		err := calls[0](hurried)
+		cancel()
+		if err == nil {
+			calls = calls[1:]
+		} else if !r.again(ctx, err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// offerVictim marks a moment at which a stop of a peer is hard to bear, and too short to be hit by chance.
+// If the fault waits for such a moment, the first rank to come names its peer, and goes on once that has been stopped.
+func (r *round) offerVictim(peer int) {
+	if r.AimFile == "" || peer == r.c.Rank() {
+		return
+	}
+	claim := r.AimFile + claimSuffix
+	if err := os.Rename(r.AimFile, claim); err != nil {
+		return
+	}
+	event{Kind: aimed, Rank: r.world.Rank(), Victim: r.inWorld(peer)}.print()
+	eventually(*patience, func() bool { return !exists(claim) })
+}
+
+const claimSuffix = ".claimed"
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 func (r *round) expect(ok bool, format string, args ...any) {

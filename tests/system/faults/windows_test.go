@@ -4,11 +4,8 @@ package faults
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
-	"slices"
 
-	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/rma"
 	"github.com/onecopy-hpc/onecopy/win"
 )
@@ -65,76 +62,51 @@ func (r *round) fencedPuts(ctx context.Context, dice *rand.Rand) error {
 	return w.Free(ctx)
 }
 
-// lockedUpdates counts visits to random ranks twice: atomically in word 0, and under the lock in a block after it.
-func (r *round) lockedUpdates(ctx context.Context, dice *rand.Rand) error {
-	block := randomContent(dice)
-	hurried, cancel := r.hurry(ctx, 2*r.c.Size())
+// postedPuts is fencedPuts with Post, Start, Complete and Wait, each of which may be repeated after a timeout.
+func (r *round) postedPuts(ctx context.Context, dice *rand.Rand) error {
+	base := randomContent(dice)
+	w, err := r.newWindow(ctx, dice, base.length)
+	if err != nil {
+		return err
+	}
+	defer w.Close()
+	next, previous := (r.c.Rank()+1)%r.c.Size(), (r.c.Rank()+r.c.Size()-1)%r.c.Size()
+	if err := w.Post([]int{previous}); err != nil {
+		return err
+	}
+	err = r.persist(ctx,
+		func(ctx context.Context) error { return w.Start(ctx, []int{next}) },
+		func(ctx context.Context) error { return w.Put(ctx, base.times(next+1).words(), next, 0) },
+		w.Complete, w.Wait)
+	if err != nil {
+		return err
+	}
+	r.expectContent("a part after Wait", w.Local(), base.times(r.c.Rank()+1))
+	return w.Free(ctx)
+}
+
+// newWindow returns a window that neighbours reach directly, or one that they reach by messages.
+func (r *round) newWindow(ctx context.Context, dice *rand.Rand, length int) (*rma.Window[uint64], error) {
+	ctx, cancel := r.hurry(ctx, 4*r.c.Size())
 	defer cancel()
-	var w *rma.Window[uint64]
-	var err error
-	if dice.IntN(3) == 0 {
-		w, err = rma.Create(hurried, r.c, make([]uint64, 1+block.length))
-	} else {
-		w, err = rma.Allocate[uint64](hurried, r.c, 1+block.length)
+	if dice.IntN(2) == 0 {
+		return rma.Create(ctx, r.c, make([]uint64, length))
 	}
-	visits := make([]uint64, r.c.Size()+1) // the last counts the ranks that had an error
-	if err == nil {
-		defer w.Close()
-		own := rand.New(rand.NewPCG(dice.Uint64(), uint64(r.c.Rank())))
-		for range own.IntN(6) {
-			target := own.IntN(r.c.Size())
-			err = errors.Join(err, r.visit(ctx, w, target, block))
-			visits[target]++
-			err = errors.Join(err, r.inspect(ctx, w, own.IntN(r.c.Size()), block))
-		}
-	}
-	if err != nil {
-		visits[r.c.Size()] = 1
-	}
-	if err = errors.Join(err, comm.Allreduce(ctx, r.c, visits, visits, comm.Sum)); w == nil {
-		return err
-	}
-	if err == nil && visits[r.c.Size()] == 0 {
-		w.Sync()
-		part, want := slices.Clone(w.Local()), visits[r.c.Rank()]
-		r.expect(part[0] == want, "%d visits were counted as %d", want, part[0])
-		r.expectContent("the block after all visits", part[1:], block.times(int(want)))
-	}
-	return errors.Join(err, w.Free(ctx))
+	return rma.Allocate[uint64](ctx, r.c, length)
 }
 
-func (r *round) visit(ctx context.Context, w *rma.Window[uint64], target int, block content) (err error) {
-	if err := r.persist(ctx, func(ctx context.Context) error { return w.Lock(ctx, rma.Exclusive, target) }); err != nil {
-		return err
-	}
-	defer func() {
-		if err == nil {
-			err = w.Unlock(ctx, target)
-		} else {
-			_ = w.Close() // the block may be half written, and this keeps the lock from others
-		}
-	}()
-	before, err := rma.FetchAndOp(ctx, w, 1, target, 0, comm.Sum)
+// sharedTable loads a table on each node, and reads it.
+func (r *round) sharedTable(ctx context.Context, dice *rand.Rand) error {
+	ctx, cancel := r.hurry(ctx, 2*r.c.Size())
+	defer cancel()
+	want := randomContent(dice)
+	table, err := win.LoadOnce(ctx, r.c, want.length, func(data []uint64) error {
+		copy(data, want.words())
+		return nil
+	})
 	if err != nil {
 		return err
 	}
-	got := make([]uint64, block.length)
-	if err := w.Get(ctx, got, target, 1); err != nil {
-		return err
-	}
-	r.expectContent("the block under a lock", got, block.times(int(before)))
-	return w.Put(ctx, block.times(int(before)+1).words(), target, 1)
-}
-
-// inspect checks that a shared lock never shows a visit that is half done.
-func (r *round) inspect(ctx context.Context, w *rma.Window[uint64], target int, block content) error {
-	if err := r.persist(ctx, func(ctx context.Context) error { return w.Lock(ctx, rma.Shared, target) }); err != nil {
-		return err
-	}
-	part := make([]uint64, 1+block.length)
-	err := w.Get(ctx, part, target, 0)
-	if err == nil {
-		r.expectContent("the block under a shared lock", part[1:], block.times(int(part[0])))
-	}
-	return errors.Join(err, w.Unlock(ctx, target))
+	r.expectContent("a table", table.Data(), want)
+	return table.Close()
 }
