@@ -1,0 +1,10 @@
+// Package coll runs collectives on bytes: in segments, over messages or shared memory.
+package coll
+
+import "errors"
+
+// Package comm documents these.
+var (
+	ErrOverlap  = errors.New("another collective is running on this communicator: give each goroutine its own, with Dup")
+	ErrMismatch = errors.New("the arguments do not agree")
+)
