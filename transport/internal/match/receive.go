@@ -36,7 +36,7 @@ func (c *Channel) post(op *Op) {
 
 // manyReceives is how many may be open before each new one keeps the index up. Otherwise the first message
 // that does not match at the front would wait while all of them are indexed.
-const manyReceives = 2048
+const manyReceives = 256
 
 // Expects reports whether a receive or probe names a peer.
 func (m *Machine) Expects(peer int) bool {
