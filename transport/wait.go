@@ -222,7 +222,7 @@ func (e *Endpoint) sleep(ctx context.Context, reqs []Request, insist bool) {
 	active, hopes := 0, 0
 	for _, r := range reqs {
 		if r.op != nil {
-			r.op.Waiters = append(r.op.Waiters, s)
+			e.machine.AddWaiter(r.op, s)
 			if !r.op.Deserted() {
 				hopes++
 			}
