@@ -91,7 +91,7 @@ truth: system-packages
 # Random programs under random faults. A failure prints the SEED that repeats it.
 RUNS ?= 1000
 SEED ?= 0
-AT_ONCE ?= 4
+AT_ONCE ?= 8
 
 fault-campaign: system-packages
 	go test -count=1 -v -timeout 0 -tags system ./tests/system/faults -runs $(RUNS) -seed $(SEED) -at-once $(AT_ONCE)
