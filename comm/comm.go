@@ -59,9 +59,7 @@ func init() {
 
 func (j *job) newComm(group *transport.Group) *Comm {
 	c := &Comm{job: j, group: group, messages: group.Channel(laneMessages)}
-	c.channel = group.Channel(laneCollectives)
-	c.channel.NameCalls(func(int) string { return call(max(c.running.Load(), 1) - 1).String() })
-	c.layout = newLayout(group.Rank(), group.Size(), func(rank int) int { return j.endpoint.Node(group.Peer(rank)) })
+	c.initCollectives()
 	return c
 }
 
@@ -84,7 +82,7 @@ func (c *Comm) Node(rank int) int {
 	if rank < 0 || rank >= c.Size() {
 		return Undefined
 	}
-	return c.layout.nodeAt(c.layout.position(rank))
+	return c.nodeOf(rank)
 }
 
 // Translate returns the number that a rank of c has in another communicator, if it is in both.

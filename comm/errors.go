@@ -1,8 +1,7 @@
 package comm
 
 import (
-	"errors"
-
+	"github.com/onecopy-hpc/onecopy/internal/coll"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
@@ -19,10 +18,10 @@ var (
 	// ErrStaleRequest is returned for a request whose outcome has been taken, through it or through a copy.
 	ErrStaleRequest = transport.ErrStaleRequest
 	// ErrOverlap is returned for a collective that is called while another runs on the same communicator.
-	ErrOverlap = errors.New("another collective is running on this communicator: give each goroutine its own, with Dup")
+	ErrOverlap = coll.ErrOverlap
 	// ErrMismatch is returned when the lengths or other arguments of a collective do not agree.
 	// The communicator can still be used, unless the ranks called different collectives or gave different roots.
-	ErrMismatch = errors.New("the arguments do not agree")
+	ErrMismatch = coll.ErrMismatch
 )
 
 // RankFailedError reports that an operation needs a rank that is dead. Its field Rank is that rank's number

@@ -110,8 +110,7 @@ func (c *Comm) Finalize(ctx context.Context) (err error) {
 func (c *Comm) awaitLiveRanks(ctx context.Context) error {
 	barrier, rollCall := channelFor("Finalize", c.group, laneLastBarrier), channelFor("Finalize", c.group, laneLastRollCall)
 	c.group.Retire(barrier, rollCall, c.group.Channel(laneProtocol))
-	s := step{ctx: ctx, comm: c, channel: barrier, tag: signature(callBarrier, 0, 0)}
-	if s.barrier(); s.broken == nil {
+	if err := c.barrierOn(ctx, barrier); err == nil {
 		// All have come, so any who still call the roll can do without this rank.
 		return nil
 	}

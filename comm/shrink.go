@@ -17,13 +17,10 @@ var ErrEvicted = transport.ErrEvicted
 // get the same ranks even if more die meanwhile; one that dies at the last moment may be among them.
 // It works after a collective has failed. An evicted rank is no survivor, and gets ErrEvicted.
 func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
-	if err := c.claim(callBarrier); err != nil {
+	if err := c.pauseCollectives(); err != nil {
 		return nil, fmt.Errorf("shrinking: %w", err)
 	}
-	defer c.running.Store(0)
-	if failed := c.Failed(); len(failed) > 0 && c.failure == nil {
-		c.breakCollectives(&RankFailedError{Rank: failed[0]})
-	}
+	defer c.resumeCollectives()
 	// A roll call uses up its channel, so each one also sets up a group for the next.
 	group, next := c.job.endpoint.NewGroup(), c.job.endpoint.NewGroup()
 	current := c.shrinkGroup.Load()

@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"win"},
 	{"internal/verdict"},
 	{"comm"},
-	{"internal/private"},
+	{"internal/private", "internal/coll"},
 	{"transport", "accounting"},
 	{"transport/status"},
 	{"shm"},
