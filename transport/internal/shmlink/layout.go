@@ -100,19 +100,16 @@ const (
 )
 
 const (
-	// NoticeGroups is how many of a rank's groups have notices: the first ones that it makes.
-	NoticeGroups = 128
+	// NoticeGroups is how many of a rank's groups can have notices at one time.
+	NoticeGroups = 1024
 	// MaxNotice is the most bytes that a notice carries.
 	MaxNotice = 256
 
 	noticeSize     = 3 * apart
-	numberShift    = 32
 	noticesPerHome = NoticeGroups * 2 * noticeSize
 )
 
-// notice is a message that all members of a group read. Its state, to which they also write, is
-//
-//	| 32 bits: the number of the post | 32 bits: the set of readers that have given up waiting for the next |
+// notice is a message that all members of a group read. They also write to its state, which notice.go draws.
 type notice struct {
 	state    atomic.Uint64
 	datatype elem.Datatype
