@@ -76,6 +76,7 @@ type Tracker struct {
 	SamplesOnDemand bool
 
 	latest, largest *accounting.Job
+	largestRank     int64
 	samples         int
 	// rssSum is the highest sum of RSS, and rssRise how much the latest poll added to it.
 	rssSum, rssRise int64
@@ -113,6 +114,7 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	if t.hasCgroup() && job.Cgroup == nil { // the polls since the last sample had a newcomer's memory in them
 		t.polled.exact = t.polled.exact && t.polled.bytes <= t.ifLazy.polled.bytes
 	}
+	rank := sampleRank(&job, t.latest)
 	t.latest, t.more, t.probable, t.charge.sampled = &job, 0, 0, t.charge.begun
 	newlyLazy := t.processes.addSample(job)
 	if newlyLazy && !t.hasCgroup() {
@@ -130,15 +132,24 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 		return
 	}
 	t.timeline.add(age, *job.Need)
-	if t.largest == nil || sampleRank(&job) > sampleRank(t.largest) {
-		t.largest = &job
+	if t.largest == nil || rank > t.largestRank {
+		t.largest, t.largestRank = &job, rank
 	}
 }
 
-// sampleRank orders samples by their need. Of two that differ only by noise, it prefers one whose processes hold the
-// shared memory: a sample that is taken while they exit has the same need, and cannot say whose it was.
-func sampleRank(job *accounting.Job) int64 {
-	return *job.Need - min(job.Breakdown.TmpfsFiles+job.Breakdown.OtherShared, accounting.Tolerance(*job.Need)/4)
+// sampleRank orders samples by their need. Of two that differ only by noise, it prefers one that is like the sample
+// before it. One that is taken while a process exits has the same need, and says wrongly what that is made of.
+func sampleRank(job, previous *accounting.Job) int64 {
+	noise := accounting.Tolerance(*job.Need) / 4
+	if previous == nil {
+		return *job.Need
+	}
+	for _, change := range []int64{*job.Need - *previous.Need, job.Breakdown.Segments - previous.Breakdown.Segments} {
+		if max(change, -change) >= noise {
+			return *job.Need
+		}
+	}
+	return *job.Need + noise
 }
 
 func (t *Tracker) markMissed(need int64) {

@@ -334,14 +334,27 @@ func TestTimelineKeepsASpikeHoweverLongTheRun(t *testing.T) {
 	}
 }
 
-func TestASampleDuringTheExitDoesNotDescribeThePeak(t *testing.T) {
-	exiting := jobOf(0)
-	exiting.Breakdown.OtherShared = 49 * mib
-	exiting.Need = new(exiting.Breakdown.Need())
-	var tracker Tracker
-	sample(48, member{pid: 1})(&tracker)
-	sampleOf(exiting)(&tracker)
-	if peak := tracker.Peak(); peak.Processes != 1 || peak.Breakdown.Segments != 48*mib {
-		t.Errorf("the peak has %d processes, and %+v", peak.Processes, peak.Breakdown)
+func TestAStateThatLastsDescribesThePeak(t *testing.T) {
+	mapped := func(mebibytes int64) step { return sample(mebibytes, member{pid: 1}) }
+	unheld := func(mebibytes int64) step {
+		job := jobOf(0)
+		job.Breakdown.OtherShared, job.Need = mebibytes*mib, new(mebibytes*mib)
+		return sampleOf(job)
+	}
+	for name, c := range map[string]struct {
+		steps    []step
+		segments int64
+	}{
+		"a sample during the exit":   {[]step{mapped(48), mapped(48), unheld(49)}, 48},
+		"a writer about to detach":   {[]step{mapped(49), unheld(48), unheld(48)}, 0},
+		"a brief and higher mapping": {[]step{mapped(52), unheld(48), unheld(48)}, 52},
+	} {
+		var tracker Tracker
+		for _, step := range c.steps {
+			step(&tracker)
+		}
+		if got := tracker.Peak().Breakdown; got.Segments != c.segments*mib {
+			t.Errorf("%s: the peak is made of %+v", name, got)
+		}
 	}
 }
