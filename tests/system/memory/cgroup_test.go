@@ -65,10 +65,18 @@ type runReport struct {
 // run runs a command in the job under a shmtop run that takes one sample.
 func (j job) run(command []string) (runReport, harness.Result) {
 	line := slices.Concat(shmtop(j.t, "run", "--interval", "1h", "--report", reportPath, "--"), command)
-	result := harness.Run(j.t, j.inside(line))
+	result := harness.Run(j.t, spared(j.inside(line)))
 	j.t.Log(result.Stderr)
 	return takeReport(j.t), result
 }
+
+// spared keeps the OOM killer from a command and its children, but for a victim among them. On a busy host the first
+// victim can be so slow to exit that the kernel takes a second.
+func spared(command []string) []string {
+	return append([]string{"choom", "-n", "-1000", "--"}, command...)
+}
+
+func victim(command []string) []string { return append([]string{"choom", "-n", "0", "--"}, command...) }
 
 func takeReport(t *testing.T) runReport {
 	text, err := os.ReadFile(reportPath)
@@ -85,7 +93,7 @@ func testOOMKill(t *testing.T, version cgroup.Version) {
 	rankOne := func(script string) []string {
 		return harness.Launch(t, 2, []string{"sh", "-c", `[ "$PMI_RANK" = 0 ] || ` + script})
 	}
-	report, result := j.run(rankOne("exec onecopy-hold heap 200"))
+	report, result := j.run(rankOne("exec " + strings.Join(victim(hold("heap", "200")), " ")))
 	const figures = "(limit 128 MiB, peak 128 MiB)"
 	for _, want := range []string{
 		"launch: rank 1 was killed by SIGKILL, likely for running out of memory " + figures,
@@ -118,8 +126,8 @@ func testOOMKillInAStep(t *testing.T) {
 	const firstTask = `export SLURM_JOB_ID=7 SLURM_JOB_NODELIST=n1 SLURMD_NODENAME=n1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 \
 		SLURM_STEP_NODELIST=n1 SLURM_TASK_PID=$$; exec "$@"`
 	line := slices.Concat([]string{"sh", "-c", firstTask, "sh"}, shmtop(t, "run", "--interval", "1h", "--"),
-		[]string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, j.Dir + "/step_1/cgroup.procs"}, hold("heap", "100"))
-	harness.WantText(t, harness.Run(t, j.inside(line)).Stderr, "killed 1 process in this cgroup (limit 64 MiB")
+		[]string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, j.Dir + "/step_1/cgroup.procs"}, victim(hold("heap", "100")))
+	harness.WantText(t, harness.Run(t, spared(j.inside(line))).Stderr, "killed 1 process in this cgroup (limit 64 MiB")
 }
 
 // The ancestors of the user's shmtop are root's, and hidden from it.
