@@ -11,6 +11,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/internal/verdict"
@@ -63,6 +64,7 @@ func Over[T any](ctx context.Context, c *comm.Comm, w *win.Window[T]) (*Window[T
 
 // Create makes a window of memory that the caller has, as MPI_Win_create does. It is collective.
 // Other processes cannot map that memory, so even those on the node reach it and its lock by messages: prefer Allocate.
+// If local is the data of a [win.Table], an operation that would change it is an error.
 func Create[T any](ctx context.Context, c *comm.Comm, local []T) (*Window[T], error) {
 	return build(ctx, c, func(w *Window[T], _ *comm.Comm) (*win.Window[T], error) {
 		w.local = local
@@ -91,6 +93,7 @@ type description struct {
 	Length   int
 	Datatype elem.Datatype
 	Part     race.Part
+	ReadOnly bool
 	Messages bool // it reaches some part by messages
 	Failed   bool
 }
@@ -125,7 +128,11 @@ func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory source[T]) (
 	own := &w.targets[w.rank]
 	own.part = race.Part(rand.Uint64())
 	own.part.Publish(own.memory)
-	serving, err := w.compare(ctx, description{len(w.local), datatype, own.part, w.served != nil, failure != nil}, failure)
+	mine := description{
+		Length: len(w.local), Datatype: datatype, Part: own.part,
+		ReadOnly: mappings.IsReadOnly(own.memory), Messages: w.served != nil, Failed: failure != nil,
+	}
+	serving, err := w.compare(ctx, mine, failure)
 	if serving {
 		w.startServer(reflect.TypeFor[T]().Kind())
 	}
@@ -178,7 +185,7 @@ func (w *window) compare(ctx context.Context, mine description, failure error) (
 		if d.Datatype != all[0].Datatype {
 			return false, &win.RankError{Rank: rank, Err: errors.New("its element type is not that of rank 0")}
 		}
-		w.targets[rank].length = d.Length
+		w.targets[rank].length, w.targets[rank].readOnly = d.Length, d.ReadOnly
 		w.targets[rank].raceState = newRaceState(d.Part)
 		serving = serving || d.Messages
 	}

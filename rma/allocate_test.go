@@ -1,6 +1,7 @@
 package rma_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -8,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/rma"
 	"github.com/onecopy-hpc/onecopy/win"
 )
@@ -58,5 +60,35 @@ func TestElementsOfOneSizeMustHaveOneLayout(t *testing.T) {
 		} else {
 			fails[*win.RankError](errorOf(rma.Allocate[struct{ A, B int32 }](r.ctx, r.Comm, 1)))
 		}
+	})
+}
+
+func TestATableCanBeReadButNotWritten(t *testing.T) {
+	settings[2].run(t, func(r *rank) {
+		table := got(win.Load(r.ctx, r.Comm, func(_ context.Context, alloc win.Alloc[int]) error {
+			data, err := alloc(2)
+			copy(data, []int{4, 5})
+			return err
+		}))
+		defer table.Close()
+		w := got(rma.Create(r.ctx, r.Comm, table.Data()))
+		defer w.Close()
+		must(w.Fence(r.ctx))
+		for target := range ranks {
+			two := make([]int, 2)
+			must(w.Get(r.ctx, two, target, 0))
+			same(two, []int{4, 5})
+			same(got(rma.FetchAndOp(r.ctx, w, 0, target, 1, comm.NoOp)), 5)
+			for _, err := range []error{
+				w.Put(r.ctx, two, target, 0), rma.Accumulate(r.ctx, w, two, target, 0, comm.Sum),
+				errorOf(rma.FetchAndOp(r.ctx, w, 1, target, 0, comm.Sum)), errorOf(rma.CompareAndSwap(r.ctx, w, 4, 1, target, 0)),
+			} {
+				same(strings.Contains(fmt.Sprint(err), "is a table"), true)
+			}
+			is(w.Get(r.ctx, table.Data(), target, 0), mappings.ErrReadOnly)
+			is(w.Rget(r.ctx, table.Data(), target, 0).Wait(r.ctx), mappings.ErrReadOnly)
+			is(rma.GetAccumulate(r.ctx, w, two, table.Data(), target, 0, comm.Sum), mappings.ErrReadOnly)
+		}
+		must(w.Free(r.ctx))
 	})
 }

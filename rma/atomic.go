@@ -6,6 +6,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
 )
 
@@ -35,7 +36,7 @@ func Accumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, targe
 	if err := checkOp[T]("Accumulate", op, false); err != nil {
 		return err
 	}
-	t, err := w.begin("Accumulate", target, offset, len(src))
+	t, err := w.begin("Accumulate", target, offset, len(src), true)
 	if t == nil {
 		return err
 	}
@@ -82,12 +83,15 @@ func getAccumulate[T comm.Number](ctx context.Context, w *Window[T], call string
 	if err := checkOp[T](call, op, true); err != nil {
 		return err
 	}
+	if mappings.IsReadOnly(elem.Bytes(old)) {
+		return mappings.ErrReadOnly
+	}
 	if reduce.KindOf(op) == reduce.NoOp {
 		src = nil
 	} else if len(src) != len(old) {
 		return fmt.Errorf("%s: src has %d elements and old %d, and they must have the same", call, len(src), len(old))
 	}
-	t, err := w.begin(call, rank, offset, len(old))
+	t, err := w.begin(call, rank, offset, len(old), reduce.KindOf(op) != reduce.NoOp)
 	if t == nil {
 		return err
 	}
@@ -111,7 +115,7 @@ func FetchAndOp[T comm.Number](ctx context.Context, w *Window[T], v T, target, o
 			return 0, err
 		}
 	}
-	t, err := w.begin("FetchAndOp", target, offset, 1)
+	t, err := w.begin("FetchAndOp", target, offset, 1, reduce.KindOf(op) != reduce.NoOp)
 	if t == nil {
 		return 0, err
 	}
@@ -145,7 +149,7 @@ func FetchAndOp[T comm.Number](ctx context.Context, w *Window[T], v T, target, o
 // CompareAndSwap sets one element to v if it equals expected, atomically, and returns what it was before.
 // It is complete on return.
 func CompareAndSwap[T Integer](ctx context.Context, w *Window[T], expected, v T, target, offset int) (T, error) {
-	t, err := w.begin("CompareAndSwap", target, offset, 1)
+	t, err := w.begin("CompareAndSwap", target, offset, 1, true)
 	if t == nil {
 		return 0, err
 	}

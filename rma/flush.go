@@ -5,7 +5,7 @@ import "context"
 // Flush completes this rank's operations on a target, there and here. It needs an epoch on the target.
 func (w *Window[T]) Flush(ctx context.Context, target int) error {
 	if uint(target) < uint(len(w.targets)) {
-		if t := &w.targets[target]; t.direct && w.isOpen(t) && !w.closing.Load() && w.comm.Failed() == nil {
+		if t := &w.targets[target]; t.direct && w.isOpen(t) && !w.closing.Load() && !w.channel.HasFailed(target) {
 			return nil
 		}
 	}

@@ -81,7 +81,7 @@ func (s *server) standIn(ctx context.Context, g *guest, origin int, h header) {
 		// The guest cannot finish, and the neighbours still map what it has half written.
 		p.own().guest.Store(uint32(s.own.rank))
 		p.abandon()
-	case left || s.checkAlive(origin) == nil:
+	case left || !s.channel.HasFailed(origin):
 		p.abandon()
 	default:
 		p.own().claim.Or(claimDead)

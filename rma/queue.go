@@ -110,7 +110,7 @@ func (p party) scan(mine uint64) (ahead int, seen uint64, result outcome) {
 		if i >= len(w.neighbours) {
 			rank = int64(seats[i].guest.Load())
 		}
-		switch dead := w.checkAlive(host) != nil; {
+		switch dead := w.channel.HasFailed(host); {
 		case claim&claimClosed != 0:
 			return -1, 0, outcome{Problem: holderClosed, Rank: rank}
 		case claim&claimDead != 0:
@@ -139,7 +139,7 @@ func (p party) sleep(ctx context.Context, mine uint64, ahead int, seen uint64) e
 		_, tag := p.host(p.seat)
 		nap, cancel := until(ctx, func() bool {
 			aheadNow, seenNow, _ := p.scan(mine)
-			return aheadNow != ahead || seenNow != seen || w.checkAlive(p.target.rank) != nil
+			return aheadNow != ahead || seenNow != seen || w.channel.HasFailed(p.target.rank)
 		})
 		// Whatever ends the nap, the scan decides. A waker that is gone has left its claim to be read, or is about to.
 		_, wakeErr = w.channel.Recv(nap, bytesOf(nil), waker, tag)

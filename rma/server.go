@@ -168,6 +168,8 @@ func (s *server) access(origin int, h *header, payload []byte) bool {
 	}
 	memory = memory[h.Offset*unit:][:h.Count*unit]
 	switch {
+	case s.own.readOnly && h.updates():
+		return false
 	case h.Call == callPut:
 		copy(memory, payload)
 	case h.Call == callGet:

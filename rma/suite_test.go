@@ -47,7 +47,7 @@ func conform(t *testing.T, test func(r *rank)) {
 	}
 }
 
-func (s setting) run(t *testing.T, test func(r *rank)) {
+func (s setting) run(t testing.TB, test func(r *rank)) {
 	job := commtest.Job{Ranks: ranks, Nodes: s.nodes, Options: []comm.Option{comm.WithRecvBudget(s.budget)}}
 	errs := job.Errors(t.Context(), func(ctx context.Context, world *comm.Comm) error {
 		test(&rank{world, ctx, s})

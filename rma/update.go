@@ -131,7 +131,7 @@ func (w *window) startUpdating(ctx context.Context, t *target) error {
 func (w *window) claimBulk(ctx context.Context, c *control) error {
 	for tries := 0; ; tries++ {
 		holder := c.bulk.Load()
-		if (holder == 0 || w.checkAlive(w.neighbours[holder-1]) != nil) && c.bulk.CompareAndSwap(holder, uint64(w.seat)+1) { // sync: bulk
+		if (holder == 0 || w.channel.HasFailed(w.neighbours[holder-1])) && c.bulk.CompareAndSwap(holder, uint64(w.seat)+1) { // sync: bulk
 			return nil
 		}
 		if err := w.pause(ctx, tries); err != nil {
@@ -146,7 +146,7 @@ func (w *window) takeBulk(ctx context.Context, t *target) error {
 		return err
 	}
 	for seat, rank := range w.neighbours {
-		for tries := 0; c.updaters[seat*spacing].Load() != 0 && w.checkAlive(rank) == nil; tries++ { // sync: updaters
+		for tries := 0; c.updaters[seat*spacing].Load() != 0 && !w.channel.HasFailed(rank); tries++ { // sync: updaters
 			if err := w.pause(ctx, tries); err != nil {
 				t.releaseBulk()
 				return err

@@ -17,14 +17,15 @@ package rma
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"runtime"
-	"slices"
 	"sync/atomic"
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -66,9 +67,10 @@ type window struct {
 // target is one rank, as this one reaches it. Data and locks take the same route, directly or through the target's
 // server, so that the release of a lock cannot overtake the operations before it.
 type target struct {
-	rank   int
-	length int  // in elements
-	direct bool // its memory is mapped here
+	rank     int
+	length   int  // in elements
+	direct   bool // its memory is mapped here
+	readOnly bool // its part is a table
 	// These are set if it is direct.
 	memory   []byte
 	control  *control
@@ -107,20 +109,21 @@ func (w *window) find(rank int) (*target, error) {
 }
 
 // begin starts an operation on count elements. Unless the target is nil, it must end with leave.
-func (w *window) begin(call string, rank, offset, count int) (*target, error) {
+func (w *window) begin(call string, rank, offset, count int, updates bool) (*target, error) {
 	if w.users.Add(1) > 0 && w.borrowed == nil && uint(rank) < uint(len(w.targets)) {
-		if t := &w.targets[rank]; uint(offset) <= uint(t.length) && count <= t.length-offset && w.isOpen(t) && w.comm.Failed() == nil {
+		if t := &w.targets[rank]; uint(offset) <= uint(t.length) && count <= t.length-offset && !t.readOnly &&
+			w.isOpen(t) && !w.channel.HasFailed(rank) {
 			return t, nil
 		}
 	}
 	w.leave()
-	return w.beginCarefully(call, rank, offset, count)
+	return w.beginCarefully(call, rank, offset, count, updates)
 }
 
 func (w *window) isOpen(t *target) bool { return t.access.Load() != 0 || w.fenced.Load() }
 
 // beginCarefully is begin for when something may be wrong.
-func (w *window) beginCarefully(call string, rank, offset, count int) (*target, error) {
+func (w *window) beginCarefully(call string, rank, offset, count int, updates bool) (*target, error) {
 	if err := w.enter(); err != nil {
 		return nil, err
 	}
@@ -129,6 +132,8 @@ func (w *window) beginCarefully(call string, rank, offset, count int) (*target, 
 	case t == nil:
 	case uint(offset) > uint(t.length) || count > t.length-offset:
 		err = &RangeError{Target: rank, Offset: offset, Count: count, Length: t.length}
+	case t.readOnly && updates:
+		err = fmt.Errorf("%s: the part of rank %d is a table, which is read-only", call, rank)
 	case !w.isOpen(t):
 		err = noEpoch(call, rank)
 	default:
@@ -141,7 +146,7 @@ func (w *window) beginCarefully(call string, rank, offset, count int) (*target, 
 }
 
 func (w *window) checkAlive(rank int) error {
-	if failed := w.comm.Failed(); failed != nil && slices.Contains(failed, rank) {
+	if w.channel.HasFailed(rank) {
 		return &comm.RankFailedError{Rank: rank}
 	}
 	return nil
@@ -167,7 +172,7 @@ func (w *Window[T]) Len(rank int) (int, error) {
 
 // Put copies src to a target's part. Src is free on return, and the target has the data after a flush or the end of the epoch.
 func (w *Window[T]) Put(ctx context.Context, src []T, target, offset int) error {
-	t, err := w.begin("Put", target, offset, len(src))
+	t, err := w.begin("Put", target, offset, len(src), true)
 	if t == nil {
 		return err
 	}
@@ -183,7 +188,10 @@ func (w *Window[T]) Put(ctx context.Context, src []T, target, offset int) error 
 
 // Get fills dst from a target's part, and is complete on return.
 func (w *Window[T]) Get(ctx context.Context, dst []T, target, offset int) error {
-	t, err := w.begin("Get", target, offset, len(dst))
+	if mappings.IsReadOnly(elem.Bytes(dst)) {
+		return mappings.ErrReadOnly
+	}
+	t, err := w.begin("Get", target, offset, len(dst), false)
 	if t == nil {
 		return err
 	}
@@ -200,7 +208,10 @@ func (w *Window[T]) Get(ctx context.Context, dst []T, target, offset int) error 
 // Rget starts a Get, so that many can be under way at once. Leave dst alone until the request has finished,
 // or a flush or the end of the epoch has completed it. It waits, within ctx, only if the target is flooded.
 func (w *Window[T]) Rget(ctx context.Context, dst []T, target, offset int) Request {
-	t, err := w.begin("Rget", target, offset, len(dst))
+	if mappings.IsReadOnly(elem.Bytes(dst)) {
+		return Request{err: mappings.ErrReadOnly}
+	}
+	t, err := w.begin("Rget", target, offset, len(dst), false)
 	if t == nil {
 		return Request{err: err}
 	}

@@ -48,7 +48,8 @@ const (
 
 // updates reports whether the request changes the target's part.
 func (h header) updates() bool {
-	return h.Call != callGet && h.Op != reduce.NoOp && !h.synchronizes()
+	reads := h.Call == callGet || h.Call == callGetAccumulate && h.Op == reduce.NoOp
+	return !reads && !h.synchronizes()
 }
 
 // synchronizes reports whether the request moves no data.
