@@ -125,10 +125,10 @@ func (w *window) lock(ctx context.Context, t *target, l *locking) error {
 func (w *window) claim(ctx context.Context, t *target, kind LockKind) error {
 	if t.direct {
 		result, err := party{w, t, w.seat}.acquire(ctx, kind)
-		if err != nil {
+		if err != nil || result.Problem == fine {
 			return err
 		}
-		return result.err(t)
+		return w.unlessEvicted(result.err(t))
 	}
 	h := header{Call: callLock, Lock: kind, Reply: w.nextReply(callLock)}
 	if err := w.send(ctx, t, h, nil); err != nil {

@@ -92,7 +92,7 @@ func (s *server) serve() {
 	dead := map[int]bool{}
 	for {
 		err := s.serveOne(m, comm.AnySource)
-		if errors.Is(err, comm.ErrClosed) {
+		if errors.Is(err, comm.ErrClosed) || errors.Is(err, comm.ErrEvicted) {
 			s.endClaims(errServerClosed)
 			return
 		}

@@ -3,11 +3,13 @@ package rma
 import (
 	"context"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
@@ -131,7 +133,14 @@ func (w *window) startUpdating(ctx context.Context, t *target) error {
 func (w *window) claimBulk(ctx context.Context, c *control) error {
 	for tries := 0; ; tries++ {
 		holder := c.bulk.Load()
-		if (holder == 0 || w.channel.HasFailed(w.neighbours[holder-1])) && c.bulk.CompareAndSwap(holder, uint64(w.seat)+1) { // sync: bulk
+		free := holder == 0
+		if !free && w.channel.HasFailed(w.neighbours[holder-1]) {
+			if err := private.Evicted(w.comm); err != nil {
+				return err
+			}
+			free = true
+		}
+		if free && c.bulk.CompareAndSwap(holder, uint64(w.seat)+1) { // sync: bulk
 			return nil
 		}
 		if err := w.pause(ctx, tries); err != nil {
@@ -146,14 +155,25 @@ func (w *window) takeBulk(ctx context.Context, t *target) error {
 		return err
 	}
 	for seat, rank := range w.neighbours {
-		for tries := 0; c.updaters[seat*spacing].Load() != 0 && !w.channel.HasFailed(rank); tries++ { // sync: updaters
-			if err := w.pause(ctx, tries); err != nil {
-				t.releaseBulk()
-				return err
-			}
+		if err := w.awaitUpdaters(ctx, &c.updaters[seat*spacing], rank); err != nil {
+			t.releaseBulk()
+			return err
 		}
 	}
 	t.showUpdate()
+	return nil
+}
+
+// awaitUpdaters waits until a neighbour has stopped using CPU atomics, or is dead.
+func (w *window) awaitUpdaters(ctx context.Context, updaters *atomic.Uint64, rank int) error {
+	for tries := 0; updaters.Load() != 0; tries++ { // sync: updaters
+		if w.channel.HasFailed(rank) {
+			return private.Evicted(w.comm)
+		}
+		if err := w.pause(ctx, tries); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

@@ -15,6 +15,7 @@
 package rma
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
+	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -147,10 +149,13 @@ func (w *window) beginCarefully(call string, rank, offset, count int, updates bo
 
 func (w *window) checkAlive(rank int) error {
 	if w.channel.HasFailed(rank) {
-		return &comm.RankFailedError{Rank: rank}
+		return w.unlessEvicted(&comm.RankFailedError{Rank: rank})
 	}
 	return nil
 }
+
+// unlessEvicted replaces an error that blames another rank, if it is this one that the job has given up.
+func (w *window) unlessEvicted(err error) error { return cmp.Or(private.Evicted(w.comm), err) }
 
 // Local returns this rank's part, or nil after Close. Others' operations show in it once they have been completed,
 // and this rank has been told so by a fence, lock, barrier or message.

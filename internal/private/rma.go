@@ -6,6 +6,10 @@ import "github.com/onecopy-hpc/onecopy/transport"
 // Package comm sets it.
 var RetiringChannel func(Comm) *transport.Channel
 
+// Evicted returns an error that matches comm.ErrEvicted if the job goes on without this rank. To such a rank
+// all others seem dead. It takes the endpoint's lock. Package comm sets it.
+var Evicted func(Comm) error
+
 // WithTrailer returns a win.Option that puts so many zeroed bytes behind the parts of a window, in the same segment.
 // They are not reserved. A window in a named file gets none, as the file holds only elements.
 func WithTrailer[Option ~func(*Options), Options any, P interface {

@@ -1,10 +1,20 @@
 package messages
 
 import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/pprof"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
+	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/rma"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 	"github.com/onecopy-hpc/onecopy/tests/messages/workload"
 )
@@ -51,4 +61,41 @@ func TestCompleteHeedsItsContextWithoutBuffering(t *testing.T) {
 	onAllLinks(t, 2, func(t *testing.T, job workload.Job) {
 		workload.CompleteBesideAStoppedTarget.Run(t, withBudget(job, 0), none{})
 	})
+}
+
+// evictedOrigin stops rank 0 within an epoch. Once resumed, it waits for its server to end, and tries the window.
+var evictedOrigin = workload.Define("evicted-origin", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
+	w, err := rma.Allocate[int](ctx, world, 1)
+	if err != nil {
+		return none{}, err
+	}
+	defer w.Close()
+	if err := w.Fence(ctx); err != nil {
+		return none{}, err
+	}
+	if world.Rank() == 1 {
+		return recoverAndFinish(ctx, world)
+	}
+	fmt.Println(os.Getpid(), "stops")
+	_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+	for serving := true; serving; time.Sleep(10 * time.Millisecond) {
+		var stacks bytes.Buffer
+		_ = pprof.Lookup("goroutine").WriteTo(&stacks, 2)
+		serving = strings.Contains(stacks.String(), "rma.(*server).serve")
+	}
+	putErr, lockErr := w.Put(ctx, []int{1}, 1, 0), w.Lock(ctx, rma.Shared, 0)
+	fmt.Println("evicted:", errors.Is(putErr, comm.ErrEvicted), errors.Is(lockErr, comm.ErrEvicted))
+	return none{}, putErr
+})
+
+func TestAnEvictedRankStopsServingAndBlamesNoTarget(t *testing.T) {
+	t.Parallel()
+	p := evictedOrigin.Start(t, withTimeout(workload.Job{Links: workload.TCP, Ranks: 2, KeepGoing: true}, 2*time.Second), none{})
+	var pid int
+	_, err := fmt.Sscan(p.AwaitOutput("rank 1 finished among 1", 1), &pid)
+	harness.Check(t, err)
+	harness.Check(t, syscall.Kill(pid, syscall.SIGCONT))
+	if got := p.Wait(); !strings.Contains(got.Stdout, "evicted: true true") {
+		t.Errorf("%+v", got)
+	}
 }
