@@ -2,7 +2,10 @@ package shmlink
 
 import (
 	"encoding/binary"
+	"os"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
@@ -26,7 +29,12 @@ const (
 	stateBits = 8
 )
 
-// Who copies the second half.
+// Who copies the second half. The sender gives the kernel the cursor's destination and length as its iovec,
+// so the receiver can revoke a write that has not begun by clearing the length.
+//
+//	open ──sender──> sender's ──sender──> written
+//	  │                 │ sender, if its write failed
+//	  └──receiver──> receiver's
 const (
 	halfOpen = iota + 1
 	halfReceivers
@@ -38,6 +46,8 @@ const (
 	directFrom = 32 * size.KiB
 	// A whole message need not wait for its receiver, so its offer stands only briefly.
 	eagerOfferFor = 20 * time.Microsecond
+	// senderCheckInterval is how often a receiver that waits for the second half looks whether the sender still runs.
+	senderCheckInterval = 5 * time.Millisecond
 )
 
 // offer is the one that a writer has open.
@@ -91,22 +101,11 @@ func (w *writer) followOffer(payload []byte) (taken int, ok bool) {
 }
 
 func (w *writer) writeSecondHalf(payload []byte) bool {
-	c := w.cursor
-	if c.half.Load() != halfOpen || !w.process.reachable() || !c.half.CompareAndSwap(halfOpen, halfSenders) {
-		return false
-	}
-	// The same system call says that it is done. A stop signal takes effect just after one, and the receiver is waiting.
-	half, n := middle(len(payload)), w.node
-	flag := w.process.card.segment + uint64(n.ringAt(n.self, w.to)+halfOffset)
-	if !w.process.write(payload[half:], c.destination.Load()+uint64(half), halfWritten, flag) {
-		w.process.forbidden = true
-		c.half.Store(halfOpen)
-	}
-	return true
+	return w.cursor.half.Load() == halfOpen && w.process.reachable() && w.process.writeHalf(w.cursor, payload[middle(len(payload)):])
 }
 
-// middle gives the receiver a little more than half: it starts first, and the sender also writes the flag.
-func middle(length int) int { return (length/2 + 6*size.KiB) &^ (line - 1) }
+// middle gives the receiver a little more than half, since it starts first.
+func middle(length int) int { return (length/2 + 4*size.KiB) &^ (line - 1) }
 
 // Recall implements match.Recaller.
 func (w *writer) Recall() {
@@ -127,12 +126,13 @@ func (r *reader) takeOffer(m *match.Machine, source uint64) {
 		c.transfer.CompareAndSwap(number|offered, number|answer)
 		return
 	}
-	c.destination.Store(uint64(elem.Address(into)))
+	half := middle(len(into))
+	c.destination.Store(uint64(elem.Address(into[half:])))
+	c.length.Store(uint64(len(into) - half))
 	c.half.Store(halfOpen)
 	if !c.transfer.CompareAndSwap(number|offered, number|copying) { // sync: transfer
 		return
 	}
-	half := middle(len(into))
 	whole := r.process.read(into[:half], source)
 	if !r.senderWritesSecondHalf() {
 		whole = whole && r.process.read(into[half:], source+uint64(half))
@@ -145,23 +145,58 @@ func (r *reader) takeOffer(m *match.Machine, source uint64) {
 }
 
 // senderWritesSecondHalf returns only once the sender can write no more, since the buffer may then go back to its owner.
-// Its fate does not tell that: a rank that was given up while it was stopped may go on.
+// Its state in the job does not tell that: a rank that was given up while it was stopped may go on.
+// The wait lasts at most as long as the sender runs without finishing one system call.
 func (r *reader) senderWritesSecondHalf() bool {
-	const spins, yieldsPerCheck = 4096, 256
+	const spins = 4096
+	c := r.cursor
+	var checked time.Time
 	for tries := 0; ; tries++ {
-		switch r.cursor.half.Load() {
+		switch c.half.Load() { // sync: half-written
 		case halfWritten:
 			return true
+		case halfReceivers:
+			return false
 		case halfOpen:
-			if r.cursor.half.CompareAndSwap(halfOpen, halfReceivers) {
-				return false
-			}
-		}
-		if tries < spins {
+			c.half.CompareAndSwap(halfOpen, halfReceivers)
 			continue
 		}
-		if cpu.Yield(); tries%yieldsPerCheck == 0 && r.node.bell.isGone(r.process.card.bell) {
+		switch {
+		case tries < spins:
+		case checked.IsZero():
+			checked = time.Now()
+		case time.Since(checked) < senderCheckInterval:
+			cpu.Yield()
+		case r.revokeWrite():
+			return false
+		default:
+			checked = time.Now()
+		}
+	}
+}
+
+// revokeWrite keeps the sender from starting its write, and reports whether it is known not to be in the middle of it.
+func (r *reader) revokeWrite() bool {
+	r.cursor.length.Store(0)
+	return r.node.bell.isGone(r.process.card.bell) || isSuspended(int(r.process.card.pid))
+}
+
+// isSuspended reports whether every thread of a process is stopped, frozen or asleep. A copy between processes
+// is interrupted by none of these, so one that had begun before the call has ended.
+func isSuspended(pid int) bool {
+	self, err := procfs.Self()
+	if err != nil || self.PID != os.Getpid() { // this /proc is that of another pid namespace
+		return false
+	}
+	threads, err := procfs.AllThreads(pid)
+	if err != nil {
+		return false
+	}
+	for _, thread := range threads {
+		stat, err := thread.Stat()
+		if err != nil || stat.State == "R" || stat.State == "D" {
 			return false
 		}
 	}
+	return true
 }

@@ -28,27 +28,33 @@ func (p *process) reachable() bool {
 	return !p.forbidden
 }
 
+// read bypasses the scheduler, as a plain copy of this length would.
 func (p *process) read(into []byte, from uint64) bool {
-	local := [...]unix.Iovec{{Base: &into[0], Len: uint64(len(into))}}
-	remote := [...]unix.RemoteIovec{{Base: uintptr(from), Len: len(into)}}
-	return p.transfer(unix.SYS_PROCESS_VM_READV, local[:], remote[:]) == len(into)
+	local := unix.Iovec{Base: &into[0], Len: uint64(len(into))}
+	remote := unix.RemoteIovec{Base: uintptr(from), Len: len(into)}
+	n, _, errno := unix.RawSyscall6(unix.SYS_PROCESS_VM_READV, uintptr(p.card.pid),
+		uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&remote)), 1, 0)
+	return errno == 0 && int(n) == len(into)
 }
 
-// write copies data, and after it a word.
-func (p *process) write(data []byte, to, word, wordTo uint64) bool {
-	local := [...]unix.Iovec{{Base: &data[0], Len: uint64(len(data))}, {Base: (*byte)(unsafe.Pointer(&word)), Len: 1}}
-	remote := [...]unix.RemoteIovec{{Base: uintptr(to), Len: len(data)}, {Base: uintptr(wordTo), Len: 1}} // its low byte is all that changes
-	return p.transfer(unix.SYS_PROCESS_VM_WRITEV, local[:], remote[:]) == len(data)+1
-}
-
-// transfer bypasses the scheduler, as a plain copy of this length would.
-func (p *process) transfer(call uintptr, local []unix.Iovec, remote []unix.RemoteIovec) int {
-	n, _, errno := unix.RawSyscall6(call, uintptr(p.card.pid),
-		uintptr(unsafe.Pointer(&local[0])), uintptr(len(local)), uintptr(unsafe.Pointer(&remote[0])), uintptr(len(remote)), 0)
-	if errno != 0 {
-		return 0
+// writeHalf claims the second half of a transfer, writes it and says so. It reports whether it got the claim.
+// The receiver waits meanwhile, so no function call in between lets the scheduler run another goroutine.
+func (p *process) writeHalf(c *cursor, data []byte) bool {
+	local := unix.Iovec{Base: &data[0], Len: uint64(len(data))}
+	if !c.half.CompareAndSwap(halfOpen, halfSenders) {
+		return false
 	}
-	return int(n)
+	n, _, errno := unix.RawSyscall6(unix.SYS_PROCESS_VM_WRITEV, uintptr(p.card.pid),
+		uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&c.destination)), 1, 0)
+	if errno == 0 && int(n) == len(data) {
+		c.half.Store(halfWritten) // sync: half-written
+		return true
+	}
+	revoked := c.length.Load() == 0
+	p.forbidden = !revoked
+	c.half.Store(halfReceivers)
+	return true
 }
 
-const halfOffset = int(unsafe.Offsetof(cursor{}.half))
+// A cursor's destination and length have the layout of an iovec.
+var _ [unsafe.Offsetof(unix.RemoteIovec{}.Len)]byte = [unsafe.Offsetof(cursor{}.length) - unsafe.Offsetof(cursor{}.destination)]byte{}

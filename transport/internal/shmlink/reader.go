@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/onecopy-hpc/onecopy/internal/race"
+	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
@@ -56,7 +57,7 @@ func (r *reader) drain(m *match.Machine, enough *uint64) {
 		race.Handover()
 		if err := r.deliver(m, r.next()); err != nil {
 			// Only a stray store into the segment can cause this.
-			r.node.End(r.peer, Failed)
+			r.node.states.Record(r.peer, failure.Failed, err.Error())
 			m.Fail(r.peer, err.Error())
 		}
 		if r.advance(); *enough != 0 && !m.Expects(r.peer) || !r.ready() {
