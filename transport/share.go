@@ -125,7 +125,7 @@ func (c *Channel) Share(ctx context.Context, send Buffer, tag int, recv []byte) 
 	e := c.endpoint
 	e.lock()
 	// Those who have given this rank up for dead ignore its messages, and would not ignore its notice.
-	if c.circle != nil && c.plain(send.Elem, c.rank, tag) && !c.channel.Closed() && e.node.Fate(e.rank) == shmlink.Running {
+	if c.circle != nil && c.plain(send.Elem, c.rank, tag) && !c.channel.Closed() && !e.peers.Evicted() {
 		c.shareNotices(&s)
 	}
 	if s.missing != 0 {

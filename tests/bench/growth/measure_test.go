@@ -104,7 +104,7 @@ func (r *rank) time(op operation) (time.Duration, error) {
 			return 0, err
 		}
 		if took < shortestBatch {
-			calls *= 2
+			calls, times = 2*calls, nil // an earlier batch of this length was held up
 		} else {
 			times = append(times, took*1000/time.Duration(calls))
 		}

@@ -4,6 +4,8 @@ import (
 	"flag"
 	"slices"
 	"testing"
+
+"github.com/onecopy-hpc/onecopy/transport/status"
 )
 
 var drainLength = flag.Int("drain", 2000, "messages in the queues that TestDrain empties")
@@ -139,6 +141,7 @@ var crowds = map[string]func(x *exchange, n int){
 			x.receive(1, 0)
 			x.machines[0].CloseRetired()
 			x.machines[0].Watch()
+			x.machines[0].Report(new(status.Rank))
 		}
 	},
 	"holes": func(x *exchange, n int) { // in the store, before a long stretch of queued messages

@@ -33,15 +33,11 @@ func (m *Machine) Report(r *status.Rank) {
 			}
 		}
 	}
-	for c := range m.channels {
-		for op := range c.unfinished.all(viaOpen) {
-			if len(op.Waiters) == 0 {
-				continue
-			}
-			if wait := op.report(); wait.Call != "" {
-				if r.WaitCount++; len(r.Waits) < cap(r.Waits) {
-					r.Waits = append(r.Waits, wait)
-				}
+	for _, op := range m.pruneAwaited() {
+		if wait := op.report(); wait.Call != "" {
+			r.WaitCount++
+			if len(r.Waits) < cap(r.Waits) {
+				r.Waits = append(r.Waits, wait)
 			}
 		}
 	}
