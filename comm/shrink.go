@@ -29,6 +29,9 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	}
 	mine := attendee{Peer: int32(c.group.Peer(c.Rank())), Group: group.ID(), Next: next.ID()}
 	present, err := callRoll(ctx, current, channelFor("Shrink", current, laneShrink), mine)
+	if err == nil && !slices.Contains(present, mine) {
+		err = ErrEvicted // an earlier leader knew of it, and the news has yet to come
+	}
 	if err != nil {
 		group.Close()
 		next.Close()

@@ -101,7 +101,7 @@ func (e *Endpoint) Leave() error {
 	}
 	// Closing a socket with unread input would discard its output, so the peers close first.
 	for start := time.Now(); !e.closed && time.Since(start) < leavePatience; {
-		if e.pollOnce(); e.machine.Flushed() && (e.mesh == nil || !e.mesh.Connected()) {
+		if e.pollOnce(); e.machine.Flushed() && (e.mesh == nil || !e.mesh.Busy()) {
 			break
 		}
 		if time.Since(start) < pollFor {

@@ -19,19 +19,27 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/hosts"
 )
 
-// survive idles until the file args[0] exists, and then goes on as a program that survives failures does.
+func awaitFile(dir, name string) {
+	for {
+		if _, err := os.Stat(filepath.Join(dir, name)); err == nil {
+			return
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+// survive shrinks the world, and then finalizes. Before each it waits for a file of that name in the directory args[0].
 func survive(args []string) error {
 	return comm.Run(func(ctx context.Context, world *comm.Comm) error {
 		if err := world.Barrier(ctx); err != nil {
 			return err
 		}
 		fmt.Println("joined")
-		for _, err := os.Stat(args[0]); err != nil; _, err = os.Stat(args[0]) {
-			time.Sleep(10 * time.Millisecond)
-		}
+		awaitFile(args[0], "shrink")
 		survivors, err := world.Shrink(ctx)
 		if err == nil {
 			fmt.Printf("rank %d survives among %d\n", world.Rank(), survivors.Size())
+			awaitFile(args[0], "finalize")
 		} else if errors.Is(err, comm.ErrEvicted) {
 			fmt.Printf("rank %d is evicted\n", world.Rank())
 		}
@@ -42,13 +50,17 @@ func survive(args []string) error {
 // survival is a running job of survive.
 type survival struct {
 	cluster
-	job  *harness.Process
-	gate string
+	job *harness.Process
+	dir string
+}
+
+func (s survival) allow(step string) {
+	harness.Check(s.t, os.WriteFile(filepath.Join(s.dir, step), nil, 0o600))
 }
 
 func startSurvival(t *testing.T, ranks int, on string, timeout time.Duration) survival {
-	s := survival{cluster: newCluster(t), gate: filepath.Join(t.TempDir(), "gate")}
-	command := s.launch(ranks, harness.Program("survive", s.gate), "--hosts", on, "--keep-going")
+	s := survival{cluster: newCluster(t), dir: t.TempDir()}
+	command := s.launch(ranks, harness.Program("survive", s.dir), "--hosts", on, "--keep-going")
 	s.job = harness.Start(t, command, fmt.Sprint(jobenv.PeerTimeout, "=", timeout))
 	s.job.AwaitOutput("joined", ranks)
 	return s
@@ -66,7 +78,8 @@ func (s survival) isolate(action string) {
 // finish lets the ranks go on, and checks which of them survive.
 func (s survival) finish(survivors, evicted []int) {
 	s.t.Helper()
-	harness.Check(s.t, os.WriteFile(s.gate, nil, 0o600))
+	s.allow("shrink")
+	s.allow("finalize")
 	var want []string
 	for _, rank := range survivors {
 		want = append(want, fmt.Sprintf("rank %d survives among %d\n", rank, len(survivors)))
@@ -90,7 +103,7 @@ func TestOnlyOneSideOfAPartitionGoesOn(t *testing.T) {
 	}{
 		"the larger":                     {"h1:2,h2:2,h3", "drop", []int{2, 3, 4}, []int{0, 1}},
 		"of two equal ones, rank 0's":    {"h2,h1", "drop", []int{0}, []int{1}},
-		"though the firewall sends ICMP": {"h1,h2,h3", "reject with icmp type host-unreachable", []int{1, 2}, []int{0}},
+		"though the firewall sends ICMP": {"h1,h2,h3", "reject", []int{1, 2}, []int{0}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -99,6 +112,18 @@ func TestOnlyOneSideOfAPartitionGoesOn(t *testing.T) {
 			s.finish(test.survivors, test.evicted)
 		})
 	}
+}
+
+// Rank 0 takes rank 1 for crashed, and tells it so once the firewall lets calls through again.
+func TestARankForWhichAFirewallSentResetsIsEvicted(t *testing.T) {
+	t.Parallel()
+	s := startSurvival(t, 2, "h1,h2", time.Minute)
+	s.Hosts[1].Filter(fmt.Sprintf("ip saddr %s meta l4proto tcp reject with tcp reset", s.Hosts[0].Address))
+	s.allow("shrink")
+	s.job.AwaitOutput("rank 0 survives", 1)
+	s.Hosts[1].Filter()
+	s.job.AwaitOutput("rank 1 is evicted", 1)
+	s.finish([]int{0}, []int{1})
 }
 
 // TCP sends a lost ping again after 3.1 s and then after 6.3 s, so the first is in the outage and the second too late.

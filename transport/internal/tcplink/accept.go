@@ -80,7 +80,7 @@ func (m *Mesh) admit(conn net.Conn, peer int) {
 		request, err = readByte(conn)
 		return err
 	})
-	if err != nil || request != chosen && request != broke {
+	if err != nil || request != chosen && request != broke && request != evict {
 		return
 	}
 	fd, err := takeDescriptor(conn)
@@ -107,6 +107,9 @@ func (m *Mesh) admit(conn net.Conn, peer int) {
 func (l *link) replyTo(request byte) byte {
 	m := l.mesh
 	switch {
+	case request == evict:
+		m.Peers.Record(m.Rank, failure.Failed, fmt.Sprintf("rank %d took it for dead when its calls were refused", l.peer))
+		return calleeEvicted
 	case m.Peers.Evicted():
 		return calleeEvicted
 	case m.Peers.State(l.peer).Dead():

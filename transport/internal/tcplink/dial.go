@@ -1,7 +1,6 @@
 package tcplink
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,13 +59,7 @@ func (m *Mesh) dial(ctx context.Context, l *link, addresses []netip.AddrPort, re
 	for ctx.Err() == nil {
 		found := m.race(ctx, l, addresses)
 		if found.err != nil {
-			m.awaitEvictionNotices(ctx)
-			m.locked(func() {
-				if ctx.Err() == nil {
-					l.end()
-					l.recordGone(cmp.Or(l.breakCause, found.err))
-				}
-			})
+			l.onGone(ctx, found.err)
 			return
 		}
 		fd, reply, err := ask(ctx, found.conn, request)
@@ -119,19 +112,6 @@ func (l *link) onRejection(reply byte) {
 	}
 	l.end()
 	m.Owner.Stir()
-}
-
-// awaitEvictionNotices returns once this rank has seen all the notices that wait at its port. The peers of a rank
-// that was stopped may be gone because they have finished without it. Callers are greeted in order, so the rank calls itself.
-func (m *Mesh) awaitEvictionNotices(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, longestNap)
-	defer cancel()
-	conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, m.greeter.address)
-	if err != nil {
-		return
-	}
-	defer conn.Close()
-	_ = during(ctx, conn, func() error { return m.expectGreeting(conn, m.Rank) })
 }
 
 // locked runs fn under the owner's lock, unless the mesh is closed.
@@ -194,10 +174,8 @@ func (m *Mesh) race(ctx context.Context, l *link, addresses []netip.AddrPort) at
 
 // persist tries one address until the outcome is certain.
 func (m *Mesh) persist(ctx context.Context, l *link, address netip.AddrPort) attempt {
-	// The links have their own heartbeat, which also sees through a proxy.
-	dialer := net.Dialer{KeepAlive: -1}
 	for nap := firstNap; ; nap = min(2*nap, longestNap) {
-		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, address)
+		conn, err := connect(ctx, address)
 		if err == nil {
 			err = m.authenticate(ctx, conn, l.peer)
 			if err == nil {
@@ -258,7 +236,7 @@ func ask(ctx context.Context, conn net.Conn, request byte) (fd int, reply byte, 
 
 // takeDescriptor returns a copy of a socket's descriptor that Go's poller does not watch:
 // it would wake a thread for every packet that a polling rank is about to read anyway.
-func takeDescriptor(conn io.Closer) (fd int, err error) {
+func takeDescriptor(conn io.Closer) (int, error) {
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
 		return -1, fmt.Errorf("a %T has no descriptor", conn)
@@ -267,6 +245,11 @@ func takeDescriptor(conn io.Closer) (fd int, err error) {
 	if err != nil {
 		return -1, err
 	}
+	return duplicate(raw)
+}
+
+func duplicate(raw syscall.RawConn) (fd int, err error) {
+	fd = -1
 	controlErr := raw.Control(func(original uintptr) { fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0) })
 	return fd, errors.Join(controlErr, err)
 }

@@ -40,6 +40,7 @@ var magic = [8]byte([]byte("onecopy\x00"))
 const (
 	chosen = 'C' // of the connections that I tried, use this one
 	broke  = 'B' // our connection broke: which of us is out of the job?
+	evict  = 'V' // the job goes on without you
 )
 
 // The replies.

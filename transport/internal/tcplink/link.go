@@ -38,10 +38,10 @@ type link struct {
 	probeError   error           // of starting the latest probe
 	breakCause   error           // why the link is disconnected
 
-	output  []byte // taken from the machine and not yet written
-	isDirty bool
-	blocked bool // the socket is full, and epoll will say when it is not
-	broken  bool // a write has failed. Reading finds out why, after the last of what the peer sent
+	output     []byte // taken from the machine and not yet written
+	isDirty    bool
+	blocked    bool       // the socket is full, and epoll will say when it is not
+	writeError unix.Errno // reading acts on it, after the last of what the peer sent
 
 	partial [match.FrameSize]byte // the start of a head
 	have    int
@@ -64,7 +64,7 @@ func (l *link) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 	if len(l.output) >= outputLimit {
 		l.flush(nil)
 	}
-	if l.state != connected || l.blocked || l.broken {
+	if l.state != connected || l.blocked || l.writeError != 0 {
 		return 0, false
 	}
 	if head != nil {
@@ -89,12 +89,12 @@ func (l *link) markDirty() {
 
 // flush writes the output and then a payload, and returns how much of the payload the socket took.
 func (l *link) flush(payload []byte) int {
-	if l.state != connected || l.blocked || l.broken || len(l.output)+len(payload) == 0 {
+	if l.state != connected || l.blocked || l.writeError != 0 || len(l.output)+len(payload) == 0 {
 		return 0
 	}
 	n, errno := send(l.fd, l.output, payload)
 	if errno != 0 && errno != unix.EAGAIN {
-		l.broken = true
+		l.writeError = errno
 		_ = unix.Shutdown(l.fd, unix.SHUT_RD)
 		return 0
 	}
@@ -141,6 +141,8 @@ func (l *link) read() bool {
 		return false
 	case errno != 0:
 		l.disconnect(errno)
+	case n == 0 && l.writeError == unix.ECONNRESET:
+		l.disconnect(l.writeError)
 	case n == 0:
 		l.disconnect(errHungUp)
 	case direct:

@@ -38,9 +38,9 @@ const connectRounds = 4
 
 // liveness is what a link knows of whether its peer runs.
 type liveness struct {
-	heard   bool // since the last round
-	heardAt int  // the latest round that found heard set, or 0
-	silence int  // rounds
+	heard      bool      // since the last round
+	heardAfter time.Time // of the round before the latest that found heard set
+	silence    int       // rounds
 
 	probe        *probe
 	probeAddress int // counts the probes that did not connect, so that each address gets its turn
@@ -59,6 +59,7 @@ func (m *Mesh) Round() {
 			l.checkLiveness()
 		}
 	}
+	m.roundTime = time.Now()
 }
 
 func (l *link) checkLiveness() {
@@ -67,7 +68,7 @@ func (l *link) checkLiveness() {
 	l.silence++
 	if l.heard {
 		l.stopProbe()
-		l.liveness = liveness{heardAt: m.round, probeAddress: l.probeAddress}
+		l.liveness = liveness{heardAfter: m.roundTime, probeAddress: l.probeAddress}
 	}
 	switch {
 	case m.Timeout == 0:
@@ -75,7 +76,7 @@ func (l *link) checkLiveness() {
 		l.evictSilent()
 	case l.silence >= m.schedule.probe:
 		if l.silence >= m.schedule.suspect && l.ignored == 0 {
-			m.suspectedAt = m.round
+			m.suspectPartition()
 		}
 		l.renewProbe()
 	case l.silence == m.schedule.ping && l.state == connected:
@@ -162,39 +163,22 @@ func (l *link) evictSilent() {
 	m.Owner.TimedOut(l.peer)
 }
 
-// suspectAfterPause suspects a partition if this process has not run for most of the timeout. Had its whole host
-// been paused, the others would have evicted it and left no notice. A rank whose rounds are late because it computes has run.
-func (m *Mesh) suspectAfterPause() {
-	var clock unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &clock) // every Linux has this clock
-	now, cpuTime := time.Now(), time.Duration(clock.Nano())
-	idle := now.Sub(m.checkedAt) - (cpuTime - m.cpuTime)
-	if m.Timeout > 0 && idle > m.RoundInterval+m.Timeout*3/4 {
-		m.suspectedAt = m.round
-	}
-	m.checkedAt, m.cpuTime = now, cpuTime
+// recently is too short a time for a partition that began in it to have cost any rank its place.
+func (m *Mesh) recently() time.Duration {
+	return time.Duration(m.schedule.evict) * m.RoundInterval * 3 / 4
 }
 
-// recordGone records a peer whose port is closed. It has crashed, unless there was a partition:
-// then it may have evicted this rank and finished with the others on its side, and so it keeps its vote.
-func (l *link) recordGone(cause error) {
-	m := l.mesh
-	m.suspectAfterPause()
-	state := failure.Failed
-	suspected := m.suspectedAt != never && m.round-m.suspectedAt < m.schedule.evict
-	if heardSince := l.heardAt > m.suspectedAt+1; suspected && !heardSince {
-		state = failure.Unreachable
-	}
-	m.Peers.Record(l.peer, state, cause.Error())
-}
-
-// Reaches reports whether a peer has been heard too lately for a partition to have cost any rank its place since.
+// Reaches reports whether a peer has been heard recently. It goes by the clock, since a busy rank's rounds are late.
 func (m *Mesh) Reaches(peer int) bool {
 	l := m.links[peer]
-	if l == nil || l.state == ended {
+	if l == nil || l.state != connected {
 		return false
 	}
-	return l.heard || l.heardAt > 0 && (m.Timeout == 0 || l.silence < m.schedule.suspect)
+	heardAfter := l.heardAfter
+	if l.heard {
+		heardAfter = m.roundTime
+	}
+	return m.Timeout == 0 || time.Since(heardAfter) < m.recently()
 }
 
 // onPeerFailed takes another rank's word for a death.
@@ -208,7 +192,7 @@ func (m *Mesh) onPeerFailed(from, dead int, state failure.State) {
 		state = failure.Failed // it will hear of its eviction from this rank
 	}
 	if state == failure.Unreachable {
-		m.suspectedAt = m.round
+		m.suspectPartition()
 	}
 	m.Peers.Record(dead, state, "")
 }

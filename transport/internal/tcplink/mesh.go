@@ -54,12 +54,11 @@ type Mesh struct {
 	proven  map[int]netip.Addr // by node: an address that has worked
 	leaving bool
 
-	schedule    schedule
-	round       int           // counts the calls of Round
-	suspectedAt int           // the latest round in which this rank suspected a partition
-	keptAt      int           // the latest round in which it kept its place over a peer, after their connection broke
-	checkedAt   time.Time     // of suspectAfterPause
-	cpuTime     time.Duration // of the process, at that time
+	schedule  schedule
+	round     int       // counts the calls of Round
+	roundTime time.Time // of the latest
+	keptAt    int       // the latest round in which this rank kept its place over a peer, after their connection broke
+	suspicion
 
 	input  []byte
 	events [64]unix.EpollEvent
@@ -96,7 +95,7 @@ func Open(config Config) (*Mesh, error) {
 	}
 	m := &Mesh{
 		Config: config, greeter: greeter, epoll: epoll, links: map[int]*link{}, proven: map[int]netip.Addr{}, input: make([]byte, inputSize),
-		schedule: newSchedule(config.Timeout, config.RoundInterval), suspectedAt: never, keptAt: never,
+		schedule: newSchedule(config.Timeout, config.RoundInterval), suspicion: suspicion{suspectedAt: never}, keptAt: never,
 	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
 	return m, nil
@@ -104,7 +103,8 @@ func Open(config Config) (*Mesh, error) {
 
 // Start begins to take connections. Every mesh must be started.
 func (m *Mesh) Start() {
-	m.checkedAt = time.Now()
+	m.roundTime = time.Now()
+	m.checkedAt = m.roundTime
 	m.workers.Go(m.accept)
 	m.workers.Go(func() {
 		m.greeter.run(func() {
@@ -240,8 +240,10 @@ func (m *Mesh) SayBye() {
 	}
 }
 
-// Connected reports whether any connection is open.
-func (m *Mesh) Connected() bool { return len(m.live) > 0 }
+// Busy reports whether a rank that leaves has reason to stay: a connection is open, or a peer may yet have to be told of its eviction.
+func (m *Mesh) Busy() bool {
+	return len(m.live) > 0 || m.evicting > 0 && time.Since(m.evictingSince) < evictAtLeastFor
+}
 
 // Close ends all links. Call Wait afterwards, without the lock.
 func (m *Mesh) Close() {
