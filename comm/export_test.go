@@ -4,15 +4,16 @@ import (
 	"context"
 	"runtime"
 
+	"github.com/onecopy-hpc/onecopy/internal/coll"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
 // SetSegmentSize lets short data take the paths of long ones. All ranks give the same size.
-func (c *Comm) SetSegmentSize(bytes int) { c.layout.segmentSize = bytes }
+func (c *Comm) SetSegmentSize(bytes int) { c.sequence.SetSegmentSize(bytes) }
 
 // DropScratch makes the next collectives allocate their scratch anew.
 func DropScratch() {
-	idleScratch.Store(nil)
+	coll.DropIdleScratch()
 	runtime.GC() // a pool is emptied by two collections
 	runtime.GC()
 }

@@ -1,4 +1,4 @@
-package comm
+package coll
 
 import (
 	"context"
@@ -7,34 +7,33 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
-// Allgather gives every rank all of the ranks' send slices, which have one length, one after the other in recv.
-// Send may be the caller's own part of recv.
-func Allgather[T any](ctx context.Context, c *Comm, send, recv []T) error {
-	s, err := begin[T](ctx, c, callAllgather, len(recv), 0)
-	if err != nil {
+// Allgather gives every rank equal parts.
+func (q *Sequence) Allgather(ctx context.Context, datatype elem.Datatype, send, recv []byte) error {
+	var s step
+	if err := s.begin(ctx, q, datatype, signature(Allgather, len(recv), 0)); err != nil {
 		return err
 	}
-	s.allgather(elem.Bytes(send), elem.Bytes(recv), s.evenParts("recv", len(recv), len(send)))
+	s.allgather(send, recv, s.evenParts("recv", len(recv), len(send)))
 	return s.end()
 }
 
-// Allgatherv is Allgather for parts of different lengths: rank i sends counts[i] elements. All ranks give the same counts.
-func Allgatherv[T any](ctx context.Context, c *Comm, send, recv []T, counts []int) error {
-	s, err := begin[T](ctx, c, callAllgatherv, len(recv), digestOf(counts))
-	if err != nil {
+// Allgatherv gives every rank counted parts.
+func (q *Sequence) Allgatherv(ctx context.Context, datatype elem.Datatype, send, recv []byte, counts []int) error {
+	var s step
+	if err := s.begin(ctx, q, datatype, signature(Allgatherv, len(recv), digestOf(counts))); err != nil {
 		return err
 	}
 	byRank := s.countedParts("recv", len(recv), counts)
 	s.expectOwnPart("send", len(send), byRank)
-	s.allgather(elem.Bytes(send), elem.Bytes(recv), byRank)
+	s.allgather(send, recv, byRank)
 	return s.end()
 }
 
 // allgather works in recv if the parts of each subtree lie next to each other there, and else in scratch.
 func (s *step) allgather(send, recv []byte, byRank parts) {
-	l := &s.comm.layout
+	l := &s.sequence.layout
 	s.expectWritable(recv)
-	copy(s.of(recv, byRank, s.comm.Rank()), send)
+	copy(s.of(recv, byRank, s.rank), send)
 	if l.ranks == nil {
 		s.gatherAndBcast(recv, byRank)
 		return
@@ -57,7 +56,7 @@ func (s *step) allgather(send, recv []byte, byRank parts) {
 			byPosition.offsets[position+1] = byPosition.offsets[position] + len(piece(rank))
 		}
 		line := s.workingMemory(byPosition.start(l.size()))
-		copy(s.of(line, byPosition, l.self), piece(s.comm.Rank()))
+		copy(s.of(line, byPosition, l.self), piece(s.rank))
 		s.gatherAndBcast(line, byPosition)
 		for position, rank := range l.ranks {
 			copy(piece(rank), s.of(line, byPosition, position))
@@ -75,7 +74,7 @@ func (s span) dealt(first, segments int) int {
 // gatherAndBcast gathers up a tree and broadcasts down it, so each byte enters a node at most twice.
 // The line has the parts in the order of the layout.
 func (s *step) gatherAndBcast(line []byte, byPosition parts) {
-	l := &s.comm.layout
+	l := &s.sequence.layout
 	below := func(e edge) []byte {
 		return s.part(line, span{byPosition.start(e.below.lo), byPosition.start(e.below.hi)})
 	}

@@ -1,38 +1,36 @@
-package comm
+package coll
 
 import (
 	"context"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/reduce"
 )
 
-// ReduceScatter combines the ranks' send slices as Reduce does, cuts the result into equal parts,
-// and gives each rank its part in recv, which may lie anywhere in send. If recv starts in the middle of a part,
-// the caller's own part of send may be overwritten too.
-func ReduceScatter[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error {
-	s, err := beginReduction[T](ctx, c, callReduceScatter, len(send), 0, op)
-	if err != nil {
+// ReduceScatter gives each rank an equal part of the combination of all.
+func (q *Sequence) ReduceScatter(ctx context.Context, datatype elem.Datatype, send, recv []byte, kind reduce.Kind, combine Combiner) error {
+	var s step
+	if err := s.begin(ctx, q, datatype, signature(ReduceScatter, len(send), int(kind))); err != nil {
 		return err
 	}
-	s.reduceScatter(elem.Bytes(send), elem.Bytes(recv), s.evenParts("send", len(send), len(recv)), byOp[T]{op}.combine)
+	s.reduceScatter(send, recv, s.evenParts("send", len(send), len(recv)), combine)
 	return s.end()
 }
 
-// ReduceScatterv is ReduceScatter for parts of different lengths: rank i receives counts[i] elements.
-// All ranks give the same counts.
-func ReduceScatterv[T Number](ctx context.Context, c *Comm, send, recv []T, counts []int, op Op) error {
-	s, err := beginReduction[T](ctx, c, callReduceScatterv, len(send), digestOf(counts), op)
-	if err != nil {
+// ReduceScatterv gives each rank a counted part of the combination of all.
+func (q *Sequence) ReduceScatterv(ctx context.Context, datatype elem.Datatype, send, recv []byte, counts []int, kind reduce.Kind, combine Combiner) error {
+	var s step
+	if err := s.begin(ctx, q, datatype, signature(ReduceScatterv, len(send), digestOf(counts)<<8|int(kind))); err != nil {
 		return err
 	}
 	byRank := s.countedParts("send", len(send), counts)
 	s.expectOwnPart("recv", len(recv), byRank)
-	s.reduceScatter(elem.Bytes(send), elem.Bytes(recv), byRank, byOp[T]{op}.combine)
+	s.reduceScatter(send, recv, byRank, combine)
 	return s.end()
 }
 
-func (s *step) reduceScatter(send, recv []byte, byRank parts, combine combiner) {
-	self, longest, segmentSize := s.comm.Rank(), byRank.longest(), s.segmentSize(1)
+func (s *step) reduceScatter(send, recv []byte, byRank parts, combine Combiner) {
+	self, longest, segmentSize := s.rank, byRank.longest(), s.segmentSize(1)
 	s.expectWritable(recv)
 	result := recv
 	if s.sound() && longest > segmentSize && s.startsWithinPart(recv, send, byRank) {
@@ -51,9 +49,9 @@ func (s *step) reduceScatter(send, recv []byte, byRank parts, combine combiner) 
 
 // startsWithinPart reports whether a slice starts in a part of buf, and not at that part's start.
 func (s *step) startsWithinPart(slice, buf []byte, byRank parts) bool {
-	for rank := range s.comm.Size() {
+	for rank := range s.size {
 		part := s.of(buf, byRank, rank)
-		if overlap(slice, part) && elem.Address(slice) > elem.Address(part) {
+		if elem.Overlap(slice, part) && elem.Address(slice) > elem.Address(part) {
 			return true
 		}
 	}
@@ -62,18 +60,18 @@ func (s *step) startsWithinPart(slice, buf []byte, byRank parts) bool {
 
 // reduceScatterSegment trades parts with every rank, so each byte travels once. The opponents come as a run of high
 // ranks and then a run of low ones. Each run has its own sum, which keeps the order for operators that do not commute.
-func (s *step) reduceScatterSegment(send, recv []byte, byRank parts, segment span, combine combiner) {
-	c, n := s.comm, len(recv)
+func (s *step) reduceScatterSegment(send, recv []byte, byRank parts, segment span, combine Combiner) {
+	n := len(recv)
 	room := s.workingMemory(3 * n)
 	low, high, incoming := room[:n], room[n:2*n], room[2*n:]
-	firstHigh := c.opponent(0)
-	for round := range c.Size() {
-		peer, sum := c.opponent(round), high
+	firstHigh := s.opponent(0)
+	for round := range s.size {
+		peer, sum := s.opponent(round), high
 		if peer < firstHigh {
 			sum = low
 		}
 		theirs := s.segmentOf(send, byRank, peer, segment)
-		if peer != c.Rank() {
+		if peer != s.rank {
 			s.exchange(theirs, peer, incoming, peer)
 			theirs = incoming
 		}

@@ -1,4 +1,4 @@
-package comm
+package coll
 
 import (
 	"context"
@@ -7,44 +7,42 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
-// Alltoall cuts send into equal parts, and gives part j of rank i to rank j, as part i of its recv.
-// Recv has the same length, and may be send.
-func Alltoall[T any](ctx context.Context, c *Comm, send, recv []T) error {
-	s, err := begin[T](ctx, c, callAlltoall, len(send), 0)
-	if err != nil {
+// Alltoall trades an equal part with every rank.
+func (q *Sequence) Alltoall(ctx context.Context, datatype elem.Datatype, send, recv []byte) error {
+	var s step
+	if err := s.begin(ctx, q, datatype, signature(Alltoall, len(send), 0)); err != nil {
 		return err
 	}
-	if len(send)%c.Size() != 0 {
-		s.spoil("send has %d elements on rank %d, which do not make %d equal parts", len(send), c.Rank(), c.Size())
+	if len(send)%(s.size*s.elem) != 0 {
+		s.spoil("send has %d elements on rank %d, which do not make %d equal parts", len(send)/s.elem, s.rank, s.size)
 	}
-	byRank := s.evenParts("recv", len(recv), len(send)/c.Size())
-	s.alltoall(elem.Bytes(send), elem.Bytes(recv), byRank, byRank)
+	byRank := s.evenParts("recv", len(recv), len(send)/s.size)
+	s.alltoall(send, recv, byRank, byRank)
 	return s.end()
 }
 
-// Alltoallv is Alltoall for parts of different lengths: the caller sends sendCounts[i] elements to rank i,
-// and receives recvCounts[i] from it. Recv may overlap send, which costs a copy of send if the two counts differ.
-func Alltoallv[T any](ctx context.Context, c *Comm, send, recv []T, sendCounts, recvCounts []int) error {
-	s, err := begin[T](ctx, c, callAlltoallv, 0, 0)
-	if err != nil {
+// Alltoallv trades a counted part with every rank.
+func (q *Sequence) Alltoallv(ctx context.Context, datatype elem.Datatype, send, recv []byte, sendCounts, recvCounts []int) error {
+	var s step
+	if err := s.begin(ctx, q, datatype, signature(Alltoallv, 0, 0)); err != nil {
 		return err
 	}
 	out, in := s.countedParts("send", len(send), sendCounts), s.countedParts("recv", len(recv), recvCounts)
-	if self := c.Rank(); s.sound() && sendCounts[self] != recvCounts[self] {
+	if self := s.rank; s.sound() && sendCounts[self] != recvCounts[self] {
 		s.spoil("rank %d sends itself %d elements, and expects %d", self, sendCounts[self], recvCounts[self])
 	}
-	s.alltoall(elem.Bytes(send), elem.Bytes(recv), out, in)
+	s.alltoall(send, recv, out, in)
 	return s.end()
 }
 
-// opponent pairs the ranks off anew in each of Size rounds, so that each meets every rank once, itself included.
+// opponent pairs the ranks off anew in each of size rounds, so that each meets every rank once, itself included.
 // A rank's opponents come in rising order, wrapping round once.
-func (c *Comm) opponent(round int) int { return (round + c.Size() - c.Rank()) % c.Size() }
+func (s *step) opponent(round int) int { return (round + s.size - s.rank) % s.size }
 
 // alltoall works in segments even where it needs no scratch, since each rank chooses for itself whether to work in place.
 func (s *step) alltoall(send, recv []byte, out, in parts) {
 	s.expectWritable(recv)
-	inPlace := s.sound() && overlap(send, recv)
+	inPlace := s.sound() && elem.Overlap(send, recv)
 	switch {
 	case !inPlace:
 	case slices.Equal(out.offsets, in.offsets):
@@ -65,9 +63,9 @@ func (s *step) alltoall(send, recv []byte, out, in parts) {
 
 // tradeSegment sends one segment of every part, and receives one. The first also copies the rank's own part.
 func (s *step) tradeSegment(send, recv []byte, out, in parts, segmentSize int) {
-	p, self := pipeline{step: s}, s.comm.Rank()
-	for round := range s.comm.Size() {
-		if peer := s.comm.opponent(round); peer != self {
+	p, self := pipeline{step: s}, s.rank
+	for round := range s.size {
+		if peer := s.opponent(round); peer != self {
 			incoming := s.cut(in.size(peer), segmentSize)
 			p.recv(s.segmentOf(recv, in, peer, incoming), peer)
 			outgoing := s.cut(out.size(peer), segmentSize)
@@ -82,8 +80,8 @@ func (s *step) tradeSegment(send, recv []byte, out, in parts, segmentSize int) {
 
 // swapSegment is tradeSegment in place, with one peer at a time.
 func (s *step) swapSegment(data []byte, byRank parts, segmentSize int) {
-	for round := range s.comm.Size() {
-		if peer := s.comm.opponent(round); peer != s.comm.Rank() {
+	for round := range s.size {
+		if peer := s.opponent(round); peer != s.rank {
 			segment := s.cut(byRank.size(peer), segmentSize)
 			part := s.segmentOf(data, byRank, peer, segment)
 			s.exchange(append(s.workingMemory(len(part))[:0], part...), peer, part, peer)

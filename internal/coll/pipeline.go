@@ -1,4 +1,4 @@
-package comm
+package coll
 
 import "github.com/onecopy-hpc/onecopy/transport"
 
@@ -14,7 +14,7 @@ type pipeline struct {
 }
 
 type transfer struct {
-	request    Request
+	request    transport.Request
 	receiving  bool
 	tag, bytes int // that a receive expects
 }
@@ -27,7 +27,7 @@ func (p *pipeline) send(data []byte, to int) {
 
 func (p *pipeline) recv(data []byte, from int) {
 	if s := p.step; s.hearsFrom(from) && p.makeRoom() {
-		p.add(transfer{s.channel.Irecv(s.buffer(data), from, AnyTag), true, s.tag, len(data)})
+		p.add(transfer{s.channel.Irecv(s.buffer(data), from, transport.AnyTag), true, s.tag, len(data)})
 	}
 }
 

@@ -1,8 +1,10 @@
-package comm
+package coll
 
 import (
 	"cmp"
 	"slices"
+
+	"github.com/onecopy-hpc/onecopy/transport"
 )
 
 // layout lines a communicator's ranks up node by node. Collectives work on positions in that line,
@@ -114,7 +116,7 @@ const maxDepth = 48
 
 // tree appends the children to room, which spares an allocation.
 func (l *layout) tree(whole span, root int, room []edge) tree {
-	t := tree{edge{ProcNull, whole}, room}
+	t := tree{edge{transport.ProcNull, whole}, room}
 	for s := whole; s.hi-s.lo > 1; {
 		middle := (s.lo + s.hi + 1) / 2
 		if first, last := l.nodeAt(s.lo), l.nodeAt(s.hi-1); first != last {

@@ -1,6 +1,4 @@
-package comm
-
-import "github.com/onecopy-hpc/onecopy/internal/elem"
+package coll
 
 // parts divides a buffer among the ranks, in their order.
 type parts struct {
@@ -25,17 +23,17 @@ func (p parts) longest() int {
 	return longest
 }
 
-// evenParts divides a slice of the caller's, which must have so many elements for each rank.
+// evenParts divides a slice of the caller's, which must have so many bytes for each rank.
 func (s *step) evenParts(name string, length, each int) parts {
-	s.expectLength(name, length, each*s.comm.Size())
-	return parts{each: each * s.elem}
+	s.expectLength(name, length, each*s.size)
+	return parts{each: each}
 }
 
 // countedParts divides a slice of the caller's, which the counts must fill.
-func (s *step) countedParts(name string, length int, counts []int) parts {
-	self := s.comm.Rank()
-	if len(counts) != s.comm.Size() {
-		s.spoil("rank %d gave %d counts for %s, and must give one for each of the %d ranks", self, len(counts), name, s.comm.Size())
+func (s *step) countedParts(name string, bytes int, counts []int) parts {
+	self, length := s.rank, bytes/s.elem
+	if len(counts) != s.size {
+		s.spoil("rank %d gave %d counts for %s, and must give one for each of the %d ranks", self, len(counts), name, s.size)
 		return parts{}
 	}
 	offsets, total := make([]int, len(counts)+1), 0
@@ -52,13 +50,13 @@ func (s *step) countedParts(name string, length int, counts []int) parts {
 		total += count
 		offsets[rank+1] = total * s.elem
 	}
-	s.expectLength(name, length, total)
+	s.expectLength(name, bytes, total*s.elem)
 	return parts{offsets: offsets}
 }
 
 // expectOwnPart spoils the step unless one of the caller's slices is as long as this rank's part.
 func (s *step) expectOwnPart(name string, length int, p parts) {
-	s.expectLength(name, length, p.size(s.comm.Rank())/s.elem)
+	s.expectLength(name, length, p.size(s.rank))
 }
 
 // of returns a rank's part of a buffer.
@@ -78,9 +76,4 @@ func digestOf(counts []int) int {
 		digest = (digest ^ digest>>29 ^ uint64(count)) * 0xbf58476d1ce4e5b9
 	}
 	return int(digest)
-}
-
-func overlap(a, b []byte) bool {
-	return len(a) > 0 && len(b) > 0 &&
-		elem.Address(a) < elem.Address(b)+uintptr(len(b)) && elem.Address(b) < elem.Address(a)+uintptr(len(a))
 }

@@ -1,6 +1,9 @@
-package comm
+package coll
 
-import "github.com/onecopy-hpc/onecopy/internal/size"
+import (
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/transport"
+)
 
 // A collective that needs scratch runs its whole algorithm once for each segment of the data:
 //
@@ -30,7 +33,7 @@ type segments struct {
 
 // segmentSize returns the bytes of whole elements that fit in so many of the layout's segments, and at least one element.
 func (s *step) segmentSize(count int) int {
-	limit := count * s.comm.layout.segmentSize
+	limit := count * s.sequence.layout.segmentSize
 	if s.elem&(s.elem-1) == 0 { // spares short collectives a division
 		return max(limit&-s.elem, s.elem)
 	}
@@ -52,18 +55,18 @@ func (s *step) cut(length, segmentSize int) span {
 }
 
 // sendsTo reports whether this rank has a message for another in the current segment.
-func (s *step) sendsTo(rank int) bool { return rank != ProcNull && !s.exhausted }
+func (s *step) sendsTo(rank int) bool { return rank != transport.ProcNull && !s.exhausted }
 
 // hearsFrom reports whether another rank has a message for this one in the current segment.
 func (s *step) hearsFrom(rank int) bool {
-	return rank != ProcNull && (s.segment == 0 || s.comm.announced[rank] >= s.segment)
+	return rank != transport.ProcNull && (s.segment == 0 || s.sequence.announced[rank] >= s.segment)
 }
 
 // expectMore notes that a rank has announced its next segment.
 func (s *step) expectMore(rank int) {
-	if s.comm.announced == nil {
-		s.comm.announced = map[int]int{}
+	if s.sequence.announced == nil {
+		s.sequence.announced = map[int]int{}
 	}
 	s.lastSegment = s.segment + 1
-	s.comm.announced[rank] = s.lastSegment
+	s.sequence.announced[rank] = s.lastSegment
 }

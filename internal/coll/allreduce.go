@@ -1,9 +1,11 @@
-package comm
+package coll
 
 import (
+	"context"
 	"math/bits"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/reduce"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
@@ -11,21 +13,32 @@ import (
 // splitFrom is the size from which partners each combine half, rather than both combining all.
 const splitFrom = 32 * size.KiB
 
+// Allreduce gives every rank the combination of all.
+func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, recv []byte, kind reduce.Kind, combine Combiner) error {
+	var s step
+	if err := s.begin(ctx, q, datatype, signature(Allreduce, len(send), int(kind))); err != nil {
+		return err
+	}
+	s.expectResult(send, recv)
+	s.allreduce(q.layoutFor(kind), send, recv, combine)
+	return s.end()
+}
+
 func (l *layout) isFew() bool { return l.nodes() == 1 && l.size() <= transport.MaxShare }
 
 // share has every rank combine all the ranks' data, in their order.
-func (s *step) share(send, recv []byte, combine combiner) {
-	c, data := s.comm, s.buffer(send)
-	length, size, self := len(data.Bytes), c.layout.size(), c.layout.self
+func (s *step) share(send, recv []byte, combine Combiner) {
+	q, data := s.sequence, s.buffer(send)
+	length, size, self := len(data.Bytes), q.layout.size(), q.layout.self
 	if s.broken != nil {
 		return
 	}
 	var all []byte
 	if length > 0 {
-		if c.shared == nil {
-			c.shared = elem.Bytes(make([]uint64, transport.MaxShare*transport.MaxShareLength/8))
+		if q.shared == nil {
+			q.shared = elem.Bytes(make([]uint64, transport.MaxShare*transport.MaxShareLength/8))
 		}
-		all = c.shared[:size*length]
+		all = q.shared[:size*length]
 	}
 	misfits, err := s.channel.Share(s.ctx, data, s.sendTag(), all)
 	for s.broken = err; len(misfits) > 0 && s.broken == nil; misfits = misfits[1:] {
@@ -46,8 +59,8 @@ func (s *step) share(send, recv []byte, combine combiner) {
 }
 
 // allreduce shares short data among a few ranks of one node, and else works in segments.
-func (s *step) allreduce(l *layout, send, recv []byte, combine combiner) {
-	if few := l == &s.comm.layout && l.isFew(); few && len(send) <= transport.MaxShareLength {
+func (s *step) allreduce(l *layout, send, recv []byte, combine Combiner) {
+	if few := l == &s.sequence.layout && l.isFew(); few && len(send) <= transport.MaxShareLength {
 		s.share(send, recv, combine)
 		return
 	} else if few {
@@ -63,7 +76,7 @@ func (s *step) allreduce(l *layout, send, recv []byte, combine combiner) {
 }
 
 // allreduceSegment lets one rank speak for each node, if there are several.
-func (s *step) allreduceSegment(l *layout, send, recv []byte, combine combiner) {
+func (s *step) allreduceSegment(l *layout, send, recv []byte, combine Combiner) {
 	if l.nodes() == 1 {
 		s.butterfly(team{l, nil, l.size(), l.self}, send, recv, combine)
 		return
@@ -92,7 +105,7 @@ func (t *team) rank(member int) int {
 
 // butterfly pairs the members anew in each round, at twice the distance. That needs a power of two,
 // so first some hand their data to their neighbour, and sit the rounds out.
-func (s *step) butterfly(t team, send, recv []byte, combine combiner) {
+func (s *step) butterfly(t team, send, recv []byte, combine Combiner) {
 	players := 1 << (bits.Len(uint(t.size)) - 1)
 	extra := t.size - players
 	if t.self < 2*extra && t.self%2 == 1 {
@@ -105,7 +118,7 @@ func (s *step) butterfly(t team, send, recv []byte, combine combiner) {
 	if t.self < 2*extra {
 		seat = t.self / 2
 		whole := span{0, len(send)}
-		s.trade(&w, ProcNull, span{}, t.rank(t.self+1), whole, true, combine)
+		s.trade(&w, transport.ProcNull, span{}, t.rank(t.self+1), whole, true, combine)
 	}
 	partner := func(distance int) int { return t.rank(seat ^ distance + min(seat^distance, extra)) }
 
@@ -144,7 +157,7 @@ type workspace struct {
 }
 
 // trade sends one range of the sum, and combines another with what arrives.
-func (s *step) trade(w *workspace, to int, give span, from int, keep span, mineFirst bool, combine combiner) {
+func (s *step) trade(w *workspace, to int, give span, from int, keep span, mineFirst bool, combine Combiner) {
 	mine, result := s.part(w.sum, keep), s.part(w.result, keep)
 	incoming := result // free for as long as the sum lies elsewhere
 	if len(result) > 0 && elem.Address(w.sum) == elem.Address(w.result) {

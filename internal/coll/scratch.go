@@ -1,4 +1,4 @@
-package comm
+package coll
 
 import (
 	"sync"
@@ -59,3 +59,6 @@ func (s *scratch) release() {
 		extraScratches.Put(s)
 	}
 }
+
+// DropIdleScratch leaves the scratch that no collective uses to the collector, so that tests can see it allocated anew.
+func DropIdleScratch() { idleScratch.Store(nil) }
