@@ -103,7 +103,7 @@ func TestOnlyOneSideOfAPartitionGoesOn(t *testing.T) {
 	}{
 		"the larger":                     {"h1:2,h2:2,h3", "drop", []int{2, 3, 4}, []int{0, 1}},
 		"of two equal ones, rank 0's":    {"h2,h1", "drop", []int{0}, []int{1}},
-		"though the firewall sends ICMP": {"h1,h2,h3", "reject", []int{1, 2}, []int{0}},
+		"though the firewall sends ICMP": {"h2,h1:3,h3:3", "reject", []int{0, 4, 5, 6}, []int{1, 2, 3}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

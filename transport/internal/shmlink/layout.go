@@ -44,13 +44,12 @@ type board struct {
 }
 
 type card struct {
-	bell   [bellNameSize]byte
-	credit uint64
-	pid    uint64
-	// Addresses in the rank's own memory: of the segment, and of a private copy of bell.
-	segment, proof uint64
-	processor      atomic.Int64 // a hint of where it runs, and the only field that changes
-	_              [apart - bellNameSize - 40]byte
+	bell      [bellNameSize]byte
+	credit    uint64
+	pid       uint64
+	proof     uint64       // the address of a private copy of bell, in the rank's own memory
+	processor atomic.Int64 // a hint of where it runs, and the only field that changes
+	_         [apart - bellNameSize - 32]byte
 }
 
 // door is followed directly by the bits, so that one line tells a sender all.

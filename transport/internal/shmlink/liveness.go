@@ -8,18 +8,6 @@ import (
 // Peers returns the table of peer states, which lies in the segment.
 func (n *Node) Peers() *failure.Table { return n.states }
 
-// Fate returns what this node knows of any peer in the job.
-func (n *Node) Fate(peer int) failure.State { return n.states.State(peer) }
-
-// End records a peer's fate for the whole node.
-func (n *Node) End(peer int, state failure.State) { n.states.Record(peer, state, "") }
-
-// The fates.
-const (
-	Running = failure.Alive
-	Failed  = failure.Failed
-)
-
 // wakeAll wakes the node's ranks, armed or not: a dead rank may have cleared a wake flag and never rung.
 // An evicted rank is woken too, since it has to fail its calls.
 func (n *Node) wakeAll() {

@@ -63,7 +63,7 @@ func Open(config Config) (*Node, error) {
 func (n *Node) Announce(credit uint64) {
 	*n.card(n.self) = card{
 		bell: n.bell.name, credit: credit, pid: uint64(os.Getpid()),
-		segment: uint64(elem.Address(n.segment)), proof: uint64(elem.Address(n.bell.name[:])),
+		proof: uint64(elem.Address(n.bell.name[:])),
 	}
 }
 
