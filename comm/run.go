@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm/internal/launcher"
+	"github.com/onecopy-hpc/onecopy/internal/gclimit"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -34,6 +35,7 @@ func join(ctx context.Context, s settings) (*Comm, error) {
 		s.launcher.Close()
 		return nil, fmt.Errorf("joining the job as rank %d of %d: %w", s.Rank, s.Size, err)
 	}
+	gclimit.Start()
 	j := &job{endpoint: endpoint, launcher: s.launcher}
 	j.world = j.newComm(endpoint.World())
 	return j.world, nil

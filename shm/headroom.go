@@ -2,12 +2,11 @@ package shm
 
 import (
 	"fmt"
-	"os"
+	"runtime/debug"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+	"github.com/onecopy-hpc/onecopy/internal/headroom"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -39,124 +38,30 @@ func (e *HeadroomError) Error() string {
 func (e *HeadroomError) Unwrap() error { return unix.ENOMEM }
 
 // memoryLimits is what bounds this process's memory. The zero value finds them on first use.
-// A limit that cannot be read is taken not to exist: containers hide some, and must still be able to allocate.
-type memoryLimits struct {
-	proc    *procfs.FS
-	lineage []cgroup.Group
-}
-
-func findLimits(procDir, root string, pid int) memoryLimits {
-	proc, err := procfs.NewFS(procDir)
-	if err != nil {
-		return memoryLimits{}
-	}
-	limits := memoryLimits{proc: &proc}
-	if hierarchy, err := cgroup.Find(proc, root); err == nil {
-		if group, err := hierarchy.Of(pid); err == nil {
-			limits.lineage = group.Lineage()
-		}
-	}
-	return limits
-}
+type memoryLimits struct{ found *headroom.Limits }
 
 // check fails unless there is room for a segment's bytes, their cost to the kernel, and extra bytes more.
 func (l *memoryLimits) check(bytes, extra int) error {
 	if bytes+extra < smallestChecked {
 		return nil
 	}
-	if l.proc == nil {
-		*l = findLimits(procfs.DefaultMountPoint, "/", os.Getpid())
+	if l.found == nil {
+		l.found = new(headroom.Own())
 	}
 	// Each page takes 8 bytes in a page table, and about as much in the kernel's index of the file.
 	const bytesPerPage = 18
 	overhead := int64(bytes/pageSize*bytesPerPage + extra)
-	tightest := l.tightest(int64(bytes) + overhead)
-	if tightest == nil {
+	need := int64(bytes) + overhead
+	room, short := l.found.Shortage(need)
+	if short && need < room.Limit {
+		debug.FreeOSMemory() // this process's garbage may be all that is in the way
+		room, short = l.found.Shortage(need)
+	}
+	if !short {
 		return nil
 	}
-	tightest.Wanted, tightest.Overhead = int64(bytes), overhead
-	return tightest
-}
-
-// tightest returns the limit with the least room, if that is less than need.
-func (l *memoryLimits) tightest(need int64) (tightest *HeadroomError) {
-	consider := func(limit HeadroomError) {
-		limit.Available = max(limit.Available, 0)
-		if limit.Available < need && (tightest == nil || limit.Available < tightest.Available) {
-			tightest = &limit
-		}
+	return &HeadroomError{
+		Wanted: int64(bytes), Overhead: overhead,
+		Available: room.Available, Limit: room.Limit, Setting: room.Setting, Cgroup: room.Group.Path,
 	}
-	var swap int64
-	if l.proc != nil {
-		info, err := l.proc.Meminfo()
-		if err == nil && info.MemTotalBytes != nil && info.MemAvailableBytes != nil && info.SwapFreeBytes != nil {
-			swap = int64(*info.SwapFreeBytes)
-			consider(HeadroomError{Available: int64(*info.MemAvailableBytes) + swap, Limit: int64(*info.MemTotalBytes)})
-		}
-	}
-	swap = l.usableSwap(swap)
-	for _, group := range l.lineage {
-		for _, files := range limitFiles[group.Version] {
-			limit, room, limited := roomUnder(group, files.limit, files.usage)
-			if !files.includesSwap {
-				room += swap
-			}
-			if limited && room < need { // the statistics are slow to read, and seldom needed
-				room += reclaimable(group)
-				consider(HeadroomError{Available: room, Limit: limit, Setting: files.limit, Cgroup: group.Path})
-			}
-		}
-	}
-	return tightest
-}
-
-var limitFiles = map[cgroup.Version][]struct {
-	limit, usage string
-	includesSwap bool
-}{
-	cgroup.V1: {
-		{"memory.limit_in_bytes", "memory.usage_in_bytes", false},
-		{"memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes", true},
-	},
-	cgroup.V2: {
-		{"memory.max", "memory.current", false},
-		{"memory.high", "memory.current", false}, // past it a process is not killed, but all but stopped
-	},
-}
-
-func roomUnder(group cgroup.Group, limitFile, usageFile string) (limit, room int64, limited bool) {
-	limit, err := group.Value(limitFile)
-	if err != nil || limit == cgroup.Unlimited {
-		return 0, 0, false
-	}
-	usage, _ := group.Value(usageFile) // if it is hidden, the limit itself still binds
-	return limit, limit - usage, true
-}
-
-// usableSwap returns how much of the machine's free swap the cgroups let this process use.
-func (l *memoryLimits) usableSwap(free int64) int64 {
-	if free == 0 || len(l.lineage) == 0 {
-		return free
-	}
-	if own := l.lineage[0]; own.Version == cgroup.V1 {
-		if swappiness, err := own.Value("memory.swappiness"); err == nil && swappiness == 0 {
-			return 0
-		}
-		return free
-	}
-	for _, group := range l.lineage {
-		if _, room, limited := roomUnder(group, "memory.swap.max", "memory.swap.current"); limited {
-			free = max(0, min(free, room))
-		}
-	}
-	return free
-}
-
-// reclaimable returns the cache that the kernel drops to make room. Segments are not on these lists.
-func reclaimable(group cgroup.Group) int64 {
-	stat, _ := group.Counters("memory.stat") // if it is hidden, count none
-	if group.Version == cgroup.V1 {
-		return stat["total_active_file"] + stat["total_inactive_file"]
-	}
-	return stat["active_file"] + stat["inactive_file"] + stat["slab_reclaimable"]
 }

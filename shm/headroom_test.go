@@ -8,6 +8,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/onecopy-hpc/onecopy/internal/headroom"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -53,7 +54,7 @@ func TestHeadroomIsThatOfTheTightestLimit(t *testing.T) {
 			}
 			root := t.TempDir()
 			check(t, os.CopyFS(root, tree))
-			limits := findLimits(filepath.Join(root, "proc"), root, 7)
+			limits := memoryLimits{new(headroom.Find(filepath.Join(root, "proc"), root, 7))}
 
 			// All that is left is too much, since page tables come on top.
 			available := int(test.available) * size.MiB

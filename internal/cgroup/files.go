@@ -34,6 +34,19 @@ func (g Group) Counters(file string) (map[string]int64, error) {
 	return counters, nil
 }
 
+// Processes counts the processes in g and in the cgroups below it, as far as they can be read.
+func (g Group) Processes() int {
+	members, _ := os.ReadFile(filepath.Join(g.Dir, "cgroup.procs"))
+	count := strings.Count(string(members), "\n")
+	entries, _ := os.ReadDir(g.Dir)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			count += Group{Dir: filepath.Join(g.Dir, entry.Name())}.Processes()
+		}
+	}
+	return count
+}
+
 func (g Group) parseCounters(file, text string, counters map[string]int64) (err error) {
 	for line := range strings.Lines(text) {
 		if name, number, ok := strings.Cut(strings.TrimSpace(line), " "); ok {

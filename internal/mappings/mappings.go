@@ -36,11 +36,6 @@ var ErrReadOnly = errors.New("the receive buffer is a table, which is read-only:
 
 // IsReadOnly reports whether a buffer is not empty and starts in a read-only mapping.
 func IsReadOnly(buffer []byte) bool {
-	return readOnly.regions.Load() != nil && startsInReadOnly(buffer)
-}
-
-// startsInReadOnly is apart from IsReadOnly, so that a program without tables pays for no call.
-func startsInReadOnly(buffer []byte) bool {
 	return len(buffer) > 0 && readOnly.find(elem.Address(buffer)) != nil
 }
 

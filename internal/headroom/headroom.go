@@ -1,0 +1,142 @@
+// Package headroom finds how much more memory a process can take before the kernel kills or stalls it.
+package headroom
+
+import (
+	"os"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+)
+
+// Limits is what bounds a process's memory: the machine, and its cgroup with all visible ancestors.
+// A limit that cannot be read is taken not to exist: containers hide some, and must still be able to allocate.
+type Limits struct {
+	proc    *procfs.FS
+	lineage []cgroup.Group
+}
+
+// Room is what is left under one limit.
+type Room struct {
+	Available int64        // with reclaimable cache and usable swap; never negative
+	Limit     int64        // the limit, or the machine's memory
+	Setting   string       // the file that holds Limit, such as "memory.max"; "" for the machine's memory
+	Group     cgroup.Group // whose file that is
+}
+
+// Own returns the limits of the calling process.
+func Own() Limits { return Find(procfs.DefaultMountPoint, "/", os.Getpid()) }
+
+// Find returns the limits of a process. The cgroups' mount points are taken to lie under root.
+func Find(procDir, root string, pid int) Limits {
+	proc, err := procfs.NewFS(procDir)
+	if err != nil {
+		return Limits{}
+	}
+	limits := Limits{proc: &proc}
+	if hierarchy, err := cgroup.Find(proc, root); err == nil {
+		if group, err := hierarchy.Of(pid); err == nil {
+			limits.lineage = group.Lineage()
+		}
+	}
+	return limits
+}
+
+// Shortage returns the limit with the least room, if that is less than need.
+func (l Limits) Shortage(need int64) (Room, bool) {
+	machine, swap := l.machine()
+	if room, found := l.tightestCgroup(min(need, machine.Available), swap); found {
+		return room, true
+	}
+	return machine, machine.Available < need
+}
+
+// InCgroups returns the cgroups' limit with the least room, if they set any.
+func (l Limits) InCgroups() (Room, bool) {
+	_, swap := l.machine()
+	return l.tightestCgroup(cgroup.Unlimited, swap)
+}
+
+// machine returns the room in the machine's memory and swap, and how much of it is swap.
+func (l Limits) machine() (room Room, swap int64) {
+	if l.proc != nil {
+		info, err := l.proc.Meminfo()
+		if err == nil && info.MemTotalBytes != nil && info.MemAvailableBytes != nil && info.SwapFreeBytes != nil {
+			swap = int64(*info.SwapFreeBytes)
+			return Room{Available: int64(*info.MemAvailableBytes) + swap, Limit: int64(*info.MemTotalBytes)}, swap
+		}
+	}
+	return Room{Available: cgroup.Unlimited}, 0
+}
+
+// tightestCgroup returns the cgroups' limit with the least room, if that is less than below.
+func (l Limits) tightestCgroup(below, freeSwap int64) (tightest Room, found bool) {
+	swap := l.usableSwap(freeSwap)
+	for _, group := range l.lineage {
+		for _, files := range limitFiles[group.Version] {
+			limit, room, limited := roomUnder(group, files.limit, files.usage)
+			if !files.includesSwap {
+				room += swap
+			}
+			if !limited || room >= below { // the statistics are slow to read, and seldom needed
+				continue
+			}
+			room = max(room+reclaimable(group), 0)
+			if room < below {
+				tightest, found, below = Room{room, limit, files.limit, group}, true, room
+			}
+		}
+	}
+	return tightest, found
+}
+
+var limitFiles = map[cgroup.Version][]struct {
+	limit, usage string
+	includesSwap bool
+}{
+	cgroup.V1: {
+		{"memory.limit_in_bytes", "memory.usage_in_bytes", false},
+		{"memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes", true},
+	},
+	cgroup.V2: {
+		{"memory.max", "memory.current", false},
+		{"memory.high", "memory.current", false}, // past it a process is not killed, but all but stopped
+	},
+}
+
+func roomUnder(group cgroup.Group, limitFile, usageFile string) (limit, room int64, limited bool) {
+	limit, err := group.Value(limitFile)
+	if err != nil || limit == cgroup.Unlimited {
+		return 0, 0, false
+	}
+	usage, _ := group.Value(usageFile) // if it is hidden, the limit itself still binds
+	return limit, limit - usage, true
+}
+
+// usableSwap returns how much of the machine's free swap the cgroups let this process use.
+func (l Limits) usableSwap(free int64) int64 {
+	if free == 0 || len(l.lineage) == 0 {
+		return free
+	}
+	if own := l.lineage[0]; own.Version == cgroup.V1 {
+		if swappiness, err := own.Value("memory.swappiness"); err == nil && swappiness == 0 {
+			return 0
+		}
+		return free
+	}
+	for _, group := range l.lineage {
+		if _, room, limited := roomUnder(group, "memory.swap.max", "memory.swap.current"); limited {
+			free = max(0, min(free, room))
+		}
+	}
+	return free
+}
+
+// reclaimable returns the cache that the kernel drops to make room. Segments are not on these lists.
+func reclaimable(group cgroup.Group) int64 {
+	stat, _ := group.Counters("memory.stat") // if it is hidden, count none
+	if group.Version == cgroup.V1 {
+		return stat["total_active_file"] + stat["total_inactive_file"]
+	}
+	return stat["active_file"] + stat["inactive_file"] + stat["slab_reclaimable"]
+}

@@ -1,0 +1,177 @@
+//go:build system
+
+// Package collector tests that Go's collector keeps a job within a real cgroup's limit.
+package collector
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/tests/internal/guest"
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/win"
+)
+
+const (
+	jobLimit = "200M"
+	garbage  = 96 * size.MiB // what each process allocates and drops
+)
+
+func TestMain(m *testing.M) {
+	harness.Main(m, harness.Programs{"ranks": ranks, "in-turn": inTurn, "named": named, "limit": printLimit})
+}
+
+func touched(bytes int) []byte {
+	memory := make([]byte, bytes)
+	for i := 0; i < bytes; i += os.Getpagesize() {
+		memory[i] = 1
+	}
+	return memory
+}
+
+var dropped []byte
+
+// churn makes garbage beside a live heap of so many MiB, which it returns. It fails if the collector thrashes.
+func churn(mebibytes string) ([]byte, error) {
+	count, err := strconv.Atoi(mebibytes)
+	live := touched(count * size.MiB)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	const piece = 64 * size.KiB
+	for range garbage / piece {
+		dropped = touched(piece)
+	}
+	runtime.ReadMemStats(&after)
+	if cycles := after.NumGC - before.NumGC; cycles > garbage/size.MiB {
+		err = fmt.Errorf("%d collections for %s", cycles, size.Format(garbage))
+	}
+	return live, err
+}
+
+// ranks loads a table of args[0] MiB. Each rank then churns, with its own of the other args.
+func ranks(args []string) error {
+	return comm.Run(func(ctx context.Context, world *comm.Comm) error {
+		mebibytes, _ := strconv.Atoi(args[0])
+		table, err := win.LoadOnce(ctx, world, mebibytes*size.MiB, func([]byte) error { return nil })
+		if err != nil {
+			return err
+		}
+		defer table.Close()
+		live, err := churn(args[1+world.Rank()])
+		defer runtime.KeepAlive(live)
+		if err != nil {
+			return err
+		}
+		return world.Barrier(ctx)
+	})
+}
+
+// inTurn has rank 0 drop a large heap and wait, while rank 1 slowly needs that memory.
+func inTurn([]string) error {
+	return comm.Run(func(ctx context.Context, world *comm.Comm) error {
+		if world.Rank() == 0 {
+			touched(100 * size.MiB)
+			runtime.GC()
+		}
+		if err := world.Barrier(ctx); err != nil {
+			return err
+		}
+		var live [][]byte
+		for range 120 * world.Rank() {
+			live = append(live, touched(size.MiB))
+		}
+		defer runtime.KeepAlive(live)
+		return world.Barrier(ctx)
+	})
+}
+
+// named is ranks for one process without a communicator.
+func named(args []string) error {
+	mebibytes, _ := strconv.Atoi(args[0])
+	table, err := win.LoadNamed(context.Background(), "collector", func(_ context.Context, alloc win.Alloc[byte]) error {
+		_, err := alloc(mebibytes * size.MiB)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	_, err = churn(args[1])
+	return err
+}
+
+// printLimit sets the limit in args, if any, after joining. It prints the limit that holds after a load.
+func printLimit(args []string) error {
+	return comm.Run(func(ctx context.Context, world *comm.Comm) error {
+		for _, arg := range args {
+			limit, _ := strconv.ParseInt(arg, 10, 64)
+			debug.SetMemoryLimit(limit)
+		}
+		table, err := win.LoadOnce(ctx, world, 2*size.MiB, func([]byte) error { return nil })
+		if err != nil {
+			return err
+		}
+		fmt.Print(debug.SetMemoryLimit(-1))
+		return table.Close()
+	})
+}
+
+// limitedJob makes a cgroup with a limit. The function puts a command in a child of it, as Slurm does.
+func limitedJob(t *testing.T, hierarchy, setting string) func(command []string) []string {
+	job := filepath.Join(hierarchy, "job")
+	harness.Check(t, os.MkdirAll(job+"/task", 0o755))
+	harness.Check(t, os.WriteFile(filepath.Join(job, setting), []byte(jobLimit), 0o644))
+	return func(command []string) []string {
+		return append([]string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, job + "/task/cgroup.procs"}, command...)
+	}
+}
+
+var withLaunch = []string{"cmd/launch"}
+
+func TestOnCgroupV2(t *testing.T) {
+	if !guest.Enter(t, guest.Options{Commands: withLaunch}) {
+		return
+	}
+	inJob := limitedJob(t, "/sys/fs/cgroup", "memory.max")
+	t.Run("equal ranks", func(t *testing.T) {
+		command := inJob(harness.Launch(t, 3, harness.Program("ranks", "70", "28", "28", "28")))
+		harness.Succeed(t, command)
+		if got := harness.Run(t, command, "GOMEMLIMIT=off"); !strings.Contains(got.Stderr, "running out of memory") {
+			t.Errorf("without the limit: %+v", got)
+		}
+	})
+	t.Run("a waiting rank gives its garbage back", func(t *testing.T) {
+		harness.Succeed(t, inJob(harness.Launch(t, 2, harness.Program("in-turn"))))
+	})
+	t.Run("no communicator", func(t *testing.T) {
+		harness.Succeed(t, inJob(harness.Program("named", "110", "60")))
+	})
+	t.Run("other limits stand", func(t *testing.T) {
+		for want, command := range map[int64][]string{
+			math.MaxInt64: harness.Program("limit"),
+			size.GiB:      inJob(append([]string{"env", "GOMEMLIMIT=1GiB"}, harness.Program("limit")...)),
+			123456789:     inJob(harness.Program("limit", "123456789")),
+		} {
+			if got := harness.Succeed(t, command).Stdout; got != fmt.Sprint(want) {
+				t.Errorf("got a limit of %s; want %d", got, want)
+			}
+		}
+	})
+}
+
+func TestUnequalRanksOnCgroupV1(t *testing.T) {
+	if guest.Enter(t, guest.Options{Commands: withLaunch, CgroupV1: true}) {
+		inJob := limitedJob(t, "/sys/fs/cgroup/memory", "memory.limit_in_bytes")
+		harness.Succeed(t, inJob(harness.Launch(t, 3, harness.Program("ranks", "40", "100", "5", "5"))))
+	}
+}
