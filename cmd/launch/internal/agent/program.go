@@ -45,6 +45,9 @@ func (p *program) prepare() (err error) {
 			return fmt.Errorf("cannot enter the working directory %q: %s", spec.Dir, err.Error())
 		}
 	}
+	if spec.AllowHugePages {
+		allowHugePages()
+	}
 	if spec.BindCores {
 		if p.cores, err = usableCores(); err != nil {
 			return err

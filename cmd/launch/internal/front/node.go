@@ -51,7 +51,10 @@ func (n *node) startHere() (err error) {
 		}
 		defer unix.Close(n.spec.StdinFD)
 	}
-	n.link, err = startLink(agent.Command(), false)
+	n.spec.AllowHugePages, err = agent.WithoutHugePages(func() (err error) {
+		n.link, err = startLink(agent.Command(), false)
+		return err
+	})
 	return err
 }
 

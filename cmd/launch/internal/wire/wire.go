@@ -97,6 +97,7 @@ type Spec struct {
 	MergeOutput  bool     // both streams lead to one place, so they travel as Stdout, in order
 	ShowPrompts  bool     // somebody may answer or watch rank 0's unfinished line
 
+	AllowHugePages bool          // the agent was started with transparent huge pages disabled, which its ranks must not inherit
 	SimulatedNodes int           // if not 0, the ranks are told that they are on so many nodes
 	Silence        time.Duration // if not 0, both sides send heartbeats, and bear so long without them
 }
