@@ -63,7 +63,8 @@ type limiter struct {
 	last       runtimeState // at the last update
 	available  int64        // likewise
 	share      int64        // likewise
-	processes  int          // in the cgroup
+	growth     growth
+	processes  int // in the cgroup
 	recountAt  time.Time
 	collecting bool // a collection that was forced here is under way
 }
@@ -98,7 +99,7 @@ func (l *limiter) collect() {
 func (l *limiter) stepIfHeapChanged() {
 	now := readRuntime()
 	l.mu.Lock()
-	changed := now.limit == l.limit && differ(now.needed, l.last.needed, l.share/4)
+	changed := now.limit == l.limit && (l.growth.pending() || differ(now.needed, l.last.needed, l.share/4))
 	l.mu.Unlock()
 	if changed {
 		l.step()
@@ -118,6 +119,7 @@ func (l *limiter) update() (moved, idleOverLimit bool) {
 		return false, false
 	}
 	l.share = share(now.heap, c, func() int { return l.countProcesses(group) })
+	now.needed = l.growth.confirmed(now, l.share > leastShare(now.heap))
 	// Setting the limit stops the world, so a small change is not worth it.
 	if limit := now.needed + l.share; differ(limit, l.limit, l.share/16) {
 		l.setLimit(limit)
@@ -153,7 +155,8 @@ func (l *limiter) readCharges() (charges, cgroup.Group, bool) {
 	}
 	status, err := self.NewStatus()
 	// The program's code counts as reclaimable cache, but the job would all but stop without it.
-	available := max(room.Available-int64(status.RssFile), 0)
+	const maxCode = 32 * size.MiB // the rest of the mapped files is taken for data
+	available := max(room.Available-min(int64(status.RssFile), maxCode), 0)
 	return charges{available: available, private: usage.Anonymous, own: int64(status.RssAnon)}, room.Group, err == nil
 }
 

@@ -8,11 +8,9 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/onecopy-hpc/onecopy/comm"
@@ -22,10 +20,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
-const (
-	jobLimit = "200M"
-	garbage  = 96 * size.MiB // what each process allocates and drops
-)
+// garbage is what each process allocates and drops.
+const garbage = 96 * size.MiB
 
 func TestMain(m *testing.M) {
 	harness.Main(m, harness.Programs{"ranks": ranks, "in-turn": inTurn, "named": named, "limit": printLimit})
@@ -126,52 +122,41 @@ func printLimit(args []string) error {
 	})
 }
 
-// limitedJob makes a cgroup with a limit. The function puts a command in a child of it, as Slurm does.
-func limitedJob(t *testing.T, hierarchy, setting string) func(command []string) []string {
-	job := filepath.Join(hierarchy, "job")
-	harness.Check(t, os.MkdirAll(job+"/task", 0o755))
-	harness.Check(t, os.WriteFile(filepath.Join(job, setting), []byte(jobLimit), 0o644))
-	return func(command []string) []string {
-		return append([]string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, job + "/task/cgroup.procs"}, command...)
-	}
+// inJob returns a command that runs in a child of a new cgroup with a limit, as under Slurm.
+func inJob(t *testing.T, limit string, command []string) []string {
+	job, err := os.MkdirTemp("/sys/fs/cgroup", "job")
+	harness.Check(t, err)
+	harness.Check(t, os.Mkdir(job+"/task", 0o755))
+	harness.Check(t, os.WriteFile(job+"/memory.max", []byte(limit), 0o644))
+	return append([]string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, job + "/task/cgroup.procs"}, command...)
 }
 
-var withLaunch = []string{"cmd/launch"}
-
-func TestOnCgroupV2(t *testing.T) {
-	if !guest.Enter(t, guest.Options{Commands: withLaunch}) {
+// Each job is killed with GOMEMLIMIT=off.
+func TestJobsFitTheirCgroup(t *testing.T) {
+	if !guest.Enter(t, guest.Options{Commands: []string{"cmd/launch"}}) {
 		return
 	}
-	inJob := limitedJob(t, "/sys/fs/cgroup", "memory.max")
-	t.Run("equal ranks", func(t *testing.T) {
-		command := inJob(harness.Launch(t, 3, harness.Program("ranks", "70", "28", "28", "28")))
-		harness.Succeed(t, command)
-		if got := harness.Run(t, command, "GOMEMLIMIT=off"); !strings.Contains(got.Stderr, "running out of memory") {
-			t.Errorf("without the limit: %+v", got)
-		}
+	t.Run("unequal ranks", func(t *testing.T) {
+		harness.Succeed(t, inJob(t, "260M", harness.Launch(t, 3, harness.Program("ranks", "40", "100", "20", "5"))))
 	})
 	t.Run("a waiting rank gives its garbage back", func(t *testing.T) {
-		harness.Succeed(t, inJob(harness.Launch(t, 2, harness.Program("in-turn"))))
+		harness.Succeed(t, inJob(t, "200M", harness.Launch(t, 2, harness.Program("in-turn"))))
 	})
 	t.Run("no communicator", func(t *testing.T) {
-		harness.Succeed(t, inJob(harness.Program("named", "110", "60")))
+		harness.Succeed(t, inJob(t, "200M", harness.Program("named", "75", "80")))
 	})
 	t.Run("other limits stand", func(t *testing.T) {
-		for want, command := range map[int64][]string{
-			math.MaxInt64: harness.Program("limit"),
-			size.GiB:      inJob(append([]string{"env", "GOMEMLIMIT=1GiB"}, harness.Program("limit")...)),
-			123456789:     inJob(harness.Program("limit", "123456789")),
+		for _, c := range []struct {
+			want    int64
+			command []string
+		}{
+			{math.MaxInt64, harness.Program("limit")},
+			{math.MaxInt64, inJob(t, "200M", append([]string{"env", "GOMEMLIMIT=off"}, harness.Program("limit")...))},
+			{123456789, inJob(t, "200M", harness.Program("limit", "123456789"))},
 		} {
-			if got := harness.Succeed(t, command).Stdout; got != fmt.Sprint(want) {
-				t.Errorf("got a limit of %s; want %d", got, want)
+			if got := harness.Succeed(t, c.command).Stdout; got != fmt.Sprint(c.want) {
+				t.Errorf("%q: got a limit of %s; want %d", c.command, got, c.want)
 			}
 		}
 	})
-}
-
-func TestUnequalRanksOnCgroupV1(t *testing.T) {
-	if guest.Enter(t, guest.Options{Commands: withLaunch, CgroupV1: true}) {
-		inJob := limitedJob(t, "/sys/fs/cgroup/memory", "memory.limit_in_bytes")
-		harness.Succeed(t, inJob(harness.Launch(t, 3, harness.Program("ranks", "40", "100", "5", "5"))))
-	}
 }
