@@ -49,14 +49,17 @@ func findSeat() (seat, error) {
 
 // refuseUnknownLauncher keeps the ranks of a launcher that cannot be joined from each running as a job of one.
 func refuseUnknownLauncher() error {
-	signs := []struct{ variable, whenAlone string }{
-		{pmi.SizeVariable, "1"}, {pmi.RankVariable, "0"}, {"PMI_PORT", ""}, {"PMIX_RANK", ""}, {"PALS_RANKID", ""},
+	// srun --mpi=pmix and --mpi=cray_shasta set some of these too, as copies of Slurm's own.
+	signs := []struct{ variable, whenAlone, copyOf string }{
+		{pmi.SizeVariable, "1", slurmSize}, {pmi.RankVariable, "0", slurmRank}, {"PMI_PORT", "", ""},
+		{"PMIX_RANK", "", slurmRank}, {"PALS_RANKID", "", slurmRank},
 	}
 	for _, sign := range signs {
-		if sign.variable == "PMIX_RANK" && inSlurmStep() {
-			continue // srun --mpi=pmix
+		value := os.Getenv(sign.variable)
+		if value == "" || value == sign.whenAlone {
+			continue
 		}
-		if value := os.Getenv(sign.variable); value != "" && value != sign.whenAlone {
+		if value != os.Getenv(sign.copyOf) || !inSlurmStep() {
 			return fmt.Errorf("%s is %q, but no launcher offers PMI-1 through %s: use launch, srun or the mpiexec of MPICH "+
 				"or Open MPI, or unset %[1]s to run as a job of one", sign.variable, value, pmi.FDVariable)
 		}
