@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm/internal/launcher"
@@ -18,6 +19,8 @@ type job struct {
 	endpoint *transport.Endpoint
 	launcher launcher.Launcher
 	world    *Comm
+
+	peerLeftAt atomic.Pointer[time.Time] // when an operation last failed because a live peer had left
 }
 
 // Init joins the job and returns the communicator of all its ranks. End with Finalize, and defer Close.
@@ -30,19 +33,18 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 }
 
 func join(ctx context.Context, s settings) (*Comm, error) {
+	j := &job{launcher: s.launcher}
+	s.OnPeerError = j.notePeerError
 	endpoint, err := transport.Open(ctx, s.Config)
 	if err != nil {
 		s.launcher.Close()
 		return nil, fmt.Errorf("joining the job as rank %d of %d: %w", s.Rank, s.Size, err)
 	}
 	gclimit.Start()
-	j := &job{endpoint: endpoint, launcher: s.launcher}
+	j.endpoint = endpoint
 	j.world = j.newComm(endpoint.World())
 	return j.world, nil
 }
-
-// blameDelay keeps a rank that fails because another has from reaching the launcher first.
-const blameDelay = 200 * time.Millisecond
 
 // Run joins the job, calls fn and finalizes. If fn returns an error or panics, this rank has failed,
 // and Run returns that error, or the panic with its stack. A dead peer does not end fn's context.
@@ -60,8 +62,8 @@ func Run(fn func(context.Context, *Comm) error, opts ...Option) (err error) {
 		if value := recover(); value != nil {
 			err = panicError(world.Rank(), value)
 		}
-		if _, blameless := errors.AsType[*RankFailedError](world.blame(err)); blameless {
-			time.Sleep(blameDelay)
+		if err != nil && !world.closed.Load() && s.launcher.MayKillCause() {
+			world.job.protectFirstError(ctx, err)
 		}
 		_ = world.Close()
 	}()

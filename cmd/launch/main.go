@@ -37,7 +37,11 @@ func main() {
 }
 
 func command() *cobra.Command {
-	o := options.Options{Job: front.Job{Grace: 5 * time.Second, JoinTimeout: time.Minute, HostTimeout: 30 * time.Second}}
+	o := options.Options{Job: front.Job{
+		Grace: 5 * time.Second, JoinTimeout: time.Minute, ExitTimeout: 15 * time.Second,
+		// TCP's backoff can double the silence of an outage, and the ranks survive one of up to a minute.
+		HostTimeout: 2 * time.Minute,
+	}}
 	var dryRun bool
 	cmd := &cobra.Command{
 		Use:     "launch -n N [flags] PROGRAM [ARGS...]",
@@ -85,6 +89,7 @@ func command() *cobra.Command {
 	flags.Lookup("timeout").DefValue = "" // or the help would promise one of 0s
 	flags.Var((*options.Duration)(&o.Job.Grace), "grace", "how long ranks get to end after a signal such as Ctrl-C, or the timeout")
 	flags.Var((*options.Duration)(&o.Job.JoinTimeout), "join-timeout", "how long ranks wait for another to join; 0 is for ever")
+	flags.Var((*options.Duration)(&o.Job.ExitTimeout), "exit-timeout", "how long the first rank to fail gets to clean up and print its error")
 	flags.Var((*options.Duration)(&o.Job.HostTimeout), "host-timeout", "how long a host may be silent before it counts as lost")
 	release.Stamp(cmd)
 	return cmd

@@ -36,6 +36,8 @@ type Client struct {
 	store  string // the job's "kvsname"
 	closed atomic.Bool
 
+	takesPeerErrors bool
+
 	turn    chan struct{} // holds a token during a request; guards the fields below
 	replies *bufio.Reader
 	broken  error
@@ -93,6 +95,7 @@ func connect(fd, rank, size int) (*Client, error) {
 	ctx := context.Background()
 	reply, err := c.call(ctx, "cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")
 	if err == nil {
+		c.takesPeerErrors = reply[peerErrorKey] != ""
 		reply, err = c.call(ctx, "cmd=get_my_kvsname", "my_kvsname")
 	}
 	if err != nil {
@@ -131,6 +134,13 @@ func (c *Client) Abort(code int, message string) {
 		line += " message=" + url.QueryEscape(strings.ToValidUTF8(message[:min(len(message), maxAbortMessage)], ""))
 	}
 	_, _ = c.socket.WriteString(line + "\n") // with the launcher gone, the job is ending anyway
+}
+
+// writeIfRoom sends a short line with one system call, which takes all of it or nothing.
+func (c *Client) writeIfRoom(line []byte) {
+	if raw, err := c.socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.Send(int(fd), line, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
+	}
 }
 
 // Close hangs up, which before Finalize tells the launcher that this rank has failed. It ends requests

@@ -214,7 +214,7 @@ func TestServerAnswersAsMPICHExpects(t *testing.T) {
 	}
 	for _, step := range [][2]string{
 		{"cmd=init pmi_version=2 pmi_subversion=0", "rc=-1"},
-		{"cmd=init pmi_version=1 pmi_subversion=2", "pmi_subversion=1 rc=0\n"},
+		{"cmd=init pmi_version=1 pmi_subversion=2", "pmi_subversion=1 rc=0 onecopy_peer_error=1\n"},
 		{"cmd=init pmi_version=1 pmi_subversion=1", "rc=-1"},
 		{"cmd=get_maxes", "kvsname_max=256 keylen_max=64 vallen_max=1024"},
 		{"cmd=get_universe_size", "size=3"},

@@ -110,7 +110,7 @@ func (s *Server) join(rank int, request message) {
 		s.send(rank, response+"rc=-1 msg=this_rank_has_already_joined")
 	default:
 		s.phases[rank] = Joined
-		s.send(rank, response+"rc=0")
+		s.send(rank, response+"rc=0 "+peerErrorKey+"=1")
 	}
 }
 

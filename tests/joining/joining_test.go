@@ -36,6 +36,24 @@ func TestMpirunComesBeforeTheStepOfItsDaemons(t *testing.T) {
 	j.succeed(3, j.startAll(census())...)
 }
 
+func TestRanksUnderAWrapperMeetWhateverSrunsPlugin(t *testing.T) {
+	for _, variables := range []string{"PMIX_RANK=%d", "PMI_SIZE=3 PMI_RANK=%d PALS_RANKID=%[1]d"} { // pmix and cray_shasta
+		j := step(t, 3, 1)
+		slurm := j.env
+		j.env = func(rank int) []string { return append(slurm(rank), strings.Fields(fmt.Sprintf(variables, rank))...) }
+		j.succeed(3, j.startAll(census())...)
+	}
+	fails(t, step(t, 3, 1).start(1, census(), "PMI_SIZE=8", "PMI_RANK=1"), "PMI_SIZE") // another launcher, within the step
+}
+
+// As srun --kill-on-bad-exit does, the test kills the rank that fails first as soon as another has exited.
+func TestTheFirstErrorIsPrintedBeforeAnyRankExits(t *testing.T) {
+	all := step(t, 2, 1).startAll(harness.Program("fail-slowly"))
+	fails(t, all[0], "rank 1")
+	all[1].Signal(syscall.SIGKILL)
+	harness.WantText(t, all[1].Wait().Stderr, "rank 1 fails: the real cause\n")
+}
+
 func TestTwoStepsShareADirectory(t *testing.T) {
 	j := step(t, 2, 1)
 	first := j.start(0, census())

@@ -2,19 +2,48 @@
 package joining
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 	"github.com/onecopy-hpc/onecopy/tests/internal/ranks"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, ranks.Programs()) }
+func TestMain(m *testing.M) {
+	programs := ranks.Programs()
+	programs["fail-slowly"] = failSlowly
+	harness.Main(m, programs)
+}
+
+// failSlowly has rank 1 clean up for a while after it has closed a communicator, and for long after Run.
+func failSlowly([]string) error {
+	cause := errors.New("the real cause")
+	err := comm.Run(func(ctx context.Context, world *comm.Comm) error {
+		c, err := world.Dup(ctx)
+		if err != nil {
+			return err
+		}
+		if world.Rank() == 0 {
+			return c.Barrier(ctx)
+		}
+		defer time.Sleep(300 * time.Millisecond)
+		defer c.Close()
+		return cause
+	})
+	if errors.Is(err, cause) {
+		time.Sleep(harness.Patience)
+	}
+	return err
+}
 
 // job is the ranks of one imitated job step.
 type job struct {

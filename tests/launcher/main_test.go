@@ -27,7 +27,9 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
-	harness.Main(m, harness.Programs{"exchange": exchange, "misbehave": misbehave, "domino": domino, results.Name: results.Main})
+	harness.Main(m, harness.Programs{
+		"exchange": exchange, "misbehave": misbehave, "domino": domino, "fail-slowly": failSlowly, results.Name: results.Main,
+	})
 }
 
 // exchange has each rank read what the next one has put.
@@ -84,7 +86,7 @@ func misbehave(args []string) error {
 }
 
 // domino has rank 2 die, by SIGKILL or with status 3, while the others watch it through sockets of their own.
-// They then hang up, and exit with 1 after the pause that the library makes.
+// They then report its death, as the library does, and exit with 1.
 func domino(args []string) error {
 	ctx, address := context.Background(), "@domino-"+os.Getenv(jobenv.Job)
 	c, err := pmi.FromEnv()
@@ -109,8 +111,8 @@ func domino(args []string) error {
 		return err
 	}
 	_, _ = peer.Read(make([]byte, 1))
-	_ = c.Close()
-	time.Sleep(200 * time.Millisecond)
+	c.Report(pmi.PeerError{Peer: 2, Dead: true})
+	c.Resign()
 	return errors.New("rank 2 is gone")
 }
 

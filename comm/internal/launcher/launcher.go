@@ -21,6 +21,10 @@ type Launcher interface {
 	Finalize(ctx context.Context) error
 	// Close says that it has failed, unless it has finalized.
 	Close()
+	// ReportPeerError says that an operation has failed because of a peer, which is dead or else has left. It never waits.
+	ReportPeerError(peer int, dead bool)
+	// MayKillCause reports whether the launcher may end a rank that is failing, as soon as another has failed because of it.
+	MayKillCause() bool
 	// Abort ends the job, and does not return.
 	Abort(cause error)
 }
@@ -67,6 +71,8 @@ type alone struct{}
 func (alone) Place() (int, int, transport.Exchange) { return 0, 1, nil }
 func (alone) Finalize(context.Context) error        { return nil }
 func (alone) Close()                                {}
+func (alone) ReportPeerError(int, bool)             {}
+func (alone) MayKillCause() bool                    { return false }
 
 func (alone) Abort(cause error) {
 	printAbort(0, cause)
@@ -91,6 +97,12 @@ func (Given) Finalize(context.Context) error { return nil }
 
 // Close implements Launcher.
 func (Given) Close() {}
+
+// ReportPeerError implements Launcher.
+func (Given) ReportPeerError(int, bool) {}
+
+// MayKillCause implements Launcher.
+func (Given) MayKillCause() bool { return false }
 
 // Abort implements Launcher.
 func (Given) Abort(cause error) { panic(fmt.Errorf("aborted: %w", cause)) }

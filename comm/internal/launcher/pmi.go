@@ -14,14 +14,20 @@ import (
 // pmiLauncher exchanges values through the launcher's store. Only rank 0 reads every rank's,
 // so the requests grow with the size of the job and not with its square.
 type pmiLauncher struct {
-	client  *pmi.Client
-	timeout time.Duration
-	round   int // keys can be used only once
+	client   *pmi.Client
+	timeout  time.Duration
+	round    int // keys can be used only once
+	reporter reporter
 }
 
 func (l *pmiLauncher) Place() (int, int, transport.Exchange) { return l.client.Rank, l.client.Size, l }
 func (l *pmiLauncher) Finalize(ctx context.Context) error    { return l.client.Finalize(ctx) }
 func (l *pmiLauncher) Close()                                { l.client.Resign() }
+func (l *pmiLauncher) MayKillCause() bool                    { return !l.client.TakesPeerErrors() }
+
+func (l *pmiLauncher) ReportPeerError(peer int, dead bool) {
+	l.reporter.report(l.client, pmi.PeerError{Peer: peer, Dead: dead})
+}
 
 func (l *pmiLauncher) Abort(cause error) {
 	if os.Getenv(jobenv.Job) == "" { // launch shows the message itself

@@ -45,6 +45,8 @@ func (s seat) advise(err error) error {
 func (l *fileLauncher) Place() (int, int, transport.Exchange) { return l.rank, l.size, l }
 func (l *fileLauncher) Finalize(context.Context) error        { return nil }
 func (l *fileLauncher) Close()                                { l.rendezvous.Close() }
+func (l *fileLauncher) ReportPeerError(int, bool)             {}
+func (l *fileLauncher) MayKillCause() bool                    { return true }
 
 // Abort tells the other ranks itself, since srun by default lets them run on when one fails.
 func (l *fileLauncher) Abort(cause error) {

@@ -26,6 +26,8 @@ const (
 	leftoverGrace = time.Second
 	// outputGrace is how long a stalled reader can keep launch alive after the ranks of an interrupted job are gone.
 	outputGrace = time.Second
+	// waitNotice is when the user hears for which rank a failing job is waiting.
+	waitNotice = 3 * time.Second
 	// repeatAfter tells a second Ctrl-C from one that arrives twice, from the terminal and from a parent.
 	repeatAfter = 200 * time.Millisecond
 )
@@ -130,7 +132,7 @@ func (s *supervisor) start() (err error) {
 			err = n.startHere()
 		}
 	}
-	s.ranks = newRanks(s.job.Plan.Size(), pmi.NewServer(id, counts, s.nodes.reply))
+	s.ranks = newRanks(s.job.Plan.Size(), s.job.ExitTimeout, pmi.NewServer(id, counts, s.nodes.reply))
 	return err
 }
 
@@ -141,7 +143,7 @@ func (s *supervisor) supervise(signals <-chan os.Signal) {
 	s.stopReaching = stop
 	frames := make(chan wire.Frame)
 	go s.nodes.relay(reaching, s.job.SSH, s.sinks, frames, s.faults)
-	var askAgain, timeout <-chan time.Time
+	var askAgain, explainWait, timeout <-chan time.Time
 	if s.job.Timeout > 0 {
 		timeout = time.After(s.job.Timeout)
 	}
@@ -165,6 +167,8 @@ func (s *supervisor) supervise(signals <-chan os.Signal) {
 				s.pass(number)
 			}
 		case <-askAgain:
+		case <-explainWait:
+			s.explainWait()
 		case <-s.giveUp:
 			return
 		}
@@ -177,6 +181,9 @@ func (s *supervisor) supervise(signals <-chan os.Signal) {
 			s.fail(failure)
 		case !again.IsZero():
 			askAgain = time.After(time.Until(again))
+			if explainWait == nil {
+				explainWait = time.After(waitNotice)
+			}
 		case s.ranks.running == 0:
 			s.ending = true
 			s.nodes.broadcast(wire.Linger, int(leftoverGrace.Milliseconds()))
@@ -237,6 +244,14 @@ func (s *supervisor) verdict(now time.Time) (*Failure, time.Time) {
 		}
 	}
 	return s.ranks.fatal, time.Time{}
+}
+
+// explainWait says why a job that is failing has not ended yet.
+func (s *supervisor) explainWait() {
+	if !s.ending && s.survived == nil {
+		what := fmt.Sprintf("may be why the job is failing, and gets %v to exit (--exit-timeout)", s.job.ExitTimeout)
+		s.sinks.note(s.describe(rankFailure(s.ranks.awaited, 1, what)))
+	}
 }
 
 func (s *supervisor) fail(failure *Failure) {

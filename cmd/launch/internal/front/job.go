@@ -23,6 +23,7 @@ type Job struct {
 	Grace       time.Duration // between a signal that ends the job and SIGKILL
 	Timeout     time.Duration // for the whole job, or 0
 	JoinTimeout time.Duration // for a rank that others wait for, or 0
+	ExitTimeout time.Duration // for a rank that is failing, or may be why others fail
 	HostTimeout time.Duration // for a host that is silent
 
 	SimulatedNodes int    // how many nodes the ranks form on this machine, or 0

@@ -11,9 +11,8 @@ import (
 
 const (
 	// togetherWithin is how close in time two signs of failure must be for their order to mean nothing.
-	// It is below the 200 ms for which the library holds back a rank that failed because of another.
 	togetherWithin = 80 * time.Millisecond
-	// exitPatience is how long a rank that has hung up gets to print its error and exit by itself.
+	// exitPatience is how long a rank that has hung up without a word gets to print its error and exit by itself.
 	exitPatience = time.Second
 )
 
@@ -68,10 +67,17 @@ func exitFailure(rank int, status unix.WaitStatus) *Failure {
 }
 
 // judge finds the rank that failed first. A failure spreads to other ranks within microseconds, faster than
-// the news of it arrives here, so the first report need not be about the cause. It has no clock of its own.
+// the news of it arrives here, so the first report need not be about the cause. Ranks of the library say which peer
+// made them fail (see cause.go); for the others, there is only the time. It has no clock of its own.
 type judge struct {
-	suspects []*suspect // in the order of their first sign of failure
-	first    *suspect   // the first whose failure became known
+	exitTimeout time.Duration // for a rank that has resigned, or that may be why others fail
+	exited      []bool        // by rank
+	signs       []*suspect    // by rank; nil for one that has shown no sign of failure
+	peerErrors  [][]peerError // by rank, oldest first
+
+	suspects []*suspect // in the order of their first sign, up to the first failure that became known
+	first    *suspect   // whose failure that is
+	awaited  int        // the rank for which the last verdict waited
 }
 
 type suspect struct {
@@ -82,27 +88,34 @@ type suspect struct {
 	resigned bool // it said so itself, before any peer could know
 }
 
-// suspect notes a sign that a rank is failing, and returns its record. Once some failure is known,
-// new signs are its consequences, and get none.
+func newJudge(size int, exitTimeout time.Duration) judge {
+	return judge{exitTimeout: exitTimeout, exited: make([]bool, size), signs: make([]*suspect, size), peerErrors: make([][]peerError, size)}
+}
+
+// sign returns the record of a rank that is failing. By that alone it is the cause only if a peer error leads to it.
+func (j *judge) sign(rank int, now time.Time) *suspect {
+	if j.signs[rank] == nil {
+		j.signs[rank] = &suspect{rank: rank, since: now}
+	}
+	return j.signs[rank]
+}
+
+// suspect is sign for a rank that may be the cause. Once some failure is known, new signs are its consequences.
 func (j *judge) suspect(rank int, now time.Time) *suspect {
-	if i := slices.IndexFunc(j.suspects, func(s *suspect) bool { return s.rank == rank }); i >= 0 {
-		return j.suspects[i]
+	if j.signs[rank] == nil && j.first == nil {
+		j.suspects = append(j.suspects, j.sign(rank, now))
 	}
-	if j.first != nil {
-		return nil
-	}
-	s := &suspect{rank: rank, since: now}
-	j.suspects = append(j.suspects, s)
-	return s
+	return j.sign(rank, now)
 }
 
 // failed notes how a rank has failed.
-func (j *judge) failed(rank int, failure *Failure, now time.Time) {
-	if s := j.suspect(rank, now); s != nil && s.failure == nil {
-		s.failure, s.known = failure, now
-		if j.first == nil {
-			j.first = s
-		}
+func (j *judge) failed(s *suspect, failure *Failure, now time.Time) {
+	if s.failure != nil {
+		return
+	}
+	s.failure, s.known = failure, now
+	if j.first == nil && slices.Contains(j.suspects, s) {
+		j.first = s
 	}
 }
 
@@ -111,18 +124,40 @@ func (j *judge) verdict(now time.Time) (*Failure, time.Time) {
 	if len(j.suspects) == 0 {
 		return nil, time.Time{}
 	}
-	earliest := j.suspects[0]
+	cause, wait := j.trace(now)
+	j.awaited = cause
+	switch {
+	case !wait.IsZero():
+		return nil, wait
+	case cause != j.suspects[0].rank:
+		return j.verdictAmong([]*suspect{j.signs[cause]}, now)
+	}
+	return j.verdictAmong(slices.DeleteFunc(slices.Clone(j.suspects), func(s *suspect) bool {
+		_, explained := j.explanation(s.rank, now)
+		return explained && s.rank != cause
+	}), now)
+}
+
+// verdictAmong is verdict for suspects that blame no peer.
+func (j *judge) verdictAmong(suspects []*suspect, now time.Time) (*Failure, time.Time) {
+	earliest := suspects[0]
 	together, undecided := earliest.since.Add(togetherWithin), false
-	for _, s := range j.suspects {
+	var first *suspect // to have its failure known
+	for _, s := range suspects {
 		switch {
 		case s.since.After(together):
 		case s.failure == nil:
 			undecided = true
 		case s.failure.Signal != 0: // a peer's failure makes a rank exit, but does not kill it
 			return s.failure, time.Time{}
+		case first == nil || s.known.Before(first.known):
+			first = s
 		}
 	}
 	limit := earliest.since.Add(exitPatience)
+	if earliest.resigned {
+		limit = earliest.since.Add(j.exitTimeout)
+	}
 	switch {
 	case earliest.resigned && earliest.failure == nil && now.Before(limit):
 		return nil, limit
@@ -130,8 +165,8 @@ func (j *judge) verdict(now time.Time) (*Failure, time.Time) {
 		return earliest.failure, time.Time{}
 	case undecided && now.Before(together):
 		return nil, together
-	case !earliest.resigned && j.first != nil && !j.first.known.After(together):
-		return j.first.failure, time.Time{}
+	case !earliest.resigned && first != nil && !first.known.After(together):
+		return first.failure, time.Time{}
 	case earliest.failure != nil:
 		return earliest.failure, time.Time{}
 	case now.Before(limit):

@@ -18,9 +18,8 @@ const noRank = -1
 type ranks struct {
 	judge
 	server  *pmi.Server
-	running int    // ranks that have not exited, started or not
-	exited  []bool // by rank
-	left    int    // the first rank that can no longer come to a barrier, or noRank
+	running int // ranks that have not exited, started or not
+	left    int // the first rank that can no longer come to a barrier, or noRank
 
 	// For a job that outlives a failure:
 	hasFailed []bool     // by rank
@@ -28,18 +27,20 @@ type ranks struct {
 	fatal     *Failure   // the first that the other ranks cannot get past
 }
 
-func newRanks(size int, server *pmi.Server) *ranks {
-	return &ranks{server: server, running: size, left: noRank, exited: make([]bool, size), hasFailed: make([]bool, size)}
+func newRanks(size int, exitTimeout time.Duration, server *pmi.Server) *ranks {
+	return &ranks{judge: newJudge(size, exitTimeout), server: server, running: size, left: noRank, hasFailed: make([]bool, size)}
 }
 
 // observe takes an agent's frame about a rank.
 func (r *ranks) observe(f wire.Frame, now time.Time) {
 	switch f.Kind {
 	case wire.Request:
+		if e, ok := pmi.ParsePeerError(string(f.Data)); ok && e.Peer < len(r.exited) {
+			r.notePeerError(f.Rank, e, now)
+			return
+		}
 		if pmi.IsResignation(string(f.Data)) {
-			if s := r.suspect(f.Rank, now); s != nil {
-				s.resigned = true
-			}
+			r.suspect(f.Rank, now).resigned = true
 		}
 		if err := r.server.Handle(f.Rank, string(f.Data)); err != nil {
 			status := 1
@@ -108,8 +109,9 @@ func (r *ranks) lose(failure *Failure, now time.Time) {
 func (r *ranks) failRank(failure *Failure, now time.Time) {
 	// A rank that has finalized brings down no other, so it is no rival to one that has hung up.
 	if len(r.suspects) == 0 || r.server.Phase(failure.rank) != pmi.Finalized {
-		r.failed(failure.rank, failure, now)
+		r.suspect(failure.rank, now)
 	}
+	r.failed(r.sign(failure.rank, now), failure, now)
 	if !r.hasFailed[failure.rank] {
 		r.hasFailed[failure.rank], r.news = true, append(r.news, failure)
 	}

@@ -10,7 +10,7 @@ import (
 
 func TestARankThatFinalizedIsNotBlamedForOneThatLeft(t *testing.T) {
 	const join = "cmd=init pmi_version=1 pmi_subversion=1"
-	r, now := newRanks(2, pmi.NewServer("job", []int{2}, func(int, string) {})), time.Unix(1, 0)
+	r, now := newRanks(2, time.Minute, pmi.NewServer("job", []int{2}, func(int, string) {})), time.Unix(1, 0)
 	for _, f := range []wire.Frame{
 		{Kind: wire.Request, Rank: 0, Data: []byte(join)},
 		{Kind: wire.Request, Rank: 1, Data: []byte(join)},

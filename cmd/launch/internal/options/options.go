@@ -82,6 +82,8 @@ func (o Options) check(given func(flag string) bool) error {
 		return fmt.Errorf("--timeout is %v, but cannot be negative", job.Timeout)
 	case job.JoinTimeout < 0:
 		return fmt.Errorf("--join-timeout is %v, but cannot be negative", job.JoinTimeout)
+	case job.ExitTimeout < 0 || job.ExitTimeout > maxGrace:
+		return fmt.Errorf("--exit-timeout is %v, but must be from 0 to %v", job.ExitTimeout, maxGrace)
 	case job.HostTimeout < minHostTimeout:
 		return fmt.Errorf("--host-timeout is %v, but must be at least %v", job.HostTimeout, minHostTimeout)
 	case !strings.EqualFold(o.Bind, "none") && !strings.EqualFold(o.Bind, "core"):
