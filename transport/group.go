@@ -19,8 +19,8 @@ type Group struct {
 	slots    *noticeSlots // only in the world, for all the groups of the endpoint
 }
 
-// GroupID is one rank's name for a group. Its low half names the group in frames, and no later group takes it over.
-// Its high half is the slot of the group's notices, which later groups do.
+// GroupID is one rank's name for a group. Its low half names the group in frames, and the next groups have others.
+// Its high half is the slot of the group's notices, which they use again.
 type GroupID uint64
 
 func (id GroupID) inFrames() match.GroupID { return match.GroupID(id) }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-"github.com/onecopy-hpc/onecopy/transport/status"
+	"github.com/onecopy-hpc/onecopy/transport/status"
 )
 
 var drainLength = flag.Int("drain", 2000, "messages in the queues that TestDrain empties")

@@ -16,17 +16,43 @@ type death struct {
 // Fail ends all dealings with a peer, whose link has delivered all that it ever will.
 // The whole messages that it sent can still be received.
 func (m *Machine) Fail(peer int, reason string) {
-	p := m.peers[peer]
+	p := m.markGone(int32(peer))
 	if p == nil {
-		p = m.meetNever(int32(peer))
-	} else if p.gone {
 		return
 	}
-	p.gone, p.reason = true, reason
+	p.reason = reason
 	m.failed = append(m.failed, p.id)
 	for _, g := range m.groups {
 		g.noteDeath(p.id)
 	}
+	m.endDealings(p)
+}
+
+// Finalized is Fail for a peer that has ended in good order. It counts as no death: the operations that need it
+// get a RankLeftError, and so does a wildcard once no sender is left.
+func (m *Machine) Finalized(peer int) {
+	p := m.markGone(int32(peer))
+	if p == nil {
+		return
+	}
+	p.finalized, m.anyFinalized = true, true
+	m.endDealings(p)
+}
+
+// markGone returns nil if the peer was gone already. It makes no link to one that it has not met.
+func (m *Machine) markGone(id int32) *peer {
+	if m.peers[id] == nil {
+		m.peers[id] = &peer{id: id}
+	}
+	p := m.peers[id]
+	if p.gone {
+		return nil
+	}
+	p.gone = true
+	return p
+}
+
+func (m *Machine) endDealings(p *peer) {
 	for c := range m.channels {
 		c.bury(p)
 	}
@@ -44,12 +70,6 @@ func (m *Machine) Fail(peer int, reason string) {
 // The caller then gives every peer to Fail, this rank among them.
 func (m *Machine) Evict(err error) { m.evicted = err }
 
-// meetNever records a peer without making a link to it.
-func (m *Machine) meetNever(id int32) *peer {
-	m.peers[id] = &peer{id: id}
-	return m.peers[id]
-}
-
 func (c *Channel) bury(p *peer) {
 	m := c.machine
 	c.dropLastEnvelopes(p)
@@ -58,7 +78,7 @@ func (c *Channel) bury(p *peer) {
 		return
 	}
 	c.forgetMatchedBy(key{p.id, AnyTag})
-	told := false
+	told := p.finalized // which no wildcard need hear of
 	for op := range c.unfinished.all(viaOpen) {
 		if op.peer == p {
 			told = told || op.from == AnySource
@@ -99,7 +119,11 @@ func (c *Channel) failure(rank int) error {
 	if c.machine.evicted != nil {
 		return c.machine.evicted
 	}
-	return &RankFailedError{Rank: rank, Reason: c.machine.peers[c.group.Member(rank).Peer].reason}
+	p := c.machine.peers[c.group.Member(rank).Peer]
+	if p.finalized {
+		return &RankLeftError{Rank: rank}
+	}
+	return &RankFailedError{Rank: rank, Reason: p.reason}
 }
 
 func (c *Channel) noteEarlierDeaths() {
@@ -205,23 +229,28 @@ func (c *Channel) leftBy(peer int32, op *Op) bool {
 	return (c.lane != 0 || op.insistent) && c.watching != nil && c.watching[peer].rulesOut(op)
 }
 
-// noSenderLeft fails a wildcard only after a death: otherwise the rank may be waiting for a message from itself.
+// noSenderLeft fails a wildcard only after some member has ended: otherwise the rank may be waiting for a message from itself.
 func (c *Channel) noSenderLeft(op *Op) error {
 	m := c.machine
-	if c.group.Failed() == nil {
+	if c.group.Failed() == nil && !m.anyFinalized {
 		return nil
 	}
-	dead := -1
+	ended := -1
 	for rank := range c.group.size {
 		id := c.group.Member(rank).Peer
 		if p := m.peers[id]; p != nil && p.gone {
-			dead = rank
+			ended = rank
 		} else if id != m.self && !c.leftBy(id, op) {
 			return nil
 		}
 	}
-	if dead < 0 {
+	if dead := c.group.Failed(); dead != nil {
+		return c.failure(dead[len(dead)-1])
+	}
+	if ended < 0 {
 		return nil
 	}
-	return c.failure(dead)
+	return c.failure(ended)
 }
+
+func (p *peer) dead() bool { return p.gone && !p.finalized }

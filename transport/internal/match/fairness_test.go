@@ -182,3 +182,16 @@ func TestDeathTakesItsTurnAmongMessagesAndIsToldOnce(t *testing.T) {
 		require(last.err != nil && w.postAt0(doRecvNew, AnySource, AnyTag).err != nil, "a wildcard waits though no sender is left")
 	})
 }
+
+func TestWildcardOutlivesAFinalizedRankUntilNoSenderIsLeft(t *testing.T) {
+	w := newWorld(smallSizes, 60, 0, 0)
+	scripted(t, w, func() {
+		wildcard := w.postAt0(doRecvNew, AnySource, AnyTag)
+		w.do(action{verb: doFinalize, rank: 1})
+		w.settle()
+		require(wildcard.op != nil, "a rank that has finalized is told of as a death")
+		w.do(action{verb: doFinalize, rank: 2})
+		w.settle()
+		require(wildcard.err != nil, "a wildcard waits though no sender is left")
+	})
+}

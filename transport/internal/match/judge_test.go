@@ -102,10 +102,11 @@ func (w *world) judgeFailed(rank int) {
 		}
 		var want []int
 		for member, peer := range s.members {
-			if w.knowsDead(rank, peer) {
+			failed := w.knowsDead(rank, peer) && !w.finalized[peer]
+			if failed {
 				want = append(want, member)
 			}
-			require(c.group.HasFailed(member) == w.knowsDead(rank, peer), "a group is wrong about a member's death")
+			require(c.group.HasFailed(member) == failed, "a group is wrong about a member's death")
 		}
 		require(slices.Equal(c.group.Failed(), want), "a group's list of the dead is wrong")
 	}
@@ -193,10 +194,11 @@ func (w *world) judgeError(t *transfer, err error) {
 	var justified bool
 	if failed, ok := errors.AsType[*RankFailedError](err); ok {
 		peer := s.members[failed.Rank]
-		justified = w.knowsDead(t.rank, peer) && (t.peer == peer || t.peer == AnySource)
+		justified = w.knowsDead(t.rank, peer) && !w.finalized[peer] && (t.peer == peer || t.peer == AnySource)
 	} else if left, ok := errors.AsType[*RankLeftError](err); ok {
 		peer := s.members[left.Rank]
-		justified = s.channels[peer].closed && t.peer == peer && (s.lane != 0 || t.insisted)
+		justified = s.channels[peer].closed && t.peer == peer && (s.lane != 0 || t.insisted) ||
+			w.knowsDead(t.rank, peer) && w.finalized[peer] && (t.peer == peer || t.peer == AnySource)
 	} else {
 		justified = errors.Is(err, ErrCancelled) && t.cancelled || errors.Is(err, errWithdrawn) && t.forced ||
 			errors.Is(err, ErrClosed) && s.channels[t.rank].closed

@@ -50,11 +50,12 @@ type Machine struct {
 	// clock numbers posts, arrivals, completions, sends and deaths, so that they can be put in order.
 	clock uint64
 
-	groups    map[GroupID]*Group
-	recent    [32]*Group // by the low bits of the id: spares most frames the map
-	lastGroup GroupID
-	failed    []int32 // in the order of their deaths
-	evicted   error   // see Evict
+	groups       map[GroupID]*Group
+	recent       [32]*Group // by the low bits of the id: spares most frames the map
+	lastGroup    GroupID
+	failed       []int32 // in the order of their deaths
+	anyFinalized bool
+	evicted      error // see Evict
 
 	wildcards    entryList // open receives and probes from AnySource
 	toAsk, quiet []*peer   // starved senders that are due a question, and those with nothing left to ask
@@ -82,10 +83,11 @@ type tuning struct {
 
 // peer is all that a machine knows about one other rank, or about itself as a destination.
 type peer struct {
-	id     int32
-	link   Link
-	gone   bool
-	reason string // why it is gone
+	id        int32
+	link      Link
+	gone      bool
+	finalized bool   // it is gone, and has not failed
+	reason    string // why it is gone
 	// transferred counts the payload that has come from the peer, or left its outbox.
 	transferred uint64
 	sender

@@ -5,11 +5,20 @@ import "testing"
 // cacheSize is far less than the tags that these tests poll.
 const cacheSize = cacheLevels * slotsPerLevel
 
+// peeks reports whether a Peek by the receiver finds a message.
+func (x *exchange) peeks(source, tag int) bool {
+	_, found, err := x.channel(0).Peek(1, source, tag)
+	if err != nil {
+		x.t.Fatal(err)
+	}
+	return found
+}
+
 // poll peeks for each tag in turn, receives what it finds, and returns how many messages that was.
 // Frames move only after every so many peeks, as they do when the sender is far away or shares the processor.
 func (x *exchange) poll(source, tags, peeksPerExchange int) (received int) {
 	for tag := range tags {
-		if _, found, _ := x.channel(0).Peek(1, source, tag); found {
+		if x.peeks(source, tag) {
 			x.receive(source, tag)
 			received++
 		}
@@ -58,9 +67,9 @@ func TestPeekFindsAHeldMessageAfterItsCachesHaveFilledWithOthers(t *testing.T) {
 	x.poll(1, abandoned, 1)
 	x.channel(1).Send(Buffer{Elem: 1}, 0, abandoned, false)
 	x.run()
-	x.channel(0).Peek(1, 1, abandoned)
+	x.peeks(1, abandoned)
 	x.run()
-	if _, found, _ := x.channel(0).Peek(1, 1, abandoned); !found {
+	if !x.peeks(1, abandoned) {
 		t.Error("the second Peek does not find the message")
 	}
 }

@@ -95,9 +95,8 @@ func TestMessagesOfDistinctTagsAndTheirIndexStayWithinTheBudget(t *testing.T) {
 	}
 	before := liveHeap()
 	for _, pattern := range [][2]int{{senders, AnyTag}, {AnySource, tag - 1}, {senders, tag - 1}} {
-		x.channel(0).Peek(1, pattern[0], pattern[1])
+		x.peeks(pattern[0], pattern[1])
 	}
-	x.channel(0).Peek(1, 0, AnyTag)
 	if used := m.Queued() + liveHeap() - before; used > blocks*blockSize {
 		t.Errorf("the messages and their index take %d bytes of %d", used, blocks*blockSize)
 	}

@@ -226,6 +226,7 @@ func TestRandomProgramsThatCloseAndDie(t *testing.T) {
 		p.allow(4, doSsend, doProbe, doPeek, doCancel, doWithdraw, doInsist, doWatch)
 		p.allow(p.IntN(2), doClose, doClose, doCloseAll)
 		p.allow(p.IntN(2), doDie)
+		p.allow(p.IntN(3)/2, doFinalize)
 		p.run(300)
 		p.judgeWatching()
 		p.drain()

@@ -63,7 +63,7 @@ func (c *Channel) openPattern(buf Buffer, rank, tag int) *Op {
 func (c *Channel) search(op *Op) (*message, error) {
 	msg := c.unexpected.firstMatchedBy(op.key)
 	// A wildcard hears of each death only once: at the first lost message, if not before.
-	for ; op.peer == nil && msg != nil && msg.id != 0 && c.machine.peers[msg.from].gone; msg = c.unexpected.firstMatchedBy(op.key) {
+	for ; op.peer == nil && msg != nil && msg.id != 0 && c.machine.peers[msg.from].dead(); msg = c.unexpected.firstMatchedBy(op.key) {
 		c.reportDeathBefore(msg)
 		c.unexpected.drop(&msg.item)
 		c.machine.discard(msg)

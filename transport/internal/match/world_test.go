@@ -10,14 +10,15 @@ import (
 // world is a job of real machines joined by wires that move only when a test says so.
 // Every action is followed by all the checks of judge_test.go and ledger_test.go.
 type world struct {
-	machines []*Machine
-	wires    [][]wire // by sender, then receiver
-	spaces   []*space
-	dead     []bool
-	sends    []*transfer
-	receives []*transfer // and probes
-	history  []action
-	tally    *tally
+	machines  []*Machine
+	wires     [][]wire // by sender, then receiver
+	spaces    []*space
+	dead      []bool
+	finalized []bool // those of the dead that have ended in good order
+	sends     []*transfer
+	receives  []*transfer // and probes
+	history   []action
+	tally     *tally
 }
 
 // smallSizes make a message of a few hundred bytes large, and a Want of two patterns full.
@@ -26,7 +27,7 @@ var smallSizes = tuning{eagerLimit: 600, chunk: 400, wantBatch: 2}
 // newWorld takes each rank's budget in blocks. Its first space is lane 0 of the world.
 func newWorld(sizes tuning, budgets ...int) *world {
 	n := len(budgets)
-	w := &world{machines: make([]*Machine, n), wires: make([][]wire, n), dead: make([]bool, n)}
+	w := &world{machines: make([]*Machine, n), wires: make([][]wire, n), dead: make([]bool, n), finalized: make([]bool, n)}
 	for rank, blocks := range budgets {
 		w.wires[rank] = make([]wire, n)
 		w.machines[rank] = New(Config{Self: rank, Peers: n, Memory: make([]byte, blocks*blockSize), Connect: func(peer int) (Link, uint64) {
@@ -129,6 +130,7 @@ const (
 	doClose     verb = "close"
 	doCloseAll  verb = "close group"
 	doDie       verb = "die"
+	doFinalize  verb = "finalize"
 	doLearnFate verb = "learn of death"
 )
 
@@ -170,10 +172,15 @@ func (w *world) do(a action) {
 		w.spaces[a.space].channels[a.rank].Close()
 	case doCloseAll:
 		w.spaces[a.space].channels[a.rank].group.Close()
-	case doDie:
+	case doDie, doFinalize:
+		w.finalized[a.rank] = a.verb == doFinalize
 		w.die(a.rank)
 	case doLearnFate:
-		m.Fail(a.peer, "")
+		if w.finalized[a.peer] {
+			m.Finalized(a.peer)
+		} else {
+			m.Fail(a.peer, "")
+		}
 	}
 	w.judge(a.rank)
 	w.audit(a.rank)
