@@ -143,5 +143,3 @@ func Alltoallv[T any](ctx context.Context, c *Comm, send, recv []T, sendCounts, 
 	}
 	return c.sequence.Alltoallv(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), sendCounts, recvCounts)
 }
-
-func overlap(a, b []byte) bool { return elem.Overlap(a, b) }

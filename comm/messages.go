@@ -131,7 +131,7 @@ func Sendrecv[T any](ctx context.Context, c *Comm, send []T, dst, sendTag int, r
 		return Status{}, err
 	}
 	race.ReadBuffer(elem.Bytes(send))
-	if overlap(elem.Bytes(send), elem.Bytes(recv)) {
+	if elem.Overlap(elem.Bytes(send), elem.Bytes(recv)) {
 		send = slices.Clone(send)
 	}
 	status, err := c.messages.Sendrecv(ctx, typedBuffer(send, datatype), dst, sendTag, typedBuffer(recv, datatype), src, recvTag)

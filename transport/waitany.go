@@ -20,6 +20,9 @@ const (
 	scanCost = 20 * time.Nanosecond
 	// scanShare is the part of the time, as a divisor, that goes to scans while the queue has requests to give.
 	scanShare = 8
+	// pollCost is how long a wait polls the queue, for each entry, before it sleeps on every request. It is several
+	// times the cost of that, or else two ranks with long lists would keep each other asleep.
+	pollCost = 20 * scanCost
 )
 
 // WaitAny waits for one of the requests, the one that finished first, and makes its entry inactive.
@@ -86,17 +89,18 @@ func coarseToFine(n int) iter.Seq[int] {
 	}
 }
 
-// awaitFirst is await for a list that has not been checked. It polls a long list's queue for as long as a scan would take.
-// The caller holds the lock, as for all that follows.
+// awaitFirst is await for a list that has not been checked. The caller holds the lock, as for all that follows.
 func (e *Endpoint) awaitFirst(ctx context.Context, reqs []Request) (int, error) {
 	if len(reqs) > longestShortList {
-		for start := time.Now(); time.Since(start) < time.Duration(len(reqs))*scanCost && ctx.Err() == nil; {
+		for start := time.Now(); time.Since(start) < time.Duration(len(reqs))*pollCost && ctx.Err() == nil; {
 			i, err := e.firstFinished(reqs)
 			if i >= 0 || err != nil {
 				return i, err
 			}
-			if !e.pollOnce() && (e.crowded() || e.contenders.Load() != 0) {
-				e.stepAside(e.crowded())
+			moved := e.pollOnce()
+			yield := !moved && (e.crowded() || time.Since(start) > pollAloneFor)
+			if yield || e.woke || e.contenders.Load() != 0 {
+				e.stepAside(yield)
 			}
 		}
 	}
