@@ -66,10 +66,10 @@ func (s *step) tradeSegment(send, recv []byte, out, in parts, segmentSize int) {
 	p, self := pipeline{step: s}, s.rank
 	for round := range s.size {
 		if peer := s.opponent(round); peer != self {
-			incoming := s.cut(in.size(peer), segmentSize)
-			p.recv(s.segmentOf(recv, in, peer, incoming), peer)
-			outgoing := s.cut(out.size(peer), segmentSize)
-			p.send(s.segmentOf(send, out, peer, outgoing), peer)
+			incoming := s.cutPart(recv, in, peer, segmentSize)
+			p.recv(incoming, peer)
+			outgoing := s.cutPart(send, out, peer, segmentSize)
+			p.send(outgoing, peer)
 		}
 	}
 	if s.segment == 0 {
@@ -82,8 +82,7 @@ func (s *step) tradeSegment(send, recv []byte, out, in parts, segmentSize int) {
 func (s *step) swapSegment(data []byte, byRank parts, segmentSize int) {
 	for round := range s.size {
 		if peer := s.opponent(round); peer != s.rank {
-			segment := s.cut(byRank.size(peer), segmentSize)
-			part := s.segmentOf(data, byRank, peer, segment)
+			part := s.cutPart(data, byRank, peer, segmentSize)
 			s.exchange(append(s.workingMemory(len(part))[:0], part...), peer, part, peer)
 		}
 	}

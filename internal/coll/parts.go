@@ -66,7 +66,8 @@ func (s *step) of(buf []byte, p parts, rank int) []byte {
 
 // segmentOf returns a range of a rank's part of a buffer, or as much of the range as the part has.
 func (s *step) segmentOf(buf []byte, p parts, rank int, within span) []byte {
-	return s.part(s.of(buf, p, rank), span{min(within.lo, p.size(rank)), min(within.hi, p.size(rank))})
+	start, end := p.start(rank), p.start(rank+1)
+	return s.part(buf, span{min(start+within.lo, end), min(start+within.hi, end)})
 }
 
 // digestOf condenses counts that all ranks must agree on.

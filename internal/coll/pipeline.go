@@ -14,9 +14,11 @@ type pipeline struct {
 }
 
 type transfer struct {
-	request    transport.Request
-	receiving  bool
-	tag, bytes int // that a receive expects
+	request   transport.Request
+	receiving bool
+	// These are what a receive expects. The tag is narrow, since every collective clears its whole ring.
+	tag   int32
+	bytes int
 }
 
 func (p *pipeline) send(data []byte, to int) {
@@ -27,7 +29,7 @@ func (p *pipeline) send(data []byte, to int) {
 
 func (p *pipeline) recv(data []byte, from int) {
 	if s := p.step; s.hearsFrom(from) && p.makeRoom() {
-		p.add(transfer{s.channel.Irecv(s.buffer(data), from, transport.AnyTag), true, s.tag, len(data)})
+		p.add(transfer{s.channel.Irecv(s.buffer(data), from, transport.AnyTag), true, int32(s.tag), len(data)})
 	}
 }
 
@@ -48,7 +50,7 @@ func (p *pipeline) makeRoom() bool {
 func (p *pipeline) settleOldest() {
 	s, t := p.step, &p.open[p.settled%maxOpen]
 	if status, err := t.request.Wait(s.ctx); t.receiving {
-		s.check(status, err, t.tag, t.bytes)
+		s.check(status, err, int(t.tag), t.bytes)
 	} else {
 		s.broken = err
 	}

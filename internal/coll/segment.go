@@ -54,6 +54,13 @@ func (s *step) cut(length, segmentSize int) span {
 	return span{min(from, length), min(from+segmentSize, length)}
 }
 
+// cutPart is cut for a rank's part of a buffer, and returns the segment's bytes.
+func (s *step) cutPart(buf []byte, p parts, rank, segmentSize int) []byte {
+	start := p.start(rank)
+	segment := s.cut(p.start(rank+1)-start, segmentSize)
+	return s.part(buf, span{start + segment.lo, start + segment.hi})
+}
+
 // sendsTo reports whether this rank has a message for another in the current segment.
 func (s *step) sendsTo(rank int) bool { return rank != transport.ProcNull && !s.exhausted }
 
