@@ -18,8 +18,6 @@ func (c *Comm) initCollectives() {
 
 func (c *Comm) nodeOf(rank int) int { return c.sequence.Node(rank) }
 
-func (c *Comm) blame(err error) error { return c.sequence.Blame(err) }
-
 func (c *Comm) barrierOn(ctx context.Context, channel *transport.Channel) error {
 	return c.sequence.BarrierOn(ctx, channel)
 }

@@ -69,8 +69,8 @@ func (q *Sequence) fail(cause error) {
 	q.channel.Close()
 }
 
-// Blame names the dead rank, if there is one, behind a peer's giving up.
-func (q *Sequence) Blame(err error) error {
+// blame names the dead rank, if there is one, behind a peer's giving up.
+func (q *Sequence) blame(err error) error {
 	if _, left := errors.AsType[*transport.RankLeftError](err); left || errors.Is(err, transport.ErrCut) {
 		if failed := q.group.Failed(); len(failed) > 0 {
 			return &transport.RankFailedError{Rank: failed[0]}

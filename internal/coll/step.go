@@ -66,7 +66,7 @@ func (s *step) beginRooted(ctx context.Context, q *Sequence, datatype elem.Datat
 func (s *step) end() error {
 	q, err := s.sequence, s.spoiled
 	if s.broken != nil {
-		err = q.Blame(s.broken)
+		err = q.blame(s.broken)
 		// A collective that is given up is lost as a whole, wherever its messages stood.
 		if errors.Is(err, transport.ErrCut) && s.ctx.Err() != nil {
 			err = s.ctx.Err()

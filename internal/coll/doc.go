@@ -1,0 +1,2 @@
+// Package coll runs collectives on bytes: in segments, over messages or shared memory.
+package coll
