@@ -71,6 +71,7 @@ func TestUnderSlurm(t *testing.T) {
 	})
 	t.Run("plain srun", func(t *testing.T) { checkStep(t, "none") })
 	t.Run("srun with PMI", func(t *testing.T) { checkStep(t, "pmi2") })
+	t.Run("a wrapper under cray_shasta", checkWrapperUnderCrayPlugin)
 	t.Run("batch script", checkBatchScript)
 	t.Run("launch in an allocation", checkLaunchInAllocation)
 }

@@ -60,3 +60,11 @@ func checkLaunchInAllocation(t *testing.T) {
 		t.Errorf("%+v", got)
 	}
 }
+
+// checkWrapperUnderCrayPlugin runs ranks that are not Slurm's tasks themselves, and that have PMI_RANK but no PMI_FD.
+func checkWrapperUnderCrayPlugin(t *testing.T) {
+	wrapped := []string{"srun", "--mpi=cray_shasta", "-N1", "-n3", "sh", "-c", `"$@"; exit $?`, "sh"}
+	if got := harness.Succeed(t, append(wrapped, harness.Program("census")...)); got.Stdout != strings.Repeat(ranks.Census(3, 3), 3) {
+		t.Errorf("%+v", got)
+	}
+}
