@@ -16,7 +16,7 @@ func (g *growth) pending() bool { return g.since != 0 }
 // confirmed takes a reading, and returns how much memory the process is known to need.
 func (g *growth) confirmed(now runtimeState, hasHeadroom bool) int64 {
 	switch {
-	case hasHeadroom || now.needed <= g.needed+minShare/2:
+	case hasHeadroom || g.needed == 0 || now.needed <= g.needed+minShare/2:
 		*g = growth{needed: now.needed}
 	case !g.pending():
 		g.since, g.lowest = now.cycles, now.needed

@@ -13,7 +13,7 @@ import (
 // runtime's handler with its arguments unchanged. It is in assembly, since no Go code may run at that point.
 
 // nextHandler is the address to which the handler jumps.
-var nextHandler uintptr
+var nextHandler uintptr //nolint:unused // the assembly reads it
 
 // handlerAddress returns the handler's entry for the kernel. A Go function value would lead to a wrapper.
 func handlerAddress() uintptr

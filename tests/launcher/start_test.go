@@ -155,3 +155,9 @@ func TestOnlyACrowdGetsSlackTimers(t *testing.T) {
 	expect(t, harness.Run(t, script(t, 2, text)), harness.Result{Stdout: usual})
 	expect(t, harness.Run(t, script(t, 8*runtime.NumCPU()+1, text)), harness.Result{Stdout: "1000000\n"})
 }
+
+func TestRanksKeepTheCallersHugePageSetting(t *testing.T) {
+	t.Parallel()
+	show := []string{"sed", "-n", "/^THP_enabled/p", "/proc/self/status"}
+	expect(t, harness.Run(t, harness.Launch(t, 1, show)), harness.Run(t, show))
+}

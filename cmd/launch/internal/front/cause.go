@@ -72,6 +72,13 @@ func (j *judge) trace(now time.Time) (rank int, wait time.Time) {
 	return rank, wait
 }
 
+// foundDeadOn reports whether an operation of a rank has failed for the death of a peer on a node.
+func (j *judge) foundDeadOn(n *node, rank int) bool {
+	return slices.ContainsFunc(j.peerErrors[rank], func(e peerError) bool {
+		return e.Dead && e.Peer >= n.First && e.Peer < n.First+n.Count
+	})
+}
+
 // compareInCycle puts the report that began a cycle first. A rank that leaves and then cleans up may find its victims dead.
 func compareInCycle(a, b peerError) int {
 	switch {

@@ -220,9 +220,12 @@ func (s *supervisor) begin() {
 
 // fault handles a failure that is no rank's own. With KeepGoing, a job that has begun outlives a host.
 func (s *supervisor) fault(failure *Failure) {
-	if failure.lost != nil && s.job.KeepGoing && len(s.nodes) > 1 && s.ready == len(s.nodes) && !s.ending {
+	switch lost := failure.lost; {
+	case lost != nil && s.job.KeepGoing && len(s.nodes) > 1 && s.ready == len(s.nodes) && !s.ending:
 		s.ranks.lose(failure, time.Now())
-	} else {
+	case lost != nil && s.failure != nil && s.failure.ofRank && s.ranks.foundDeadOn(lost, s.failure.rank):
+		s.failure = failure // the ranks gave the host up before launch did
+	default:
 		s.fail(failure)
 	}
 }
