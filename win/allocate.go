@@ -7,6 +7,7 @@ import (
 	"reflect"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/gclimit"
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/shm"
@@ -71,6 +72,7 @@ func (w *Window[T]) allocate(ctx context.Context, node *comm.Comm, localLen int,
 	if err != nil {
 		return err
 	}
+	gclimit.Taken(w.parts.bytes()) // all ranks have now reserved their parts
 	hugeBytes := 0
 	for _, outcome := range outcomes {
 		hugeBytes += outcome.HugeBytes

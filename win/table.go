@@ -11,6 +11,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/internal/gclimit"
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
@@ -63,6 +64,7 @@ type shape struct{ Bytes, PageSize int }
 func (t *Table[T]) shape() shape { return shape{len(t.data) * elem.Size[T](), t.pageSize} }
 
 func newTable[T any](m memory, s shape) *Table[T] {
+	gclimit.Taken(s.Bytes)
 	return &Table[T]{memory: m, data: elem.Slice[T](m.bytes[:s.Bytes]), pageSize: s.PageSize}
 }
 
@@ -134,6 +136,7 @@ func (l *loading[T]) alloc(ctx context.Context, label string, n, mappers int, o 
 		_ = m.close()
 		return nil, err
 	}
+	gclimit.Taken(bytes) // the loader may make garbage as it fills the table
 	l.memory, l.shape = m, shape{bytes, mainPageSize(bytes, hugeBytes)}
 	return elem.Slice[T](m.bytes[:bytes]), nil
 }
