@@ -129,16 +129,20 @@ func (q *queue[T]) dropUnfitIndex() {
 
 // candidates returns a chain that has, in order and among others, the items whose keys widen to k in shape s.
 func (q *queue[T]) candidates(k key, s shape) (c *chain[T], via shape) {
+	if q.index == nil && q.isShort() {
+		return &q.chain, byOrder
+	}
+	q.ensureIndex(s)
+	return q.index.bucket(k, s), s
+}
+
+func (q *queue[T]) ensureIndex(s shape) {
 	if q.index == nil {
-		if q.isShort() {
-			return &q.chain, byOrder
-		}
 		q.index = newIndex(&q.chain)
 	}
 	if q.index.tables[s] == nil {
 		q.index.build(&q.chain, s)
 	}
-	return q.index.bucket(k, s), s
 }
 
 func (q *queue[T]) isShort() bool {

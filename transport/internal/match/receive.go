@@ -29,8 +29,8 @@ func (c *Channel) post(op *Op) {
 	op.state = posted
 	c.receives.add(&op.item)
 	c.machine.startAsking(op)
-	if c.machine.listFor(op).length > manyReceives {
-		c.receives.candidates(op.key, byBoth)
+	if c.machine.listFor(op).length > manyReceives && !c.receives.isShort() {
+		c.receives.ensureIndex(byBoth)
 	}
 }
 
