@@ -2,7 +2,6 @@ package rma
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,11 +16,11 @@ type epochs struct {
 
 	access      sync.Mutex // one Start or Complete at a time; it guards the next three
 	started     []*target
-	completions []transport.Request       // the messages of a Complete that gave up while it sent them
+	completions signals                   // what Complete sends
 	posts       map[int]transport.Request // by target: its Post, awaited by a Start that gave up. Inactive once it has come
 
 	exposure  sync.Mutex // likewise for Post, Wait and Test
-	completes []transport.Request
+	completes signals
 }
 
 func (w *window) checkNoEpoch(call string) error {
@@ -101,9 +100,8 @@ func (w *Window[T]) Post(origins []int) error {
 	}
 	defer w.exposure.Unlock()
 	w.posting.Store(true)
-	w.completes = w.completes[:0]
 	for _, origin := range group {
-		w.completes = append(w.completes, w.active.Irecv(bytesOf(nil), origin.rank, tagComplete+origin.rank))
+		w.completes.add(w.active.Irecv(bytesOf(nil), origin.rank, tagComplete+origin.rank))
 		w.active.Isend(bytesOf(nil), origin.rank, tagPost, transport.Standard)
 	}
 	return nil
@@ -111,20 +109,13 @@ func (w *Window[T]) Post(origins []int) error {
 
 // Wait ends the epoch of a Post, once all its ranks have called Complete. If ctx ends first, the epoch stays open.
 func (w *Window[T]) Wait(ctx context.Context) error {
-	_, err := w.endExposure("Wait", func() (bool, error) {
-		err := transport.WaitAll(ctx, w.completes)
-		return allInactive(w.completes), err
-	})
+	_, err := w.endExposure("Wait", func() (bool, error) { return w.completes.wait(ctx) })
 	return err
-}
-
-func allInactive(requests []transport.Request) bool {
-	return !slices.ContainsFunc(requests, func(r transport.Request) bool { return r != transport.Request{} })
 }
 
 // Test is Wait without the wait. It reports whether the epoch has ended.
 func (w *Window[T]) Test() (bool, error) {
-	return w.endExposure("Test", func() (bool, error) { return transport.TestAll(w.completes) })
+	return w.endExposure("Test", w.completes.test)
 }
 
 func (w *window) endExposure(call string, settle func() (bool, error)) (bool, error) {
@@ -140,7 +131,7 @@ func (w *window) endExposure(call string, settle func() (bool, error)) (bool, er
 	}
 	done, err := settle()
 	w.posting.Store(!done)
-	return done, ownError(err)
+	return done, err
 }
 
 // Start opens an epoch on the given ranks, once each has called Post. If it fails it has opened none, and may be called again.
@@ -200,16 +191,14 @@ func (w *Window[T]) Complete(ctx context.Context) error {
 	if ended(ctx, flushErr) {
 		return flushErr
 	}
+	w.completions.fail(flushErr)
 	for _, t := range w.started {
 		t.access.Add(-1)
-		w.completions = append(w.completions, w.active.Isend(bytesOf(nil), t.rank, tagComplete+w.rank, transport.Standard))
+		w.completions.add(w.active.Isend(bytesOf(nil), t.rank, tagComplete+w.rank, transport.Standard))
 	}
 	w.started = nil
 	// A Close would withdraw a message that has not left.
-	err := transport.WaitAll(ctx, w.completions)
-	if allInactive(w.completions) {
-		w.completions = w.completions[:0]
-		w.starting.Store(false)
-	}
-	return errors.Join(flushErr, ownError(err))
+	done, err := w.completions.wait(ctx)
+	w.starting.Store(!done)
+	return err
 }

@@ -322,3 +322,27 @@ func TestAnUpdateLostWithItsTargetSparesLaterEpochs(t *testing.T) {
 		must(w.Free(r.ctx))
 	})
 }
+
+func TestAWaitThatIsRepeatedStillTellsOfADeadOrigin(t *testing.T) {
+	t.Parallel()
+	settings[0].run(t, func(r *rank) {
+		w, done := open[int](r, 1)
+		switch r.Rank() {
+		case 0:
+			must(w.Post([]int{1, 2}))
+			r.tell(1)
+			blames(errorOf(comm.Recv[byte](r.ctx, r.Comm, nil, 1, 0)), 1)
+			is(r.briefly(w.Wait), context.DeadlineExceeded)
+			r.tell(2)
+			blames(w.Wait(r.ctx), 1)
+		case 1:
+			r.hear(0)
+			panic(errDies)
+		case 2:
+			r.hear(0)
+			must(w.Start(r.ctx, []int{0}), w.Complete(r.ctx))
+		}
+		defer done()
+		must(w.Free(r.ctx))
+	})
+}

@@ -1,0 +1,52 @@
+package rma
+
+import (
+	"context"
+	"errors"
+
+	"github.com/onecopy-hpc/onecopy/transport"
+)
+
+// signals are the messages that end an epoch of Start or Post. Their errors are kept until all have finished,
+// since a caller that gets the error of its context calls again, and would take that call's nil for success.
+type signals struct {
+	requests []transport.Request
+	failures []error
+}
+
+func (s *signals) add(r transport.Request) { s.requests = append(s.requests, r) }
+
+func (s *signals) fail(err error) {
+	if err != nil {
+		s.failures = append(s.failures, ownError(err))
+	}
+}
+
+// wait returns the errors of all the messages, or else false and the error of ctx.
+func (s *signals) wait(ctx context.Context) (done bool, err error) {
+	for i, r := range s.requests {
+		_, err := r.Wait(ctx)
+		if ended(ctx, err) {
+			return false, err
+		}
+		s.requests[i] = transport.Request{}
+		s.fail(err)
+	}
+	return true, s.finish()
+}
+
+// test is wait without the wait.
+func (s *signals) test() (done bool, err error) {
+	done, err = transport.TestAll(s.requests)
+	if !done {
+		return false, err
+	}
+	s.fail(err)
+	return true, s.finish()
+}
+
+func (s *signals) finish() error {
+	err := errors.Join(s.failures...)
+	s.requests, s.failures = s.requests[:0], nil
+	return err
+}
