@@ -226,6 +226,39 @@ func TestABrokenConnectionCostsOneRank(t *testing.T) {
 	}
 }
 
+// runShort leaves a rank one free descriptor, which is too few for a connection. Rank 0 then calls rank 2 for the first time.
+var runShort = workload.Define("run-short", func(ctx context.Context, world *comm.Comm, short int) (none, error) {
+	if world.Rank() == short {
+		const limit = 64
+		if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: limit, Max: limit}); err != nil {
+			return none{}, err
+		}
+		for range limit {
+			_, _ = syscall.Dup(syscall.Stdin)
+		}
+		_ = syscall.Close(limit - 1)
+	}
+	// The word that it is ready goes along the connections that there are: from rank 2 through rank 1.
+	if world.Rank() < 2 {
+		_, _ = comm.Recv[byte](ctx, world, nil, world.Rank()+1, 0)
+	}
+	if next, sends := map[int]int{2: 1, 1: 0, 0: 2}[world.Rank()]; sends {
+		comm.Isend[byte](world, nil, next, 0)
+	}
+	return recoverAndFinish(ctx, world)
+})
+
+func TestRankWithoutDescriptorsIsEvictedAndNobodyHangs(t *testing.T) {
+	t.Parallel()
+	job := withTimeout(workload.Job{Links: workload.TCP, Ranks: 4, KeepGoing: true}, 2*time.Second)
+	jobs := map[int]*harness.Process{0: runShort.Start(t, job, 0), 2: runShort.Start(t, job, 2)}
+	for short, p := range jobs {
+		if got := p.Wait(); strings.Count(got.Stdout, "finished among 3") != 3 || !strings.Contains(got.Stdout, fmt.Sprint("rank ", short, " evicted: true")) {
+			t.Errorf("rank %d is short: %+v", short, got)
+		}
+	}
+}
+
 // desert has rank 1 leave in the way that args name, while the others are in a barrier.
 func desert(args []string) error {
 	ctx := context.Background()

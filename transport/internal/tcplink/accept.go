@@ -2,11 +2,10 @@ package tcplink
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -27,10 +26,10 @@ const (
 // lobby is the connections that have yet to prove themselves, the oldest first.
 type lobby struct {
 	mu    sync.Mutex
-	conns []net.Conn
+	conns []io.Closer
 }
 
-func (l *lobby) enter(conn net.Conn) {
+func (l *lobby) enter(conn io.Closer) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.conns) == maxUnproven {
@@ -40,21 +39,18 @@ func (l *lobby) enter(conn net.Conn) {
 	l.conns = append(l.conns, conn)
 }
 
-func (l *lobby) leave(conn net.Conn) {
+func (l *lobby) leave(conn io.Closer) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.conns = slices.DeleteFunc(l.conns, func(other net.Conn) bool { return other == conn })
+	l.conns = slices.DeleteFunc(l.conns, func(other io.Closer) bool { return other == conn })
 }
 
 func (m *Mesh) accept() {
 	var waiting lobby
 	for {
 		conn, err := m.greeter.accept()
-		if errors.Is(err, io.EOF) {
+		if err != nil {
 			return
-		}
-		if err != nil { // out of descriptors: a peer calls again
-			continue
 		}
 		waiting.enter(conn)
 		m.workers.Go(func() {
@@ -74,7 +70,7 @@ func (m *Mesh) accept() {
 }
 
 // admit replies to a peer's request, and takes its connection if the reply is welcome.
-func (m *Mesh) admit(conn net.Conn, peer int) {
+func (m *Mesh) admit(conn *os.File, peer int) {
 	var request byte
 	err := during(m.ctx, conn, func() (err error) {
 		request, err = readByte(conn)
@@ -85,21 +81,34 @@ func (m *Mesh) admit(conn net.Conn, peer int) {
 	}
 	fd, err := takeDescriptor(conn)
 	if err != nil {
+		m.locked(func() { m.noteShortage(err) })
 		return
 	}
-	from, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // as Go's dialer does at the other end
 	var reply byte
 	m.locked(func() {
 		l := m.link(peer)
 		reply = l.replyTo(request)
 		_, _ = send(fd, []byte{reply}, nil) // if this fails, so will the first read
 		if reply == welcome {
-			m.attach(l, fd, from.Addr())
+			m.attach(l, fd, remoteAddress(fd))
 		}
 	})
 	if reply != welcome {
 		_ = unix.Close(fd)
 	}
+}
+
+// remoteAddress returns the address of a connection's other end, or the zero one if the connection has broken.
+func remoteAddress(fd int) netip.Addr {
+	remote, _ := unix.Getpeername(fd)
+	switch remote := remote.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrFrom4(remote.Addr)
+	case *unix.SockaddrInet6:
+		return netip.AddrFrom16(remote.Addr).Unmap()
+	}
+	return netip.Addr{}
 }
 
 // replyTo decides on a request. When two ranks call each other, the lower one's call stands.

@@ -129,6 +129,7 @@ func (m *Mesh) noteFailure(ctx context.Context, l *link, err error, nap time.Dur
 	m.locked(func() {
 		if ctx.Err() == nil {
 			l.dialError = err
+			m.noteShortage(err)
 		}
 	})
 	pause(ctx, nap)
@@ -203,7 +204,7 @@ func (m *Mesh) authenticate(ctx context.Context, conn net.Conn, peer int) error 
 }
 
 // during runs an exchange on a connection, which it closes if ctx ends meanwhile.
-func during(ctx context.Context, conn net.Conn, exchange func() error) error {
+func during(ctx context.Context, conn io.Closer, exchange func() error) error {
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	if err := exchange(); stop() {
 		return err

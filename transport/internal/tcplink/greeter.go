@@ -109,18 +109,12 @@ func (g *greeter) run(evicted func()) {
 }
 
 // accept returns the next connection that has been greeted, or io.EOF once run has returned.
-func (g *greeter) accept() (net.Conn, error) {
+func (g *greeter) accept() (*os.File, error) {
 	var record pipeRecord
 	if err := binary.Read(g.pipeOut, binary.NativeEndian, &record); err != nil {
 		return nil, err
 	}
-	file := os.NewFile(uintptr(record.Descriptor), "accepted connection")
-	defer file.Close()
-	conn, err := net.FileConn(file)
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetKeepAlive(false) // the links have their own heartbeat
-	}
-	return conn, err
+	return os.NewFile(uintptr(record.Descriptor), "accepted connection"), nil
 }
 
 // stop refuses all callers from now on, and makes run return.

@@ -35,7 +35,6 @@ type link struct {
 	stopDialling context.CancelFunc
 	dialled      <-chan struct{} // closed by stopDialling
 	dialError    error           // of the latest attempt
-	probeError   error           // of starting the latest probe
 	breakCause   error           // why the link is disconnected
 
 	output     []byte // taken from the machine and not yet written

@@ -2,7 +2,6 @@ package tcplink
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -89,6 +88,7 @@ func (l *link) checkLiveness() {
 
 func (l *link) readProbe() {
 	if l.probe == nil {
+		l.ignored = 0
 		return
 	}
 	l.probe.rounds++
@@ -123,7 +123,9 @@ func (l *link) renewProbe() {
 	if l.ignored == 0 && l.silence > l.mesh.schedule.probe {
 		l.probeAddress++
 	}
-	l.probe, l.probeError = startProbe(addresses[l.probeAddress%len(addresses)])
+	var err error
+	l.probe, err = startProbe(addresses[l.probeAddress%len(addresses)])
+	l.mesh.noteShortage(err)
 }
 
 func (l *link) stopProbe() {
@@ -149,9 +151,9 @@ func (l *link) isBlackHole() bool {
 func (l *link) evictSilent() {
 	m := l.mesh
 	state, reason := failure.Unreachable, "it does not answer"
-	switch cause := errors.Join(l.dialError, l.probeError); {
-	case errors.Is(cause, unix.EMFILE) || errors.Is(cause, unix.ENFILE):
-		m.Peers.Record(m.Rank, failure.Failed, fmt.Sprintf("it cannot call rank %d: %v", l.peer, cause))
+	switch {
+	case m.isShortOfDescriptors():
+		m.evictForShortage()
 		return
 	case l.ignored >= m.schedule.evict/2:
 		l.probe.leave(m.evictionNotice(l.peer))
@@ -190,9 +192,6 @@ func (m *Mesh) onPeerFailed(from, dead int, state failure.State) {
 	ownNode, _ := m.Route(m.Rank)
 	if node == ownNode || m.Reaches(dead) {
 		state = failure.Failed // it will hear of its eviction from this rank
-	}
-	if state == failure.Unreachable {
-		m.suspectPartition()
 	}
 	m.Peers.Record(dead, state, "")
 }

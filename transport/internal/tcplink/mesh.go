@@ -58,6 +58,7 @@ type Mesh struct {
 	round     int       // counts the calls of Round
 	roundTime time.Time // of the latest
 	keptAt    int       // the latest round in which this rank kept its place over a peer, after their connection broke
+	shortage  shortage
 	suspicion
 
 	input  []byte
@@ -152,7 +153,7 @@ func (m *Mesh) attach(l *link, fd int, address netip.Addr) {
 	}
 	l.hangUp()
 	l.state, l.fd, l.address, l.heard, l.dialError = connected, fd, address, true, nil
-	m.live = append(m.live, l)
+	m.live, m.shortage = append(m.live, l), shortage{}
 	if err := l.watch(unix.EPOLL_CTL_ADD, unix.EPOLLIN); err != nil {
 		l.disconnect(err)
 		return
@@ -230,6 +231,9 @@ func (m *Mesh) Drop(peer int) {
 	}
 	l.flush(nil)
 	l.end()
+	if m.Peers.State(peer) == failure.Unreachable {
+		m.suspectPartition()
+	}
 }
 
 // SayBye tells the peers that this rank ends in good order. They answer by closing their ends.
