@@ -226,17 +226,20 @@ func TestABrokenConnectionCostsOneRank(t *testing.T) {
 	}
 }
 
-// runShort leaves a rank one free descriptor, which is too few for a connection. Rank 0 then calls rank 2 for the first time.
-var runShort = workload.Define("run-short", func(ctx context.Context, world *comm.Comm, short int) (none, error) {
-	if world.Rank() == short {
-		const limit = 64
+// shortage is a rank, and its limit on descriptors.
+type shortage struct{ Rank, Limit int }
+
+// runShort leaves a rank at most one free descriptor, which is too few for a connection. Rank 0 then calls rank 2 for the first time.
+var runShort = workload.Define("run-short", func(ctx context.Context, world *comm.Comm, short shortage) (none, error) {
+	if world.Rank() == short.Rank {
+		limit := uint64(short.Limit)
 		if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: limit, Max: limit}); err != nil {
 			return none{}, err
 		}
 		for range limit {
 			_, _ = syscall.Dup(syscall.Stdin)
 		}
-		_ = syscall.Close(limit - 1)
+		_ = syscall.Close(short.Limit - 1)
 	}
 	// The word that it is ready goes along the connections that there are: from rank 2 through rank 1.
 	if world.Rank() < 2 {
@@ -251,10 +254,13 @@ var runShort = workload.Define("run-short", func(ctx context.Context, world *com
 func TestRankWithoutDescriptorsIsEvictedAndNobodyHangs(t *testing.T) {
 	t.Parallel()
 	job := withTimeout(workload.Job{Links: workload.TCP, Ranks: 4, KeepGoing: true}, 2*time.Second)
-	jobs := map[int]*harness.Process{0: runShort.Start(t, job, 0), 2: runShort.Start(t, job, 2)}
+	jobs := map[shortage]*harness.Process{}
+	for _, short := range []shortage{{0, 64}, {2, 64}, {2, 0}} {
+		jobs[short] = runShort.Start(t, job, short)
+	}
 	for short, p := range jobs {
-		if got := p.Wait(); strings.Count(got.Stdout, "finished among 3") != 3 || !strings.Contains(got.Stdout, fmt.Sprint("rank ", short, " evicted: true")) {
-			t.Errorf("rank %d is short: %+v", short, got)
+		if got := p.Wait(); strings.Count(got.Stdout, "finished among 3") != 3 || !strings.Contains(got.Stdout, fmt.Sprint("rank ", short.Rank, " evicted: true")) {
+			t.Errorf("%+v: %+v", short, got)
 		}
 	}
 }

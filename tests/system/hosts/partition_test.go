@@ -114,16 +114,16 @@ func TestOnlyOneSideOfAPartitionGoesOn(t *testing.T) {
 	}
 }
 
-// Rank 0 takes rank 1 for crashed, and tells it so once the firewall lets calls through again.
+// Rank 1 takes rank 0 for crashed, and tells it so once the firewall lets calls through again.
 func TestARankForWhichAFirewallSentResetsIsEvicted(t *testing.T) {
 	t.Parallel()
 	s := startSurvival(t, 2, "h1,h2", time.Minute)
-	s.Hosts[1].Filter(fmt.Sprintf("ip saddr %s meta l4proto tcp reject with tcp reset", s.Hosts[0].Address))
+	s.Hosts[0].Filter(fmt.Sprintf("ip saddr %s meta l4proto tcp reject with tcp reset", s.Hosts[1].Address))
 	s.allow("shrink")
-	s.job.AwaitOutput("rank 0 survives", 1)
-	s.Hosts[1].Filter()
-	s.job.AwaitOutput("rank 1 is evicted", 1)
-	s.finish([]int{0}, []int{1})
+	s.job.AwaitOutput("rank 1 survives", 1)
+	s.Hosts[0].Filter("tcp flags & rst != 0 drop") // so that the old connection tells rank 0 nothing
+	s.job.AwaitOutput("rank 0 is evicted", 1)
+	s.finish([]int{1}, []int{0})
 }
 
 // TCP sends a lost ping again after 3.1 s and then after 6.3 s, so the first is in the outage and the second too late.

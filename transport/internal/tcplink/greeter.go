@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -59,11 +60,11 @@ type greeter struct {
 	pipeOut *os.File
 
 	greeting, notice token
+	pause            unix.Timespec // after an accept that has failed
+	stopped          uint32        // atomic; the methods of an atomic.Bool may grow the stack
 	// These are the thread's buffers.
 	peeked token
 	record pipeRecord
-	hangUp unix.PollFd
-	pause  unix.Timespec
 }
 
 // pipeRecord is a descriptor, padded so that a pipe of minPipeSize holds maxUnproven of them.
@@ -96,7 +97,7 @@ func newGreeter(listener net.Listener, id *Identity) (*greeter, error) {
 	_, _ = unix.FcntlInt(uintptr(pipe[1]), unix.F_SETPIPE_SZ, minPipeSize) // an empty pipe can always shrink
 	return &greeter{
 		socket: socket, address: address, pipeIn: pipe[1], pipeOut: os.NewFile(uintptr(pipe[0]), "accepted connections"),
-		greeting: id.greeting(id.Rank), notice: id.evictionNotice(id.Rank),
+		greeting: id.greeting(id.Rank), notice: id.evictionNotice(id.Rank), pause: unix.NsecToTimespec(retryAfter.Nanoseconds()),
 	}, nil
 }
 
@@ -118,7 +119,10 @@ func (g *greeter) accept() (*os.File, error) {
 }
 
 // stop refuses all callers from now on, and makes run return.
-func (g *greeter) stop() { _ = unix.Shutdown(g.socket, unix.SHUT_RDWR) }
+func (g *greeter) stop() {
+	atomic.StoreUint32(&g.stopped, 1)
+	_ = unix.Shutdown(g.socket, unix.SHUT_RDWR)
+}
 
 // close frees the descriptors, after run has returned.
 func (g *greeter) close() {

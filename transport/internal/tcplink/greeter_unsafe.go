@@ -1,6 +1,7 @@
 package tcplink
 
 import (
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -17,7 +18,7 @@ func entersyscall()
 //go:linkname exitsyscall runtime.exitsyscall
 func exitsyscall()
 
-// greetUntilNotice returns true for an eviction notice, and false once the socket is shut down.
+// greetUntilNotice returns true for an eviction notice, and false after stop.
 //
 // To Go's scheduler the whole loop is one blocking system call, so it never waits for its turn behind other goroutines,
 // nor for the collector. In return the code between the two calls must not grow the stack, allocate or store a pointer.
@@ -41,9 +42,11 @@ func (g *greeter) greetLoop() bool {
 	for {
 		fd, errno := greeterCall(unix.SYS_ACCEPT4, uintptr(g.socket), 0, 0, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
 		if errno != 0 {
-			if g.awaitShutdown() {
+			// The error does not tell: without a free descriptor, accept fails before it looks at the socket.
+			if atomic.LoadUint32(&g.stopped) != 0 {
 				return false
 			}
+			_, _ = greeterCall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&g.pause)), 0, 0, 0)
 			continue
 		}
 		g.peeked = token{}
@@ -59,17 +62,6 @@ func (g *greeter) greetLoop() bool {
 			_, _ = greeterCall(unix.SYS_CLOSE, fd, 0, 0, 0)
 		}
 	}
-}
-
-// awaitShutdown is the pause after an accept that failed, as it does without a free descriptor.
-// It reports whether the socket is shut down.
-//
-//go:nosplit
-//go:norace
-func (g *greeter) awaitShutdown() bool {
-	g.hangUp, g.pause = unix.PollFd{Fd: int32(g.socket)}, unix.Timespec{Nsec: int64(retryAfter)}
-	_, _ = greeterCall(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&g.hangUp)), 1, uintptr(unsafe.Pointer(&g.pause)), 0)
-	return g.hangUp.Revents != 0
 }
 
 // peekedNotice compares in constant time, and without a call into the runtime.
