@@ -136,5 +136,7 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 		members[rank] = ch.member
 	}
 	group.Connect(members)
-	return c.job.newComm(group), nil
+	split := c.job.newComm(group)
+	split.sequence.First = members[0]
+	return split, nil
 }

@@ -69,7 +69,7 @@ func (w *window) askPiece(ctx context.Context, t *target, h header, payload, rep
 		return err
 	}
 	err := w.awaitReply(ctx, t, h, reply)
-	if err != nil && h.updates() {
+	if err != nil && !h.synchronizes() {
 		t.sent.Add(1) // it may still be on its way, so the end of the epoch must wait for it
 	}
 	return err

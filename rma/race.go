@@ -12,7 +12,12 @@ type raceState struct {
 }
 
 func newRaceState(part race.Part) raceState {
-	return raceState{writers: part.Clock(0), readers: part.Clock(1), updates: part.Clock(2), part: part, peerMemory: part.Memory()}
+	type key struct {
+		part    race.Part
+		purpose string
+	}
+	clock := func(purpose string) race.Clock { return race.ClockOf(key{part, purpose}) }
+	return raceState{writers: clock("writers"), readers: clock("readers"), updates: clock("updates"), part: part, peerMemory: part.Memory()}
 }
 
 func (r *raceState) showLock(claim uint64) {

@@ -75,6 +75,16 @@ var races = map[string]struct {
 		u.run(r, 0, put, 3, put)
 		must(w.Free(r.ctx))
 	}},
+	// Here the faster rank goes on to the next fence, which must not order the slower one after its Put.
+	"two Puts between fences": {settings[:1], func(r *rank, _ *unordered) {
+		w, done := open[int](r, 1)
+		defer done()
+		must(w.Fence(r.ctx))
+		if r.Rank() >= 2 {
+			must(w.Put(r.ctx, []int{2}, 1, 0))
+		}
+		must(w.Fence(r.ctx), w.Free(r.ctx))
+	}},
 	"two stores to a shared window": {settings[:1], func(r *rank, u *unordered) {
 		w := got(win.AllocateShared[int](r.ctx, r.Comm, 1))
 		defer w.Close()
@@ -98,7 +108,7 @@ func TestTheRaceDetectorSeesWindows(t *testing.T) {
 				child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 				child.Env = append(os.Environ(), variable+"="+id, "GORACE=atexit_sleep_ms=0")
 				output, err := child.CombinedOutput()
-				if err == nil || !strings.Contains(string(output), "DATA RACE") || !strings.Contains(string(output), "(*unordered).run") {
+				if err == nil || !strings.Contains(string(output), "DATA RACE") || !strings.Contains(string(output), "race_test.go") {
 					t.Errorf("%s went unreported: %v\n%s", id, err, output)
 				}
 			}

@@ -284,6 +284,9 @@ func (c *Channel) Iprobe(datatype, src, tag int) (Status, bool, error) {
 	}
 	moved := e.pollOnce()
 	status, found, err := c.channel.Peek(datatype, src, tag)
+	if found || err != nil {
+		showMessage(c.lane)
+	}
 	if !found && !moved {
 		e.missed()
 	}

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/shm"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
@@ -127,6 +128,7 @@ func (e *Endpoint) end(state failure.State) error {
 		return nil
 	}
 	e.closed = true
+	race.Release()
 	// The links end first, so that peers see a death and not the withdrawals that closing the machine makes.
 	e.peers.Record(e.rank, state, "")
 	e.node.StopWriting()

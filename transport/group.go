@@ -3,6 +3,7 @@ package transport
 import (
 	"slices"
 
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
@@ -80,7 +81,13 @@ func (g *Group) RankOf(peer int) (int, bool) {
 }
 
 // Failed returns the members that are known to be dead, in rising order. It takes no lock. A closed group learns of no more deaths.
-func (g *Group) Failed() []int { return slices.Clone(g.group.Failed()) }
+func (g *Group) Failed() []int {
+	failed := g.group.Failed()
+	if len(failed) > 0 {
+		race.Acquire()
+	}
+	return slices.Clone(failed)
+}
 
 // HasFailed reports whether a member of the channel's group is known to be dead. It takes no lock, and allocates nothing.
 func (c *Channel) HasFailed(rank int) bool { return c.channel.Group().HasFailed(rank) }

@@ -65,3 +65,20 @@ func (rc *raceChecker) releaseFinished() {
 		}
 	}
 }
+
+// showMessage orders the caller after the sender of a message that it has learnt of. Collectives show their own order:
+// by their messages a slow rank would come after the next collective of a fast one, and no race between the two be seen.
+func showMessage(lane int) {
+	if lane != ShareLane {
+		race.Acquire()
+	}
+}
+
+// showOutcome is showMessage for a finished operation.
+func showOutcome(op *match.Op) {
+	if op.Err != nil {
+		race.Acquire()
+	} else if lane, known := op.Lane(); known {
+		showMessage(lane)
+	}
+}

@@ -26,6 +26,7 @@ func (e *Endpoint) collect(r Request) (Status, error) {
 	}
 	if race.Enabled {
 		e.races.release(r.op)
+		showOutcome(r.op)
 	}
 	status, err := r.op.Status, r.op.Err
 	e.machine.Release(r.op)

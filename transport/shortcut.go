@@ -45,5 +45,6 @@ func (c *Channel) takeNext(buf Buffer, src, tag, looks int, status *Status) bool
 	}
 	e.polled = true
 	e.node.Skip(peer)
+	showMessage(c.lane)
 	return true
 }

@@ -11,6 +11,9 @@ import (
 // Sequence is a rank's part in the collectives of one communicator, which run one after another.
 // Its methods take the bytes of whole elements, and counts in elements. Package comm documents their arguments.
 type Sequence struct {
+	// First is the member of rank 0, by which the race detector tells communicators apart. It may be left zero.
+	First transport.Member
+
 	group   *transport.Group
 	channel *transport.Channel
 	layout  layout

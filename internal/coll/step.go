@@ -40,6 +40,7 @@ func (s *step) begin(ctx context.Context, q *Sequence, datatype elem.Datatype, t
 	}
 	s.tag ^= digestField(q.history) | q.turn&turnMask
 	q.turn++
+	q.raceClock().Release()
 	q.remember(int(s.call()))
 	s.broken = ctx.Err()
 	return nil
@@ -65,6 +66,7 @@ func (s *step) beginRooted(ctx context.Context, q *Sequence, datatype elem.Datat
 
 func (s *step) end() error {
 	q, err := s.sequence, s.spoiled
+	q.raceClock().Acquire()
 	if s.broken != nil {
 		err = q.blame(s.broken)
 		// A collective that is given up is lost as a whole, wherever its messages stood.

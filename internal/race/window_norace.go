@@ -4,9 +4,6 @@ package race
 
 import "os"
 
-// SetInProcess does nothing without the race detector.
-func SetInProcess() {}
-
 // Watch returns the mapping itself without the race detector.
 func Watch(_ *os.File, mapping []byte) (watched []byte, unwatch func(), err error) {
 	return mapping, func() {}, nil
@@ -23,15 +20,3 @@ func (Part) Unpublish() {}
 
 // Memory returns nil without the race detector.
 func (Part) Memory() []byte { return nil }
-
-// Clock is empty without the race detector.
-type Clock struct{}
-
-// Clock returns an empty Clock without the race detector.
-func (Part) Clock(int) Clock { return Clock{} }
-
-// Release does nothing without the race detector.
-func (Clock) Release() {}
-
-// Acquire does nothing without the race detector.
-func (Clock) Acquire() {}

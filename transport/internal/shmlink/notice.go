@@ -2,7 +2,6 @@ package shmlink
 
 import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
-	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
@@ -62,7 +61,6 @@ func (ns Notices) Post(number uint32, tag int, datatype elem.Datatype, payload [
 	n := &ns.pair[number%2]
 	n.tag, n.datatype, n.length = int32(tag), datatype, uint32(len(payload))
 	copy(n.payload[:], payload)
-	race.Handover()
 	return uint32(n.state.Swap(ns.stateOf(number)) & readersMask) // sync: notice
 }
 
@@ -73,7 +71,6 @@ func (ns Notices) Posted(number uint32) bool {
 
 // Read returns a post that is there.
 func (ns Notices) Read(number uint32) (tag int, datatype elem.Datatype, payload []byte) {
-	race.Handover()
 	n := &ns.pair[number%2]
 	return int(n.tag), n.datatype, n.payload[:min(n.length, MaxNotice)]
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 
-	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
@@ -54,7 +53,6 @@ func (r *reader) ready() bool { return r.next().stamp.Load() == r.consumed+1 } /
 // drain consumes at least one slot, which must be ready, and at most a ringful.
 func (r *reader) drain(m *match.Machine, enough *uint64) {
 	for range r.slots {
-		race.Handover()
 		if err := r.deliver(m, r.next()); err != nil {
 			// Only a stray store into the segment can cause this.
 			r.node.states.Record(r.peer, failure.Failed, err.Error())
@@ -124,7 +122,6 @@ func (n *Node) Next(peer, looks int) (f *match.Frame, payload []byte) {
 			return nil, nil
 		}
 	}
-	race.Handover()
 	length := int(s.length ^ hasHead) // far too long if the slot has no head, or is an offer
 	r.head.Decode(&s.head)
 	if payload, ok := r.payload(s, length); ok && r.head.PayloadSize() == uint64(length) {

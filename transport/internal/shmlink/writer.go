@@ -150,7 +150,7 @@ func (w *writer) publish(s *slot, head *match.Frame, length uint32) {
 		head.Encode(&s.head)
 	}
 	s.length = length
-	race.Handover()
+	race.Release()
 	s.stamp.Store(w.written) // sync: slot-ready
 	if w.bits.Load()&w.bit == 0 {
 		w.bits.Or(w.bit) // sync: sender-bit

@@ -13,7 +13,7 @@ import (
 // send writes two slices, which are not both empty.
 func send(fd int, first, second []byte) (int, unix.Errno) {
 	const flags = unix.MSG_NOSIGNAL | unix.MSG_DONTWAIT
-	race.Handover()
+	race.Release()
 	if len(second) == 0 {
 		return outcome(unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&first[0])), uintptr(len(first)), flags, 0, 0))
 	}
@@ -23,7 +23,6 @@ func send(fd int, first, second []byte) (int, unix.Errno) {
 }
 
 func receive(fd int, into []byte) (int, unix.Errno) {
-	defer race.Handover()
 	return outcome(unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&into[0])), uintptr(len(into)), unix.MSG_DONTWAIT, 0, 0))
 }
 
