@@ -22,7 +22,7 @@ import (
 //
 // The name lives exactly as long as some process holds the table, whether or not that is the loader. Nothing checks
 // that the data is still current, so put a version or a file's modification time in the name. The options are the
-// loader's. Asking for elements of another layout than the loader's is an error.
+// loader's. Asking for another element type than the loader's is an error.
 func LoadNamed[T any](ctx context.Context, name string, load func(context.Context, Alloc[T]) error, opts ...Option) (*Table[T], error) {
 	table, err := loadNamed(ctx, name, refusingCollectives(nil, nil, load), opts)
 	if err != nil {
@@ -33,7 +33,7 @@ func LoadNamed[T any](ctx context.Context, name string, load func(context.Contex
 
 // greeting is what a holder tells a newcomer, beside the segment's descriptor and the listener's.
 type greeting struct {
-	Datatype elem.Datatype
+	TypeID   uint64
 	TypeName string
 	Path     string
 	Shape    shape
@@ -77,8 +77,7 @@ func lead[T any](ctx context.Context, listener *os.File, name string, load func(
 		return nil, err
 	}
 	typeName := fmt.Sprintf("%.200s", reflect.TypeFor[T]())
-	datatype, _ := elem.DatatypeOf[T]()                                                // loadNamed has checked T
-	note, _ := json.Marshal(greeting{datatype, typeName, table.Path(), table.shape()}) // plain fields cannot fail
+	note, _ := json.Marshal(greeting{typeID[T](), typeName, table.Path(), table.shape()}) // plain fields cannot fail
 	table.serve(listener, note)
 	return table, nil
 }
@@ -98,10 +97,9 @@ func follow[T any](ctx context.Context, address string, o options) (table *Table
 	if err := json.Unmarshal(note, &hello); err != nil {
 		return nil, fmt.Errorf("reading its holder's answer: %w", err)
 	}
-	datatype, _ := elem.DatatypeOf[T]() // loadNamed has checked T
-	if hello.Datatype != datatype {
-		return nil, fmt.Errorf("it was loaded with elements of type %q (%v), which is not this program's %q (%v); use that type or another name",
-			hello.TypeName, hello.Datatype, reflect.TypeFor[T](), datatype)
+	if hello.TypeID != typeID[T]() {
+		return nil, fmt.Errorf("it was loaded with elements of type %q, which is not this program's %q; use that type or another name",
+			hello.TypeName, reflect.TypeFor[T]())
 	}
 	segment, err := shm.FromFile(files[0], hello.Path)
 	if err != nil {

@@ -160,6 +160,20 @@ func TestNamedTableRefusesAnotherElementType(t *testing.T) {
 	onlySegment(t, "self")
 }
 
+func TestNamedTableRefusesFieldsInAnotherOrder(t *testing.T) {
+	type xy = struct{ X, Y int32 }
+	type yx = struct{ Y, X int32 }
+	name := rand.Text()
+	table, err := win.LoadNamed(t.Context(), name, func(_ context.Context, alloc win.Alloc[xy]) error {
+		_, err := alloc(1)
+		return err
+	})
+	harness.Check(t, err)
+	defer table.Close()
+	_, err = win.LoadNamed(t.Context(), name, func(context.Context, win.Alloc[yx]) error { return errors.New("loaded again") })
+	wantError(t, err, "X int32; Y int32", "Y int32; X int32")
+}
+
 func TestWaitingForANamedTableCanBeCancelled(t *testing.T) {
 	name := rand.Text()
 	loader := startLoader(t, name, "slow")
