@@ -107,7 +107,11 @@ func WaitAll(ctx context.Context, reqs []Request) error {
 			_, ended = e.await(ctx, reqs[i:i+1])
 		}
 	}
-	if err := e.takeFinished(reqs); err != nil {
+	err = e.takeFinished(reqs)
+	if anyEndpoint(reqs) == nil { // the last one finished as ctx ended
+		ended = nil
+	}
+	if err != nil {
 		return errors.Join(err, ended)
 	}
 	return ended
