@@ -15,7 +15,7 @@ TRUTH_PACKAGES := postgresql-15 redis-server sqlite3 memcached python3-lmdb pyth
 	g++ clang netpipe-mpich2 lammps bwa minimap2 bowtie2 samtools jellyfish perl ruby php-cli r-base-core \
 	imagemagick x264 mbuffer
 
-.PHONY: build demo test race lint linter cross test-arm64 fuzz dist system-packages system-test truth fault-campaign bench clean
+.PHONY: build demo test race lint linter cross test-arm64 fuzz dist system-packages system-test truth fault-campaign bench growth clean
 
 build:
 	CGO_ENABLED=0 go build -o "$(BIN)/" ./cmd/... ./examples/...
@@ -108,6 +108,10 @@ bench: | $(MPI)
 	go build -o "$(BIN)/" ./tests/bench/peers
 	go mod download
 	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh "$(BIN)/peers" $(BENCH_FLAGS) $(MPI)
+
+# The cost of each operation among ten times the usual requests, tags, communicators and windows, worst ratio first.
+growth:
+	go test -count=1 ./tests/bench/growth -bench . -benchtime 1x -timeout 0 -v
 
 clean:
 	rm -rf "$(BIN)" "$(CURDIR)/dist"
