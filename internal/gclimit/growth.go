@@ -15,8 +15,10 @@ func (g *growth) pending() bool { return g.since != 0 }
 
 // confirmed takes a reading, and returns how much memory the process is known to need.
 func (g *growth) confirmed(now runtimeState, hasHeadroom bool) int64 {
+	// A rise by half is taken for real, since a limit far below the live heap would keep the collector running.
+	rise := now.needed - g.needed
 	switch {
-	case hasHeadroom || g.needed == 0 || now.needed <= g.needed+minShare/2:
+	case hasHeadroom || rise <= minShare/2 || rise > g.needed/2:
 		*g = growth{needed: now.needed}
 	case !g.pending():
 		g.since, g.lowest = now.cycles, now.needed
