@@ -160,7 +160,7 @@ func (w *Window[T]) Start(ctx context.Context, targets []int) error {
 			if !ended(ctx, err) {
 				delete(w.posts, t.rank)
 			}
-			return ownError(err)
+			return t.messageError(ctx, err)
 		}
 		w.posts[t.rank] = transport.Request{}
 	}

@@ -137,7 +137,7 @@ func (w *window) claim(ctx context.Context, t *target, kind LockKind) error {
 	result := make([]outcome, 1)
 	err := w.awaitReply(ctx, t, h, elem.Bytes(result))
 	if err == nil && result[0].Problem == fine {
-		err = ownError(w.channel.Send(ctx, bytesOf(nil), t.rank, tagTaken, transport.Standard))
+		err = t.messageError(ctx, w.channel.Send(ctx, bytesOf(nil), t.rank, tagTaken, transport.Standard))
 	}
 	if err != nil {
 		w.channel.Isend(bufferFor(header{Call: callUnlock}), t.rank, tagRequest, transport.Standard)

@@ -32,7 +32,7 @@ func (w *window) send(ctx context.Context, t *target, h header, payload []byte) 
 	if err != nil && !h.updates() {
 		err = withdrawnError(ctx, err)
 	}
-	return ownError(err)
+	return t.messageError(ctx, err)
 }
 
 // sendPiece sends a part of an operation, whose earlier parts have been sent if begun is set.
@@ -81,7 +81,7 @@ func (w *window) awaitReply(ctx context.Context, t *target, h header, reply []by
 	err := t.runStep(ctx, h.updates(), func(ctx context.Context) (err error) {
 		status, err = w.channel.Recv(ctx, bytesOf(reply), t.rank, int(h.Reply))
 		unreceived = ended(ctx, err)
-		return err
+		return t.messageError(ctx, err)
 	})
 	if unreceived {
 		w.discardReply(t, h)
@@ -101,7 +101,7 @@ func (t *target) checkReply(h header, want int, status transport.Status, err err
 	if err == nil && status.Count != want {
 		return &RangeError{Target: t.rank, Offset: int(h.Offset), Count: int(h.Count), Length: t.length}
 	}
-	return ownError(err)
+	return err
 }
 
 func (o *outcome) err(t *target) error {

@@ -123,7 +123,7 @@ func (p *pending) advance(settle func(transport.Request) (transport.Status, bool
 			return false, nil
 		}
 		if p.err == nil {
-			p.err = t.checkReply(r.header, r.length, status, err)
+			p.err = t.checkReply(r.header, r.length, status, t.messageError(context.Background(), err))
 		}
 	}
 	t.remote.mu.Lock()

@@ -15,6 +15,15 @@ const stallLimit = 2 * time.Second
 // ended reports whether err is the error of ctx.
 func ended(ctx context.Context, err error) bool { return err != nil && errors.Is(err, ctx.Err()) }
 
+// messageError explains the error of a message to or from the target. A target gives no message up,
+// so one that is cut while ctx is live has met its Close.
+func (t *target) messageError(ctx context.Context, err error) error {
+	if errors.Is(err, comm.ErrCut) && ctx.Err() == nil {
+		return &comm.RankLeftError{Rank: t.rank}
+	}
+	return ownError(err)
+}
+
 // withdrawnError is for a message whose loss has no effect. If ctx has caused its comm.ErrCut, it returns the error of ctx.
 func withdrawnError(ctx context.Context, err error) error {
 	if errors.Is(err, comm.ErrCut) && ctx.Err() != nil {
