@@ -1,8 +1,10 @@
 package comm_test
 
 import (
+	"math"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"testing"
@@ -83,6 +85,8 @@ func TestABroadcastEntersEachNodeOnce(t *testing.T) {
 
 func TestSmallCollectivesAndMessagesAllocateNothing(t *testing.T) {
 	const rounds = 300
+	// In a cgroup with a limit, the readings for the collector's limit would be counted. A program's own limit stops them.
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(math.MaxInt64 - 1))
 	for _, s := range settings(comm.DefaultRecvBudget) {
 		s.run(t, 5, func(r *rank) {
 			sum, got := []float64{1}, []float64{0}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -115,7 +116,8 @@ func TestScratchDoesNotGrowWithTheData(t *testing.T) {
 					name := fmt.Sprint(call.name, []string{"", ", where recv is send"}[way])
 					before := allocated("starting " + name)
 					r.must(call.run(r.ctx, r.Comm, send, into))
-					if grown := allocated("ending "+name) - before; grown >= limit {
+					if grown := allocated("ending "+name) - before; grown >= limit && !race.Enabled {
+						// Under the race detector pools lose items on purpose.
 						t.Errorf("%s: %s allocated %d bytes", links, name, grown)
 					}
 				}
