@@ -118,13 +118,17 @@ func (l *limiter) update() (moved, idleOverLimit bool) {
 	if !ok {
 		return false, false
 	}
-	l.share = share(now.heap, c, func() int { return l.countProcesses(group) })
+	// While memory is being taken, expect as much again, and count what the heap has gained but may not have touched.
+	expected := c
+	taking := max(l.available-c.available, 0) + max(now.needed-l.last.needed, 0)
+	expected.available = max(c.available-taking, 0)
+	l.share = share(now.heap, expected, func() int { return l.countProcesses(group) })
 	now.needed = l.growth.confirmed(now, l.share > leastShare(now.heap))
 	// Setting the limit stops the world, so a small change is not worth it.
 	if limit := now.needed + l.share; differ(limit, l.limit, l.share/16) {
 		l.setLimit(limit)
 	}
-	moved = differ(c.available, l.available, max(c.available/16, size.MiB))
+	moved = differ(expected.available, l.available, max(c.available/16, size.MiB))
 	idleOverLimit = now.cycles == l.last.cycles && min(now.garbage, c.own) > l.share+l.share/4
 	l.last, l.available = now, c.available
 	return moved, idleOverLimit
