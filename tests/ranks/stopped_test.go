@@ -63,5 +63,5 @@ func stopAndProbe(world *comm.Comm, pid, stops int) error {
 
 func TestASenderThatIsStoppedInACopyDoesNotBlockItsReceiver(t *testing.T) {
 	t.Parallel()
-	harness.Succeed(t, harness.Launch(t, 2, harness.Program("stop-sender", "60")))
+	harness.Succeed(t, harness.Launch(t, 2, harness.Program("stop-sender", "200"), "--bind", "core")) // so that both copy at once
 }
