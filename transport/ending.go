@@ -45,7 +45,11 @@ func (e *Endpoint) handleEnded() {
 		} else {
 			e.mesh.Drop(peer)
 		}
-		e.machine.Fail(peer, e.peers.Reason(peer))
+		if e.peers.State(peer) == failure.Left && !evicted {
+			e.machine.Finalized(peer)
+		} else {
+			e.machine.Fail(peer, e.peers.Reason(peer))
+		}
 	}
 	e.watchSuccessor()
 	if !e.peers.JobEnding() {

@@ -173,6 +173,24 @@ func TestARankThatLeavesDoesNotTakeThoseThatHangUpForDead(t *testing.T) {
 	pass(t, job[2], job[0], 1)
 }
 
+func TestARankThatHasLeftIsNotAmongTheFailed(t *testing.T) {
+	for _, nodes := range []string{"aa", "ab"} {
+		job := openJob(t, nodes, nil)
+		if err := job[1].Leave(); err != nil {
+			t.Fatal(err)
+		}
+		_, err := job[0].World().Channel(0).Recv(patient(t), Buffer{Elem: 1}, 1, 0)
+		if _, left := errors.AsType[*RankLeftError](err); !left {
+			t.Errorf("on nodes %s, a receive gave %v", nodes, err)
+		}
+		for _, e := range job {
+			if failed := e.World().Failed(); len(failed) > 0 {
+				t.Errorf("on nodes %s, rank %d takes %v for dead", nodes, e.rank, failed)
+			}
+		}
+	}
+}
+
 func TestACallThatWasTurnedAwayIsNotLeftWaitingForARankThatEnds(t *testing.T) {
 	job := openJob(t, "abcd", nil)
 	job[2].lock()

@@ -204,7 +204,7 @@ func (l *link) disconnect(cause error) {
 	switch {
 	case m.leaving:
 		// Hanging up is the peer's answer. It may still have business with this rank's neighbours, so they are not told.
-		m.Machine.Fail(l.peer, cause.Error())
+		m.Machine.Finalized(l.peer)
 	case m.Peers.State(l.peer) == failure.Alive && !m.Peers.Evicted():
 		l.breakCause = cause
 		l.startDialling(disconnected)
