@@ -175,7 +175,14 @@ func TestARankThatLeavesDoesNotTakeThoseThatHangUpForDead(t *testing.T) {
 
 func TestARankThatHasLeftIsNotAmongTheFailed(t *testing.T) {
 	for _, nodes := range []string{"aa", "ab"} {
-		job := openJob(t, nodes, nil)
+		job := openJob(t, nodes, func(c *Config) {
+			c.OnPeerError = func(peer int, dead bool) {
+				if peer != 1 || dead {
+					t.Errorf("on nodes %s, rank %d is blamed, and dead is %v", nodes, peer, dead)
+				}
+			}
+		})
+		job[0].World().Channel(0).Irecv(Buffer{Elem: 1}, AnySource, 1)
 		if err := job[1].Leave(); err != nil {
 			t.Fatal(err)
 		}

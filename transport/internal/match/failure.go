@@ -198,8 +198,12 @@ func (m *Machine) reportPeerError(op *Op, err error) {
 		m.onPeerError(op.channel.Peer(failed.Rank), true)
 		return
 	}
+	if left, ok := errors.AsType[*RankLeftError](err); ok {
+		m.onPeerError(op.channel.Peer(left.Rank), false)
+		return
+	}
 	// The machine gives the bare ErrCut for a peer's withdrawal. A caller that withdraws wraps it.
-	if _, left := errors.AsType[*RankLeftError](err); left || errors.Is(ErrCut, err) {
+	if errors.Is(ErrCut, err) {
 		m.onPeerError(int(op.peer.id), false)
 	}
 }
