@@ -25,7 +25,7 @@ func TestAMessageOfAnotherTypeOfEqualSizeIsAnError(t *testing.T) {
 			posted := comm.Irecv(r.Comm, floats, 1, 5)
 			r.post("posted", length)
 			wantRefusal(errorOf(posted.Wait(r.ctx)))
-			wantRefusal(errorOf(comm.Probe[float64](r.ctx, r.Comm, 1, 5)))
+			r.check(r.got(comm.Probe[float64](r.ctx, r.Comm, 1, 5)).Count == length, "a probe has another count")
 			wantRefusal(errorOf(comm.Recv(r.ctx, r.Comm, floats, 1, 5)))
 			_, _, err := comm.RecvNew[float64](r.ctx, r.Comm, 1, 5)
 			wantRefusal(err)

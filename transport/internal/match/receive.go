@@ -89,7 +89,9 @@ func (op *Op) describe(p *peer, tag int32, e *envelope) error {
 		op.Status.Source = op.channel.rankOf(p)
 	}
 	op.Status.Tag, op.Status.Count = int(tag), count(e.size, e.datatype())
-	if e.datatype() != op.elem && e.size > 0 {
+	// A probe moves no data, and its caller may choose the type by the tag that it finds. Its count needs only the size.
+	suits := e.datatype() == op.elem || !op.receiving && e.datatype().Size() == op.elem.Size()
+	if !suits && e.size > 0 {
 		return DatatypeMismatch(op.Status.Source, int(tag), e.datatype(), op.elem)
 	}
 	return nil
