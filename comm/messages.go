@@ -56,7 +56,7 @@ func Ssend[T any](ctx context.Context, c *Comm, buf []T, dst, tag int) error {
 	return c.messages.Send(ctx, typedBuffer(buf, datatype), dst, tag, transport.Synchronous)
 }
 
-// Isend starts a Send. Leave buf alone until the request has finished or is cancelled.
+// Isend starts a Send. Leave buf alone until the request's outcome is taken, or it is cancelled.
 func Isend[T any](c *Comm, buf []T, dst, tag int) Request {
 	datatype, err := elem.DatatypeOf[T]()
 	if err != nil {
@@ -65,7 +65,7 @@ func Isend[T any](c *Comm, buf []T, dst, tag int) Request {
 	return c.messages.Isend(typedBuffer(buf, datatype), dst, tag, transport.Standard)
 }
 
-// Issend starts an Ssend. Leave buf alone until the request has finished or is cancelled.
+// Issend starts an Ssend. Leave buf alone until the request's outcome is taken, or it is cancelled.
 func Issend[T any](c *Comm, buf []T, dst, tag int) Request {
 	datatype, err := elem.DatatypeOf[T]()
 	if err != nil {
@@ -92,7 +92,7 @@ func showWrite[T any](buf []T, status Status, err error) {
 	}
 }
 
-// Irecv starts a Recv. Leave buf alone until the request has finished or is cancelled.
+// Irecv starts a Recv. Leave buf alone until the request's outcome is taken, or it is cancelled.
 func Irecv[T any](c *Comm, buf []T, src, tag int) Request {
 	datatype, err := checkReceiveBuffer(buf)
 	if err != nil {

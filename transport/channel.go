@@ -140,7 +140,7 @@ func (c *Channel) Isend(buf Buffer, dst, tag int, mode Mode) Request {
 		op = e.machine.Settled(c.channel.SendStatus(buf, tag), nil)
 	}
 	r := e.request(op)
-	if c.checksRaces() {
+	if c.checksRaces(dst) {
 		e.races.addIsend(op, buf)
 	}
 	if e.mesh != nil && e.mesh.Dirty() && e.inBurst() {
@@ -183,7 +183,7 @@ func (c *Channel) Irecv(buf Buffer, src, tag int) Request {
 	e := c.endpoint
 	e.lock()
 	var r Request
-	if c.checksRaces() {
+	if c.checksRaces(src) {
 		staged := make([]byte, len(buf.Bytes))
 		r = c.irecv(Buffer{Bytes: staged, Elem: buf.Elem}, src, tag)
 		e.races.addIrecv(r.op, buf, staged)

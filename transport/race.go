@@ -21,8 +21,8 @@ type pendingBuffer struct {
 	staged []byte
 }
 
-// checksRaces reports whether the channel carries a program's own buffers under the race detector.
-func (c *Channel) checksRaces() bool { return race.Enabled && c.lane == 0 }
+// checksRaces reports whether a request with a rank uses a program's own buffer under the race detector.
+func (c *Channel) checksRaces(rank int) bool { return race.Enabled && c.lane == 0 && rank != ProcNull }
 
 func (rc *raceChecker) add(op *match.Op, pending pendingBuffer, touch func()) {
 	if rc.pending == nil {
