@@ -37,7 +37,7 @@ func (w *window) send(ctx context.Context, t *target, h header, payload []byte) 
 
 // sendPiece sends a part of an operation, whose earlier parts have been sent if begun is set.
 func (w *window) sendPiece(ctx context.Context, t *target, h header, payload []byte, begun bool) error {
-	return t.runStep(ctx, begun && h.updates(), func(ctx context.Context) error { return w.send(ctx, t, h, payload) })
+	return w.runStep(ctx, t, begun && h.updates(), func(ctx context.Context) error { return w.send(ctx, t, h, payload) })
 }
 
 // update sends data that needs no reply, a piece at a time.
@@ -78,7 +78,7 @@ func (w *window) askPiece(ctx context.Context, t *target, h header, payload, rep
 func (w *window) awaitReply(ctx context.Context, t *target, h header, reply []byte) error {
 	var status transport.Status
 	var unreceived bool
-	err := t.runStep(ctx, h.updates(), func(ctx context.Context) (err error) {
+	err := w.runStep(ctx, t, h.updates(), func(ctx context.Context) (err error) {
 		status, err = w.channel.Recv(ctx, bytesOf(reply), t.rank, int(h.Reply))
 		unreceived = ended(ctx, err)
 		return t.messageError(ctx, err)

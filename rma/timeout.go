@@ -9,8 +9,12 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 )
 
-// stallLimit is how long each step of an update that has begun may take once the caller's context has ended.
-const stallLimit = 2 * time.Second
+// An update that has begun is cut if, after the caller's context has ended, its target neither answers nor runs
+// for stallLimit. Whether it runs is asked stallChecks times meanwhile.
+const (
+	stallLimit  = 2 * time.Second
+	stallChecks = 4
+)
 
 // ended reports whether err is the error of ctx.
 func ended(ctx context.Context, err error) bool { return err != nil && errors.Is(err, ctx.Err()) }
@@ -36,16 +40,23 @@ func withdrawnError(ctx context.Context, err error) error {
 //
 // A caller that gets the error of ctx takes the whole operation to have had no effect, and may repeat it.
 // So once an update has begun, its steps outlast ctx, and one that stalls gives comm.ErrCut.
-func (t *target) runStep(ctx context.Context, begun bool, step func(context.Context) error) error {
+func (w *window) runStep(ctx context.Context, t *target, begun bool, step func(context.Context) error) error {
 	err := step(ctx)
 	if !begun || !ended(ctx, err) {
 		return err
 	}
-	extended, cancel := context.WithTimeout(context.WithoutCancel(ctx), stallLimit)
-	defer cancel()
-	err = step(extended)
-	if !ended(extended, err) {
-		return err
+	for stalls := 0; stalls < stallChecks; {
+		extended, cancel := context.WithTimeout(context.WithoutCancel(ctx), stallLimit/stallChecks)
+		err = step(extended)
+		stalled := ended(extended, err)
+		cancel()
+		if !stalled {
+			return err
+		}
+		stalls++
+		if w.channel.IsRunning(t.rank) {
+			stalls = 0
+		}
 	}
 	return fmt.Errorf("%w: an update of rank %d stalled for %v after the call was given up (%s), and some or all of it takes effect",
 		comm.ErrCut, t.rank, stallLimit, ctx.Err().Error())

@@ -48,7 +48,7 @@ func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset
 	}
 	for from := 0; from < len(dst); from += bulkPiece / w.elem {
 		to := min(from+bulkPiece/w.elem, len(dst))
-		if err := t.runStep(ctx, from > 0, func(ctx context.Context) error { return w.takeBulk(ctx, t) }); err != nil {
+		if err := w.runStep(ctx, t, from > 0, func(ctx context.Context) error { return w.takeBulk(ctx, t) }); err != nil {
 			return err
 		}
 		if old != nil {

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
-// A call whose context has ended cuts its message only if the peer has not moved for stallLimit.
+// A call whose context has ended cuts its message only if the peer has neither moved it nor been seen to run for stallLimit.
 // That time is counted in steps, each with a poll, so that a pause of this process is not blamed on the peer.
 const (
 	stallLimit = 2 * time.Second
@@ -36,15 +38,40 @@ func (e *Endpoint) giveUp(r Request, ended error) (Status, error) {
 // awaitWhileMoving returns when the request has finished or stalled.
 func (e *Endpoint) awaitWhileMoving(r Request) {
 	op := r.op
-	peer, _ := op.Peer()
 	for stalls := 0; op.Finished == 0 && stalls < stallSteps; {
 		progress := op.Progress()
 		e.awaitFor(r, stallLimit/stallSteps)
 		stalls++
-		// Data in a socket may or may not arrive in time, and only the receiver can tell. The peer timeout bounds that wait.
-		if op.Finished == 0 && (op.Progress() != progress || op.AwaitsVerdict() && !e.isLocal(peer)) {
+		// Asking after the peer is costly, so it begins only when half of the time has passed.
+		if op.Finished == 0 && (op.Progress() != progress || stalls > stallSteps/2 && e.isWorthAwaiting(op)) {
 			stalls = 0
 		}
+	}
+}
+
+// isWorthAwaiting reports whether an operation that does not move is likely to finish all the same.
+func (e *Endpoint) isWorthAwaiting(op *match.Op) bool {
+	peer, _ := op.Peer()
+	// Data in a socket may or may not arrive in time, and only the receiver can tell. The peer timeout bounds that wait.
+	return op.AwaitsVerdict() && !e.isLocal(peer) || e.isRunning(peer)
+}
+
+// IsRunning reports whether a member's process is known to be at work, so that it will answer in the end.
+// One with many busy goroutines can take any time over that. Of a rank on another node, only a later call can know it.
+func (c *Channel) IsRunning(rank int) bool {
+	c.endpoint.lock()
+	defer c.endpoint.unlock()
+	return c.endpoint.isRunning(c.channel.Peer(rank))
+}
+
+func (e *Endpoint) isRunning(peer int) bool {
+	switch {
+	case e.closed || e.cohabit || peer == e.rank: // goroutines of this process have had as many turns as the caller
+		return false
+	case e.isLocal(peer):
+		return e.node.IsRunning(peer)
+	default:
+		return e.mesh.IsRunning(peer)
 	}
 }
 

@@ -1,6 +1,6 @@
 //go:build system
 
-// Package messages tests what needs more memory than the ordinary tests may take: 6 GiB.
+// Package messages tests what needs more than the ordinary tests may take: 6 GiB of memory, or a busy core for seconds.
 package messages
 
 import (

@@ -2,10 +2,7 @@ package shmlink
 
 import (
 	"encoding/binary"
-	"os"
 	"time"
-
-	"github.com/prometheus/procfs"
 
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
@@ -178,25 +175,6 @@ func (r *reader) senderWritesSecondHalf() bool {
 // revokeWrite keeps the sender from starting its write, and reports whether it is known not to be in the middle of it.
 func (r *reader) revokeWrite() bool {
 	r.cursor.length.Store(0)
-	return r.node.bell.isGone(r.process.card.bell) || isSuspended(int(r.process.card.pid))
-}
-
-// isSuspended reports whether every thread of a process is stopped, frozen or asleep. A copy between processes
-// is interrupted by none of these, so one that had begun before the call has ended.
-func isSuspended(pid int) bool {
-	self, err := procfs.Self()
-	if err != nil || self.PID != os.Getpid() { // this /proc is that of another pid namespace
-		return false
-	}
-	threads, err := procfs.AllThreads(pid)
-	if err != nil {
-		return false
-	}
-	for _, thread := range threads {
-		stat, err := thread.Stat()
-		if err != nil || stat.State == "R" || stat.State == "D" {
-			return false
-		}
-	}
-	return true
+	// A copy between processes is not interrupted by a stop, a freeze or a sleep, so one that had begun has ended by then.
+	return r.node.bell.isGone(r.process.card.bell) || activityOf(int(r.process.card.pid)) == suspended
 }

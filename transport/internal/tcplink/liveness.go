@@ -40,6 +40,7 @@ type liveness struct {
 	heard      bool      // since the last round
 	heardAfter time.Time // of the round before the latest that found heard set
 	silence    int       // rounds
+	greeted    time.Time // when a probe last was
 
 	probe        *probe
 	probeAddress int // counts the probes that did not connect, so that each address gets its turn
@@ -67,7 +68,7 @@ func (l *link) checkLiveness() {
 	l.silence++
 	if l.heard {
 		l.stopProbe()
-		l.liveness = liveness{heardAfter: m.roundTime, probeAddress: l.probeAddress}
+		l.liveness = liveness{heardAfter: m.roundTime, greeted: l.greeted, probeAddress: l.probeAddress}
 	}
 	switch {
 	case m.Timeout == 0:
@@ -92,18 +93,24 @@ func (l *link) readProbe() {
 		return
 	}
 	l.probe.rounds++
-	switch l.probe.result(l.mesh.greeting(l.peer)) {
-	case probeGreeted:
-		l.heard = true
-	case probeIgnored:
+	if l.takeProbeResult() == probeIgnored {
 		l.ignored++
-	case probeConnecting:
+	} else {
 		l.ignored = 0
-	case probeFailed:
-		// Even a refusal proves nothing here: the end of a process would have closed the link too. It may be a firewall's.
-		l.ignored = 0
+	}
+}
+
+// takeProbeResult ends a probe that has had its answer. Even a refusal proves nothing here: the end of a process
+// would have closed the link too, so it may be a firewall's.
+func (l *link) takeProbeResult() probeResult {
+	result := l.probe.result(l.mesh.greeting(l.peer))
+	if result == probeGreeted {
+		l.heard, l.greeted = true, time.Now()
+	}
+	if result == probeGreeted || result == probeFailed {
 		l.stopProbe()
 	}
+	return result
 }
 
 // renewProbe also replaces a probe that has connected, since that does not show whether the peer's kernel still answers.
@@ -181,6 +188,26 @@ func (m *Mesh) Reaches(peer int) bool {
 		heardAfter = m.roundTime
 	}
 	return m.Timeout == 0 || time.Since(heardAfter) < m.recently()
+}
+
+// greetingLife is how long a greeting shows that a peer runs.
+const greetingLife = time.Second
+
+// IsRunning reports whether a peer's process has just greeted a probe. If not, it sees to it that one is out,
+// whose answer a later call finds.
+func (m *Mesh) IsRunning(peer int) bool {
+	l := m.links[peer]
+	if l == nil || l.state == ended {
+		return false
+	}
+	if l.probe != nil {
+		l.takeProbeResult()
+	}
+	running := time.Since(l.greeted) < greetingLife
+	if !running && l.probe == nil {
+		l.renewProbe()
+	}
+	return running
 }
 
 // onPeerFailed takes another rank's word for a death.
