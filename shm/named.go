@@ -92,6 +92,8 @@ func createLocked() (*os.File, error) {
 	return file, nil
 }
 
+func (s *Segment) isDraft() bool { return strings.HasPrefix(filepath.Base(s.path), draftPrefix) }
+
 // Publish gives a segment from [CreateDraft] its name. Call it before handing the segment to another process.
 // If the name is in use the error is [fs.ErrExist], and the segment remains a draft.
 func (s *Segment) Publish(name string) error {
@@ -100,7 +102,7 @@ func (s *Segment) Publish(name string) error {
 	if s.closed {
 		return ErrClosed
 	}
-	if !strings.HasPrefix(filepath.Base(s.path), draftPrefix) {
+	if !s.isDraft() {
 		return errors.New("only a draft can be published")
 	}
 	return claim(name, func(path string) error {

@@ -64,6 +64,7 @@ func TestAnotherProgramsFileIsOpenedButNeverRemoved(t *testing.T) {
 	if string(data) != "precious" {
 		t.Errorf("it holds %q", data)
 	}
+	check(t, s.Seal())
 	check(t, s.Close())
 	if !exists(path) {
 		t.Error("it was removed")

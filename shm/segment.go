@@ -159,7 +159,7 @@ func (s *Segment) Map(access Access) ([]byte, error) {
 }
 
 // Seal makes this process's mapping read-only, so that a store faults. From Linux 5.1 on it also keeps everybody
-// from mapping a segment without a name for writing. A named segment's file gets mode 0400, which binds all but root.
+// from mapping a segment without a name for writing. A draft's file gets mode 0400, which binds all but root.
 // Writable mappings that others already have remain so.
 func (s *Segment) Seal() error {
 	s.mu.Lock()
@@ -174,8 +174,11 @@ func (s *Segment) Seal() error {
 		}
 		s.access = ReadOnly
 	}
-	if s.named {
+	if s.isDraft() {
 		return s.file.Chmod(sealedMode)
+	}
+	if s.named { // others use the file, and it may be another program's
+		return nil
 	}
 	if err := s.addSeals(unix.F_SEAL_FUTURE_WRITE); err != nil && !errors.Is(err, unix.EINVAL) {
 		return fmt.Errorf("sealing a segment: %w", err)
