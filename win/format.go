@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -96,8 +97,11 @@ func (e fileEnds) matches(s signature) bool {
 		(s.extensions == nil || slices.Contains(s.extensions, e.extension))
 }
 
+// oneByteDtype matches the header of a .npy file whose elements are integers or booleans of one byte.
+var oneByteDtype = regexp.MustCompile(`'descr': '[|<>=]?[uib]1'`)
+
 func (e fileEnds) isNpyOfBytes() bool {
-	return bytes.HasPrefix(e.head, []byte(npyPrefix)) && bytes.Contains(e.head, []byte("'descr': '|u1'"))
+	return bytes.HasPrefix(e.head, []byte(npyPrefix)) && oneByteDtype.Match(e.head)
 }
 
 // isFortranRecord reports whether the file is one record, which has its length before and after it.

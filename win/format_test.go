@@ -65,8 +65,10 @@ func TestFileThatIsNotRawIsRefusedByName(t *testing.T) {
 			t.Errorf("the bytes of %s gave %v", file.name, err)
 		}
 	}
-	if err := loadAs[uint8](t, "image.npy", npy("|u1")); err == nil || !strings.Contains(err.Error(), "NumPy .npy") {
-		t.Errorf("an array of bytes gave %v", err)
+	for _, dtype := range []string{"|u1", "<u1", "|i1", "|b1"} {
+		if err := loadAs[uint8](t, "image.npy", npy(dtype)); err == nil || !strings.Contains(err.Error(), "NumPy .npy") {
+			t.Errorf("an array of %s gave %v", dtype, err)
+		}
 	}
 }
 
