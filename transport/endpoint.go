@@ -90,6 +90,9 @@ const leavePatience = time.Second
 // Leave closes the endpoint without counting as a failure. It is for when every live rank is known to have come to its end.
 // For an evicted rank it is Close, and returns ErrEvicted.
 func (e *Endpoint) Leave() error {
+	if e.mesh != nil {
+		e.mesh.AwaitEvictionNotices() // a rank that has just resumed may not have seen its notice yet
+	}
 	e.lock()
 	if !e.closed && e.peers.Evicted() {
 		err := e.evictionError()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -192,6 +193,40 @@ func TestRankThatResumesAfterTheOthersHaveFinishedIsEvicted(t *testing.T) {
 	harness.Check(t, syscall.Kill(pid, syscall.SIGCONT))
 	if got := p.Wait(); got.Code == 0 || !strings.Contains(got.Stdout, "rank 0 evicted: true true") {
 		t.Errorf("%+v", got)
+	}
+}
+
+// sleepThroughFinalize stops rank 0 just before Finalize, for which rank 1's part is then waiting when it resumes.
+var sleepThroughFinalize = workload.Define("sleep-through-finalize", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
+	if err := world.Barrier(ctx); err != nil {
+		return none{}, err
+	}
+	if world.Rank() == 0 {
+		fmt.Println(os.Getpid(), "stops")
+		runtime.GOMAXPROCS(1) // so this goroutine is the first to run afterwards
+		runtime.LockOSThread()
+		_ = syscall.Tgkill(os.Getpid(), syscall.Gettid(), syscall.SIGSTOP)
+	}
+	err := world.Finalize(ctx)
+	fmt.Printf("rank %d has ended, evicted: %v\n", world.Rank(), errors.Is(err, comm.ErrEvicted))
+	return none{}, err
+})
+
+func TestAnEvictedRankCannotFinalizeOnMessagesThatHadArrived(t *testing.T) {
+	t.Parallel()
+	job := withTimeout(workload.Job{Links: workload.TCP, Ranks: 2, KeepGoing: true}, 2*time.Second)
+	var jobs []*harness.Process
+	for range 4 { // the rank may see its notice first by chance
+		jobs = append(jobs, sleepThroughFinalize.Start(t, job, none{}))
+	}
+	for _, p := range jobs {
+		var pid int
+		_, err := fmt.Sscan(p.AwaitOutput("rank 1 has ended, evicted: false", 1), &pid)
+		harness.Check(t, err)
+		harness.Check(t, syscall.Kill(pid, syscall.SIGCONT))
+		if got := p.Wait(); got.Code == 0 || !strings.Contains(got.Stdout, "rank 0 has ended, evicted: true") {
+			t.Errorf("%+v", got)
+		}
 	}
 }
 

@@ -38,7 +38,7 @@ type suspicion struct {
 // onGone ends a link whose peer is at none of its addresses. Call it without the lock.
 func (l *link) onGone(ctx context.Context, refusal error) {
 	m := l.mesh
-	m.awaitEvictionNotices(ctx)
+	m.AwaitEvictionNotices()
 	m.locked(func() {
 		if ctx.Err() != nil {
 			return
@@ -55,10 +55,10 @@ func (l *link) onGone(ctx context.Context, refusal error) {
 	})
 }
 
-// awaitEvictionNotices returns once this rank has seen all the notices that wait at its port.
-// Callers are greeted in order, so the rank calls itself.
-func (m *Mesh) awaitEvictionNotices(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, longestNap)
+// AwaitEvictionNotices returns once this rank has seen all the notices that wait at its port.
+// Callers are greeted in order, so the rank calls itself. The caller must not hold the lock.
+func (m *Mesh) AwaitEvictionNotices() {
+	ctx, cancel := context.WithTimeout(m.ctx, longestNap)
 	defer cancel()
 	conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, m.greeter.address)
 	if err != nil {
