@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -110,6 +112,9 @@ func (w *window) lock(ctx context.Context, t *target, l *locking) error {
 	first, err := t.join(ctx, w.life, l)
 	if first {
 		err = w.claim(ctx, t, l.kind)
+		if holder, ok := errors.AsType[*comm.RankFailedError](err); ok && !w.channel.HasFailed(holder.Rank) {
+			private.NoteLeft(w.comm, holder.Rank) // no message has failed, so the transport has not said so
+		}
 	}
 	if err == nil {
 		t.access.Add(1)

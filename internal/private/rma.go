@@ -10,6 +10,9 @@ var RetiringChannel func(Comm) *transport.Channel
 // all others seem dead. It takes the endpoint's lock. Package comm sets it.
 var Evicted func(Comm) error
 
+// NoteLeft tells the launcher that a call fails because a live rank has given up. Package comm sets it.
+var NoteLeft func(c Comm, rank int)
+
 // WithTrailer returns a win.Option that puts so many zeroed bytes behind the parts of a window, in the same segment.
 // They are not reserved. A window in a named file gets none, as the file holds only elements.
 func WithTrailer[Option ~func(*Options), Options any, P interface {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/rma"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
@@ -25,6 +26,9 @@ func failSlowly(args []string) error {
 	}
 	if world.Rank() == 2 {
 		defer time.Sleep(longCleanUp)
+	}
+	if args[0] == "lock" {
+		return failHoldingALock(ctx, world)
 	}
 	c := world
 	if args[0] == "dup" {
@@ -46,10 +50,22 @@ func failSlowly(args []string) error {
 	return errors.Join(err, world.Close())
 }
 
+// failHoldingALock has the others find out from shared memory, and not from a message, that rank 2 has given up.
+func failHoldingALock(ctx context.Context, world *comm.Comm) error {
+	w, err := rma.Allocate[int](ctx, world, 1)
+	if err != nil {
+		return err
+	}
+	if world.Rank() == 2 {
+		return errors.Join(w.Lock(ctx, rma.Exclusive, 0), w.Close(), world.Barrier(ctx), errors.New("the real cause"))
+	}
+	return errors.Join(world.Barrier(ctx), w.Lock(ctx, rma.Exclusive, 0))
+}
+
 func TestTheFirstErrorIsPrintedAfterALongCleanUp(t *testing.T) {
 	t.Parallel()
 	jobs := map[string]*harness.Process{}
-	for _, args := range []string{"dup return 1", "dup fatal 3", "dup abort 1", "world return 3"} {
+	for _, args := range []string{"dup return 1", "dup fatal 3", "dup abort 1", "world return 3", "lock return 1"} {
 		words := strings.Fields(args)
 		jobs[args] = harness.Start(t, harness.Launch(t, 3, harness.Program("fail-slowly", words...), "--simulate-nodes", words[2]))
 	}

@@ -55,6 +55,10 @@ func (j *judge) trace(now time.Time) (rank int, wait time.Time) {
 	position := map[int]int{} // by rank, that of its report in chain
 	for {
 		if start, seen := position[rank]; seen {
+			if e, found := j.wayOut(chain[start:], position, now); found {
+				chain, rank = append(chain, e), e.Peer
+				continue
+			}
 			first := slices.MinFunc(chain[start:], compareInCycle)
 			chain, rank = append(chain, first), first.Peer
 			break
@@ -70,6 +74,21 @@ func (j *judge) trace(now time.Time) (rank int, wait time.Time) {
 		wait = j.deadline(chain[len(chain)-1])
 	}
 	return rank, wait
+}
+
+// wayOut returns a report by a rank of a cycle about a live rank that the trace has not met, and that has failed or
+// still may. The cycle may have been closed by an error that the program expected.
+func (j *judge) wayOut(cycle []peerError, met map[int]int, now time.Time) (peerError, bool) {
+	for _, member := range cycle {
+		for _, e := range j.peerErrors[member.Peer] {
+			_, seen := met[e.Peer]
+			mayFail := !j.exited[e.Peer] && now.Before(j.deadline(e))
+			if !seen && !e.Dead && !j.isStale(e, j.suspects[0].since) && (j.signs[e.Peer] != nil || mayFail) {
+				return e, true
+			}
+		}
+	}
+	return peerError{}, false
 }
 
 // foundDeadOn reports whether an operation of a rank has failed for the death of a peer on a node.

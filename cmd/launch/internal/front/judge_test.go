@@ -54,6 +54,9 @@ func TestJudgeFindsTheCause(t *testing.T) {
 			[]event{{0, 0, sawLeave + 2}, {0, 0, exit1}}, 5000, "rank 0 exited with status 1"},
 		"the rank that left did so because of a death": {
 			[]event{{0, 1, sawDie + 3}, {0, 0, sawLeave + 1}, {0, 0, exit1}, {9, 3, killed}}, 9, "rank 3 was killed by SIGKILL"},
+		"an error that was expected closes a cycle": {
+			[]event{{0, 0, sawLeave + 1}, {50, 0, sawLeave + 2}, {50, 0, exit1}, {51, 1, sawDie + 0}, {51, 1, exit1}, {3000, 2, exit3}},
+			3000, "rank 2 exited with status 3"},
 		"an error long ago explains nothing": {
 			[]event{{0, 0, sawLeave + 2}, {6000, 0, exit1}}, 6000, "rank 0 exited with status 1"},
 	} {
