@@ -25,7 +25,8 @@ const (
 )
 
 // Start begins to keep the limit, for the rest of the process's life. It may be called again.
-func Start() { processLimiter() }
+// The first reading comes after one interval, so that finding the cgroup does not delay the start of a job.
+func Start() { time.AfterFunc(shortestInterval, func() { processLimiter() }) }
 
 // Taken is Start for a process whose node has just taken some shared memory. If that is much, it first sets
 // the limit anew, since the heap could outgrow the new headroom before the next reading.
