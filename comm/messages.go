@@ -27,14 +27,6 @@ func bufferOf[T any](buf []T) transport.Buffer {
 	return typedBuffer(buf, datatype)
 }
 
-// checkReceiveBuffer returns the datatype of a buffer into which a message can be received.
-func checkReceiveBuffer[T any](buf []T) (elem.Datatype, error) {
-	if mappings.IsReadOnly(elem.Bytes(buf)) {
-		return 0, mappings.ErrReadOnly
-	}
-	return elem.DatatypeOf[T]()
-}
-
 // Send sends buf to rank dst. It returns when buf may be used again, which may not be before dst receives it.
 // Messages from one rank to another do not overtake each other.
 func Send[T any](ctx context.Context, c *Comm, buf []T, dst, tag int) error {
@@ -76,7 +68,10 @@ func Issend[T any](c *Comm, buf []T, dst, tag int) Request {
 
 // Recv receives the earliest message from src with a tag; either may be a wildcard. It may be shorter than buf.
 func Recv[T any](ctx context.Context, c *Comm, buf []T, src, tag int) (Status, error) {
-	datatype, err := checkReceiveBuffer(buf)
+	if mappings.IsReadOnly(elem.Bytes(buf)) {
+		return Status{}, mappings.ErrReadOnly
+	}
+	datatype, err := elem.DatatypeOf[T]()
 	if err != nil {
 		return Status{}, err
 	}
@@ -94,7 +89,10 @@ func showWrite[T any](buf []T, status Status, err error) {
 
 // Irecv starts a Recv. Leave buf alone until the request's outcome is taken, or it is cancelled.
 func Irecv[T any](c *Comm, buf []T, src, tag int) Request {
-	datatype, err := checkReceiveBuffer(buf)
+	if mappings.IsReadOnly(elem.Bytes(buf)) {
+		return c.messages.Reject(mappings.ErrReadOnly)
+	}
+	datatype, err := elem.DatatypeOf[T]()
 	if err != nil {
 		return c.messages.Reject(err)
 	}
@@ -126,7 +124,10 @@ func recvNew[T any](ctx context.Context, channel *transport.Channel, src, tag in
 // Sendrecv sends one message and receives another, without the deadlock that two Sends facing each other risk.
 // If the buffers overlap, it sends from a copy. It returns the status of the receive.
 func Sendrecv[T any](ctx context.Context, c *Comm, send []T, dst, sendTag int, recv []T, src, recvTag int) (Status, error) {
-	datatype, err := checkReceiveBuffer(recv)
+	if mappings.IsReadOnly(elem.Bytes(recv)) {
+		return Status{}, mappings.ErrReadOnly
+	}
+	datatype, err := elem.DatatypeOf[T]()
 	if err != nil {
 		return Status{}, err
 	}

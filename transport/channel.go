@@ -181,29 +181,25 @@ func (c *Channel) RecvNew(ctx context.Context, datatype int, allocate func(size 
 // Irecv starts a receive. The buffer is the endpoint's until the request has finished.
 func (c *Channel) Irecv(buf Buffer, src, tag int) Request {
 	e := c.endpoint
-	e.lock()
-	var r Request
+	target := buf
 	if c.checksRaces(src) {
-		staged := make([]byte, len(buf.Bytes))
-		r = c.irecv(Buffer{Bytes: staged, Elem: buf.Elem}, src, tag)
-		e.races.addIrecv(r.op, buf, staged)
+		buf.Bytes = make([]byte, len(buf.Bytes))
+	}
+	e.lock()
+	var status Status
+	var r Request
+	if c.plain(buf.Elem, src, tag) && c.recvReady(buf, src, tag, &status) {
+		r = e.request(e.machine.Settled(status, nil))
 	} else {
-		r = c.irecv(buf, src, tag)
+		r = e.request(c.startRecv(buf, nil, src, tag))
+		if e.machine.Busy() {
+			e.pollOnce() // a wildcard's questions to stalled senders
+		}
+	}
+	if c.checksRaces(src) {
+		e.races.addIrecv(r.op, target, buf.Bytes)
 	}
 	e.unlock()
-	return r
-}
-
-func (c *Channel) irecv(buf Buffer, src, tag int) Request {
-	e := c.endpoint
-	var status Status
-	if c.plain(buf.Elem, src, tag) && c.recvReady(buf, src, tag, &status) {
-		return e.request(e.machine.Settled(status, nil))
-	}
-	r := e.request(c.startRecv(buf, nil, src, tag))
-	if e.machine.Busy() {
-		e.pollOnce() // a wildcard's questions to stalled senders
-	}
 	return r
 }
 
