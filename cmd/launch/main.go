@@ -28,6 +28,7 @@ Long flags may have one dash, as with mpiexec: -np, -hosts, -hostfile, -ppn, -wd
 
 func main() {
 	agent.RunIfAsked()
+	agent.RestartIfMemoryIsShort()
 	cmd := command()
 	cmd.SetArgs(withMpiexecSpellings(cmd, os.Args[1:]))
 	if err := release.Execute(cmd); err != nil {

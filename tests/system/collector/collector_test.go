@@ -145,6 +145,18 @@ func TestJobsFitTheirCgroup(t *testing.T) {
 	t.Run("no communicator", func(t *testing.T) {
 		harness.Succeed(t, inJob(t, "200M", harness.Program("named", "75", "80")))
 	})
+	t.Run("huge pages", func(t *testing.T) {
+		show := harness.Launch(t, 1, []string{"sh", "-c", `echo $GODEBUG $ONECOPY_WITHOUT_THP $(grep THP_enabled /proc/self/status)`})
+		for _, c := range []struct{ limit, godebug, want string }{
+			{"200M", "gctrace=0", "gctrace=0,disablethp=1 THP_enabled: 1\n"},
+			{"200M", "disablethp=0", "disablethp=0 THP_enabled: 1\n"},
+			{"1G", "", "THP_enabled: 1\n"},
+		} {
+			if got := harness.Succeed(t, inJob(t, c.limit, show), "GODEBUG="+c.godebug).Stdout; got != c.want {
+				t.Errorf("within %s: got %q; want %q", c.limit, got, c.want)
+			}
+		}
+	})
 	t.Run("other limits stand", func(t *testing.T) {
 		for _, c := range []struct {
 			want    int64

@@ -16,6 +16,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
+	"github.com/onecopy-hpc/onecopy/internal/thp"
 )
 
 // The statuses with which a shell reports that it could not run a command.
@@ -46,7 +47,7 @@ func (p *program) prepare() (err error) {
 		}
 	}
 	if spec.AllowHugePages {
-		allowHugePages()
+		thp.Allow()
 	}
 	if spec.BindCores {
 		if p.cores, err = usableCores(); err != nil {
@@ -67,6 +68,7 @@ func (p *program) prepare() (err error) {
 	if os.Getenv("GOMAXPROCS") == "" {
 		own = append(own, fmt.Sprint("GOMAXPROCS=", threadsPerRank(runtime.GOMAXPROCS(0), spec.Count)))
 	}
+	own = append(own, heapSettings(spec.Count)...)
 	// MPICH would take these two, left by an outer launcher, as a call to join that launcher's job.
 	dropped := []string{"PMI_PORT", "PMIX_NAMESPACE"}
 	for _, setting := range slices.Concat(own, p.envOf(spec.First)) {

@@ -1,0 +1,46 @@
+// Package thp keeps transparent huge pages from the small programs that run inside a job's memory limit.
+// Where the kernel gives them unasked, they add some 5 MiB to a Go program before main begins.
+package thp
+
+import (
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// restartedVariable tells a program that it has started itself again without huge pages.
+const restartedVariable = "ONECOPY_WITHOUT_THP"
+
+// AreAutomatic reports whether this process gets huge pages without asking for them.
+func AreAutomatic() bool {
+	mode, _ := os.ReadFile("/sys/kernel/mm/transparent_hugepage/enabled") // absent where there are none
+	disabled, err := unix.PrctlRetInt(unix.PR_GET_THP_DISABLE, 0, 0, 0, 0)
+	return strings.Contains(string(mode), "[always]") && err == nil && disabled == 0
+}
+
+// Disable turns huge pages off for this process, and for those that it starts. It follows AreAutomatic or Restarted,
+// which show that the kernel has the setting.
+func Disable() { _ = unix.Prctl(unix.PR_SET_THP_DISABLE, 1, 0, 0, 0) }
+
+// Allow undoes Disable.
+func Allow() { _ = unix.Prctl(unix.PR_SET_THP_DISABLE, 0, 0, 0, 0) }
+
+// Restart starts this program again with huge pages disabled. It must be called before any input is read.
+// It returns only if the program's file has gone, and has then changed nothing.
+func Restart() {
+	self, err := os.Executable()
+	if err != nil {
+		return
+	}
+	Disable()
+	_ = unix.Exec(self, os.Args, append(os.Environ(), restartedVariable+"=1")) // it returns only with an error
+	Allow()
+}
+
+// Restarted reports, once, whether Restart has started this process.
+func Restarted() bool {
+	restarted := os.Getenv(restartedVariable) != ""
+	_ = os.Unsetenv(restartedVariable) // fails for no name
+	return restarted
+}
