@@ -2,9 +2,7 @@ package comm
 
 import (
 	"errors"
-	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 )
@@ -14,9 +12,9 @@ var errInLoader = errors.New("a table's loader cannot call this collective, sinc
 
 // loader is a call of a table's loader that has not returned yet.
 type loader struct {
-	comm      *Comm  // on which the table is loaded; nil if it is loaded by name
-	waiting   []int  // the ranks of comm that run no loader, and wait for one
-	goroutine string // that runs it
+	comm    *Comm   // on which the table is loaded; nil if it is loaded by name
+	waiting []int   // the ranks of comm that run no loader, and wait for one
+	lineage lineage // of the goroutine that runs it
 }
 
 // loaders lists the running loaders of this process. Every collective reads count, and the rest only if that is not 0.
@@ -28,12 +26,14 @@ var loaders struct {
 
 // beginLoader records that the calling goroutine runs a loader, until it calls end.
 func beginLoader(c *Comm, waiting []int) (end func()) {
-	l := &loader{comm: c, waiting: waiting, goroutine: goroutineID()}
+	mark, endLineage := beginLineage()
+	l := &loader{comm: c, waiting: waiting, lineage: mark}
 	loaders.mu.Lock()
 	defer loaders.mu.Unlock()
 	loaders.list = append(loaders.list, l)
 	loaders.count.Add(1)
 	return func() {
+		endLineage()
 		loaders.mu.Lock()
 		defer loaders.mu.Unlock()
 		loaders.list = slices.DeleteFunc(loaders.list, func(other *loader) bool { return other == l })
@@ -55,8 +55,8 @@ func (c *Comm) checkLoaders() error {
 	defer loaders.mu.Unlock()
 	for _, l := range loaders.list {
 		// The load is itself a collective on its communicator, whichever goroutine asks and however the ranks are placed.
-		// On another communicator, other goroutines of the waiting ranks may well answer a goroutine that is no loader.
-		if c == l.comm || l.excludesRankOf(c) && l.goroutine == goroutineID() {
+		// On another communicator, other goroutines of the waiting ranks may well answer a goroutine that no loader has started.
+		if c == l.comm || l.excludesRankOf(c) && l.lineage == currentLineage() {
 			return errInLoader
 		}
 	}
@@ -72,12 +72,4 @@ func (l *loader) excludesRankOf(c *Comm) bool {
 		_, member := l.comm.Translate(rank, c)
 		return member
 	})
-}
-
-// goroutineID returns the number in "goroutine 7 [running]:", with which a stack trace begins.
-// A context cannot mark a loader's calls, since a loader may use one from outside.
-func goroutineID() string {
-	var header [32]byte
-	length := runtime.Stack(header[:], false)
-	return strings.Fields(string(header[:length]))[1]
 }

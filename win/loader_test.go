@@ -71,6 +71,26 @@ func TestCollectiveOnTheLoadsCommunicatorIsRefusedOnAnyGoroutineAndPlacement(t *
 	})
 }
 
+func TestCollectiveOnAnotherCommunicatorIsRefusedOnALoadersGoroutine(t *testing.T) {
+	commtest.Run(t, 2, func(ctx context.Context, world *comm.Comm) error {
+		node, err := world.SplitShared(ctx)
+		if err != nil {
+			return err
+		}
+		_, err = win.LoadOnce(ctx, node, 1, func(data []int) error {
+			outcome := make(chan error)
+			go func() {
+				go func() { outcome <- comm.Bcast(ctx, world, data, 0) }()
+			}()
+			return <-outcome
+		})
+		if err == nil || !strings.Contains(err.Error(), "loader cannot call") {
+			t.Errorf("rank %d got %v", world.Rank(), err)
+		}
+		return checkBcast(ctx, world)
+	})
+}
+
 func TestLoadersMayBroadcastAmongThemselves(t *testing.T) {
 	commtest.Job{Ranks: 4, Nodes: 2}.Run(t, func(ctx context.Context, world *comm.Comm) error {
 		firstOnNode, err := world.Split(ctx, world.Rank()%2, 0)
