@@ -169,4 +169,5 @@ func (e *Endpoint) round() {
 	e.machine.Watch()
 	e.machine.Trim(e.releasePages)
 	e.publish()
+	e.machine.SetIdle(e.publisher.isIdle())
 }

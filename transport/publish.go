@@ -15,12 +15,18 @@ import (
 // busyShare is the part of a processor, as a divisor, from which a process does more than wait.
 const busyShare = 20
 
+// idleAfter is for how long a process must only have waited, before it is taken to have nothing more to do.
+const idleAfter = 2 * time.Second
+
 // publisher keeps the rank's status page up to date.
 type publisher struct {
 	page   *status.Writer
 	latest status.Rank
 	spent  time.Duration // the process's processor time when latest was written
+	busyAt time.Time     // when latest last had Busy set
 }
+
+func (p *publisher) isIdle() bool { return p.latest.Written.Sub(p.busyAt) >= idleAfter }
 
 func newPublisher(page *status.Writer, config Config, secret []byte) publisher {
 	var run uint32
@@ -28,7 +34,7 @@ func newPublisher(page *status.Writer, config Config, secret []byte) publisher {
 		digest := sha256.Sum256(secret)
 		run = binary.BigEndian.Uint32(digest[:]) | 1
 	}
-	return publisher{page: page, latest: status.Rank{
+	return publisher{page: page, busyAt: time.Now(), latest: status.Rank{
 		Run: run, Changed: time.Now(),
 		Rank: config.Rank, Size: config.Size, PID: os.Getpid(), Budget: config.RecvBudget, LastTraffic: time.Now(),
 		Stalled: make([]int, 0, status.MaxStalled), Waits: make([]status.Wait, 0, status.MaxWaits),
@@ -51,6 +57,9 @@ func (e *Endpoint) publish() {
 	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &clock) // every Linux has this clock
 	spent := time.Duration(clock.Nano())
 	r.Busy = spent-e.publisher.spent > now.Sub(r.Written)/busyShare
+	if r.Busy {
+		e.publisher.busyAt = now
+	}
 	r.Written, e.publisher.spent = now, spent
 	e.publisher.page.Write(r)
 }

@@ -60,3 +60,32 @@ func compute(duration time.Duration) {
 func TestTransfersGoOnWhileARankComputes(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) { overlap.Run(t, job, t.TempDir()) })
 }
+
+// outwait has rank 0 wait in each way for one more message than the others send, and reports which gave a RankLeftError.
+var outwait = workload.Define("outwait", func(ctx context.Context, world *comm.Comm, _ none) (outcomes []bool, err error) {
+	if world.Rank() > 0 {
+		return nil, comm.Send(ctx, world, []int{1}, 0, 0)
+	}
+	for range world.Size() - 1 {
+		if _, err := comm.Recv(ctx, world, []int{0}, comm.AnySource, 0); err != nil {
+			return nil, err
+		}
+	}
+	_, recvErr := comm.Recv(ctx, world, []int{0}, comm.AnySource, 0)
+	_, probeErr := comm.Probe[int](ctx, world, comm.AnySource, 0)
+	open := []comm.Request{comm.Irecv(world, []int{0}, comm.AnySource, 0), comm.Irecv(world, []int{0}, comm.AnySource, 1)}
+	_, _, anyErr := comm.WaitAny(ctx, open)
+	for _, err := range []error{recvErr, probeErr, anyErr} {
+		_, left := errors.AsType[*comm.RankLeftError](err)
+		outcomes = append(outcomes, left)
+	}
+	return outcomes, nil
+})
+
+func TestAWildcardFailsOnceAllOtherRanksHaveFinalized(t *testing.T) {
+	onAllLinks(t, 6, func(t *testing.T, job workload.Job) {
+		if got := outwait.Run(t, job, none{}); !slices.Equal(got, []bool{true, true, true}) {
+			t.Errorf("whether Recv, Probe and WaitAny gave a RankLeftError: %v", got)
+		}
+	})
+}

@@ -124,8 +124,13 @@ func (m *Machine) Insist(op *Op) {
 // Desist undoes Insist, when the caller has stopped waiting.
 func (op *Op) Desist() { op.insistent = false }
 
-// Deserted reports whether an operation waits for a peer that has closed the channel.
-func (op *Op) Deserted() bool { return op.peer != nil && op.channel.watching[op.peer.id].rulesOut(op) }
+// Deserted reports whether an unfinished operation waits only for peers that have closed the channel.
+func (op *Op) Deserted() bool {
+	if op.peer == nil {
+		return op.state != finished && op.channel.isDeserted(op)
+	}
+	return op.channel.watching[op.peer.id].rulesOut(op)
+}
 
 // Watch asks the peers that operations wait for to say when they close the channel.
 // It is for waits that have grown long, so that others cost nothing.

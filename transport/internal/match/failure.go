@@ -233,10 +233,13 @@ func (c *Channel) leftBy(peer int32, op *Op) bool {
 	return (c.lane != 0 || op.insistent) && c.watching != nil && c.watching[peer].rulesOut(op)
 }
 
-// noSenderLeft fails a wildcard only after some member has ended: otherwise the rank may be waiting for a message from itself.
+// noSenderLeft returns the error of a wildcard whose other members have all ended or left, or nil.
 func (c *Channel) noSenderLeft(op *Op) error {
 	m := c.machine
 	if c.group.Failed() == nil && !m.anyFinalized {
+		if op.insistent && c.isDeserted(op) {
+			return &RankLeftError{Rank: (c.group.rank + 1) % c.group.size}
+		}
 		return nil
 	}
 	ended := -1

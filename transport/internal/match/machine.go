@@ -55,6 +55,7 @@ type Machine struct {
 	lastGroup    GroupID
 	failed       []int32 // in the order of their deaths
 	anyFinalized bool
+	idle         bool  // as SetIdle has last said
 	evicted      error // see Evict
 
 	wildcards    entryList // open receives and probes from AnySource
