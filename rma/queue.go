@@ -83,8 +83,12 @@ func (p party) acquire(ctx context.Context, kind LockKind) (result outcome, err 
 		var seen uint64
 		if ahead, seen, result = p.scan(claim); ahead < 0 && result.Problem == fine {
 			own.claim.Store(claim | claimHeld)
-			p.target.showLock(claim)
-			return result, nil
+			// The others pass over the waiting claim of an evicted rank. Either they see this one held, or this rank sees its eviction.
+			if !p.window.channel.IsEvicted() {
+				p.target.showLock(claim)
+				return result, nil
+			}
+			result = outcome{Problem: holderFailed, Rank: int64(p.window.rank)}
 		}
 		if result.Problem == fine {
 			err = p.sleep(ctx, claim, ahead, seen)

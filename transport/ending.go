@@ -120,6 +120,18 @@ func (g *Group) Evicted() error {
 	return e.evictionError()
 }
 
+// IsEvicted reports whether this node knows that the job goes on without this rank. It is true before any neighbour
+// can take this rank for failed, and so before this rank's own operations fail.
+func (c *Channel) IsEvicted() bool {
+	e := c.endpoint
+	if e.mesh == nil { // the ranks of one node never give each other up
+		return false
+	}
+	e.lock()
+	defer e.unlock()
+	return !e.closed && e.peers.Evicted()
+}
+
 // majorityPoll is how often AwaitMajority counts again.
 const majorityPoll = 20 * time.Millisecond
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/pprof"
 	"strings"
 	"syscall"
@@ -20,6 +21,42 @@ import (
 )
 
 // The target computes until the last operation has arrived, so the job ends only if none needs its help.
+// lockAfterEviction stops rank 0 until the others have evicted it. Its first act afterwards is to take a lock in shared memory.
+var lockAfterEviction = workload.Define("lock-after-eviction", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
+	w, err := rma.Allocate[int](ctx, world, 1)
+	if err != nil {
+		return none{}, err
+	}
+	pid := []int{os.Getpid()}
+	if err := errors.Join(comm.Bcast(ctx, world, pid, 0), world.Barrier(ctx)); err != nil {
+		return none{}, err
+	}
+	switch world.Rank() {
+	case 0:
+		runtime.GOMAXPROCS(1) // so this goroutine is the first to run afterwards
+		runtime.LockOSThread()
+		_ = syscall.Tgkill(os.Getpid(), syscall.Gettid(), syscall.SIGSTOP)
+		err := w.Lock(ctx, rma.Exclusive, 0)
+		fmt.Println("refused as evicted:", errors.Is(err, comm.ErrEvicted))
+		return none{}, err
+	case 1:
+		for len(world.Failed()) == 0 {
+			time.Sleep(time.Millisecond)
+		}
+		return none{}, syscall.Kill(pid[0], syscall.SIGCONT)
+	}
+	return none{}, nil
+})
+
+// The others pass over such a rank in the queue, so it would hold the lock beside them.
+func TestAnEvictedRankGetsNoLockBeforeItHasHeard(t *testing.T) {
+	t.Parallel()
+	job := withTimeout(workload.Job{Links: workload.Mixed, Ranks: 4, KeepGoing: true}, 2*time.Second)
+	if got := lockAfterEviction.Start(t, job, none{}).Wait(); !strings.Contains(got.Stdout, "refused as evicted: true") {
+		t.Errorf("%+v", got)
+	}
+}
+
 func TestATargetThatComputesStillServes(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
 		job.Env = []string{"GOMAXPROCS=1"}
