@@ -114,6 +114,18 @@ func TestOnlyOneSideOfAPartitionGoesOn(t *testing.T) {
 	}
 }
 
+// Rank 1 hears rank 0 for longer than rank 0 hears it, and so finds it gone before it has missed it.
+func TestARankThatWasEvictedInAOneWayOutageDoesNotGoOn(t *testing.T) {
+	t.Parallel()
+	s := startSurvival(t, 2, "h1,h2", time.Second)
+	s.Hosts[0].Filter(fmt.Sprintf("ip saddr %s meta l4proto tcp drop", s.Hosts[1].Address))
+	s.allow("finalize")
+	s.allow("shrink")
+	s.job.AwaitOutput("rank 0 survives", 1)
+	s.Hosts[0].Filter()
+	s.finish([]int{0}, []int{1})
+}
+
 // Rank 1 takes rank 0 for crashed, and tells it so once the firewall lets calls through again.
 func TestARankForWhichAFirewallSentResetsIsEvicted(t *testing.T) {
 	t.Parallel()

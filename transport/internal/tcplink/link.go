@@ -200,6 +200,9 @@ func (l *link) onLinkFrame(f *match.Frame) error {
 // this rank, or be as well as this rank is. So the link calls the peer to find out. It never carries frames again.
 func (l *link) disconnect(cause error) {
 	m := l.mesh
+	if l.wasUnacknowledged() {
+		m.suspectPartition()
+	}
 	l.end()
 	switch {
 	case m.leaving:

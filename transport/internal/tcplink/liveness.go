@@ -147,12 +147,32 @@ var errBlackHole = errors.New("the network drops the packets of this one connect
 // isBlackHole reports whether the connection is lost though the peer greets new ones, as when a firewall has forgotten it.
 // After an outage shorter than the timeout, TCP tries again within twice the timeout.
 func (l *link) isBlackHole() bool {
-	info, err := unix.GetsockoptTCPInfo(l.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-	if err != nil {
+	info := l.retrying()
+	return info != nil && time.Duration(info.Last_ack_recv)*time.Millisecond > 3*l.mesh.Timeout
+}
+
+// wasUnacknowledged reports whether the peer's kernel may have had nothing from this rank for half of the timeout.
+// An outage in one direction shows only in this: the peer is heard until it evicts this rank.
+// TCP doubles its interval at each try, so all its tries so far have taken less than twice the present one.
+func (l *link) wasUnacknowledged() bool {
+	info := l.retrying()
+	if info == nil || l.mesh.Timeout == 0 {
 		return false
 	}
-	retrying := info.Retransmits > 0 || info.Probes > 1
-	return retrying && time.Duration(info.Last_ack_recv)*time.Millisecond > 3*l.mesh.Timeout
+	interval := time.Duration(info.Rto) * time.Microsecond
+	if info.Retransmits == 0 { // the interval between probes of a closed window doubles too, but is not reported
+		interval <<= min(info.Probes, 16)
+	}
+	return 2*interval >= l.mesh.Timeout/2
+}
+
+// retrying returns the connection's state if TCP is repeating something for lack of an answer, and otherwise nil.
+func (l *link) retrying() *unix.TCPInfo {
+	info, err := unix.GetsockoptTCPInfo(l.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil || info.Retransmits == 0 && info.Probes <= 1 {
+		return nil
+	}
+	return info
 }
 
 func (l *link) evictSilent() {
