@@ -4,8 +4,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,20 +22,28 @@ Ranks run on the hosts that you name, else on those of the Slurm or PBS allocati
 Rank 0 reads the standard input, and the output of all ranks appears in whole lines.
 If a rank fails, launch ends the others, names that rank and exits with its status.
 Each rank's GOMAXPROCS is its share of the CPUs, at least 2, unless you have set it.
-Long flags may have one dash, as with mpiexec: -np, -hosts, -hostfile, -ppn, -wdir.`
+Several programs form one job as in: launch -n 1 ./ocean : -n 2 ./air
+The usual flags of mpiexec and mpirun work too. The others are refused, with what to write instead.`
 
 func main() {
 	agent.RunIfAsked()
 	agent.RestartIfMemoryIsShort()
-	cmd := command()
-	cmd.SetArgs(withMpiexecSpellings(cmd, os.Args[1:]))
-	if err := release.Execute(cmd); err != nil {
+	var later [][]string
+	cmd := command(&later)
+	parts, err := options.Split(cmd.Flags(), os.Args[1:])
+	if err == nil {
+		later = parts[1:]
+		cmd.SetArgs(append([]string{}, parts[0]...)) // cobra would take nil for os.Args
+		err = release.Execute(cmd)
+	}
+	if err != nil {
 		fmt.Fprintf(os.Stderr, "launch: %v\nUsage: %s (see launch --help)\n", err, cmd.Use)
 		os.Exit(usageStatus)
 	}
 }
 
-func command() *cobra.Command {
+// command parses the first part of a command line, and then the later ones, each of which has another program.
+func command(later *[][]string) *cobra.Command {
 	o := options.Options{Job: front.Job{
 		Grace: 5 * time.Second, JoinTimeout: time.Minute, ExitTimeout: 15 * time.Second,
 		// TCP's backoff can double the silence of an outage, and the ranks survive one of up to a minute.
@@ -54,8 +60,20 @@ func command() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 
-		RunE: func(cmd *cobra.Command, args []string) error {
-			job, err := o.Resolve(args, cmd.Flags().Changed)
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			err := o.TakeApp(cmd.Flags())
+			for _, part := range *later {
+				if err == nil {
+					err = cmd.Flags().Parse(part)
+				}
+				if err == nil {
+					err = o.TakeApp(cmd.Flags())
+				}
+			}
+			if err != nil {
+				return err
+			}
+			job, err := o.Resolve(cmd.Flags().Changed)
 			if err != nil {
 				return err
 			}
@@ -71,16 +89,17 @@ func command() *cobra.Command {
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.SortFlags = false
-	flags.IntVarP(&o.Place.Ranks, "np", "n", 0, "run `N` ranks, which may be more than there are CPUs (default: the hosts' slots)")
-	flags.StringVarP(&o.Place.Hosts, "hosts", "H", "", "run on the hosts in `LIST`, such as a,b:4,node[01-08]")
-	flags.StringVarP(&o.Place.Hostfile, "hostfile", "f", "", "run on the hosts in `FILE`, in the form of Hydra, Open MPI or PBS")
+	flags.IntVarP(&o.App.Ranks, "np", "n", 0, "run `N` ranks, which may be more than there are CPUs (default: the hosts' slots)")
+	flags.StringArrayVarP(&o.App.Hosts, "hosts", "H", nil, "run on the hosts in `LIST`, such as a,b:4,node[01-08]")
+	flags.StringArrayVarP(&o.App.Hostfiles, "hostfile", "f", nil, "run on the hosts in `FILE`, in the form of Hydra, Open MPI or PBS")
 	flags.IntVar(&o.Place.RanksPerNode, "ranks-per-node", 0, "put `N` ranks on each host, whatever its slots (also -ppn)")
 	flags.StringVar(&o.Job.SSH, "ssh", "", "reach hosts with this `COMMAND`, even under Slurm (default: ssh in batch mode)")
 	flags.IntVar(&o.Job.SimulatedNodes, "simulate-nodes", 0, "deal consecutive ranks onto `K` nodes on this machine, with TCP between them")
 	flags.BoolVar(&dryRun, "dry-run", false, "print where the ranks would run, and start nothing")
-	flags.StringVar(&o.Bind, "bind", "none", "bind ranks `TO` none, or core: each gets an equal share of its host's cores")
-	flags.StringArrayVarP(&o.Env, "env", "x", nil, "set `NAME[=VALUE]` for all ranks; may be repeated")
-	flags.StringVar(&o.Job.Dir, "wdir", "", "run the ranks in `DIR` (default: this directory, on every host)")
+	flags.StringVar(&o.Bind, "bind", "none", "bind ranks `TO` none, core (each gets an equal share of its host's cores) or one-core")
+	flags.StringArrayVarP(&o.App.Env, "env", "x", nil, "set `NAME[=VALUE]` for the program's ranks; may be repeated")
+	flags.StringArrayVar(&o.Env, "genv", nil, "set `NAME=VALUE` for the ranks of all programs")
+	flags.StringVar(&o.App.Dir, "wdir", "", "run the ranks in `DIR` (default: this directory, on every host)")
 	flags.StringVar(&o.Interface, "interface", "", "use the network interface or subnet `NAME` between nodes")
 	flags.StringVar(&o.PortRange, "port-range", "", "listen only on the ports `FIRST-LAST`; a host needs one for each rank")
 	flags.BoolVar(&o.Job.TagOutput, "tag-output", false, "begin each line with its rank, as in [3]")
@@ -92,27 +111,12 @@ func command() *cobra.Command {
 	flags.Var((*options.Duration)(&o.Job.JoinTimeout), "join-timeout", "how long ranks wait for another to join; 0 is for ever")
 	flags.Var((*options.Duration)(&o.Job.ExitTimeout), "exit-timeout", "how long the first rank to fail gets to clean up and print its error")
 	flags.Var((*options.Duration)(&o.Job.HostTimeout), "host-timeout", "how long a host may be silent before it counts as lost")
+	// The flags of other launchers are put into these, where no flag of launch says the same.
+	flags.StringVar(&o.MapBy, "map-by", "", "")
+	flags.BoolVar(&o.Place.OnlySSH, "only-ssh", false, "")
+	flags.Lookup("map-by").Hidden, flags.Lookup("only-ssh").Hidden = true, true
 	release.Stamp(cmd)
+	cmd.InitDefaultHelpFlag()
+	cmd.InitDefaultVersionFlag()
 	return cmd
-}
-
-// withMpiexecSpellings lets long flags have one dash, as in -np. It leaves the program's arguments alone.
-func withMpiexecSpellings(cmd *cobra.Command, args []string) []string {
-	args = slices.Clone(args)
-	for i := 0; i < len(args) && strings.HasPrefix(args[i], "-") && args[i] != "--"; i++ {
-		name, _, hasValue := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
-		if name == "ppn" {
-			name, args[i] = "ranks-per-node", strings.Replace(args[i], "ppn", "ranks-per-node", 1)
-		}
-		flag := cmd.Flags().Lookup(name)
-		if flag != nil {
-			args[i] = "--" + strings.TrimLeft(args[i], "-")
-		} else if len(name) == 1 {
-			flag = cmd.Flags().ShorthandLookup(name)
-		}
-		if flag != nil && flag.NoOptDefVal == "" && !hasValue {
-			i++ // the flag's value
-		}
-	}
-	return args
 }

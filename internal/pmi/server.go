@@ -3,6 +3,7 @@ package pmi
 import (
 	"fmt"
 	"net/url"
+	"sort"
 	"strconv"
 	"strings"
 )
@@ -33,11 +34,12 @@ func (e *AbortError) Error() string {
 
 // Server is the store and the barrier of one job. It does no I/O and is not safe for concurrent use.
 type Server struct {
-	name    string
-	reply   func(rank int, line string)
-	phases  []Phase
-	waiting int // ranks that are InBarrier
-	values  map[string]string
+	name      string
+	reply     func(rank int, line string)
+	phases    []Phase
+	waiting   int // ranks that are InBarrier
+	values    map[string]string
+	appFirsts []int // the first ranks of the programs after the first
 }
 
 // NewServer serves a job whose nodes hold consecutive ranks, as many as ranksPerNode says.
@@ -55,6 +57,9 @@ func NewServer(name string, ranksPerNode []int, reply func(rank int, line string
 	}
 	return s
 }
+
+// AddApp says that the ranks from first on run the job's next program.
+func (s *Server) AddApp(first int) { s.appFirsts = append(s.appFirsts, first) }
 
 // Phase returns a rank's phase.
 func (s *Server) Phase(rank int) Phase { return s.phases[rank] }
@@ -76,7 +81,7 @@ func (s *Server) Handle(rank int, line string) error {
 	case command == "get_maxes":
 		s.send(rank, "maxes rc=0 kvsname_max=%d keylen_max=%d vallen_max=%d", maxName, maxKey, maxValue)
 	case command == "get_appnum":
-		s.send(rank, "appnum rc=0 appnum=0")
+		s.send(rank, "appnum rc=0 appnum=%d", sort.SearchInts(s.appFirsts, rank+1))
 	case command == "get_universe_size":
 		s.send(rank, "universe_size rc=0 size=%d", len(s.phases))
 	case command == "get_my_kvsname":

@@ -136,9 +136,10 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 	signal.Notify(childEnded, unix.SIGCHLD)
 
 	slackenTimers(a.spec.Count)
-	program := &program{spec: a.spec}
-	if err := program.prepare(); err != nil {
-		a.notStarted(program, a.spec.First, err)
+	programs, err := preparePrograms(a.spec)
+	if err != nil {
+		last := programs[len(programs)-1]
+		a.notStarted(last, max(last.app.First, a.spec.First), err)
 	} else {
 		a.front.Send(wire.Frame{Kind: wire.Ready})
 	}
@@ -150,6 +151,7 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 	for {
 		select {
 		case number := <-toStart:
+			program := programs.of(number)
 			if err := a.start(program, number); err != nil {
 				a.notStarted(program, number, err)
 				toStart = nil

@@ -25,37 +25,65 @@ const (
 	statusNotFound  = 127
 )
 
-// program is what all ranks of the node have in common.
+// program is what the node's ranks of one app have in common.
 type program struct {
 	spec   wire.Spec
+	app    wire.App
 	path   string // empty until it is found
 	cores  []core // nil unless ranks are bound
 	env    []string
 	passed []uintptr // descriptors from 3 up that launch's caller left open; the PMI socket follows them
 }
 
-// prepare gives this process the job's directory and environment, and finds the program in them.
-func (p *program) prepare() (err error) {
-	spec := p.spec
-	for _, setting := range spec.Env {
-		name, value, _ := strings.Cut(setting, "=")
-		_ = os.Setenv(name, value) // it refuses only what no program could look up
-	}
-	if spec.Dir != "" {
-		if err := errors.Join(unix.Chdir(spec.Dir), os.Setenv("PWD", spec.Dir)); err != nil {
-			return fmt.Errorf("cannot enter the working directory %q: %s", spec.Dir, err.Error())
-		}
-	}
+// programs are a node's, in the order of their ranks.
+type programs []*program
+
+// preparePrograms returns the node's programs. After an error the last is the one at fault.
+func preparePrograms(spec wire.Spec) (all programs, err error) {
 	if spec.AllowHugePages {
 		thp.Allow()
 	}
-	if spec.BindCores {
+	setAll(spec.Env)
+	common := os.Environ()
+	for _, app := range spec.Apps {
+		p := &program{spec: spec, app: app}
+		all = append(all, p)
+		if err := p.prepare(); err != nil {
+			return all, err
+		}
+		os.Clearenv()
+		setAll(common)
+	}
+	return all, nil
+}
+
+func (all programs) of(rank int) *program {
+	return all[slices.IndexFunc(all, func(p *program) bool { return rank < p.app.First+p.app.Count })]
+}
+
+func setAll(env []string) {
+	for _, setting := range env {
+		name, value, _ := strings.Cut(setting, "=")
+		_ = os.Setenv(name, value) // it refuses only what no program could look up
+	}
+}
+
+// prepare gives this process the app's directory and environment, and finds the program in them.
+func (p *program) prepare() (err error) {
+	spec, dir := p.spec, p.app.Dir
+	setAll(p.app.Env)
+	if dir != "" {
+		if err := errors.Join(unix.Chdir(dir), os.Setenv("PWD", dir)); err != nil {
+			return fmt.Errorf("cannot enter the working directory %q: %s", dir, err.Error())
+		}
+	}
+	if spec.Bind != wire.BindNone {
 		if p.cores, err = usableCores(); err != nil {
 			return err
 		}
 	}
 	// A "." in PATH is the user's choice, as in a shell.
-	path, err := exec.LookPath(spec.Command[0])
+	path, err := exec.LookPath(p.app.Command[0])
 	if err != nil && !errors.Is(err, exec.ErrDot) {
 		return err
 	}
@@ -66,8 +94,13 @@ func (p *program) prepare() (err error) {
 
 	own := []string{fmt.Sprint(pmi.FDVariable, "=", 3+len(p.passed)), fmt.Sprint(pmi.SizeVariable, "=", spec.Size)}
 	if os.Getenv("GOMAXPROCS") == "" {
-		own = append(own, fmt.Sprint("GOMAXPROCS=", threadsPerRank(runtime.GOMAXPROCS(0), spec.Count)))
+		cpus := runtime.GOMAXPROCS(0)
+		if spec.Bind == wire.BindOneCore {
+			cpus = min(cpus, spec.Count*len(p.cores[0].cpus))
+		}
+		own = append(own, fmt.Sprint("GOMAXPROCS=", threadsPerRank(cpus, spec.Count)))
 	}
+	own = append(own, fmt.Sprint("MPI_LOCALNRANKS=", spec.Count), fmt.Sprint("OMPI_COMM_WORLD_LOCAL_SIZE=", spec.Count))
 	own = append(own, heapSettings(spec.Count)...)
 	// MPICH would take these two, left by an outer launcher, as a call to join that launcher's job.
 	dropped := []string{"PMI_PORT", "PMIX_NAMESPACE"}
@@ -81,7 +114,14 @@ func (p *program) prepare() (err error) {
 
 // envOf returns the settings that differ from rank to rank.
 func (p *program) envOf(rank int) []string {
-	env := []string{fmt.Sprint(pmi.RankVariable, "=", rank)}
+	local := rank - p.spec.First
+	env := []string{
+		fmt.Sprint(pmi.RankVariable, "=", rank), fmt.Sprint("MPI_LOCALRANKID=", local), fmt.Sprint("OMPI_COMM_WORLD_LOCAL_RANK=", local),
+	}
+	// These would describe the batch script, or the agent's step. Outside Slurm they would make programs look for it.
+	if os.Getenv("SLURM_JOB_ID")+os.Getenv("SLURM_PROCID")+os.Getenv("SLURM_LOCALID") != "" {
+		env = append(env, fmt.Sprint("SLURM_PROCID=", rank), fmt.Sprint("SLURM_LOCALID=", local))
+	}
 	if nodes := p.spec.SimulatedNodes; nodes > 0 {
 		env = append(env, fmt.Sprint(jobenv.Node, "=", rank*nodes/p.spec.Size))
 	}
@@ -106,11 +146,16 @@ func threadsPerRank(cpus, ranks int) int { return max(2, (cpus+ranks-1)/ranks) }
 func (p *program) spawn(number int, stdin, stdout, stderr, socket uintptr) (int, error) {
 	if p.cores != nil {
 		// The rank inherits the affinity of this thread, which does nothing but start and reap.
-		if err := unix.SchedSetaffinity(0, shareOf(p.cores, number-p.spec.First, p.spec.Count)); err != nil {
+		index, shares := number-p.spec.First, p.spec.Count
+		if p.spec.Bind == wire.BindOneCore {
+			index, shares = index%len(p.cores), len(p.cores)
+		}
+		if err := unix.SchedSetaffinity(0, shareOf(p.cores, index, shares)); err != nil {
 			return 0, err
 		}
 	}
-	return syscall.ForkExec(p.path, p.spec.Command, &syscall.ProcAttr{
+	return syscall.ForkExec(p.path, p.app.Command, &syscall.ProcAttr{
+		Dir:   p.app.Dir,
 		Env:   slices.Concat(p.env, p.envOf(number)),
 		Files: slices.Concat([]uintptr{stdin, stdout, stderr}, p.passed, []uintptr{socket}),
 		Sys:   &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL},
@@ -119,7 +164,7 @@ func (p *program) spawn(number int, stdin, stdout, stderr, socket uintptr) (int,
 
 // explain turns a failure to start into an exit status and a reason.
 func (p *program) explain(err error) (status int, reason string) {
-	name := p.spec.Command[0]
+	name := p.app.Command[0]
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
 	}

@@ -132,7 +132,11 @@ func (s *supervisor) start() (err error) {
 			err = n.startHere()
 		}
 	}
-	s.ranks = newRanks(s.job.Plan.Size(), s.job.ExitTimeout, pmi.NewServer(id, counts, s.nodes.reply))
+	server := pmi.NewServer(id, counts, s.nodes.reply)
+	for _, app := range s.job.Apps[1:] {
+		server.AddApp(app.First)
+	}
+	s.ranks = newRanks(s.job.Plan.Size(), s.job.ExitTimeout, server)
 	return err
 }
 

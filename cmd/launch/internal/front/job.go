@@ -14,11 +14,10 @@ import (
 
 // Job is what to run.
 type Job struct {
-	Command []string
-	Plan    place.Plan
-	Env     []string // "NAME=value", for all ranks
-	Dir     string   // absolute; empty if the job is local and stays where launch is
-	SSH     string   // a command for the shell, to which a host and a command are added
+	Apps []wire.App
+	Plan place.Plan
+	Env  []string // "NAME=value", for all ranks
+	SSH  string   // a command for the shell, to which a host and a command are added
 
 	Grace       time.Duration // between a signal that ends the job and SIGKILL
 	Timeout     time.Duration // for the whole job, or 0
@@ -26,9 +25,9 @@ type Job struct {
 	ExitTimeout time.Duration // for a rank that is failing, or may be why others fail
 	HostTimeout time.Duration // for a host that is silent
 
-	SimulatedNodes int    // how many nodes the ranks form on this machine, or 0
-	KeepGoing      bool   // a rank's failure ends the job only if the others cannot go on
-	BindCores      bool   // each rank gets cores of its own
+	SimulatedNodes int  // how many nodes the ranks form on this machine, or 0
+	KeepGoing      bool // a rank's failure ends the job only if the others cannot go on
+	Bind           wire.Binding
 	TagOutput      bool   // each line begins with its rank
 	OutputDir      string // if not empty, each rank's output goes to files there
 }
@@ -40,6 +39,13 @@ func (job Job) Describe(w io.Writer) error {
 	for _, n := range job.Plan {
 		fmt.Fprintf(table, "%s\t%d\t%s\t%s\n", n.Host, n.Count, n.Range(), n.Route)
 	}
+	if len(job.Apps) > 1 {
+		fmt.Fprintln(table, "\nAPPNUM\tCOUNT\tRANKS\tPROGRAM")
+		for appnum, app := range job.Apps {
+			ranks := place.Node{First: app.First, Count: app.Count}.Range()
+			fmt.Fprintf(table, "%d\t%d\t%s\t%q\n", appnum, app.Count, ranks, app.Command[0])
+		}
+	}
 	return table.Flush()
 }
 
@@ -47,9 +53,14 @@ func (job Job) Describe(w io.Writer) error {
 func (job Job) spec(id string, index int, mergeOutput bool) wire.Spec {
 	n := job.Plan[index]
 	spec := wire.Spec{
-		Command: job.Command, Dir: job.Dir, Env: slices.Concat(carriedEnv(n.Route), job.Env, []string{jobenv.Job + "=" + id}),
+		Env:   slices.Concat(carriedEnv(n.Route), job.Env, []string{jobenv.Job + "=" + id}),
 		First: n.First, Count: n.Count, Size: job.Plan.Size(),
-		MergeOutput: mergeOutput, ShowPrompts: isAttended(), BindCores: job.BindCores, SimulatedNodes: job.SimulatedNodes,
+		MergeOutput: mergeOutput, ShowPrompts: isAttended(), Bind: job.Bind, SimulatedNodes: job.SimulatedNodes,
+	}
+	for _, app := range job.Apps {
+		if app.First < n.First+n.Count && n.First < app.First+app.Count {
+			spec.Apps = append(spec.Apps, app)
+		}
 	}
 	if len(job.Plan) > 1 { // hosts may be containers on one kernel
 		spec.Env = append(spec.Env, fmt.Sprint(jobenv.Node, "=", index))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/front"
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/place"
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/internal/ports"
 )
@@ -25,55 +26,91 @@ const (
 type Options struct {
 	Job   front.Job // the fields that are a flag's value as it stands
 	Place place.Request
+	App   App // that of the part of the command line that is being parsed
 
-	Bind, Interface, PortRange string
-	Env                        []string // NAME or NAME=value
+	Bind, MapBy, Interface, PortRange string
+	Env                               []string // NAME or NAME=value, for all programs
+
+	apps []App
 }
 
-// Resolve returns the job that runs command. Given reports whether a flag was on the command line.
-func (o Options) Resolve(command []string, given func(flag string) bool) (job front.Job, err error) {
-	if len(command) == 0 {
-		return job, errors.New("no program to run")
+var bindings = map[string]wire.Binding{"none": wire.BindNone, "core": wire.BindShare, "one-core": wire.BindOneCore}
+
+// Resolve returns the job that runs the programs that TakeApp has taken. Given reports whether a flag was on the command line.
+func (o Options) Resolve(given func(flag string) bool) (job front.Job, err error) {
+	if err := o.readVariables(given); err != nil {
+		return job, err
 	}
 	if err := o.check(given); err != nil {
 		return job, err
 	}
 	job = o.Job
-	job.Command, job.BindCores, job.SSH = command, strings.EqualFold(o.Bind, "core"), cmp.Or(job.SSH, front.DefaultSSH)
-	o.Place.OnlyHere, o.Place.OnlySSH = given("simulate-nodes"), given("ssh")
-	if job.Plan, err = place.Make(o.Place); err != nil {
+	job.Bind, job.SSH = bindings[strings.ToLower(o.Bind)], cmp.Or(job.SSH, front.DefaultSSH)
+	o.Place.OnlyHere, o.Place.OnlySSH = given("simulate-nodes"), o.Place.OnlySSH || given("ssh")
+	plan, sizes, err := o.plan()
+	if err != nil {
 		return job, err
 	}
-	if size := job.Plan.Size(); given("simulate-nodes") && (job.SimulatedNodes < 1 || job.SimulatedNodes > size) {
+	job.Plan = plan
+	if size := plan.Size(); given("simulate-nodes") && (job.SimulatedNodes < 1 || job.SimulatedNodes > size) {
 		return job, fmt.Errorf("--simulate-nodes is %d, but must be from 1 to the number of ranks, %d", job.SimulatedNodes, size)
 	}
-	if job.Dir != "" || !job.Plan.IsLocal() {
-		if job.Dir, err = filepath.Abs(job.Dir); err != nil {
-			return job, fmt.Errorf("finding the working directory: %w", err)
-		}
+	job.Apps, err = o.resolveApps(sizes, plan.IsLocal())
+	if err != nil {
+		return job, err
 	}
 	job.Env, err = o.environment()
 	return job, err
 }
 
+func (o Options) resolveApps(sizes []int, isLocal bool) (apps []wire.App, err error) {
+	first := 0
+	for i, given := range o.apps {
+		app := wire.App{Command: given.Command, First: first, Count: sizes[i]}
+		if given.Dir != "" || !isLocal || len(o.apps) > 1 {
+			app.Dir, err = filepath.Abs(given.Dir)
+			if err != nil {
+				return nil, fmt.Errorf("finding the working directory: %w", err)
+			}
+		}
+		app.Env, err = settings(given.Env)
+		if err != nil {
+			return nil, err
+		}
+		apps, first = append(apps, app), first+app.Count
+	}
+	return apps, nil
+}
+
+// readVariables takes the variables that mpiexec reads in place of flags.
+func (o *Options) readVariables(given func(flag string) bool) error {
+	if !given("simulate-nodes") {
+		o.Place.Hostfile = os.Getenv("HYDRA_HOST_FILE")
+	}
+	// To Hydra, -1 is no limit.
+	timeout := strings.TrimSpace(os.Getenv("MPIEXEC_TIMEOUT"))
+	if given("timeout") || timeout == "" || timeout == "-1" {
+		return nil
+	}
+	if err := (*Duration)(&o.Job.Timeout).Set(timeout); err != nil {
+		return fmt.Errorf("MPIEXEC_TIMEOUT is %q: %w", timeout, err)
+	}
+	return nil
+}
+
 func (o Options) check(given func(flag string) bool) error {
-	for _, flag := range [][2]string{
-		{"hosts", o.Place.Hosts}, {"hostfile", o.Place.Hostfile}, {"ssh", o.Job.SSH}, {"output-dir", o.Job.OutputDir}, {"wdir", o.Job.Dir},
-	} {
+	for _, flag := range [][2]string{{"ssh", o.Job.SSH}, {"output-dir", o.Job.OutputDir}} {
 		if given(flag[0]) && strings.TrimSpace(flag[1]) == "" {
 			return fmt.Errorf("--%s is empty", flag[0])
 		}
 	}
-	for _, pair := range [][2]string{
-		{"hosts", "hostfile"}, {"simulate-nodes", "hosts"}, {"simulate-nodes", "hostfile"}, {"tag-output", "output-dir"},
-	} {
+	for _, pair := range [][2]string{{"simulate-nodes", "hosts"}, {"simulate-nodes", "hostfile"}, {"tag-output", "output-dir"}} {
 		if given(pair[0]) && given(pair[1]) {
 			return fmt.Errorf("give --%s or --%s, not both", pair[0], pair[1])
 		}
 	}
+	binding, isBinding := bindings[strings.ToLower(o.Bind)]
 	switch job, where := o.Job, o.Place; {
-	case given("np") && (where.Ranks < 1 || where.Ranks > place.MaxRanks):
-		return fmt.Errorf("-n is %d, but must be from 1 to %d", where.Ranks, place.MaxRanks)
 	case given("ranks-per-node") && (where.RanksPerNode < 1 || where.RanksPerNode > place.MaxRanks):
 		return fmt.Errorf("--ranks-per-node is %d, but must be from 1 to %d", where.RanksPerNode, place.MaxRanks)
 	case job.Grace < 0 || job.Grace > maxGrace:
@@ -86,15 +123,17 @@ func (o Options) check(given func(flag string) bool) error {
 		return fmt.Errorf("--exit-timeout is %v, but must be from 0 to %v", job.ExitTimeout, maxGrace)
 	case job.HostTimeout < minHostTimeout:
 		return fmt.Errorf("--host-timeout is %v, but must be at least %v", job.HostTimeout, minHostTimeout)
-	case !strings.EqualFold(o.Bind, "none") && !strings.EqualFold(o.Bind, "core"):
-		return fmt.Errorf("--bind is %q, but must be none or core", o.Bind)
+	case !isBinding:
+		return fmt.Errorf("--bind is %q, but must be none or core, or one-core", o.Bind)
+	case binding != wire.BindNone && o.MapBy != "" && o.MapBy != "node":
+		return fmt.Errorf("--bind takes the cores in order, so leave out --map-by %s", o.MapBy)
 	}
 	return nil
 }
 
-// environment returns the settings that the flags make.
-func (o Options) environment() (env []string, err error) {
-	for _, setting := range o.Env {
+// settings gives each NAME the value that it has here.
+func settings(given []string) (env []string, err error) {
+	for _, setting := range given {
 		name, value, isSet := strings.Cut(setting, "=")
 		if !isSet {
 			value, isSet = os.LookupEnv(name)
@@ -106,6 +145,15 @@ func (o Options) environment() (env []string, err error) {
 			return nil, fmt.Errorf("--env %q: no such variable is set; to set it, write NAME=VALUE", name)
 		}
 		env = append(env, name+"="+value)
+	}
+	return env, nil
+}
+
+// environment returns the settings that the flags make for all programs.
+func (o Options) environment() ([]string, error) {
+	env, err := settings(o.Env)
+	if err != nil {
+		return nil, err
 	}
 	if o.Interface != "" {
 		env = append(env, jobenv.Interface+"="+o.Interface)

@@ -177,6 +177,9 @@ func deal(hosts []routedHost, ranks, perNode int) (Plan, error) {
 		host.Slots, host.Most = cmp.Or(perNode, host.Slots, 1), cmp.Or(perNode, host.Most, MaxRanks)
 		slots, room = slots+host.Slots, room+host.Most
 	}
+	if len(hosts) == 1 && perNode > 0 { // to mpiexec, -ppn only says when to go on to the next host
+		hosts[0].Most, room = MaxRanks, MaxRanks
+	}
 	switch ranks = cmp.Or(ranks, slots); {
 	case ranks > MaxRanks:
 		return nil, fmt.Errorf("the hosts have %d slots, and a job has at most %d ranks; give their number with -n", ranks, MaxRanks)

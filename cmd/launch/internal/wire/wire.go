@@ -85,17 +85,34 @@ type Frame struct {
 	Data        []byte
 }
 
+// App is one of a job's programs, with its consecutive ranks.
+type App struct {
+	Command      []string
+	Env          []string // "NAME=value", on top of the job's
+	Dir          string   // absolute; empty if the job's only program stays where the agent is
+	First, Count int
+}
+
+// Binding says which cores a rank may use.
+type Binding int
+
+// The bindings.
+const (
+	BindNone    Binding = iota
+	BindShare           // an equal run of its host's cores
+	BindOneCore         // the next core, going round
+)
+
 // Spec tells an agent what to run.
 type Spec struct {
-	Command      []string
+	Apps         []App    // those with ranks on this node
 	Env          []string // "NAME=value", on top of the agent's own environment
-	Dir          string   // the working directory, if not the agent's
 	First, Count int      // the ranks of this node
 	Size         int      // the ranks of the whole job
 	StdinFD      int      // a descriptor that the agent has inherited, for rank 0 to read; if 0, it reads Input frames
-	BindCores    bool     // each rank gets cores of its own
-	MergeOutput  bool     // both streams lead to one place, so they travel as Stdout, in order
-	ShowPrompts  bool     // somebody may answer or watch rank 0's unfinished line
+	Bind         Binding
+	MergeOutput  bool // both streams lead to one place, so they travel as Stdout, in order
+	ShowPrompts  bool // somebody may answer or watch rank 0's unfinished line
 
 	AllowHugePages bool          // the agent was started with transparent huge pages disabled, which its ranks must not inherit
 	SimulatedNodes int           // if not 0, the ranks are told that they are on so many nodes

@@ -10,7 +10,7 @@ import (
 func FuzzReceive(f *testing.F) {
 	var seed bytes.Buffer
 	sender := NewConn(nil, &seed)
-	sender.Send(Spec{Command: []string{"table"}, Count: 2, Size: 4}.Frame())
+	sender.Send(Spec{Apps: []App{{Command: []string{"table"}}}, Count: 2, Size: 4}.Frame())
 	sender.Send(Frame{Kind: Heartbeat})
 	sender.Send(Frame{Kind: Output, Rank: 3, Value: 1, Data: []byte("a line\n")})
 	f.Add(seed.Bytes())
