@@ -16,9 +16,10 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m, ranks.Programs()) }
 
+// offline gives a launcher a network of its own, since Hydra and Open MPI listen on every interface.
+var offline = []string{"unshare", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "sh"}
+
 func TestUnderOtherLaunchers(t *testing.T) {
-	// Both listen on every interface, so they get a network of their own.
-	offline := []string{"unshare", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "sh"}
 	for name, launcher := range map[string][]string{
 		"MPICH":    {"mpiexec.mpich", "-launcher", "fork", "-localhost", "127.0.0.1", "-hosts", "127.0.0.1", "-n", "4"},
 		"Open MPI": {"mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "4"},
