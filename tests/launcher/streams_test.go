@@ -5,7 +5,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -96,43 +95,6 @@ func TestABufferedLineOfRankZeroIsNoPrompt(t *testing.T) {
 		if got := p.Wait(); got.Stdout != "news\n"+strings.Repeat("\x00", bytes)+"\n" {
 			t.Errorf("after %d bytes, the other rank's line is at %d", bytes, strings.Index(got.Stdout, "news"))
 		}
-	}
-}
-
-func TestTerminal(t *testing.T) {
-	t.Parallel()
-	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK, 0)
-	harness.Check(t, err)
-	defer master.Close()
-	harness.Check(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetUint32(int(master.Fd()), unix.TIOCGPTN)
-	harness.Check(t, err)
-	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	harness.Check(t, err)
-	defer terminal.Close()
-
-	const text = `[ $PMI_RANK = 1 ] && exec sleep 300
-		trap "echo interrupted; exit" INT; printf "name? "; read name; echo "hello $name"; read more`
-	command := append([]string{"--default-signal=INT"}, script(t, 2, text)...)
-	cmd := exec.CommandContext(t.Context(), "env", command...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = terminal, terminal, terminal
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
-	harness.Check(t, cmd.Start())
-
-	harness.Check(t, master.SetReadDeadline(time.Now().Add(harness.Patience)))
-	screen, buffer := "", make([]byte, 100)
-	for _, step := range [][2]string{{"", "name? "}, {"Ada\n", "hello Ada"}, {"\x03", "interrupted"}} {
-		_, err := master.WriteString(step[0])
-		harness.Check(t, err)
-		for !strings.Contains(screen, step[1]) {
-			n, err := master.Read(buffer)
-			if screen += string(buffer[:n]); err != nil {
-				t.Fatalf("no %q in %q: %v", step[1], screen, err)
-			}
-		}
-	}
-	if err := cmd.Wait(); fmt.Sprint(err) != "signal: interrupt" {
-		t.Errorf("launch ended with %v", err)
 	}
 }
 

@@ -38,6 +38,8 @@ type agent struct {
 	relays  sync.WaitGroup // the goroutines that send what ranks write
 	oom     oom.Watch      // for the main goroutine only
 
+	terminals terminals // for the main goroutine only
+
 	mu    sync.Mutex
 	ranks map[int]*rank // by number
 	byPid map[int]*rank // those not yet reaped; for the main goroutine only
@@ -61,6 +63,7 @@ func serve() error {
 	if err := armTripwire(); err != nil {
 		return fmt.Errorf("tying the ranks to the agent: %w", err)
 	}
+	a.terminals = newTerminals(a.spec.Terminals)
 	for stream := range wire.Streams {
 		a.outputs[stream] = newOutput(a.front, stream, a.spec.ShowPrompts)
 	}

@@ -52,7 +52,7 @@ type speaker struct {
 	idle     time.Duration // how long they have waited for the rank to write, in this line
 }
 
-// relay sends what a rank writes, until its pipe ends. While it waits to send, the pipe fills and slows the rank.
+// relay sends what a rank writes, until its pipe or pseudo-terminal ends. While it waits to send, that fills and slows the rank.
 func (o *output) relay(rank int, pipe *os.File) {
 	defer pipe.Close()
 	s := speaker{output: o, rank: rank}

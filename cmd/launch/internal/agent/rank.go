@@ -33,10 +33,10 @@ func (a *agent) start(p *program, number int) (err error) {
 	defer func() { c.release(err != nil) }()
 
 	socket, theirSocket := c.open(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
-	stdout, theirStdout := c.open(pipe())
+	stdout, theirStdout := c.open(a.terminals.open(wire.Stdout))
 	stderr, theirStderr := (*os.File)(nil), theirStdout
 	if !a.spec.MergeOutput {
-		stderr, theirStderr = c.open(pipe())
+		stderr, theirStderr = c.open(a.terminals.open(wire.Stderr))
 	}
 	if c.err != nil {
 		return c.err

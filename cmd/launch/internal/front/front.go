@@ -126,7 +126,9 @@ func (s *supervisor) start() (err error) {
 	id := fmt.Sprintf("%d-%s", os.Getpid(), strings.ToLower(rand.Text()[:8]))
 	var counts []int
 	for i, where := range s.job.Plan {
-		n := newNode(where, s.job.spec(id, i, s.sinks.merged))
+		spec := s.job.spec(id, i, s.sinks.merged)
+		spec.Terminals = s.sinks.terminals
+		n := newNode(where, spec)
 		s.nodes, counts = append(s.nodes, n), append(counts, n.Count)
 		if n.Route == place.Local {
 			err = n.startHere()

@@ -35,10 +35,15 @@ type sinks struct {
 	merged bool    // both streams lead to one place, such as a terminal
 	errors *stream // where launch's messages appear
 	notes  chan string
+
+	terminals [wire.Streams]wire.Terminal // those on which the ranks' output appears
 }
 
 func newSinks(job Job) (*sinks, error) {
 	all := &sinks{merged: job.OutputDir == "" && isSameFile(os.Stdout, os.Stderr), notes: make(chan string, job.Plan.Size()+2)}
+	if job.OutputDir == "" {
+		all.terminals = [...]wire.Terminal{wire.Stdout: terminalOf(unix.Stdout), wire.Stderr: terminalOf(unix.Stderr)}
+	}
 	ofErrors := wire.Stderr
 	if all.merged {
 		ofErrors = wire.Stdout

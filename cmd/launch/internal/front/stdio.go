@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 	"github.com/onecopy-hpc/onecopy/internal/fdpass"
 )
 
@@ -16,6 +17,15 @@ func isAttended() bool {
 	input, err := os.Stdin.Stat()
 	return err == nil && input.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0 ||
 		term.IsTerminal(unix.Stdin) || term.IsTerminal(unix.Stdout) || term.IsTerminal(unix.Stderr)
+}
+
+// terminalOf describes one of launch's own streams.
+func terminalOf(fd int) wire.Terminal {
+	size, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ)
+	if err != nil {
+		return wire.Terminal{}
+	}
+	return wire.Terminal{Present: true, Rows: size.Row, Columns: size.Col}
 }
 
 // writeAll writes to one of launch's own streams. Any process that shares it can make it non-blocking at any time,

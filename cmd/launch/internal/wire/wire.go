@@ -65,6 +65,12 @@ const (
 	Streams
 )
 
+// Terminal says whether launch shows a stream on a terminal, and of what size.
+type Terminal struct {
+	Present       bool
+	Rows, Columns uint16
+}
+
 // Window is how many Output frames of one stream an agent may send before it must wait for Written.
 // The front can thus always read on, and learns of a failure even while its own reader is stuck.
 // Input and Taken have the same window.
@@ -117,6 +123,8 @@ type Spec struct {
 	AllowHugePages bool          // the agent was started with transparent huge pages disabled, which its ranks must not inherit
 	SimulatedNodes int           // if not 0, the ranks are told that they are on so many nodes
 	Silence        time.Duration // if not 0, both sides send heartbeats, and bear so long without them
+
+	Terminals [Streams]Terminal // where one is present, the ranks write that stream to a pseudo-terminal
 }
 
 // Frame returns the Start frame that carries s.
