@@ -38,7 +38,8 @@ type agent struct {
 	relays  sync.WaitGroup // the goroutines that send what ranks write
 	oom     oom.Watch      // for the main goroutine only
 
-	terminals terminals // for the main goroutine only
+	terminals       terminals // for the main goroutine only
+	openMPISettings *os.File  // kept open after a refusal, so that its writers wait; see refuseOpenMPI
 
 	mu    sync.Mutex
 	ranks map[int]*rank // by number
@@ -62,6 +63,11 @@ func serve() error {
 	}
 	if err := armTripwire(); err != nil {
 		return fmt.Errorf("tying the ranks to the agent: %w", err)
+	}
+	if a.spec.Size > 1 {
+		if err := a.refuseOpenMPI(); err != nil {
+			return fmt.Errorf("watching for Open MPI: %w", err)
+		}
 	}
 	a.terminals = newTerminals(a.spec.Terminals)
 	for stream := range wire.Streams {
