@@ -20,8 +20,9 @@ const (
 	detached = `trap "" TERM HUP INT IO; (setsid sleep 300 &); setsid sh -c "sleep 300; :" & sleep 300; :`
 )
 
-func TestNothingOutlivesAKill(t *testing.T) {
-	t.Parallel()
+func TestNothingOutlivesAKill(t *testing.T) { inBothSessionLayouts(t, checkNothingOutlivesAKill) }
+
+func checkNothingOutlivesAKill(t *testing.T, prefix []string) {
 	const front, keeper, agent, rank = "launch", "onecopy-keeper", "onecopy-agent", "sh"
 	for _, c := range []struct {
 		script  string
@@ -39,8 +40,8 @@ func TestNothingOutlivesAKill(t *testing.T) {
 		t.Run(strings.Join(c.victims, "+"), func(t *testing.T) {
 			t.Parallel()
 			m := newMarker(t)
-			p := harness.Start(t, script(t, 3, c.script), string(m))
-			m.await(t, "sleep", 9)
+			p := harness.Start(t, slices.Concat(prefix, script(t, 2, c.script)), string(m))
+			m.await(t, "sleep", 6)
 			var pids []int
 			for _, name := range c.victims {
 				pids = append(pids, m.pids(t, name)...)
@@ -107,10 +108,13 @@ func TestSecondInterruptKillsAtOnce(t *testing.T) {
 }
 
 func TestSignalsThatDoNotEndTheJob(t *testing.T) {
-	t.Parallel()
+	inBothSessionLayouts(t, checkSignalsThatDoNotEndTheJob)
+}
+
+func checkSignalsThatDoNotEndTheJob(t *testing.T, prefix []string) {
 	m := newMarker(t)
 	const text = `trap "" USR1; sleep 300 & trap "echo got" USR1; echo ready; while :; do wait; done`
-	p := harness.Start(t, append([]string{"nohup"}, script(t, 2, text)...), string(m))
+	p := harness.Start(t, slices.Concat(prefix, []string{"nohup"}, script(t, 2, text)), string(m))
 	p.AwaitOutput("ready", 2)
 	m.await(t, "sleep", 2)
 	p.Signal(syscall.SIGHUP)

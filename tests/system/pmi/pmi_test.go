@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -74,6 +75,14 @@ func TestUnderSlurm(t *testing.T) {
 	t.Run("a wrapper under cray_shasta", checkWrapperUnderCrayPlugin)
 	t.Run("batch script", checkBatchScript)
 	t.Run("launch in an allocation", checkLaunchInAllocation)
+}
+
+func TestMPICHRanksLeadSessionsEvenIfTheyOutnumberTheCPUs(t *testing.T) {
+	program, ranks := filepath.Join(t.TempDir(), "leader"), runtime.NumCPU()+1
+	harness.Succeed(t, []string{"mpicc.mpich", "-o", program, "testdata/leader.c"})
+	if got := harness.Succeed(t, harness.Launch(t, ranks, []string{program})); got.Stdout != strings.Repeat("leader\n", ranks) {
+		t.Errorf("%+v", got)
+	}
 }
 
 func TestLaunchRunsMPICH(t *testing.T) {

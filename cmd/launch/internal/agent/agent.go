@@ -1,7 +1,7 @@
 // Package agent starts the ranks of one node, relays their PMI requests and output, and leaves nothing running.
 // All decisions about the job are the front's.
 //
-//	front ── keeper ── agent ── ranks, in the agent's process group ── whatever they start
+//	front ── keeper ── agent ── ranks, in the agent's process group or each in a session ── whatever they start
 //
 // The keeper and the agent are subreapers, so no process can leave their tree. Whoever dies, another cleans up:
 //
@@ -9,7 +9,7 @@
 //	the agent   the keeper inherits them and kills them
 //	the keeper  the front closes the agent's input
 //	the network the agent misses the front's heartbeats and exits, and the keeper kills what it leaves
-//	all three   the kernel kills the ranks and their process group (see armTripwire)
+//	all three   the kernel kills the ranks and their process groups (see tripwire)
 package agent
 
 import (
@@ -39,6 +39,7 @@ type agent struct {
 	oom     oom.Watch      // for the main goroutine only
 
 	terminals       terminals // for the main goroutine only
+	tripwire        tripwire  // for the main goroutine only
 	openMPISettings *os.File  // kept open after a refusal, so that its writers wait; see refuseOpenMPI
 
 	mu    sync.Mutex
@@ -61,7 +62,8 @@ func serve() error {
 		go a.front.Beat(context.Background(), a.spec.Silence)
 		go a.exitOnSilence()
 	}
-	if err := armTripwire(); err != nil {
+	a.tripwire, err = newTripwire()
+	if err != nil {
 		return fmt.Errorf("tying the ranks to the agent: %w", err)
 	}
 	if a.spec.Size > 1 {
@@ -150,6 +152,10 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 		last := programs[len(programs)-1]
 		a.notStarted(last, max(last.app.First, a.spec.First), err)
 	} else {
+		ownSessions := programs.wantOwnSessions(a.spec.Count)
+		for _, p := range programs {
+			p.ownSession = ownSessions
+		}
 		a.front.Send(wire.Frame{Kind: wire.Ready})
 	}
 

@@ -33,6 +33,8 @@ type program struct {
 	cores  []core // nil unless ranks are bound
 	env    []string
 	passed []uintptr // descriptors from 3 up that launch's caller left open; the PMI socket follows them
+
+	ownSession bool // each rank leads a POSIX session; see wantOwnSessions
 }
 
 // programs are a node's, in the order of their ranks.
@@ -158,7 +160,7 @@ func (p *program) spawn(number int, stdin, stdout, stderr, socket uintptr) (int,
 		Dir:   p.app.Dir,
 		Env:   slices.Concat(p.env, p.envOf(number)),
 		Files: slices.Concat([]uintptr{stdin, stdout, stderr}, p.passed, []uintptr{socket}),
-		Sys:   &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL},
+		Sys:   &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL, Setsid: p.ownSession},
 	})
 }
 
@@ -183,7 +185,7 @@ func (p *program) explain(err error) (status int, reason string) {
 	case errors.Is(err, unix.ENOEXEC):
 		reason = "not a program for this machine, nor a script that begins with #!"
 	case errors.Is(err, unix.EMFILE):
-		reason += "; launch needs 3 for each rank (ulimit -Hn)"
+		reason += "; launch needs up to 4 for each rank (ulimit -Hn)"
 	case errors.Is(err, unix.EAGAIN):
 		reason = "too many processes (ulimit -u, or the cgroup's pids.max)"
 	}

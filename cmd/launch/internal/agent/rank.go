@@ -52,9 +52,17 @@ func (a *agent) start(p *program, number int) (err error) {
 		}
 	}
 	defer unix.Close(stdin)
+	if p.ownSession {
+		if err := a.tripwire.renew(); err != nil {
+			return err
+		}
+	}
 	pid, err := p.spawn(number, uintptr(stdin), theirStdout, theirStderr, theirSocket)
 	if err != nil {
 		return err
+	}
+	if p.ownSession {
+		_ = a.tripwire.arm(pid) // the group exists, since the rank has not been reaped
 	}
 
 	r := &rank{number: number, socket: socket, exit: make(chan exit, 1)}

@@ -33,14 +33,21 @@ func descendants() []procfs.ProcStat {
 
 // signalDescendants sends a signal to every process of the job, once.
 func signalDescendants(signal syscall.Signal) {
-	// Signalling the group cannot miss a child that is being forked, but includes this process.
+	// Signalling a group cannot miss a child that is being forked, but the agent's group includes the agent.
 	byGroup := signal != unix.SIGKILL && signal != unix.SIGSTOP
 	group := unix.Getpgrp()
 	if byGroup {
 		_ = unix.Kill(-group, signal)
 	}
+	session, _ := unix.Getsid(0) // it cannot fail for this process
+	signalled := map[int]bool{group: byGroup}
 	for _, process := range descendants() {
-		if !byGroup || process.PGRP != group {
+		switch {
+		case signalled[process.PGRP]:
+		case process.Session != session && process.PGRP > 1: // a session that began in the job holds nothing else
+			signalled[process.PGRP] = true
+			_ = unix.Kill(-process.PGRP, signal)
+		default:
 			_ = unix.Kill(process.PID, signal) // it may just have ended
 		}
 	}
@@ -70,28 +77,6 @@ func killDescendants(ended func(pid int, status unix.WaitStatus)) error {
 		}
 		signalDescendants(unix.SIGKILL)
 		time.Sleep(pause)
-	}
-	return nil
-}
-
-// armTripwire has the kernel kill this process's group when this process ends, even if nobody is left to see it.
-// The group's members inherit the read end of a pipe that only this process can write. That end is set to
-// raise SIGKILL in the group when it turns readable, as it does when its writer is gone.
-func armTripwire() error {
-	var pipe [2]int
-	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
-		return err
-	}
-	defer unix.Close(pipe[0])
-	for _, call := range [][2]int{
-		{unix.F_SETOWN, -unix.Getpgrp()},
-		{unix.F_SETSIG, int(unix.SIGKILL)},
-		{unix.F_SETFL, unix.O_ASYNC},
-		{unix.F_DUPFD, 10}, // without close-on-exec, and above the numbers that shell scripts use
-	} {
-		if _, err := unix.FcntlInt(uintptr(pipe[0]), call[0], call[1]); err != nil {
-			return err
-		}
 	}
 	return nil
 }

@@ -1,0 +1,41 @@
+package agent
+
+import (
+	"debug/elf"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// Where Linux's autogroups are in effect, a POSIX session gets the CPU share of one process. That cuts both ways:
+//
+//   - Ranks in one session lose against other load, and one that polls without yielding, as MPICH's do, spends the
+//     share of the rank that it waits for.
+//   - sched_yield does not hand the CPU to another session. onecopy's ranks rely on it when they share a CPU, and
+//     their barrier is then over 20 times slower in separate sessions.
+
+// wantOwnSessions reports whether each of a node's ranks should lead a session.
+func (all programs) wantOwnSessions(ranks int) bool {
+	return ranks > 1 && !slices.ContainsFunc(all, func(p *program) bool { return p.mayYieldToPeers(ranks) })
+}
+
+// mayYieldToPeers reports whether the program may be one of onecopy's whose ranks take turns on a CPU.
+// A script or a wrapper can start any program, so for those only the number of ranks decides.
+func (p *program) mayYieldToPeers(ranks int) bool {
+	oversubscribed := ranks > runtime.NumCPU()
+	path := p.path
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(p.app.Dir, path)
+	}
+	file, err := elf.Open(path)
+	if err != nil {
+		return oversubscribed
+	}
+	defer file.Close()
+	libraries, _ := file.ImportedLibraries() // a static program has none
+	if slices.ContainsFunc(libraries, func(name string) bool { return strings.HasPrefix(name, "libmpi") }) {
+		return false
+	}
+	return oversubscribed || file.Section(".go.buildinfo") != nil
+}
