@@ -67,9 +67,7 @@ func serve() error {
 		return fmt.Errorf("tying the ranks to the agent: %w", err)
 	}
 	if a.spec.Size > 1 {
-		if err := a.refuseOpenMPI(); err != nil {
-			return fmt.Errorf("watching for Open MPI: %w", err)
-		}
+		_ = a.refuseOpenMPI() // it fails only where /proc is another pid namespace's, which must not stop other programs
 	}
 	a.terminals = newTerminals(a.spec.Terminals)
 	for stream := range wire.Streams {
