@@ -14,7 +14,8 @@ import (
 const maxLineLength = 1 << 20
 
 // ReadFile reads a hostfile. A line has hosts as Parse takes them, which is the form of Hydra ("node:4") and of PBS
-// (a line for each slot), or a host and its settings, as for Open MPI ("node slots=4"). A # starts a comment.
+// (a line for each slot), or a host and its settings, as for Open MPI ("node slots=4"), or the columns of
+// Grid Engine's PE_HOSTFILE. A # starts a comment.
 func ReadFile(path string) ([]Host, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -46,8 +47,8 @@ func read(path string, file io.Reader) ([]Host, error) {
 var (
 	// spacedSign matches the spaces in "slots = 4" and "node : 4", but not those before the address "::1".
 	spacedSign = regexp.MustCompile(`[\s\pZ]*(=)[\s\pZ]*|[\s\pZ]*(:)[\s\pZ]+`)
-	// binding is Hydra's setting, whose value may have commas.
-	binding = regexp.MustCompile(`(?i)\sbinding=\S*`)
+	// gridEngineLine matches a host, its slots, its queue, and the cores that the scheduler has set aside there.
+	gridEngineLine = regexp.MustCompile(`^([^\s,;]+\s+\d+)\s+(?:\S+@\S+(?:\s+\d[\d,:-]*)?|\S+\s+(?:UNDEFINED|<NULL>))$`)
 )
 
 func (c *collection) addLine(line string) error {
@@ -55,8 +56,12 @@ func (c *collection) addLine(line string) error {
 		return fmt.Errorf("the line is longer than %d characters, which is the limit", maxLineLength)
 	}
 	line, _, _ = strings.Cut(line, "#")
-	if line = strings.TrimSpace(line); strings.ContainsAny(line, "=:") {
-		line = binding.ReplaceAllString(spacedSign.ReplaceAllString(line, "$1$2"), "")
+	line = strings.TrimSpace(line)
+	if strings.ContainsAny(line, " \t") {
+		line = gridEngineLine.ReplaceAllString(line, "$1")
+	}
+	if strings.ContainsAny(line, "=:") {
+		line = spacedSign.ReplaceAllString(line, "$1$2")
 	}
 	items := splitItems(line)
 	// A space is no separator of hosts here, or a mistyped setting would become one.
@@ -120,7 +125,10 @@ func (e *entry) set(setting string) (err error) {
 			return fmt.Errorf("%.60q gives the user a second time", setting)
 		}
 		e.pattern = value + "@" + e.pattern
-	case "ifhn": // the name of an interface: the ranks find the one that works
+	case "binding":
+		return errors.New("a hostfile cannot set the binding of ranks: use --bind")
+	case "ifhn":
+		return errors.New("a hostfile cannot choose the interface: use --interface")
 	case "port":
 		return errors.New("a hostfile cannot set the port of ssh: set it in ~/.ssh/config")
 	default:

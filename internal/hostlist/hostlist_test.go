@@ -59,7 +59,9 @@ func TestFormsOfAHostfile(t *testing.T) {
 		"a:2\rb:3\r",
 		"\ta\tSLOTS = 2\t\nb  Max-Slots=3",
 		"a slots=2 max_slots=8\nb\u00a0np=3",
-		"a:2 binding=user:0,1 ifhn=a-ib\nb: 3",
+		"a :  2\nb: 3",
+		"a 2 all.q@a UNDEFINED\nb 1 all.q@b <NULL>\nb 2 long.q@b.test 0,0:0,1\n",
+		"a 2 all.q@a\nb\t3\tall.q\tUNDEFINED\n",
 		"a 2\nb,3",
 	} {
 		path := filepath.Join(t.TempDir(), "hosts")
@@ -83,6 +85,9 @@ func TestABadLineIsNamed(t *testing.T) {
 		"a:0":                        "from 1",
 		"a:2 slots=3":                "second time",
 		"a port=2222":                "~/.ssh/config",
+		"a:2 binding=user:0,1":       "--bind",
+		"a ifhn=a-ib":                "--interface",
+		"a 4 b 4":                    `unexpected "b"`,
 		"slots=2":                    "needs a host",
 		"-V":                         "not a host name",
 		"me@-V":                      "not a host name",

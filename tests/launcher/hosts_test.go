@@ -34,11 +34,37 @@ func TestDryRunShowsThePlacement(t *testing.T) {
 	for name, text := range map[string]string{
 		"hydra": "a:2\n", "openmpi": "a slots=2\n", "pbs": "a\na\n", "capped": "a slots=2 max_slots=3\nb slots=2 max_slots=64\n",
 		"dotted": "\ufeff# two hosts\r\nw.1.test\r\n\r\nw.2.test # spare\r\n", "bad": "a\nb slots=many\n",
+		"pe": "a 4 all.q@a UNDEFINED\nb 2 all.q@b UNDEFINED\n",
 	} {
 		harness.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	const slurm = "SLURM_JOB_ID=7 SLURM_JOB_NODELIST=n[1-3] SLURM_TASKS_PER_NODE=2(x2),1 SLURM_NTASKS=5 SLURMD_NODENAME=n1"
+	const het = "SLURM_JOB_ID_HET_GROUP_0=7 SLURM_JOB_NODELIST_HET_GROUP_0=n1 SLURM_TASKS_PER_NODE_HET_GROUP_0=2 " +
+		"SLURM_JOB_ID_HET_GROUP_1=8 SLURM_JOB_NODELIST_HET_GROUP_1=m[1-2] SLURM_TASKS_PER_NODE_HET_GROUP_1=3,1 " +
+		"SLURM_HET_SIZE=2 SLURM_JOB_NODELIST=n1 SLURM_NTASKS=2 SLURMD_NODENAME=n1 "
+	hostname, err := os.Hostname()
+	harness.Check(t, err)
 	for _, c := range []struct{ env, args, want string }{
+		{"", "-f pe", "a 4 0-3 ssh b 2 4-5 ssh"},
+		{"PE_HOSTFILE=pe", "", "a 4 0-3 ssh b 2 4-5 ssh"},
+		{"PE_HOSTFILE=pe", "-n 2 --simulate-nodes 2", "localhost 2 0-1 local"},
+		{"PE_HOSTFILE=missing", "-n 2", "error: PE_HOSTFILE"},
+		{"LSB_MCPU_HOSTS=a+1+b+2+a+2+ LSB_HOSTS=c", "", "a 3 0-2 ssh b 2 3-4 ssh"},
+		{"LSB_MCPU_HOSTS=a+1+b", "", "error: LSB_MCPU_HOSTS"},
+		{"LSB_DJOB_HOSTFILE=pbs", "", "a 2 0-1 ssh"},
+		{"LSB_HOSTS=a+a+b", "", "a 2 0-1 ssh b 1 2 ssh"},
+		{"LOADL_HOSTFILE=pbs", "", "a 2 0-1 ssh"},
+		{"COBALT_NODEFILE=pbs", "", "a 2 0-1 ssh"},
+		{"HYDRA_HOST_FILE=hydra PE_HOSTFILE=pe", "", "a 2 0-1 ssh"},
+		{"OMPI_MCA_orte_default_hostfile=openmpi", "", "a 2 0-1 ssh"},
+		{"SLURM_JOBID=7 SLURM_NODELIST=n[1-2]", "", "n1 1 0 srun n2 1 1 srun"},
+		{het + "SLURM_JOB_ID=7", "", "n1 2 0-1 srun m1 3 2-4 srun m2 1 5 srun"},
+		{het + "SLURM_JOB_ID=7", "-H m2", "m2 1 0 srun"},
+		{het + "SLURM_JOB_ID=9", "", "n1 2 0-1 local"},
+		{slurm, "-H N2,n3.cluster.test,n2", "n2 2 0-1 srun n3 1 2 srun"},
+		{slurm, "-H n1,localhost,n2", "n1 2 0-1 srun n2 1 2 srun"},
+		{slurm, "--ssh ssh", "n1 2 0-1 local n2 2 2-3 ssh n3 1 4 ssh"},
+		{"", "-H localhost," + strings.ToUpper(hostname) + ".", "localhost 2 0-1 local"},
 		{"", "-f hydra", "a 2 0-1 ssh"},
 		{"", "-hostfile openmpi", "a 2 0-1 ssh"},
 		{"PBS_NODEFILE=pbs", "", "a 2 0-1 ssh"},
@@ -66,13 +92,48 @@ func TestDryRunShowsThePlacement(t *testing.T) {
 		{"", "-n 1 --port-range 9-1", "error: --port-range"},
 	} {
 		command := slices.Concat([]string{"env", "-C", dir}, launch(t, "--dry-run"), strings.Fields(c.args), []string{"false"})
-		got := harness.Run(t, command, strings.Fields(c.env)...)
+		var env []string
+		for setting := range strings.FieldsSeq(c.env) {
+			env = append(env, strings.ReplaceAll(setting, "+", " ")) // a plus stands for a space in a value
+		}
+		got := harness.Run(t, command, env...)
 		if want, isError := strings.CutPrefix(c.want, "error: "); isError {
 			if got.Code != 2 || !strings.Contains(got.Stderr, want) {
 				t.Errorf("%s: %+v", c.args, got)
 			}
 		} else if got.Code != 0 || strings.Join(strings.Fields(got.Stdout), " ") != "HOST COUNT RANKS VIA "+want {
 			t.Errorf("%s %s: %+v", c.env, c.args, got)
+		}
+	}
+}
+
+func TestRanksGetTheGPUsThatSrunWouldGive(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ env, flags, want string }{
+		{"SLURM_GPUS=4", "", "4,5,6,7 4,5,6,7 4,5,6,7"},
+		{"SLURM_GPUS_PER_TASK=a100:2", "", "4,5 6,7 4,5"},
+		{"SLURM_TRES_PER_TASK=cpu=2,gres/gpu=1", "", "4 5 6"},
+		{"SLURM_NTASKS_PER_GPU=2", "", "4 4 5"},
+		{"SLURM_GPUS_PER_TASK=1 SLURM_GPU_BIND=none", "", "4,5,6,7 4,5,6,7 4,5,6,7"},
+		{"SLURM_GPU_BIND=verbose,map_gpu:7*2,0", "", "7 7 4"},
+		{"SLURM_TRES_BIND=gres/nic:closest+gres/gpu:mask:0x3,c", "", "4,5 6,7 4,5"},
+		{"SLURM_GPUS_PER_TASK=1", "-x CUDA_VISIBLE_DEVICES=1,2", "1,2 1,2 1,2"},
+		{"SLURM_GPU_BIND=map_gpu:9", "", "error: there is no GPU 9"},
+		{"SLURM_GPU_BIND=single:0", "", "error: is not a count"},
+		{"SLURM_GPU_BIND=farthest", "", `error: does not know "farthest"`},
+	} {
+		env := strings.Fields("SLURM_JOB_ID=7 CUDA_VISIBLE_DEVICES=4,5,6,7 " + c.env)
+		got := harness.Run(t, script(t, 3, "echo $PMI_RANK $CUDA_VISIBLE_DEVICES", strings.Fields(c.flags)...), env...)
+		var devices []string
+		for line := range strings.Lines(sortedLines(got.Stdout)) {
+			devices = append(devices, strings.TrimSpace(line[1:]))
+		}
+		if want, isError := strings.CutPrefix(c.want, "error: "); isError {
+			if got.Code != 126 || got.Stdout != "" || !strings.Contains(got.Stderr, want) {
+				t.Errorf("%s: %+v", c.env, got)
+			}
+		} else if got.Code != 0 || strings.Join(devices, " ") != want {
+			t.Errorf("%s: %+v", c.env, got)
 		}
 	}
 }

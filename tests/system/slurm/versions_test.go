@@ -44,6 +44,9 @@ var checks = []struct {
 }{
 	{"measure and resubmit", testMeasureAndResubmit, kernelLimits, newSlurm},
 	{"launch", testLaunch, kernelLimits, oldSlurm},
+	{"launch with GPUs for the job", testLaunchWithGPUsForTheJob, kernelLimits, oldSlurm},
+	{"launch with GPUs for each task", testLaunchWithGPUsForEachTask, kernelLimits, newSlurm},
+	{"launch in a heterogeneous job", testLaunchInHeterogeneousJob, kernelLimits, oldSlurm},
 	{"inside srun", testInsideSrun, kernelLimits, oldSlurm},
 	{"unseen node", testUnseenNode, kernelLimits, oldSlurm},
 	{"limit", testLimit, kernelLimits, oldSlurm},

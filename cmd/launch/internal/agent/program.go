@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/slurm"
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
@@ -29,8 +30,9 @@ const (
 type program struct {
 	spec   wire.Spec
 	app    wire.App
-	path   string // empty until it is found
-	cores  []core // nil unless ranks are bound
+	path   string     // empty until it is found
+	cores  []core     // nil unless ranks are bound
+	gpus   [][]string // for each of the node's ranks, the settings that name its GPUs
 	env    []string
 	passed []uintptr // descriptors from 3 up that launch's caller left open; the PMI socket follows them
 
@@ -84,6 +86,10 @@ func (p *program) prepare() (err error) {
 			return err
 		}
 	}
+	p.gpus, err = slurm.BindGPUs(spec.Count, slices.Concat(spec.Env, p.app.Env))
+	if err != nil {
+		return err
+	}
 	// A "." in PATH is the user's choice, as in a shell.
 	path, err := exec.LookPath(p.app.Command[0])
 	if err != nil && !errors.Is(err, exec.ErrDot) {
@@ -124,6 +130,7 @@ func (p *program) envOf(rank int) []string {
 	if os.Getenv("SLURM_JOB_ID")+os.Getenv("SLURM_PROCID")+os.Getenv("SLURM_LOCALID") != "" {
 		env = append(env, fmt.Sprint("SLURM_PROCID=", rank), fmt.Sprint("SLURM_LOCALID=", local))
 	}
+	env = append(env, p.gpus[local]...)
 	if nodes := p.spec.SimulatedNodes; nodes > 0 {
 		env = append(env, fmt.Sprint(jobenv.Node, "=", rank*nodes/p.spec.Size))
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/agent"
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/place"
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/slurm"
 )
 
 // DefaultSSH never asks a question, and gives up on a host that does not answer.
@@ -19,32 +20,17 @@ var ofThisHost = []string{
 	"XDG_RUNTIME_DIR=", "XDG_SESSION_", "SSH_", "SLURMD_NODENAME=",
 }
 
-// srunOptions begins the settings that srun would take as options, which were meant for ranks and not for an agent.
-var srunOptions = []string{
-	"SLURM_CPUS_PER_", "SRUN_CPUS_PER_TASK=", "SLURM_TRES_PER_TASK=", "SLURM_GPUS_PER_TASK=", "SLURM_NTASKS_PER_",
-	"SLURM_MEM_PER_", "SLURM_CPU_BIND", "SLURM_HINT=", "SLURM_DISTRIBUTION=", "SLURM_EXACT=", "SLURM_EXCLUSIVE=",
-	"SLURM_LABELIO=", "SLURM_STDINMODE=", "SLURM_STDOUTMODE=", "SLURM_STDERRMODE=", "SLURM_HOSTFILE=",
-}
-
-// splitEnv returns this process's settings that begin with one of the prefixes, and the others.
-func splitEnv(prefixes []string) (matching, others []string) {
-	for _, setting := range os.Environ() {
-		if slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(setting, prefix) }) {
-			matching = append(matching, setting)
-		} else {
-			others = append(others, setting)
-		}
-	}
-	return matching, others
+func isOfThisHost(setting string) bool {
+	return slices.ContainsFunc(ofThisHost, func(prefix string) bool { return strings.HasPrefix(setting, prefix) })
 }
 
 // carriedEnv returns the part of launch's environment that a route does not bring to the agent, and ranks should have.
 func carriedEnv(route place.Route) (env []string) {
 	switch route {
 	case place.SSH:
-		_, env = splitEnv(ofThisHost)
+		env = slices.DeleteFunc(os.Environ(), isOfThisHost)
 	case place.Srun:
-		env, _ = splitEnv(srunOptions)
+		env = slurm.WithheldEnv()
 	case place.Local:
 	}
 	return env
@@ -60,14 +46,7 @@ func remoteCommand(node place.Node, ssh string) (*exec.Cmd, error) {
 	if node.Route == place.SSH {
 		return exec.Command("/bin/sh", "-c", "exec "+ssh+` "$@"`, "ssh", node.Host, "exec "+shellWords(keeper)), nil
 	}
-	cmd := exec.Command("srun", append([]string{
-		"--nodelist=" + node.Host, "--nodes=1", "--ntasks=1",
-		"--whole", "--overlap", "--mem=0", "--cpu-bind=none", // all that the job has on the node
-		"--unbuffered", // or frames would wait for a newline
-		"--mpi=none", "--export=ALL", "--quiet", "--job-name=launch",
-	}, keeper...)...)
-	_, cmd.Env = splitEnv(srunOptions)
-	return cmd, nil
+	return node.Component.Step(node.Host, keeper)
 }
 
 // shellWords quotes words for a shell.

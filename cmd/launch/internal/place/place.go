@@ -1,15 +1,12 @@
-// Package place decides which ranks run on which host, and how each host is reached. It looks up no name.
+// Package place decides which ranks run on which host, and how each host is reached. It asks no name server.
 package place
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
-	"os"
-	"slices"
-	"strings"
 
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/slurm"
 	"github.com/onecopy-hpc/onecopy/internal/hostlist"
 )
 
@@ -31,6 +28,7 @@ type Node struct {
 	Host         string
 	Route        Route
 	First, Count int
+	Component    *slurm.Component // the part of the Slurm job that has the host, if the route is Srun
 }
 
 // Range returns the node's ranks as "2" or "2-3".
@@ -68,14 +66,14 @@ type Request struct {
 
 // Make makes a plan, from the request and from the scheduler's variables in the environment.
 func Make(r Request) (Plan, error) {
-	var slurm allocation
+	var job []*slurm.Component
 	var err error
 	if !r.OnlyHere {
-		if slurm, err = slurmAllocation(); err != nil {
+		if job, err = slurm.Components(); err != nil {
 			return nil, err
 		}
 	}
-	hosts, tasks, err := r.hosts(slurm)
+	hosts, tasks, err := r.hosts(job)
 	if err != nil {
 		return nil, err
 	}
@@ -84,89 +82,56 @@ func Make(r Request) (Plan, error) {
 		if ranks == 0 && r.RanksPerNode == 0 {
 			return nil, errors.New("give the number of ranks with -n, before the program")
 		}
-		hosts = []hostlist.Host{{Name: "localhost"}}
+		hosts = []routedHost{{Host: hostlist.Host{Name: "localhost"}, route: Local}}
 	}
-	if r.OnlySSH {
-		slurm = allocation{}
-	}
-	routed, err := route(hosts, slurm)
-	if err != nil {
-		return nil, err
-	}
-	plan, err := deal(routed, ranks, r.RanksPerNode)
-	if len(plan) == 1 && plan[0].Route == Srun && plan[0].Host == slurm.here {
-		plan[0].Route = Local // the batch script already has all of this node's share
+	plan, err := deal(hosts, ranks, r.RanksPerNode)
+	if len(plan) == 1 && plan[0].Route == Srun && plan[0].Host == slurm.NodeName() {
+		plan[0].Route, plan[0].Component = Local, nil // the batch script already has all of this node's share
 	}
 	return plan, err
 }
 
 // hosts returns the hosts to use, if any, and the number of ranks that goes with them, if it is not one a slot.
-func (r Request) hosts(slurm allocation) (hosts []hostlist.Host, tasks int, err error) {
-	switch nodefile := os.Getenv("PBS_NODEFILE"); {
-	case r.Hosts != "":
-		if hosts, err = hostlist.Parse(r.Hosts); err != nil {
-			err = fmt.Errorf("--hosts: %w", err)
+func (r Request) hosts(job []*slurm.Component) (hosts []routedHost, tasks int, err error) {
+	listed, err := r.listedHosts(len(job) > 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	if listed == nil {
+		for _, component := range job {
+			listed = append(listed, component.Hosts...)
+			if r.RanksPerNode == 0 {
+				tasks += component.Tasks
+			}
 		}
-	case r.Hostfile != "":
-		hosts, err = hostlist.ReadFile(r.Hostfile)
-	case slurm.hosts != nil && r.RanksPerNode == 0:
-		hosts, tasks = slurm.hosts, slurm.tasks
-	case slurm.hosts != nil:
-		hosts = slurm.hosts
-	case nodefile != "" && !r.OnlyHere:
-		if hosts, err = hostlist.ReadFile(nodefile); err != nil {
-			err = fmt.Errorf("PBS_NODEFILE: %w", err)
+		if !r.OnlySSH || listed == nil {
+			return allocatedHosts(job), tasks, nil
 		}
 	}
+	if r.OnlySSH {
+		job = nil
+	}
+	hosts, err = route(listed, job)
 	return hosts, tasks, err
 }
 
-// routedHost is a host, and how it is reached.
-type routedHost struct {
-	hostlist.Host
-	route Route
-}
-
-// route finds the way to each host. All names of this machine make one.
-func route(hosts []hostlist.Host, slurm allocation) (routed []routedHost, err error) {
-	allocated := map[string]bool{}
-	for _, host := range slurm.hosts {
-		allocated[host.Name] = true
-	}
-	local, ownNames := -1, ownNames(len(hosts) > 1 || hosts[0].Name != "localhost")
-	for _, host := range hosts {
-		way := SSH
-		switch isOwn := slices.Contains(ownNames, strings.ToLower(host.Name)); {
-		case allocated[host.Name]:
-			way = Srun
-		case isOwn && local >= 0:
-			routed[local].Add(host)
-			continue
-		case isOwn:
-			way, local = Local, len(routed)
-		case len(allocated) > 0:
-			return nil, fmt.Errorf("the host %s is not in this Slurm allocation (%s); --ssh ssh would reach it anyway", host.Name, slurm.list)
+// listedHosts returns the hosts that the user or a scheduler other than Slurm names, if any.
+func (r Request) listedHosts(inSlurm bool) ([]hostlist.Host, error) {
+	switch {
+	case r.Hosts != "":
+		hosts, err := hostlist.Parse(r.Hosts)
+		if err != nil {
+			return nil, fmt.Errorf("--hosts: %w", err)
 		}
-		routed = append(routed, routedHost{host, way})
+		return hosts, nil
+	case r.Hostfile != "":
+		return hostlist.ReadFile(r.Hostfile)
+	case r.OnlyHere:
+		return nil, nil
+	case inSlurm:
+		return hostsFromEnv(hydraHostfile)
 	}
-	return routed, nil
-}
-
-// ownNames returns what is known to mean this machine without asking a resolver.
-func ownNames(withAddresses bool) []string {
-	name, _ := os.Hostname()
-	name = strings.ToLower(name)
-	short, _, _ := strings.Cut(name, ".")
-	names := []string{"localhost", name, short}
-	if withAddresses {
-		addresses, _ := net.InterfaceAddrs() // without them, ssh reaches this machine too
-		for _, address := range addresses {
-			if subnet, ok := address.(*net.IPNet); ok {
-				names = append(names, subnet.IP.String())
-			}
-		}
-	}
-	return names
+	return hostsFromEnv(append([]hostVariable{hydraHostfile}, otherAllocations...)...)
 }
 
 // deal fills the slots in order, and goes round again while ranks are left. With no ranks stated it fills them once.
@@ -197,7 +162,7 @@ func deal(hosts []routedHost, ranks, perNode int) (Plan, error) {
 	first := 0
 	for i, count := range counts {
 		if count > 0 {
-			plan, first = append(plan, Node{hosts[i].Name, hosts[i].route, first, count}), first+count
+			plan, first = append(plan, Node{hosts[i].Name, hosts[i].route, first, count, hosts[i].component}), first+count
 		}
 	}
 	return plan, nil
