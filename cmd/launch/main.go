@@ -18,7 +18,7 @@ const usageStatus = 2
 
 const help = `Launch runs N copies of PROGRAM as the ranks of one job. ARGS are the program's.
 
-Ranks run on the hosts that you name, else on those of the Slurm or PBS allocation, else here.
+Ranks run on the hosts that you name, else on those of the batch job (Slurm, PBS, Grid Engine, LSF), else here.
 Rank 0 reads the standard input, and the output of all ranks appears in whole lines.
 If a rank fails, launch ends the others, names that rank and exits with its status.
 Each rank's GOMAXPROCS is its share of the CPUs, at least 2, unless you have set it.

@@ -52,10 +52,7 @@ func (a App) namesHosts() bool { return a.Hosts != nil || a.Hostfiles != nil }
 
 // request adds the app's hosts to what holds for the whole job.
 func (a App) request(r place.Request, ranks int) place.Request {
-	r.Ranks = ranks
-	if a.namesHosts() {
-		r.Hosts, r.Hostfile = strings.Join(a.Hosts, ","), strings.Join(a.Hostfiles, "")
-	}
+	r.Ranks, r.Hosts, r.Hostfile = ranks, strings.Join(a.Hosts, ","), strings.Join(a.Hostfiles, "")
 	return r
 }
 

@@ -38,7 +38,7 @@ var bindings = map[string]wire.Binding{"none": wire.BindNone, "core": wire.BindS
 
 // Resolve returns the job that runs the programs that TakeApp has taken. Given reports whether a flag was on the command line.
 func (o Options) Resolve(given func(flag string) bool) (job front.Job, err error) {
-	if err := o.readVariables(given); err != nil {
+	if err := o.readTimeout(given); err != nil {
 		return job, err
 	}
 	if err := o.check(given); err != nil {
@@ -82,11 +82,8 @@ func (o Options) resolveApps(sizes []int, isLocal bool) (apps []wire.App, err er
 	return apps, nil
 }
 
-// readVariables takes the variables that mpiexec reads in place of flags.
-func (o *Options) readVariables(given func(flag string) bool) error {
-	if !given("simulate-nodes") {
-		o.Place.Hostfile = os.Getenv("HYDRA_HOST_FILE")
-	}
+// readTimeout takes the variable that mpiexec and mpirun read in place of --timeout.
+func (o *Options) readTimeout(given func(flag string) bool) error {
 	// To Hydra, -1 is no limit.
 	timeout := strings.TrimSpace(os.Getenv("MPIEXEC_TIMEOUT"))
 	if given("timeout") || timeout == "" || timeout == "-1" {
