@@ -79,8 +79,8 @@ var commandLines = []struct {
 	{openMPI, "", "-H @1:2,@2:2 -n 2 --map-by node ./a"},
 	{openMPI, "", "-n 1 -H @2 ./a : -n 2 -H @1:2 ./b"},
 	{hydra, "PBS_NODEFILE=DIR/lines", "-n 3 ./a"},
-	{hydra, "PE_HOSTFILE=DIR/pe", "-n 1 ./a : -n 2 ./b"},
-	{hydra, "LOADL_HOSTFILE=DIR/lines", "-n 3 ./a"},
+	{hydra, "SGE_ROOT=DIR ARC=lx-amd64 JOB_ID=7 PE_HOSTFILE=DIR/pe", "-n 1 ./a : -n 2 ./b"},
+	{hydra, "MP_CHILD=0 LOADL_HOSTFILE=DIR/lines", "-n 3 ./a"},
 	{hydra, "COBALT_NODEFILE=DIR/lines", "-n 3 ./a"},
 }
 
