@@ -95,6 +95,7 @@ func testOOMKillInARemovedCgroup(t *testing.T, version cgroup.Version) {
 	counter.want("after a neighbour's kill at the parent's limit", "0")
 
 	step = j.child("step", "8M")
+	counter.want("with a step of the same name", "0") // a cgroup that is gone before it was seen leaves no trace of its own limit
 	step.overrun()
 	step.remove()
 	counter.want("after a kill at the step's limit", "1")
