@@ -143,8 +143,13 @@ func testRunLimitUnderHidepid(t *testing.T) {
 func testCgroupPeak(t *testing.T, version cgroup.Version) {
 	j := newJob(t, version)
 	report, _ := j.run(hold("spike", "208"))
-	if wantNear(t, "the spike", &report.Peak, 208*size.MiB); report.PeakSource != "cgroup" {
-		t.Errorf("the spike's source is %q", report.PeakSource)
+	// The kernel's figure has shmtop's own memory in it, as the report does.
+	highest, err := j.Value(j.pick("memory.max_usage_in_bytes", "memory.peak"))
+	harness.Check(t, err)
+	_, cache := j.charge()
+	wantNear(t, "the spike", &report.Peak, highest-cache)
+	if report.PeakSource != "cgroup" || report.Peak < 208*size.MiB {
+		t.Errorf("the spike is %s, and its source %q", size.Format(report.Peak), report.PeakSource)
 	}
 	wantIgnored := func(what string, j job, command []string) {
 		if report, _ := j.run(command); report.PeakSource != "sampled" && report.PeakSource != "none" {
