@@ -78,6 +78,8 @@ type Tracker struct {
 	latest, largest *accounting.Job
 	largestRank     int64
 	samples         int
+	// mappable is the shared memory in the latest sample that the job can map without needing more.
+	mappable int64
 	// rssSum is the highest sum of RSS, and rssRise how much the latest poll added to it.
 	rssSum, rssRise int64
 	timeline        Timeline
@@ -115,6 +117,10 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 		t.polled.exact = t.polled.exact && t.polled.bytes <= t.ifLazy.polled.bytes
 	}
 	rank := sampleRank(&job, t.latest)
+	t.mappable = job.Breakdown.Segments
+	if t.latest != nil { // a segment that grew while it was sampled shows in part as other shared memory
+		t.mappable += max(0, job.Breakdown.OtherShared-t.latest.Breakdown.OtherShared)
+	}
 	t.latest, t.more, t.probable, t.charge.sampled = &job, 0, 0, t.charge.begun
 	newlyLazy := t.processes.addSample(job)
 	if newlyLazy && !t.hasCgroup() {
@@ -218,7 +224,7 @@ func (t *Tracker) addEnclosingCharge(poll Poll, level estimate) estimate {
 	level.bytes -= freed
 	byCounters -= freed
 	rewritten := max(0, min(byCounters-level.bytes, t.processes.rewritable))
-	more, probable, missed := t.unsampled.estimate(level.bytes, rewritten, t.latest.Breakdown.Segments, t.neighbours())
+	more, probable, missed := t.unsampled.estimate(level.bytes, rewritten, t.mappable, t.neighbours())
 	t.markMissed(missed)
 	t.more, t.probable = more, probable
 	if poll.Usage.Version != cgroup.V2 {

@@ -358,3 +358,25 @@ func TestAStateThatLastsDescribesThePeak(t *testing.T) {
 		}
 	}
 }
+
+// Beside a neighbour whose shared memory changes, only the job's own RSS tells that its shared memory has grown.
+func TestASegmentThatGrowsDuringASampleCountsOnce(t *testing.T) {
+	sampled := func(mapped, other int64) step {
+		job := jobOf(mapped, member{pid: 1})
+		job.Breakdown.OtherShared = other * mib
+		job.Need, job.Enclosing.Shared, job.Enclosing.Contended = new(job.Breakdown.Need()), (mapped+other)*mib, true
+		return sampleOf(job)
+	}
+	polled := func(mapped, counter int64) step {
+		process := Process{PID: 1, RSS: mapped * mib, Shared: mapped * mib, HighWater: mapped * mib}
+		usage := cgroup.Usage{Version: cgroup.V2, Charged: counter * mib, Shared: counter * mib}
+		return func(t *Tracker) { t.AddPoll(0, Poll{Processes: []Process{process}, Usage: &usage}) }
+	}
+	var tracker Tracker
+	for _, step := range []step{sampled(0, 0), polled(0, 0), polled(10, 10), sampled(12, 24), polled(48, 112), polled(0, 48), sampled(0, 48)} {
+		step(&tracker)
+	}
+	if got := *tracker.Peak().Bytes; got > 56*mib {
+		t.Errorf("a job of 48 MiB has a peak of %s", size.Format(got))
+	}
+}
