@@ -34,11 +34,7 @@ func (e *Endpoint) handleEnded() {
 		e.machine.Evict(e.evictionError())
 	}
 	// All the news goes out before any link is dropped, so that each evicted rank hears of itself.
-	for _, peer := range ended {
-		if e.mesh != nil && e.peers.State(peer).Dead() && (!evicted || peer == e.rank) {
-			e.mesh.Announce(peer)
-		}
-	}
+	e.announceEvictions()
 	for _, peer := range ended {
 		if e.isLocal(peer) {
 			e.node.Drain(e.machine, peer)
@@ -54,6 +50,20 @@ func (e *Endpoint) handleEnded() {
 	e.watchSuccessor()
 	if !e.peers.JobEnding() {
 		e.machine.Watch() // others may give up a collective over this
+	}
+}
+
+// announceEvictions passes deaths on to the other nodes. That of an unreachable rank waits until this side is known to have
+// the majority, or else a host that is cut off would evict the ranks that are to go on without it.
+func (e *Endpoint) announceEvictions() {
+	if e.mesh == nil {
+		return
+	}
+	if e.peers.AwaitsMajority() && !e.peers.Evicted() && e.hasMajority() {
+		e.peers.Outvote()
+	}
+	for _, peer := range e.peers.TakeEvictions() {
+		e.mesh.Announce(peer)
 	}
 }
 
@@ -79,16 +89,12 @@ func (e *Endpoint) watchSuccessor() {
 	}
 }
 
-// checkAround calls all the ranks on the node of one that has timed out, and after a sign of a partition one on every node.
-// So a dead host costs two timeouts and a partition three, and not one for each rank.
+// checkAround calls all the ranks on the node of one that has timed out. So a dead host costs two timeouts, and not one for each rank.
 func (e *Endpoint) checkAround(silent int) {
 	for peer, node := range e.nodeOf {
 		if node == e.nodeOf[silent] && e.peers.State(peer) == failure.Alive {
 			e.mesh.Link(peer)
 		}
-	}
-	if e.peers.State(silent) == failure.Unreachable {
-		e.callUnreachedNodes()
 	}
 }
 
@@ -155,7 +161,13 @@ func (g *Group) AwaitMajority(ctx context.Context) error {
 func (e *Endpoint) majorityIsSettled() bool {
 	e.lock()
 	defer e.unlock()
-	if e.closed || !e.peers.MayBePartitioned() {
+	return e.closed || e.hasMajority()
+}
+
+// hasMajority reports whether this rank is known not to be on the losing side of a partition.
+// It calls the nodes from which it has not heard, so that a later call knows more.
+func (e *Endpoint) hasMajority() bool {
+	if !e.peers.MayBePartitioned() {
 		return true
 	}
 	reached := e.callUnreachedNodes()

@@ -207,3 +207,33 @@ func TestACallThatWasTurnedAwayIsNotLeftWaitingForARankThatEnds(t *testing.T) {
 	defer time.AfterFunc(200*time.Millisecond, func() { _ = job[2].Leave() }).Stop()
 	awaitFailure(t, job[0], 2, 2)
 }
+
+// Rank 0 is in touch with only its two neighbours in the ring. Its word must cost none of the others their place.
+func TestOnlyAMajorityEvictsAnUnreachableRank(t *testing.T) {
+	job := openJob(t, "abcdefg", nil)
+	for _, e := range job[1:] {
+		e.lock() // they answer no call
+	}
+	for peer := 2; peer <= 4; peer++ {
+		record(job[0], peer, failure.Unreachable)
+		awaitFailure(t, job[0], peer, peer)
+	}
+	record(job[0], 5, failure.Unreachable)
+	awaitEviction(t, job[0])
+	for _, e := range job[1:] {
+		e.unlock()
+	}
+	for _, from := range job[1:] {
+		awaitFailure(t, from, 0, 0)
+		for _, to := range job[1:] {
+			pass(t, from, to, 1)
+		}
+	}
+}
+
+func TestAnUnreachableRankIsEvictedOnceAMajorityHasAnswered(t *testing.T) {
+	job := openJob(t, "abcde", nil)
+	record(job[0], 2, failure.Unreachable)
+	awaitEviction(t, job[2])
+	awaitFailure(t, job[4], 2, 2)
+}

@@ -163,6 +163,7 @@ func (e *Endpoint) round() {
 	e.node.Patrol()
 	if e.mesh != nil {
 		e.mesh.Round()
+		e.announceEvictions()
 		e.watchSuccessor()
 	}
 	e.machine.CloseRetired()

@@ -1,9 +1,12 @@
 package failure
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // A partition looks the same from both sides: the ranks on the other side are Unreachable. So that only one side goes on,
-// each counts votes. Every rank that may still run has one: the Alive for this side, and the Unreachable against it.
+// each counts votes. Every rank that may still run has one: the Alive for this side, and the Unreachable and Outvoted against it.
 // The lowest of them breaks a tie. Failed ranks have none, so a job survives any number of crashes.
 
 // votes is a count from one side of a partition.
@@ -22,7 +25,7 @@ func (t *Table) count(reached func(peer int) bool) votes {
 		case state == Alive && reached(peer):
 			v.lowestIsWith = v.lowestIsWith || v.with+v.against == 0
 			v.with++
-		case state == Alive || state == Unreachable:
+		case state == Alive || state.MayRun():
 			v.against++
 		}
 	}
@@ -42,8 +45,20 @@ func (t *Table) evictWithoutMajority() {
 	}
 }
 
-// MayBePartitioned reports whether some rank is Unreachable, while it matters.
+// MayBePartitioned reports whether some rank is Unreachable or Outvoted, while it matters.
 func (t *Table) MayBePartitioned() bool { return !t.jobEnding && t.count(everyPeer).against > 0 }
 
 // HasMajority reports whether the Alive ranks that are reached outvote all the others that may be running.
 func (t *Table) HasMajority(reached func(peer int) bool) bool { return t.count(reached).majority() }
+
+// AwaitsMajority reports whether TakeEnded has returned a rank that is still Unreachable.
+func (t *Table) AwaitsMajority() bool {
+	return slices.ContainsFunc(t.unannounced, func(peer int) bool { return t.State(peer) == Unreachable })
+}
+
+// Outvote makes those ranks Outvoted. The caller has found that this side has the majority.
+func (t *Table) Outvote() {
+	for _, peer := range t.unannounced {
+		t.Record(peer, Outvoted, "")
+	}
+}

@@ -3,9 +3,13 @@
 // The package has no I/O and no clock. Links record what they find, and the endpoint acts on it.
 package failure
 
-import "sync/atomic"
+import (
+	"slices"
+	"sync/atomic"
+)
 
 // State is what has become of a rank. It changes once, from Alive to one of the others.
+// Only Unreachable changes again, to Outvoted.
 type State uint32
 
 // The states.
@@ -16,12 +20,21 @@ const (
 	Left
 	// Failed is a rank that will do no more for the job: it has ended, or it has been told that it is evicted.
 	Failed
-	// Unreachable is a rank that was evicted and could not be told. It may be running behind a partition.
+	// Unreachable is a rank that this node has given up and could not tell. It may be running behind a partition.
+	// No other node is told yet, since this node may be the one that is cut off.
 	Unreachable
+	// Outvoted is an Unreachable rank that the majority of the job goes on without.
+	Outvoted
 )
 
 // Dead reports whether the job goes on without a rank in this state.
-func (s State) Dead() bool { return s == Failed || s == Unreachable }
+func (s State) Dead() bool { return s == Failed || s.MayRun() }
+
+// MayRun reports whether a rank in this state has been given up, and may be running behind a partition.
+func (s State) MayRun() bool { return s == Unreachable || s == Outvoted }
+
+// Evicts reports whether other nodes, and the rank itself, may be told that the job goes on without a rank in this state.
+func (s State) Evicts() bool { return s == Failed || s == Outvoted }
 
 // Shared is the part of a table that all ranks of a node read and write.
 type Shared struct {
@@ -38,10 +51,11 @@ type Table struct {
 	changes uint32         // Shared.Changes as last seen
 	reasons map[int]string // by peer, for the states that this rank has recorded
 
-	handled    []int  // the peers that TakeEnded has returned, in that order
-	isHandled  []bool // by peer
-	anyHandled atomic.Bool
-	jobEnding  bool
+	handled     []int  // the peers that TakeEnded has returned, in that order
+	isHandled   []bool // by peer
+	unannounced []int  // the handled peers that are dead, and that TakeEvictions has yet to return
+	anyHandled  atomic.Bool
+	jobEnding   bool
 }
 
 // NewTable returns the view of the rank self.
@@ -58,17 +72,20 @@ func (t *Table) Evicted() bool { return t.State(t.self).Dead() }
 // Reason returns why this rank recorded a peer's state, or "" if another rank found it out.
 func (t *Table) Reason(peer int) string { return t.reasons[peer] }
 
-// Record sets the state of a peer, or of this rank, that is Alive. An evicted rank records nothing:
+// Record sets the state of a peer, or of this rank, if it may still change. An evicted rank records nothing:
 // it loses the others because they have dropped it, and its node must not take its word.
 func (t *Table) Record(peer int, state State, reason string) {
 	if t.Evicted() {
 		return
 	}
-	changed := t.shared.States[peer].CompareAndSwap(uint32(Alive), uint32(state))
-	if !changed {
+	word := &t.shared.States[peer]
+	switch {
+	case word.CompareAndSwap(uint32(Alive), uint32(state)):
+		t.reasons[peer] = reason
+	case state == Outvoted && word.CompareAndSwap(uint32(Unreachable), uint32(Outvoted)):
+	default:
 		return
 	}
-	t.reasons[peer] = reason
 	t.shared.Changes.Add(1) // sync: peer-states
 	if state.Dead() {
 		t.shared.Wake()
@@ -99,8 +116,27 @@ func (t *Table) TakeEnded() (ended []int, evicted bool) {
 	for _, peer := range ended {
 		t.handled, t.isHandled[peer] = append(t.handled, peer), true
 		t.anyHandled.Store(true)
+		if t.State(peer).Dead() {
+			t.unannounced = append(t.unannounced, peer)
+		}
 	}
 	return ended, evicted
+}
+
+// TakeEvictions returns, once each, the ranks that TakeEnded has returned and whose eviction this rank is to pass on.
+// An evicted rank passes on only its own.
+func (t *Table) TakeEvictions() (evictions []int) {
+	if t.Evicted() {
+		t.unannounced = slices.DeleteFunc(t.unannounced, func(peer int) bool { return peer != t.self })
+	}
+	t.unannounced = slices.DeleteFunc(t.unannounced, func(peer int) bool {
+		due := t.State(peer).Evicts()
+		if due {
+			evictions = append(evictions, peer)
+		}
+		return due
+	})
+	return evictions
 }
 
 func (t *Table) allUnhandled() []int {

@@ -121,6 +121,8 @@ func (l *link) replyTo(request byte) byte {
 		return calleeEvicted
 	case m.Peers.Evicted():
 		return calleeEvicted
+	case m.Peers.State(l.peer) == failure.Unreachable:
+		return crossed // the caller asks again, until the majority is known
 	case m.Peers.State(l.peer).Dead():
 		return callerEvicted
 	case request == chosen && (l.state == idle || l.state == dialling && l.peer < m.Rank):

@@ -46,7 +46,7 @@ const (
 // The replies.
 const (
 	welcome       = 'W'
-	crossed       = 'X' // my own call to you stands instead
+	crossed       = 'X' // not now: my own call to you stands instead, or I do not know yet which of us is out
 	callerEvicted = 'E' // the job goes on without you
 	calleeEvicted = 'F' // the job goes on without me
 	calleeLeft    = 'L' // I end in good order

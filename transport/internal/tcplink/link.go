@@ -184,7 +184,7 @@ func (l *link) onLinkFrame(f *match.Frame) error {
 	case f.Kind == kindPing:
 		m.Machine.Emit(l.peer, match.Frame{Kind: kindPong})
 	case f.Kind == kindPong:
-	case f.Kind == kindPeerFailed && f.ID < uint64(m.Size) && failure.State(f.Size).Dead():
+	case f.Kind == kindPeerFailed && f.ID < uint64(m.Size) && failure.State(f.Size).Evicts():
 		m.onPeerFailed(l.peer, int(f.ID), failure.State(f.Size))
 	case f.Kind == kindBye:
 		l.flush(nil)

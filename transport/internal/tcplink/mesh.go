@@ -160,7 +160,7 @@ func (m *Mesh) attach(l *link, fd int, address netip.Addr) {
 	}
 	m.Machine.Emit(l.peer, match.Frame{Kind: match.Grant, Size: m.Machine.BaseCredit()})
 	for _, peer := range m.Peers.Handled() {
-		if m.Peers.State(peer).Dead() {
+		if m.Peers.State(peer).Evicts() {
 			l.announce(peer)
 		}
 	}
@@ -231,7 +231,7 @@ func (m *Mesh) Drop(peer int) {
 	}
 	l.flush(nil)
 	l.end()
-	if m.Peers.State(peer) == failure.Unreachable {
+	if m.Peers.State(peer).MayRun() {
 		m.suspectPartition()
 	}
 }
