@@ -53,7 +53,7 @@ func (e *Endpoint) awaitWhileMoving(r Request) {
 func (e *Endpoint) isWorthAwaiting(op *match.Op) bool {
 	peer, _ := op.Peer()
 	// Data in a socket may or may not arrive in time, and only the receiver can tell. The peer timeout bounds that wait.
-	return op.AwaitsVerdict() && !e.isLocal(peer) || e.isRunning(peer)
+	return op.AwaitsFIN() && !e.isLocal(peer) || e.isRunning(peer)
 }
 
 // IsRunning reports whether a member's process is known to be at work, so that it will answer in the end.

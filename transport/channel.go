@@ -68,7 +68,7 @@ func (c *Channel) screen(datatype, rank, tag int, receiving bool) *match.Op {
 	case rank != ProcNull:
 		return nil
 	}
-	return c.endpoint.machine.Settled(nullStatus, err)
+	return c.endpoint.machine.FinishedOp(nullStatus, err)
 }
 
 // creditPatience is how long a caller that is going to wait anyway polls for credit, before it sends an envelope.
@@ -81,15 +81,15 @@ func (c *Channel) startSend(buf Buffer, dst, tag int, mode Mode, patience time.D
 		return c.screen(buf.Elem, dst, tag, false)
 	}
 	if mode == Standard {
-		if op, sent := c.channel.SendNow(buf, dst, tag); sent {
+		if op, sent := c.channel.TrySendEager(buf, dst, tag); sent {
 			return op
 		}
 	}
 	e := c.endpoint
 	e.pollOnce() // credit may have come
-	if mode == Standard && patience > 0 && c.channel.CreditIsNear(buf, dst) {
+	if mode == Standard && patience > 0 && c.channel.FitsNextGrant(buf, dst) {
 		for start := time.Now(); time.Since(start) < patience && !e.closed; e.pollOnce() {
-			if op, sent := c.channel.SendNow(buf, dst, tag); sent {
+			if op, sent := c.channel.TrySendEager(buf, dst, tag); sent {
 				return op
 			}
 			e.missed()
@@ -119,7 +119,7 @@ func (c *Channel) Send(ctx context.Context, buf Buffer, dst, tag int, mode Mode)
 	var op *match.Op
 	sent := false
 	if mode == Standard && c.plain(buf.Elem, dst, tag) {
-		op, sent = c.channel.SendNow(buf, dst, tag)
+		op, sent = c.channel.TrySendEager(buf, dst, tag)
 	}
 	if !sent {
 		op = c.startSend(buf, dst, tag, mode, creditPatience)
@@ -137,7 +137,7 @@ func (c *Channel) Isend(buf Buffer, dst, tag int, mode Mode) Request {
 	e.lock()
 	op := c.startSend(buf, dst, tag, mode, 0)
 	if op == nil {
-		op = e.machine.Settled(c.channel.SendStatus(buf, tag), nil)
+		op = e.machine.FinishedOp(c.channel.SendStatus(buf, tag), nil)
 	}
 	r := e.request(op)
 	if c.checksRaces(dst) {
@@ -189,10 +189,10 @@ func (c *Channel) Irecv(buf Buffer, src, tag int) Request {
 	var status Status
 	var r Request
 	if c.plain(buf.Elem, src, tag) && c.recvReady(buf, src, tag, &status) {
-		r = e.request(e.machine.Settled(status, nil))
+		r = e.request(e.machine.FinishedOp(status, nil))
 	} else {
 		r = e.request(c.startRecv(buf, nil, src, tag))
-		if e.machine.Busy() {
+		if e.machine.HasBacklog() {
 			e.pollOnce() // a wildcard's questions to stalled senders
 		}
 	}
@@ -279,7 +279,7 @@ func (c *Channel) Iprobe(datatype, src, tag int) (Status, bool, error) {
 		return status, err == nil, err
 	}
 	moved := e.pollOnce()
-	status, found, err := c.channel.Peek(datatype, src, tag)
+	status, found, err := c.channel.Iprobe(datatype, src, tag)
 	if found || err != nil {
 		showMessage(c.lane)
 	}
@@ -294,7 +294,7 @@ func (c *Channel) Reject(err error) Request {
 	e := c.endpoint
 	e.lock()
 	defer e.unlock()
-	return e.request(e.machine.Settled(nullStatus, err))
+	return e.request(e.machine.FinishedOp(nullStatus, err))
 }
 
 // Close ends this rank's part in the channel: its operations fail with ErrClosed, and what is sent to it is dropped.

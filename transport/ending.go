@@ -49,7 +49,7 @@ func (e *Endpoint) handleEnded() {
 	}
 	e.watchSuccessor()
 	if !e.peers.JobEnding() {
-		e.machine.Watch() // others may give up a collective over this
+		e.machine.SubscribeToClose() // others may give up a collective over this
 	}
 }
 

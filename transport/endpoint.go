@@ -77,7 +77,7 @@ func (e *Endpoint) Node(peer int) int { return int(e.nodeOf[peer]) }
 
 func (e *Endpoint) isLocal(peer int) bool { return e.nodeOf[peer] == e.nodeOf[e.rank] }
 
-func (e *Endpoint) connect(peer int) (match.Link, uint64) {
+func (e *Endpoint) connect(peer int) (match.Writer, uint64) {
 	if e.isLocal(peer) {
 		return e.node.Link(peer)
 	}

@@ -46,7 +46,7 @@ func (e *Endpoint) progress(f focus) bool {
 		e.handleEnded()
 		moved = true
 	}
-	moved = e.machine.Busy() && e.machine.Advance() || moved
+	moved = e.machine.HasBacklog() && e.machine.Advance() || moved
 	if e.mesh != nil {
 		e.flush()
 	}
@@ -167,7 +167,7 @@ func (e *Endpoint) round() {
 		e.watchSuccessor()
 	}
 	e.machine.CloseRetired()
-	e.machine.Watch()
+	e.machine.SubscribeToClose()
 	e.machine.Trim(e.releasePages)
 	e.publish()
 	e.machine.SetIdle(e.publisher.isIdle())

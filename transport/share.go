@@ -157,7 +157,7 @@ func (c *Channel) shareNotices(s *sharing) {
 			s.read(src, circle.notices[src], circle.shares)
 		}
 	}
-	e.machine.NoteTrades(c.size-1-bits.OnesCount32(s.missing), len(s.send.Bytes))
+	e.machine.CountExchange(c.size-1-bits.OnesCount32(s.missing), len(s.send.Bytes))
 }
 
 // awaitNotices reads the notices that come soon.
@@ -230,7 +230,7 @@ func (c *Channel) shareMessages(ctx context.Context, s *sharing) (err error) {
 		if sends != nil || !c.recvNow(room, src, AnyTag, &status) {
 			status, err = e.complete(ctx, c.startRecv(room, nil, src, AnyTag))
 		}
-		if err == nil || match.IsMisfit(err) {
+		if err == nil || match.IsMismatch(err) {
 			s.took(status, err)
 			err = nil
 		}

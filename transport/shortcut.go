@@ -35,12 +35,12 @@ func (c *Channel) recvReady(buf Buffer, src, tag int, status *Status) bool {
 // takeNext reports whether it has received the next frame.
 func (c *Channel) takeNext(buf Buffer, src, tag, looks int, status *Status) bool {
 	e := c.endpoint
-	peer, ok := c.channel.Unopposed(src)
+	peer, ok := c.channel.CanBypassQueue(src)
 	if !ok || !e.isLocal(peer) {
 		return false
 	}
 	f, payload := e.node.Next(peer, looks)
-	if f == nil || !c.channel.RecvNow(buf, src, tag, f, payload, status) {
+	if f == nil || !c.channel.TryRecvDirect(buf, src, tag, f, payload, status) {
 		return false
 	}
 	e.polled = true

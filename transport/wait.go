@@ -138,7 +138,7 @@ func (e *Endpoint) patience(reqs []Request) time.Duration {
 	if e.cohabit || e.crowding > cpu.Crowd {
 		return pollFor
 	}
-	if len(reqs) == 1 && reqs[0].op.Long() && !e.crowded() {
+	if len(reqs) == 1 && reqs[0].op.IsLarge() && !e.crowded() {
 		return longestPoll // a wake-up for each step of a long transfer would slow it a lot
 	}
 	return pollFor + e.extraPatience
@@ -180,7 +180,7 @@ func (e *Endpoint) stepAside(processor bool) {
 func (e *Endpoint) pollOnce() bool {
 	e.polled = true
 	moved := e.progress(everything)
-	if moved && e.machine.Busy() && !e.ticking && !e.driving {
+	if moved && e.machine.HasBacklog() && !e.ticking && !e.driving {
 		e.tickAfter(firstTick) // a link that took all it was given will not ask for the rest
 	}
 	return moved
@@ -223,14 +223,14 @@ func (e *Endpoint) sleep(ctx context.Context, reqs []Request, insist bool) {
 	for _, r := range reqs {
 		if r.op != nil {
 			e.machine.AddWaiter(r.op, s)
-			if !r.op.Deserted() {
+			if !r.op.PeerClosed() {
 				hopes++
 			}
 			last, active = r.op, active+1
 		}
 	}
 	if insist && (active == 1 || hopes == 0) {
-		e.machine.Insist(last)
+		e.machine.FailOnPeerClose(last)
 	}
 	if earliest(reqs) >= 0 {
 		s.Wake()
@@ -252,7 +252,7 @@ func (e *Endpoint) sleep(ctx context.Context, reqs []Request, insist bool) {
 	for _, r := range reqs {
 		if r.op != nil {
 			removeWaiter(r.op, s)
-			r.op.Desist()
+			r.op.StopFailingOnPeerClose()
 		}
 	}
 	e.spare = append(e.spare, s)

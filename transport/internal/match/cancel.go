@@ -22,8 +22,8 @@ func (m *Machine) Cancel(op *Op) (asked bool) {
 // Matched reports whether an operation's data is on its way.
 func (op *Op) Matched() bool { return op.state == streaming || op.state == accepted }
 
-// AwaitsVerdict reports whether a send has given all its data, so that only the receiver can still make it fail.
-func (op *Op) AwaitsVerdict() bool { return op.state == streaming && op.moved == len(op.buf) }
+// AwaitsFIN reports whether a send has given all its data, so that only the receiver can still make it fail.
+func (op *Op) AwaitsFIN() bool { return op.state == streaming && op.moved == len(op.buf) }
 
 // Progress changes while data moves between this rank and the peer of an unfinished operation.
 // Other transfers count too, since the operation's may be queued behind them.
@@ -37,7 +37,7 @@ func (m *Machine) Withdraw(op *Op, err error) {
 	case finished:
 	case held, leaving, announced, streaming:
 		op.detach()
-		if !p.gone && (op.state == leaving || op.AwaitsVerdict()) {
+		if !p.gone && (op.state == leaving || op.AwaitsFIN()) {
 			err = nil
 		} else if op.id != 0 {
 			m.emit(p, op.frame(Abort))

@@ -111,8 +111,8 @@ func (end remoteEnd) rulesOut(op *Op) bool {
 	}
 }
 
-// Insist marks an operation for which a caller is blocked, so that it fails if its peer closes the channel.
-func (m *Machine) Insist(op *Op) {
+// FailOnPeerClose marks an operation for which a caller is blocked, so that it fails if its peer closes the channel.
+func (m *Machine) FailOnPeerClose(op *Op) {
 	if op.state == finished || op.insistent {
 		return
 	}
@@ -121,20 +121,20 @@ func (m *Machine) Insist(op *Op) {
 	m.failIfHopeless(op)
 }
 
-// Desist undoes Insist, when the caller has stopped waiting.
-func (op *Op) Desist() { op.insistent = false }
+// StopFailingOnPeerClose undoes Insist, when the caller has stopped waiting.
+func (op *Op) StopFailingOnPeerClose() { op.insistent = false }
 
-// Deserted reports whether an unfinished operation waits only for peers that have closed the channel.
-func (op *Op) Deserted() bool {
+// PeerClosed reports whether an unfinished operation waits only for peers that have closed the channel.
+func (op *Op) PeerClosed() bool {
 	if op.peer == nil {
 		return op.state != finished && op.channel.isDeserted(op)
 	}
 	return op.channel.watching[op.peer.id].rulesOut(op)
 }
 
-// Watch asks the peers that operations wait for to say when they close the channel.
+// SubscribeToClose asks the peers that operations wait for to say when they close the channel.
 // It is for waits that have grown long, so that others cost nothing.
-func (m *Machine) Watch() {
+func (m *Machine) SubscribeToClose() {
 	for c := range m.channels {
 		c.watchNewPeers(m.watchedUpTo)
 	}

@@ -140,7 +140,7 @@ var crowds = map[string]func(x *exchange, n int){
 			x.sendTags(1, 1)
 			x.receive(1, 0)
 			x.machines[0].CloseRetired()
-			x.machines[0].Watch()
+			x.machines[0].SubscribeToClose()
 			x.machines[0].Report(new(status.Rank))
 		}
 	},
@@ -228,12 +228,12 @@ func TestFastPathsAllocateNothing(t *testing.T) {
 	var links [2]direct
 	var machines [2]*Machine
 	for rank := range machines {
-		machines[rank] = New(Config{Self: rank, Peers: 2, Memory: make([]byte, 64*blockSize), Connect: func(peer int) (Link, uint64) {
+		machines[rank] = New(Config{Self: rank, Peers: 2, Memory: make([]byte, 64*blockSize), Connect: func(peer int) (Writer, uint64) {
 			return &links[rank], machines[peer].BaseCredit()
 		}})
 	}
 	handOver := func() {
-		for len(links[0].heads)+len(links[1].heads) > 0 || machines[0].Busy() {
+		for len(links[0].heads)+len(links[1].heads) > 0 || machines[0].HasBacklog() {
 			machines[0].Advance()
 			for from := range links {
 				link := &links[from]
@@ -256,12 +256,12 @@ func TestFastPathsAllocateNothing(t *testing.T) {
 	for name, once := range map[string]func(){
 		"expected": func() {
 			op := in.Recv(buf, nil, 0, 1)
-			out.SendNow(buf, 1, 1)
+			out.TrySendEager(buf, 1, 1)
 			handOver()
 			release(1, op)
 		},
 		"unexpected": func() {
-			out.SendNow(buf, 1, 1)
+			out.TrySendEager(buf, 1, 1)
 			handOver()
 			release(1, in.Recv(buf, nil, AnySource, AnyTag))
 		},

@@ -82,8 +82,8 @@ func protocolError(f *Frame, problem string) error {
 	return fmt.Errorf("protocol error: %s in frame %+v", problem, *f)
 }
 
-// IsMisfit reports whether a receive has failed only because its message did not suit the buffer.
-func IsMisfit(err error) bool {
+// IsMismatch reports whether a receive has failed only because its message did not suit the buffer.
+func IsMismatch(err error) bool {
 	_, truncated := errors.AsType[*TruncatedError](err)
 	_, otherSize := errors.AsType[*ElementSizeError](err)
 	_, otherType := errors.AsType[*ElementTypeError](err)

@@ -32,24 +32,24 @@ type Kind uint8
 
 // S is the sender of a message, and R its receiver.
 const (
-	Eager    Kind = iota + 1 // S: a whole message, on credit
-	Envelope                 // S: a message without its data, on credit
-	Accept                   // R: a receive has matched message ID; send its data
-	Data                     // S: the next Size bytes of message ID
-	Done                     // R: message ID is over and done with
-	Retract                  // S: drop message ID if nothing has matched it
-	Abort                    // S: message ID is withdrawn, matched or not
-	Refuse                   // R: message ID is dropped
-	Grant                    // R: the credit limit is now Size blocks
-	Reclaim                  // R: give up your unused credit
-	Return                   // S: Size blocks are given up
-	Stalled                  // S: I hold a message with this Channel and Tag for lack of credit, and more may follow it
-	Want                     // R: do you hold a match for one of these patterns?
-	Offer                    // S: yes, this one
-	None                     // S: no; and here are the keys of held messages that I have not listed yet
-	Decline                  // R: keep the offered message for now
-	Watch                    // tell me, as channel ID, when you close Channel
-	Closed                   // I have closed my side of Channel
+	Eager   Kind = iota + 1 // S: a whole message, on credit
+	RTS                     // S: a message without its data, on credit
+	CTS                     // R: a receive has matched message ID; send its data
+	Data                    // S: the next Size bytes of message ID
+	FIN                     // R: message ID is over and done with
+	Retract                 // S: drop message ID if nothing has matched it
+	Abort                   // S: message ID is withdrawn, matched or not
+	Refuse                  // R: message ID is dropped
+	Grant                   // R: the credit limit is now Size blocks
+	Reclaim                 // R: give up your unused credit
+	Return                  // S: Size blocks are given up
+	Stalled                 // S: I hold a message with this Channel and Tag for lack of credit, and more may follow it
+	Want                    // R: do you hold a match for one of these patterns?
+	Offer                   // S: yes, this one
+	None                    // S: no; and here are the keys of held messages that I have not listed yet
+	Decline                 // R: keep the offered message for now
+	Watch                   // tell me, as channel ID, when you close Channel
+	Closed                  // I have closed my side of Channel
 
 	// FirstLinkKind and those above it are for links to use among themselves. The machine never sees them arrive.
 	FirstLinkKind Kind = 128
@@ -65,8 +65,8 @@ const (
 	flagDraining                   // Closed: the messages that I have sent can still be received
 	flagFresh                      // Want: no older receive or probe is open, so None need list nothing
 	flagUnlisted                   // None: more held messages are yet to be listed
-	// FlagAmongMany tells a link that a Data frame's message is not the only one under way between the two ranks.
-	FlagAmongMany
+	// FlagConcurrent tells a link that a Data frame's message is not the only one under way between the two ranks.
+	FlagConcurrent
 )
 
 // The payload of a Want or a None is a list of keys, each a channel and a tag of 4 bytes.

@@ -54,9 +54,9 @@ func (m *Machine) Receive(from int, f *Frame, payload []byte) error {
 
 func (m *Machine) onControl(p *peer, f *Frame) error {
 	switch f.Kind {
-	case Envelope:
+	case RTS:
 		return m.onEnvelope(p, f)
-	case Accept, Done, Refuse, Decline:
+	case CTS, FIN, Refuse, Decline:
 		return m.onAnswer(p, f)
 	case Offer:
 		return m.onOffer(p, f)
@@ -160,8 +160,8 @@ func (p *peer) onData(f *Frame) error {
 	return nil
 }
 
-// Missing returns how many bytes of payload a peer's current frame still lacks.
-func (m *Machine) Missing(from int) int { return m.peer(int32(from)).missing }
+// PayloadRemaining returns how many bytes of payload a peer's current frame still lacks.
+func (m *Machine) PayloadRemaining(from int) int { return m.peer(int32(from)).missing }
 
 // Continue takes more of the payload of a peer's current frame.
 func (m *Machine) Continue(from int, data []byte) error {
@@ -218,7 +218,7 @@ func (m *Machine) countPayload(p *peer, n int) {
 			m.finish(op, nil)
 		} else if op.moved == len(op.buf) {
 			delete(p.accepted, op.id)
-			m.emit(p, Frame{Kind: Done, ID: op.id})
+			m.emit(p, Frame{Kind: FIN, ID: op.id})
 			m.finish(op, nil)
 		}
 	case msg != nil:

@@ -10,7 +10,7 @@ func TestFramesThatBreakTheProtocolAreErrors(t *testing.T) {
 	for problem, f := range map[string]Frame{
 		"an unknown kind":                     {Kind: Closed + 1},
 		"a wrong length":                      {Kind: Eager, Elem: 1, Size: 1 << 63},
-		"a bad envelope":                      {Kind: Envelope, Elem: 1},
+		"a bad envelope":                      {Kind: RTS, Elem: 1},
 		"a message without credit":            {Kind: Eager, Elem: 1, Size: 2 * blockSize},
 		"an answer to no question":            {Kind: None},
 		"a bad or unasked offer":              {Kind: Offer, Elem: 1, ID: 1},

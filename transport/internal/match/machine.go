@@ -11,17 +11,17 @@ const (
 	AnyTag    = -4
 )
 
-// Link carries frames to one peer, in order.
-type Link interface {
+// Writer carries frames to one peer, in order.
+type Writer interface {
 	// Write takes head and as much of payload as fits. A nil head continues the previous frame's payload.
 	// It reports false if it took nothing. It keeps neither argument and never calls the machine.
 	Write(head *Frame, payload []byte) (taken int, ok bool)
 }
 
-// Recaller is a Link that lets the peer read a payload in place, from one Write of it to the next.
-type Recaller interface {
-	// Recall ends that, since the payload's memory goes back to its owner. The next Write has a copy.
-	Recall()
+// Revoker is a Link that lets the peer read a payload in place, from one Write of it to the next.
+type Revoker interface {
+	// Revoke ends that, since the payload's memory goes back to its owner. The next Write has a copy.
+	Revoke()
 }
 
 // Config is what a Machine needs to know. A peer is a rank of the whole job.
@@ -30,7 +30,7 @@ type Config struct {
 	// Memory holds the messages that no receive has asked for. Its length is the budget.
 	Memory []byte
 	// Connect returns the link to a peer, on first use, and that peer's BaseCredit if it is known yet.
-	Connect func(peer int) (link Link, credit uint64)
+	Connect func(peer int) (link Writer, credit uint64)
 	// OnPeerError, if not nil, is told of the peer before an operation fails because that is dead or has given up.
 	OnPeerError func(peer int, dead bool)
 }
@@ -38,7 +38,7 @@ type Config struct {
 // Machine is one rank's side of the protocol. It is not safe for concurrent use.
 type Machine struct {
 	self           int32
-	connect        func(peer int) (Link, uint64)
+	connect        func(peer int) (Writer, uint64)
 	onPeerError    func(peer int, dead bool)
 	tuning         tuning
 	peers          []*peer // nil until first use
@@ -85,7 +85,7 @@ type tuning struct {
 // peer is all that a machine knows about one other rank, or about itself as a destination.
 type peer struct {
 	id        int32
-	link      Link
+	link      Writer
 	gone      bool
 	finalized bool   // it is gone, and has not failed
 	reason    string // why it is gone
@@ -137,8 +137,8 @@ func (m *Machine) tick() uint64 {
 // Clock changes whenever an operation finishes.
 func (m *Machine) Clock() uint64 { return m.clock }
 
-// Busy reports whether Advance has anything to try.
-func (m *Machine) Busy() bool { return len(m.backlog)+len(m.toAsk) > 0 }
+// HasBacklog reports whether Advance has anything to try.
+func (m *Machine) HasBacklog() bool { return len(m.backlog)+len(m.toAsk) > 0 }
 
 // Advance retries the frames that links had no room for, and puts a question to one starved sender:
 // one at a time, since the first answer often spares the rest. It reports whether anything moved.

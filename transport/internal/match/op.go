@@ -151,8 +151,8 @@ func (op *Op) wake() {
 	}
 }
 
-// Settled returns an operation that is over before it began.
-func (m *Machine) Settled(status Status, err error) *Op {
+// FinishedOp returns an operation that is over before it began.
+func (m *Machine) FinishedOp(status Status, err error) *Op {
 	op := pop(&m.spareOps)
 	op.Status, op.Err, op.Finished = status, err, m.tick()
 	return op

@@ -17,8 +17,8 @@ type parcel struct {
 	op      *Op    // the send whose buffer payload is part of
 }
 
-// Emit sends a frame without payload to a peer.
-func (m *Machine) Emit(peer int, f Frame) { m.emit(m.peer(int32(peer)), f) }
+// SendFrame sends a frame without payload to a peer.
+func (m *Machine) SendFrame(peer int, f Frame) { m.emit(m.peer(int32(peer)), f) }
 
 // Flushed reports whether links have taken every frame.
 func (m *Machine) Flushed() bool { return len(m.backlog) == 0 }
@@ -123,7 +123,7 @@ func (m *Machine) queueChunk(op *Op) {
 	op.moved += len(chunk)
 	m.head = Frame{Kind: Data, Size: uint64(len(chunk)), ID: op.id}
 	if len(op.peer.sends)+len(op.peer.accepted) > 1 {
-		m.head.Flags = FlagAmongMany
+		m.head.Flags = FlagConcurrent
 	}
 	m.enqueue(op.peer, chunk, op)
 }
@@ -136,8 +136,8 @@ func (op *Op) detach() {
 		return
 	}
 	op.parcel, pc.op = nil, nil
-	if link, ok := op.peer.link.(Recaller); ok && pc.started {
-		link.Recall()
+	if link, ok := op.peer.link.(Revoker); ok && pc.started {
+		link.Revoke()
 	}
 	switch {
 	case op.peer.gone:

@@ -7,7 +7,7 @@ const cacheSize = cacheLevels * slotsPerLevel
 
 // peeks reports whether a Peek by the receiver finds a message.
 func (x *exchange) peeks(source, tag int) bool {
-	_, found, err := x.channel(0).Peek(1, source, tag)
+	_, found, err := x.channel(0).Iprobe(1, source, tag)
 	if err != nil {
 		x.t.Fatal(err)
 	}

@@ -1,7 +1,7 @@
 package match
 
-// Long reports whether an operation's data, if it has that much, takes several steps to move.
-func (op *Op) Long() bool { return len(op.buf) > op.channel.machine.tuning.eagerLimit }
+// IsLarge reports whether an operation's data, if it has that much, takes several steps to move.
+func (op *Op) IsLarge() bool { return len(op.buf) > op.channel.machine.tuning.eagerLimit }
 
 // Peer returns the peer that an operation waits for, unless it is a wildcard that has matched nothing.
 func (op *Op) Peer() (peer int, known bool) {

@@ -47,8 +47,8 @@ func (c *Channel) startProbing(op *Op) {
 	c.machine.startAsking(op)
 }
 
-// Peek is a probe that does not wait. Repeated, it finds in the end even a message that its sender holds.
-func (c *Channel) Peek(elem, rank, tag int) (status Status, found bool, err error) {
+// Iprobe is a probe that does not wait. Repeated, it finds in the end even a message that its sender holds.
+func (c *Channel) Iprobe(elem, rank, tag int) (status Status, found bool, err error) {
 	m := c.machine
 	op := c.look(elem, rank, tag)
 	if op.Finished != 0 {

@@ -86,7 +86,7 @@ func TestMessagesOfDistinctTagsAndTheirIndexStayWithinTheBudget(t *testing.T) {
 		m.grant(p)
 		x.run()
 		for ; p.outstanding() > 0; tag++ {
-			x.channel(from).SendNow(Buffer{Elem: 1}, 0, tag)
+			x.channel(from).TrySendEager(Buffer{Elem: 1}, 0, tag)
 			x.run()
 		}
 	}

@@ -136,7 +136,7 @@ func (m *Machine) accept(op *Op, p *peer, tag int32, e *envelope) {
 		return
 	}
 	if err := op.bind(p, tag, e); err != nil {
-		m.emit(p, Frame{Kind: Done, ID: e.id})
+		m.emit(p, Frame{Kind: FIN, ID: e.id})
 		m.finish(op, err)
 		return
 	}
@@ -145,7 +145,7 @@ func (m *Machine) accept(op *Op, p *peer, tag int32, e *envelope) {
 	}
 	op.state, op.id = accepted, e.id
 	p.accepted[e.id] = op
-	m.emit(p, Frame{Kind: Accept, ID: e.id})
+	m.emit(p, Frame{Kind: CTS, ID: e.id})
 }
 
 // arrived matches a message that is complete in the store, or queues it.
@@ -213,18 +213,18 @@ func (c *Channel) findEnvelope(k key, id uint64) *message {
 	}
 }
 
-// Unopposed reports whether the next frame from a rank, if it is a matching message, is what a new receive would get.
+// CanBypassQueue reports whether the next frame from a rank, if it is a matching message, is what a new receive would get.
 // It then returns that rank's peer.
-func (c *Channel) Unopposed(rank int) (peer int, ok bool) {
+func (c *Channel) CanBypassQueue(rank int) (peer int, ok bool) {
 	m := c.machine
 	p := m.peer(c.group.Member(rank).Peer)
 	return int(p.id), c.receives.head == nil && c.unexpected.head == nil && c.remembered == 0 && !c.closed &&
-		!p.gone && p.missing == 0 && !p.starved() && !m.Busy()
+		!p.gone && p.missing == 0 && !p.starved() && !m.HasBacklog()
 }
 
-// RecvNow is Recv and Receive in one step, with no operation, for the whole next frame of a rank that is Unopposed.
+// TryRecvDirect is Recv and Receive in one step, with no operation, for the whole next frame of a rank that is Unopposed.
 // If it reports false it has done nothing.
-func (c *Channel) RecvNow(buf Buffer, rank, tag int, f *Frame, payload []byte, status *Status) bool {
+func (c *Channel) TryRecvDirect(buf Buffer, rank, tag int, f *Frame, payload []byte, status *Status) bool {
 	m := c.machine
 	p, blocks := m.peers[c.group.Member(rank).Peer], cost(len(payload))
 	if f.Kind != Eager || f.Channel != c.number(c.group.id) || int(f.Tag) != tag && tag != AnyTag ||

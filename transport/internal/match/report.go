@@ -13,8 +13,8 @@ func note(t *status.Traffic, size int) {
 	t.Bytes += uint64(size)
 }
 
-// NoteTrades counts messages that went each way between this rank and so many peers, and not through the machine.
-func (m *Machine) NoteTrades(peers, size int) {
+// CountExchange counts messages that went each way between this rank and so many peers, and not through the machine.
+func (m *Machine) CountExchange(peers, size int) {
 	for range peers {
 		note(&m.sent, size)
 		note(&m.received, size)

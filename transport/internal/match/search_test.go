@@ -118,7 +118,7 @@ func (s *search) take(a action) {
 	}
 	s.world.do(a)
 	// A sender's Advance only writes data, and a delay there is the same as one on the wire.
-	for a.rank != 0 && s.world.machines[a.rank].Busy() {
+	for a.rank != 0 && s.world.machines[a.rank].HasBacklog() {
 		s.world.do(action{verb: doAdvance, rank: a.rank})
 	}
 }

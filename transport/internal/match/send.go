@@ -18,9 +18,9 @@ type sender struct {
 	sends         map[uint64]*Op
 }
 
-// SendNow sends a message whole if that needs no waiting for credit, and reports whether it did.
+// TrySendEager sends a message whole if that needs no waiting for credit, and reports whether it did.
 // The operation is nil if the link took it all at once.
-func (c *Channel) SendNow(buf Buffer, rank, tag int) (*Op, bool) {
+func (c *Channel) TrySendEager(buf Buffer, rank, tag int) (*Op, bool) {
 	m, to := c.machine, c.group.Member(rank)
 	p, blocks := m.peer(to.Peer), cost(len(buf.Bytes))
 	if len(buf.Bytes) > m.tuning.eagerLimit || p.limit-p.spent < blocks || p.held.head != nil || p.openOffer != 0 ||
@@ -44,8 +44,8 @@ func (c *Channel) SendNow(buf Buffer, rank, tag int) (*Op, bool) {
 	return op, true
 }
 
-// CreditIsNear reports whether a message that SendNow refused would go whole after the next grant, if that is like the last.
-func (c *Channel) CreditIsNear(buf Buffer, rank int) bool {
+// FitsNextGrant reports whether a message that SendNow refused would go whole after the next grant, if that is like the last.
+func (c *Channel) FitsNextGrant(buf Buffer, rank int) bool {
 	p := c.machine.peer(c.group.Member(rank).Peer)
 	return len(buf.Bytes) <= c.machine.tuning.eagerLimit && cost(len(buf.Bytes)) <= p.lastGrant && p.held.head == nil && !p.gone
 }
@@ -124,7 +124,7 @@ func (m *Machine) releaseHeld(p *peer) {
 		} else {
 			p.spent += cost(0)
 			op.state = announced
-			m.emit(p, m.announcement(op, Envelope))
+			m.emit(p, m.announcement(op, RTS))
 		}
 		if p.first != nil {
 			return // the link is full; the next is released when it has taken a frame
@@ -214,7 +214,7 @@ func (m *Machine) onAnswer(p *peer, f *Frame) error {
 		if op.cancelling {
 			m.Withdraw(op, ErrCancelled)
 		}
-	case f.Kind == Accept:
+	case f.Kind == CTS:
 		if op.state == streaming {
 			return protocolError(f, "a message accepted twice")
 		}
@@ -223,7 +223,7 @@ func (m *Machine) onAnswer(p *peer, f *Frame) error {
 		}
 		op.state = streaming
 		m.queueChunk(op)
-	case f.Kind == Done:
+	case f.Kind == FIN:
 		if op.parcel != nil {
 			// The receiver has copied the last chunk directly. Until the link has said so, detach would clone that chunk.
 			m.flushPeer(p)

@@ -15,7 +15,7 @@ func (m *Machine) SetIdle(idle bool) {
 			continue
 		}
 		op.channel.watchMoreSenders(op)
-		if op.Deserted() {
+		if op.PeerClosed() {
 			op.wake() // its caller may be waiting for several
 			m.failIfHopeless(op)
 		}

@@ -30,7 +30,7 @@ func newWorld(sizes tuning, budgets ...int) *world {
 	w := &world{machines: make([]*Machine, n), wires: make([][]wire, n), dead: make([]bool, n), finalized: make([]bool, n)}
 	for rank, blocks := range budgets {
 		w.wires[rank] = make([]wire, n)
-		w.machines[rank] = New(Config{Self: rank, Peers: n, Memory: make([]byte, blocks*blockSize), Connect: func(peer int) (Link, uint64) {
+		w.machines[rank] = New(Config{Self: rank, Peers: n, Memory: make([]byte, blocks*blockSize), Connect: func(peer int) (Writer, uint64) {
 			if w.wires[peer][rank].grantsBase {
 				return &w.wires[rank][peer], 0
 			}
@@ -165,7 +165,7 @@ func (w *world) do(a action) {
 	case doAdvance:
 		m.Advance()
 	case doWatch:
-		m.Watch()
+		m.SubscribeToClose()
 	case doTrim:
 		m.Trim(func(offset, length int) { clear(m.store.memory[offset : offset+length]) })
 	case doClose:
@@ -197,12 +197,12 @@ func (w *world) send(a action) {
 	s, sent := w.spaces[a.space], false
 	c, buf := s.channels[a.rank], Buffer{t.buf, a.elem()}
 	if a.verb == doSend {
-		t.op, sent = c.SendNow(buf, s.rankOf(a.peer), a.tag)
+		t.op, sent = c.TrySendEager(buf, s.rankOf(a.peer), a.tag)
 	}
 	if !sent {
 		t.op = c.Send(buf, s.rankOf(a.peer), a.tag, a.verb == doSsend)
 	} else if t.op == nil {
-		t.op = c.machine.Settled(c.SendStatus(buf, a.tag), nil)
+		t.op = c.machine.FinishedOp(c.SendStatus(buf, a.tag), nil)
 	}
 	t.id = t.op.order
 }
@@ -229,7 +229,7 @@ func (w *world) receive(a action) {
 // peek reports whether it learned anything.
 func (w *world) peek(a action) bool {
 	s := w.spaces[a.space]
-	status, found, err := s.channels[a.rank].Peek(1, s.rankOf(a.peer), a.tag)
+	status, found, err := s.channels[a.rank].Iprobe(1, s.rankOf(a.peer), a.tag)
 	if found || err != nil {
 		w.judgeProbe(&transfer{action: a}, status, err)
 	}
@@ -267,7 +267,7 @@ func (w *world) interfere(a action) {
 		require(t.op.Finished != 0, "Withdraw left an operation unfinished")
 	default:
 		t.insisted = true
-		m.Insist(t.op)
+		m.FailOnPeerClose(t.op)
 	}
 }
 
@@ -282,7 +282,7 @@ func (w *world) deliver(a action) {
 	if next.head.Kind != 0 {
 		err = m.Receive(a.peer, &next.head, next.data)
 	} else if into := m.Destination(a.peer); into != nil && a.verb == doFill {
-		require(len(into) == m.Missing(a.peer), "the destination is not as long as the missing payload")
+		require(len(into) == m.PayloadRemaining(a.peer), "the destination is not as long as the missing payload")
 		m.Filled(a.peer, copy(into, next.data))
 	} else {
 		err = m.Continue(a.peer, next.data)
@@ -316,7 +316,7 @@ func (w *world) pending(steps []action) []action {
 		if w.dead[rank] {
 			continue
 		}
-		if m.Busy() {
+		if m.HasBacklog() {
 			steps = append(steps, action{verb: doAdvance, rank: rank})
 		}
 		for peer := range w.machines {

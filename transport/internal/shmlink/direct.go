@@ -104,8 +104,8 @@ func (w *writer) writeSecondHalf(payload []byte) bool {
 // middle gives the receiver a little more than half, since it starts first.
 func middle(length int) int { return (length/2 + 4*size.KiB) &^ (line - 1) }
 
-// Recall implements match.Recaller.
-func (w *writer) Recall() {
+// Revoke implements match.Revoker.
+func (w *writer) Revoke() {
 	if number := w.offer.number; number != 0 && !w.cursor.transfer.CompareAndSwap(number|offered, number|byRing) {
 		w.cursor.transfer.CompareAndSwap(number|copying, number|byRing) // the receiver will not count what it has read
 	}

@@ -80,7 +80,7 @@ func (n *Node) SetProcessor(processor int) {
 func (n *Node) Processor(peer int) int { return int(n.card(int(n.localOf[peer])).processor.Load()) }
 
 // Link returns the link to a peer on this node, and the credit that it has announced.
-func (n *Node) Link(peer int) (match.Link, uint64) {
+func (n *Node) Link(peer int) (match.Writer, uint64) {
 	to := int(n.localOf[peer])
 	return n.newWriter(to), n.card(to).credit
 }

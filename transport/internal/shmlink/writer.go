@@ -59,7 +59,7 @@ func (n *Node) newWriter(to int) *writer {
 	return w
 }
 
-// Write implements match.Link.
+// Write implements match.Writer.
 func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 	switch {
 	case w.node.ended && w.to != w.node.self:
@@ -77,7 +77,7 @@ func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 		return w.write(head, payload)
 	case w.offer.number != 0:
 		return w.followOffer(payload)
-	case len(payload) >= directFrom && head != nil && head.Flags&match.FlagAmongMany == 0 && !w.offer.refused:
+	case len(payload) >= directFrom && head != nil && head.Flags&match.FlagConcurrent == 0 && !w.offer.refused:
 		return 0, w.makeOffer(head, payload)
 	}
 	w.resumeLease()

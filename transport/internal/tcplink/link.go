@@ -58,7 +58,7 @@ const (
 	directFrom = 4 * size.KiB
 )
 
-// Write implements match.Link.
+// Write implements match.Writer.
 func (l *link) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 	if len(l.output) >= outputLimit {
 		l.flush(nil)
@@ -159,7 +159,7 @@ func (l *link) read() bool {
 
 func (l *link) parse(data []byte) (err error) {
 	machine, head := l.mesh.Machine, &l.mesh.head
-	if missing := min(machine.Missing(l.peer), len(data)); missing > 0 {
+	if missing := min(machine.PayloadRemaining(l.peer), len(data)); missing > 0 {
 		err, data = machine.Continue(l.peer, data[:missing]), data[missing:]
 	}
 	for err == nil && len(data) > 0 && l.state == connected {
@@ -182,7 +182,7 @@ func (l *link) onLinkFrame(f *match.Frame) error {
 	m := l.mesh
 	switch {
 	case f.Kind == kindPing:
-		m.Machine.Emit(l.peer, match.Frame{Kind: kindPong})
+		m.Machine.SendFrame(l.peer, match.Frame{Kind: kindPong})
 	case f.Kind == kindPong:
 	case f.Kind == kindPeerFailed && f.ID < uint64(m.Size) && failure.State(f.Size).Evicts():
 		m.onPeerFailed(l.peer, int(f.ID), failure.State(f.Size))

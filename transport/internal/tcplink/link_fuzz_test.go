@@ -45,7 +45,7 @@ func hear(t *testing.T, stream []byte, piece int) string {
 	route := func(peer int) (int, []netip.AddrPort) { return peer, nil }
 	mesh := &Mesh{Config: Config{Identity: Identity{Size: 2}, Peers: peers, Route: route}, epoll: -1}
 	l := &link{mesh: mesh, peer: 1, state: connected, fd: -1}
-	m := match.New(match.Config{Peers: 2, Memory: make([]byte, budget), Connect: func(int) (match.Link, uint64) { return l, 2 }})
+	m := match.New(match.Config{Peers: 2, Memory: make([]byte, budget), Connect: func(int) (match.Writer, uint64) { return l, 2 }})
 	mesh.Machine = m
 	channel := m.World().Channel(0)
 	var ops []*match.Op
@@ -90,7 +90,7 @@ func FuzzFrames(f *testing.F) {
 		}
 		return stream
 	}
-	envelope := match.Frame{Kind: match.Envelope, Elem: 1, Size: 16, ID: 1}
+	envelope := match.Frame{Kind: match.RTS, Elem: 1, Size: 16, ID: 1}
 	data := match.Frame{Kind: match.Data, Size: 8, ID: 1}
 	f.Add(streamOf(envelope, data, match.Frame{Kind: kindPing}, data, match.Frame{Kind: kindBye}), uint8(6))
 	for kind := match.Eager; kind <= match.Closed; kind++ {

@@ -80,7 +80,7 @@ func (l *link) checkLiveness() {
 		}
 		l.renewProbe()
 	case l.silence == m.schedule.ping && l.state == connected:
-		m.Machine.Emit(l.peer, match.Frame{Kind: kindPing})
+		m.Machine.SendFrame(l.peer, match.Frame{Kind: kindPing})
 		if l.isBlackHole() {
 			l.disconnect(errBlackHole)
 		}

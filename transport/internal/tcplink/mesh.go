@@ -118,7 +118,7 @@ func (m *Mesh) Start() {
 func (m *Mesh) Descriptor() int { return m.epoll }
 
 // Link returns the link to a peer. It takes no frames until it is connected.
-func (m *Mesh) Link(peer int) match.Link {
+func (m *Mesh) Link(peer int) match.Writer {
 	l := m.link(peer)
 	if l.state == idle {
 		l.startDialling(dialling)
@@ -158,14 +158,14 @@ func (m *Mesh) attach(l *link, fd int, address netip.Addr) {
 		l.disconnect(err)
 		return
 	}
-	m.Machine.Emit(l.peer, match.Frame{Kind: match.Grant, Size: m.Machine.BaseCredit()})
+	m.Machine.SendFrame(l.peer, match.Frame{Kind: match.Grant, Size: m.Machine.BaseCredit()})
 	for _, peer := range m.Peers.Handled() {
 		if m.Peers.State(peer).Evicts() {
 			l.announce(peer)
 		}
 	}
 	if m.leaving {
-		m.Machine.Emit(l.peer, match.Frame{Kind: kindBye})
+		m.Machine.SendFrame(l.peer, match.Frame{Kind: kindBye})
 	}
 	m.Owner.Stir()
 }
@@ -217,7 +217,7 @@ func (m *Mesh) Announce(dead int) {
 
 func (l *link) announce(dead int) {
 	m := l.mesh
-	m.Machine.Emit(l.peer, match.Frame{Kind: kindPeerFailed, ID: uint64(dead), Size: uint64(m.Peers.State(dead))})
+	m.Machine.SendFrame(l.peer, match.Frame{Kind: kindPeerFailed, ID: uint64(dead), Size: uint64(m.Peers.State(dead))})
 }
 
 // Drop reads what a peer has sent so far, and ends its link for good.
@@ -240,7 +240,7 @@ func (m *Mesh) Drop(peer int) {
 func (m *Mesh) SayBye() {
 	m.leaving = true
 	for _, l := range m.live {
-		m.Machine.Emit(l.peer, match.Frame{Kind: kindBye})
+		m.Machine.SendFrame(l.peer, match.Frame{Kind: kindBye})
 	}
 }
 
