@@ -1,5 +1,5 @@
-// Package memory_test checks shmtop on real processes, none of which uses the library.
-package memory_test
+// Package shmtop_test checks shmtop on real processes, none of which uses the library.
+package shmtop_test
 
 import (
 	"bufio"

@@ -1,4 +1,4 @@
-package memory_test
+package shmtop_test
 
 import (
 	"fmt"
