@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/onecopy-hpc/onecopy/internal/diagnosis"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
-	"github.com/onecopy-hpc/onecopy/transport/status/diagnosis"
 )
 
 type job struct {

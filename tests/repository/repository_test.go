@@ -26,7 +26,7 @@ var layers = [][]string{
 	{"internal/verdict"},
 	{"comm"},
 	{"internal/private", "internal/coll"},
-	{"transport", "accounting"},
+	{"transport", "accounting", "internal/diagnosis"},
 	{"transport/status"},
 	{"shm"},
 	{"internal"},

@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
-	"github.com/onecopy-hpc/onecopy/transport/status/diagnosis"
+	"github.com/onecopy-hpc/onecopy/internal/diagnosis"
 )
 
 // sendPages tells the front what this node's ranks are doing. A rank may be the child of a wrapper script.

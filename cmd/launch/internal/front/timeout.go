@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
-	"github.com/onecopy-hpc/onecopy/transport/status/diagnosis"
+	"github.com/onecopy-hpc/onecopy/internal/diagnosis"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
-	"github.com/onecopy-hpc/onecopy/transport/status/diagnosis"
+	"github.com/onecopy-hpc/onecopy/internal/diagnosis"
 )
 
 // model is all that the view knows. Update changes it, and View only reads it.

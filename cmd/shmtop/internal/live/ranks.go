@@ -4,7 +4,7 @@ import (
 	"strconv"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
-	"github.com/onecopy-hpc/onecopy/transport/status/diagnosis"
+	"github.com/onecopy-hpc/onecopy/internal/diagnosis"
 )
 
 func rankLines(runs []diagnosis.Run, width int) []string {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
-	"github.com/onecopy-hpc/onecopy/transport/status/diagnosis"
+	"github.com/onecopy-hpc/onecopy/internal/diagnosis"
 )
 
 func TestLabelsAreShortValidAndDistinct(t *testing.T) {

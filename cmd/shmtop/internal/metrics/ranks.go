@@ -5,7 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/onecopy-hpc/onecopy/transport/status/diagnosis"
+	"github.com/onecopy-hpc/onecopy/internal/diagnosis"
 )
 
 // mostRanks bounds the series of one job, whose pages could claim any number of ranks.

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/diagnosis"
 	"github.com/onecopy-hpc/onecopy/transport/status"
-	"github.com/onecopy-hpc/onecopy/transport/status/diagnosis"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"github.com/mattn/go-runewidth"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/diagnosis"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport/status"
-	"github.com/onecopy-hpc/onecopy/transport/status/diagnosis"
 )
 
 // Elsewhere is what is said of the ranks that have no page on this node.
