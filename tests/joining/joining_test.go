@@ -12,7 +12,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
-	"github.com/onecopy-hpc/onecopy/tests/internal/ranks"
+	"github.com/onecopy-hpc/onecopy/tests/internal/smoketest"
 )
 
 const briefly = jobenv.JoinTimeout + "=500ms"
@@ -59,7 +59,7 @@ func TestTwoStepsShareADirectory(t *testing.T) {
 	first := j.start(0, census())
 	j.awaitFile()
 	for _, p := range j.startAll(census(), "SLURM_STEP_ID=1") {
-		if got := p.Wait(); got.Stdout != ranks.Census(2, 2) {
+		if got := p.Wait(); got.Stdout != smoketest.Census(2, 2) {
 			t.Errorf("%+v", got)
 		}
 	}
@@ -193,7 +193,7 @@ func TestOneProcessOfAnAllocationIsAJobOfOne(t *testing.T) {
 		allocation + "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1",
 		"OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1 PMIX_RANK=0",
 	} {
-		if got := harness.Run(t, census(), strings.Fields(env)...); got.Stdout != ranks.Census(1, 1) {
+		if got := harness.Run(t, census(), strings.Fields(env)...); got.Stdout != smoketest.Census(1, 1) {
 			t.Errorf("%s: %+v", env, got)
 		}
 	}

@@ -15,11 +15,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
-	"github.com/onecopy-hpc/onecopy/tests/internal/ranks"
+	"github.com/onecopy-hpc/onecopy/tests/internal/smoketest"
 )
 
 func TestMain(m *testing.M) {
-	programs := ranks.Programs()
+	programs := smoketest.Programs()
 	programs["fail-slowly"] = failSlowly
 	harness.Main(m, programs)
 }
@@ -40,7 +40,7 @@ func failSlowly([]string) error {
 		return cause
 	})
 	if errors.Is(err, cause) {
-		time.Sleep(harness.Patience)
+		time.Sleep(harness.Timeout)
 	}
 	return err
 }
@@ -96,7 +96,7 @@ func (j *job) awaitFile() (path string) {
 func (j *job) succeed(perNode int, all ...*harness.Process) {
 	j.t.Helper()
 	for _, p := range all {
-		if got := p.Wait(); got.Code != 0 || got.Stdout != ranks.Census(j.size, perNode) {
+		if got := p.Wait(); got.Code != 0 || got.Stdout != smoketest.Census(j.size, perNode) {
 			j.t.Errorf("%+v", got)
 		}
 	}

@@ -80,7 +80,7 @@ func misbehave(args []string) error {
 		_, err = pmi.FromEnv()
 	}
 	if err == nil {
-		time.Sleep(harness.Patience)
+		time.Sleep(harness.Timeout)
 	}
 	return err
 }

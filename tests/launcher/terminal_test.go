@@ -25,7 +25,7 @@ func startOnTerminal(t *testing.T, command []string) (cmd *exec.Cmd, master *os.
 	harness.Check(t, err)
 	master = os.NewFile(uintptr(fd), "terminal")
 	t.Cleanup(func() { _ = master.Close() })
-	harness.Check(t, master.SetReadDeadline(time.Now().Add(harness.Patience)))
+	harness.Check(t, master.SetReadDeadline(time.Now().Add(harness.Timeout)))
 	harness.Check(t, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
 	harness.Check(t, unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 31, Col: 97}))
 	modes, err := unix.IoctlGetTermios(fd, unix.TCGETS)

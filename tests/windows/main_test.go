@@ -15,6 +15,8 @@ import (
 
 func TestMain(m *testing.M) {
 	harness.Main(m, harness.Programs{
+		"store-to-table": storeToTable,
+
 		"named": holdNamed, "window": holdWindow, "read": readSegment, "survive": surviveLoader,
 	})
 }

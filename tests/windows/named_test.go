@@ -179,7 +179,7 @@ func TestWaitingForANamedTableCanBeCancelled(t *testing.T) {
 	loader := startLoader(t, name, "slow")
 	// On a busy machine the context may end before the wait has begun.
 	harness.Eventually(t, "the error names the loader", func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience/5000)
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout/5000)
 		defer cancel()
 		_, err := win.LoadNamed(ctx, name, loadText("quick"))
 		if !errors.Is(err, context.DeadlineExceeded) {

@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// Patience is how long a test waits for anything. It only catches hangs.
-const Patience = 2 * time.Minute
+// Timeout is how long a test waits for anything. It only catches hangs.
+const Timeout = 2 * time.Minute
 
 // Process is a running command. It is killed when its test ends.
 type Process struct {
@@ -127,7 +127,7 @@ func Eventually(t testing.TB, what string, reached func() bool) {
 }
 
 func poll(reached func() bool) bool {
-	for deadline := time.Now().Add(Patience); !reached(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); !reached(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
 		}

@@ -27,7 +27,7 @@ const BlockedFor = 500 * time.Millisecond
 // Measure runs the job as the reader of its output, and checks every line. Lines must be a multiple of ten.
 func Measure(t testing.TB, ranks, lines int) (f Figures) {
 	t.Helper()
-	command := harness.Launch(t, ranks, Command(lines), "--timeout", (harness.Patience + time.Duration(lines)*time.Millisecond).String())
+	command := harness.Launch(t, ranks, Command(lines), "--timeout", (harness.Timeout + time.Duration(lines)*time.Millisecond).String())
 	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
 	var stderr strings.Builder
 	cmd.Stderr = &stderr

@@ -20,11 +20,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 	"github.com/onecopy-hpc/onecopy/tests/internal/hosts"
-	"github.com/onecopy-hpc/onecopy/tests/internal/ranks"
+	"github.com/onecopy-hpc/onecopy/tests/internal/smoketest"
 )
 
 func TestMain(m *testing.M) {
-	programs := ranks.Programs()
+	programs := smoketest.Programs()
 	programs["arguments"] = func(args []string) error {
 		_, err := fmt.Printf("%q\n", args)
 		return err
@@ -59,7 +59,7 @@ func (c cluster) launch(n int, command []string, flags ...string) []string {
 
 func (c cluster) census(flags ...string) {
 	c.t.Helper()
-	if got := harness.Succeed(c.t, c.launch(6, harness.Program("census"), flags...)); got.Stdout != strings.Repeat(ranks.Census(6, 2), 6) {
+	if got := harness.Succeed(c.t, c.launch(6, harness.Program("census"), flags...)); got.Stdout != strings.Repeat(smoketest.Census(6, 2), 6) {
 		c.t.Errorf("%+v", got)
 	}
 }
@@ -219,7 +219,7 @@ func TestRanksOfMpirunMeetAcrossHosts(t *testing.T) {
 		"--mca", "if_base_do_not_resolve", "1", "--bind-to", "none", "--host", "h1:2,h2:2,h3:2", "-x", jobenv.RendezvousDir + "=" + t.TempDir(),
 	}
 	got := harness.Succeed(t, c.Head.Command(append(mpirun, harness.Program("census")...)...))
-	if got.Stdout != strings.Repeat(ranks.Census(6, 2), 6) {
+	if got.Stdout != strings.Repeat(smoketest.Census(6, 2), 6) {
 		t.Errorf("%+v", got)
 	}
 }

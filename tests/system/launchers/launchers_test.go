@@ -11,10 +11,10 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
-	"github.com/onecopy-hpc/onecopy/tests/internal/ranks"
+	"github.com/onecopy-hpc/onecopy/tests/internal/smoketest"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, ranks.Programs()) }
+func TestMain(m *testing.M) { harness.Main(m, smoketest.Programs()) }
 
 // offline gives a launcher a network of its own, since Hydra and Open MPI listen on every interface.
 var offline = []string{"unshare", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "sh"}
@@ -29,7 +29,7 @@ func TestUnderOtherLaunchers(t *testing.T) {
 			run := func(timeout string, program ...string) harness.Result {
 				return harness.Run(t, slices.Concat(offline, launcher, program), jobenv.RendezvousDir+"="+dir, jobenv.JoinTimeout+"="+timeout)
 			}
-			if got := run("1m", harness.Program("census")...); got.Code != 0 || got.Stdout != strings.Repeat(ranks.Census(4, 4), 4) {
+			if got := run("1m", harness.Program("census")...); got.Code != 0 || got.Stdout != strings.Repeat(smoketest.Census(4, 4), 4) {
 				t.Errorf("%+v", got)
 			}
 			if got := run("1m", harness.Program("abort", "2")...); got.Code == 0 {

@@ -16,11 +16,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
 	"github.com/onecopy-hpc/onecopy/tests/internal/guest"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
-	"github.com/onecopy-hpc/onecopy/tests/internal/ranks"
+	"github.com/onecopy-hpc/onecopy/tests/internal/smoketest"
 )
 
 func TestMain(m *testing.M) {
-	programs := ranks.Programs()
+	programs := smoketest.Programs()
 	programs["ring"] = ring
 	harness.Main(m, programs)
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
-	"github.com/onecopy-hpc/onecopy/tests/internal/ranks"
+	"github.com/onecopy-hpc/onecopy/tests/internal/smoketest"
 )
 
 // apart runs a command after some lines of shell. It keeps the guest's two nodes, which could share memory, from doing so.
@@ -22,7 +22,7 @@ func apart(lines string, command []string) []string {
 func checkStep(t *testing.T, mpi string) {
 	srun := []string{"srun", "--mpi=" + mpi, "-N2", "--ntasks-per-node=2"}
 	got := harness.Succeed(t, slices.Concat(srun, apart("", harness.Program("census"))))
-	if got.Stdout != strings.Repeat(ranks.Census(4, 2), 4) {
+	if got.Stdout != strings.Repeat(smoketest.Census(4, 2), 4) {
 		t.Errorf("%+v", got)
 	}
 	if got = harness.Run(t, slices.Concat(srun, apart("", harness.Program("abort", "3")))); got.Code == 0 {
@@ -48,7 +48,7 @@ func checkBatchScript(t *testing.T) {
 		got, _ = os.ReadFile(output)
 		return strings.HasSuffix(string(got), "end\n")
 	})
-	if string(got) != ranks.Census(1, 1)+"end\n" {
+	if string(got) != smoketest.Census(1, 1)+"end\n" {
 		t.Errorf("%s", got)
 	}
 }
@@ -56,7 +56,7 @@ func checkBatchScript(t *testing.T) {
 func checkLaunchInAllocation(t *testing.T) {
 	launch := harness.Launch(t, 4, apart("", harness.Program("census")))
 	got := harness.Succeed(t, append([]string{"salloc", "-N2", "--ntasks-per-node=2"}, launch...))
-	if got.Stdout != strings.Repeat(ranks.Census(4, 2), 4) {
+	if got.Stdout != strings.Repeat(smoketest.Census(4, 2), 4) {
 		t.Errorf("%+v", got)
 	}
 }
@@ -64,7 +64,7 @@ func checkLaunchInAllocation(t *testing.T) {
 // checkWrapperUnderCrayPlugin runs ranks that are not Slurm's tasks themselves, and that have PMI_RANK but no PMI_FD.
 func checkWrapperUnderCrayPlugin(t *testing.T) {
 	wrapped := []string{"srun", "--mpi=cray_shasta", "-N1", "-n3", "sh", "-c", `"$@"; exit $?`, "sh"}
-	if got := harness.Succeed(t, append(wrapped, harness.Program("census")...)); got.Stdout != strings.Repeat(ranks.Census(3, 3), 3) {
+	if got := harness.Succeed(t, append(wrapped, harness.Program("census")...)); got.Stdout != strings.Repeat(smoketest.Census(3, 3), 3) {
 		t.Errorf("%+v", got)
 	}
 }

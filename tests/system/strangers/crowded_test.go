@@ -36,7 +36,7 @@ func loadWhileCrowded([]string) error {
 		return err
 	}
 	err = errors.Join(
-		ask(harness.Patience),
+		ask(harness.Timeout),
 		unix.Sendmsg(pair[0], []byte{0}, unix.UnixRights(slices.Repeat([]int{1}, 2*limit)...), nil, 0),
 		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: limit}),
 	)
@@ -46,7 +46,7 @@ func loadWhileCrowded([]string) error {
 	if err := ask(300 * time.Millisecond); !errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("while no descriptor can be sent, asking did not wait: %w", err)
 	}
-	return errors.Join(unix.Close(pair[1]), ask(harness.Patience))
+	return errors.Join(unix.Close(pair[1]), ask(harness.Timeout))
 }
 
 // The kernel's limit does not bind root.

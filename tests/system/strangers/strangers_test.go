@@ -151,7 +151,7 @@ func (x newer) Gather(ctx context.Context, value []byte) ([][]byte, error) {
 }
 
 func TestEveryRankNamesTheOneOfAnotherVersion(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 	defer cancel()
 	exchanges := transport.InProcess(3)
 	exchanges[2] = newer{exchanges[2]}

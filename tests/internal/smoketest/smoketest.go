@@ -1,5 +1,6 @@
-// Package ranks has the programs with which tests see how a launcher has formed a job.
-package ranks
+// Package smoketest has three small programs that show whether a launcher has formed one job of its ranks,
+// and whether the launcher ends that job.
+package smoketest
 
 import (
 	"context"
@@ -46,8 +47,8 @@ func census(ctx context.Context, world *comm.Comm, _ []string) error {
 	return nil
 }
 
-// forLong outlasts any test's patience, so only being ended gets a rank past it in time.
-const forLong = 2 * harness.Patience
+// forever is longer than any test waits, so a test passes only if the launcher ends a rank that sleeps this long.
+const forever = 2 * harness.Timeout
 
 func abort(ctx context.Context, world *comm.Comm, args []string) error {
 	if err := world.Barrier(ctx); err != nil {
@@ -56,7 +57,7 @@ func abort(ctx context.Context, world *comm.Comm, args []string) error {
 	if strconv.Itoa(world.Rank()) == args[0] {
 		world.Abort(errors.New("on purpose"))
 	}
-	time.Sleep(forLong)
+	time.Sleep(forever)
 	return nil
 }
 
@@ -65,6 +66,6 @@ func hold(ctx context.Context, world *comm.Comm, _ []string) error {
 		return err
 	}
 	fmt.Println("pid", os.Getpid())
-	time.Sleep(forLong)
+	time.Sleep(forever)
 	return nil
 }

@@ -1,6 +1,6 @@
 //go:build system
 
-package messages
+package largemessages
 
 import (
 	"context"

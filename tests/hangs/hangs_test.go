@@ -1,4 +1,4 @@
-package ranks
+package hangs
 
 import (
 	"encoding/json"
@@ -144,7 +144,7 @@ func TestTimeoutExplainsAllNodes(t *testing.T) {
 		if result.Code != 124 {
 			t.Fatalf("got %+v", result)
 		}
-		if strings.Contains(result.Stderr, "ranks 0-3 wait for each other") || timeout > harness.Patience/4 {
+		if strings.Contains(result.Stderr, "ranks 0-3 wait for each other") || timeout > harness.Timeout/4 {
 			expect(t, result.Stderr, "Deadlock", "ranks 0,2-3  in Barrier", "Rank 1 is the odd one out", "has not finished")
 			return
 		}

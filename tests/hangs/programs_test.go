@@ -1,5 +1,6 @@
-// Package ranks tests that real jobs which hang are explained, and that those which do not are left in peace.
-package ranks
+// Package hangs tests that shmtop ranks and launch --timeout explain a deadlock of real processes,
+// and that they report no deadlock for a job that can still finish.
+package hangs
 
 import (
 	"context"
@@ -17,7 +18,6 @@ func TestMain(m *testing.M) {
 	programs := harness.Programs{}
 	for name, body := range map[string]func(context.Context, *comm.Comm, int) error{
 		"send-first": sendFirst, "sendrecv": sendrecv, "last-first": lastFirst, "odd-one": oddOne, "any-source": anySource,
-		"stop-sender": stopSender, "store-to-table": storeToTable,
 	} {
 		programs[name] = func(args []string) error {
 			n, err := strconv.Atoi(args[0])

@@ -1,4 +1,4 @@
-package ranks
+package messages
 
 import (
 	"context"
@@ -12,9 +12,15 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/tests/messages/workload"
 )
 
-// stopSender has rank 0 send long messages one at a time. Rank 1 stops it so many times, and makes a call meanwhile.
+var stoppedSender = workload.Define("stopped-sender", func(ctx context.Context, world *comm.Comm, stops int) (none, error) {
+	return none{}, stopSender(ctx, world, stops)
+})
+
+// stopSender has rank 0 send large messages one at a time. Rank 1 stops rank 0 with SIGSTOP the given number of times,
+// and each time calls Iprobe, which must return although rank 0 may be stopped in the middle of a CMA transfer.
 func stopSender(ctx context.Context, world *comm.Comm, stops int) error {
 	pid := []int{os.Getpid()}
 	if err := comm.Bcast(ctx, world, pid, 0); err != nil {
@@ -63,5 +69,5 @@ func stopAndProbe(world *comm.Comm, pid, stops int) error {
 
 func TestASenderThatIsStoppedInACopyDoesNotBlockItsReceiver(t *testing.T) {
 	t.Parallel()
-	harness.Succeed(t, harness.Launch(t, 2, harness.Program("stop-sender", "200"), "--bind", "core")) // so that both copy at once
+	harness.Succeed(t, harness.Launch(t, 2, harness.Program(string(stoppedSender), "200"), "--bind", "core")) // so that both copy at once
 }

@@ -1,7 +1,8 @@
 //go:build system
 
-// Package messages tests what needs more than the ordinary tests may take: 6 GiB of memory, or a busy core for seconds.
-package messages
+// Package largemessages has the tests of large messages that cost too much for go test ./...:
+// they need 6 GiB of memory, or keep a CPU busy for seconds.
+package largemessages
 
 import (
 	"context"

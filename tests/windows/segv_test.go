@@ -1,0 +1,38 @@
+package windows
+
+import (
+	"context"
+	"testing"
+
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/win"
+)
+
+// storeToTable has a new goroutine of rank 1 store to a table. With the argument "closed", it closes the table first.
+func storeToTable(args []string) error {
+	return comm.Run(func(ctx context.Context, world *comm.Comm) error {
+		table, err := win.LoadOnce(ctx, world, 1000, func([]int) error { return nil })
+		if err != nil || world.Rank() == 0 {
+			return err
+		}
+		data := table.Data()
+		if args[0] == "closed" {
+			_ = table.Close()
+		}
+		go func() { data[999]++ }()
+		<-ctx.Done()
+		return ctx.Err()
+	})
+}
+
+func TestAFaultInATableIsExplained(t *testing.T) {
+	t.Parallel()
+	for state, want := range map[string][]string{
+		"open":   {"onecopy: store to a table, which is read-only", "loaded at ", "segv_test.go:15\n"},
+		"closed": {"onecopy: use of a table after Close", "closed at ", "segv_test.go:21\n"},
+	} {
+		got := harness.Run(t, harness.Launch(t, 2, harness.Program("store-to-table", state)))
+		harness.WantText(t, got.Stderr, append(want, "storeToTable.func", "launch: rank 1 exited with status 2")...)
+	}
+}
