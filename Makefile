@@ -31,7 +31,7 @@ test:
 # The test left out only measures memory, which the detector's own would dwarf.
 race:
 	go test -count=1 -race -skip TestAFloodOfPutsAndLockRequestsIsHeldBack \
-		$$(go list ./... | grep -Ev '/tests/(bench|launcher|shmtop|repository)|/internal/match$$')
+		$$(go list ./... | grep -Ev '/tests/(bench|launch|shmtop|repository)|/internal/match$$')
 
 lint: linter
 	go vet -tags system ./...

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/agent"
-	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/front"
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/controller"
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/options"
 	"github.com/onecopy-hpc/onecopy/internal/release"
 )
@@ -44,7 +44,7 @@ func main() {
 
 // command parses the first part of a command line, and then the later ones, each of which has another program.
 func command(later *[][]string) *cobra.Command {
-	o := options.Options{Job: front.Job{
+	o := options.Options{Job: controller.Job{
 		Grace: 5 * time.Second, JoinTimeout: time.Minute, ExitTimeout: 15 * time.Second,
 		// TCP's backoff can double the silence of an outage, and the ranks survive one of up to a minute.
 		HostTimeout: 2 * time.Minute,
@@ -80,7 +80,7 @@ func command(later *[][]string) *cobra.Command {
 			if dryRun {
 				return job.Describe(os.Stdout)
 			}
-			if failure := front.Run(job); failure != nil {
+			if failure := controller.Run(job); failure != nil {
 				failure.Exit()
 			}
 			return nil

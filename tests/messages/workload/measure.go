@@ -50,7 +50,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// Launcher returns the processes above a rank: the agent, the keeper and launch.
+// Launcher returns the processes above a rank: the agent, the reaper and launch.
 func Launcher() (procs []procfs.Proc) {
 	for p := must(procfs.Self()); len(procs) < 3; procs = append(procs, p) {
 		p = must(procfs.NewProc(must(p.Stat()).PPID))

@@ -183,8 +183,8 @@ func (r *run) start() {
 	}
 	for _, rank := range r.ranks {
 		if agent := rank.parent(); agent != 0 { // a rank that quits may have ended by now
-			if keeper := r.watch(agent).parent(); keeper != 0 {
-				r.watch(keeper)
+			if reaper := r.watch(agent).parent(); reaper != 0 {
+				r.watch(reaper)
 			}
 		}
 	}

@@ -1,14 +1,14 @@
 // Package agent starts the ranks of one node, relays their PMI requests and output, and leaves nothing running.
-// All decisions about the job are the front's.
+// All decisions about the job are the controller's.
 //
-//	front ── keeper ── agent ── ranks, in the agent's process group or each in a session ── whatever they start
+//	controller ── reaper ── agent ── ranks, in the agent's process group or each in a session ── whatever they start
 //
-// The keeper and the agent are subreapers, so no process can leave their tree. Whoever dies, another cleans up:
+// The reaper and the agent are subreapers, so no process can leave their tree. Whoever dies, another cleans up:
 //
-//	the front   the agent reads the end of its input, and kills its descendants
-//	the agent   the keeper inherits them and kills them
-//	the keeper  the front closes the agent's input
-//	the network the agent misses the front's heartbeats and exits, and the keeper kills what it leaves
+//	the controller   the agent reads the end of its input, and kills its descendants
+//	the agent   the reaper inherits them and kills them
+//	the reaper  the controller closes the agent's input
+//	the network the agent misses the controller's heartbeats and exits, and the reaper kills what it leaves
 //	all three   the kernel kills the ranks and their process groups (see tripwire)
 package agent
 
@@ -30,13 +30,13 @@ import (
 )
 
 type agent struct {
-	spec    wire.Spec
-	front   *wire.Conn
-	outputs [wire.Streams]*output
-	input   chan []byte // for a rank 0 that is not on the front's host
-	values  pmi.Cache
-	relays  sync.WaitGroup // the goroutines that send what ranks write
-	oom     oom.Watch      // for the main goroutine only
+	spec       wire.Spec
+	controller *wire.Conn
+	outputs    [wire.Streams]*output
+	input      chan []byte // for a rank 0 that is not on the controller's host
+	values     pmi.Cache
+	relays     sync.WaitGroup // the goroutines that send what ranks write
+	oom        oom.Watch      // for the main goroutine only
 
 	terminals       terminals // for the main goroutine only
 	tripwire        tripwire  // for the main goroutine only
@@ -47,19 +47,19 @@ type agent struct {
 	byPid map[int]*rank // those not yet reaped; for the main goroutine only
 }
 
-// serve runs the agent until the job is over or the front is lost.
+// serve runs the agent until the job is over or the controller is lost.
 func serve() error {
 	runtime.LockOSThread() // a rank's parent-death signal comes when the thread that started it ends
-	a := &agent{front: wire.NewConn(os.Stdin, os.Stdout), ranks: map[int]*rank{}, byPid: map[int]*rank{}, oom: oom.Begin()}
+	a := &agent{controller: wire.NewConn(os.Stdin, os.Stdout), ranks: map[int]*rank{}, byPid: map[int]*rank{}, oom: oom.Begin()}
 	a.input = make(chan []byte, wire.Window)
-	a.front.Greet()
+	a.controller.Greet()
 	var err error
-	if a.spec, err = a.front.ReceiveSpec(); err != nil {
+	if a.spec, err = a.controller.ReceiveSpec(); err != nil {
 		return err
 	}
 	unix.CloseOnExec(a.spec.StdinFD)
 	if a.spec.Silence > 0 {
-		go a.front.Beat(context.Background(), a.spec.Silence)
+		go a.controller.Beat(context.Background(), a.spec.Silence)
 		go a.exitOnSilence()
 	}
 	a.tripwire, err = newTripwire()
@@ -71,7 +71,7 @@ func serve() error {
 	}
 	a.terminals = newTerminals(a.spec.Terminals)
 	for stream := range wire.Streams {
-		a.outputs[stream] = newOutput(a.front, stream, a.spec.ShowPrompts)
+		a.outputs[stream] = newOutput(a.controller, stream, a.spec.ShowPrompts)
 	}
 
 	orders, lost := make(chan wire.Frame, 64), make(chan error, 1)
@@ -94,23 +94,23 @@ func serve() error {
 		case err := <-lost:
 			return err
 		case <-sent:
-			a.front.Send(wire.Frame{Kind: wire.Done})
+			a.controller.Send(wire.Frame{Kind: wire.Done})
 			return nil
 		}
 	}
 }
 
-// exitOnSilence does not leave it to the main goroutine, which may be stuck in sending to the lost front.
+// exitOnSilence does not leave it to the main goroutine, which may be stuck in sending to the lost controller.
 func (a *agent) exitOnSilence() {
-	a.front.AwaitSilence(context.Background(), a.spec.Silence)
+	a.controller.AwaitSilence(context.Background(), a.spec.Silence)
 	fmt.Fprintf(os.Stderr, "its agent heard nothing from launch for %v (--host-timeout)\n", a.spec.Silence)
 	os.Exit(1)
 }
 
-// listen serves the front's frames until it is gone, and passes on those that concern processes.
+// listen serves the controller's frames until it is gone, and passes on those that concern processes.
 func (a *agent) listen(orders chan<- wire.Frame) error {
 	for {
-		f, err := a.front.Receive()
+		f, err := a.controller.Receive()
 		if err != nil {
 			return err
 		}
@@ -130,7 +130,7 @@ func (a *agent) listen(orders chan<- wire.Frame) error {
 			a.input <- f.Data
 		case wire.Signal:
 			if number := syscall.Signal(f.Value); number == unix.SIGSTOP || number == unix.SIGCONT {
-				a.front.Excuse(number == unix.SIGSTOP) // the front stops with its job
+				a.controller.Excuse(number == unix.SIGSTOP) // the controller stops with its job
 			}
 			orders <- f
 		default:
@@ -154,7 +154,7 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 		for _, p := range programs {
 			p.ownSession = ownSessions
 		}
-		a.front.Send(wire.Frame{Kind: wire.Ready})
+		a.controller.Send(wire.Frame{Kind: wire.Ready})
 	}
 
 	// Starting is one case among the others, so that a failure does not wait for hundreds of ranks to start.
@@ -191,7 +191,7 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 				deadline = time.After(lingering.grace)
 				continue
 			}
-			a.front.Send(wire.Frame{Kind: wire.Overdue})
+			a.controller.Send(wire.Frame{Kind: wire.Overdue})
 			return nil
 		case err := <-lost:
 			return err
@@ -204,7 +204,7 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 
 func (a *agent) notStarted(p *program, number int, err error) {
 	status, reason := p.explain(err)
-	a.front.Send(wire.Frame{Kind: wire.NotStarted, Rank: number, Value: status, Data: []byte(reason)})
+	a.controller.Send(wire.Frame{Kind: wire.NotStarted, Rank: number, Value: status, Data: []byte(reason)})
 }
 
 func (a *agent) ended(pid int, status unix.WaitStatus) {

@@ -33,7 +33,7 @@ func RestartIfMemoryIsShort() {
 	}
 }
 
-// WithoutHugePages runs a function that starts the keeper, so that it and the agent get no huge pages.
+// WithoutHugePages runs a function that starts the reaper, so that it and the agent get no huge pages.
 // It reports whether the agent must allow them again for the ranks.
 func WithoutHugePages(start func() error) (restore bool, err error) {
 	if !thp.AreAutomatic() {

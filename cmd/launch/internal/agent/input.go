@@ -6,9 +6,9 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 )
 
-// relayInput returns a descriptor that yields the data of the Input frames. The front sends no more than
+// relayInput returns a descriptor that yields the data of the Input frames. The controller sends no more than
 // wire.Window of them ahead of what the pipe has taken, so a rank that reads slowly slows the source.
-func relayInput(front *wire.Conn, input <-chan []byte) (int, error) {
+func relayInput(controller *wire.Conn, input <-chan []byte) (int, error) {
 	pair, err := pipe()
 	if err != nil {
 		return 0, err
@@ -23,7 +23,7 @@ func relayInput(front *wire.Conn, input <-chan []byte) (int, error) {
 			if _, err := file.Write(data); err != nil {
 				return // rank 0 wants no more
 			}
-			front.Send(wire.Frame{Kind: wire.Taken})
+			controller.Send(wire.Frame{Kind: wire.Taken})
 		}
 	}()
 	return pair[0], nil

@@ -53,7 +53,7 @@ func (a *agent) refuseOpenMPI() error {
 				continue
 			}
 			if rank, name, found := findSingleton(a.spec, target); found {
-				a.front.Send(wire.Frame{Kind: wire.NotStarted, Rank: rank, Value: statusCannotRun, Data: fmt.Appendf(nil,
+				a.controller.Send(wire.Frame{Kind: wire.NotStarted, Rank: rank, Value: statusCannotRun, Data: fmt.Appendf(nil,
 					"%q: it uses Open MPI, so each rank would run as a job of one; use Open MPI's mpirun, or build it with MPICH", name)})
 				return
 			}

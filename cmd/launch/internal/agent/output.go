@@ -26,18 +26,18 @@ const (
 
 // output merges one stream of all ranks, line by line. It adds and drops no byte.
 type output struct {
-	front    *wire.Conn
-	stream   wire.Stream
-	inFlight chan struct{} // a token for each frame that the front has not yet written
-	floor    sync.Mutex    // held by the rank whose turn it is
-	prompts  bool          // rank 0's unfinished lines are shown
+	controller *wire.Conn
+	stream     wire.Stream
+	inFlight   chan struct{} // a token for each frame that the controller has not yet written
+	floor      sync.Mutex    // held by the rank whose turn it is
+	prompts    bool          // rank 0's unfinished lines are shown
 
 	sent    atomic.Int64 // bytes
-	stalled atomic.Bool  // a frame has had to wait for the front
+	stalled atomic.Bool  // a frame has had to wait for the controller
 }
 
-func newOutput(front *wire.Conn, stream wire.Stream, prompts bool) *output {
-	return &output{front: front, stream: stream, prompts: prompts, inFlight: make(chan struct{}, wire.Window)}
+func newOutput(controller *wire.Conn, stream wire.Stream, prompts bool) *output {
+	return &output{controller: controller, stream: stream, prompts: prompts, inFlight: make(chan struct{}, wire.Window)}
 }
 
 func (o *output) isFull() bool { return len(o.inFlight) == cap(o.inFlight) }
@@ -127,7 +127,7 @@ func (s *speaker) sendFrame(data []byte) {
 		s.stalled.Store(true)
 	}
 	s.sent.Add(int64(len(data)))
-	s.front.Send(wire.Frame{Kind: wire.Output, Rank: s.rank, Value: int(s.stream), Data: data})
+	s.controller.Send(wire.Frame{Kind: wire.Output, Rank: s.rank, Value: int(s.stream), Data: data})
 }
 
 // abandonLine lets other ranks, here and on other nodes, write before the end of a line that is partly sent.

@@ -47,7 +47,7 @@ func (a *agent) start(p *program, number int) (err error) {
 			return err
 		}
 	} else if stdin == 0 {
-		if stdin, err = relayInput(a.front, a.input); err != nil {
+		if stdin, err = relayInput(a.controller, a.input); err != nil {
 			return err
 		}
 	}
@@ -70,7 +70,7 @@ func (a *agent) start(p *program, number int) (err error) {
 	a.mu.Lock()
 	a.ranks[number] = r
 	a.mu.Unlock()
-	a.relays.Go(func() { r.relayRequests(a.front, &a.values) })
+	a.relays.Go(func() { r.relayRequests(a.controller, &a.values) })
 	a.relays.Go(func() { a.outputs[wire.Stdout].relay(number, stdout) })
 	if stderr != nil {
 		a.relays.Go(func() { a.outputs[wire.Stderr].relay(number, stderr) })
@@ -78,9 +78,9 @@ func (a *agent) start(p *program, number int) (err error) {
 	return nil
 }
 
-// relayRequests sends the rank's PMI lines and then its status, so that the front judges an exit knowing
+// relayRequests sends the rank's PMI lines and then its status, so that the controller judges an exit knowing
 // all that came before it.
-func (r *rank) relayRequests(front *wire.Conn, values *pmi.Cache) {
+func (r *rank) relayRequests(controller *wire.Conn, values *pmi.Cache) {
 	lines := bufio.NewReaderSize(r.socket, pmi.MaxLine)
 	for {
 		line, err := lines.ReadSlice('\n')
@@ -88,15 +88,15 @@ func (r *rank) relayRequests(front *wire.Conn, values *pmi.Cache) {
 			break
 		}
 		if reply, forward := values.Request(r.number, string(line)); forward {
-			front.Send(wire.Frame{Kind: wire.Request, Rank: r.number, Data: line})
+			controller.Send(wire.Frame{Kind: wire.Request, Rank: r.number, Data: line})
 		} else if reply != "" {
 			r.reply([]byte(reply))
 		}
 	}
 	_ = r.socket.Close()
-	front.Send(wire.Frame{Kind: wire.HungUp, Rank: r.number})
+	controller.Send(wire.Frame{Kind: wire.HungUp, Rank: r.number})
 	end := <-r.exit
-	front.Send(wire.Frame{Kind: wire.Exited, Rank: r.number, Value: int(end.status), Data: []byte(end.cause)})
+	controller.Send(wire.Frame{Kind: wire.Exited, Rank: r.number, Value: int(end.status), Data: []byte(end.cause)})
 }
 
 func (r *rank) reply(line []byte) {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/front"
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/controller"
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/place"
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
@@ -24,7 +24,7 @@ const (
 
 // Options holds the values of the flags.
 type Options struct {
-	Job   front.Job // the fields that are a flag's value as it stands
+	Job   controller.Job // the fields that are a flag's value as it stands
 	Place place.Request
 	App   App // that of the part of the command line that is being parsed
 
@@ -37,7 +37,7 @@ type Options struct {
 var bindings = map[string]wire.Binding{"none": wire.BindNone, "core": wire.BindShare, "one-core": wire.BindOneCore}
 
 // Resolve returns the job that runs the programs that TakeApp has taken. Given reports whether a flag was on the command line.
-func (o Options) Resolve(given func(flag string) bool) (job front.Job, err error) {
+func (o Options) Resolve(given func(flag string) bool) (job controller.Job, err error) {
 	if err := o.readTimeout(given); err != nil {
 		return job, err
 	}
@@ -45,7 +45,7 @@ func (o Options) Resolve(given func(flag string) bool) (job front.Job, err error
 		return job, err
 	}
 	job = o.Job
-	job.Bind, job.SSH = bindings[strings.ToLower(o.Bind)], cmp.Or(job.SSH, front.DefaultSSH)
+	job.Bind, job.SSH = bindings[strings.ToLower(o.Bind)], cmp.Or(job.SSH, controller.DefaultSSH)
 	o.Place.OnlyHere, o.Place.OnlySSH = given("simulate-nodes"), o.Place.OnlySSH || given("ssh")
 	plan, sizes, err := o.plan()
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package wire is the protocol between launch's front process and the agent of a node, which runs over the
+// Package wire is the protocol between launch's controller process and the agent of a node, which runs over the
 // agent's standard input and output. Either side takes the end of the stream for the other's death, and
 // between hosts also a long silence. The agent's first frame follows a line of text, its greeting.
 //
@@ -28,11 +28,11 @@ type Kind byte
 // Heartbeat goes both ways, and only shows that its sender lives.
 const Heartbeat Kind = 128
 
-// Frames from the front.
+// Frames from the controller.
 const (
 	Start    Kind = iota + 1 // the first frame; Data is a Spec
 	Reply                    // Data is a PMI line for Rank
-	Written                  // one Output frame of the Stream in Value has left the front
+	Written                  // one Output frame of the Stream in Value has left the controller
 	Signal                   // send the signal in Value to all processes of the job
 	Deadline                 // start no more ranks; finish when no process is left, killing them after Value ms
 	Begin                    // all agents are Ready: start the ranks
@@ -72,7 +72,7 @@ type Terminal struct {
 }
 
 // Window is how many Output frames of one stream an agent may send before it must wait for Written.
-// The front can thus always read on, and learns of a failure even while its own reader is stuck.
+// The controller can thus always read on, and learns of a failure even while its own reader is stuck.
 // Input and Taken have the same window.
 const Window = 16
 
