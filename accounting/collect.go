@@ -11,6 +11,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/passwd"
 	"github.com/onecopy-hpc/onecopy/internal/procfile"
+	"github.com/onecopy-hpc/onecopy/internal/proctree"
 )
 
 // Collector takes samples. The zero value reads /proc. One goroutine may use it at a time.
@@ -158,22 +159,18 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 
 // markBystanders marks every process but root and its descendants.
 func markBystanders(processes []*process, root *process) {
-	children := map[int][]*process{}
 	for _, p := range processes {
-		if p != root {
-			p.Bystander = true
-			children[p.Parent] = append(children[p.Parent], p)
-		}
+		p.Bystander = p != root
 	}
-	for queue := []*process{root}; len(queue) > 0; queue = queue[1:] {
-		for _, child := range children[queue[0].PID] {
-			if queue[0].couldBeParentOf(&child.ProcessSample) {
-				child.Bystander = false
-				queue = append(queue, child)
-			}
+	proctree.Walk(processes, []*process{root}, (*process).ids, func(parent, child *process) bool {
+		if parent.couldBeParentOf(&child.ProcessSample) {
+			child.Bystander = false
 		}
-	}
+		return !child.Bystander
+	})
 }
+
+func (p *process) ids() (pid, ppid int) { return p.PID, p.Parent }
 
 // learnStrangers remembers the bystanders whose ancestry is known. One whose parent exited during the listing
 // may belong to the tree after all.

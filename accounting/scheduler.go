@@ -3,6 +3,8 @@ package accounting
 import (
 	"regexp"
 	"slices"
+
+	"github.com/onecopy-hpc/onecopy/internal/proctree"
 )
 
 // The names of the daemons of PBS and Torque, Grid Engine, LSF and HTCondor.
@@ -33,28 +35,22 @@ func isSchedulerDaemon(p *ProcessSample) bool {
 // markScheduled marks the processes of other schedulers' jobs. It takes every process out of a unit or a limited
 // cgroup that holds root's node daemon, since all the jobs of the node would be one there.
 func (s *scan) markScheduled(processes []*process) {
-	children := map[int][]*process{}
-	for _, p := range processes {
-		children[p.Parent] = append(children[p.Parent], p)
-	}
-	var below []*process
+	var daemons []*process
 	shared := map[string]bool{}
 	for _, p := range processes {
 		if !s.isNodeDaemon(p) {
 			continue
 		}
-		below = append(below, children[p.PID]...)
+		daemons = append(daemons, p)
 		// Only root's daemon runs other users' jobs, and a user must not undo a job by naming a process.
 		if kind := kindOf(p.CgroupJob); p.UID == 0 && (kind == UnitJob || kind == CgroupJob && !p.place.scheduled) {
 			shared[p.CgroupJob] = true
 		}
 	}
-	for ; len(below) > 0; below = below[1:] {
-		if p := below[0]; !p.Scheduled { // reused pids can make parents look like a cycle
-			p.Scheduled = true
-			below = append(below, children[p.PID]...)
-		}
-	}
+	proctree.Walk(processes, daemons, (*process).ids, func(_, child *process) bool {
+		child.Scheduled = true
+		return true
+	})
 	for _, p := range processes {
 		p.Scheduled = p.Scheduled || p.place.scheduled
 		if shared[p.CgroupJob] {

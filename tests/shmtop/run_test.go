@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/internal/proctree"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
@@ -84,14 +85,11 @@ func (r measuredRun) awaitSamples() {
 // child returns the pid of one of shmtop's children.
 func (r measuredRun) child() int {
 	r.t.Helper()
-	all, err := procfs.AllProcs()
-	for _, proc := range all {
-		if stat, err := proc.Stat(); err == nil && stat.PPID == r.Pid {
-			return proc.PID
-		}
+	below := proctree.Descendants(r.Pid)
+	if len(below) == 0 {
+		r.t.Fatal("shmtop has no child")
 	}
-	r.t.Fatalf("shmtop has no child (%v)", err)
-	return 0
+	return below[0].PID
 }
 
 func (r measuredRun) finish() (runReport, harness.Result) {

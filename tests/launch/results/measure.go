@@ -10,6 +10,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/onecopy-hpc/onecopy/internal/proctree"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
@@ -80,19 +81,17 @@ func blockedCPU(t testing.TB, launch int) time.Duration {
 // usage adds up launch, its child the reaper, and that one's child the agent.
 func usage(t testing.TB, launch int) (resident int, cpu time.Duration) {
 	t.Helper()
-	all, err := procfs.AllProcs()
+	process, err := procfs.NewProc(launch)
 	if err != nil {
 		t.Fatal(err)
 	}
-	byPid, childOf := map[int]procfs.ProcStat{}, map[int]int{}
-	for _, process := range all {
-		if stat, err := process.Stat(); err == nil {
-			byPid[stat.PID], childOf[stat.PPID] = stat, stat.PID
-		}
+	controller, err := process.Stat()
+	if err != nil {
+		t.Fatal(err)
 	}
-	for _, pid := range []int{launch, childOf[launch], childOf[childOf[launch]]} {
-		resident += byPid[pid].ResidentMemory()
-		cpu += time.Duration(byPid[pid].CPUTime() * float64(time.Second))
+	for _, stat := range append(proctree.Descendants(launch)[:2], &controller) {
+		resident += stat.ResidentMemory()
+		cpu += time.Duration(stat.CPUTime() * float64(time.Second))
 	}
 	return resident, cpu
 }

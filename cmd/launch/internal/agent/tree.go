@@ -9,27 +9,15 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/proctree"
 )
 
 // killPatience bounds the wait for processes that SIGKILL does not end: another user's, or stuck in the kernel.
 const killPatience = 30 * time.Second
 
 // descendants lists the processes below this one. A subreaper loses none of them to init.
-func descendants() []procfs.ProcStat {
-	processes, _ := procfs.AllProcs() // launch cannot have started without /proc
-	children := map[int][]procfs.ProcStat{}
-	for _, process := range processes {
-		if stat, err := process.Stat(); err == nil {
-			children[stat.PPID] = append(children[stat.PPID], stat)
-		}
-	}
-	found := children[os.Getpid()]
-	for i := 0; i < len(found); i++ {
-		found = append(found, children[found[i].PID]...)
-		delete(children, found[i].PID) // a reused pid must not make a cycle
-	}
-	return found
-}
+func descendants() []*procfs.ProcStat { return proctree.Descendants(os.Getpid()) }
 
 // signalDescendants sends a signal to every process of the job, once.
 func signalDescendants(signal syscall.Signal) {
