@@ -16,11 +16,11 @@ type epochs struct {
 
 	access      sync.Mutex // one Start or Complete at a time; it guards the next three
 	started     []*target
-	completions signals                   // what Complete sends
+	completions epochMessages             // what Complete sends
 	posts       map[int]transport.Request // by target: its Post, awaited by a Start that gave up. Inactive once it has come
 
 	exposure  sync.Mutex // likewise for Post, Wait and Test
-	completes signals
+	completes epochMessages
 }
 
 func (w *window) checkNoEpoch(call string) error {
@@ -52,7 +52,7 @@ func (w *Window[T]) Fence(ctx context.Context) error {
 		return err
 	}
 	var flushErr error
-	if w.served != nil {
+	if w.remoteRanks != nil {
 		flushErr = w.flushAll(ctx, anyTarget, w.flush)
 		if flushErr != nil {
 			// The others must not pass a fence behind which operations are missing: a cancelled barrier fails theirs.
@@ -68,11 +68,11 @@ func (w *Window[T]) Fence(ctx context.Context) error {
 	if err == nil && !w.fenced.Load() {
 		w.fenced.Store(true)
 	}
-	return ownError(err)
+	return windowError(err)
 }
 
-// group returns the targets for some ranks, each once.
-func (w *window) group(ranks []int) ([]*target, error) {
+// findAll returns the targets for some ranks, each once.
+func (w *window) findAll(ranks []int) ([]*target, error) {
 	if w.closing.Load() {
 		return nil, ErrClosed
 	}
@@ -91,7 +91,7 @@ func (w *window) group(ranks []int) ([]*target, error) {
 
 // Post lets the given ranks access this one's part, from their Start until their Complete. It does not wait.
 func (w *Window[T]) Post(origins []int) error {
-	group, err := w.group(origins)
+	group, err := w.findAll(origins)
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (w *window) endExposure(call string, settle func() (bool, error)) (bool, er
 
 // Start opens an epoch on the given ranks, once each has called Post. If it fails it has opened none, and may be called again.
 func (w *Window[T]) Start(ctx context.Context, targets []int) error {
-	group, err := w.group(targets)
+	group, err := w.findAll(targets)
 	if err != nil {
 		return err
 	}
@@ -166,7 +166,7 @@ func (w *Window[T]) Start(ctx context.Context, targets []int) error {
 	}
 	for _, t := range group {
 		delete(w.posts, t.rank)
-		t.access.Add(1)
+		t.openEpochs.Add(1)
 	}
 	w.started = group
 	w.starting.Store(true)
@@ -193,7 +193,7 @@ func (w *Window[T]) Complete(ctx context.Context) error {
 	}
 	w.completions.fail(flushErr)
 	for _, t := range w.started {
-		t.access.Add(-1)
+		t.openEpochs.Add(-1)
 		w.completions.add(w.active.Isend(bytesOf(nil), t.rank, tagComplete+w.rank, transport.Standard))
 	}
 	w.started = nil

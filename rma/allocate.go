@@ -10,11 +10,12 @@ import (
 	"slices"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/collerr"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/race"
-	"github.com/onecopy-hpc/onecopy/internal/verdict"
+	"github.com/onecopy-hpc/onecopy/internal/winopt"
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
@@ -32,13 +33,12 @@ const partAlignment = 128
 // if one of them is the cause.
 func Allocate[T any](ctx context.Context, c *comm.Comm, localLen int, opts ...Option) (*Window[T], error) {
 	return build(ctx, c, func(w *Window[T], node *comm.Comm) (*win.Window[T], error) {
-		options := slices.Concat([]Option{win.Align(partAlignment), private.WithTrailer[Option](w.controlBytes())}, opts)
+		options := slices.Concat([]Option{win.Align(partAlignment), winopt.WithTrailer(w.controlBytes(), &w.controls)}, opts)
 		shared, err := win.AllocateShared[T](ctx, node, localLen, options...)
 		if err != nil {
 			return nil, err
 		}
 		w.owned = append(w.owned, shared)
-		w.controls = private.Trailer(shared)
 		if w.controls == nil { // a named file holds only elements
 			err = w.allocateControls(ctx, node)
 		}
@@ -69,18 +69,18 @@ func Create[T any](ctx context.Context, c *comm.Comm, local []T) (*Window[T], er
 	return build(ctx, c, func(w *Window[T], _ *comm.Comm) (*win.Window[T], error) {
 		w.local = local
 		// All other ranks lock through the server, so nobody shares this rank's control block.
-		w.neighbours, w.seat = []int{w.rank}, 0
+		w.localPeers, w.localRank = []int{w.rank}, 0
 		w.controls = elem.Bytes(make([]uint64, w.controlWords()))
 		return nil, nil
 	})
 }
 
-// source gives a window its control blocks and its memory: a shared window, or else by setting local.
-type source[T any] func(w *Window[T], node *comm.Comm) (*win.Window[T], error)
+// memorySource gives a window its control blocks and its memory: a shared window, or else by setting local.
+type memorySource[T any] func(w *Window[T], node *comm.Comm) (*win.Window[T], error)
 
-func build[T any](ctx context.Context, c *comm.Comm, memory source[T]) (*Window[T], error) {
+func build[T any](ctx context.Context, c *comm.Comm, memory memorySource[T]) (*Window[T], error) {
 	w := &Window[T]{}
-	w.life, w.finish = context.WithCancel(context.Background())
+	w.lifetime, w.endLifetime = context.WithCancel(context.Background())
 	if err := w.setUp(ctx, c, memory); err != nil {
 		_ = w.Close()
 		return nil, fmt.Errorf("making an RMA window: %w", err)
@@ -88,8 +88,8 @@ func build[T any](ctx context.Context, c *comm.Comm, memory source[T]) (*Window[
 	return w, nil
 }
 
-// description is what a rank tells the others about its part.
-type description struct {
+// partInfo is what a rank tells the others about its part.
+type partInfo struct {
 	Length   int
 	Datatype elem.Datatype
 	Part     race.Part
@@ -98,7 +98,7 @@ type description struct {
 	Failed   bool
 }
 
-func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory source[T]) (err error) {
+func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory memorySource[T]) (err error) {
 	if w.comm, err = c.Dup(ctx); err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory source[T]) (
 		return err
 	}
 	defer node.Close()
-	w.channel, w.rank, w.seat, w.elem = private.Channel(w.comm), c.Rank(), node.Rank(), elem.Size[T]()
+	w.channel, w.rank, w.localRank, w.elemSize = private.Channel(w.comm), c.Rank(), node.Rank(), elem.Size[T]()
 	w.channel.NameCalls(callOfTag)
 	w.active = private.RetiringChannel(w.comm)
 	w.active.NameCalls(w.callOfActiveTag)
@@ -115,7 +115,7 @@ func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory source[T]) (
 	for rank := range w.targets {
 		w.targets[rank].rank = rank
 		if c.Node(rank) == c.Node(w.rank) {
-			w.neighbours = append(w.neighbours, rank)
+			w.localPeers = append(w.localPeers, rank)
 		}
 	}
 
@@ -124,15 +124,15 @@ func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory source[T]) (
 		w.chooseRoutes(c, shared)
 	}
 	datatype, typeErr := elem.DatatypeOf[T]()
-	failure = cmp.Or(w.renumber(failure), typeErr)
+	failure = cmp.Or(w.ownFailure(failure), typeErr)
 	own := &w.targets[w.rank]
 	own.part = race.Part(rand.Uint64())
 	own.part.Publish(own.memory)
-	mine := description{
+	mine := partInfo{
 		Length: len(w.local), Datatype: datatype, Part: own.part,
-		ReadOnly: mappings.IsReadOnly(own.memory), Messages: w.served != nil, Failed: failure != nil,
+		ReadOnly: mappings.IsReadOnly(own.memory), Messages: w.remoteRanks != nil, Failed: failure != nil,
 	}
-	serving, err := w.compare(ctx, mine, failure)
+	serving, err := w.exchangeParts(ctx, mine, failure)
 	if serving {
 		w.startServer(reflect.TypeFor[T]().Kind())
 	}
@@ -144,27 +144,27 @@ func (w *Window[T]) chooseRoutes(c *comm.Comm, shared *win.Window[T]) {
 	if shared != nil {
 		w.local = shared.Local()
 	}
-	for seat, rank := range w.neighbours {
+	for seat, rank := range w.localPeers {
 		part, mapped := w.local, rank == w.rank
 		if !mapped {
 			part, mapped = shared.PartOf(c, rank)
 		}
 		if t := &w.targets[rank]; mapped {
 			t.direct, t.memory, t.control = true, elem.Bytes(part), w.controlOf(seat)
-			t.updating = &t.control.updaters[w.seat*spacing]
+			t.updating = &t.control.updaters[w.localRank*cacheLineWords]
 		}
 	}
 	for rank := range w.targets {
 		if !w.targets[rank].direct {
-			w.served = append(w.served, rank)
+			w.remoteRanks = append(w.remoteRanks, rank)
 		}
 	}
 }
 
-// renumber turns an error about a rank of the node into one that this rank has, or none if another does.
-func (w *window) renumber(err error) error {
+// ownFailure turns an error about a rank of the node into one that this rank has, or none if another does.
+func (w *window) ownFailure(err error) error {
 	if failure, ok := errors.AsType[*win.RankError](err); ok {
-		if failure.Rank != w.seat {
+		if failure.Rank != w.localRank {
 			return nil
 		}
 		return failure.Err
@@ -172,14 +172,14 @@ func (w *window) renumber(err error) error {
 	return err
 }
 
-// compare learns the other ranks' parts, and reports whether any rank reaches one by messages.
-func (w *window) compare(ctx context.Context, mine description, failure error) (serving bool, err error) {
-	all := make([]description, len(w.targets))
-	if err := comm.Allgather(ctx, w.comm, []description{mine}, all); err != nil {
+// exchangeParts learns the other ranks' parts, and reports whether any rank reaches one by messages.
+func (w *window) exchangeParts(ctx context.Context, mine partInfo, failure error) (serving bool, err error) {
+	all := make([]partInfo, len(w.targets))
+	if err := comm.Allgather(ctx, w.comm, []partInfo{mine}, all); err != nil {
 		return false, err
 	}
-	if slices.ContainsFunc(all, func(d description) bool { return d.Failed }) {
-		return false, verdict.Spread(ctx, w.comm, failure)
+	if slices.ContainsFunc(all, func(d partInfo) bool { return d.Failed }) {
+		return false, collerr.Agree(ctx, w.comm, failure)
 	}
 	for rank, d := range all {
 		if d.Datatype != all[0].Datatype {

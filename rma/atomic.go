@@ -44,7 +44,7 @@ func Accumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, targe
 	if t.direct {
 		return accumulate(ctx, &w.window, t, offset, src, nil, op)
 	}
-	return w.update(ctx, t, header{Call: callAccumulate, Op: reduce.KindOf(op)}, offset, elem.Bytes(src))
+	return w.sendUpdate(ctx, t, header{Call: callAccumulate, Op: reduce.KindOf(op)}, offset, elem.Bytes(src))
 }
 
 // Raccumulate is Accumulate in the form of a request. Since Accumulate frees src on return, the request has finished already.
@@ -56,7 +56,7 @@ func Raccumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, targ
 // It is complete on return. With comm.NoOp it is an atomic read, and ignores src.
 func GetAccumulate[T comm.Number](ctx context.Context, w *Window[T], src, old []T, target, offset int, op comm.Op) error {
 	return getAccumulate(ctx, w, "GetAccumulate", src, old, target, offset, op, func(t *targetOf, h header, src, old []byte, begun bool) error {
-		return w.askPiece(ctx, t, h, src, old, begun)
+		return w.roundTripPiece(ctx, t, h, src, old, begun)
 	})
 }
 
@@ -99,8 +99,8 @@ func getAccumulate[T comm.Number](ctx context.Context, w *Window[T], call string
 	if t.direct {
 		return accumulate(ctx, &w.window, t, offset, src, old, op)
 	}
-	for from := 0; from < len(old) && err == nil; from += maxPayload / w.elem {
-		to := min(from+maxPayload/w.elem, len(old))
+	for from := 0; from < len(old) && err == nil; from += maxPayload / w.elemSize {
+		to := min(from+maxPayload/w.elemSize, len(old))
 		h := header{Call: callGetAccumulate, Op: reduce.KindOf(op), Offset: int64(offset + from), Count: int64(to - from)}
 		err = exchange(t, h, elem.Bytes(src[min(from, len(src)):min(to, len(src))]), elem.Bytes(old[from:to]), from > 0)
 	}
@@ -123,11 +123,11 @@ func FetchAndOp[T comm.Number](ctx context.Context, w *Window[T], v T, target, o
 	case !t.direct:
 		values := []T{v, 0}
 		h := header{Call: callGetAccumulate, Op: reduce.KindOf(op), Offset: int64(offset), Count: 1}
-		err = w.ask(ctx, t, h, elem.Bytes(values[:1]), elem.Bytes(values[1:]))
+		err = w.roundTrip(ctx, t, h, elem.Bytes(values[:1]), elem.Bytes(values[1:]))
 		old = values[1]
 	case hasAtomics[T]():
-		if !t.tryUpdating() {
-			if err = w.waitToUpdate(ctx, t); err != nil {
+		if !t.tryBeginAtomics() {
+			if err = w.beginAtomicsSlow(ctx, t); err != nil {
 				break
 			}
 		}
@@ -136,7 +136,7 @@ func FetchAndOp[T comm.Number](ctx context.Context, w *Window[T], v T, target, o
 		} else {
 			old = fetchAndOp(p, v, op)
 		}
-		t.stopUpdating()
+		t.endAtomics()
 	default:
 		values := []T{v, 0}
 		err = accumulate(ctx, &w.window, t, offset, values[:1], values[1:], op)
@@ -158,6 +158,6 @@ func CompareAndSwap[T Integer](ctx context.Context, w *Window[T], expected, v T,
 		return compareAndSwap(ctx, &w.window, t, offset, expected, v)
 	}
 	values := []T{expected, v, 0}
-	err = w.ask(ctx, t, header{Call: callCompareAndSwap, Offset: int64(offset), Count: 1}, elem.Bytes(values[:2]), elem.Bytes(values[2:]))
+	err = w.roundTrip(ctx, t, header{Call: callCompareAndSwap, Offset: int64(offset), Count: 1}, elem.Bytes(values[:2]), elem.Bytes(values[2:]))
 	return values[2], err
 }

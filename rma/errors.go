@@ -43,8 +43,8 @@ func noEpoch(call string, rank int) error {
 	return &EpochError{call, fmt.Sprintf("no epoch is open on rank %d: call Lock, LockAll, Fence or Start first", rank)}
 }
 
-// ownError speaks of the window where the error speaks of its communicator.
-func ownError(err error) error {
+// windowError speaks of the window where the error speaks of its communicator.
+func windowError(err error) error {
 	if errors.Is(err, comm.ErrClosed) {
 		return ErrClosed
 	}

@@ -30,17 +30,17 @@ func (w *Window[T]) Lock(ctx context.Context, kind LockKind, target int) error {
 	if kind != Shared && kind != Exclusive {
 		return fmt.Errorf("%d is not a kind of lock: use Shared or Exclusive", kind)
 	}
-	return w.on(target, func(t *targetOf) error { return w.lock(ctx, t, &locking{kind: kind}) })
+	return w.withTarget(target, func(t *targetOf) error { return w.lock(ctx, t, &lockCall{kind: kind}) })
 }
 
 // Unlock completes this rank's operations on a target, and gives up the lock. It does that even if ctx has ended.
 // The error of ctx then means that the target has not answered yet: the next holder still comes after the operations.
 func (w *Window[T]) Unlock(ctx context.Context, target int) error {
-	return w.on(target, func(t *targetOf) error { return w.unlock(ctx, t, false) })
+	return w.withTarget(target, func(t *targetOf) error { return w.unlock(ctx, t, false) })
 }
 
-// on runs a call on one target, unless that is ProcNull.
-func (w *window) on(rank int, call func(*target) error) error {
+// withTarget runs a call on one target, unless that is ProcNull.
+func (w *window) withTarget(rank int, call func(*target) error) error {
 	if err := w.enter(); err != nil {
 		return err
 	}
@@ -58,10 +58,10 @@ func (w *Window[T]) LockAll(ctx context.Context) error {
 		return err
 	}
 	defer w.leave()
-	call := locking{kind: Shared, all: true}
+	call := lockCall{kind: Shared, all: true}
 	for rank := range w.targets {
 		if err := w.lock(ctx, &w.targets[rank], &call); err != nil {
-			_ = w.unlockFirst(ctx, rank)
+			_ = w.unlockRanksBelow(ctx, rank)
 			return err
 		}
 	}
@@ -81,12 +81,12 @@ func (w *Window[T]) UnlockAll(ctx context.Context) error {
 			return &EpochError{"UnlockAll", "this rank has not called LockAll"}
 		}
 		if w.lockAlls.CompareAndSwap(open, open-1) {
-			return w.unlockFirst(ctx, len(w.targets))
+			return w.unlockRanksBelow(ctx, len(w.targets))
 		}
 	}
 }
 
-func (w *window) unlockFirst(ctx context.Context, count int) error {
+func (w *window) unlockRanksBelow(ctx context.Context, count int) error {
 	var errs []error
 	var remote []*target
 	for rank := range count {
@@ -102,47 +102,47 @@ func (w *window) unlockFirst(ctx context.Context, count int) error {
 	return errors.Join(errs...)
 }
 
-func (w *window) lock(ctx context.Context, t *target, l *locking) error {
+func (w *window) lock(ctx context.Context, t *target, l *lockCall) error {
 	if w.starting.Load() {
 		return &EpochError{l.name(), "the epoch of a Start is open: call Complete first"}
 	}
 	if err := errors.Join(ctx.Err(), w.checkAlive(t.rank)); err != nil {
 		return err
 	}
-	first, err := t.join(ctx, w.life, l)
+	first, err := t.join(ctx, w.lifetime, l)
 	if first {
-		err = w.claim(ctx, t, l.kind)
+		err = w.acquire(ctx, t, l.kind)
 		if holder, ok := errors.AsType[*comm.RankFailedError](err); ok && !w.channel.HasFailed(holder.Rank) {
 			private.NoteLeft(w.comm, holder.Rank) // no message has failed, so the transport has not said so
 		}
 	}
 	if err == nil {
-		t.access.Add(1)
+		t.openEpochs.Add(1)
 		w.locks.Add(1)
 		w.endFenceEpoch()
 	}
 	if first {
-		t.settle(err == nil, l.all)
+		t.finishChange(err == nil, l.all)
 	}
 	return err
 }
 
-func (w *window) claim(ctx context.Context, t *target, kind LockKind) error {
+func (w *window) acquire(ctx context.Context, t *target, kind LockKind) error {
 	if t.direct {
-		result, err := party{w, t, w.seat}.acquire(ctx, kind)
-		if err != nil || result.Problem == fine {
+		result, err := locker{w, t, w.localRank}.acquire(ctx, kind)
+		if err != nil || result.Problem == noProblem {
 			return err
 		}
 		return w.unlessEvicted(result.err(t))
 	}
-	h := header{Call: callLock, Lock: kind, Reply: w.nextReply(callLock)}
+	h := header{Call: callLock, Lock: kind, Reply: w.nextReplyTag(callLock)}
 	if err := w.send(ctx, t, h, nil); err != nil {
 		return err
 	}
 	result := make([]outcome, 1)
 	err := w.awaitReply(ctx, t, h, elem.Bytes(result))
-	if err == nil && result[0].Problem == fine {
-		err = t.messageError(ctx, w.channel.Send(ctx, bytesOf(nil), t.rank, tagTaken, transport.Standard))
+	if err == nil && result[0].Problem == noProblem {
+		err = t.messageError(ctx, w.channel.Send(ctx, bytesOf(nil), t.rank, tagLockAck, transport.Standard))
 	}
 	if err != nil {
 		w.channel.Isend(bufferFor(header{Call: callUnlock}), t.rank, tagRequest, transport.Standard)
@@ -151,28 +151,28 @@ func (w *window) claim(ctx context.Context, t *target, kind LockKind) error {
 	return result[0].err(t)
 }
 
-// unlockGrace is how long an Unlock whose context has ended still waits for the target's word.
-const unlockGrace = 500 * time.Millisecond
+// unlockTimeout is how long an Unlock whose context has ended still waits for the target's word.
+const unlockTimeout = 500 * time.Millisecond
 
 func (w *window) unlock(ctx context.Context, t *target, all bool) error {
 	had, last := t.leave(all)
 	if !had {
 		return &EpochError{"Unlock", fmt.Sprintf("this rank has not called Lock on rank %d", t.rank)}
 	}
-	t.access.Add(-1)
+	t.openEpochs.Add(-1)
 	w.locks.Add(-1)
 	if last {
-		defer t.settle(false, all)
+		defer t.finishChange(false, all)
 	}
 	if t.direct {
 		if last {
-			party{w, t, w.seat}.release()
+			locker{w, t, w.localRank}.release()
 		}
 		return nil
 	}
 	graced, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(unlockGrace, cancel) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(unlockTimeout, cancel) })()
 	finish := w.flush
 	if last {
 		finish = w.unlockRemote
@@ -186,7 +186,7 @@ func (w *window) unlock(ctx context.Context, t *target, all bool) error {
 
 // unlockRemote needs no flush of its own, since the target takes requests in order.
 func (w *window) unlockRemote(ctx context.Context, t *target) error {
-	sent, h := t.sent.Load(), header{Call: callUnlock, Reply: w.nextReply(callUnlock)}
+	sent, h := t.sent.Load(), header{Call: callUnlock, Reply: w.nextReplyTag(callUnlock)}
 	w.channel.Isend(bufferFor(h), t.rank, tagRequest, transport.Standard) // it goes on if the waits below end
 	requestErr := w.flushLocal(ctx, t)
 	result := make([]outcome, 1)

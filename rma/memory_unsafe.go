@@ -10,13 +10,13 @@ import (
 
 // These fail to compile unless the layouts are as drawn.
 var (
-	_ [seatWords * 8]byte = [unsafe.Sizeof(seat{})]byte{}
+	_ [slotWords * 8]byte = [unsafe.Sizeof(lockSlot{})]byte{}
 	_ [headerSize]byte    = [unsafe.Sizeof(header{})]byte{}
 )
 
 func view[T any](words []uint64) []T { return elem.Slice[T](elem.Bytes(words)) }
 
-func seatsIn(words []uint64) []seat { return view[seat](words) }
+func seatsIn(words []uint64) []lockSlot { return view[lockSlot](words) }
 
 // The CPU's atomics, for a T of 4 or 8 bytes.
 
@@ -29,8 +29,8 @@ func atomicLoad[T comm.Number](p *T) (v T) {
 	return v
 }
 
-// atomicSwapIf compares bits, so it also works on a NaN.
-func atomicSwapIf[T comm.Number](p *T, old, v T) bool {
+// atomicCAS compares bits, so it also works on a NaN.
+func atomicCAS[T comm.Number](p *T, old, v T) bool {
 	if unsafe.Sizeof(v) == 4 {
 		return atomic.CompareAndSwapUint32((*uint32)(unsafe.Pointer(p)), *(*uint32)(unsafe.Pointer(&old)), *(*uint32)(unsafe.Pointer(&v)))
 	}
@@ -45,8 +45,8 @@ func atomicAdd[T comm.Number](p *T, v T) T {
 	return T(atomic.AddUint64((*uint64)(unsafe.Pointer(p)), uint64(v))) - v
 }
 
-// one returns a variable as a slice.
-func one[T any](p *T) []T { return unsafe.Slice(p, 1) }
+// sliceOf returns a variable as a slice.
+func sliceOf[T any](p *T) []T { return unsafe.Slice(p, 1) }
 
 // element returns an element of a part, which is aligned for T.
 func element[T comm.Number](memory []byte, offset int) *T {

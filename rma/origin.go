@@ -14,8 +14,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// remote is what is under way to a target that this rank reaches by messages.
-type remote struct {
+// remoteState is what is under way to a target that this rank reaches by messages.
+type remoteState struct {
 	// Updates are counted once they are sent: flushed <= sent.
 	sent, flushed atomic.Uint64
 
@@ -40,11 +40,11 @@ func (w *window) sendPiece(ctx context.Context, t *target, h header, payload []b
 	return w.runStep(ctx, t, begun && h.updates(), func(ctx context.Context) error { return w.send(ctx, t, h, payload) })
 }
 
-// update sends data that needs no reply, a piece at a time.
-func (w *window) update(ctx context.Context, t *target, h header, offset int, data []byte) error {
-	unit := w.elem
+// sendUpdate sends data that needs no reply, a piece at a time.
+func (w *window) sendUpdate(ctx context.Context, t *target, h header, offset int, data []byte) error {
+	unit := w.elemSize
 	if h.Call == callPut {
-		unit, offset = 1, offset*w.elem
+		unit, offset = 1, offset*w.elemSize
 	}
 	for h.Offset = int64(offset); len(data) > 0; h.Offset += h.Count {
 		piece := data[:min(len(data), maxPayload)]
@@ -57,14 +57,14 @@ func (w *window) update(ctx context.Context, t *target, h header, offset int, da
 	return nil
 }
 
-// ask sends a request, and waits for its reply.
-func (w *window) ask(ctx context.Context, t *target, h header, payload, reply []byte) error {
-	return w.askPiece(ctx, t, h, payload, reply, false)
+// roundTrip sends a request, and waits for its reply.
+func (w *window) roundTrip(ctx context.Context, t *target, h header, payload, reply []byte) error {
+	return w.roundTripPiece(ctx, t, h, payload, reply, false)
 }
 
-// askPiece is ask for a part of an operation, as sendPiece is.
-func (w *window) askPiece(ctx context.Context, t *target, h header, payload, reply []byte, begun bool) error {
-	h.Reply = w.nextReply(h.Call)
+// roundTripPiece is ask for a part of an operation, as sendPiece is.
+func (w *window) roundTripPiece(ctx context.Context, t *target, h header, payload, reply []byte, begun bool) error {
+	h.Reply = w.nextReplyTag(h.Call)
 	if err := w.sendPiece(ctx, t, h, payload, begun); err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (t *target) checkReply(h header, want int, status transport.Status, err err
 
 func (o *outcome) err(t *target) error {
 	switch o.Problem {
-	case fine:
+	case noProblem:
 		return nil
 	case outOfRange:
 		return &RangeError{Target: t.rank, Offset: int(o.Offset), Count: int(o.Count), Length: t.length}
@@ -131,11 +131,11 @@ func (w *window) flushLocal(ctx context.Context, t *target) (failure error) {
 	return failure
 }
 
-func (t *target) openRequests() (open []*pending) {
-	t.remote.mu.Lock()
-	defer t.remote.mu.Unlock()
+func (t *target) openRequests() (open []*pendingOp) {
+	t.remoteState.mu.Lock()
+	defer t.remoteState.mu.Unlock()
 	for entry := t.requests.Front(); entry != nil; entry = entry.Next() {
-		request, _ := entry.Value.(*pending)
+		request, _ := entry.Value.(*pendingOp)
 		open = append(open, request)
 	}
 	return open
@@ -156,7 +156,7 @@ func (w *window) flushUpdates(ctx context.Context, t *target) error {
 		return nil
 	}
 	result := make([]outcome, 1)
-	if err := w.ask(ctx, t, header{Call: callFlush}, nil, elem.Bytes(result)); err != nil {
+	if err := w.roundTrip(ctx, t, header{Call: callFlush}, nil, elem.Bytes(result)); err != nil {
 		return err
 	}
 	t.flushed.Store(sent) // a slower flush may lower it again, which costs only a needless one
@@ -164,20 +164,20 @@ func (w *window) flushUpdates(ctx context.Context, t *target) error {
 }
 
 func (t *target) isIdle() bool {
-	t.remote.mu.Lock()
-	defer t.remote.mu.Unlock()
+	t.remoteState.mu.Lock()
+	defer t.remoteState.mu.Unlock()
 	return t.requests.Len() == 0 && t.flushed.Load() >= t.sent.Load()
 }
 
-// flushesAtOnce bounds the goroutines with which round trips to many targets overlap.
-const flushesAtOnce = 64
+// maxParallelFlushes bounds the goroutines with which round trips to many targets overlap.
+const maxParallelFlushes = 64
 
 func anyTarget(*target) bool { return true }
 
 // flushAll applies one of the flushes to every chosen target that has something under way.
 func (w *window) flushAll(ctx context.Context, chosen func(*target) bool, flush func(context.Context, *target) error) error {
 	var busy []*target
-	for _, rank := range w.served {
+	for _, rank := range w.remoteRanks {
 		if t := &w.targets[rank]; chosen(t) && !t.isIdle() {
 			busy = append(busy, t)
 		}
@@ -197,7 +197,7 @@ func inParallel(targets []*target, work func(*target) error) error {
 		}
 	}
 	var helpers sync.WaitGroup
-	for range min(len(targets), flushesAtOnce) - 1 {
+	for range min(len(targets), maxParallelFlushes) - 1 {
 		helpers.Go(drain)
 	}
 	drain()

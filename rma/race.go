@@ -20,40 +20,40 @@ func newRaceState(part race.Part) raceState {
 	return raceState{writers: clock("writers"), readers: clock("readers"), updates: clock("updates"), part: part, peerMemory: part.Memory()}
 }
 
-func (r *raceState) showLock(claim uint64) {
+func (r *raceState) raceLock(claim uint64) {
 	r.writers.Acquire()
-	if claim&claimExclusive != 0 {
+	if claim&slotExclusive != 0 {
 		r.readers.Acquire()
 	}
 }
 
-// showUnlock comes before a seat's claim is cleared.
-func (r *raceState) showUnlock(s *seat) {
+// raceUnlock comes before a seat's claim is cleared.
+func (r *raceState) raceUnlock(s *lockSlot) {
 	if !race.Enabled {
 		return
 	}
-	if s.claim.Load()&claimExclusive != 0 {
+	if s.state.Load()&slotExclusive != 0 {
 		r.writers.Release()
 	} else {
 		r.readers.Release()
 	}
 }
 
-// showUpdate comes before and after each atomic update.
-func (r *raceState) showUpdate() {
+// raceUpdate comes before and after each atomic update.
+func (r *raceState) raceUpdate() {
 	r.updates.Release()
 	r.updates.Acquire()
 }
 
-// showPut makes a Put by messages an access of its caller. The real one is the server's, whose accesses are all in order.
-func (r *raceState) showPut(offset, length int) {
+// racePut makes a Put by messages an access of its caller. The real one is the server's, whose accesses are all in order.
+func (r *raceState) racePut(offset, length int) {
 	if race.Enabled && offset+length <= len(r.peerMemory) {
 		race.WriteBuffer(r.peerMemory[offset:][:length])
 	}
 }
 
-// showGet is showPut for a Get.
-func (r *raceState) showGet(offset, length int) {
+// raceGet is showPut for a Get.
+func (r *raceState) raceGet(offset, length int) {
 	if race.Enabled && offset+length <= len(r.peerMemory) {
 		race.ReadBuffer(r.peerMemory[offset:][:length])
 	}

@@ -11,7 +11,7 @@ import (
 // Request is an operation that may still be under way. It is a small value, and the zero one has finished.
 // Its outcome can be taken any number of times.
 type Request struct {
-	pending *pending
+	pending *pendingOp
 	err     error
 }
 
@@ -34,7 +34,7 @@ func (r Request) Test() (bool, error) {
 		return true, r.err
 	}
 	select {
-	case p.turn <- struct{}{}:
+	case p.lock <- struct{}{}:
 		return p.advance(func(r transport.Request) (transport.Status, bool, error) { return r.Test() })
 	default:
 		return false, nil
@@ -52,11 +52,11 @@ func WaitAll(ctx context.Context, reqs []Request) error {
 	return errors.Join(errs...)
 }
 
-// pending is the replies that one operation waits for. Both its Request and a flush may wait for them.
-type pending struct {
+// pendingOp is the replies that one operation waits for. Both its Request and a flush may wait for them.
+type pendingOp struct {
 	window  *window
 	target  *target
-	turn    chan struct{} // a lock that a context can give up on; it guards the rest
+	lock    chan struct{} // a lock that a context can give up on; it guards the rest
 	entry   *list.Element // among the target's requests, while there are replies
 	replies []reply
 	err     error
@@ -68,19 +68,19 @@ type reply struct {
 	length  int
 }
 
-func (w *window) newPending(t *target) *pending {
-	return &pending{window: w, target: t, turn: make(chan struct{}, 1)}
+func (w *window) newPending(t *target) *pendingOp {
+	return &pendingOp{window: w, target: t, lock: make(chan struct{}, 1)}
 }
 
 // start adds a piece. Its receive is posted first, so that the reply lands in place and never waits at the target.
-func (p *pending) start(ctx context.Context, h header, payload, into []byte, begun bool) {
+func (p *pendingOp) start(ctx context.Context, h header, payload, into []byte, begun bool) {
 	w, t := p.window, p.target
-	p.turn <- struct{}{}
-	defer func() { <-p.turn }()
+	p.lock <- struct{}{}
+	defer func() { <-p.lock }()
 	if p.err != nil {
 		return
 	}
-	h.Reply = w.nextReply(h.Call)
+	h.Reply = w.nextReplyTag(h.Call)
 	receive := w.channel.Irecv(bytesOf(into), t.rank, int(h.Reply))
 	p.err = w.sendPiece(ctx, t, h, payload, begun)
 	if p.err != nil {
@@ -88,20 +88,20 @@ func (p *pending) start(ctx context.Context, h header, payload, into []byte, beg
 		return
 	}
 	p.replies = append(p.replies, reply{receive, h, len(into)})
-	t.remote.mu.Lock()
-	defer t.remote.mu.Unlock()
+	t.remoteState.mu.Lock()
+	defer t.remoteState.mu.Unlock()
 	if p.entry == nil {
 		p.entry = t.requests.PushBack(p)
 	}
 }
 
 // wait returns the operation's outcome, unless ctx ends first.
-func (p *pending) wait(ctx context.Context) (done bool, err error) {
+func (p *pendingOp) wait(ctx context.Context) (done bool, err error) {
 	select {
-	case p.turn <- struct{}{}:
+	case p.lock <- struct{}{}:
 	default:
 		select {
-		case p.turn <- struct{}{}:
+		case p.lock <- struct{}{}:
 		case <-ctx.Done():
 			return false, nil
 		}
@@ -113,8 +113,8 @@ func (p *pending) wait(ctx context.Context) (done bool, err error) {
 }
 
 // advance takes the replies that settle can finish, and gives up the turn.
-func (p *pending) advance(settle func(transport.Request) (transport.Status, bool, error)) (bool, error) {
-	defer func() { <-p.turn }()
+func (p *pendingOp) advance(settle func(transport.Request) (transport.Status, bool, error)) (bool, error) {
+	defer func() { <-p.lock }()
 	t := p.target
 	for ; len(p.replies) > 0; p.replies = p.replies[1:] {
 		r := p.replies[0]
@@ -126,8 +126,8 @@ func (p *pending) advance(settle func(transport.Request) (transport.Status, bool
 			p.err = t.checkReply(r.header, r.length, status, t.messageError(context.Background(), err))
 		}
 	}
-	t.remote.mu.Lock()
-	defer t.remote.mu.Unlock()
+	t.remoteState.mu.Lock()
+	defer t.remoteState.mu.Unlock()
 	if p.entry != nil {
 		t.requests.Remove(p.entry)
 		p.entry = nil

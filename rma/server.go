@@ -23,26 +23,26 @@ type server struct {
 	stopped sync.WaitGroup
 
 	refused map[int]outcome // by origin: the first update out of range since its last flush
-	guests  map[int]*guest
+	proxies map[int]*lockProxy
 
 	// Replies that are still leaving, what each refers to, and the memory that all hold.
-	leaving []transport.Request
-	sources []replySource
-	heldSum int
+	replies       []transport.Request
+	sources       []replySource
+	bufferedBytes int
 }
 
 // replySource is where the data of a reply lies.
 type replySource struct {
-	reader int // the rank for which it is read from the window as it leaves, or noReader
-	held   int // its length, if it has memory of its own
+	reader   int // the rank for which it is read from the window as it leaves, or noReader
+	buffered int // its length, if it has memory of its own
 }
 
 const noReader = -1
 
 // The server stops taking requests while so many replies are leaving.
 const (
-	maxLeaving = 256
-	maxHeld    = 4 * size.MiB
+	maxReplies       = 256
+	maxBufferedBytes = 4 * size.MiB
 )
 
 // updater does an atomic call. It returns false if the operator or the payload does not suit the call.
@@ -67,13 +67,13 @@ func update[T comm.Number](w *window, t *target, h *header, payload, result []by
 	var err error
 	switch {
 	case h.Call == callCompareAndSwap && len(src) == 2 && len(old) == 1:
-		old[0], err = compareAndSwap(w.life, w, t, int(h.Offset), src[0], src[1])
+		old[0], err = compareAndSwap(w.lifetime, w, t, int(h.Offset), src[0], src[1])
 	case h.Call == callCompareAndSwap || checkOp[T]("", op, old != nil) != nil:
 		return false
 	case h.Op == reduce.NoOp:
-		err = accumulate(w.life, w, t, int(h.Offset), nil, old, op)
+		err = accumulate(w.lifetime, w, t, int(h.Offset), nil, old, op)
 	case len(src) == int(h.Count):
-		err = accumulate(w.life, w, t, int(h.Offset), src, old, op)
+		err = accumulate(w.lifetime, w, t, int(h.Offset), src, old, op)
 	default:
 		return false
 	}
@@ -82,7 +82,7 @@ func update[T comm.Number](w *window, t *target, h *header, payload, result []by
 
 func (w *window) startServer(kind reflect.Kind) {
 	w.server = &server{
-		window: w, own: &w.targets[w.rank], update: updaterFor(kind), refused: map[int]outcome{}, guests: map[int]*guest{},
+		window: w, own: &w.targets[w.rank], update: updaterFor(kind), refused: map[int]outcome{}, proxies: map[int]*lockProxy{},
 	}
 	w.server.stopped.Go(w.server.serve)
 }
@@ -93,12 +93,12 @@ func (s *server) serve() {
 	for {
 		err := s.serveOne(m, comm.AnySource)
 		if errors.Is(err, comm.ErrClosed) || errors.Is(err, comm.ErrEvicted) {
-			s.endClaims(errServerClosed)
+			s.endProxies(errServerClosed)
 			return
 		}
 		if failure, ok := errors.AsType[*comm.RankFailedError](err); ok {
 			if dead[failure.Rank] { // each death is told once, and then only when nobody is left
-				s.endClaims(errOriginGone)
+				s.endProxies(errOriginGone)
 				return
 			}
 			dead[failure.Rank] = true
@@ -133,16 +133,16 @@ func (s *server) drain(m *message, origin int) {
 	for err == nil || errors.Is(err, comm.ErrCut) {
 		err = s.serveOne(m, origin)
 	}
-	s.endClaim(origin, errOriginGone)
+	s.endProxy(origin, errOriginGone)
 }
 
 func (s *server) handle(origin int, h *header, payload []byte) {
 	switch h.Call {
 	case callLock:
-		s.lockFor(origin, *h)
+		s.startProxy(origin, *h)
 	case callUnlock, callFlush:
 		if h.Call == callUnlock {
-			s.endClaim(origin, errUnlocked)
+			s.endProxy(origin, errUnlocked)
 		}
 		s.reply(origin, h, bufferFor(s.refused[origin]).Bytes, replySource{reader: noReader})
 		delete(s.refused, origin)
@@ -151,7 +151,7 @@ func (s *server) handle(origin int, h *header, payload []byte) {
 			return
 		}
 		s.reply(origin, h, nil, replySource{reader: noReader})
-		if h.Reply == 0 && s.refused[origin].Problem == fine {
+		if h.Reply == 0 && s.refused[origin].Problem == noProblem {
 			s.refused[origin] = outcome{Problem: outOfRange, Offset: h.Offset, Count: h.Count}
 		}
 	}
@@ -159,7 +159,7 @@ func (s *server) handle(origin int, h *header, payload []byte) {
 
 // access does an operation, unless it is out of range. The origin has checked that, but is not trusted with this memory.
 func (s *server) access(origin int, h *header, payload []byte) bool {
-	memory, unit := s.own.memory, int64(s.elem)
+	memory, unit := s.own.memory, int64(s.elemSize)
 	if h.Call == callPut {
 		unit = 1
 	}
@@ -183,7 +183,7 @@ func (s *server) access(origin int, h *header, payload []byte) bool {
 		if !s.update(s.window, s.own, h, payload, old) {
 			return false
 		}
-		s.reply(origin, h, old, replySource{reader: noReader, held: len(old)})
+		s.reply(origin, h, old, replySource{reader: noReader, buffered: len(old)})
 	default:
 		return false
 	}
@@ -195,17 +195,17 @@ func (s *server) reply(origin int, h *header, data []byte, source replySource) {
 	if h.Reply == 0 {
 		return
 	}
-	s.leaving = append(s.leaving, s.channel.Isend(bytesOf(data), origin, int(h.Reply), transport.Standard))
-	s.sources, s.heldSum = append(s.sources, source), s.heldSum+source.held
-	for len(s.leaving) > maxLeaving || s.heldSum > maxHeld {
-		if done, _ := transport.TestAll(s.leaving); done {
-			s.leaving, s.sources, s.heldSum = s.leaving[:0], s.sources[:0], 0
+	s.replies = append(s.replies, s.channel.Isend(bytesOf(data), origin, int(h.Reply), transport.Standard))
+	s.sources, s.bufferedBytes = append(s.sources, source), s.bufferedBytes+source.buffered
+	for len(s.replies) > maxReplies || s.bufferedBytes > maxBufferedBytes {
+		if done, _ := transport.TestAll(s.replies); done {
+			s.replies, s.sources, s.bufferedBytes = s.replies[:0], s.sources[:0], 0
 			return
 		}
 		// A reply fails only if its origin has stopped waiting for it.
-		i, _, _ := transport.WaitAny(context.Background(), s.leaving)
-		s.heldSum -= s.sources[i].held
-		s.leaving, s.sources = slices.Delete(s.leaving, i, i+1), slices.Delete(s.sources, i, i+1)
+		i, _, _ := transport.WaitAny(context.Background(), s.replies)
+		s.bufferedBytes -= s.sources[i].buffered
+		s.replies, s.sources = slices.Delete(s.replies, i, i+1), slices.Delete(s.sources, i, i+1)
 	}
 }
 
@@ -214,12 +214,12 @@ func (s *server) takeReads(origin int) (reads []transport.Request) {
 	kept := 0
 	for i, source := range s.sources {
 		if source.reader == origin {
-			reads = append(reads, s.leaving[i])
+			reads = append(reads, s.replies[i])
 		} else {
-			s.leaving[kept], s.sources[kept] = s.leaving[i], source
+			s.replies[kept], s.sources[kept] = s.replies[i], source
 			kept++
 		}
 	}
-	s.leaving, s.sources = s.leaving[:kept], s.sources[:kept]
+	s.replies, s.sources = s.replies[:kept], s.sources[:kept]
 	return reads
 }

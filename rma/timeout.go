@@ -12,8 +12,8 @@ import (
 // An update that has begun is cut if, after the caller's context has ended, its target neither answers nor runs
 // for stallLimit. Whether it runs is asked stallChecks times meanwhile.
 const (
-	stallLimit  = 2 * time.Second
-	stallChecks = 4
+	stallTimeout = 2 * time.Second
+	stallChecks  = 4
 )
 
 // ended reports whether err is the error of ctx.
@@ -25,7 +25,7 @@ func (t *target) messageError(ctx context.Context, err error) error {
 	if errors.Is(err, comm.ErrCut) && ctx.Err() == nil {
 		return &comm.RankLeftError{Rank: t.rank}
 	}
-	return ownError(err)
+	return windowError(err)
 }
 
 // withdrawnError is for a message whose loss has no effect. If ctx has caused its comm.ErrCut, it returns the error of ctx.
@@ -46,7 +46,7 @@ func (w *window) runStep(ctx context.Context, t *target, begun bool, step func(c
 		return err
 	}
 	for stalls := 0; stalls < stallChecks; {
-		extended, cancel := context.WithTimeout(context.WithoutCancel(ctx), stallLimit/stallChecks)
+		extended, cancel := context.WithTimeout(context.WithoutCancel(ctx), stallTimeout/stallChecks)
 		err = step(extended)
 		stalled := ended(extended, err)
 		cancel()
@@ -59,5 +59,5 @@ func (w *window) runStep(ctx context.Context, t *target, begun bool, step func(c
 		}
 	}
 	return fmt.Errorf("%w: an update of rank %d stalled for %v after the call was given up (%s), and some or all of it takes effect",
-		comm.ErrCut, t.rank, stallLimit, ctx.Err().Error())
+		comm.ErrCut, t.rank, stallTimeout, ctx.Err().Error())
 }

@@ -40,29 +40,29 @@ type Window[T any] struct {
 // window is the part of a Window that does not depend on the element type. It deals in bytes.
 type window struct {
 	// These do not change once it is set up.
-	comm       *comm.Comm // its own
-	channel    *transport.Channel
-	active     *transport.Channel // for Post and Complete. It closes as Free begins, which fails a peer's Start or Wait
-	rank, elem int
-	targets    []target
-	neighbours []int  // the ranks on this node that share control blocks with this one
-	served     []int  // the ranks whose memory and lock this one reaches by messages
-	seat       int    // this rank's place among the neighbours
-	controls   []byte // the neighbours' control blocks
+	comm           *comm.Comm // its own
+	channel        *transport.Channel
+	active         *transport.Channel // for Post and Complete. It closes as Free begins, which fails a peer's Start or Wait
+	rank, elemSize int
+	targets        []target
+	localPeers     []int  // the ranks on this node that share control blocks with this one
+	remoteRanks    []int  // the ranks whose memory and lock this one reaches by messages
+	localRank      int    // this rank's place among the neighbours
+	controls       []byte // the neighbours' control blocks
 	// These are the shared windows that hold the parts and the control blocks, if any do.
 	owned    []io.Closer
 	borrowed interface{ Closed() bool }
 	server   *server // nil if all ranks reach this one's memory directly
 
-	life   context.Context // ends at Close
-	finish context.CancelFunc
-	// users counts the calls that may touch the memory. Close adds closedMark, and waits for them to leave.
-	users   atomic.Int64
-	closing atomic.Bool
+	lifetime    context.Context // ends at Close
+	endLifetime context.CancelFunc
+	// activeCalls counts the calls that may touch the memory. Close adds closedMark, and waits for them to leave.
+	activeCalls atomic.Int64
+	closing     atomic.Bool
 
-	fenced   atomic.Bool // a fence has opened an epoch on every target
-	replies  atomic.Uint32
-	syncWord atomic.Uint32
+	fenced     atomic.Bool // a fence has opened an epoch on every target
+	replyCount atomic.Uint32
+	syncWord   atomic.Uint32
 	epochs
 }
 
@@ -75,21 +75,21 @@ type target struct {
 	readOnly bool // its part is a table
 	// These are set if it is direct.
 	memory   []byte
-	control  *control
+	control  *controlBlock
 	updating *atomic.Uint64 // this rank's word among its updaters
 
 	raceState
 
-	access atomic.Int32 // the epochs that are open on it, apart from a fence's
-	hold
-	remote
+	openEpochs atomic.Int32 // the epochs that are open on it, apart from a fence's
+	localLock
+	remoteState
 }
 
 const closedMark = math.MinInt64 / 2
 
 // enter starts a call, which must end with leave if there is no error.
 func (w *window) enter() error {
-	if w.users.Add(1) < 0 || w.borrowed != nil && w.borrowed.Closed() {
+	if w.activeCalls.Add(1) < 0 || w.borrowed != nil && w.borrowed.Closed() {
 		w.leave()
 		return ErrClosed
 	}
@@ -97,7 +97,7 @@ func (w *window) enter() error {
 }
 
 // leave is also the memory barrier that completes a direct operation.
-func (w *window) leave() { w.users.Add(-1) }
+func (w *window) leave() { w.activeCalls.Add(-1) }
 
 // find returns a target, or nil for ProcNull.
 func (w *window) find(rank int) (*target, error) {
@@ -112,20 +112,20 @@ func (w *window) find(rank int) (*target, error) {
 
 // begin starts an operation on count elements. Unless the target is nil, it must end with leave.
 func (w *window) begin(call string, rank, offset, count int, updates bool) (*target, error) {
-	if w.users.Add(1) > 0 && w.borrowed == nil && uint(rank) < uint(len(w.targets)) {
+	if w.activeCalls.Add(1) > 0 && w.borrowed == nil && uint(rank) < uint(len(w.targets)) {
 		if t := &w.targets[rank]; uint(offset) <= uint(t.length) && count <= t.length-offset && !t.readOnly &&
 			w.isOpen(t) && !w.channel.HasFailed(rank) {
 			return t, nil
 		}
 	}
 	w.leave()
-	return w.beginCarefully(call, rank, offset, count, updates)
+	return w.beginSlow(call, rank, offset, count, updates)
 }
 
-func (w *window) isOpen(t *target) bool { return t.access.Load() != 0 || w.fenced.Load() }
+func (w *window) isOpen(t *target) bool { return t.openEpochs.Load() != 0 || w.fenced.Load() }
 
-// beginCarefully is begin for when something may be wrong.
-func (w *window) beginCarefully(call string, rank, offset, count int, updates bool) (*target, error) {
+// beginSlow is begin for when something may be wrong.
+func (w *window) beginSlow(call string, rank, offset, count int, updates bool) (*target, error) {
 	if err := w.enter(); err != nil {
 		return nil, err
 	}
@@ -182,10 +182,10 @@ func (w *Window[T]) Put(ctx context.Context, src []T, target, offset int) error 
 		return err
 	}
 	if t.direct {
-		copy(t.memory[offset*w.elem:], elem.Bytes(src))
+		copy(t.memory[offset*w.elemSize:], elem.Bytes(src))
 	} else {
-		t.showPut(offset*w.elem, len(src)*w.elem)
-		err = w.update(ctx, t, header{Call: callPut}, offset, elem.Bytes(src))
+		t.racePut(offset*w.elemSize, len(src)*w.elemSize)
+		err = w.sendUpdate(ctx, t, header{Call: callPut}, offset, elem.Bytes(src))
 	}
 	w.leave()
 	return err
@@ -201,10 +201,10 @@ func (w *Window[T]) Get(ctx context.Context, dst []T, target, offset int) error 
 		return err
 	}
 	if t.direct {
-		copy(elem.Bytes(dst), t.memory[offset*w.elem:])
+		copy(elem.Bytes(dst), t.memory[offset*w.elemSize:])
 	} else {
-		t.showGet(offset*w.elem, len(dst)*w.elem)
-		err = w.ask(ctx, t, header{Call: callGet, Offset: int64(offset), Count: int64(len(dst))}, nil, elem.Bytes(dst))
+		t.raceGet(offset*w.elemSize, len(dst)*w.elemSize)
+		err = w.roundTrip(ctx, t, header{Call: callGet, Offset: int64(offset), Count: int64(len(dst))}, nil, elem.Bytes(dst))
 	}
 	w.leave()
 	return err
@@ -222,10 +222,10 @@ func (w *Window[T]) Rget(ctx context.Context, dst []T, target, offset int) Reque
 	}
 	defer w.leave()
 	if t.direct {
-		copy(elem.Bytes(dst), t.memory[offset*w.elem:])
+		copy(elem.Bytes(dst), t.memory[offset*w.elemSize:])
 		return Request{}
 	}
-	t.showGet(offset*w.elem, len(dst)*w.elem)
+	t.raceGet(offset*w.elemSize, len(dst)*w.elemSize)
 	p := w.newPending(t)
 	p.start(ctx, header{Call: callGet, Offset: int64(offset), Count: int64(len(dst))}, nil, elem.Bytes(dst), false)
 	return Request{pending: p}
@@ -266,7 +266,7 @@ func (w *Window[T]) Close() error {
 	if w.closing.Swap(true) {
 		return nil
 	}
-	w.users.Add(closedMark)
+	w.activeCalls.Add(closedMark)
 	if w.targets != nil {
 		own := &w.targets[w.rank]
 		own.part.Unpublish()
@@ -274,7 +274,7 @@ func (w *Window[T]) Close() error {
 			own.control.closing.Store(1) // sync: closing
 		}
 	}
-	w.finish()
+	w.endLifetime()
 	var errs []error
 	if w.comm != nil {
 		errs = append(errs, w.comm.Close())
@@ -282,12 +282,12 @@ func (w *Window[T]) Close() error {
 	if w.server != nil {
 		w.server.stopped.Wait()
 	}
-	for w.users.Load() != closedMark {
+	for w.activeCalls.Load() != closedMark {
 		runtime.Gosched()
 	}
-	for _, rank := range w.neighbours {
+	for _, rank := range w.localPeers {
 		if t := &w.targets[rank]; t.control != nil {
-			party{&w.window, t, w.seat}.abandon()
+			locker{&w.window, t, w.localRank}.abandon()
 		}
 	}
 	for _, shared := range w.owned {

@@ -42,33 +42,33 @@ func (w *Window[T]) allocate(ctx context.Context, node *comm.Comm, localLen int,
 		return err
 	}
 	w.rank = node.Rank()
-	t := &team{comm: w.comm}
-	defer func() { _ = t.withdraw() }()
+	t := &collective{comm: w.comm}
+	defer func() { _ = t.closeOffer() }()
 
-	o, optionsErr := gather(opts, private.NodeOf(node))
+	o, optionsErr := applyOptions(opts, private.NodeOf(node))
 	bytes, err := bytesIn[T](localLen)
-	requests, err := t.exchange(ctx, request[T](bytes, o), errors.Join(err, optionsErr))
+	requests, err := t.endStep(ctx, openingReport[T](bytes, o), errors.Join(err, optionsErr))
 	if err != nil {
 		return err
 	}
-	if w.parts, err = plan[T](requests, o); err != nil {
+	if w.parts, err = planLayout[T](requests, o); err != nil {
 		return err
 	}
 
 	// The owner creates the segment. If it cannot, the address stays empty and the last exchange says why.
 	var failure error
-	at := make([]address, 1)
+	at := make([]offerAddress, 1)
 	if w.rank == windowOwner {
 		at[0], failure = w.createAndOffer(t, o)
 	}
 	if err := comm.Bcast(ctx, w.comm, at, windowOwner); err != nil {
 		return err
 	}
-	var mine report
-	if at[0] != (address{}) {
-		mine.HugeBytes, failure = w.join(ctx, at[0], o)
+	var mine stepReport
+	if at[0] != (offerAddress{}) {
+		mine.HugeBytes, failure = w.mapAndReserve(ctx, at[0], o)
 	}
-	outcomes, err := t.exchange(ctx, mine, failure)
+	outcomes, err := t.endStep(ctx, mine, failure)
 	if err != nil {
 		return err
 	}
@@ -77,17 +77,17 @@ func (w *Window[T]) allocate(ctx context.Context, node *comm.Comm, localLen int,
 	for _, outcome := range outcomes {
 		hugeBytes += outcome.HugeBytes
 	}
-	w.pageSize, w.contiguous = mainPageSize(w.parts.bytes(), hugeBytes), !o.noncontiguous
+	w.pageSize, w.contiguous = mainPageSize(w.parts.bytes(), hugeBytes), !o.Noncontiguous
 	// The trailer stays out of the race detector's view, where its atomics would order all the ranks' accesses.
-	if trailer := trailerSpan(w.parts, o); trailer.len() > 0 {
-		w.trailer = w.memory.bytes[trailer.start:trailer.end]
+	if trailer := w.parts.trailer(o); trailer.len() > 0 {
+		*o.Trailer = w.memory.bytes[trailer.start:trailer.end]
 	}
 	w.memory.bytes, w.unwatch, err = race.Watch(w.memory.segment.File(), w.memory.bytes)
 	return err
 }
 
-// plan lays the parts out. Every rank comes to the same result.
-func plan[T any](requests []report, o options) (layout, error) {
+// planLayout lays the parts out. Every rank comes to the same result.
+func planLayout[T any](requests []stepReport, o options) (layout, error) {
 	if err := checkRequests(requests, func(int) int { return windowOwner }); err != nil {
 		return nil, err
 	}
@@ -95,29 +95,29 @@ func plan[T any](requests []report, o options) (layout, error) {
 	for rank, r := range requests {
 		partBytes[rank] = r.Bytes
 	}
-	return newLayout(partBytes, max(o.alignment, reflect.TypeFor[T]().Align()))
+	return newLayout(partBytes, max(o.Alignment, reflect.TypeFor[T]().Align()))
 }
 
 // createAndOffer makes the segment, and returns where the other ranks fetch it.
-func (w *Window[T]) createAndOffer(t *team, o options) (_ address, err error) {
-	w.memory, err = create(windowLabel, w.parts, t.comm.Size(), o)
+func (w *Window[T]) createAndOffer(t *collective, o options) (_ offerAddress, err error) {
+	w.memory, err = createMemory(windowLabel, w.parts, t.comm.Size(), o)
 	if err != nil {
-		return address{}, err
+		return offerAddress{}, err
 	}
 	if err := publish(w.memory.segment, o); err != nil {
-		return address{}, err
+		return offerAddress{}, err
 	}
-	return t.handOut(w.memory.segment)
+	return t.startOffer(w.memory.segment)
 }
 
-// join maps the owner's segment, and reserves this rank's part so that it lies on this rank's NUMA node.
-func (w *Window[T]) join(ctx context.Context, at address, o options) (hugeBytes int, err error) {
+// mapAndReserve maps the owner's segment, and reserves this rank's part so that it lies on this rank's NUMA node.
+func (w *Window[T]) mapAndReserve(ctx context.Context, at offerAddress, o options) (hugeBytes int, err error) {
 	if w.rank != windowOwner {
 		segment, err := shm.Fetch(ctx, at.String())
 		if err != nil {
 			return 0, err
 		}
-		if w.memory, err = attach(segment, shm.ReadWrite, o); err != nil {
+		if w.memory, err = mapMemory(segment, shm.ReadWrite, o); err != nil {
 			return 0, err
 		}
 	}

@@ -2,6 +2,7 @@ package win
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/size"
@@ -35,8 +36,8 @@ func newLayout(partBytes []int, alignment int) (layout, error) {
 
 func (l layout) bytes() int { return l[len(l)-1].end }
 
-// share returns the range that a rank reserves: its part or, if all pages must be huge, those that start in it.
-func (l layout) share(rank int, huge shm.HugePages) span {
+// reservedBy returns the range that a rank reserves: its part or, if all pages must be huge, those that start in it.
+func (l layout) reservedBy(rank int, huge shm.HugePages) span {
 	share := l[rank]
 	if huge != shm.HugePagesRequired {
 		return share
@@ -50,10 +51,19 @@ func (l layout) share(rank int, huge shm.HugePages) span {
 // hugeBytes returns how much of the window can be in huge pages, each of which is reserved by a single rank.
 func (l layout) hugeBytes(huge shm.HugePages) (bytes int) {
 	for rank := range l {
-		share := l.share(rank, huge)
+		share := l.reservedBy(rank, huge)
 		bytes += max(0, share.end-share.end%shm.HugePageSize-roundUp(share.start, shm.HugePageSize))
 	}
 	return bytes
+}
+
+// trailer returns where the trailer lies. Without a trailer the span is empty, at the end of the parts.
+func (l layout) trailer(o options) span {
+	if o.TrailerBytes == 0 || o.Named {
+		return span{l.bytes(), l.bytes()}
+	}
+	start := roundUp(l.bytes(), os.Getpagesize())
+	return span{start, start + o.TrailerBytes}
 }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }

@@ -24,8 +24,8 @@ func TestSharesCoverEveryPartExactlyOnce(t *testing.T) {
 			if part.len() != partBytes[rank] || part.start%alignment != 0 || part.start < end || part.start >= end+alignment {
 				t.Fatalf("%v aligned to %d were laid out as %v", partBytes, alignment, parts)
 			}
-			huge := parts.share(rank, shm.HugePagesRequired)
-			if parts.share(rank, shm.HugePagesPreferred) != part || huge.start != hugeEnd || huge.end%shm.HugePageSize != 0 {
+			huge := parts.reservedBy(rank, shm.HugePagesRequired)
+			if parts.reservedBy(rank, shm.HugePagesPreferred) != part || huge.start != hugeEnd || huge.end%shm.HugePageSize != 0 {
 				t.Fatalf("of %v, rank %d reserves the huge pages %v", parts, rank, huge)
 			}
 			end, hugeEnd = part.end, huge.end

@@ -49,10 +49,10 @@ func loadTable[T any](ctx context.Context, c *comm.Comm, bytes int, invalid erro
 		return nil, err
 	}
 	defer own.Close()
-	t, nodes := &team{comm: own}, mapNodes(c)
+	t, nodes := &collective{comm: own}, mapNodes(c)
 
-	o, err := gather(opts, private.NodeOf(c))
-	requests, err := t.exchange(ctx, request[T](bytes, o), errors.Join(invalid, err))
+	o, err := applyOptions(opts, private.NodeOf(c))
+	requests, err := t.endStep(ctx, openingReport[T](bytes, o), errors.Join(invalid, err))
 	if err != nil {
 		return nil, err
 	}
@@ -66,8 +66,8 @@ func loadTable[T any](ctx context.Context, c *comm.Comm, bytes int, invalid erro
 }
 
 // checkLengths fails, on all ranks alike, unless those that know the table's length agree on it.
-func checkLengths[T any](reports []report) error {
-	first := slices.IndexFunc(reports, func(r report) bool { return r.Bytes != unknownLength })
+func checkLengths[T any](reports []stepReport) error {
+	first := slices.IndexFunc(reports, func(r stepReport) bool { return r.Bytes != unknownLength })
 	for rank, r := range reports {
 		if r.Bytes != unknownLength && r.Bytes != reports[first].Bytes {
 			return &RankError{Rank: rank, Err: fmt.Errorf("its length is %d, but that of rank %d is %d; "+
@@ -78,24 +78,24 @@ func checkLengths[T any](reports []report) error {
 	return nil
 }
 
-func loadAndShare[T any](ctx context.Context, t *team, nodes nodeMap, bytes int, load func(context.Context, Alloc[T]) error, o options) (_ *Table[T], err error) {
+func loadAndShare[T any](ctx context.Context, t *collective, nodes nodeMap, bytes int, load func(context.Context, Alloc[T]) error, o options) (_ *Table[T], err error) {
 	var table *Table[T]
 	defer func() {
-		_ = t.withdraw()
+		_ = t.closeOffer()
 		if err != nil && table != nil {
 			_ = table.Close()
 		}
 	}()
-	mine := report{Bytes: bytes}
+	mine := stepReport{Bytes: bytes}
 	var failure error
 	loader := nodes.loaderOf(t.comm.Rank())
 	if t.comm.Rank() == loader {
-		if table, failure = runLoader(ctx, tableLabel, load, nodes.ranksBeside(loader), o); failure == nil {
-			mine.Bytes, mine.PageSize = table.shape().Bytes, table.pageSize
-			mine.Address, failure = t.handOut(table.memory.segment)
+		if table, failure = runLoader(ctx, tableLabel, load, nodes.localRanks(loader), o); failure == nil {
+			mine.Bytes, mine.PageSize = table.info().Bytes, table.pageSize
+			mine.Address, failure = t.startOffer(table.memory.segment)
 		}
 	}
-	loads, err := t.exchange(ctx, mine, failure)
+	loads, err := t.endStep(ctx, mine, failure)
 	if err != nil {
 		return nil, err
 	}
@@ -105,13 +105,13 @@ func loadAndShare[T any](ctx context.Context, t *team, nodes nodeMap, bytes int,
 	if t.comm.Rank() != loader {
 		var segment *shm.Segment
 		if segment, failure = shm.Fetch(ctx, loads[loader].Address.String()); failure == nil {
-			table, failure = adopt[T](segment, shape{loads[loader].Bytes, loads[loader].PageSize}, o)
+			table, failure = mapTable[T](segment, tableInfo{loads[loader].Bytes, loads[loader].PageSize}, o)
 		}
 	}
-	if failure == nil && nodes.ranksBeside(loader) < len(nodes) {
+	if failure == nil && nodes.localRanks(loader) < len(nodes) {
 		failure = table.holdNamedCopy(o)
 	}
-	if _, err := t.exchange(ctx, report{}, failure); err != nil {
+	if _, err := t.endStep(ctx, stepReport{}, failure); err != nil {
 		return nil, err
 	}
 	return table, nil
@@ -143,8 +143,8 @@ func (n nodeMap) waitingRanks() (ranks []int) {
 	return ranks
 }
 
-// ranksBeside counts the ranks on a loader's node, with the loader.
-func (n nodeMap) ranksBeside(loader int) (count int) {
+// localRanks counts the ranks on a loader's node, with the loader.
+func (n nodeMap) localRanks(loader int) (count int) {
 	for _, l := range n {
 		if l == loader {
 			count++

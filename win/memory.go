@@ -13,18 +13,18 @@ type memory struct {
 	bytes   []byte
 }
 
-// create makes and maps the segment for a layout, and checks that all of it can be reserved.
+// createMemory makes and maps the segment for a layout, and checks that all of it can be reserved.
 // Mappers is the number of processes that will map it.
-func create(label string, parts layout, mappers int, o options) (m memory, err error) {
-	bytes := trailerSpan(parts, o).end
-	required := o.hugePages == shm.HugePagesRequired
+func createMemory(label string, parts layout, mappers int, o options) (m memory, err error) {
+	bytes := parts.trailer(o).end
+	required := o.HugePages == shm.HugePagesRequired
 	// Only a segment that can hold a huge page is mapped on a boundary wider than a page.
-	if required || o.alignment > os.Getpagesize() {
+	if required || o.Alignment > os.Getpagesize() {
 		bytes = roundUp(bytes, shm.HugePageSize)
 	}
 	var segment *shm.Segment
 	switch {
-	case o.named:
+	case o.Named:
 		segment, err = createDraft(bytes, o)
 	case required && !shm.HasTransparentHugePages():
 		segment, err = shm.CreatePooled(label, bytes)
@@ -34,7 +34,7 @@ func create(label string, parts layout, mappers int, o options) (m memory, err e
 	if err != nil {
 		return memory{}, err
 	}
-	if m, err = attach(segment, shm.ReadWrite, o); err != nil || o.lazy {
+	if m, err = mapMemory(segment, shm.ReadWrite, o); err != nil || o.Lazy {
 		return m, err
 	}
 	if err := checkRoom(segment, parts, mappers, o); err != nil {
@@ -51,23 +51,23 @@ func checkRoom(segment *shm.Segment, parts layout, mappers int, o options) error
 		return (mappers - 1) * (bytes / os.Getpagesize() * entrySize)
 	}
 	err := segment.CheckRoom(pageTables(parts.bytes()))
-	if err != nil && o.hugePages != shm.HugePagesOff && shm.HasTransparentHugePages() {
-		err = segment.CheckRoom(pageTables(max(0, parts.bytes()-parts.hugeBytes(o.hugePages))))
+	if err != nil && o.HugePages != shm.HugePagesOff && shm.HasTransparentHugePages() {
+		err = segment.CheckRoom(pageTables(max(0, parts.bytes()-parts.hugeBytes(o.HugePages))))
 	}
 	return err
 }
 
-// attach takes over a segment and maps it.
-func attach(segment *shm.Segment, access shm.Access, o options) (memory, error) {
+// mapMemory takes over a segment and maps it.
+func mapMemory(segment *shm.Segment, access shm.Access, o options) (memory, error) {
 	bytes, err := segment.Map(access)
-	if err == nil && o.interleaved && access == shm.ReadWrite {
+	if err == nil && o.Interleaved && access == shm.ReadWrite {
 		err = segment.Interleave()
 	}
 	if err != nil {
 		_ = segment.Close()
 		return memory{}, err
 	}
-	if o.hugePages == shm.HugePagesOff {
+	if o.HugePages == shm.HugePagesOff {
 		segment.AvoidHugePages()
 	}
 	return memory{segment, bytes}, nil
@@ -75,11 +75,11 @@ func attach(segment *shm.Segment, access shm.Access, o options) (memory, error) 
 
 // reserve allocates a rank's share, and returns how much of it is in huge pages.
 func (m memory) reserve(ctx context.Context, parts layout, rank int, o options) (hugeBytes int, err error) {
-	if o.lazy {
+	if o.Lazy {
 		return 0, nil
 	}
-	share := parts.share(rank, o.hugePages)
-	return m.segment.Reserve(ctx, share.start, share.len(), o.hugePages)
+	share := parts.reservedBy(rank, o.HugePages)
+	return m.segment.Reserve(ctx, share.start, share.len(), o.HugePages)
 }
 
 func (m memory) close() error {

@@ -31,18 +31,18 @@ func LoadNamed[T any](ctx context.Context, name string, load func(context.Contex
 	return table, nil
 }
 
-// greeting is what a holder tells a newcomer, beside the segment's descriptor and the listener's.
-type greeting struct {
+// tableNote is what a holder tells a newcomer, beside the segment's descriptor and the listener's.
+type tableNote struct {
 	TypeID   uint64
 	TypeName string
 	Path     string
-	Shape    shape
+	Shape    tableInfo
 }
 
 // loadNamed elects the loader by binding a socket address, which the kernel gives to one process only.
 // Every holder then keeps that same listener open and answers on it.
 func loadNamed[T any](ctx context.Context, name string, load func(context.Context, Alloc[T]) error, opts []Option) (*Table[T], error) {
-	o, err := gather(opts, private.Node{})
+	o, err := applyOptions(opts, private.Node{})
 	if err = errors.Join(err, elem.Check[T]()); err != nil {
 		return nil, err
 	}
@@ -55,9 +55,9 @@ func loadNamed[T any](ctx context.Context, name string, load func(context.Contex
 		listener, err := fdpass.Listen(address)
 		switch {
 		case err == nil:
-			return lead(ctx, listener, name, load, o)
+			return loadAndServe(ctx, listener, name, load, o)
 		case errors.Is(err, syscall.EADDRINUSE):
-			table, err = follow[T](ctx, address, o)
+			table, err = fetchAndServe[T](ctx, address, o)
 		}
 		if !errors.Is(err, fdpass.ErrGone) {
 			return table, err
@@ -66,8 +66,8 @@ func loadNamed[T any](ctx context.Context, name string, load func(context.Contex
 	return nil, ctx.Err()
 }
 
-// lead loads the table. Meanwhile the others wait in the listener's queue; closing it wakes them to try for themselves.
-func lead[T any](ctx context.Context, listener *os.File, name string, load func(context.Context, Alloc[T]) error, o options) (table *Table[T], err error) {
+// loadAndServe loads the table. Meanwhile the others wait in the listener's queue; closing it wakes them to try for themselves.
+func loadAndServe[T any](ctx context.Context, listener *os.File, name string, load func(context.Context, Alloc[T]) error, o options) (table *Table[T], err error) {
 	defer func() {
 		if table == nil {
 			_ = listener.Close()
@@ -77,13 +77,13 @@ func lead[T any](ctx context.Context, listener *os.File, name string, load func(
 		return nil, err
 	}
 	typeName := fmt.Sprintf("%.200s", reflect.TypeFor[T]())
-	note, _ := json.Marshal(greeting{typeID[T](), typeName, table.Path(), table.shape()}) // plain fields cannot fail
+	note, _ := json.Marshal(tableNote{typeID[T](), typeName, table.Path(), table.info()}) // plain fields cannot fail
 	table.serve(listener, note)
 	return table, nil
 }
 
-// follow gets the table from whoever holds it, or is loading it.
-func follow[T any](ctx context.Context, address string, o options) (table *Table[T], err error) {
+// fetchAndServe gets the table from whoever holds it, or is loading it.
+func fetchAndServe[T any](ctx context.Context, address string, o options) (table *Table[T], err error) {
 	note, files, err := fdpass.FetchUnlessStopped(ctx, address, 2)
 	if err != nil {
 		return nil, err
@@ -93,7 +93,7 @@ func follow[T any](ctx context.Context, address string, o options) (table *Table
 			fdpass.CloseAll(files)
 		}
 	}()
-	var hello greeting
+	var hello tableNote
 	if err := json.Unmarshal(note, &hello); err != nil {
 		return nil, fmt.Errorf("reading its holder's answer: %w", err)
 	}
@@ -105,7 +105,7 @@ func follow[T any](ctx context.Context, address string, o options) (table *Table
 	if err != nil {
 		return nil, err
 	}
-	if table, err = adopt[T](segment, hello.Shape, o); err != nil {
+	if table, err = mapTable[T](segment, hello.Shape, o); err != nil {
 		return nil, err
 	}
 	table.serve(files[1], note)

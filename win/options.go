@@ -8,36 +8,29 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/internal/winopt"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
 // Option changes how a window or table is allocated. The ranks of a node must all pass the same ones.
-type Option func(*options)
+type Option func(*winopt.Options)
 
+// options is the outcome of a call's Options.
 type options struct {
-	lazy          bool
-	noncontiguous bool
-	aligned       bool
-	alignment     int
-	named         bool
-	name          string
-	interleaved   bool
-	hugePages     shm.HugePages
-	trailerBytes  int
-
+	winopt.Options
 	node private.Node // the caller's, which tells its ShmOpen file from another node's; zero outside a job
 }
 
 // Lazy takes memory only as pages are touched, which suits a huge, sparse array. Nothing is checked or reserved:
 // as on the heap, touching more than there is gets the process killed.
-func Lazy() Option { return func(o *options) { o.lazy = true } }
+func Lazy() Option { return func(o *winopt.Options) { o.Lazy = true } }
 
 // Noncontiguous starts each rank's part on a page of its own, so that no two ranks share a page or a cache line.
-func Noncontiguous() Option { return func(o *options) { o.noncontiguous = true } }
+func Noncontiguous() Option { return func(o *winopt.Options) { o.Noncontiguous = true } }
 
 // Align is [Noncontiguous] with each part starting on a multiple of bytes: a power of two, up to [shm.HugePageSize].
 func Align(bytes int) Option {
-	return func(o *options) { o.noncontiguous, o.aligned, o.alignment = true, true, bytes }
+	return func(o *winopt.Options) { o.Noncontiguous, o.Aligned, o.Alignment = true, true, bytes }
 }
 
 // ShmOpen puts the elements in the file /dev/shm/name, from offset 0, for C or Python to open while a rank holds it.
@@ -45,31 +38,33 @@ func Align(bytes int) Option {
 //
 // Simulated nodes share one /dev/shm. There the first node gets the name, and node K of the others gets name.nodeK.
 // [Table.Path] and [Window.Path] give the file of the caller's node.
-func ShmOpen(name string) Option { return func(o *options) { o.named, o.name = true, name } }
+func ShmOpen(name string) Option { return func(o *winopt.Options) { o.Named, o.Name = true, name } }
 
 // Interleave spreads the pages over the NUMA nodes, which suits data that all ranks read.
 // By default each part lies on the NUMA node of its rank.
-func Interleave() Option { return func(o *options) { o.interleaved = true } }
+func Interleave() Option { return func(o *winopt.Options) { o.Interleaved = true } }
 
 // NoHugePages uses small pages only. By default, large parts get huge pages where the kernel has them.
-func NoHugePages() Option { return func(o *options) { o.hugePages = shm.HugePagesOff } }
+func NoHugePages() Option { return func(o *winopt.Options) { o.HugePages = shm.HugePagesOff } }
 
 // RequireHugePages fails the allocation unless all of it gets huge pages: transparent ones or, on a kernel without
 // those, ones from the pool (vm.nr_hugepages). The memory is rounded up to whole huge pages.
-func RequireHugePages() Option { return func(o *options) { o.hugePages = shm.HugePagesRequired } }
+func RequireHugePages() Option {
+	return func(o *winopt.Options) { o.HugePages = shm.HugePagesRequired }
+}
 
-func gather(opts []Option, node private.Node) (options, error) {
+func applyOptions(opts []Option, node private.Node) (options, error) {
 	o := options{node: node}
 	for _, opt := range opts {
-		opt(&o)
+		opt(&o.Options)
 	}
 	switch {
-	case o.aligned && (o.alignment > shm.HugePageSize || o.alignment < 1 || bits.OnesCount(uint(o.alignment)) != 1):
-		return o, fmt.Errorf("cannot align to %d bytes: use a power of two, up to %s", o.alignment, size.Format(shm.HugePageSize))
-	case o.lazy && o.hugePages == shm.HugePagesRequired:
+	case o.Aligned && (o.Alignment > shm.HugePageSize || o.Alignment < 1 || bits.OnesCount(uint(o.Alignment)) != 1):
+		return o, fmt.Errorf("cannot align to %d bytes: use a power of two, up to %s", o.Alignment, size.Format(shm.HugePageSize))
+	case o.Lazy && o.HugePages == shm.HugePagesRequired:
 		return o, errors.New("huge pages cannot be required of a lazy window, which reserves none: drop Lazy or RequireHugePages")
-	case o.noncontiguous && !o.aligned:
-		o.alignment = os.Getpagesize()
+	case o.Noncontiguous && !o.Aligned:
+		o.Alignment = os.Getpagesize()
 	}
 	return o, nil
 }

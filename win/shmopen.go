@@ -31,10 +31,10 @@ func createDraft(bytes int, o options) (*shm.Segment, error) {
 
 // publish lets readers find a ShmOpen array. It does nothing for any other.
 func publish(draft *shm.Segment, o options) error {
-	if !o.named {
+	if !o.Named {
 		return nil
 	}
-	if err := mark(draft, o.node); err != nil {
+	if err := lockForNode(draft, o.node); err != nil {
 		return err
 	}
 	return claimName(o, draft.Publish)
@@ -45,10 +45,10 @@ func claimName(o options, claim func(name string) error) (err error) {
 	// Another node may take the name between the look and the claim, and give it up before the next look.
 	const attempts = 5
 	for range attempts {
-		if isOtherNodes(o.name, o.node) {
-			return claim(fmt.Sprintf("%s.node%d", o.name, o.node.Index))
+		if heldByOtherNode(o.Name, o.node) {
+			return claim(fmt.Sprintf("%s.node%d", o.Name, o.node.Index))
 		}
-		err = claim(o.name)
+		err = claim(o.Name)
 		if !errors.Is(err, fs.ErrExist) {
 			break
 		}
@@ -59,10 +59,10 @@ func claimName(o options, claim func(name string) error) (err error) {
 // holdNamedCopy keeps the file with a table's ShmOpen name, if that is another node's copy of the table.
 // A reader then finds the name until this node closes the table too, as it would on a cluster.
 func (t *Table[T]) holdNamedCopy(o options) error {
-	if !o.named || t.Path() == pathOf(o.name) {
+	if !o.Named || t.Path() == pathOf(o.Name) {
 		return nil
 	}
-	other, err := shm.Open(o.name)
+	other, err := shm.Open(o.Name)
 	if errors.Is(err, fs.ErrNotExist) { // it was an array outside this load
 		return nil
 	}
@@ -70,25 +70,25 @@ func (t *Table[T]) holdNamedCopy(o options) error {
 		return err
 	}
 	t.namedCopy = memory{segment: other}
-	return mark(other, o.node)
+	return lockForNode(other, o.node)
 }
 
 func pathOf(name string) string { return filepath.Join("/dev/shm", filepath.Base(name)) }
 
-func markOffset(node private.Node) int64 {
+func nodeLockOffset(node private.Node) int64 {
 	return int64(node.Job)*transport.MaxRanks + int64(node.Index)
 }
 
-func mark(segment *shm.Segment, node private.Node) error {
+func lockForNode(segment *shm.Segment, node private.Node) error {
 	if node.Job == 0 {
 		return nil
 	}
-	lock := unix.Flock_t{Type: unix.F_RDLCK, Start: markOffset(node), Len: 1}
+	lock := unix.Flock_t{Type: unix.F_RDLCK, Start: nodeLockOffset(node), Len: 1}
 	return fdpass.Control(segment.File(), func(fd int) error { return unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, &lock) })
 }
 
-// isOtherNodes reports whether the file of a name is held by some node of the caller's job, and not by the caller's.
-func isOtherNodes(name string, node private.Node) bool {
+// heldByOtherNode reports whether the file of a name is held by some node of the caller's job, and not by the caller's.
+func heldByOtherNode(name string, node private.Node) bool {
 	if node.Job == 0 {
 		return false
 	}
@@ -99,7 +99,7 @@ func isOtherNodes(name string, node private.Node) bool {
 	}
 	defer unix.Close(fd)
 	isMarked := func(from private.Node, count int64) bool {
-		lock := unix.Flock_t{Type: unix.F_WRLCK, Start: markOffset(from), Len: count}
+		lock := unix.Flock_t{Type: unix.F_WRLCK, Start: nodeLockOffset(from), Len: count}
 		err := unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &lock)
 		return err == nil && lock.Type != unix.F_UNLCK
 	}

@@ -58,41 +58,41 @@ func (t *Table[T]) Close() error {
 	return errors.Join(t.memory.close(), t.namedCopy.close())
 }
 
-// shape is what a process needs to know of a table that another has loaded.
-type shape struct{ Bytes, PageSize int }
+// tableInfo is what a process needs to know of a table that another has loaded.
+type tableInfo struct{ Bytes, PageSize int }
 
-func (t *Table[T]) shape() shape { return shape{len(t.data) * elem.Size[T](), t.pageSize} }
+func (t *Table[T]) info() tableInfo { return tableInfo{len(t.data) * elem.Size[T](), t.pageSize} }
 
-func newTable[T any](m memory, s shape) *Table[T] {
+func newTable[T any](m memory, s tableInfo) *Table[T] {
 	gclimit.Taken(s.Bytes)
 	return &Table[T]{memory: m, data: elem.Slice[T](m.bytes[:s.Bytes]), pageSize: s.PageSize}
 }
 
-// adopt takes over a segment that another process has loaded.
-func adopt[T any](segment *shm.Segment, s shape, o options) (*Table[T], error) {
+// mapTable takes over a segment that another process has loaded.
+func mapTable[T any](segment *shm.Segment, s tableInfo, o options) (*Table[T], error) {
 	if s.Bytes < 0 || s.Bytes > segment.Size() {
 		_ = segment.Close()
 		return nil, fmt.Errorf("the loader speaks of %d bytes, but its segment has %d", s.Bytes, segment.Size())
 	}
-	m, err := attach(segment, shm.ReadOnly, o)
+	m, err := mapMemory(segment, shm.ReadOnly, o)
 	if err != nil {
 		return nil, err
 	}
 	return newTable[T](m, s), nil
 }
 
-// loading is the state behind one loader's Alloc, which the loader may call from any goroutine.
-type loading[T any] struct {
+// loaderState is the state behind one loader's Alloc, which the loader may call from any goroutine.
+type loaderState[T any] struct {
 	mu     sync.Mutex
 	spent  bool // Alloc has succeeded, or the loader has returned
 	memory memory
-	shape  shape
+	shape  tableInfo
 	err    error // why there is no memory
 }
 
 // runLoader runs a loader in this process, and seals and publishes what it made. Mappers is how many processes will map that.
 func runLoader[T any](ctx context.Context, label string, load func(context.Context, Alloc[T]) error, mappers int, o options) (table *Table[T], err error) {
-	l := &loading[T]{err: errors.New("the loader returned without calling alloc; for an empty table, call alloc(0)")}
+	l := &loaderState[T]{err: errors.New("the loader returned without calling alloc; for an empty table, call alloc(0)")}
 	defer func() {
 		if table == nil {
 			_ = l.finish().close()
@@ -115,7 +115,7 @@ func runLoader[T any](ctx context.Context, label string, load func(context.Conte
 	return newTable[T](m, l.shape), nil
 }
 
-func (l *loading[T]) alloc(ctx context.Context, label string, n, mappers int, o options) (_ []T, err error) {
+func (l *loaderState[T]) alloc(ctx context.Context, label string, n, mappers int, o options) (_ []T, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.spent {
@@ -127,7 +127,7 @@ func (l *loading[T]) alloc(ctx context.Context, label string, n, mappers int, o 
 		return nil, err
 	}
 	whole := layout{{0, bytes}}
-	m, err := create(label, whole, mappers, o)
+	m, err := createMemory(label, whole, mappers, o)
 	if err != nil {
 		return nil, err
 	}
@@ -137,11 +137,11 @@ func (l *loading[T]) alloc(ctx context.Context, label string, n, mappers int, o 
 		return nil, err
 	}
 	gclimit.Taken(bytes) // the loader may make garbage as it fills the table
-	l.memory, l.shape = m, shape{bytes, mainPageSize(bytes, hugeBytes)}
+	l.memory, l.shape = m, tableInfo{bytes, mainPageSize(bytes, hugeBytes)}
 	return elem.Slice[T](m.bytes[:bytes]), nil
 }
 
-func (l *loading[T]) finish() memory {
+func (l *loaderState[T]) finish() memory {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.spent = true

@@ -32,7 +32,6 @@ type Window[T any] struct {
 	parts      layout
 	contiguous bool
 	pageSize   int
-	trailer    []byte
 	unwatch    func() // ends the race detector's view; nil until the window is allocated
 
 	closed   atomic.Bool

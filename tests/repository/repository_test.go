@@ -23,7 +23,7 @@ var layers = [][]string{
 	{"cmd/launch", "cmd/shmtop", "examples"},
 	{"rma"},
 	{"win"},
-	{"internal/verdict"},
+	{"internal/collerr", "internal/winopt"},
 	{"comm"},
 	{"internal/private", "internal/coll"},
 	{"transport", "accounting", "internal/diagnosis"},

@@ -18,8 +18,8 @@ import (
 // with plain vector instructions, in bulk, while all other updaters of that target stand back. The server updates
 // for remote ranks in the same two ways, so all are atomic against each other.
 const (
-	fewElements = 8
-	bulkPiece   = 256 * size.KiB // others get a turn between pieces
+	maxAtomicElements = 8
+	bulkPiece         = 256 * size.KiB // others get a turn between pieces
 )
 
 func hasAtomics[T comm.Number]() bool { return elem.Size[T]() >= 4 }
@@ -27,8 +27,8 @@ func hasAtomics[T comm.Number]() bool { return elem.Size[T]() >= 4 }
 // accumulate updates a direct target. Old may be nil, and so may src for NoOp.
 func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset int, src, old []T, op comm.Op) error {
 	dst := elem.Slice[T](t.memory)[offset:][:max(len(src), len(old))]
-	if len(dst) <= fewElements && hasAtomics[T]() {
-		if err := w.startUpdating(ctx, t); err != nil {
+	if len(dst) <= maxAtomicElements && hasAtomics[T]() {
+		if err := w.beginAtomics(ctx, t); err != nil {
 			return err
 		}
 		for i := range dst {
@@ -40,15 +40,15 @@ func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset
 				old[i] = v
 			}
 		}
-		t.stopUpdating()
+		t.endAtomics()
 		return nil
 	}
 	if src != nil && old != nil && elem.Address(elem.Bytes(src)) == elem.Address(elem.Bytes(old)) {
 		src = append([]T(nil), src...)
 	}
-	for from := 0; from < len(dst); from += bulkPiece / w.elem {
-		to := min(from+bulkPiece/w.elem, len(dst))
-		if err := w.runStep(ctx, t, from > 0, func(ctx context.Context) error { return w.takeBulk(ctx, t) }); err != nil {
+	for from := 0; from < len(dst); from += bulkPiece / w.elemSize {
+		to := min(from+bulkPiece/w.elemSize, len(dst))
+		if err := w.runStep(ctx, t, from > 0, func(ctx context.Context) error { return w.beginBulk(ctx, t) }); err != nil {
 			return err
 		}
 		if old != nil {
@@ -57,7 +57,7 @@ func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset
 		if src != nil {
 			reduce.Apply(op, dst[from:to], dst[from:to], src[from:to])
 		}
-		t.releaseBulk()
+		t.endBulk()
 	}
 	return nil
 }
@@ -72,7 +72,7 @@ func fetchAndOp[T comm.Number](p *T, v T, op comm.Op) T {
 		if kind == reduce.NoOp {
 			return old
 		}
-		if reduce.Apply(op, one(&next), one(&old), one(&next)); atomicSwapIf(p, old, next) {
+		if reduce.Apply(op, sliceOf(&next), sliceOf(&old), sliceOf(&next)); atomicCAS(p, old, next) {
 			return old
 		}
 	}
@@ -81,66 +81,66 @@ func fetchAndOp[T comm.Number](p *T, v T, op comm.Op) T {
 func compareAndSwap[T comm.Number](ctx context.Context, w *window, t *target, offset int, expected, v T) (old T, err error) {
 	p := element[T](t.memory, offset)
 	if !hasAtomics[T]() {
-		if err = w.takeBulk(ctx, t); err == nil {
+		if err = w.beginBulk(ctx, t); err == nil {
 			if old = *p; old == expected {
 				*p = v
 			}
-			t.releaseBulk()
+			t.endBulk()
 		}
 		return old, err
 	}
-	if err = w.startUpdating(ctx, t); err == nil {
-		for old = atomicLoad(p); old == expected && !atomicSwapIf(p, old, v); {
+	if err = w.beginAtomics(ctx, t); err == nil {
+		for old = atomicLoad(p); old == expected && !atomicCAS(p, old, v); {
 			old = atomicLoad(p)
 		}
-		t.stopUpdating()
+		t.endAtomics()
 	}
 	return old, err
 }
 
-// tryUpdating announces the use of CPU atomics. If it reports false, waitToUpdate must follow.
-func (t *target) tryUpdating() bool {
-	t.updating.Add(1)                  // sync: updaters
-	free := t.control.bulk.Load() == 0 // sync: bulk
-	t.showUpdate()
+// tryBeginAtomics announces the use of CPU atomics. If it reports false, waitToUpdate must follow.
+func (t *target) tryBeginAtomics() bool {
+	t.updating.Add(1)                      // sync: updaters
+	free := t.control.bulkLock.Load() == 0 // sync: bulk
+	t.raceUpdate()
 	return free
 }
 
-func (t *target) stopUpdating() {
-	t.showUpdate()
+func (t *target) endAtomics() {
+	t.raceUpdate()
 	t.updating.Add(^uint64(0)) // sync: updaters
 }
 
-// waitToUpdate takes a turn at the bulk word, rather than wait to see it free, so a run of bulk updates cannot starve it.
-func (w *window) waitToUpdate(ctx context.Context, t *target) error {
-	t.stopUpdating()
-	if err := w.claimBulk(ctx, t.control); err != nil {
+// beginAtomicsSlow takes a turn at the bulk word, rather than wait to see it free, so a run of bulk updates cannot starve it.
+func (w *window) beginAtomicsSlow(ctx context.Context, t *target) error {
+	t.endAtomics()
+	if err := w.takeBulkLock(ctx, t.control); err != nil {
 		return err
 	}
 	t.updating.Add(1)
-	t.releaseBulk()
+	t.endBulk()
 	return nil
 }
 
-func (w *window) startUpdating(ctx context.Context, t *target) error {
-	if t.tryUpdating() {
+func (w *window) beginAtomics(ctx context.Context, t *target) error {
+	if t.tryBeginAtomics() {
 		return nil
 	}
-	return w.waitToUpdate(ctx, t)
+	return w.beginAtomicsSlow(ctx, t)
 }
 
-// claimBulk takes the word over from a dead rank: each element that it left has either its old value or its new.
-func (w *window) claimBulk(ctx context.Context, c *control) error {
+// takeBulkLock takes the word over from a dead rank: each element that it left has either its old value or its new.
+func (w *window) takeBulkLock(ctx context.Context, c *controlBlock) error {
 	for tries := 0; ; tries++ {
-		holder := c.bulk.Load()
+		holder := c.bulkLock.Load()
 		free := holder == 0
-		if !free && w.channel.HasFailed(w.neighbours[holder-1]) {
+		if !free && w.channel.HasFailed(w.localPeers[holder-1]) {
 			if err := private.Evicted(w.comm); err != nil {
 				return err
 			}
 			free = true
 		}
-		if free && c.bulk.CompareAndSwap(holder, uint64(w.seat)+1) { // sync: bulk
+		if free && c.bulkLock.CompareAndSwap(holder, uint64(w.localRank)+1) { // sync: bulk
 			return nil
 		}
 		if err := w.pause(ctx, tries); err != nil {
@@ -149,18 +149,18 @@ func (w *window) claimBulk(ctx context.Context, c *control) error {
 	}
 }
 
-func (w *window) takeBulk(ctx context.Context, t *target) error {
+func (w *window) beginBulk(ctx context.Context, t *target) error {
 	c := t.control
-	if err := w.claimBulk(ctx, c); err != nil {
+	if err := w.takeBulkLock(ctx, c); err != nil {
 		return err
 	}
-	for seat, rank := range w.neighbours {
-		if err := w.awaitUpdaters(ctx, &c.updaters[seat*spacing], rank); err != nil {
-			t.releaseBulk()
+	for seat, rank := range w.localPeers {
+		if err := w.awaitUpdaters(ctx, &c.updaters[seat*cacheLineWords], rank); err != nil {
+			t.endBulk()
 			return err
 		}
 	}
-	t.showUpdate()
+	t.raceUpdate()
 	return nil
 }
 
@@ -177,9 +177,9 @@ func (w *window) awaitUpdaters(ctx context.Context, updaters *atomic.Uint64, ran
 	return nil
 }
 
-func (t *target) releaseBulk() {
-	t.showUpdate()
-	t.control.bulk.Store(0) // sync: bulk
+func (t *target) endBulk() {
+	t.raceUpdate()
+	t.control.bulkLock.Store(0) // sync: bulk
 }
 
 // pause waits for another rank to finish an update, which takes microseconds unless that rank is not running.

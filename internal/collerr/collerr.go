@@ -1,5 +1,5 @@
-// Package verdict gives every rank of a collective step the error of the one that failed.
-package verdict
+// Package collerr gives every rank of a collective step the error of the one that failed.
+package collerr
 
 import (
 	"context"
@@ -21,8 +21,8 @@ func (e *RankError) Error() string { return fmt.Sprintf("rank %d: %v", e.Rank, e
 // Unwrap returns e.Err.
 func (e *RankError) Unwrap() error { return e.Err }
 
-// Spread returns, on every rank, the failure of the lowest rank that has one. It is collective, and some rank must have one.
-func Spread(ctx context.Context, c *comm.Comm, failure error) error {
+// Agree returns, on every rank, the failure of the lowest rank that has one. It is collective, and some rank must have one.
+func Agree(ctx context.Context, c *comm.Comm, failure error) error {
 	culprit := []int{c.Size()}
 	if failure != nil {
 		culprit[0] = c.Rank()

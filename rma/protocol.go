@@ -65,7 +65,7 @@ type outcome struct {
 type problem int64
 
 const (
-	fine problem = iota
+	noProblem problem = iota
 	outOfRange
 	holderFailed
 	holderClosed
@@ -74,12 +74,12 @@ const (
 
 // The tags of a window's channel.
 const (
-	tagRequest    = iota
-	tagTaken                // the sender has learnt that it holds the lock
-	tagNever                // never sent: a receive of it ends when its source dies or closes the window
-	tagWakeTarget = 1 << 24 // plus the rank whose lock the receiver waits for
-	tagWakeGuest  = 2 << 24 // plus the seat for which the receiver waits
-	tagReplies    = 1 << 30 // plus a count
+	tagRequest   = iota
+	tagLockAck             // the sender has learnt that it holds the lock
+	tagNever               // never sent: a receive of it ends when its source dies or closes the window
+	tagWakeLocal = 1 << 24 // plus the rank whose lock the receiver waits for
+	tagWakeProxy = 2 << 24 // plus the seat for which the receiver waits
+	tagReplies   = 1 << 30 // plus a count
 )
 
 // The tags of a window's channel for Post and Complete.
@@ -88,9 +88,9 @@ const (
 	tagComplete // plus the rank that calls Complete
 )
 
-// nextReply returns a tag for the reply to a call. Those for locks are odd, so that the rank's status can tell them.
-func (w *window) nextReply(to call) int32 {
-	tag := int32(tagReplies + w.replies.Add(2)%tagReplies)
+// nextReplyTag returns a tag for the reply to a call. Those for locks are odd, so that the rank's status can tell them.
+func (w *window) nextReplyTag(to call) int32 {
+	tag := int32(tagReplies + w.replyCount.Add(2)%tagReplies)
 	if to == callLock {
 		tag++
 	}
@@ -100,7 +100,7 @@ func (w *window) nextReply(to call) int32 {
 // callOfTag names what a rank waits for. What its server waits for on others' behalf has no name.
 func callOfTag(tag int) string {
 	switch {
-	case tag >= tagWakeTarget && tag < tagWakeGuest, tag >= tagReplies && tag%2 == 1:
+	case tag >= tagWakeLocal && tag < tagWakeProxy, tag >= tagReplies && tag%2 == 1:
 		return "Lock"
 	case tag >= tagReplies:
 		return "Get or Flush"

@@ -8,10 +8,10 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// guest is a rank that takes this rank's lock through the server. A goroutine here claims and holds it on the guest's
+// lockProxy is a rank that takes this rank's lock through the server. A goroutine here claims and holds it on the guest's
 // behalf. A rank has one claim at a time, so a flood of lock requests costs one goroutine for each origin.
-type guest struct {
-	seat int
+type lockProxy struct {
+	slot int
 	// end tells the goroutine why the claim ends, and is nil once it has. Only the server knows when that is,
 	// as it must have handled all of the guest's requests.
 	end   context.CancelCauseFunc
@@ -26,15 +26,15 @@ var (
 	errServerClosed = errors.New("the target has closed the window")
 )
 
-func (s *server) lockFor(origin int, h header) {
-	g, c := s.guests[origin], s.own.control
+func (s *server) startProxy(origin int, h header) {
+	g, c := s.proxies[origin], s.own.control
 	if g == nil {
-		g = &guest{seat: len(s.neighbours) + len(s.guests)}
-		s.guests[origin] = g
-		c.seats[g.seat].guest.Store(uint32(origin))
-		c.guests.Add(1)
+		g = &lockProxy{slot: len(s.localPeers) + len(s.proxies)}
+		s.proxies[origin] = g
+		c.slots[g.slot].origin.Store(uint32(origin))
+		c.proxies.Add(1)
 	} else {
-		s.endClaim(origin, errUnlocked)
+		s.endProxy(origin, errUnlocked)
 		<-g.done
 	}
 	var ctx context.Context
@@ -42,27 +42,27 @@ func (s *server) lockFor(origin int, h header) {
 	g.done = make(chan struct{})
 	s.stopped.Go(func() {
 		defer close(g.done)
-		s.standIn(ctx, g, origin, h)
+		s.runProxy(ctx, g, origin, h)
 	})
 }
 
-func (s *server) endClaim(origin int, reason error) {
-	if g := s.guests[origin]; g != nil && g.end != nil {
+func (s *server) endProxy(origin int, reason error) {
+	if g := s.proxies[origin]; g != nil && g.end != nil {
 		g.reads = s.takeReads(origin)
 		g.end(reason)
 		g.end = nil
 	}
 }
 
-func (s *server) endClaims(reason error) {
-	for origin := range s.guests {
-		s.endClaim(origin, reason)
+func (s *server) endProxies(reason error) {
+	for origin := range s.proxies {
+		s.endProxy(origin, reason)
 	}
 }
 
-// standIn takes the lock for a guest, and holds it until ctx ends.
-func (s *server) standIn(ctx context.Context, g *guest, origin int, h header) {
-	p := party{s.window, s.own, g.seat}
+// runProxy takes the lock for a guest, and holds it until ctx ends.
+func (s *server) runProxy(ctx context.Context, g *lockProxy, origin int, h header) {
+	p := locker{s.window, s.own, g.slot}
 	if !s.grant(ctx, p, origin, h) {
 		return
 	}
@@ -79,27 +79,27 @@ func (s *server) standIn(ctx context.Context, g *guest, origin int, h header) {
 		p.release()
 	case errors.Is(reason, errServerClosed):
 		// The guest cannot finish, and the neighbours still map what it has half written.
-		p.own().guest.Store(uint32(s.own.rank))
+		p.slot().origin.Store(uint32(s.own.rank))
 		p.abandon()
 	case left || !s.channel.HasFailed(origin):
 		p.abandon()
 	default:
-		p.own().claim.Or(claimDead)
-		p.wakeFollowers()
+		p.slot().state.Or(slotDead)
+		p.wakeSuccessors()
 	}
 }
 
 // grant waits for the lock, and answers the origin. It reports whether the origin has learnt that it holds the lock.
-func (s *server) grant(ctx context.Context, p party, origin int, h header) bool {
+func (s *server) grant(ctx context.Context, p locker, origin int, h header) bool {
 	result, err := p.acquire(ctx, h.Lock)
 	if err != nil {
 		result.Problem = withdrawn
 	}
-	if result.Problem != fine {
+	if result.Problem != noProblem {
 		s.channel.Isend(bufferFor(result), origin, int(h.Reply), transport.Standard)
 		return false
 	}
-	taken := s.channel.Irecv(bytesOf(nil), origin, tagTaken)
+	taken := s.channel.Irecv(bytesOf(nil), origin, tagLockAck)
 	s.channel.Isend(bufferFor(result), origin, int(h.Reply), transport.Standard)
 	if _, err := taken.Wait(ctx); err != nil { // it gave up or died while it waited, and never held the lock
 		taken.Cancel()
