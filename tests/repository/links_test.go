@@ -14,7 +14,7 @@ import (
 // page is a file of the manual. Its name is relative to the top of the repository.
 type page struct{ name, text string }
 
-// manual returns the README, and then the other pages.
+// manual returns the README, and then the changelog and the pages in docs.
 func manual(t *testing.T, root string) []page {
 	t.Helper()
 	names, _ := filepath.Glob(filepath.Join(root, "docs/*.md"))
@@ -22,7 +22,7 @@ func manual(t *testing.T, root string) []page {
 		t.Fatal("docs has no pages")
 	}
 	var pages []page
-	for _, path := range append([]string{filepath.Join(root, "README.md")}, names...) {
+	for _, path := range append([]string{filepath.Join(root, "README.md"), filepath.Join(root, "CHANGELOG.md")}, names...) {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
