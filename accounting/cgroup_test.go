@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 )
 
@@ -46,7 +47,8 @@ func TestCgroupsThatAreJobs(t *testing.T) {
 		if before, _, ok := strings.Cut(text, "|"); ok {
 			jobCgroup = before[strings.LastIndex(before, ":")+1:]
 		}
-		if got := parsePlacement(strings.Replace(text, "|", "", 1) + "\n"); got.job != job || got.jobCgroup != jobCgroup {
+		got := newPlacement(cgroup.ParseMembership(strings.Replace(text, "|", "", 1) + "\n"))
+		if got.job != job || got.jobCgroup != jobCgroup {
 			t.Errorf("%q gives %+v, want %q in %q", text, *got, job, jobCgroup)
 		}
 	}

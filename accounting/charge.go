@@ -1,20 +1,14 @@
 package accounting
 
 import (
-	"io/fs"
 	"path"
-	"path/filepath"
 
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 )
 
 // readCgroup returns a cgroup's figures, or nil if it cannot be seen.
 func (s *scan) readCgroup(cgroupPath string) *Cgroup {
-	hierarchy, err := s.hierarchy()
-	if err != nil {
-		return nil
-	}
-	group, err := hierarchy.Lookup(cgroupPath)
+	group, err := s.cgroups.Lookup(cgroupPath)
 	if err != nil {
 		return nil
 	}
@@ -30,13 +24,16 @@ func (s *scan) readCgroup(cgroupPath string) *Cgroup {
 	figures.Peak, figures.Swap = usage.Peak, usage.Swap
 	figures.charge = &charge{Usage: usage}
 	if group.Version == cgroup.V2 {
-		events, _ := group.Counters("memory.events") // none if it has gone
-		if kills, counted := events["oom_kill"]; counted {
+		if kills, counted := group.OOMKills(); counted {
 			figures.OOMKills = &kills
 		}
 		return figures
 	}
-	figures.OOMKills = oomKillsV1(group)
+	for _, below := range group.Subtree() { // v1 counts a kill only in the victim's own cgroup
+		if kills, counted := below.OOMKills(); counted {
+			figures.OOMKills = addKnown(figures.OOMKills, &kills)
+		}
+	}
 	// This limit covers the ancestors that a container hides.
 	stat, _ := group.Counters("memory.stat") // none if it has gone
 	if limit := stat["hierarchical_memory_limit"]; limit > 0 {
@@ -89,18 +86,4 @@ func (c *charge) cover(memory *Breakdown, pooled int64) {
 	raise(&memory.Swap, orZero(c.Swap)-memory.Swap)
 	// The rest is locked files, and the private memory of processes that were not read.
 	raise(&memory.Private, gap)
-}
-
-// oomKillsV1 adds up a subtree, since v1 counts a kill only in the victim's own cgroup.
-func oomKillsV1(group cgroup.Group) (kills *int64) {
-	_ = filepath.WalkDir(group.Dir, func(dir string, entry fs.DirEntry, _ error) error {
-		if entry != nil && entry.IsDir() {
-			counters, _ := cgroup.Group{Dir: dir}.Counters("memory.oom_control") // none if it has gone
-			if count, ok := counters["oom_kill"]; ok {
-				kills = addKnown(kills, &count)
-			}
-		}
-		return nil
-	})
-	return kills
 }

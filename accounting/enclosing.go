@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -57,11 +56,7 @@ func (s *scan) findEnclosure(root *process, scope Scope) *enclosure {
 
 // countingGroup returns the cgroup that is charged for a cgroup's memory, or none if that is the root.
 func (s *scan) countingGroup(path string) cgroup.Group {
-	hierarchy, err := s.hierarchy()
-	if err != nil {
-		return cgroup.Group{}
-	}
-	own, err := hierarchy.Lookup(path)
+	own, err := s.cgroups.Lookup(path)
 	if err != nil {
 		return cgroup.Group{}
 	}
@@ -111,11 +106,9 @@ func (e *enclosure) checkUnseen(s *scan, usage cgroup.Usage, visible []*process)
 		unseen -= status.Anonymous
 	}
 	// Version 2 lists a process of another pid namespace as 0. Version 1 leaves it out, and only its memory shows.
-	members, _ := os.ReadFile(filepath.Join(e.group.Dir, "cgroup.procs")) // none if it has gone
-	unlisted := slices.ContainsFunc(strings.Fields(string(members)), func(pid string) bool {
-		number, _ := strconv.Atoi(pid) // the kernel writes only numbers
-		_, err := os.Stat(s.root + "/" + pid)
-		return number == 0 || s.ownPIDs && err != nil && !isGone(number)
+	unlisted := slices.ContainsFunc(e.group.PIDs(), func(pid int) bool {
+		_, err := os.Stat(s.root + "/" + strconv.Itoa(pid))
+		return pid == 0 || s.ownPIDs && err != nil && !isGone(pid)
 	})
 	if unseen > mostUnseen || unlisted {
 		e.shared, e.crowded = true, true

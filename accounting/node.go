@@ -23,21 +23,14 @@ type nodeCounters struct {
 }
 
 func (s *scan) readNode() nodeCounters {
-	info, _ := s.fs.Meminfo() // hidden by subset=pid, and then all nil
-	sum := func(figures ...*uint64) (bytes int64) {
-		for _, figure := range figures {
-			if figure != nil {
-				bytes += int64(*figure)
-			}
-		}
-		return bytes
-	}
+	text, _ := os.ReadFile(s.root + "/meminfo") // hidden by subset=pid, and then every figure is 0
+	info := procfile.Meminfo(text)
 	node := nodeCounters{
-		memory: sum(info.MemTotalBytes), shared: sum(info.ShmemBytes), reclaimableSlab: sum(info.SReclaimableBytes),
-		kernel: sum(info.SUnreclaimBytes, info.KernelStackBytes), swapInUse: sum(info.SwapFreeBytes) < sum(info.SwapTotalBytes),
+		memory: info.Sum("MemTotal"), shared: info.Sum("Shmem"), reclaimableSlab: info.Sum("SReclaimable"),
+		kernel: info.Sum("SUnreclaim", "KernelStack"), swapInUse: info.Sum("SwapFree") < info.Sum("SwapTotal"),
 	}
 	node.unlisted = node.memory - node.kernel - node.reclaimableSlab -
-		sum(info.MemFreeBytes, info.ActiveBytes, info.InactiveBytes, info.UnevictableBytes, info.PageTablesBytes)
+		info.Sum("MemFree", "Active", "Inactive", "Unevictable", "PageTables")
 	return node
 }
 

@@ -90,11 +90,7 @@ func (s *scan) ownerInCgroups(job []*ProcessSample) (uid int, found bool) {
 
 // cgroupOwner returns the uid of a cgroup's directory, or 0 if that cannot be seen.
 func (s *scan) cgroupOwner(cgroupPath string) int {
-	hierarchy, err := s.hierarchy()
-	if err != nil {
-		return 0
-	}
-	group, err := hierarchy.Group(cgroupPath)
+	group, err := s.cgroups.Group(cgroupPath)
 	if err != nil {
 		return 0
 	}

@@ -50,7 +50,7 @@ var hostUnit = regexp.MustCompile(`^unit:(?:` +
 func (r *reader) locate(p *process) {
 	text, _ := r.readFile(p, "cgroup", len(r.buffer)) // a kernel may have no cgroups
 	if p.place = r.placements[string(text)]; p.place == nil {
-		p.place = parsePlacement(string(text))
+		p.place = newPlacement(cgroup.ParseMembership(string(text)))
 		if kind := kindOf(p.place.job); kind != SlurmJob && kind != ContainerJob {
 			r.placeByCgroup(p.place)
 		}
@@ -58,26 +58,14 @@ func (r *reader) locate(p *process) {
 	}
 }
 
-// parsePlacement reads /proc/PID/cgroup.
-func parsePlacement(text string) *placement {
-	var place placement
-	var paths []string
-	for line := range strings.Lines(text) {
-		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
-		if len(fields) < 3 {
-			continue
-		}
-		// On a hybrid system the memory controller is in v1, whichever line comes first.
-		if slices.Contains(strings.Split(fields[1], ","), "memory") || fields[0] == "0" && place.memory == "" {
-			place.memory = fields[2]
-		}
-		paths = append(paths, fields[2])
-	}
+// newPlacement finds the job that the names of a process's cgroups stand for.
+func newPlacement(membership cgroup.Membership) *placement {
+	place := placement{memory: membership.Memory()}
 	for _, rule := range []struct {
 		kind    JobKind
 		pattern *regexp.Regexp
 	}{{SlurmJob, slurmCgroup}, {ContainerJob, containerCgroup}, {UnitJob, unitCgroup}} {
-		for _, candidate := range append([]string{place.memory}, paths...) {
+		for _, candidate := range append([]string{place.memory}, membership.Paths...) {
 			match := rule.pattern.FindStringSubmatch(candidate)
 			if match == nil {
 				continue
@@ -111,11 +99,7 @@ func (s *scan) placeByCgroup(place *placement) {
 		place.job, place.jobCgroup, place.scheduled = jobID(CgroupJob, match[1]), match[1], true
 		return
 	}
-	hierarchy, err := s.hierarchy()
-	if err != nil {
-		return
-	}
-	own, err := hierarchy.Group(place.memory)
+	own, err := s.cgroups.Group(place.memory)
 	if err != nil {
 		return
 	}

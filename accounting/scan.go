@@ -28,8 +28,7 @@ type scan struct {
 	self int
 	// ownPIDs says that the pids under root are the ones that our system calls take.
 	ownPIDs bool
-	// hierarchy looks for the memory cgroups when they are first needed.
-	hierarchy func() (*cgroup.Hierarchy, error)
+	cgroups cgroup.Hierarchy
 	// node reads the node's counters when they are first needed.
 	node    func() nodeCounters
 	byPID   map[int]*process
@@ -54,14 +53,9 @@ func newScan(procRoot, cgroupRoot string) (*scan, error) {
 	self, err := procFS.Self()
 	s := &scan{fs: procFS, root: procRoot, self: self.PID, ownPIDs: err == nil && self.PID == os.Getpid(), byPID: map[int]*process{}}
 	s.node = sync.OnceValue(s.readNode)
-	s.hierarchy = sync.OnceValues(func() (*cgroup.Hierarchy, error) {
-		if cgroupRoot != "" {
-			return cgroup.At(procFS, cgroupRoot)
-		}
-		return cgroup.Find(procFS, "/")
-	})
+	s.cgroups = cgroup.Hierarchy{ProcRoot: procRoot, CgroupRoot: cgroupRoot}
 	if cgroupRoot != "" {
-		if _, err := s.hierarchy(); err != nil {
+		if _, err := s.cgroups.Version(); err != nil {
 			return nil, err
 		}
 	}

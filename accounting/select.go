@@ -33,13 +33,12 @@ func (s *scan) resolve(scope Scope) (Scope, error) {
 	if scope.kind != oneCgroup {
 		return scope, nil
 	}
-	if hierarchy, err := s.hierarchy(); err == nil {
-		if group, err := hierarchy.Lookup(scope.name); err == nil {
-			scope.name = group.Path
-			return scope, nil
-		}
+	group, err := s.cgroups.Lookup(scope.name)
+	if err != nil {
+		return scope, fmt.Errorf("cgroup %q: %w", scope.name, ErrNoCgroup)
 	}
-	return scope, fmt.Errorf("cgroup %q: %w", scope.name, ErrNoCgroup)
+	scope.name = group.Path
+	return scope, nil
 }
 
 // group gives every process its job, and marks those outside the scope.
@@ -128,11 +127,7 @@ func (s *scan) madeByRoot(place *placement) bool {
 	if place.jobCgroup == "" { // in another hierarchy of v1, whose top is root's
 		return strings.HasPrefix(place.slurmCgroup, "/slurm")
 	}
-	hierarchy, err := s.hierarchy()
-	if err != nil {
-		return false
-	}
-	parent, err := hierarchy.Group(path.Dir(place.jobCgroup))
+	parent, err := s.cgroups.Group(path.Dir(place.jobCgroup))
 	var status unix.Stat_t
 	return err == nil && unix.Stat(parent.Dir, &status) == nil && status.Uid == 0
 }

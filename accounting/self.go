@@ -3,9 +3,10 @@ package accounting
 import (
 	"cmp"
 	"fmt"
-	"os"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 )
 
 // Self measures the job that the calling process belongs to, on this node.
@@ -21,8 +22,8 @@ func Self() (*Job, error) {
 // OwnSlurmJob returns this node's part of the Slurm job that the calling process runs in.
 // It reports false if no cgroup places the process in one.
 func OwnSlurmJob() (Scope, bool) {
-	text, _ := os.ReadFile("/proc/self/cgroup") // a kernel may have no cgroups
-	switch place := parsePlacement(string(text)); {
+	place := newPlacement(cgroup.ReadMembership("/proc/self"))
+	switch {
 	case kindOf(place.job) != SlurmJob:
 		return Scope{}, false
 	case place.jobCgroup == "":

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
-
-	"github.com/prometheus/procfs"
 )
 
 const (
@@ -46,15 +44,8 @@ func TestLineageListsTheVisibleAncestors(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			proc, err := procfs.NewFS(filepath.Join(root, "proc"))
-			if err != nil {
-				t.Fatal(err)
-			}
-			var group Group
-			hierarchy, err := Find(proc, root)
-			if err == nil {
-				group, err = hierarchy.Of(7)
-			}
+			hierarchy := Hierarchy{ProcRoot: filepath.Join(root, "proc"), MountPrefix: root}
+			group, err := hierarchy.Of(7)
 			if test.dirs == nil {
 				if !errors.Is(err, ErrNotVisible) {
 					t.Fatalf("got %+v, %v; want ErrNotVisible", group, err)

@@ -84,10 +84,7 @@ func (m *Meter) value(name string) (int64, error) {
 
 // Usage is [Group.Usage].
 func (m *Meter) Usage() (Usage, error) {
-	chargeFile, peakFile, divide := "memory.current", "memory.peak", m.divideV2
-	if m.Version == V1 {
-		chargeFile, peakFile, divide = "memory.usage_in_bytes", "memory.max_usage_in_bytes", m.divideV1
-	}
+	chargeFile, peakFile := fileNames[m.Version].charge, fileNames[m.Version].peak
 	// The peak is read first, so that a charge that is still growing is never taken for one that has fallen.
 	peak, peakErr := m.value(peakFile)
 	// Cache can grow or shrink between two reads. The lower of the charges on either side of the
@@ -107,7 +104,12 @@ func (m *Meter) Usage() (Usage, error) {
 	if err := m.parseCounters("memory.stat", stat, m.stat); err != nil {
 		return Usage{}, err
 	}
-	usage := divide(m.stat, after)
+	var usage Usage
+	if m.Version == V1 {
+		usage = m.breakdownV1(after)
+	} else {
+		usage = m.breakdownV2()
+	}
 	usage.Version, usage.Charged = m.Version, min(before, after)
 	usage.Reclaimable = min(usage.Reclaimable, usage.Charged)
 	if peakErr == nil {
@@ -122,7 +124,8 @@ func fileCache(listed, cached, shmem, unevictable int64) int64 {
 	return max(listed, cached-shmem-unevictable)
 }
 
-func (m *Meter) divideV2(stat map[string]int64, _ int64) Usage {
+func (m *Meter) breakdownV2() Usage {
+	stat := m.stat
 	page := int64(os.Getpagesize())
 	usage := Usage{
 		Anonymous: stat["anon"], Shared: stat["shmem"], Sockets: stat["sock"], Hugetlb: stat["hugetlb"],
@@ -138,7 +141,8 @@ func (m *Meter) divideV2(stat map[string]int64, _ int64) Usage {
 	return usage
 }
 
-func (m *Meter) divideV1(stat map[string]int64, charged int64) Usage {
+func (m *Meter) breakdownV1(charged int64) Usage {
+	stat := m.stat
 	usage := Usage{Anonymous: stat["total_rss"], Shared: stat["total_shmem"], Faulted: stat["total_pgfault"] * int64(os.Getpagesize())}
 	usage.Reclaimable = stat["total_active_file"] + stat["total_inactive_file"]
 	if shmem, counted := stat["total_shmem"]; counted {

@@ -168,7 +168,10 @@ func (l *limiter) readCharges() (charges, cgroup.Group, bool) {
 // countProcesses spends at most a thousandth of the time on counting, which reads every cgroup below group.
 func (l *limiter) countProcesses(group cgroup.Group) int {
 	if start := time.Now(); start.After(l.recountAt) {
-		l.processes = group.Processes()
+		l.processes = 0
+		for _, below := range group.Subtree() {
+			l.processes += len(below.PIDs())
+		}
 		l.recountAt = start.Add(min(1000*time.Since(start), time.Minute))
 	}
 	return l.processes

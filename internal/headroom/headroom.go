@@ -34,10 +34,9 @@ func Find(procDir, root string, pid int) Limits {
 		return Limits{}
 	}
 	limits := Limits{proc: &proc}
-	if hierarchy, err := cgroup.Find(proc, root); err == nil {
-		if group, err := hierarchy.Of(pid); err == nil {
-			limits.lineage = group.Lineage()
-		}
+	hierarchy := cgroup.Hierarchy{ProcRoot: procDir, MountPrefix: root}
+	if group, err := hierarchy.Of(pid); err == nil {
+		limits.lineage = group.Lineage()
 	}
 	return limits
 }

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
@@ -32,13 +30,6 @@ func (e *Event) Figures() string {
 	return text
 }
 
-type fileNames struct{ events, peak string }
-
-var files = map[cgroup.Version]fileNames{
-	cgroup.V1: {"memory.oom_control", "memory.max_usage_in_bytes"},
-	cgroup.V2: {"memory.events", "memory.peak"},
-}
-
 // Watch remembers a cgroup's count of kills. The zero value sees none.
 type Watch struct {
 	lineage []cgroup.Group // from the nearest that counts
@@ -48,45 +39,30 @@ type Watch struct {
 
 // Begin starts to watch the caller's cgroup. Where that cannot be read, no kill is ever seen.
 func Begin() Watch {
-	return begin(func(h *cgroup.Hierarchy) (cgroup.Group, error) { return h.Of(os.Getpid()) })
+	return begin(new(cgroup.Hierarchy).Of(os.Getpid()))
 }
 
 // BeginIn is Begin for the cgroup with a path. It covers the cgroups below that too, even those that are
 // created later and removed before the next call of Kills. On v1 that takes a goroutine, which lasts as long as the process.
 func BeginIn(path string) Watch {
-	w := begin(func(h *cgroup.Hierarchy) (cgroup.Group, error) { return h.Group(path) })
+	w := begin(new(cgroup.Hierarchy).Group(path))
 	if len(w.lineage) > 0 && w.lineage[0].Version == cgroup.V1 {
 		w.subtree, w.before = watchSubtree(w.lineage[0].Dir), 0
 	}
 	return w
 }
 
-func begin(find func(*cgroup.Hierarchy) (cgroup.Group, error)) Watch {
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return Watch{}
-	}
-	hierarchy, err := cgroup.Find(proc, "/")
-	if err != nil {
-		return Watch{}
-	}
-	own, err := find(hierarchy)
+func begin(own cgroup.Group, err error) Watch {
 	if err != nil {
 		return Watch{}
 	}
 	// On v2 a cgroup without the memory controller is accounted in the nearest ancestor that has it.
 	for lineage := own.Lineage(); len(lineage) > 0; lineage = lineage[1:] {
-		if before, ok := kills(lineage[0]); ok {
+		if before, ok := lineage[0].OOMKills(); ok {
 			return Watch{lineage: lineage, before: before}
 		}
 	}
 	return Watch{}
-}
-
-func kills(group cgroup.Group) (int64, bool) {
-	counters, _ := group.Counters(files[group.Version].events) // none if it cannot be read
-	count, ok := counters["oom_kill"]
-	return count, ok
 }
 
 // Kills returns the kills since Begin, or nil if there were none. The kernel counts each before it sends the signal.
@@ -100,14 +76,15 @@ func (w *Watch) Kills() *Event {
 	if seen <= 0 {
 		return nil
 	}
-	event, names, tightest := &Event{Kills: seen}, files[binding.Version], cgroup.Unlimited
+	event := &Event{Kills: seen}
+	tightest := cgroup.Unlimited
 	for _, group := range w.lineage {
 		// Of equal limits the outer is reached first.
 		if limit := group.Limit(); limit <= tightest && limit != cgroup.Unlimited {
 			binding, tightest, event.Limit = group, limit, &limit
 		}
 	}
-	if peak, err := binding.Value(names.peak); err == nil {
+	if peak, err := binding.Peak(); err == nil {
 		event.Peak = &peak
 	}
 	return event
@@ -117,7 +94,7 @@ func (w *Watch) count() int64 {
 	if w.subtree != nil {
 		return w.subtree.kills()
 	}
-	count, _ := kills(w.lineage[0])
+	count, _ := w.lineage[0].OOMKills()
 	return count
 }
 

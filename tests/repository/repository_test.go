@@ -122,6 +122,15 @@ func TestLibraryLinksOnlySysAndProcfs(t *testing.T) {
 	}
 }
 
+func TestOnlyOneAdapterImportsContainerd(t *testing.T) {
+	for dir, p := range packages(t) {
+		imports := slices.ContainsFunc(p.Imports, func(path string) bool { return within(path, "github.com/containerd") })
+		if imports != (dir == "internal/cgroup/control") {
+			t.Errorf("%s imports containerd: %v", dir, imports)
+		}
+	}
+}
+
 func TestNoCgo(t *testing.T) {
 	for dir, p := range packages(t) {
 		if len(p.CgoFiles) > 0 {

@@ -32,13 +32,12 @@ func readKernel(root string) (*kernel, error) {
 		return nil, err
 	}
 	k.memory, _ = proc.Meminfo() // hidden by subset=pid, and then all nil
-	if hierarchy, err := cgroup.Find(proc, root); err == nil {
-		k.cgroups = hierarchy.Version
-		if top, err := hierarchy.Group("/"); err == nil && k.cgroups == cgroup.V2 {
-			controllers, _ := os.ReadFile(filepath.Join(top.Dir, "cgroup.controllers"))
-			if !slices.Contains(strings.Fields(string(controllers)), "memory") {
-				k.cgroups = 0
-			}
+	hierarchy := cgroup.Hierarchy{ProcRoot: filepath.Join(root, "proc"), MountPrefix: root}
+	k.cgroups, _ = hierarchy.Version() // 0 if none is mounted
+	if top, err := hierarchy.Group("/"); err == nil && k.cgroups == cgroup.V2 {
+		controllers, _ := os.ReadFile(filepath.Join(top.Dir, "cgroup.controllers"))
+		if !slices.Contains(strings.Fields(string(controllers)), "memory") {
+			k.cgroups = 0
 		}
 	}
 	return k, nil

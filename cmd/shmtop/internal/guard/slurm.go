@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
@@ -39,11 +37,7 @@ func (g Guard) Slurm() error {
 	go g.checkSlurm(unusable)
 	g.log("slurm", "guarding every job on this node")
 	s, source := newSlurmGuard(g), g.sampler(accounting.SlurmJobs())
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return err
-	}
-	hierarchy, _ := cgroup.Find(proc, "/") // nil without a memory controller, and then no job has a charge
+	hierarchy := new(cgroup.Hierarchy)
 	for {
 		reading := source.Read()
 		if reading.Err != nil {
@@ -70,7 +64,7 @@ func (g Guard) Slurm() error {
 // anyHasCrossed reports whether the charge of a job that was within its allocation at the last reading is now over it.
 // Readings of a full node can be far apart, and this costs next to nothing.
 func (s *slurmGuard) anyHasCrossed(hierarchy *cgroup.Hierarchy, jobs []accounting.Job) bool {
-	return hierarchy != nil && slices.ContainsFunc(jobs, func(job accounting.Job) bool {
+	return slices.ContainsFunc(jobs, func(job accounting.Job) bool {
 		limit := s.jobs[job.ID].limit.Load()
 		if limit == 0 || job.Cgroup == nil || job.Attributed == nil || *job.Attributed > limit {
 			return false

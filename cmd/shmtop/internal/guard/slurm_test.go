@@ -11,8 +11,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
@@ -151,14 +149,7 @@ func TestAChargeThatCrossesTheAllocationBringsAReading(t *testing.T) {
 		}
 	}
 	write("self/mountinfo", "30 20 0:26 / /cgroup rw - cgroup2 cgroup2 rw\n")
-	proc, err := procfs.NewFS(root)
-	if err != nil {
-		t.Fatal(err)
-	}
-	hierarchy, err := cgroup.Find(proc, root)
-	if err != nil {
-		t.Fatal(err)
-	}
+	hierarchy := &cgroup.Hierarchy{ProcRoot: root, MountPrefix: root}
 	s := slurmGuard{jobs: map[string]*slurmJob{"slurm:7": {}}}
 	s.jobs["slurm:7"].limit.Store(100 * size.MiB)
 	for name, c := range map[string]struct {

@@ -4,26 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"os/user"
 	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
 
-	"github.com/containerd/cgroups/v3/cgroup1"
-	"github.com/containerd/cgroups/v3/cgroup2"
-	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+	"github.com/onecopy-hpc/onecopy/internal/cgroup/control"
 	"github.com/onecopy-hpc/onecopy/internal/size"
-)
-
-// Beside its hard limit, each version of cgroups has a second one that can stop a job short of it.
-const (
-	highFile  = "memory.high"
-	memswFile = "memory.memsw.limit_in_bytes"
 )
 
 // setting is one file of a cgroup that holds a limit.
@@ -42,9 +33,9 @@ type bound struct {
 
 // boundsOf returns a cgroup's hard limit and then its second one. One that the kernel lacks is unlimited.
 func boundsOf(group cgroup.Group) []bound {
-	second := bound{setting{group, highFile}, cgroup.Unlimited}
+	second := bound{setting{group, control.HighFile}, cgroup.Unlimited}
 	if group.Version == cgroup.V1 {
-		second.file = memswFile
+		second.file = control.MemswFile
 	}
 	if value, err := group.Value(second.file); err == nil {
 		second.value = value
@@ -54,7 +45,7 @@ func boundsOf(group cgroup.Group) []bound {
 
 // harm says what happens to a job that reaches the bound.
 func (b bound) harm() string {
-	if b.file == highFile {
+	if b.file == control.HighFile {
 		return fmt.Sprintf("%s stalls it at %s", b.setting, size.Format(b.value))
 	}
 	return fmt.Sprintf("%s kills it at %s", b.setting, size.Format(b.value))
@@ -81,7 +72,7 @@ func newPlan(group cgroup.Group, limit int64) (plan, error) {
 			}
 		}
 	}
-	for _, below := range descendants(group) {
+	for _, below := range group.Subtree()[1:] {
 		bounds := boundsOf(below)
 		hard, second := bounds[0], bounds[1]
 		switch {
@@ -102,17 +93,6 @@ func newPlan(group cgroup.Group, limit int64) (plan, error) {
 	return p, nil
 }
 
-func descendants(group cgroup.Group) (found []cgroup.Group) {
-	entries, _ := os.ReadDir(group.Dir) // none if it has just gone
-	for _, entry := range entries {
-		if entry.IsDir() {
-			child := cgroup.Group{Version: group.Version, Path: path.Join(group.Path, entry.Name()), Dir: filepath.Join(group.Dir, entry.Name())}
-			found = append(append(found, child), descendants(child)...)
-		}
-	}
-	return found
-}
-
 // checkPermission finds a file that cannot be written before any has been.
 func (p plan) checkPermission() error {
 	for _, c := range p.changes {
@@ -125,25 +105,7 @@ func (p plan) checkPermission() error {
 
 // write sets the file to a limit.
 func (s setting) write(limit int64) error {
-	var err error
-	if s.group.Version == cgroup.V1 {
-		memory := &specs.LinuxMemory{Limit: &limit}
-		if s.file == memswFile {
-			memory = &specs.LinuxMemory{Swap: &limit}
-		}
-		// The library looks in a directory "memory" below the one it is given.
-		err = cgroup1.NewMemory(s.group.Dir).Update("..", &specs.LinuxResources{Memory: memory})
-	} else {
-		memory := &cgroup2.Memory{Max: &limit}
-		if s.file == highFile {
-			memory = &cgroup2.Memory{High: &limit}
-		}
-		var manager *cgroup2.Manager
-		if manager, err = cgroup2.Load("/", cgroup2.WithMountpoint(s.group.Dir)); err == nil {
-			err = manager.Update(&cgroup2.Resources{Memory: memory})
-		}
-	}
-	if err != nil {
+	if err := control.SetLimit(s.group, s.file, limit); err != nil {
 		return s.explain(err)
 	}
 	return nil

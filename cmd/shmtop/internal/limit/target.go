@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 )
@@ -62,7 +60,8 @@ func findTarget(collector *accounting.Collector, scope accounting.Scope) (target
 		return target{}, fmt.Errorf("cgroup %s has no memory controller that can be read: on cgroup v2, "+
 			"write +memory to cgroup.subtree_control in the cgroups above it", named.Cgroup.Path)
 	}
-	group, err := lookUp(collector, named.Cgroup.Path)
+	hierarchy := cgroup.Hierarchy{ProcRoot: collector.ProcRoot, CgroupRoot: collector.CgroupRoot}
+	group, err := hierarchy.Lookup(named.Cgroup.Path)
 	return target{group, named.Kind, after}, err
 }
 
@@ -77,22 +76,4 @@ func pids(job accounting.Job) map[int]bool {
 		set[p.PID] = true
 	}
 	return set
-}
-
-// lookUp finds a cgroup's files where the collector has read them.
-func lookUp(collector *accounting.Collector, path string) (cgroup.Group, error) {
-	proc, err := procfs.NewFS(cmp.Or(collector.ProcRoot, procfs.DefaultMountPoint))
-	if err != nil {
-		return cgroup.Group{}, err
-	}
-	var hierarchy *cgroup.Hierarchy
-	if collector.CgroupRoot != "" {
-		hierarchy, err = cgroup.At(proc, collector.CgroupRoot)
-	} else {
-		hierarchy, err = cgroup.Find(proc, "/")
-	}
-	if err != nil {
-		return cgroup.Group{}, err
-	}
-	return hierarchy.Lookup(path)
 }

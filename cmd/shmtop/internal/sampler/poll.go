@@ -3,7 +3,9 @@ package sampler
 import (
 	"bytes"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -24,13 +26,12 @@ const (
 
 // Poller reads a job's cheapest counters, which walks no page tables and lists no directory.
 type Poller struct {
-	proc procfs.FS
 	// root is the parent of the job's first processes.
 	root int
 	// meter is nil where the node's counters stand in for a cgroup's.
 	meter *cgroup.Meter
 	// wholeCgroup, if set, marks the job's processes in /proc/PID/cgroup. Slurm's tasks descend from none that we know.
-	wholeCgroup []byte
+	wholeCgroup string
 	members     map[int]*member
 	polls       int
 	lastPID     int
@@ -50,8 +51,8 @@ type member struct {
 }
 
 // NewPoller returns a poller for the job whose processes descend from root. It lasts as long as this process.
-func NewPoller(proc procfs.FS, root int) *Poller {
-	p := &Poller{proc: proc, root: root, members: map[int]*member{}, buffer: make(procfile.Buffer, 4*size.KiB)}
+func NewPoller(root int) *Poller {
+	p := &Poller{root: root, members: map[int]*member{}, buffer: make(procfile.Buffer, 4*size.KiB)}
 	p.lastPID = p.newestPID()
 	seen := map[unix.Fsid]bool{}
 	for _, dir := range []string{"/dev/shm", "/tmp", os.TempDir()} {
@@ -74,7 +75,7 @@ func (p *Poller) Follow(job accounting.Job) {
 	}
 	if job.Enclosing == nil {
 		if job.Cgroup != nil {
-			p.wholeCgroup = []byte(":" + job.Cgroup.Path + "/")
+			p.wholeCgroup = job.Cgroup.Path + "/"
 		}
 		return
 	}
@@ -85,10 +86,8 @@ func (p *Poller) Follow(job accounting.Job) {
 	if p.meter != nil || job.Enclosing.Path == "" {
 		return
 	}
-	if hierarchy, err := cgroup.Find(p.proc, "/"); err == nil {
-		if group, err := hierarchy.Group(job.Enclosing.Path); err == nil {
-			p.meter = group.Meter()
-		}
+	if group, err := new(cgroup.Hierarchy).Group(job.Enclosing.Path); err == nil {
+		p.meter = group.Meter()
 	}
 }
 
@@ -99,9 +98,11 @@ func (p *Poller) add(pid int, isMember bool) {
 	if p.members[pid] != nil {
 		return
 	}
-	if !isMember && p.wholeCgroup != nil {
+	if !isMember && p.wholeCgroup != "" {
 		cgroups, _ := p.buffer.ReadFile(processDir(pid)+"/cgroup", len(p.buffer)) // empty if it has ended
-		isMember = bytes.Contains(cgroups, p.wholeCgroup)
+		isMember = slices.ContainsFunc(cgroup.ParseMembership(string(cgroups)).Paths, func(path string) bool {
+			return strings.HasPrefix(path, p.wholeCgroup)
+		})
 	}
 	stat, exists := p.buffer.ReadStat(processDir(pid))
 	if exists && (isMember || p.members[stat.Parent] != nil || stat.Parent == p.root) {
@@ -161,12 +162,9 @@ func (p *Poller) usage() *cgroup.Usage {
 	if err != nil {
 		return nil
 	}
-	figure := func(key string) int64 {
-		_, rest, _ := bytes.Cut(text, []byte("\n"+key+":"))
-		return int64(procfile.LeadingNumber(rest)) * size.KiB
-	}
-	kernel := figure("SUnreclaim")
-	return &cgroup.Usage{Charged: figure("Active(anon)") + figure("Inactive(anon)") + kernel, Shared: figure("Shmem"), Kernel: kernel}
+	info := procfile.Meminfo(text)
+	kernel := info.Sum("SUnreclaim")
+	return &cgroup.Usage{Charged: info.Sum("Active(anon)", "Inactive(anon)") + kernel, Shared: info.Sum("Shmem"), Kernel: kernel}
 }
 
 // newestPID returns the pid that the kernel gave out last, or 0 if it does not say.

@@ -35,11 +35,7 @@ type Place struct {
 
 // Here returns the place of the calling process.
 func Here() Place {
-	var actual stepID
-	if fs, err := procfs.NewDefaultFS(); err == nil {
-		actual = stepOf(fs, os.Getpid())
-	}
-	return placeIn(actual)
+	return placeIn(stepOf(procfs.DefaultMountPoint, os.Getpid()))
 }
 
 // placeIn reads Slurm's variables, and drops those that the step in which the process runs shows to be inherited.

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-
-	"github.com/prometheus/procfs"
 )
 
 const heterogeneous = "JOB_ID=7 HET_SIZE=2 JOB_ID_HET_GROUP_0=7 JOB_ID_HET_GROUP_1=8 " +
@@ -84,11 +82,7 @@ func TestStepOf(t *testing.T) {
 		} {
 			writeFile(t, filepath.Join(root, name), text)
 		}
-		fs, err := procfs.NewFS(root)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got := stepOf(fs, 9); got != c.want {
+		if got := stepOf(root, 9); got != c.want {
 			t.Errorf("%s under %q: got %+v", c.cgroup, c.parent, got)
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 )
 
 // firstSpecialStep is the lowest of the numbers that stand for the batch, extern and interactive steps.
@@ -30,15 +32,18 @@ func isSrunStep(step string) bool {
 
 // stepOf finds the step that a process runs in, from its cgroup or else the slurmstepd above it.
 // Unlike Slurm's variables, neither is inherited from the job that submitted this one.
-func stepOf(fs procfs.FS, pid int) stepID {
+func stepOf(procRoot string, pid int) stepID {
 	var id stepID
+	fs, err := procfs.NewFS(procRoot)
+	if err != nil {
+		return id
+	}
 	proc, err := fs.Proc(pid)
 	if err != nil {
 		return id
 	}
-	cgroups, _ := proc.Cgroups() // a kernel may have none
-	for _, cgroup := range cgroups {
-		if match := stepCgroup.FindStringSubmatch(cgroup.Path); match != nil {
+	for _, path := range cgroup.ReadMembership(procRoot + "/" + strconv.Itoa(pid)).Paths {
+		if match := stepCgroup.FindStringSubmatch(path); match != nil {
 			id = stepID{match[1], match[2]}
 		}
 	}
@@ -67,6 +72,6 @@ func IsTaskOf(pid int, step string) bool {
 	if !slices.Contains(environment, "SLURM_STEP_ID="+step) || !slices.Contains(environment, "SLURM_TASK_PID="+strconv.Itoa(pid)) {
 		return false
 	}
-	actual := stepOf(fs, pid).step
+	actual := stepOf(procfs.DefaultMountPoint, pid).step
 	return actual == "" || actual == step
 }

@@ -78,7 +78,7 @@ func New(options Options, say func(string)) (*Watcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("finding this process in /proc: %w", err)
 	}
-	w := &Watcher{poller: sampler.NewPoller(proc, self.PID), began: time.Now()}
+	w := &Watcher{poller: sampler.NewPoller(self.PID), began: time.Now()}
 	w.tracker.SamplesOnDemand = options.Interval == 0
 	if w.host, err = os.Hostname(); err != nil {
 		return nil, fmt.Errorf("reading the host name: %w", err)
