@@ -14,7 +14,7 @@ import (
 // statements runs one drain, and returns how many statements the machine executed.
 func statements(t *testing.T, binary, drain string, length int) (total int) {
 	profile := filepath.Join(t.TempDir(), "profile")
-	out, err := exec.Command(binary, "-test.run=^Test(Drain|Crowd)$/^"+drain+"$", "-drain="+strconv.Itoa(length), "-test.coverprofile="+profile).CombinedOutput()
+	out, err := exec.Command(binary, "-test.run=^Test(Drain|OpenOperations)$/^"+drain+"$", "-drain="+strconv.Itoa(length), "-test.coverprofile="+profile).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
@@ -42,7 +42,7 @@ func TestDrainingIsLinear(t *testing.T) {
 	}
 	const short, long = 1000, 16000
 	for _, place := range []string{"queued", "held"} {
-		for _, order := range []string{"source", "tag", "wildcard", "posted", "behind", "receives", "backlog", "strangers", "probes", "rounds", "holes", "retractions"} {
+		for _, order := range []string{"source", "tag", "wildcard", "posted", "behind", "receives", "backlog", "nonmembers", "probes", "housekeeping", "holes", "retractions"} {
 			drain := place + "-" + order
 			few, many := statements(t, binary, drain, short)/short, statements(t, binary, drain, long)/long
 			t.Logf("%s: %d statements a message among %d, and %d among %d", drain, few, short, many, long)

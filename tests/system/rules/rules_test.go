@@ -1,6 +1,7 @@
 //go:build system
 
-// Package rules tests the tests of the matching machine, by building it in ways that only the go command can.
+// Package rules runs the checks of transport/internal/match that need a special build of it: mutation tests,
+// which show that its tests notice a broken rule, and statement counts, which show that its cost is linear.
 package rules
 
 import (
@@ -20,32 +21,32 @@ type mutant struct{ name, file, right, wrong string }
 
 var mutants = []mutant{
 	{"1 release from the tail", "send.go", "op := p.held.head.owner", "op := p.held.tail(byOrder).owner"},
-	{"1 wait for credit to send whole", "send.go", "p.unhold(op)\n\t\tif blocks :=",
-		"if m.mayTravelWhole(op) && cost(len(op.buf)) > p.limit-p.spent { return }\np.unhold(op)\nif blocks :="},
-	{"2 say Stalled only once", "send.go", "p.saidStalled = it, it != nil", "p.saidStalled = it, true"},
+	{"1 wait for credit to send eagerly", "send.go", "p.removeHeld(op)\n\t\tif blocks :=",
+		"if m.isEagerSized(op) && cost(len(op.buf)) > p.limit-p.spent { return }\np.removeHeld(op)\nif blocks :="},
+	{"2 say Stalled only once", "send.go", "p.sentStalled = it, it != nil", "p.sentStalled = it, true"},
 	{"2 list nothing", "send.go", "p.firstUnlisted = &op.item", ""},
 	{"3 flag every offer as first", "send.go", "p.held.firstMatchedBy(op.widen(byFrom)) == op", "true"},
-	{"3 offer the latest match", "send.go", "f := m.announcement(op, Offer)",
-		"if last := p.held.tail(byOrder); pattern.matches(last.key) { op = last.owner }\nf := m.announcement(op, Offer)"},
+	{"3 offer the latest match", "send.go", "f := m.startRendezvous(op, Offer)",
+		"if last := p.held.tail(byOrder); pattern.matches(last.key) { op = last.owner }\nf := m.startRendezvous(op, Offer)"},
 	{"4 release during an offer", "send.go", "p.spent < p.limit && p.openOffer == 0", "p.spent < p.limit"},
 	{"4 cancel during an offer", "cancel.go", "op.state == held && op.id != 0 && op.id == op.peer.openOffer", "false"},
 	{"5 keep returned credit", "send.go", "p.spent = p.limit", ""},
-	{"6 free credit at Reclaim", "credit.go", "p.window, p.reclaiming = l.base, true",
-		"p.window, p.reclaiming = l.base, true\nl.available, p.loan = l.available+p.loan, 0"},
-	{"7 advance on Offer", "ask.go", "p.asked, p.offered = 0, true", "p.answered, p.asked, p.offered = p.asked, 0, true"},
-	{"7 clear the stall on any None", "ask.go", "flags&flagEmpty != 0", "true"},
-	{"8 drop a listed key at once", "ask.go", "kept = append(kept, k)", ""},
-	{"8 leave passed probes behind", "ask.go", "c.repostMatching(message, p.answered)", ""},
-	{"8 always ask about new entries", "ask.go", "!listingDue || !p.offered", "true"},
-	{"8 finish the listing first", "ask.go", "!listingDue || !p.offered", "!listingDue"},
-	{"8 rewind at every question", "ask.go", "if m.rewindIsCheaper(p) {", "if p.unlisted {"},
-	{"9 accept any offer for AnyTag", "ask.go", "op != nil && (op.tag != AnyTag || first)", "op != nil"},
-	{"9 serve the latest receive", "ask.go", "c.repostMatching(key{p.id, f.Tag}, math.MaxUint64)",
-		"if last := c.receives.tail(byOrder); last.matches(key{p.id, f.Tag}) { op = last.owner }\nc.repostMatching(key{p.id, f.Tag}, math.MaxUint64)"},
+	{"6 free credit at Reclaim", "credit.go", "p.window, p.reclaiming = pool.base, true",
+		"p.window, p.reclaiming = pool.base, true\npool.available, p.loan = pool.available+p.loan, 0"},
+	{"7 advance on Offer", "query.go", "p.pendingCursor, p.offered = 0, true", "p.queryCursor, p.pendingCursor, p.offered = p.pendingCursor, 0, true"},
+	{"7 clear the stall on any None", "query.go", "flags&flagEmpty != 0", "true"},
+	{"8 drop a listed key at once", "query.go", "kept = append(kept, k)", ""},
+	{"8 leave passed probes behind", "query.go", "c.repostMatching(message, p.queryCursor)", ""},
+	{"8 always ask about new entries", "query.go", "!listingDue || !p.offered", "true"},
+	{"8 finish the listing first", "query.go", "!listingDue || !p.offered", "!listingDue"},
+	{"8 rewind at every Want", "query.go", "if m.rewindIsCheaper(p) {", "if p.unlisted {"},
+	{"9 accept any offer for AnyTag", "query.go", "op != nil && (op.tag != AnyTag || first)", "op != nil"},
+	{"9 serve the latest receive", "query.go", "c.repostMatching(key{p.id, f.Tag}, math.MaxUint64)",
+		"if last := c.posted.tail(byOrder); last.matches(key{p.id, f.Tag}) { op = last.owner }\nc.repostMatching(key{p.id, f.Tag}, math.MaxUint64)"},
 	{"10 show any offer to AnyTag", "probe.go", "s&byTag == 0 && !first", "false"},
-	{"10 remember what a receive takes", "receive.go", "c.forgetMatchedBy(op.key)", ""},
-	{"10 remember a withdrawn message", "receive.go", "c.forgetWithdrawn(key{p.id, f.Tag}, f.ID)", ""},
-	{"10 leave the probe in front", "ask.go", "c.repostMatching(key{p.id, f.Tag}, math.MaxUint64)", "_ = math.MaxInt"},
+	{"10 keep cached what a receive takes", "receive.go", "c.uncacheMatching(op.key)", ""},
+	{"10 keep a withdrawn offer cached", "receive.go", "c.uncacheWithdrawn(key{p.id, f.Tag}, f.ID)", ""},
+	{"10 leave the probe in front", "query.go", "c.repostMatching(key{p.id, f.Tag}, math.MaxUint64)", "_ = math.MaxInt"},
 }
 
 func goTest(args ...string) (string, error) {

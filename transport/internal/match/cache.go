@@ -5,10 +5,12 @@ import (
 	"math/rand/v2"
 )
 
-// cache is a bounded set that picks its own victims. What Peek leaves behind must last until an answer comes, or until
-// the program has polled all its other patterns, and nothing bounds either time. Under LRU no entry would outlast
-// a cycle longer than the cache, and under uniform eviction hardly any. So the slots are in levels, and each level is
-// evicted from half as often as the one before: of any n insertions, about slotsPerLevel outlast the next n.
+// cache is a bounded set with weighted random eviction. It holds the state that Iprobe keeps between calls.
+//
+// That state must last until a sender replies, or until the program has polled all its other patterns, and neither
+// time has a bound. With LRU eviction no entry would survive a polling cycle that is longer than the cache, and with
+// uniform random eviction hardly any would. So the slots are divided into levels, and each level is evicted from half
+// as often as the one before. Of any n insertions, about slotsPerLevel survive the next n.
 type cache[T interface{ slot() *int32 }] struct {
 	entries []T     // by slot
 	free    []int32 // the slots of entries that were removed
@@ -20,14 +22,14 @@ const (
 	slotsPerLevel = 128
 )
 
-// cacheEntry is the part of a value by which it stands in a cache.
+// cacheEntry is embedded in the values of a cache, and records the value's slot.
 type cacheEntry struct{ place int32 }
 
 func (e *cacheEntry) slot() *int32 { return &e.place }
 
 func (c *cache[T]) full() bool { return len(c.entries)-len(c.free) == cacheLevels*slotsPerLevel }
 
-// victim returns the entry to remove from a full cache. The next one that is added takes its slot.
+// victim returns the entry that the caller should remove from a full cache. The next entry added takes its slot.
 func (c *cache[T]) victim() T {
 	level := min(bits.TrailingZeros64(c.random.Uint64()), cacheLevels-1)
 	return c.entries[level*slotsPerLevel+int(c.random.Uint64()%slotsPerLevel)]

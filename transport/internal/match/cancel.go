@@ -1,16 +1,16 @@
 package match
 
-// Cancel withdraws an operation if that has no effect on the other side; it then finishes with ErrCancelled.
-// It reports whether the outcome hangs on the peer's answer.
+// Cancel ends an operation with ErrCancelled if the other side has not matched it, as MPI_Cancel does. It reports true
+// if the outcome depends on a reply from the peer, so that the operation finishes later.
 func (m *Machine) Cancel(op *Op) (asked bool) {
 	switch {
-	case op.state == announced:
+	case op.state == awaitingCTS:
 		if !op.cancelling {
-			m.emit(op.peer, op.frame(Retract))
+			m.sendControl(op.peer, op.frame(Retract))
 		}
 		op.cancelling = true
 		return true
-	case op.state == held && op.id != 0 && op.id == op.peer.openOffer: // rule 4
+	case op.state == held && op.id != 0 && op.id == op.peer.openOffer: // wait for the reply to the Offer (rule 4)
 		op.cancelling = true
 		return true
 	case op.state != finished && !op.Matched():
@@ -19,45 +19,46 @@ func (m *Machine) Cancel(op *Op) (asked bool) {
 	return false
 }
 
-// Matched reports whether an operation's data is on its way.
-func (op *Op) Matched() bool { return op.state == streaming || op.state == accepted }
+// Matched reports whether a rendezvous operation is past its CTS, so that its data is moving.
+func (op *Op) Matched() bool { return op.state == sendingData || op.state == receivingData }
 
-// AwaitsFIN reports whether a send has given all its data, so that only the receiver can still make it fail.
-func (op *Op) AwaitsFIN() bool { return op.state == streaming && op.moved == len(op.buf) }
+// AwaitsFIN reports whether a rendezvous send has queued all its data, so that only the receiver can still fail it.
+func (op *Op) AwaitsFIN() bool { return op.state == sendingData && op.moved == len(op.buf) }
 
-// Progress changes while data moves between this rank and the peer of an unfinished operation.
-// Other transfers count too, since the operation's may be queued behind them.
+// Progress returns a counter that grows while data moves between this rank and the peer of an unfinished operation.
+// Other transfers with that peer count too, because the operation's data may be queued behind them.
 func (op *Op) Progress() uint64 { return op.peer.transferred }
 
-// Withdraw finishes an operation now, whatever its state, and lets go of its buffer. A send that is as good as
-// delivered succeeds. Otherwise the operation ends with err, and one that it has matched ends with ErrCut.
+// Withdraw finishes an operation now, in any state, and stops using its buffer. A send succeeds if the rest of its
+// data can still leave from a copy. Any other operation fails with err, and the operation that it has matched on the
+// other side fails with ErrCut.
 func (m *Machine) Withdraw(op *Op, err error) {
 	p := op.peer
 	switch op.state {
 	case finished:
-	case held, leaving, announced, streaming:
+	case held, sendingEager, awaitingCTS, sendingData:
 		op.detach()
-		if !p.gone && (op.state == leaving || op.AwaitsFIN()) {
+		if !p.ended && (op.state == sendingEager || op.AwaitsFIN()) {
 			err = nil
 		} else if op.id != 0 {
-			m.emit(p, op.frame(Abort))
+			m.sendControl(p, op.frame(Abort))
 		}
 		m.endSend(op, err)
 	case posted:
 		m.unpost(op)
 		m.finish(op, err)
-	case landing:
-		// The message has credit, so the store can take it over for another receive.
+	case receivingEager:
+		// The sender has spent credit on the message, so there is room to store it for another receive.
 		p.target = nil
 		m.startStoring(p, op.channel, int32(op.Status.Tag), newEnvelope(len(op.buf), 0, op.elem, 0))
 		m.store.write(&p.cursor, op.buf[:op.moved])
 		m.finish(op, err)
-	case accepted:
+	case receivingData:
 		if p.target == op {
 			p.target = nil
 		}
-		delete(p.accepted, op.id)
-		m.emit(p, Frame{Kind: Refuse, ID: op.id})
+		delete(p.rendezvousRecvs, op.id)
+		m.sendControl(p, Frame{Kind: Refuse, ID: op.id})
 		m.finish(op, err)
 	case probing:
 		op.channel.endProbe(op, err)

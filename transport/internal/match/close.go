@@ -5,23 +5,23 @@ import (
 	"slices"
 )
 
-// Close ends this rank's part in a channel: its operations fail, and what is sent to it is dropped.
+// Close closes this rank's side of the channel. Its operations fail with ErrClosed, its unexpected messages and all
+// that arrive later are dropped, and the peers that have sent Watch are told.
 func (c *Channel) Close() {
 	if c.closed {
 		return
 	}
 	m := c.machine
 	c.closed = true
-	for op := range c.unfinished.all(viaOpen) {
+	for op := range c.unfinished.all(viaUnfinished) {
 		m.Withdraw(op, ErrClosed)
 	}
 	for msg := range c.unexpected.all(byOrder) {
-		c.unexpected.drop(&msg.item)
-		m.discard(msg)
+		c.dropUnexpected(msg)
 	}
-	c.forgetMatchedBy(key{AnySource, AnyTag})
+	c.uncacheMatching(key{AnySource, AnyTag})
 	for _, watcher := range c.watchers {
-		m.emit(watcher.peer, Frame{Kind: Closed, Channel: watcher.channel})
+		m.sendControl(watcher.peer, Frame{Kind: Closed, Channel: watcher.channel})
 	}
 	c.watchers = nil
 }
@@ -48,18 +48,20 @@ func (m *Machine) Close() {
 	}
 }
 
-// Retire marks a group's channels for CloseRetired, but for those to keep. Retiring the world retires every group.
-func (g *Group) Retire(keep []*Channel) { g.retired, g.kept = true, keep }
+// Retire marks the group's channels, except those in keep, to be closed by CloseRetired. Retiring the world retires
+// every group.
+func (g *Group) Retire(keep []*Channel) { g.retired, g.keptOpen = true, keep }
 
-// CloseRetired closes the retired channels that have no send under way. The others are draining, which their watchers
-// are told at each call: a message that nobody receives must not keep them waiting for one that will never be sent.
+// CloseRetired closes the retired channels that have no unfinished send. The other retired channels are draining, and
+// each call tells their watchers so. Otherwise a send that nobody receives would keep the channel open, and a watcher
+// would wait forever for a message that will never be sent.
 func (m *Machine) CloseRetired() {
 	world := m.World()
 	for c := range m.channels {
 		if !c.group.retired && !world.retired {
 			continue
 		}
-		if slices.Contains(c.group.kept, c) {
+		if slices.Contains(c.group.keptOpen, c) {
 			continue
 		}
 		if c.hasSends() {
@@ -71,7 +73,7 @@ func (m *Machine) CloseRetired() {
 }
 
 func (c *Channel) hasSends() bool {
-	for op := range c.unfinished.all(viaOpen) {
+	for op := range c.unfinished.all(viaUnfinished) {
 		if op.state.sending() {
 			return true
 		}
@@ -81,66 +83,67 @@ func (c *Channel) hasSends() bool {
 
 func (c *Channel) announceDraining() {
 	for _, watcher := range c.watchers {
-		if watcher.peer.first != nil { // repeats must not pile up before a full link
+		if watcher.peer.queueHead != nil { // the link is full, and repeated frames must not pile up in the send queue
 			continue
 		}
 		f := Frame{Kind: Closed, Flags: flagDraining, Channel: watcher.channel}
 		if watcher.peer.held.head == nil {
 			f.Flags |= flagEmpty
 		}
-		c.machine.emit(watcher.peer, f)
+		c.machine.sendControl(watcher.peer, f)
 	}
 }
 
-// remoteEnd is what a peer has said of its side of a channel. The zero value is an open one.
+// remoteEnd is what a peer has reported about its side of a channel. The zero value means that the side is open.
 type remoteEnd struct {
 	closed, draining bool
 	// answered is the order of the last receive or probe for which a draining peer is known to hold no message.
 	answered uint64
 }
 
-// rulesOut reports whether the peer will never do its part in an operation.
+// rulesOut reports whether the peer will never match the operation.
 func (end remoteEnd) rulesOut(op *Op) bool {
 	switch {
 	case !end.draining:
 		return end.closed
-	case op.state == held || op.state == announced:
+	case op.state == held || op.state == awaitingCTS:
 		return true
 	default:
 		return (op.state == finished || op.state == posted || op.state == probing) && op.order <= end.answered
 	}
 }
 
-// FailOnPeerClose marks an operation for which a caller is blocked, so that it fails if its peer closes the channel.
+// FailOnPeerClose marks an operation on which a caller is blocked, so that it fails if its peer closes the channel.
+// Only operations on lane 0 need the mark; see Channel.
 func (m *Machine) FailOnPeerClose(op *Op) {
-	if op.state == finished || op.insistent {
+	if op.state == finished || op.failOnPeerClose {
 		return
 	}
-	op.insistent = true
+	op.failOnPeerClose = true
 	m.noteAwaited(op)
-	m.failIfHopeless(op)
+	m.failIfImpossible(op)
 }
 
-// StopFailingOnPeerClose undoes Insist, when the caller has stopped waiting.
-func (op *Op) StopFailingOnPeerClose() { op.insistent = false }
+// StopFailingOnPeerClose undoes Machine.FailOnPeerClose, for a caller that has stopped waiting.
+func (op *Op) StopFailingOnPeerClose() { op.failOnPeerClose = false }
 
 // PeerClosed reports whether an unfinished operation waits only for peers that have closed the channel.
 func (op *Op) PeerClosed() bool {
 	if op.peer == nil {
-		return op.state != finished && op.channel.isDeserted(op)
+		return op.state != finished && op.channel.allSendersClosed(op)
 	}
 	return op.channel.watching[op.peer.id].rulesOut(op)
 }
 
-// SubscribeToClose asks the peers that operations wait for to say when they close the channel.
-// It is for waits that have grown long, so that others cost nothing.
+// SubscribeToClose sends Watch to the peers that operations wait for, so that they report when they close the channel.
+// The caller uses it only once a wait has grown long, so that short waits cost no extra frames.
 func (m *Machine) SubscribeToClose() {
 	for c := range m.channels {
 		c.watchNewPeers(m.watchedUpTo)
 	}
 	m.watchedUpTo = m.clock
 	for _, op := range m.pruneAwaited() {
-		if c := op.channel; op.peer == nil && op.insistent && c.group.Failed() != nil && !c.watchingAll {
+		if c := op.channel; op.peer == nil && op.failOnPeerClose && c.group.Failed() != nil && !c.watchingAll {
 			c.watchingAll = true
 			for rank := range c.group.size {
 				c.watch(rank)
@@ -149,12 +152,12 @@ func (m *Machine) SubscribeToClose() {
 	}
 }
 
-// watchNewPeers watches the peers of the operations that were opened after a reading of the clock.
+// watchNewPeers watches the peers of the operations that were started after the clock read since.
 func (c *Channel) watchNewPeers(since uint64) {
 	if c.unfinished.head == nil {
 		return
 	}
-	for it := c.unfinished.tail(viaOpen); it.order > since; it = it.links[viaOpen].prev {
+	for it := c.unfinished.tail(viaUnfinished); it.order > since; it = it.links[viaUnfinished].prev {
 		if p := it.owner.peer; p != nil {
 			c.watch(c.rankOf(p))
 		}
@@ -164,6 +167,7 @@ func (c *Channel) watchNewPeers(since uint64) {
 	}
 }
 
+// watch sends Watch to a member, once for each channel.
 func (c *Channel) watch(rank int) {
 	m, member := c.machine, c.group.Member(rank)
 	if _, asked := c.watching[member.Peer]; asked || member.Peer == m.self {
@@ -173,17 +177,19 @@ func (c *Channel) watch(rank int) {
 		c.watching = map[int32]remoteEnd{}
 	}
 	c.watching[member.Peer] = remoteEnd{}
-	m.emit(m.peer(member.Peer), Frame{Kind: Watch, Channel: c.number(member.ID), ID: uint64(c.number(c.group.id))})
+	m.sendControl(m.peer(member.Peer), Frame{Kind: Watch, Channel: c.number(member.ID), ID: uint64(c.number(c.group.id))})
 }
 
+// onWatch registers a watcher, or replies at once if the channel is already closed.
 func (m *Machine) onWatch(p *peer, f *Frame) {
 	if c := m.channel(f.Channel); c != nil {
 		c.watchers = append(c.watchers, channelAtPeer{p, uint32(f.ID)})
 	} else {
-		m.emit(p, Frame{Kind: Closed, Channel: uint32(f.ID)})
+		m.sendControl(p, Frame{Kind: Closed, Channel: uint32(f.ID)})
 	}
 }
 
+// onClosed records that a peer has closed or is draining a channel, and fails the operations that it will never match.
 func (m *Machine) onClosed(p *peer, f *Frame) {
 	c := m.channel(f.Channel)
 	if c == nil || c.watching == nil {
@@ -193,13 +199,14 @@ func (m *Machine) onClosed(p *peer, f *Frame) {
 	if f.Flags&flagEmpty != 0 || !p.stalled {
 		end.answered = math.MaxUint64
 	} else if !p.unlisted && len(p.listed) == 0 {
-		end.answered = p.answered
+		end.answered = p.queryCursor
 	}
-	c.watching[p.id], c.anyLeft = end, true
-	for op := range c.unfinished.all(viaOpen) {
+	c.watching[p.id] = end
+	c.anyPeerClosed = true
+	for op := range c.unfinished.all(viaUnfinished) {
 		if (op.peer == p || op.peer == nil) && end.rulesOut(op) {
-			op.wake() // its caller may now have nothing left to hope for
-			m.failIfHopeless(op)
+			op.wake() // a caller that waits for several operations must check them again
+			m.failIfImpossible(op)
 		}
 	}
 }

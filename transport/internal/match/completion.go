@@ -2,29 +2,30 @@ package match
 
 import "time"
 
-// CompletionQueue lists operations in the order in which they finish, each by the index under which it was attached.
+// CompletionQueue lists operations in the order in which they finish, so that waiting for any of many operations need
+// not scan them. Each operation is known by the index under which it was attached.
 type CompletionQueue struct {
 	indices []int
-	// These are for the queue's owner, which keeps its list of operations elsewhere.
-	// Length is that list's when it was last seen, Taken the index last taken from it, and Scanned the time of its last scan.
+	// The machine does not use these fields. They belong to the queue's owner, which keeps the list of operations:
+	// Length is the list's length when last seen, Taken is the index last taken, and Scanned is the time of the last
+	// scan.
 	Length, Taken int
 	Scanned       time.Time
 }
 
-// Attach makes an operation report its finish to the queue, and to no other. One that has finished does so at once.
+// Attach makes op report its completion to q under index, and no longer to any other queue. An operation that has
+// already finished reports at once.
 func (q *CompletionQueue) Attach(op *Op, index int) {
 	if op.completions == q && op.index == index {
 		return
 	}
 	op.completions, op.index = q, index
 	if op.Finished != 0 {
-		q.push(index)
+		q.indices = append(q.indices, index)
 	}
 }
 
-func (q *CompletionQueue) push(index int) { q.indices = append(q.indices, index) }
-
-// Pop removes the earliest index, if there is any.
+// Pop removes and returns the index of the earliest completion. It reports false if the queue is empty.
 func (q *CompletionQueue) Pop() (index int, ok bool) {
 	if len(q.indices) == 0 {
 		return 0, false

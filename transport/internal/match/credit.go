@@ -1,171 +1,192 @@
 package match
 
-// account is the credit that this rank has given one sender, in blocks counted from the start:
+// creditAccount is the credit that this rank has given one sender, in blocks counted from the start:
+//
+//	freed <= seen <= granted, and granted-freed <= base+loan
+
+// creditAccount is the credit that this rank has given one sender, in blocks counted from the start:
 //
 //	freed <= seen <= granted, and granted-freed <= base+loan
 //
 // The base shares, the loans and the room for indexes add up to no more than the budget (rule 6).
-type account struct {
-	granted uint64 // the limit that the sender was told
-	seen    uint64 // spent by messages that have arrived, or returned
-	freed   uint64 // of those, no longer in the store
+type creditAccount struct {
+	granted uint64 // the limit that the sender was last told
+	seen    uint64 // the credit that arrived messages have spent, or that the sender has returned
+	freed   uint64 // the part of seen that no longer takes up room in the store
 
-	window     uint64 // how far ahead of freed a grant may reach
-	loan       uint64
-	lastUse    uint64 // the lender's traffic when a message of this sender was last received
-	place      int    // in the lender's borrowers, while it has a loan
-	reclaiming bool
-	kept       int // its messages in the store
-	short      int // those of them that are envelopes for lack of credit
+	window          uint64 // how far a Grant may reach beyond freed
+	loan            uint64 // the blocks borrowed from the pool, on top of the base share
+	lastUse         uint64 // creditPool.traffic when a message from this sender was last received
+	borrowerIndex   int    // the place in creditPool.borrowers, while loan is not 0
+	reclaiming      bool   // a Reclaim has been sent, and its Return has not arrived
+	storedCount     int    // the sender's messages in the store
+	eagerSizedCount int    // how many of those are an RTS only because the sender lacked credit
 }
 
-// outstanding returns the credit that the sender has, or has spent on messages still under way.
-func (a *account) outstanding() uint64 { return a.granted - a.seen }
+// outstanding returns the credit that the sender still has, or has spent on messages that are in flight.
+func (a *creditAccount) outstanding() uint64 { return a.granted - a.seen }
 
-// lender splits half the budget into equal base shares, and lends the rest to senders whose messages are being
-// received. Stalling alone earns nothing: a queued message cannot be reclaimed.
-type lender struct {
-	base      uint64
-	pool      uint64 // all that may be lent
-	available uint64
-	borrowers []*peer
-	queuing   uint64 // senders with messages in the store
-	traffic   uint64 // blocks received from everyone
-	oldestUse uint64 // no loan that could be reclaimed has an earlier lastUse
+// creditPool divides the budget. Half of it is split into equal base shares, and the rest is lent to senders whose
+// messages are being received. A sender earns no loan just by stalling, because the room that an unexpected message
+// takes cannot be reclaimed.
+type creditPool struct {
+	base           uint64 // each sender's share
+	capacity       uint64 // the blocks that may be lent in all
+	available      uint64 // the blocks that are not lent now
+	borrowers      []*peer
+	queuingSenders uint64 // how many senders have messages in the store
+	traffic        uint64 // the blocks received from all senders, which serves as the clock for finding idle loans
+	oldestUse      uint64 // a lower bound on lastUse among the loans that could be reclaimed
 }
 
 const (
+	// firstLoan is the smallest window, in blocks, that growWindow aims for.
 	firstLoan = 16
-	// maxWindow is enough to keep a sender busy through a receiver's pause for scheduling.
+	// maxWindow is enough to keep a sender busy while the receiver is descheduled.
 	maxWindow = 1 << 20 / blockSize
 )
 
-func newLender(blocks, peers int) lender {
+func newCreditPool(blocks, peers int) creditPool {
 	base := uint64(blocks / 2 / peers)
-	// The queues' indexes are on the Go heap, and as much of the budget's memory stays untouched.
+	// The queues' indexes are on the Go heap, so the same amount of the budget's memory is left unused.
 	indexes := uint64(blocks * indexBytesPerItem / blockSize)
-	pool := uint64(blocks) - indexes - base*uint64(peers)
-	return lender{base: base, pool: pool, available: pool}
+	capacity := uint64(blocks) - indexes - base*uint64(peers)
+	return creditPool{base: base, capacity: capacity, available: capacity}
 }
 
-// BaseCredit returns the limit with which every sender starts. It reaches each through Connect or as a Grant.
-func (m *Machine) BaseCredit() uint64 { return m.lender.base }
+// BaseCredit returns the credit limit with which every sender starts. A sender learns it from Config.Connect or from a
+// Grant.
+func (m *Machine) BaseCredit() uint64 { return m.pool.base }
 
-func (m *Machine) keep(p *peer, tag int32, e envelope) *message {
-	if p.kept++; p.kept == 1 {
-		m.lender.queuing++
+// storeMessage allocates an unexpected message in the store, and counts it against its sender.
+func (m *Machine) storeMessage(p *peer, tag int32, e envelope) *message {
+	p.storedCount++
+	if p.storedCount == 1 {
+		m.pool.queuingSenders++
 	}
-	p.short += int(e.flags & flagShort)
+	p.eagerSizedCount += int(e.flags & flagEagerSized)
 	return m.store.allocate(key{p.id, tag}, e)
 }
 
-func (m *Machine) letGo(p *peer, msg *message) {
-	if p.kept--; p.kept == 0 {
-		m.lender.queuing--
+// freeMessage undoes storeMessage. The caller gives the credit back.
+func (m *Machine) freeMessage(p *peer, msg *message) {
+	p.storedCount--
+	if p.storedCount == 0 {
+		m.pool.queuingSenders--
 	}
-	p.short -= int(msg.flags & flagShort)
+	p.eagerSizedCount -= int(msg.flags & flagEagerSized)
 	m.store.free(msg)
 }
 
-// consumed repays the blocks of a message that a receive has taken, and lends to a sender that was short.
-func (m *Machine) consumed(p *peer, blocks uint64, flags Flags) {
-	m.lender.traffic += max(blocks, 1) // an offer counts too, or a sender with no credit could never make others seem idle
-	p.lastUse = m.lender.traffic
+// creditReceived gives back the credit of a message that a receive has taken. It sends a Grant if one is due, and
+// first grows the window of a sender that was short of credit.
+func (m *Machine) creditReceived(p *peer, blocks uint64, flags Flags) {
+	// An offered message costs no credit but counts as one block. Otherwise the traffic of a sender without credit
+	// could never make the loans of other senders look idle.
+	m.pool.traffic += max(blocks, 1)
+	p.lastUse = m.pool.traffic
 	p.freed += blocks
-	short := flags&flagShort != 0
-	if !short && !p.grantDue() && p.granted-p.freed >= blocks { // or else one more like it would not fit
-		if p.loan != 0 {
-			m.settle(p)
+	short := flags&flagEagerSized != 0
+	// A Grant is also sent early if another message of this size would not fit the sender's credit.
+	if !short && !p.grantDue() && p.granted-p.freed >= blocks {
+		if p.loan != 0 { // saves most messages a call
+			m.shrinkLoan(p)
 		}
 		return
 	}
 	if short || p.stalled {
-		m.lend(p)
+		m.growWindow(p)
 	}
 	m.grant(p)
 }
 
-// repay takes back blocks that no receive had a use for.
-func (m *Machine) repay(p *peer, blocks uint64) {
+// creditDiscarded gives back the credit of a message that was dropped, or of a sender that has ended.
+func (m *Machine) creditDiscarded(p *peer, blocks uint64) {
 	p.freed += blocks
 	if p.grantDue() {
 		m.grant(p)
 	} else {
-		m.settle(p)
+		m.shrinkLoan(p)
 	}
 }
 
-// grantDue batches grants by half a window.
-func (a *account) grantDue() bool { return a.granted-a.freed <= a.window/2 }
+// grantDue reports whether the sender has used half of its window. Waiting for that batches the Grants.
+func (a *creditAccount) grantDue() bool { return a.granted-a.freed <= a.window/2 }
 
 // grant raises the sender's limit as far as its window allows.
 func (m *Machine) grant(p *peer) {
-	if limit := p.freed + p.window; limit > p.granted && !p.gone {
+	if limit := p.freed + p.window; limit > p.granted && !p.ended {
 		p.granted = limit
-		m.emit(p, Frame{Kind: Grant, Size: limit})
+		m.sendControl(p, Frame{Kind: Grant, Size: limit})
 	}
-	m.settle(p)
+	m.shrinkLoan(p)
 }
 
-// lend doubles a sender's window, as far as the pool allows.
-func (m *Machine) lend(p *peer) {
-	l := &m.lender
-	// A sender fills its loan with messages that nobody wants yet, so it gets only its share among those that wait.
-	sharers := max(l.queuing, 4)
-	goal := min(max(2*p.window, firstLoan), maxWindow, l.base+(l.pool+sharers-1)/sharers)
-	if goal <= p.window || p.reclaiming || p.gone {
+// growWindow doubles a sender's window, as far as the pool can lend the blocks.
+func (m *Machine) growWindow(p *peer) {
+	pool := &m.pool
+	// A sender may fill its loan with unexpected messages. So a loan is limited to an equal part of the pool among the
+	// senders that have messages queued, and to a quarter of the pool.
+	sharers := max(pool.queuingSenders, 4)
+	goal := min(max(2*p.window, firstLoan), maxWindow, pool.base+(pool.capacity+sharers-1)/sharers)
+	if goal <= p.window || p.reclaiming || p.ended {
 		return
 	}
-	if goal > l.base+p.loan+l.available {
-		goal = l.base + p.loan + l.available
+	if goal > pool.base+p.loan+pool.available {
+		goal = pool.base + p.loan + pool.available
 		m.reclaimIdle()
 	}
 	p.window = goal
-	if goal > l.base+p.loan {
+	if goal > pool.base+p.loan {
 		if p.loan == 0 {
-			p.place, l.borrowers = len(l.borrowers), append(l.borrowers, p)
+			p.borrowerIndex = len(pool.borrowers)
+			pool.borrowers = append(pool.borrowers, p)
 		}
-		l.available -= goal - l.base - p.loan
-		p.loan = goal - l.base
+		pool.available -= goal - pool.base - p.loan
+		p.loan = goal - pool.base
 	}
 }
 
-// reclaimIdle calls in the loans of senders from which nothing has been received for a while.
+// reclaimIdle sends Reclaim to the borrowers from which nothing has been received for a while.
 func (m *Machine) reclaimIdle() {
-	l := &m.lender
-	if !l.idleSince(l.oldestUse) {
+	pool := &m.pool
+	if !pool.idleSince(pool.oldestUse) {
 		return
 	}
-	l.oldestUse = l.traffic
-	for _, p := range l.borrowers {
+	pool.oldestUse = pool.traffic
+	for _, p := range pool.borrowers {
 		switch {
-		case p.window <= l.base:
-		case l.idleSince(p.lastUse):
-			p.window, p.reclaiming = l.base, true
-			m.emit(p, Frame{Kind: Reclaim})
+		case p.window <= pool.base:
+		case pool.idleSince(p.lastUse):
+			p.window, p.reclaiming = pool.base, true
+			m.sendControl(p, Frame{Kind: Reclaim})
 		default:
-			l.oldestUse = min(l.oldestUse, p.lastUse)
+			pool.oldestUse = min(pool.oldestUse, p.lastUse)
 		}
 	}
 }
 
-func (l *lender) idleSince(use uint64) bool { return l.traffic-use > l.pool/4 }
+// idleSince reports whether more than a quarter of the pool's capacity has been received since the traffic was at use.
+func (pool *creditPool) idleSince(use uint64) bool { return pool.traffic-use > pool.capacity/4 }
 
-// settle returns to the pool the part of a loan that is neither promised nor in use.
-func (m *Machine) settle(p *peer) {
-	l := &m.lender
+// shrinkLoan returns to the pool the part of a loan that neither the window, outstanding credit nor stored messages
+// need.
+func (m *Machine) shrinkLoan(p *peer) {
+	pool := &m.pool
 	if p.loan == 0 {
 		return
 	}
-	needed := max(p.window, p.granted-p.freed, l.base) - l.base
-	l.available += p.loan - needed
-	if p.loan = needed; needed == 0 {
-		last := l.borrowers[len(l.borrowers)-1]
-		last.place, l.borrowers[p.place] = p.place, last
-		l.borrowers = l.borrowers[:len(l.borrowers)-1]
+	needed := max(p.window, p.granted-p.freed, pool.base) - pool.base
+	pool.available += p.loan - needed
+	p.loan = needed
+	if needed == 0 {
+		last := pool.borrowers[len(pool.borrowers)-1]
+		last.borrowerIndex, pool.borrowers[p.borrowerIndex] = p.borrowerIndex, last
+		pool.borrowers = pool.borrowers[:len(pool.borrowers)-1]
 	}
 }
 
+// onReturn handles the reply to a Reclaim. Only now is the reclaimed credit free to be lent again (rule 6).
 func (m *Machine) onReturn(p *peer, f *Frame) error {
 	if f.Size > p.outstanding() {
 		return protocolError(f, "more credit returned than granted")
@@ -174,6 +195,6 @@ func (m *Machine) onReturn(p *peer, f *Frame) error {
 	p.seen += f.Size
 	p.freed += f.Size
 	m.grant(p)
-	m.queueIfStarved(p)
+	m.scheduleQuery(p)
 	return nil
 }

@@ -44,7 +44,8 @@ func (x *exchange) post(source, tag int) *Op {
 func (x *exchange) receive(source, tag int) { x.await(x.post(source, tag)) }
 
 func (x *exchange) await(op *Op) {
-	if x.run(); op.Finished == 0 || op.Err != nil {
+	x.run()
+	if op.Finished == 0 || op.Err != nil {
 		x.t.Fatalf("a receive is unfinished or failed: %v", op.Err)
 	}
 }
@@ -56,7 +57,7 @@ func (x *exchange) sendTags(from, n int) {
 	x.run()
 }
 
-// Each of these takes n messages in the order that is worst for a search from the front.
+// Each of drains receives n messages in the order that is worst for a linear search.
 var drains = map[string]func(x *exchange, n int){
 	"source": func(x *exchange, n int) {
 		x.sendTags(1, n/2)
@@ -99,8 +100,8 @@ var drains = map[string]func(x *exchange, n int){
 	},
 }
 
-// Each of these moves n messages, one or two at a time, while n other operations stay open.
-var crowds = map[string]func(x *exchange, n int){
+// Each of openOpLoads moves n messages, one or two at a time, while n other operations stay unfinished.
+var openOpLoads = map[string]func(x *exchange, n int){
 	"receives": func(x *exchange, n int) {
 		for tag := range n {
 			x.post([]int{1, AnySource}[tag%2], n+tag)
@@ -114,7 +115,7 @@ var crowds = map[string]func(x *exchange, n int){
 		}
 		x.trickle(n)
 	},
-	"strangers": func(x *exchange, n int) { // wildcards in a group without the sender
+	"nonmembers": func(x *exchange, n int) { // wildcards in a group without the sender
 		x.addGroup([]int{0, 2}, 0)
 		for range n {
 			x.spaces[1].channels[0].Recv(Buffer{Elem: 1}, nil, AnySource, AnyTag)
@@ -132,7 +133,7 @@ var crowds = map[string]func(x *exchange, n int){
 			x.receive(1, tag)
 		}
 	},
-	"rounds": func(x *exchange, n int) { // the slow duties, after each message
+	"housekeeping": func(x *exchange, n int) { // after each message
 		for tag := range n {
 			x.post(1, n+tag)
 		}
@@ -178,14 +179,14 @@ func (x *exchange) trickle(n int) {
 	}
 }
 
-// TestCrowd counts frames, and the system tests count its statements.
-func TestCrowd(t *testing.T) {
+// TestOpenOperations counts frames, and the system tests count its statements.
+func TestOpenOperations(t *testing.T) {
 	n := *drainLength
 	for place, budget := range map[string]int{"queued": 12 * n, "held": 0} {
-		for kind, crowd := range crowds {
+		for kind, load := range openOpLoads {
 			t.Run(place+"-"+kind, func(t *testing.T) {
 				x := newExchange(t, budget)
-				crowd(x, n)
+				load(x, n)
 				if x.frames > 16*n {
 					t.Errorf("%d messages took %d frames", n, x.frames)
 				}
@@ -202,7 +203,7 @@ func TestDrain(t *testing.T) {
 			t.Run(place+"-"+order, func(t *testing.T) {
 				x := newExchange(t, budget)
 				drain(x, n)
-				// Want, Offer, Accept, Data and Done, and a share of the questions that find nothing.
+				// Want, Offer, CTS, Data and FIN, and a share of the Wants that find nothing.
 				if x.frames > 6*n {
 					t.Errorf("%d messages took %d frames", n, x.frames)
 				}

@@ -7,7 +7,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
-// Why an operation did not succeed. Package transport documents them for users.
+// These errors say why an operation did not succeed. Package transport documents them for users.
 var (
 	ErrCancelled = errors.New("the operation was cancelled")
 	ErrCut       = errors.New("the message was cut off, and is lost")
@@ -17,7 +17,7 @@ var (
 // RankFailedError reports that an operation needs a rank that is dead.
 type RankFailedError struct {
 	Rank   int    // in the communicator of the operation
-	Reason string // how this rank found out, if that is of interest
+	Reason string // how the failure was detected; may be empty
 }
 
 func (e *RankFailedError) Error() string {
@@ -47,7 +47,7 @@ func (e *TruncatedError) Error() string {
 		e.Source, e.Tag, e.Count, e.Capacity)
 }
 
-// ElementSizeError reports a message whose elements are not the size of the receive's. The message is consumed.
+// ElementSizeError reports a message whose elements differ in size from the receive's. The message is consumed.
 type ElementSizeError struct {
 	Source, Tag    int
 	Sent, Expected int // bytes in one element
@@ -58,8 +58,8 @@ func (e *ElementSizeError) Error() string {
 		e.Source, e.Tag, e.Sent, e.Expected)
 }
 
-// ElementTypeError reports a message whose elements have the size of the receive's, and other kinds of numbers in them.
-// The message is consumed.
+// ElementTypeError reports a message whose elements have the same size as the receive's but a different layout. The
+// message is consumed.
 type ElementTypeError struct {
 	Source, Tag    int
 	Sent, Expected string // such as "float64" or "[2]int32"
@@ -82,7 +82,7 @@ func protocolError(f *Frame, problem string) error {
 	return fmt.Errorf("protocol error: %s in frame %+v", problem, *f)
 }
 
-// IsMismatch reports whether a receive has failed only because its message did not suit the buffer.
+// IsMismatch reports whether a receive failed only because the message was too long or of another datatype.
 func IsMismatch(err error) bool {
 	_, truncated := errors.AsType[*TruncatedError](err)
 	_, otherSize := errors.AsType[*ElementSizeError](err)

@@ -7,115 +7,121 @@ import (
 	"sync/atomic"
 )
 
-// death is a member's failure, and its place in time among the queued messages.
-type death struct {
+// failureEvent is a member's failure that no wildcard has reported yet. Its order places it among the unexpected
+// messages.
+type failureEvent struct {
 	rank  int
 	order uint64
 }
 
-// Fail ends all dealings with a peer, whose link has delivered all that it ever will.
-// The whole messages that it sent can still be received.
+// Fail records that a peer has failed, and fails the operations that need the peer. The peer's link must have
+// delivered all the frames that it ever will. The peer's eager messages can still be received.
 func (m *Machine) Fail(peer int, reason string) {
-	p := m.markGone(int32(peer))
+	p := m.markEnded(int32(peer))
 	if p == nil {
 		return
 	}
 	p.reason = reason
 	m.failed = append(m.failed, p.id)
 	for _, g := range m.groups {
-		g.noteDeath(p.id)
+		g.recordFailure(p.id)
 	}
-	m.endDealings(p)
+	m.cleanUpPeer(p)
 }
 
-// Finalized is Fail for a peer that has ended in good order. It counts as no death: the operations that need it
-// get a RankLeftError, and so does a wildcard once no sender is left.
+// Finalized is like Fail for a peer that has ended normally, and does not count as a failure. The operations that need
+// the peer get a RankLeftError, and so does a wildcard once no sender is left.
 func (m *Machine) Finalized(peer int) {
-	p := m.markGone(int32(peer))
+	p := m.markEnded(int32(peer))
 	if p == nil {
 		return
 	}
 	p.finalized, m.anyFinalized = true, true
-	m.endDealings(p)
+	m.cleanUpPeer(p)
 }
 
-// markGone returns nil if the peer was gone already. It makes no link to one that it has not met.
-func (m *Machine) markGone(id int32) *peer {
+// markEnded sets a peer's ended flag and returns the peer, or nil if the flag was already set. Unlike Machine.peer, it
+// never connects.
+func (m *Machine) markEnded(id int32) *peer {
 	if m.peers[id] == nil {
 		m.peers[id] = &peer{id: id}
 	}
 	p := m.peers[id]
-	if p.gone {
+	if p.ended {
 		return nil
 	}
-	p.gone = true
+	p.ended = true
 	return p
 }
 
-func (m *Machine) endDealings(p *peer) {
+// cleanUpPeer fails the operations that need an ended peer, drops its partial frames, and takes back its credit.
+func (m *Machine) cleanUpPeer(p *peer) {
 	for c := range m.channels {
-		c.bury(p)
+		c.handlePeerEnd(p)
 	}
 	if p.stored != nil {
 		m.discard(p.stored)
 	}
-	p.inbound, p.first = inbound{}, nil
+	p.inbound, p.queueHead = inbound{}, nil
 	m.clearStall(p)
 	unspent := p.outstanding()
 	p.window, p.seen = 0, p.granted
-	m.repay(p, unspent)
+	m.creditDiscarded(p, unspent)
 }
 
-// Evict makes err the outcome of every operation that fails for a dead peer: it is this rank that the job has given up.
-// The caller then gives every peer to Fail, this rank among them.
+// Evict records that the rest of the job has evicted this rank. From now on, operations that fail because of an ended
+// peer fail with err. The caller must then pass every peer to Fail, including this rank.
 func (m *Machine) Evict(err error) { m.evicted = err }
 
-func (c *Channel) bury(p *peer) {
+// handlePeerEnd fails the channel's operations that need an ended peer. A failure is reported to exactly one wildcard
+// on each channel: one that had matched the peer, else the first posted one, else a later one.
+func (c *Channel) handlePeerEnd(p *peer) {
 	m := c.machine
-	c.dropLastEnvelopes(p)
+	c.dropTrailingRTS(p)
 	rank, member := c.group.RankOf(p.id)
 	if !member {
 		return
 	}
-	c.forgetMatchedBy(key{p.id, AnyTag})
-	told := p.finalized // which no wildcard need hear of
-	for op := range c.unfinished.all(viaOpen) {
+	c.uncacheMatching(key{p.id, AnyTag})
+	told := p.finalized // wildcards are not told about a peer that has finalized
+	for op := range c.unfinished.all(viaUnfinished) {
 		if op.peer == p {
 			told = told || op.from == AnySource
-			m.Withdraw(op, c.failure(rank))
+			m.Withdraw(op, c.peerError(rank))
 		}
 	}
-	for op := range c.unfinished.all(viaOpen) {
-		if op.peer == nil && !op.standing && !told {
+	for op := range c.unfinished.all(viaUnfinished) {
+		if op.peer == nil && !op.background && !told {
 			told, op.Status.Source = true, rank
-			m.Withdraw(op, c.failure(rank))
+			m.Withdraw(op, c.peerError(rank))
 		} else if op.peer == nil {
-			m.failIfHopeless(op)
+			m.failIfImpossible(op)
 		}
 	}
 	if !told {
-		c.unreported = append(c.unreported, death{rank, m.tick()})
+		c.unreported = append(c.unreported, failureEvent{rank, m.tick()})
 	}
 }
 
-// dropLastEnvelopes drops a dead peer's envelopes, but for those ahead of a whole message. Each of these stays
-// to fail the receive that matches it, which would otherwise take the later message for the lost one.
-func (c *Channel) dropLastEnvelopes(p *peer) {
-	var lastWhole uint64
+// dropTrailingRTS drops an ended peer's RTS messages that follow its last eager message. An earlier RTS stays in the
+// unexpected queue to fail the receive that matches it. Otherwise that receive would silently get the later message in
+// place of the lost one.
+func (c *Channel) dropTrailingRTS(p *peer) {
+	var lastEager uint64
 	for msg := range c.unexpected.all(byOrder) {
 		if msg.from == p.id && msg.id == 0 {
-			lastWhole = msg.order
+			lastEager = msg.order
 		}
 	}
 	for msg := range c.unexpected.all(byOrder) {
-		if msg.from == p.id && msg.order > lastWhole {
-			c.unexpected.drop(&msg.item)
-			c.machine.discard(msg)
+		if msg.from == p.id && msg.order > lastEager {
+			c.dropUnexpected(msg)
 		}
 	}
 }
 
-func (c *Channel) failure(rank int) error {
+// peerError returns the error for an operation that needs a rank which has ended.
+func (c *Channel) peerError(rank int) error {
 	if c.machine.evicted != nil {
 		return c.machine.evicted
 	}
@@ -126,72 +132,75 @@ func (c *Channel) failure(rank int) error {
 	return &RankFailedError{Rank: rank, Reason: p.reason}
 }
 
-func (c *Channel) noteEarlierDeaths() {
+// queueEarlierFailures makes a new channel report the failures that happened before it existed.
+func (c *Channel) queueEarlierFailures() {
 	for _, rank := range c.group.Failed() {
-		c.unreported = append(c.unreported, death{rank, c.machine.tick()})
+		c.unreported = append(c.unreported, failureEvent{rank, c.machine.tick()})
 	}
 }
 
-// reportDeathBefore gives a sender's death, if it is unreported, the place of a message that was lost with it.
-func (c *Channel) reportDeathBefore(lost *message) {
+// moveFailureBefore moves a sender's unreported failure forward to the place of a message that was lost with it.
+func (c *Channel) moveFailureBefore(lost *message) {
 	rank, _ := c.group.RankOf(lost.from)
 	for i, d := range c.unreported {
 		if d.rank == rank {
 			c.unreported[i].order = min(d.order, lost.order)
 		}
 	}
-	slices.SortFunc(c.unreported, func(a, b death) int { return cmp.Compare(a.order, b.order) })
+	slices.SortFunc(c.unreported, func(a, b failureEvent) int { return cmp.Compare(a.order, b.order) })
 }
 
-func (c *Channel) reportDeath(op *Op) error {
+// reportFailure takes the earliest unreported failure, and returns it as the error of a wildcard.
+func (c *Channel) reportFailure(op *Op) error {
 	op.Status.Source, c.unreported = c.unreported[0].rank, c.unreported[1:]
-	return c.failure(op.Status.Source)
+	return c.peerError(op.Status.Source)
 }
 
-// Failed returns the ranks of the members that were known to be dead while the group was open, in rising order.
-// The slice must not be changed. Unlike the rest of the machine, Failed and HasFailed are safe for concurrent use.
+// Failed returns the ranks of the members whose failure became known while the group was open, in ascending order. The
+// caller must not change the slice. Unlike the rest of the machine, Failed and HasFailed are safe for concurrent use.
 func (g *Group) Failed() []int {
-	if dead := g.dead.Load(); dead != nil {
-		return dead.ranks
+	if failed := g.failed.Load(); failed != nil {
+		return failed.ranks
 	}
 	return nil
 }
 
-// HasFailed reports whether a rank is among the Failed.
+// HasFailed reports whether Failed includes the rank.
 func (g *Group) HasFailed(rank int) bool {
-	dead := g.dead.Load()
-	return dead != nil && dead.byRank[rank].Load()
+	failed := g.failed.Load()
+	return failed != nil && failed.byRank[rank].Load()
 }
 
-// deadMembers is a group's dead. Each death makes a new one, which shares byRank with the last.
-type deadMembers struct {
+// failedMembers is a snapshot of a group's failed ranks, for readers that hold no lock. Each failure publishes a new
+// snapshot, which shares byRank with the previous one.
+type failedMembers struct {
 	ranks  []int
 	byRank []atomic.Bool
 }
 
-func (g *Group) noteDeath(peer int32) {
+func (g *Group) recordFailure(peer int32) {
 	rank, member := g.RankOf(peer)
 	if !member {
 		return
 	}
-	var dead deadMembers
-	if last := g.dead.Load(); last != nil {
-		dead = *last
+	var failed failedMembers
+	if last := g.failed.Load(); last != nil {
+		failed = *last
 	} else {
-		dead.byRank = make([]atomic.Bool, g.size)
+		failed.byRank = make([]atomic.Bool, g.size)
 	}
-	place, _ := slices.BinarySearch(dead.ranks, rank)
-	if place < len(dead.ranks) {
-		dead.ranks = slices.Clip(dead.ranks) // Insert then copies, and moves nothing under a reader
+	place, _ := slices.BinarySearch(failed.ranks, rank)
+	if place < len(failed.ranks) {
+		failed.ranks = slices.Clip(failed.ranks) // makes Insert copy, since a reader may be using the old slice
 	}
-	dead.ranks = slices.Insert(dead.ranks, place, rank)
-	g.dead.Store(&dead)
-	dead.byRank[rank].Store(true)
+	failed.ranks = slices.Insert(failed.ranks, place, rank)
+	g.failed.Store(&failed)
+	failed.byRank[rank].Store(true)
 }
 
-// reportPeerError calls OnPeerError if an operation's error is a peer's doing.
+// reportPeerError calls Config.OnPeerError if a peer caused the operation's error.
 func (m *Machine) reportPeerError(op *Op, err error) {
-	if m.onPeerError == nil || op.standing {
+	if m.onPeerError == nil || op.background {
 		return
 	}
 	if failed, ok := errors.AsType[*RankFailedError](err); ok {
@@ -202,42 +211,45 @@ func (m *Machine) reportPeerError(op *Op, err error) {
 		m.onPeerError(op.channel.Peer(left.Rank), false)
 		return
 	}
-	// The machine gives the bare ErrCut for a peer's withdrawal. A caller that withdraws wraps it.
+	// The arguments are reversed to match only the bare ErrCut, which means that the peer withdrew. A local caller
+	// that withdraws an operation wraps the error.
 	if errors.Is(ErrCut, err) {
 		m.onPeerError(int(op.peer.id), false)
 	}
 }
 
-func (m *Machine) failIfHopeless(op *Op) {
-	if err := op.channel.obstacle(op); err != nil {
+// failIfImpossible withdraws an operation that can never finish.
+func (m *Machine) failIfImpossible(op *Op) {
+	if err := op.channel.permanentError(op); err != nil {
 		m.Withdraw(op, err)
 	}
 }
 
-// obstacle returns the reason why an operation can never finish, or nil.
-func (c *Channel) obstacle(op *Op) error {
+// permanentError returns the reason why an operation can never finish, or nil if it still can.
+func (c *Channel) permanentError(op *Op) error {
 	switch p := op.peer; {
 	case c.closed:
 		return ErrClosed
 	case p == nil:
-		return c.noSenderLeft(op)
-	case p.gone:
-		return c.failure(c.rankOf(p))
-	case c.leftBy(p.id, op):
+		return c.noSenderError(op)
+	case p.ended:
+		return c.peerError(c.rankOf(p))
+	case c.closedBy(p.id, op):
 		return &RankLeftError{Rank: c.rankOf(p)}
 	}
 	return nil
 }
 
-func (c *Channel) leftBy(peer int32, op *Op) bool {
-	return (c.lane != 0 || op.insistent) && c.watching != nil && c.watching[peer].rulesOut(op)
+// closedBy reports whether the operation must fail because the peer has closed the channel.
+func (c *Channel) closedBy(peer int32, op *Op) bool {
+	return (c.lane != 0 || op.failOnPeerClose) && c.watching != nil && c.watching[peer].rulesOut(op)
 }
 
-// noSenderLeft returns the error of a wildcard whose other members have all ended or left, or nil.
-func (c *Channel) noSenderLeft(op *Op) error {
+// noSenderError returns the error for a wildcard if all other members have ended or closed the channel, or else nil.
+func (c *Channel) noSenderError(op *Op) error {
 	m := c.machine
 	if c.group.Failed() == nil && !m.anyFinalized {
-		if op.insistent && c.isDeserted(op) {
+		if op.failOnPeerClose && c.allSendersClosed(op) {
 			return &RankLeftError{Rank: (c.group.rank + 1) % c.group.size}
 		}
 		return nil
@@ -245,19 +257,19 @@ func (c *Channel) noSenderLeft(op *Op) error {
 	ended := -1
 	for rank := range c.group.size {
 		id := c.group.Member(rank).Peer
-		if p := m.peers[id]; p != nil && p.gone {
+		if p := m.peers[id]; p != nil && p.ended {
 			ended = rank
-		} else if id != m.self && !c.leftBy(id, op) {
+		} else if id != m.self && !c.closedBy(id, op) {
 			return nil
 		}
 	}
-	if dead := c.group.Failed(); dead != nil {
-		return c.failure(dead[len(dead)-1])
+	if failed := c.group.Failed(); failed != nil {
+		return c.peerError(failed[len(failed)-1])
 	}
 	if ended < 0 {
 		return nil
 	}
-	return c.failure(ended)
+	return c.peerError(ended)
 }
 
-func (p *peer) dead() bool { return p.gone && !p.finalized }
+func (p *peer) hasFailed() bool { return p.ended && !p.finalized }

@@ -26,7 +26,8 @@ func (w *world) deliverAll(from, to int) {
 	}
 }
 
-// servedInEndlessProgram lets rank 0 put one question to rank 1 in each round, and calls meanwhile before the answer arrives.
+// servedInEndlessProgram lets rank 0 send one Want to rank 1 in each round, and calls meanwhile before the reply
+// arrives. It reports whether the receive has matched after 30 rounds.
 func (w *world) servedInEndlessProgram(receive *transfer, meanwhile func()) bool {
 	for range 30 {
 		w.do(action{verb: doAdvance})
@@ -58,7 +59,7 @@ func TestEarlyReceiveIsServedThoughOthersKeepComing(t *testing.T) {
 	scripted(t, w, func() {
 		early := w.postAt0(doRecvNew, 1, tagB)
 		w.sendTo0(1, tagA)
-		w.settle()
+		w.runUntilQuiet()
 		w.postAt0(doRecvNew, 1, tagNeverSent)
 		w.sendTo0(1, tagB)
 		served := w.servedInEndlessProgram(early, func() {
@@ -69,12 +70,12 @@ func TestEarlyReceiveIsServedThoughOthersKeepComing(t *testing.T) {
 	})
 }
 
-func TestEarlyReceiveIsServedThoughEveryQuestionFindsAMessage(t *testing.T) {
+func TestEarlyReceiveIsServedThoughEveryWantFindsAMessage(t *testing.T) {
 	w := newWorld(onePatternAtATime, 0, 0)
 	scripted(t, w, func() {
 		early := w.postAt0(doRecvNew, 1, tagB)
 		w.sendTo0(1, tagNeverReceived)
-		w.settle()
+		w.runUntilQuiet()
 		for range 40 {
 			w.sendTo0(1, tagA)
 			w.postAt0(doRecvNew, 1, tagA)
@@ -131,7 +132,7 @@ func TestFloodFillsOnlyItsOwnShare(t *testing.T) {
 	scripted(t, w, func() {
 		for range 100 {
 			w.sendTo0(1, tagA)
-			w.settle()
+			w.runUntilQuiet()
 		}
 		require(w.machines[0].Queued() == 10*blockSize, "a sender whose messages nobody receives has more or less than its share")
 		require(w.sendTo0(2, tagA).op == nil, "another sender has to wait")
@@ -150,7 +151,7 @@ func TestIdleLoansGoToTheSenderThatIsBeingReceived(t *testing.T) {
 				}
 				for range messages {
 					w.postAt0(doRecvNew, from, tagA)
-					w.settle()
+					w.runUntilQuiet()
 				}
 			}
 			for from := 1; from <= 4; from++ {
@@ -158,27 +159,27 @@ func TestIdleLoansGoToTheSenderThatIsBeingReceived(t *testing.T) {
 			}
 			burst(5, 60)
 			require(m.peers[5].loan > 0, "a busy sender gets no loan")
-			require(m.peers[1].loan == 0 || m.lender.available > 0, "an idle sender keeps its loan though the pool is dry")
+			require(m.peers[1].loan == 0 || m.pool.available > 0, "an idle sender keeps its loan though the pool is dry")
 			w.auditEnd()
 		})
 	}
 }
 
-func TestDeathTakesItsTurnAmongMessagesAndIsToldOnce(t *testing.T) {
+func TestFailureIsReportedOnceInArrivalOrder(t *testing.T) {
 	w := newWorld(smallSizes, 60, 0, 0)
 	scripted(t, w, func() {
 		before := w.sendTo0(1, tagA)
 		w.do(action{verb: doDie, rank: 1})
-		w.settle()
+		w.runUntilQuiet()
 		after := w.sendTo0(2, tagA)
-		w.settle()
+		w.runUntilQuiet()
 		require(w.postAt0(doRecvNew, AnySource, AnyTag).partner == before, "the dead rank's last message does not come first")
 		require(w.postAt0(doRecvNew, AnySource, AnyTag).err != nil, "the death is not told next")
 		require(w.postAt0(doRecvNew, AnySource, AnyTag).partner == after, "the later message does not follow")
 		last := w.postAt0(doRecvNew, AnySource, AnyTag)
 		require(last.op != nil, "the death is told twice")
 		w.do(action{verb: doDie, rank: 2})
-		w.settle()
+		w.runUntilQuiet()
 		require(last.err != nil && w.postAt0(doRecvNew, AnySource, AnyTag).err != nil, "a wildcard waits though no sender is left")
 	})
 }
@@ -188,10 +189,10 @@ func TestWildcardOutlivesAFinalizedRankUntilNoSenderIsLeft(t *testing.T) {
 	scripted(t, w, func() {
 		wildcard := w.postAt0(doRecvNew, AnySource, AnyTag)
 		w.do(action{verb: doFinalize, rank: 1})
-		w.settle()
+		w.runUntilQuiet()
 		require(wildcard.op != nil, "a rank that has finalized is told of as a death")
 		w.do(action{verb: doFinalize, rank: 2})
-		w.settle()
+		w.runUntilQuiet()
 		require(wildcard.err != nil, "a wildcard waits though no sender is left")
 	})
 }

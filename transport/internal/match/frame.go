@@ -11,17 +11,22 @@ import (
 //
 //	0      1       2        4         8     12     16     24   32
 //	| Kind | Flags | layout | Channel | Tag | size | Size | ID |
+
+// Frame is the header of everything that travels between ranks. Links carry it as these 32 bytes, little-endian:
 //
-// Layout and size are the two parts of Elem.
-// Size bytes of payload follow a frame of kind Eager, Data, Want or None.
+//	0      1       2        4         8     12     16     24   32
+//	| Kind | Flags | layout | Channel | Tag | size | Size | ID |
+//
+// The fields layout and size are the two parts of Elem. Size bytes of payload follow a header of kind Eager, Data,
+// Want or None.
 type Frame struct {
 	Kind    Kind
 	Flags   Flags
-	Channel uint32 // as the rank that receives the message numbers it
+	Channel uint32 // the channel's number at the rank that receives the message
 	Tag     int32
 	Elem    elem.Datatype
 	Size    uint64
-	ID      uint64 // chosen by the sender of a message that waits for its receive
+	ID      uint64 // identifies a rendezvous message; chosen by its sender
 }
 
 // FrameSize is the length of an encoded Frame.
@@ -30,28 +35,28 @@ const FrameSize = 32
 // Kind says what a frame means.
 type Kind uint8
 
-// S is the sender of a message, and R its receiver.
+// The kinds of frames. S marks those that the sender of a message sends, and R those that its receiver sends.
 const (
-	Eager   Kind = iota + 1 // S: a whole message, on credit
-	RTS                     // S: a message without its data, on credit
-	CTS                     // R: a receive has matched message ID; send its data
+	Eager   Kind = iota + 1 // S: a message with its data; costs credit
+	RTS                     // S: ready to send, the envelope of a message without its data; costs credit
+	CTS                     // R: clear to send, a receive has matched message ID
 	Data                    // S: the next Size bytes of message ID
-	FIN                     // R: message ID is over and done with
-	Retract                 // S: drop message ID if nothing has matched it
-	Abort                   // S: message ID is withdrawn, matched or not
+	FIN                     // R: message ID is finished
+	Retract                 // S: drop message ID unless a receive has matched it
+	Abort                   // S: drop message ID even if a receive has matched it
 	Refuse                  // R: message ID is dropped
 	Grant                   // R: the credit limit is now Size blocks
-	Reclaim                 // R: give up your unused credit
-	Return                  // S: Size blocks are given up
-	Stalled                 // S: I hold a message with this Channel and Tag for lack of credit, and more may follow it
+	Reclaim                 // R: return your unused credit
+	Return                  // S: I return Size blocks of credit
+	Stalled                 // S: I am out of credit and hold a message with this Channel and Tag; more may follow
 	Want                    // R: do you hold a match for one of these patterns?
-	Offer                   // S: yes, this one
-	None                    // S: no; and here are the keys of held messages that I have not listed yet
-	Decline                 // R: keep the offered message for now
-	Watch                   // tell me, as channel ID, when you close Channel
-	Closed                  // I have closed my side of Channel
+	Offer                   // S: yes, message ID matches
+	None                    // S: no; the payload lists the keys of held messages that I have not announced yet
+	Decline                 // R: keep holding the offered message
+	Watch                   // either side: when you close Channel, send Closed for my channel ID
+	Closed                  // either side: I have closed my side of Channel
 
-	// FirstLinkKind and those above it are for links to use among themselves. The machine never sees them arrive.
+	// FirstLinkKind and the kinds above it are for the links' own frames, which links never pass to Receive.
 	FirstLinkKind Kind = 128
 )
 
@@ -59,13 +64,14 @@ const (
 type Flags uint8
 
 const (
-	flagShort    Flags = 1 << iota // Envelope, Offer: with more credit it would have travelled whole
-	flagFirst                      // Offer: no message of its channel is held before it
-	flagEmpty                      // None, Closed: nothing is held at all
-	flagDraining                   // Closed: the messages that I have sent can still be received
-	flagFresh                      // Want: no older receive or probe is open, so None need list nothing
-	flagUnlisted                   // None: more held messages are yet to be listed
-	// FlagConcurrent tells a link that a Data frame's message is not the only one under way between the two ranks.
+	flagEagerSized Flags = 1 << iota // RTS, Offer: the message would have been eager if the sender had had credit
+	flagFirst                        // Offer: no earlier message of the same channel is held
+	flagEmpty                        // None, Closed: the sender holds no message for this receiver
+	flagDraining                     // Closed: the messages that I have sent can still be received
+	flagFresh                        // Want: no older receive or probe is posted, so None need not list any key
+	flagUnlisted                     // None: more held messages remain to be listed
+	// FlagConcurrent tells a link that the two ranks have other rendezvous messages in flight beside this Data
+	// frame's.
 	FlagConcurrent
 )
 
@@ -73,9 +79,10 @@ const (
 const (
 	keySize      = 8
 	maxWantBatch = 256
-	// maxListing is small, since the receiver looks up each listed key again for every question until a None.
+	// maxListing is the most keys in a None. It is small because the receiver looks up each listed key again for every
+	// Want, until the next None.
 	maxListing = 16
-	// maxKeys is for a Want with a batch of entries, and a receive for each key of a None and of two Stalled.
+	// maxKeys is the most patterns in a Want: a full batch, and one receive for each key of a None and of two Stalled.
 	maxKeys = maxWantBatch + maxListing + 2
 )
 
@@ -83,7 +90,8 @@ func appendKey(list []byte, k key) []byte {
 	return binary.LittleEndian.AppendUint64(list, uint64(uint32(k.from))|uint64(k.tag)<<32)
 }
 
-// keysOf yields the keys of a list. No channel has a negative number, and none must pass for a wildcard.
+// keysOf yields the keys of a payload. It skips a key with a negative channel number, which no channel has and which
+// could be mistaken for a wildcard.
 func keysOf(list []byte) iter.Seq[key] {
 	return func(yield func(key) bool) {
 		for ; len(list) >= keySize; list = list[keySize:] {
@@ -95,7 +103,7 @@ func keysOf(list []byte) iter.Seq[key] {
 	}
 }
 
-// PayloadSize returns how many bytes follow the frame.
+// PayloadSize returns how many bytes of payload follow the header.
 func (f *Frame) PayloadSize() uint64 {
 	if f.Kind == Eager || f.Kind == Data || f.Kind == Want || f.Kind == None {
 		return f.Size

@@ -5,26 +5,26 @@ import "sync/atomic"
 // Lanes is the number of channels in a group.
 const Lanes = 8
 
-// GroupID is one rank's name for a group. Each member chooses its own before it tells the others,
-// so a frame for an id that the machine does not know is for a group that it has closed.
+// GroupID is one rank's number for a group, like an MPI context id. Each member chooses its own before it tells the
+// others. So a frame with an id that the machine does not know is for a group that the machine has closed.
 type GroupID uint32
 
 // WorldID names the group of all peers, on every rank.
 const WorldID GroupID = 0
 
-// groupIDs keeps every channel's number a positive int32.
+// groupIDs is the number of ids. It keeps every channel's number within a positive int32.
 const groupIDs = 1 << 31 / Lanes
 
-// next comes back to an id only after all the others, which is 268 million groups later.
+// next returns the following id. An id is reused only after 268 million other groups.
 func (id GroupID) next() GroupID { return (id + 1) % groupIDs }
 
 // Member is one rank of a group.
 type Member struct {
 	Peer int32
-	ID   GroupID // what that peer calls the group
+	ID   GroupID // that peer's id for the group
 }
 
-// Group is a numbered set of peers with channels of their own.
+// Group is an ordered set of peers with channels of its own: the machine's side of a communicator.
 type Group struct {
 	machine    *Machine
 	id         GroupID
@@ -32,14 +32,16 @@ type Group struct {
 	members    []Member      // nil in the world
 	ranks      map[int32]int // by peer; made on first use
 	channels   [Lanes]*Channel
-	dead       atomic.Pointer[deadMembers] // nil until a member dies
+	failed     atomic.Pointer[failedMembers] // nil until a member fails
 	retired    bool
-	kept       []*Channel
+	keptOpen   []*Channel // the channels that Retire left out
 }
 
-// Channel is a space in which messages match. On lane 0 a rank that has closed its side fails only the
-// operations marked by Insist, since a program may leave a receive open and cancel it later.
-// On the other lanes, which carry protocols, it fails all that need that rank.
+// Channel is a matching context: a message matches only the receives of its own channel.
+//
+// Lane 0 carries the program's messages. When a peer closes its side, only the operations marked by FailOnPeerClose
+// fail, because a program may leave a receive posted and cancel it later. The other lanes carry the library's
+// protocols, and there every operation that needs the peer fails.
 type Channel struct {
 	machine *Machine
 	group   *Group
@@ -47,16 +49,16 @@ type Channel struct {
 	closed  bool
 	name    Namer // nil for a program's own messages
 
-	unfinished chain[Op]
-	receives   queue[Op]
-	unexpected queue[message]
+	unfinished chain[Op]      // all unfinished operations, in the order in which they were started
+	posted     queue[Op]      // the posted receives
+	unexpected queue[message] // the unexpected queue
 	probes
 
-	unreported  []death             // deaths that no wildcard receive has told of
-	watching    map[int32]remoteEnd // the peers that were asked to say when they close
-	watchingAll bool
-	anyLeft     bool
-	watchers    []channelAtPeer // those who asked the same of this rank
+	unreported    []failureEvent      // the failures that no wildcard has reported yet
+	watching      map[int32]remoteEnd // the peers to which this rank has sent Watch
+	watchingAll   bool                // every member has been sent Watch
+	anyPeerClosed bool                // some peer has sent Closed
+	watchers      []channelAtPeer     // the peers that have sent Watch to this rank
 }
 
 type channelAtPeer struct {
@@ -67,7 +69,7 @@ type channelAtPeer struct {
 // World returns the group of all peers.
 func (m *Machine) World() *Group { return m.groups[WorldID] }
 
-// NewGroup returns a group that can queue messages, and is of no other use until Connect.
+// NewGroup returns a group without members. Until Connect it can only queue the messages that arrive for it.
 func (m *Machine) NewGroup() *Group {
 	for m.groups[m.lastGroup] != nil {
 		m.lastGroup = m.lastGroup.next()
@@ -78,7 +80,7 @@ func (m *Machine) NewGroup() *Group {
 	return g
 }
 
-// Connect gives the group its members, this rank among them, and keeps the slice.
+// Connect sets the group's members, which include this rank. The group keeps the slice.
 func (g *Group) Connect(members []Member) {
 	g.members, g.size = members, len(members)
 	for rank, member := range members {
@@ -87,16 +89,16 @@ func (g *Group) Connect(members []Member) {
 		}
 	}
 	for _, peer := range g.machine.failed {
-		g.noteDeath(peer)
+		g.recordFailure(peer)
 	}
 	for _, c := range g.channels {
 		if c != nil {
-			c.noteEarlierDeaths()
+			c.queueEarlierFailures()
 		}
 	}
 }
 
-// ID returns this rank's name for the group.
+// ID returns this rank's id for the group.
 func (g *Group) ID() GroupID { return g.id }
 
 // Size returns the number of members.
@@ -128,11 +130,11 @@ func (g *Group) RankOf(peer int32) (int, bool) {
 	return rank, ok
 }
 
-// Channel returns the channel on a lane.
+// Channel returns the group's channel on a lane, and creates it on first use.
 func (g *Group) Channel(lane int) *Channel {
 	if g.channels[lane] == nil {
 		c := &Channel{machine: g.machine, group: g, lane: uint32(lane), closed: g.machine.groups[g.id] != g}
-		c.noteEarlierDeaths()
+		c.queueEarlierFailures()
 		g.channels[lane] = c
 	}
 	return g.channels[lane]
@@ -144,7 +146,7 @@ func (c *Channel) Group() *Group { return c.group }
 // Closed reports whether this rank has closed the channel.
 func (c *Channel) Closed() bool { return c.closed }
 
-// number returns what a rank that knows the group by id calls this channel.
+// number returns the channel's number at a rank whose id for the group is id.
 func (c *Channel) number(id GroupID) uint32 { return uint32(id)*Lanes + c.lane }
 
 // channel returns the open channel with a number, or nil.
@@ -152,7 +154,8 @@ func (m *Machine) channel(number uint32) *Channel {
 	id := GroupID(number / Lanes)
 	slot := &m.recent[int(id)%len(m.recent)]
 	if *slot == nil || (*slot).id != id {
-		if *slot = m.groups[id]; *slot == nil {
+		*slot = m.groups[id]
+		if *slot == nil {
 			return nil
 		}
 	}
@@ -181,3 +184,6 @@ func (c *Channel) rankOf(p *peer) int {
 	rank, _ := c.group.RankOf(p.id)
 	return rank
 }
+
+// Peer returns the peer number of a rank of the channel's group.
+func (c *Channel) Peer(rank int) int { return int(c.group.Member(rank).Peer) }

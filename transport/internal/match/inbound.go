@@ -1,40 +1,40 @@
 package match
 
-// inbound is the state of the frames that come from one peer. A payload may arrive in pieces,
-// and goes to exactly one of target, stored and keys, or to none if nobody wants it.
+// inbound is the state of the frames that arrive from one peer. A payload may arrive in pieces. It goes to exactly one
+// of target, stored and keys, or is dropped if none of them is set.
 type inbound struct {
-	missing int // bytes of the current frame's payload
+	remaining int // the bytes of the current frame's payload that have yet to arrive
 
-	target *Op
+	target *Op // the receive whose buffer takes the payload
 
-	stored   *message // it is matched only when it is complete, as if it had arrived then
+	stored   *message // an unexpected message, which is matched only once all of it has arrived
 	storedOn *Channel
-	cursor   cursor
+	cursor   storeCursor
 
 	keys      []byte
-	keysKind  Kind // Want or None while such a frame arrives, and otherwise 0
+	keysKind  Kind // Want or None while such a frame is arriving, and otherwise 0
 	keysFlags Flags
 
-	accepted map[uint64]*Op // receives that await Data, by the sender's id
+	rendezvousRecvs map[uint64]*Op // the receives that have sent a CTS, by the sender's id
 }
 
-// maxMessage only keeps a corrupt size from overflowing.
+// maxMessage is no limit on real messages. It keeps a corrupt size from overflowing an int.
 const maxMessage = 1 << 56
 
-// Receive takes a frame from a peer, with as much of its payload as has come; Continue takes the rest.
-// After an error the peer must be given to Fail.
+// Receive handles a frame from a peer, with as much of its payload as has arrived. Continue takes the rest. An error
+// means that the peer broke the protocol, and the caller must then pass the peer to Fail.
 func (m *Machine) Receive(from int, f *Frame, payload []byte) error {
 	p := m.peer(int32(from))
-	if p.gone {
+	if p.ended {
 		return nil
 	}
-	if p.missing != 0 || f.Size > maxMessage || uint64(len(payload)) > f.PayloadSize() {
+	if p.remaining != 0 || f.Size > maxMessage || uint64(len(payload)) > f.PayloadSize() {
 		return protocolError(f, "a wrong length")
 	}
 	var err error
 	switch f.Kind {
 	case Eager:
-		if len(payload) == int(f.Size) && f.ID == 0 && m.receiveWhole(p, f, payload) {
+		if len(payload) == int(f.Size) && f.ID == 0 && m.tryRecvEager(p, f, payload) {
 			return nil
 		}
 		err = m.onEager(p, f)
@@ -46,18 +46,19 @@ func (m *Machine) Receive(from int, f *Frame, payload []byte) error {
 		return m.onControl(p, f)
 	}
 	if err == nil {
-		p.missing = int(f.Size)
-		m.absorb(p, payload)
+		p.remaining = int(f.Size)
+		m.copyPayload(p, payload)
 	}
 	return err
 }
 
+// onControl handles the frames that have no payload.
 func (m *Machine) onControl(p *peer, f *Frame) error {
 	switch f.Kind {
 	case RTS:
-		return m.onEnvelope(p, f)
+		return m.onRTS(p, f)
 	case CTS, FIN, Refuse, Decline:
-		return m.onAnswer(p, f)
+		return m.onReply(p, f)
 	case Offer:
 		return m.onOffer(p, f)
 	case Return:
@@ -80,7 +81,7 @@ func (m *Machine) onControl(p *peer, f *Frame) error {
 	return nil
 }
 
-// envelopeOf checks a frame that describes a message.
+// envelopeOf validates an Eager, RTS or Offer frame and returns its envelope.
 func envelopeOf(f *Frame) (envelope, error) {
 	if !f.Elem.Valid() || f.Tag < 0 || (f.ID == 0) != (f.Kind == Eager) {
 		return envelope{}, protocolError(f, "a bad envelope")
@@ -88,7 +89,8 @@ func envelopeOf(f *Frame) (envelope, error) {
 	return newEnvelope(int(f.Size), f.ID, f.Elem, f.Flags), nil
 }
 
-// admit charges a message to its sender's credit. The channel is nil if it is closed or there is an error.
+// admit charges an eager message or an RTS to its sender's credit. It returns a nil channel if the channel is closed
+// or there is an error.
 func (m *Machine) admit(p *peer, f *Frame) (*Channel, envelope, error) {
 	e, err := envelopeOf(f)
 	if err != nil {
@@ -99,20 +101,21 @@ func (m *Machine) admit(p *peer, f *Frame) (*Channel, envelope, error) {
 		return nil, e, protocolError(f, "a message without credit")
 	}
 	p.seen += blocks
-	m.queueIfStarved(p)
+	m.scheduleQuery(p)
 	c := m.channel(f.Channel)
 	if c == nil {
-		m.repay(p, blocks)
+		m.creditDiscarded(p, blocks)
 	}
 	return c, e, nil
 }
 
+// onEager chooses where an eager message's payload goes: to a posted receive, or else to the store.
 func (m *Machine) onEager(p *peer, f *Frame) error {
 	c, e, err := m.admit(p, f)
 	if c == nil {
 		return err
 	}
-	op := c.receives.firstMatching(key{p.id, f.Tag})
+	op := c.posted.firstMatching(key{p.id, f.Tag})
 	if op == nil {
 		m.startStoring(p, c, f.Tag, e)
 		return nil
@@ -120,39 +123,43 @@ func (m *Machine) onEager(p *peer, f *Frame) error {
 	m.unpost(op)
 	if err := op.bind(p, f.Tag, &e); err != nil {
 		m.finish(op, err)
-		m.consumed(p, cost(e.size), 0)
+		m.creditReceived(p, cost(e.size), 0)
 		return nil
 	}
-	op.state, p.target = landing, op
+	op.state = receivingEager
+	p.target = op
 	return nil
 }
 
+// startStoring allocates an unexpected message, and directs the payload that is arriving into it.
 func (m *Machine) startStoring(p *peer, c *Channel, tag int32, e envelope) {
-	p.stored, p.storedOn = m.keep(p, tag, e), c
+	p.stored, p.storedOn = m.storeMessage(p, tag, e), c
 	p.cursor = m.store.open(p.stored)
 }
 
-func (m *Machine) onEnvelope(p *peer, f *Frame) error {
+func (m *Machine) onRTS(p *peer, f *Frame) error {
 	c, e, err := m.admit(p, f)
 	if c != nil {
-		m.arrived(c, m.keep(p, f.Tag, e))
+		m.matchOrQueue(c, m.storeMessage(p, f.Tag, e))
 	}
 	return err
 }
 
+// onKeys prepares to collect the payload of a Want or a None.
 func (p *peer) onKeys(f *Frame) error {
 	switch {
 	case f.Kind == Want && (f.Size > maxKeys*keySize || p.openOffer != 0):
 		return protocolError(f, "a question out of turn, or too long")
-	case f.Kind == None && (f.Size > maxListing*keySize || p.asked == 0):
+	case f.Kind == None && (f.Size > maxListing*keySize || p.pendingCursor == 0):
 		return protocolError(f, "an answer to no question, or too long")
 	}
 	p.keys, p.keysKind, p.keysFlags = p.keys[:0], f.Kind, f.Flags
 	return nil
 }
 
+// onData directs a Data frame's payload to its receive. The payload is dropped if the receive was withdrawn.
 func (p *peer) onData(f *Frame) error {
-	op := p.accepted[f.ID]
+	op := p.rendezvousRecvs[f.ID]
 	if op != nil && int(f.Size) > len(op.buf)-op.moved {
 		return protocolError(f, "more data than announced")
 	}
@@ -160,39 +167,39 @@ func (p *peer) onData(f *Frame) error {
 	return nil
 }
 
-// PayloadRemaining returns how many bytes of payload a peer's current frame still lacks.
-func (m *Machine) PayloadRemaining(from int) int { return m.peer(int32(from)).missing }
+// PayloadRemaining returns how many bytes of the peer's current frame have yet to arrive.
+func (m *Machine) PayloadRemaining(from int) int { return m.peer(int32(from)).remaining }
 
 // Continue takes more of the payload of a peer's current frame.
 func (m *Machine) Continue(from int, data []byte) error {
 	p := m.peer(int32(from))
-	if p.gone {
+	if p.ended {
 		return nil
 	}
-	if len(data) > p.missing {
+	if len(data) > p.remaining {
 		return protocolError(&Frame{Size: uint64(len(data))}, "payload that no frame announced")
 	}
-	m.absorb(p, data)
+	m.copyPayload(p, data)
 	return nil
 }
 
-// Destination returns the user's memory that the missing payload is bound for, or nil.
-// A link may fill some of it directly, and then calls Filled before anything else.
+// Destination returns the part of a receive's buffer where the rest of the peer's current frame belongs, or nil if the
+// payload goes elsewhere. A link may write there directly, and must then call Filled before any other method.
 func (m *Machine) Destination(from int) []byte {
 	if p := m.peer(int32(from)); p.target != nil {
-		return p.target.buf[p.target.moved:][:p.missing]
+		return p.target.buf[p.target.moved:][:p.remaining]
 	}
 	return nil
 }
 
-// Filled counts n bytes that a link has put at the start of the Destination.
+// Filled records that a link has written n bytes at the start of the Destination.
 func (m *Machine) Filled(from, n int) {
 	p := m.peers[from]
 	p.target.moved += n
 	m.countPayload(p, n)
 }
 
-func (m *Machine) absorb(p *peer, data []byte) {
+func (m *Machine) copyPayload(p *peer, data []byte) {
 	switch {
 	case p.target != nil:
 		p.target.moved += copy(p.target.buf[p.target.moved:], data)
@@ -204,26 +211,27 @@ func (m *Machine) absorb(p *peer, data []byte) {
 	m.countPayload(p, len(data))
 }
 
+// countPayload records that n bytes of payload have arrived, and acts on the frame once it is complete.
 func (m *Machine) countPayload(p *peer, n int) {
 	p.transferred += uint64(n)
-	p.missing -= n
-	if p.missing > 0 {
+	p.remaining -= n
+	if p.remaining > 0 {
 		return
 	}
 	switch op, msg := p.target, p.stored; {
 	case op != nil:
 		p.target = nil
-		if op.state == landing {
-			m.consumed(p, cost(len(op.buf)), 0)
+		if op.state == receivingEager {
+			m.creditReceived(p, cost(len(op.buf)), 0)
 			m.finish(op, nil)
 		} else if op.moved == len(op.buf) {
-			delete(p.accepted, op.id)
-			m.emit(p, Frame{Kind: FIN, ID: op.id})
+			delete(p.rendezvousRecvs, op.id)
+			m.sendControl(p, Frame{Kind: FIN, ID: op.id})
 			m.finish(op, nil)
 		}
 	case msg != nil:
 		p.stored = nil
-		m.arrived(p.storedOn, msg)
+		m.matchOrQueue(p.storedOn, msg)
 	case p.keysKind == Want:
 		p.keysKind = 0
 		m.onWant(p, p.keys, p.keysFlags)

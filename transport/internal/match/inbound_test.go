@@ -25,14 +25,14 @@ func TestFramesThatBreakTheProtocolAreErrors(t *testing.T) {
 				t.Errorf("%+v gives %v, want %q", f, err, problem)
 			}
 			w.do(action{verb: doDie, rank: 1})
-			w.settle()
+			w.runUntilQuiet()
 			require(receive.err != nil, "the receive does not fail")
 			w.auditEnd()
 		})
 	}
 }
 
-// Among held sends the channel stands where the source does elsewhere, and must not pass for a wildcard.
+// A held send's key has the channel where other keys have the source, so a channel must never act as AnySource.
 func TestWantForAnImpossibleChannelMatchesNothing(t *testing.T) {
 	w := newWorld(smallSizes, 0, 0)
 	for tag := range 2 * scanDepth {

@@ -2,15 +2,15 @@ package match
 
 import "math/bits"
 
-// index is a queue's hash tables, one for each shape that has been searched for. A bucket is a chain through the
-// items' own links, so the tables are all that an index allocates. They never change size: a queue drops an index that
-// it has outgrown or that has become too large for it, and the next deep search builds another.
+// index holds a queue's hash tables, one for each shape that has been searched for. A bucket is a chain through the
+// items' own links, so an index allocates only its tables. The tables are never resized: a queue drops an index whose
+// load is out of range, and the next deep search builds a new one.
 type index[T any] struct {
-	items, size int // in the queue; buckets in each table
+	items, size int // the number of items in the queue, and of buckets in each table
 	tables      [shapes][]chain[T]
 }
 
-// The items to a bucket.
+// The load of an index is its average number of items in a bucket.
 const (
 	minLoad     = 2
 	initialLoad = 3
@@ -29,9 +29,9 @@ func newIndex[T any](items *chain[T]) *index[T] {
 	return x
 }
 
-func (x *index[T]) fits() bool { return x.items >= minLoad*x.size && x.items <= maxLoad*x.size }
+func (x *index[T]) loadInRange() bool { return x.items >= minLoad*x.size && x.items <= maxLoad*x.size }
 
-// bucket returns the chain that has, among others, the items whose keys widen to k.
+// bucket returns the chain that holds the items whose keys widen to k, and any others with the same hash.
 func (x *index[T]) bucket(k key, s shape) *chain[T] {
 	const mixer = 0x9e3779b97f4a7c15
 	hash := (uint64(uint32(k.from))<<32 | uint64(uint32(k.tag))) * mixer

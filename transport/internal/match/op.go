@@ -6,16 +6,16 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
-// Op is one send, receive or probe. The machine reuses it after Release.
+// Op is one send, receive or probe: the machine's side of an MPI request. The machine reuses an Op after Release.
 type Op struct {
 	// Generation changes at every Release, so that a stale reference can be told from a live one.
 	Generation uint64
-	// Waiters are woken when the operation finishes. While there are any, even Release leaves its outcome readable.
+	// Waiters are woken when the operation finishes. While there are any, Release leaves Status and Err readable.
 	Waiters []Waiter
 	// Status and Err are the outcome, once Finished is not 0.
 	Status Status
 	Err    error
-	// Finished is the machine's clock at the finish.
+	// Finished is the machine's clock when the operation finished, or 0 while it is in progress.
 	Finished uint64
 
 	item[Op]
@@ -24,47 +24,57 @@ type Op struct {
 	state   opState
 	buf     []byte
 	elem    elem.Datatype
-	id      uint64 // of a message that waits for its receive
-	moved   int    // bytes of buf handed to the link, or filled
-	parcel  *parcel
+	id      uint64       // the Frame.ID of a rendezvous message, or 0
+	moved   int          // the bytes of buf that have been queued for the link, or received
+	queued  *queuedFrame // the frame in the peer's send queue that refers to buf, or nil
 
-	// completions, if not nil, is given index when the operation finishes.
+	// If completions is not nil, index is pushed to it when the operation finishes.
 	completions *CompletionQueue
 	index       int
 
-	allocate    func(size int) []byte // supplies buf to a receive that has none
-	receiving   bool
-	synchronous bool
-	cancelling  bool
-	insistent   bool
-	inAwaited   bool // it stands in Machine.awaited, which outlasts Release
-	standing    bool // a probe that outlives the call that posted it
-	cacheEntry       // of a standing probe
+	allocate        func(size int) []byte // supplies buf to a receive that was started without one
+	receiving       bool
+	synchronous     bool
+	cancelling      bool // Cancel was called, and the peer has yet to reply
+	failOnPeerClose bool // see Machine.FailOnPeerClose
+	inAwaited       bool // the Op is in Machine.awaited; Release does not reset this
+	background      bool // a probe that Iprobe has left posted
+	cacheEntry           // for a background probe
 }
 
-// An Op uses the links that its queues leave free for two more chains.
+// Only the posted-receive and probe queues index an Op, and only by byBoth. That leaves two pairs of links for other
+// lists.
 const (
-	viaAsking = byFrom // the receives and probes that a starved sender may be asked about
-	viaOpen   = byTag  // all of a channel's unfinished operations
+	viaPosted     = byFrom // a postedList
+	viaUnfinished = byTag  // Channel.unfinished
 )
 
+// opState is an operation's place in the protocol. An operation may finish from any state. Otherwise:
+//
+//	eager send:          held -> sendingEager
+//	rendezvous send:     held -> awaitingCTS -> sendingData
+//	offered send:        held -> sendingData
+//	eager receive:       posted -> receivingEager
+//	rendezvous receive:  posted -> receivingData
+//
+// The fast paths, and a receive that finds its message in the unexpected queue, skip the first state.
 type opState uint8
 
 const (
-	finished  opState = iota
-	held              // a send that has no credit
-	leaving           // a whole message in the outbox
-	announced         // a send whose envelope has gone
-	streaming         // an accepted send
-	posted            // a receive that has matched nothing
-	landing           // a receive into which a whole message is arriving
-	accepted          // a receive that has asked for a message's data
-	probing           // a probe that has seen nothing
+	finished       opState = iota
+	held                   // a send that waits for credit
+	sendingEager           // an eager send whose frame is in the send queue
+	awaitingCTS            // a send whose RTS has been sent
+	sendingData            // a send that has received its CTS, and finishes at the FIN
+	posted                 // a receive that has not matched yet
+	receivingEager         // a receive into which an eager message is arriving in pieces
+	receivingData          // a receive that has sent its CTS
+	probing                // a probe that has not matched yet
 )
 
-func (s opState) sending() bool { return s >= held && s <= streaming }
+func (s opState) sending() bool { return s >= held && s <= sendingData }
 
-// Waiter is whoever sleeps until an operation finishes.
+// Waiter is a caller that sleeps until an operation finishes. The machine calls Wake, which must not call back.
 type Waiter interface{ Wake() }
 
 // Status describes a message.
@@ -77,53 +87,55 @@ type Status struct {
 // Buffer is the memory of a message.
 type Buffer struct {
 	Bytes []byte
-	// Elem is the bytes in one element. Package comm puts the element's layout above them, from bit 32 on.
+	// Elem is an elem.Datatype: the size of one element in bytes, and from bit 32 on the layout that package comm
+	// adds.
 	Elem int
 }
 
 func (b Buffer) datatype() elem.Datatype { return elem.Datatype(b.Elem) }
 
-// maxSpare bounds the free lists, so that a burst leaves little behind.
-const maxSpare = 1024
+// maxFreeList bounds the free lists, so that a burst of operations leaves little memory behind.
+const maxFreeList = 1024
 
-func pop[T any](spare *[]*T) *T {
-	last := len(*spare) - 1
+// takeFree takes an object from a free list, or allocates one.
+func takeFree[T any](free *[]*T) *T {
+	last := len(*free) - 1
 	if last < 0 {
 		return new(T)
 	}
-	taken := (*spare)[last]
-	*spare = (*spare)[:last]
+	taken := (*free)[last]
+	*free = (*free)[:last]
 	return taken
 }
 
-// open starts an operation on a channel.
-func (c *Channel) open(k key, buf Buffer) *Op {
-	op := pop(&c.machine.spareOps)
+// newOp starts an operation on the channel. The caller sets its state.
+func (c *Channel) newOp(k key, buf Buffer) *Op {
+	op := takeFree(&c.machine.freeOps)
 	op.key, op.order, op.owner = k, c.machine.tick(), op
 	op.channel, op.buf, op.elem = c, buf.Bytes, buf.datatype()
-	c.unfinished.push(&op.item, viaOpen)
+	c.unfinished.push(&op.item, viaUnfinished)
 	return op
 }
 
-// finish ends an operation that stands in no queue any more.
+// finish completes an operation and wakes its waiters. The caller has removed the operation from every queue.
 func (m *Machine) finish(op *Op, err error) {
-	op.channel.unfinished.remove(&op.item, viaOpen)
+	op.channel.unfinished.remove(&op.item, viaUnfinished)
 	switch size := op.Status.Count * op.elem.Size(); {
 	case err != nil:
 		m.reportPeerError(op, err)
 	case op.state.sending():
-		note(&m.sent, size)
+		addTraffic(&m.sent, size)
 	case op.receiving:
-		note(&m.received, size)
+		addTraffic(&m.received, size)
 	}
 	op.state, op.Err, op.Finished, op.buf = finished, err, m.tick(), nil
-	if op.completions != nil {
-		op.completions.push(op.index)
+	if q := op.completions; q != nil {
+		q.indices = append(q.indices, op.index)
 	}
 	op.wake()
 }
 
-// AddWaiter has a waiter woken when an unfinished operation finishes, and has reports show the operation.
+// AddWaiter registers w to be woken when op finishes, and makes Report list op. The operation must be unfinished.
 func (m *Machine) AddWaiter(op *Op, w Waiter) {
 	op.Waiters = append(op.Waiters, w)
 	m.noteAwaited(op)
@@ -136,10 +148,11 @@ func (m *Machine) noteAwaited(op *Op) {
 	}
 }
 
-// pruneAwaited returns the operations for which a caller is blocked, so that slow duties need not visit all that are open.
+// pruneAwaited returns the operations on which a caller is blocked, and drops the others from the list. Housekeeping
+// walks this short list, so its cost does not grow with the number of unfinished operations.
 func (m *Machine) pruneAwaited() []*Op {
 	m.awaited = slices.DeleteFunc(m.awaited, func(op *Op) bool {
-		op.inAwaited = op.state != finished && (len(op.Waiters) > 0 || op.insistent)
+		op.inAwaited = op.state != finished && (len(op.Waiters) > 0 || op.failOnPeerClose)
 		return !op.inAwaited
 	})
 	return m.awaited
@@ -151,26 +164,46 @@ func (op *Op) wake() {
 	}
 }
 
-// FinishedOp returns an operation that is over before it began.
+// FinishedOp returns an operation that has already finished with the given outcome.
 func (m *Machine) FinishedOp(status Status, err error) *Op {
-	op := pop(&m.spareOps)
+	op := takeFree(&m.freeOps)
 	op.Status, op.Err, op.Finished = status, err, m.tick()
 	return op
 }
 
-// Release takes back a finished operation.
+// Release returns a finished operation to the machine for reuse.
 func (m *Machine) Release(op *Op) {
 	op.Generation++
 	if len(op.Waiters) > 0 {
 		return
 	}
-	// Only what the next use does not set: clearing it all would be a good part of a small message's cost.
+	// Reset only the fields that the next use does not set. Clearing the whole Op would be a good part of a small
+	// message's cost.
 	op.Finished, op.id, op.moved, op.completions = 0, 0, 0, nil
-	op.receiving, op.synchronous, op.cancelling, op.insistent, op.standing = false, false, false, false, false
+	op.receiving, op.synchronous, op.cancelling, op.failOnPeerClose, op.background = false, false, false, false, false
 	if op.channel != nil || op.Err != nil {
 		op.Err, op.channel, op.peer, op.allocate = nil, nil, nil, nil
 	}
-	if len(m.spareOps) < maxSpare {
-		m.spareOps = append(m.spareOps, op)
+	if len(m.freeOps) < maxFreeList {
+		m.freeOps = append(m.freeOps, op)
 	}
+}
+
+// IsLarge reports whether the operation's buffer is larger than the eager limit.
+func (op *Op) IsLarge() bool { return len(op.buf) > op.channel.machine.tuning.eagerLimit }
+
+// Peer returns the peer that the operation waits for. It reports false for a wildcard that has not matched yet.
+func (op *Op) Peer() (peer int, known bool) {
+	if op.peer == nil {
+		return 0, false
+	}
+	return int(op.peer.id), true
+}
+
+// Lane returns the lane of the operation's channel. It reports false for an operation from FinishedOp.
+func (op *Op) Lane() (int, bool) {
+	if op.channel == nil {
+		return 0, false
+	}
+	return int(op.channel.lane), true
 }

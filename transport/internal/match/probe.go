@@ -1,19 +1,20 @@
 package match
 
-// probes are a channel's open probes, and what they have found out for Peek (rule 10).
+// probes holds a channel's posted probes, and the declined offers that Iprobe may report (rule 10).
 type probes struct {
-	// probing has one probe for each caller of Probe, and the standing probes: those ask starved senders on behalf of Peek,
-	// which cannot wait for the answer.
-	probing queue[Op]
-	peeked  bool // Peek has missed while a sender was stalled, so declined messages are worth remembering
-	// The remembered messages that were the first of the channel at their senders, and the others.
-	heldFirst, heldLater queue[heldMessage]
-	remembered           int // in both
+	// probing has one probe for each caller of Probe, and the background probes. A background probe queries stalled
+	// senders on behalf of Iprobe, which cannot wait for the reply.
+	probing       queue[Op]
+	cacheDeclined bool // an Iprobe has missed while a sender was stalled, so declined offers are worth caching
+	// declinedFirst has the cached offers that were their sender's first held message on the channel, and
+	// declinedLater has the others. Only the former may be reported for AnyTag.
+	declinedFirst, declinedLater queue[declinedOffer]
+	declinedCount                int // the total of both queues
 }
 
-// heldMessage is what this rank remembers of a message that it was offered and declined.
-type heldMessage struct {
-	item[heldMessage]
+// declinedOffer is the envelope of a message that was offered and declined, and that its sender still holds.
+type declinedOffer struct {
+	item[declinedOffer]
 	cacheEntry
 	envelope
 	channel *Channel
@@ -22,19 +23,19 @@ type heldMessage struct {
 
 // Probe starts an operation that finishes when a receive with the same arguments would find a message.
 func (c *Channel) Probe(elem, rank, tag int) *Op {
-	op := c.look(elem, rank, tag)
+	op := c.newProbe(elem, rank, tag)
 	if op.Finished == 0 {
 		c.startProbing(op)
 	}
 	return op
 }
 
-// look opens a probe, and finishes it if the queue or a failure answers it.
-func (c *Channel) look(elem, rank, tag int) *Op {
+// newProbe starts a probe operation, and finishes it at once if an unexpected message matches or it must fail.
+func (c *Channel) newProbe(elem, rank, tag int) *Op {
 	m := c.machine
-	op := c.openPattern(Buffer{Elem: elem}, rank, tag)
-	if msg, err := c.search(op); msg != nil {
-		m.finish(op, op.describe(m.peers[msg.from], msg.tag, &msg.envelope))
+	op := c.newRecv(Buffer{Elem: elem}, rank, tag)
+	if msg, err := c.searchUnexpected(op); msg != nil {
+		m.finish(op, op.setStatus(m.peers[msg.from], msg.tag, &msg.envelope))
 	} else if err != nil {
 		m.finish(op, err)
 	}
@@ -44,25 +45,26 @@ func (c *Channel) look(elem, rank, tag int) *Op {
 func (c *Channel) startProbing(op *Op) {
 	op.state = probing
 	c.probing.add(&op.item)
-	c.machine.startAsking(op)
+	c.machine.addPosted(op)
 }
 
-// Iprobe is a probe that does not wait. Repeated, it finds in the end even a message that its sender holds.
+// Iprobe is a probe that does not wait. If the message is held by its sender, the first call misses and starts a
+// query, and a later call finds the message.
 func (c *Channel) Iprobe(elem, rank, tag int) (status Status, found bool, err error) {
 	m := c.machine
-	op := c.look(elem, rank, tag)
+	op := c.newProbe(elem, rank, tag)
 	if op.Finished != 0 {
 		status, err = op.Status, op.Err
 		m.Release(op)
 		return status, err == nil, err
 	}
-	if held := c.recall(op.key); held != nil {
-		err = op.describe(m.peers[held.from], held.tag, &held.envelope)
+	if offer := c.cachedOffer(op.key); offer != nil {
+		err = op.setStatus(m.peers[offer.from], offer.tag, &offer.envelope)
 		status, found = op.Status, err == nil
 	} else if m.stalledPeers > 0 && (op.peer == nil || op.peer.stalled) {
-		c.peeked = true
+		c.cacheDeclined = true
 		if c.probing.lookup(op.key, byBoth) == nil {
-			c.stand(op)
+			c.startBackgroundProbe(op)
 			return Status{}, false, nil
 		}
 	}
@@ -71,49 +73,45 @@ func (c *Channel) Iprobe(elem, rank, tag int) (status Status, found bool, err er
 	return status, found, err
 }
 
-func (c *Channel) stand(op *Op) {
+// startBackgroundProbe leaves the probe of an Iprobe posted, and evicts another one if the cache is full.
+func (c *Channel) startBackgroundProbe(op *Op) {
 	m := c.machine
-	if m.standing.full() {
-		m.Withdraw(m.standing.victim(), ErrCancelled)
+	if m.backgroundProbes.full() {
+		m.Withdraw(m.backgroundProbes.victim(), ErrCancelled)
 	}
-	op.standing = true
-	m.standing.add(op)
+	op.background = true
+	m.backgroundProbes.add(op)
 	c.startProbing(op)
 }
 
+// endProbe finishes a posted probe. It also releases a background probe, which has no caller to do that.
 func (c *Channel) endProbe(op *Op, err error) {
 	m := c.machine
-	m.stopAsking(op)
+	m.removePosted(op)
 	c.probing.drop(&op.item)
 	m.finish(op, err)
-	if op.standing {
-		m.standing.remove(op)
+	if op.background {
+		m.backgroundProbes.remove(op)
 		m.Release(op)
 	}
 }
 
-// show ends the probes that may report a message which no receive matches.
-// For any tag, it must be the first of its channel that the sender has.
-func (c *Channel) show(p *peer, tag int32, e *envelope, first bool) {
+// completeProbes finishes the probes that match a message which no posted receive matches. A probe for AnyTag finishes
+// only if first is set, which says that the sender holds no earlier message on the channel.
+func (c *Channel) completeProbes(p *peer, tag int32, e *envelope, first bool) {
 	for s := range shapes {
 		if s&byTag == 0 && !first {
 			continue
 		}
 		pattern := key{p.id, tag}.widen(s)
 		for it := c.probing.lookup(pattern, byBoth); it != nil; it = c.probing.lookup(pattern, byBoth) {
-			c.endProbe(it.owner, it.owner.describe(p, tag, e))
+			c.endProbe(it.owner, it.owner.setStatus(p, tag, e))
 		}
 	}
 }
 
-func (c *Channel) showDeclined(p *peer, tag int32, e *envelope, first bool) {
-	c.show(p, tag, e, first)
-	if c.peeked {
-		c.remember(&heldMessage{envelope: *e, channel: c, first: first}, key{p.id, tag})
-	}
-}
-
-// repostMatching moves the probes that match a message, and were posted no later than upTo, behind all entries.
+// repostMatching moves the probes that match a message, and whose order is at most upTo, to the end of their
+// postedList, so that senders are asked about them again.
 func (c *Channel) repostMatching(message key, upTo uint64) {
 	if c.probing.head == nil {
 		return
@@ -131,57 +129,62 @@ func (c *Channel) repostMatching(message key, upTo uint64) {
 
 func (c *Channel) repost(op *Op) {
 	m := c.machine
-	m.stopAsking(op)
+	m.removePosted(op)
 	op.order = m.tick()
-	m.listFor(op).add(op)
-	m.rouse()
+	m.postedListOf(op).add(op)
+	m.rescheduleQueries()
 }
 
-func (h *heldMessage) queue() *queue[heldMessage] {
-	if h.first {
-		return &h.channel.heldFirst
+func (o *declinedOffer) queue() *queue[declinedOffer] {
+	if o.first {
+		return &o.channel.declinedFirst
 	}
-	return &h.channel.heldLater
+	return &o.channel.declinedLater
 }
 
-func (c *Channel) remember(held *heldMessage, k key) {
-	m := c.machine
-	c.forgetMatchedBy(k)
-	if m.remembered.full() {
-		m.remembered.victim().forget()
+// cacheOffer records a declined offer for a later Iprobe, in place of any earlier one with the same key.
+func (c *Channel) cacheOffer(k key, e envelope, first bool) {
+	if !c.cacheDeclined {
+		return
 	}
-	held.key, held.owner = k, held
-	held.queue().add(&held.item)
-	m.remembered.add(held)
-	c.remembered++
-}
-
-// recall returns a remembered message that a probe for the pattern may report, or nil.
-func (c *Channel) recall(pattern key) *heldMessage {
-	held := c.heldFirst.firstMatchedBy(pattern)
-	if held == nil && pattern.tag != AnyTag {
-		return c.heldLater.firstMatchedBy(pattern)
+	m, offer := c.machine, &declinedOffer{envelope: e, channel: c, first: first}
+	c.uncacheMatching(k)
+	if m.declinedOffers.full() {
+		m.declinedOffers.victim().uncache()
 	}
-	return held
+	offer.key, offer.owner = k, offer
+	offer.queue().add(&offer.item)
+	m.declinedOffers.add(offer)
+	c.declinedCount++
 }
 
-// forget drops a message that may be gone. The next Peek for it asks anew.
-func (h *heldMessage) forget() {
-	h.queue().drop(&h.item)
-	h.channel.machine.remembered.remove(h)
-	h.channel.remembered--
+// cachedOffer returns a declined offer that a probe for the pattern may report, or nil.
+func (c *Channel) cachedOffer(pattern key) *declinedOffer {
+	offer := c.declinedFirst.firstMatchedBy(pattern)
+	if offer == nil && pattern.tag != AnyTag {
+		return c.declinedLater.firstMatchedBy(pattern)
+	}
+	return offer
 }
 
-func (c *Channel) forgetMatchedBy(pattern key) {
-	for _, q := range [...]*queue[heldMessage]{&c.heldFirst, &c.heldLater} {
-		for held := q.firstMatchedBy(pattern); held != nil; held = q.firstMatchedBy(pattern) {
-			held.forget()
+// uncache drops an offer whose message the sender may no longer hold. The next Iprobe for it queries the sender again.
+func (o *declinedOffer) uncache() {
+	o.queue().drop(&o.item)
+	o.channel.machine.declinedOffers.remove(o)
+	o.channel.declinedCount--
+}
+
+func (c *Channel) uncacheMatching(pattern key) {
+	for _, q := range [...]*queue[declinedOffer]{&c.declinedFirst, &c.declinedLater} {
+		for offer := q.firstMatchedBy(pattern); offer != nil; offer = q.firstMatchedBy(pattern) {
+			offer.uncache()
 		}
 	}
 }
 
-func (c *Channel) forgetWithdrawn(k key, id uint64) {
-	if held := c.recall(k); held != nil && held.id == id {
-		held.forget()
+// uncacheWithdrawn drops the cached offer of a send that was retracted or aborted.
+func (c *Channel) uncacheWithdrawn(k key, id uint64) {
+	if offer := c.cachedOffer(k); offer != nil && offer.id == id {
+		offer.uncache()
 	}
 }

@@ -1,12 +1,12 @@
 package match
 
-// key is what matching looks at. In a pattern either half may be a wildcard.
+// key is the part of a message that matching compares. In a pattern, either field may be a wildcard.
 type key struct {
-	from int32 // the peer; among held sends and in lists of keys, which all have one peer, the channel
+	from int32 // the source peer; for held sends and in a Want or None, where the peer is fixed, the channel
 	tag  int32
 }
 
-// shape says which halves of a key are given. Each shape has its own links in an item.
+// shape is a bit mask that says which fields of a key are not wildcards. An item has a pair of links for each shape.
 type shape uint8
 
 const (
@@ -43,7 +43,7 @@ func (k key) matches(message key) bool {
 	return (k.from == message.from || k.from == AnySource) && (k.tag == message.tag || k.tag == AnyTag)
 }
 
-// item is the part of a message or an operation by which it stands in chains.
+// item is the node of an intrusive list. It is embedded in each message and operation, so queuing allocates nothing.
 type item[T any] struct {
 	key
 	order uint64
@@ -51,7 +51,8 @@ type item[T any] struct {
 	links [shapes]struct{ prev, next *item[T] }
 }
 
-// chain is a list of items, threaded through one of their links. The head's prev is the tail, and the tail's next is nil.
+// chain is a doubly linked list of items, threaded through one of their pairs of links. The head's prev is the tail,
+// and the tail's next is nil.
 type chain[T any] struct{ head *item[T] }
 
 // tail returns the last item of a chain that is not empty.
@@ -82,7 +83,7 @@ func (c *chain[T]) remove(it *item[T], via shape) {
 	}
 }
 
-// all yields the owners in order. The one that it has just yielded may be removed.
+// all yields the owners of the items in order. The caller may remove the one that was just yielded.
 func (c *chain[T]) all(via shape) func(func(*T) bool) {
 	return func(yield func(*T) bool) {
 		for it := c.head; it != nil; {
@@ -95,8 +96,8 @@ func (c *chain[T]) all(via shape) func(func(*T) bool) {
 	}
 }
 
-// queue keeps items in order and finds the earliest match in constant time. The match is nearly always
-// at the front, so an index is built only when a search goes deeper.
+// queue keeps items in order, and finds the earliest match in constant time. The match is nearly always at the front,
+// so the queue builds a hash index only when a search goes deeper than scanDepth.
 type queue[T any] struct {
 	chain[T]
 	index *index[T]
@@ -109,7 +110,7 @@ func (q *queue[T]) add(it *item[T]) {
 	q.push(it, byOrder)
 	if q.index != nil {
 		q.index.add(it)
-		q.dropUnfitIndex()
+		q.checkIndexLoad()
 	}
 }
 
@@ -117,17 +118,18 @@ func (q *queue[T]) drop(it *item[T]) {
 	q.remove(it, byOrder)
 	if q.index != nil {
 		q.index.remove(it)
-		q.dropUnfitIndex()
+		q.checkIndexLoad()
 	}
 }
 
-func (q *queue[T]) dropUnfitIndex() {
-	if !q.index.fits() {
+func (q *queue[T]) checkIndexLoad() {
+	if !q.index.loadInRange() {
 		q.index = nil
 	}
 }
 
-// candidates returns a chain that has, in order and among others, the items whose keys widen to k in shape s.
+// candidates returns a chain that includes, in order, the items whose keys widen to k in shape s, and the links by
+// which to walk it.
 func (q *queue[T]) candidates(k key, s shape) (c *chain[T], via shape) {
 	if q.index == nil && q.isShort() {
 		return &q.chain, byOrder
@@ -145,6 +147,7 @@ func (q *queue[T]) ensureIndex(s shape) {
 	}
 }
 
+// isShort reports whether the queue has at most scanDepth items.
 func (q *queue[T]) isShort() bool {
 	it := q.head
 	for depth := 0; it != nil && depth < scanDepth; depth++ {
@@ -195,6 +198,7 @@ func (q *queue[T]) firstMatching(message key) *T {
 	return it.owner
 }
 
+// lookupPattern is firstMatching by the index. It looks up each of the four patterns that match the message.
 func (q *queue[T]) lookupPattern(message key) (earliest *item[T]) {
 	for s := range shapes {
 		if it := q.lookup(message.widen(s), byBoth); it != nil && (earliest == nil || it.order < earliest.order) {

@@ -17,7 +17,7 @@ func (x *index[T]) tableBytes() (size int) {
 	return size
 }
 
-// The queues swell well past scanDepth and empty again, so that indexes are built, kept up and dropped.
+// The queues grow well past scanDepth and empty again, so that indexes are built, kept up and dropped.
 func TestQueueFindsWhatAScanFinds(t *testing.T) {
 	for _, ofPatterns := range []bool{false, true} {
 		r := rand.New(rand.NewPCG(1, 0))
@@ -32,7 +32,7 @@ func TestQueueFindsWhatAScanFinds(t *testing.T) {
 		var plain []*entry
 		indexed := 0
 		for step := range 50_000 {
-			if swelling := step/300%2 == 0; swelling == (r.IntN(4) > 0) {
+			if growing := step/300%2 == 0; growing == (r.IntN(4) > 0) {
 				e := &entry{}
 				e.key, e.order, e.owner = draw(ofPatterns), uint64(step), e
 				q.add(&e.item)
@@ -81,7 +81,7 @@ func TestMessagesOfDistinctTagsAndTheirIndexStayWithinTheBudget(t *testing.T) {
 	for from := 1; from <= senders; from++ {
 		p := m.peer(int32(from))
 		for range 20 {
-			m.lend(p)
+			m.growWindow(p)
 		}
 		m.grant(p)
 		x.run()
@@ -90,12 +90,12 @@ func TestMessagesOfDistinctTagsAndTheirIndexStayWithinTheBudget(t *testing.T) {
 			x.run()
 		}
 	}
-	if m.lender.available != 0 {
-		t.Fatalf("%d blocks are not lent", m.lender.available)
+	if m.pool.available != 0 {
+		t.Fatalf("%d blocks are not lent", m.pool.available)
 	}
 	before := liveHeap()
 	for _, pattern := range [][2]int{{senders, AnyTag}, {AnySource, tag - 1}, {senders, tag - 1}} {
-		x.peeks(pattern[0], pattern[1])
+		x.iprobeFinds(pattern[0], pattern[1])
 	}
 	if used := m.Queued() + liveHeap() - before; used > blocks*blockSize {
 		t.Errorf("the messages and their index take %d bytes of %d", used, blocks*blockSize)

@@ -18,15 +18,15 @@ var (
 type program struct {
 	*world
 	*rand.Rand
-	verbs     []verb // drawn from evenly, so that repeats give weight
-	wildcards bool   // receives may be from any source
-	haste     int    // out of 10 steps, how many move frames
-	hub       bool   // most messages go to rank 0
+	verbs        []verb // drawn from evenly, so that repeats give weight
+	wildcards    bool   // receives may be from any source
+	deliveryRate int    // out of 10 steps, how many move frames
+	hub          bool   // most messages go to rank 0
 }
 
 var budgetsInBlocks = []int{0, 0, 1, 1, 2, 3, 4, 6, 9, 16, 40, 200}
 
-func newProgram(seed uint64, counts *tally) *program {
+func newProgram(seed uint64, counts *coverage) *program {
 	r := rand.New(rand.NewPCG(seed, 0))
 	budgets := make([]int, 1+r.IntN(5))
 	for i := range budgets {
@@ -34,17 +34,18 @@ func newProgram(seed uint64, counts *tally) *program {
 	}
 	sizes := smallSizes
 	sizes.wantBatch = 1 + r.IntN(3)
-	p := &program{world: newWorld(sizes, budgets...), Rand: r, haste: 3 + r.IntN(6), hub: r.IntN(3) > 0}
-	p.tally = counts
-	stingy := r.IntN(2) == 0
+	p := &program{world: newWorld(sizes, budgets...), Rand: r, deliveryRate: 3 + r.IntN(6), hub: r.IntN(3) > 0}
+	p.coverage = counts
+	flaky := r.IntN(2) == 0
 	for from, m := range p.machines {
 		for to := range p.machines {
 			link := &p.wires[from][to]
-			if link.grantsBase = r.IntN(4) == 0; link.grantsBase {
+			link.grantsBase = r.IntN(4) == 0
+			if link.grantsBase {
 				link.Write(&Frame{Kind: Grant, Size: m.BaseCredit()}, nil)
 			}
-			if stingy {
-				link.stingy = r
+			if flaky {
+				link.flaky = r
 			}
 		}
 	}
@@ -62,19 +63,20 @@ func (p *program) allow(weight int, verbs ...verb) {
 func (p *program) run(steps int) {
 	var pending []action
 	for range steps {
-		if pending = p.pending(pending[:0]); len(pending) > 0 && p.IntN(10) < p.haste {
+		pending = p.pending(pending[:0])
+		if len(pending) > 0 && p.IntN(10) < p.deliveryRate {
 			step := pending[p.IntN(len(pending))]
 			if step.verb == doDeliver && p.wires[step.peer][step.rank].pieces[0].head.Kind == 0 && p.IntN(2) == 0 {
 				step.verb = doFill
 			}
 			p.do(step)
 		} else if a := p.draw(); p.IntN(50) == 0 {
-			p.settle()
+			p.runUntilQuiet()
 		} else if !p.dead[a.rank] {
 			p.do(a)
 		}
 	}
-	p.settle()
+	p.runUntilQuiet()
 }
 
 func (p *program) draw() action {
@@ -88,8 +90,9 @@ func (p *program) draw() action {
 		if toHub {
 			a.peer = members[0]
 		}
-	case doRecv, doRecvNew, doProbe, doPeek:
-		if a.size = 1400; p.IntN(10) == 0 {
+	case doRecv, doRecvNew, doProbe, doIprobe:
+		a.size = 1400
+		if p.IntN(10) == 0 {
 			a.size = 130
 		}
 		if toHub {
@@ -102,7 +105,7 @@ func (p *program) draw() action {
 			a.peer = AnySource
 		}
 	case doCancel, doWithdraw:
-		// Operations in mid-transfer are few at any moment, and the most telling.
+		// Few operations are in mid-transfer at any moment, and those find the most bugs, so prefer them.
 		if i := slices.IndexFunc(p.unfinished(a.rank), inMidTransfer); i >= 0 && p.IntN(2) == 0 {
 			a.nth = i
 		}
@@ -111,12 +114,12 @@ func (p *program) draw() action {
 }
 
 func inMidTransfer(t *transfer) bool {
-	return t.partner != nil || t.op.state == leaving || t.op.state == held && t.op.id != 0
+	return t.partner != nil || t.op.state == sendingEager || t.op.state == held && t.op.id != 0
 }
 
 // forSeeds runs a check on many programs, and returns what they reached, or nil if only one was asked for.
-func forSeeds(t *testing.T, programs uint64, check func(p *program)) *tally {
-	counts := &tally{interfered: map[interference]int{}}
+func forSeeds(t *testing.T, programs uint64, check func(p *program)) *coverage {
+	counts := &coverage{interfered: map[interference]int{}}
 	if *deep {
 		programs *= 30
 	} else if race.Enabled {
@@ -165,11 +168,11 @@ func naivePairs(history []action) []int {
 	return pairs
 }
 
-// Without AnySource and cancellation, timing has no say in which receive gets which message.
+// Without AnySource and cancellation, which receive gets which message does not depend on timing.
 func TestRandomProgramsPairAsANaiveMatcherDoes(t *testing.T) {
 	forSeeds(t, 1000, func(p *program) {
 		p.allow(3, doSend, doSend, doRecv, doRecvNew)
-		p.allow(1, doSsend, doProbe, doPeek, doTrim)
+		p.allow(1, doSsend, doProbe, doIprobe, doTrim)
 		p.run(300)
 		var pairs []int
 		for _, r := range p.receives {
@@ -187,17 +190,17 @@ func TestRandomProgramsPairAsANaiveMatcherDoes(t *testing.T) {
 	})
 }
 
-func TestRandomProgramsThatChangeTheirMinds(t *testing.T) {
+func TestRandomProgramsThatCancel(t *testing.T) {
 	counts := forSeeds(t, 2000, func(p *program) {
 		p.wildcards = true
 		p.allow(3, doSend, doSend, doRecv, doRecvNew)
 		p.allow(1, doSsend, doProbe, doTrim)
-		p.allow(p.IntN(4), doPeek)
+		p.allow(p.IntN(4), doIprobe)
 		p.allow(p.IntN(4), doCancel)
 		p.allow(p.IntN(3), doWithdraw)
 		p.run(300)
 		for _, tag := range []int{0, 1, AnyTag} {
-			p.judgePeeking(action{verb: doPeek, peer: AnySource, tag: tag})
+			p.checkIprobe(action{verb: doIprobe, peer: AnySource, tag: tag})
 		}
 		p.drain()
 		p.auditEnd()
@@ -223,12 +226,12 @@ func TestRandomProgramsThatCloseAndDie(t *testing.T) {
 	counts := forSeeds(t, 2000, func(p *program) {
 		p.wildcards = true
 		p.allow(12, doSend, doSend, doRecv, doRecvNew)
-		p.allow(4, doSsend, doProbe, doPeek, doCancel, doWithdraw, doInsist, doWatch)
+		p.allow(4, doSsend, doProbe, doIprobe, doCancel, doWithdraw, doFailOnClose, doWatch)
 		p.allow(p.IntN(2), doClose, doClose, doCloseAll)
 		p.allow(p.IntN(2), doDie)
 		p.allow(p.IntN(3)/2, doFinalize)
 		p.run(300)
-		p.judgeWatching()
+		p.checkWatching()
 		p.drain()
 		p.auditEnd()
 	})
@@ -237,18 +240,18 @@ func TestRandomProgramsThatCloseAndDie(t *testing.T) {
 	}
 }
 
-// judgeWatching checks that after a Watch nothing waits for a rank that has left, where the channel promises that.
-func (w *world) judgeWatching() {
+// checkWatching checks that after a Watch nothing waits for a rank that has left, where the channel promises that.
+func (w *world) checkWatching() {
 	for rank := range w.machines {
 		if !w.dead[rank] {
 			w.do(action{verb: doWatch, rank: rank})
 		}
 	}
-	w.settle()
+	w.runUntilQuiet()
 	for rank := range w.machines {
 		for _, t := range w.unfinished(rank) {
 			s := w.spaces[t.space]
-			require(t.peer == AnySource || s.lane == 0 && !t.insisted || !s.channels[t.peer].closed, "hang: an operation waits for a rank that has left")
+			require(t.peer == AnySource || s.lane == 0 && !t.failsOnClose || !s.channels[t.peer].closed, "hang: an operation waits for a rank that has left")
 		}
 	}
 }

@@ -2,33 +2,37 @@ package match
 
 import "github.com/onecopy-hpc/onecopy/transport/status"
 
-// Namer gives the call behind an operation on a protocol's channel, from its tag, or "" for one that is always waiting.
+// Namer returns the name of the call, such as "Barrier", that an operation with the tag serves. It returns "" for an
+// operation that is always posted, such as a server's receive, which the status page leaves out.
 type Namer func(tag int) string
 
-// SetNamer makes reports name the channel's operations so, and not as sends and receives.
+// SetNamer makes Report show the channel's operations under the names that name returns, instead of Send and Recv.
 func (c *Channel) SetNamer(name Namer) { c.name = name }
 
-func note(t *status.Traffic, size int) {
+func addTraffic(t *status.Traffic, size int) {
 	t.Messages++
 	t.Bytes += uint64(size)
 }
 
-// CountExchange counts messages that went each way between this rank and so many peers, and not through the machine.
+// CountExchange adds to the traffic counters one message of size bytes sent to, and one received from, each of peers
+// peers. It is for collectives that exchange data through shared memory and bypass the machine.
 func (m *Machine) CountExchange(peers, size int) {
 	for range peers {
-		note(&m.sent, size)
-		note(&m.received, size)
+		addTraffic(&m.sent, size)
+		addTraffic(&m.received, size)
 	}
 }
 
-// Report fills in the queues, traffic and waits of r, within the capacity of its slices.
+// Report fills in the queues, traffic and waits of a status page. It allocates nothing: it lists only as many stalled
+// senders and waits as the capacity of r's slices allows.
 func (m *Machine) Report(r *status.Rank) {
 	r.Queued, r.Sent, r.Received = int64(m.Queued()), m.sent, m.received
 	r.Stalled, r.StalledCount, r.Waits, r.WaitCount = r.Stalled[:0], 0, r.Waits[:0], 0
-	for _, p := range m.met {
-		// A sender whose last credit went on an envelope has not said that it is stalled, and waits all the same.
-		if !p.gone && p.outstanding() == 0 && (p.stalled || p.kept > 0) || p.short > 0 {
-			if r.StalledCount++; len(r.Stalled) < cap(r.Stalled) {
+	for _, p := range m.connected {
+		// A sender that spent its last credit on an RTS is waiting too, although it has not sent Stalled.
+		if !p.ended && p.outstanding() == 0 && (p.stalled || p.storedCount > 0) || p.eagerSizedCount > 0 {
+			r.StalledCount++
+			if len(r.Stalled) < cap(r.Stalled) {
 				r.Stalled = append(r.Stalled, int(p.id))
 			}
 		}
@@ -64,13 +68,12 @@ func (op *Op) report() status.Wait {
 	case op.state.sending():
 		w.Call = "Send"
 	}
-	switch op.state {
-	case held, announced:
-		// An envelope of a message that could travel whole is for lack of credit.
-		if w.Why = status.NotReceived; op.state == held || c.machine.mayTravelWhole(op) {
-			w.Why = status.NoCredit
-		}
-	case leaving, streaming, landing, accepted:
+	switch {
+	case op.state == held, op.state == awaitingCTS && c.machine.isEagerSized(op): // an RTS only for lack of credit
+		w.Why = status.NoCredit
+	case op.state == awaitingCTS:
+		w.Why = status.NotReceived
+	case op.state != posted && op.state != probing:
 		w.Why = status.InTransfer
 	}
 	if c.name != nil {

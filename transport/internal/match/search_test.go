@@ -23,7 +23,7 @@ type smallCase struct {
 
 const tagA, tagB = 0, 1
 
-// Sizes: one block, two blocks, and too large to travel whole.
+// The message sizes cost one block, cost two blocks, and exceed the eager limit.
 const tiny, twoBlocks, large = 1, 200, 601
 
 func sends(size int, tags ...int) (c choice) {
@@ -50,8 +50,8 @@ func smallCases() []smallCase {
 		bOrAny     = patterns(doRecvNew, 1, tagB, AnyTag)
 		wild       = patterns(doRecvNew, AnySource, tagB, AnyTag)
 		recv       = slices.Concat(named, wild)
-		looks      = slices.Concat(patterns(doProbe, 1, tagB, AnyTag), patterns(doPeek, 1, tagB, AnyTag))
-		wildLooks  = slices.Concat(patterns(doProbe, AnySource, tagB, AnyTag), patterns(doPeek, AnySource, tagB, AnyTag))
+		looks      = slices.Concat(patterns(doProbe, 1, tagB, AnyTag), patterns(doIprobe, 1, tagB, AnyTag))
+		wildLooks  = slices.Concat(patterns(doProbe, AnySource, tagB, AnyTag), patterns(doIprobe, AnySource, tagB, AnyTag))
 		cancel     = choice{{verb: doCancel}, {verb: doCancel, nth: 1}}
 	)
 	return []smallCase{
@@ -91,7 +91,8 @@ func TestExhaustiveSearch(t *testing.T) {
 	}
 }
 
-// search visits every state of a case depth first. A machine cannot be copied, so going back replays the path.
+// search is an explicit-state model checker. It visits every state of a case depth first. A machine cannot be copied,
+// so the search backtracks by replaying the path.
 type search struct {
 	smallCase
 	budget int
@@ -100,7 +101,7 @@ type search struct {
 	path   []action
 	onPath map[uint64]bool // every state seen; true while the search is below it
 	seed   maphash.Seed
-	print  []byte
+	state  []byte
 }
 
 func (s *search) replay() {
@@ -134,7 +135,7 @@ func (s *search) explore() {
 	s.onPath[state] = true
 	steps := s.world.pending(nil)
 	if len(steps) == 0 {
-		s.world.judgeQuiet()
+		s.world.checkQuiet()
 	}
 	for rank, program := range s.programs {
 		if s.calls[rank] < len(program) {
@@ -145,8 +146,8 @@ func (s *search) explore() {
 		}
 	}
 	if len(steps) == 0 {
-		s.world.judgePeeking(action{verb: doPeek, peer: 1, tag: tagB})
-		s.world.judgePeeking(action{verb: doPeek, peer: AnySource, tag: AnyTag})
+		s.world.checkIprobe(action{verb: doIprobe, peer: 1, tag: tagB})
+		s.world.checkIprobe(action{verb: doIprobe, peer: AnySource, tag: AnyTag})
 		s.world.drain()
 		s.world.auditEnd()
 	}
@@ -164,14 +165,15 @@ func (s *search) explore() {
 
 func (s *search) put(values ...int) {
 	for _, v := range values {
-		s.print = binary.AppendVarint(s.print, int64(v))
+		s.state = binary.AppendVarint(s.state, int64(v))
 	}
 }
 
 func (s *search) putFlags(flags ...bool) {
 	bits := 0
 	for _, set := range flags {
-		if bits *= 2; set {
+		bits *= 2
+		if set {
 			bits++
 		}
 	}
@@ -184,18 +186,18 @@ const endOfList = -100
 // so a cursor is given by the entries that it has passed, and a message's id by its place in its sender's program.
 func (s *search) fingerprint() uint64 {
 	w := s.world
-	s.print = s.print[:0]
+	s.state = s.state[:0]
 	s.put(s.calls...)
 	for rank := 1; rank < len(w.machines); rank++ {
 		s.putSender(rank)
 	}
 	m, c := w.machines[0], w.spaces[0].channels[0]
-	for op := range c.unfinished.all(viaOpen) {
+	for op := range c.unfinished.all(viaUnfinished) {
 		s.put(int(op.state), int(op.from), int(op.tag), s.passed(op.order), op.Status.Source, op.Status.Tag, op.Status.Count)
-		s.putFlags(op.standing)
+		s.putFlags(op.background)
 	}
-	s.putFlags(c.peeked)
-	for _, q := range []*queue[heldMessage]{&c.heldFirst, &c.heldLater} {
+	s.putFlags(c.cacheDeclined)
+	for _, q := range []*queue[declinedOffer]{&c.declinedFirst, &c.declinedLater} {
 		s.put(endOfList)
 		for held := range q.all(byOrder) {
 			s.put(int(held.from), s.place(int(held.from), held.id))
@@ -205,13 +207,13 @@ func (s *search) fingerprint() uint64 {
 	for msg := range c.unexpected.all(byOrder) {
 		s.put(int(msg.from), int(msg.tag), msg.size, int(msg.flags), s.place(int(msg.from), msg.id))
 	}
-	for _, peers := range [][]*peer{m.toAsk, m.quiet, m.lender.borrowers} {
+	for _, peers := range [][]*peer{m.toQuery, m.fullyQueried, m.pool.borrowers} {
 		s.put(endOfList)
 		for _, p := range peers {
 			s.put(int(p.id))
 		}
 	}
-	return maphash.Bytes(s.seed, s.print)
+	return maphash.Bytes(s.seed, s.state)
 }
 
 // putSender describes a sender, the receiver's view of it, and the wires between the two.
@@ -233,18 +235,18 @@ func (s *search) putSender(rank int) {
 	s.put(endOfList)
 	if p := w.machines[rank].peers[0]; p != nil {
 		s.put(int(p.limit), int(p.spent), s.place(rank, p.openOffer))
-		s.putFlags(p.saidStalled)
+		s.putFlags(p.sentStalled)
 		if p.firstUnlisted != nil {
 			s.put(s.place(rank, p.firstUnlisted.order))
 		}
 	}
 	s.put(endOfList)
 	if p := w.machines[0].peers[rank]; p != nil {
-		s.put(int(p.granted), int(p.seen), int(p.freed), int(p.window), int(p.loan), int(w.machines[0].lender.traffic-p.lastUse))
-		s.put(s.passed(p.answered), s.passed(p.asked), p.listings)
-		s.putFlags(p.reclaiming, p.stalled, p.unlisted, p.offered, p.asked != 0)
-		if p.asked != 0 {
-			s.put(p.askedListed)
+		s.put(int(p.granted), int(p.seen), int(p.freed), int(p.window), int(p.loan), int(w.machines[0].pool.traffic-p.lastUse))
+		s.put(s.passed(p.queryCursor), s.passed(p.pendingCursor), p.listings)
+		s.putFlags(p.reclaiming, p.stalled, p.unlisted, p.offered, p.pendingCursor != 0)
+		if p.pendingCursor != 0 {
+			s.put(p.pendingListed)
 		}
 		for _, k := range p.listed {
 			s.put(int(k.tag))
@@ -256,7 +258,7 @@ func (s *search) putSender(rank int) {
 			f := piece.head
 			s.put(int(f.Kind), int(f.Flags), int(f.Tag), int(f.Size), s.place(rank, f.ID))
 			if f.Kind == Want || f.Kind == None {
-				s.print = append(s.print, piece.data...)
+				s.state = append(s.state, piece.data...)
 			}
 		}
 	}
@@ -264,7 +266,7 @@ func (s *search) putSender(rank int) {
 
 // passed counts the receiver's open entries up to a reading of its clock.
 func (s *search) passed(clock uint64) (entries int) {
-	for op := range s.world.spaces[0].channels[0].unfinished.all(viaOpen) {
+	for op := range s.world.spaces[0].channels[0].unfinished.all(viaUnfinished) {
 		if (op.state == posted || op.state == probing) && op.order <= clock {
 			entries++
 		}
@@ -275,7 +277,8 @@ func (s *search) passed(clock uint64) (entries int) {
 func (s *search) place(sender int, id uint64) (place int) {
 	for _, t := range s.world.sends {
 		if t.rank == sender {
-			if place++; id != 0 && t.id == id {
+			place++
+			if id != 0 && t.id == id {
 				return place
 			}
 		}

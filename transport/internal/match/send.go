@@ -6,62 +6,30 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
-// sender is this rank's state as a source of messages for one peer.
+// sender is this rank's state as the sender of messages to one peer.
 type sender struct {
-	limit, spent  uint64    // credit in blocks, counted from the start: spent <= limit, and neither falls
-	lastGrant     uint64    // the credit in hand just after the last grant
-	held          queue[Op] // sends that wait for credit, keyed by channel and tag
-	saidStalled   bool      // since the last None that left nothing unlisted
-	firstUnlisted *item[Op] // the held sends from this one on have been named by no Stalled or None
-	listing       []byte    // the payload of the last None
-	openOffer     uint64    // the id of the offer that awaits an answer, or 0
-	sends         map[uint64]*Op
+	limit, spent    uint64         // credit in blocks, counted from the start: spent <= limit, and neither decreases
+	lastGrant       uint64         // the unspent credit just after the last Grant
+	held            queue[Op]      // the sends that wait for credit, keyed by channel and tag
+	sentStalled     bool           // a Stalled was sent after the last None that left no held send unlisted
+	firstUnlisted   *item[Op]      // the first held send that no Stalled or None has announced, or nil
+	listing         []byte         // the payload of the last None
+	openOffer       uint64         // the id of the Offer that awaits a reply, or 0
+	rendezvousSends map[uint64]*Op // the sends whose RTS or Offer has gone, by id
 }
 
-// TrySendEager sends a message whole if that needs no waiting for credit, and reports whether it did.
-// The operation is nil if the link took it all at once.
-func (c *Channel) TrySendEager(buf Buffer, rank, tag int) (*Op, bool) {
-	m, to := c.machine, c.group.Member(rank)
-	p, blocks := m.peer(to.Peer), cost(len(buf.Bytes))
-	if len(buf.Bytes) > m.tuning.eagerLimit || p.limit-p.spent < blocks || p.held.head != nil || p.openOffer != 0 ||
-		c.closed || p.gone {
-		return nil, false
-	}
-	p.spent += blocks
-	// Field by field, and not through transmit: this is the path of nearly every message.
-	f := &m.head
-	f.Kind, f.Flags, f.Channel, f.Tag, f.Elem, f.Size, f.ID = Eager, 0, c.number(to.ID), int32(tag), buf.datatype(), uint64(len(buf.Bytes)), 0
-	taken, started := 0, false
-	if p.first == nil {
-		if taken, started = p.link.Write(f, buf.Bytes); started && taken == len(buf.Bytes) {
-			note(&m.sent, taken)
-			return nil, true
-		}
-	}
-	m.enqueue(p, buf.Bytes[taken:], nil).started = started
-	op := c.openSend(buf, rank, tag)
-	op.state, op.parcel, p.last.op = leaving, p.last, op
-	return op, true
-}
-
-// FitsNextGrant reports whether a message that SendNow refused would go whole after the next grant, if that is like the last.
-func (c *Channel) FitsNextGrant(buf Buffer, rank int) bool {
-	p := c.machine.peer(c.group.Member(rank).Peer)
-	return len(buf.Bytes) <= c.machine.tuning.eagerLimit && cost(len(buf.Bytes)) <= p.lastGrant && p.held.head == nil && !p.gone
-}
-
-// Send starts a send. A synchronous one finishes only after a receive has matched it.
+// Send starts a send by the general path. A synchronous send (MPI_Ssend) finishes only after a receive has matched it.
 func (c *Channel) Send(buf Buffer, rank, tag int, synchronous bool) *Op {
 	m := c.machine
-	op := c.openSend(buf, rank, tag)
+	op := c.newSend(buf, rank, tag)
 	op.synchronous = synchronous
-	if err := c.obstacle(op); err != nil {
+	if err := c.permanentError(op); err != nil {
 		m.finish(op, err)
 		return op
 	}
 	p := op.peer
 	op.state = held
-	p.held.add(&op.item) // rule 1
+	p.held.add(&op.item) // every send passes through the held queue, which keeps them in order (rule 1)
 	m.releaseHeld(p)
 	if op.state == held {
 		m.announceHeld(op)
@@ -69,19 +37,20 @@ func (c *Channel) Send(buf Buffer, rank, tag int, synchronous bool) *Op {
 	return op
 }
 
-// announceHeld follows rule 2.
+// announceHeld tells the receiver about a send that stays held: in a Stalled if it is the first, and otherwise by
+// marking it to be listed in a later None (rule 2).
 func (m *Machine) announceHeld(op *Op) {
 	p := op.peer
-	if !p.saidStalled {
-		p.saidStalled = true
-		m.emit(p, Frame{Kind: Stalled, Channel: uint32(op.from), Tag: op.tag})
+	if !p.sentStalled {
+		p.sentStalled = true
+		m.sendControl(p, Frame{Kind: Stalled, Channel: uint32(op.from), Tag: op.tag})
 	} else if p.firstUnlisted == nil {
 		p.firstUnlisted = &op.item
 	}
 }
 
-// unhold takes a send off the held list.
-func (s *sender) unhold(op *Op) {
+// removeHeld takes a send off the held queue.
+func (s *sender) removeHeld(op *Op) {
 	if s.firstUnlisted == &op.item {
 		s.firstUnlisted = op.links[byOrder].next
 	}
@@ -93,7 +62,8 @@ func (c *Channel) SendStatus(buf Buffer, tag int) Status {
 	return Status{Source: c.group.rank, Tag: tag, Count: count(len(buf.Bytes), buf.datatype())}
 }
 
-// count returns the elements in so many bytes.
+// count returns how many elements of a datatype fit in a number of bytes. It avoids the division for the usual sizes,
+// which are powers of two.
 func count(bytes int, datatype elem.Datatype) int {
 	size := datatype.Size()
 	if size&(size-1) == 0 {
@@ -102,37 +72,41 @@ func count(bytes int, datatype elem.Datatype) int {
 	return bytes / size
 }
 
-func (c *Channel) openSend(buf Buffer, rank, tag int) *Op {
+// newSend starts a send operation, whose key is the receiver's number for the channel, and the tag.
+func (c *Channel) newSend(buf Buffer, rank, tag int) *Op {
 	to := c.group.Member(rank)
-	op := c.open(key{int32(c.number(to.ID)), int32(tag)}, buf)
+	op := c.newOp(key{int32(c.number(to.ID)), int32(tag)}, buf)
 	op.peer, op.Status = c.machine.peer(to.Peer), c.SendStatus(buf, tag)
 	return op
 }
 
-// releaseHeld sends from the head of the held list while credit lasts (rule 1), but not during an offer (rule 4).
+// releaseHeld sends from the head of the held queue while credit lasts (rule 1). A message goes eagerly if its size
+// and the credit allow, and otherwise as an RTS. Nothing is released while an Offer awaits its reply (rule 4).
 func (m *Machine) releaseHeld(p *peer) {
 	for p.held.head != nil && p.spent < p.limit && p.openOffer == 0 {
 		op := p.held.head.owner
-		p.unhold(op)
-		if blocks := cost(len(op.buf)); m.mayTravelWhole(op) && blocks <= p.limit-p.spent {
+		p.removeHeld(op)
+		if blocks := cost(len(op.buf)); m.isEagerSized(op) && blocks <= p.limit-p.spent {
 			p.spent += blocks
-			p.forget(op)
-			op.state, m.head = leaving, op.frame(Eager)
-			if m.transmit(p, op.buf, op) {
+			p.endRendezvous(op)
+			op.state = sendingEager
+			m.header = op.frame(Eager)
+			if m.writeOrQueue(p, op.buf, op) {
 				m.finish(op, nil)
 			}
 		} else {
 			p.spent += cost(0)
-			op.state = announced
-			m.emit(p, m.announcement(op, RTS))
+			op.state = awaitingCTS
+			m.sendControl(p, m.startRendezvous(op, RTS))
 		}
-		if p.first != nil {
-			return // the link is full; the next is released when it has taken a frame
+		if p.queueHead != nil {
+			return // the link is full; flushPeer releases the next send when the link has taken a frame
 		}
 	}
 }
 
-func (m *Machine) mayTravelWhole(op *Op) bool {
+// isEagerSized reports whether a send may use the eager protocol, given enough credit.
+func (m *Machine) isEagerSized(op *Op) bool {
 	return !op.synchronous && len(op.buf) <= m.tuning.eagerLimit
 }
 
@@ -140,52 +114,51 @@ func (op *Op) frame(kind Kind) Frame {
 	return Frame{Kind: kind, Channel: uint32(op.from), Tag: op.tag, Elem: op.elem, Size: uint64(len(op.buf)), ID: op.id}
 }
 
-// announcement gives a send the id by which its receiver will answer, and returns the frame that describes it.
-func (m *Machine) announcement(op *Op, kind Kind) Frame {
+// startRendezvous gives a send the id that the receiver's replies will carry, and returns its RTS or Offer.
+func (m *Machine) startRendezvous(op *Op, kind Kind) Frame {
 	p := op.peer
-	if p.sends == nil {
-		p.sends = map[uint64]*Op{}
-	}
 	op.id = op.order
-	p.sends[op.id] = op
+	p.rendezvousSends[op.id] = op
 	f := op.frame(kind)
-	if m.mayTravelWhole(op) {
-		f.Flags = flagShort
+	if m.isEagerSized(op) {
+		f.Flags = flagEagerSized
 	}
 	return f
 }
 
-// forget makes the receiver's answers about a send miss it from now on.
-func (p *peer) forget(op *Op) {
+// endRendezvous drops a send's id, so that later replies about the send are ignored.
+func (p *peer) endRendezvous(op *Op) {
 	if op.id != 0 {
-		delete(p.sends, op.id)
+		delete(p.rendezvousSends, op.id)
 		op.id = 0
 	}
 }
 
-// onWant offers the earliest held message for the first pattern that has one (rule 3).
+// onWant answers a Want. It offers the earliest held message for the first pattern that matches any, or else sends
+// None (rule 3).
 func (m *Machine) onWant(p *peer, patterns []byte, flags Flags) {
 	for pattern := range keysOf(patterns) {
 		op := p.held.firstMatchedBy(pattern)
 		if op == nil {
 			continue
 		}
-		f := m.announcement(op, Offer)
+		f := m.startRendezvous(op, Offer)
 		if p.held.firstMatchedBy(op.widen(byFrom)) == op {
 			f.Flags |= flagFirst
 		}
 		p.openOffer = op.id
-		m.emit(p, f)
+		m.sendControl(p, f)
 		return
 	}
 	if flags&flagFresh != 0 {
 		p.firstUnlisted = nil
 	}
-	m.sayNone(p)
+	m.sendNone(p)
 }
 
-// sayNone ends a question, and lists the next held sends that the receiver has not heard of (rule 2).
-func (m *Machine) sayNone(p *peer) {
+// sendNone answers a Want that matched nothing, and lists the keys of the next held sends that have not been announced
+// (rule 2). A run of sends with the same key is listed once.
+func (m *Machine) sendNone(p *peer) {
 	p.listing = p.listing[:0]
 	it := p.firstUnlisted
 	for it != nil && len(p.listing) < min(m.tuning.wantBatch, maxListing)*keySize {
@@ -195,41 +168,42 @@ func (m *Machine) sayNone(p *peer) {
 			it = it.links[byOrder].next
 		}
 	}
-	p.firstUnlisted, p.saidStalled = it, it != nil
-	m.head = Frame{Kind: None, Size: uint64(len(p.listing))}
+	p.firstUnlisted, p.sentStalled = it, it != nil
+	m.header = Frame{Kind: None, Size: uint64(len(p.listing))}
 	if p.held.head == nil {
-		m.head.Flags = flagEmpty
+		m.header.Flags = flagEmpty
 	} else if it != nil {
-		m.head.Flags = flagUnlisted
+		m.header.Flags = flagUnlisted
 	}
-	m.transmit(p, p.listing, nil)
+	m.writeOrQueue(p, p.listing, nil)
 }
 
-// onAnswer handles what a receiver says about one message. The send may have been withdrawn meanwhile;
-// the receiver then learns so from the Abort that is on its way.
-func (m *Machine) onAnswer(p *peer, f *Frame) error {
-	switch op := p.sends[f.ID]; {
+// onReply handles a CTS, FIN, Refuse or Decline. If the send has been withdrawn meanwhile the reply is ignored, since
+// an Abort is already on its way to the receiver.
+func (m *Machine) onReply(p *peer, f *Frame) error {
+	switch op := p.rendezvousSends[f.ID]; {
 	case op == nil:
 	case f.Kind == Decline:
 		if op.cancelling {
 			m.Withdraw(op, ErrCancelled)
 		}
 	case f.Kind == CTS:
-		if op.state == streaming {
+		if op.state == sendingData {
 			return protocolError(f, "a message accepted twice")
 		}
 		if op.state == held {
-			p.unhold(op)
+			p.removeHeld(op)
 		}
-		op.state = streaming
+		op.state = sendingData
 		m.queueChunk(op)
 	case f.Kind == FIN:
-		if op.parcel != nil {
-			// The receiver has copied the last chunk directly. Until the link has said so, detach would clone that chunk.
+		if op.queued != nil {
+			// The receiver has copied the last chunk by CMA, and the link has yet to report that. Flush first, or
+			// detach would make a needless copy of the chunk.
 			m.flushPeer(p)
 		}
 		m.endSend(op, nil)
-	case op.state == announced && op.cancelling:
+	case op.state == awaitingCTS && op.cancelling:
 		m.endSend(op, ErrCancelled)
 	default:
 		m.endSend(op, ErrCut)
@@ -241,24 +215,26 @@ func (m *Machine) onAnswer(p *peer, f *Frame) error {
 	return nil
 }
 
+// endSend finishes a send in any state, and removes every reference to the send and its buffer.
 func (m *Machine) endSend(op *Op, err error) {
 	if op.state == held {
-		op.peer.unhold(op)
+		op.peer.removeHeld(op)
 	}
 	op.detach()
-	op.peer.forget(op)
+	op.peer.endRendezvous(op)
 	m.finish(op, err)
 }
 
+// onGrant raises the credit limit. The limit is absolute, so a repeated or stale Grant does no harm.
 func (m *Machine) onGrant(p *peer, limit uint64) {
 	p.limit = max(p.limit, limit)
 	p.lastGrant = p.limit - p.spent
 	m.releaseHeld(p)
 }
 
-// onReclaim gives up unused credit, which counts as spent (rule 5).
+// onReclaim returns all unused credit to the receiver. Returned credit counts as spent (rule 5).
 func (m *Machine) onReclaim(p *peer) {
 	unused := p.limit - p.spent
 	p.spent = p.limit
-	m.emit(p, Frame{Kind: Return, Size: unused})
+	m.sendControl(p, Frame{Kind: Return, Size: unused})
 }

@@ -12,6 +12,14 @@ import (
 //
 //	first extent:  | extent | rest of message | data ...
 //	later extents: | extent | data ...
+
+// store is the allocator for unexpected messages. Its memory is outside the Go heap, where the garbage collector would
+// double the messages' cost and keep the memory long after a burst. It is a first-fit bitmap allocator of blocks,
+// which are also the unit of credit. A message takes one or more extents, each a run of adjacent blocks, so
+// fragmentation never makes an allocation fail:
+//
+//	first extent:  | extent | rest of message | data ...
+//	later extents: | extent | data ...
 type store struct {
 	memory      []byte
 	used        []uint64 // a bit for each block; grows with use
@@ -19,8 +27,8 @@ type store struct {
 	firstFree   int      // no word of used before this one has a free block
 	blocksInUse int
 
-	recentWords int  // words of used that were allocated from since the last trim
-	untrimmed   bool // blocks may be free and still resident
+	recentWords int  // one more than the highest word of used that was allocated from since the last trim
+	untrimmed   bool // some free blocks may still be resident
 }
 
 const (
@@ -32,12 +40,14 @@ const (
 	messageSize   = 128
 )
 
-// extent and message live in the store's memory, which the collector does not scan: they may point only at each other.
+// extent is the header of a run of blocks. Extents and messages live in the store's memory, which the garbage
+// collector does not scan, so they must never point into the Go heap.
 type extent struct {
 	next          *extent
 	first, blocks uint32
 }
 
+// message is the header of an unexpected message: an eager message, which its data follows, or an RTS.
 type message struct {
 	extent
 	item[message]
@@ -47,8 +57,8 @@ type message struct {
 // envelope describes a message to its receiver.
 type envelope struct {
 	size int
-	id   uint64 // 0 if the data came with it
-	// The datatype is kept in its parts, which leave room for the flags.
+	id   uint64 // the Frame.ID of an RTS or Offer, or 0 for an eager message
+	// The datatype is stored as its two parts, so that flags fits in the same word.
 	elemSize   uint32
 	elemLayout uint16
 	flags      Flags
@@ -60,7 +70,7 @@ func newEnvelope(size int, id uint64, datatype elem.Datatype, flags Flags) envel
 
 func (e *envelope) datatype() elem.Datatype { return elem.NewDatatype(e.elemSize, e.elemLayout) }
 
-// cost returns the blocks that a message with so much data takes, even if no two of them are adjacent.
+// cost returns the credit, in blocks, for a message with data bytes. It is enough even if no two blocks are adjacent.
 func cost(data int) uint64 {
 	const usable = blockSize - extentSize
 	return uint64(messageSize-extentSize+data+usable-1) / usable
@@ -83,7 +93,8 @@ func (s *store) allocate(k key, e envelope) *message {
 	msg.key, msg.owner, msg.envelope = k, msg, e
 	for last := &msg.extent; ; last = last.next {
 		last.first, last.blocks = uint32(first), uint32(blocks)
-		if need -= blocks; need == 0 {
+		need -= blocks
+		if need == 0 {
 			return msg
 		}
 		first, blocks = s.takeRun(need)
@@ -91,7 +102,7 @@ func (s *store) allocate(k key, e envelope) *message {
 	}
 }
 
-// takeRun takes the lowest free blocks that are adjacent within a word.
+// takeRun allocates the lowest free block, and the free blocks right after it in the same word, up to most in all.
 func (s *store) takeRun(most int) (first, blocks int) {
 	if s.firstFree == len(s.used) || s.used[s.firstFree] == allSet {
 		s.findFreeWord()
@@ -137,21 +148,21 @@ func (s *store) free(msg *message) {
 	s.untrimmed = true
 }
 
-// cursor walks the data of a stored message.
-type cursor struct {
+// storeCursor walks the data of a stored message.
+type storeCursor struct {
 	rest []byte // of the current extent
 	next *extent
 }
 
-func (s *store) dataOf(e *extent, skip int) cursor {
+func (s *store) dataOf(e *extent, skip int) storeCursor {
 	start := int(e.first) * blockSize
-	return cursor{s.memory[start+skip : start+int(e.blocks)*blockSize], e.next}
+	return storeCursor{s.memory[start+skip : start+int(e.blocks)*blockSize], e.next}
 }
 
-func (s *store) open(msg *message) cursor { return s.dataOf(&msg.extent, messageSize) }
+func (s *store) open(msg *message) storeCursor { return s.dataOf(&msg.extent, messageSize) }
 
-// advance returns the next stretch of data, of at most n bytes.
-func (s *store) advance(c *cursor, n int) []byte {
+// advance returns the next contiguous piece of a message's data, of at most n bytes, and moves the cursor past it.
+func (s *store) advance(c *storeCursor, n int) []byte {
 	if len(c.rest) == 0 {
 		*c = s.dataOf(c.next, extentSize)
 	}
@@ -160,7 +171,7 @@ func (s *store) advance(c *cursor, n int) []byte {
 	return stretch
 }
 
-func (s *store) write(c *cursor, data []byte) {
+func (s *store) write(c *storeCursor, data []byte) {
 	for len(data) > 0 {
 		data = data[copy(s.advance(c, len(data)), data):]
 	}
@@ -172,6 +183,7 @@ func (s *store) read(msg *message, into []byte) {
 	}
 }
 
+// trim calls release for each run of free words above the highest word that was allocated from since the last trim.
 func (s *store) trim(release func(offset, length int)) {
 	const wordSize = blocksPerWord * blockSize
 	recent := s.recentWords

@@ -62,7 +62,7 @@ func TestStoreKeepsMessagesThroughChurnAndTrimming(t *testing.T) {
 	var contents [][]byte
 	for step := range 20_000 {
 		size := r.IntN(1 << r.IntN(16))
-		if swelling := step/200%2 == 0; swelling == (r.IntN(5) > 0) && s.blocksInUse+int(cost(size)) <= blocks {
+		if growing := step/200%2 == 0; growing == (r.IntN(5) > 0) && s.blocksInUse+int(cost(size)) <= blocks {
 			data := randomBytes(r, size)
 			messages, contents = append(messages, s.keep(data)), append(contents, data)
 		} else if len(messages) > 0 {

@@ -8,8 +8,8 @@ var (
 	_ [messageSize]byte = [unsafe.Sizeof(message{})]byte{}
 )
 
-// messageAt and extentAt clear the memory as bytes first: the write barrier reads the pointer that a store
-// replaces, and must not mistake old data for one.
+// messageAt and extentAt return a zeroed header at the start of memory. They clear it as bytes, because the garbage
+// collector's write barrier reads the pointer that a store replaces, and must not mistake old data for a pointer.
 func messageAt(memory []byte) *message {
 	clear(memory[:messageSize])
 	return (*message)(unsafe.Pointer(&memory[0]))

@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// world is a job of real machines joined by wires that move only when a test says so.
-// Every action is followed by all the checks of judge_test.go and ledger_test.go.
+// world is a simulated job: real machines, joined by wires that deliver only when a test says so. Every action is
+// followed by all the checks of check_test.go and audit_test.go.
 type world struct {
 	machines  []*Machine
 	wires     [][]wire // by sender, then receiver
@@ -18,10 +18,10 @@ type world struct {
 	sends     []*transfer
 	receives  []*transfer // and probes
 	history   []action
-	tally     *tally
+	coverage  *coverage
 }
 
-// smallSizes make a message of a few hundred bytes large, and a Want of two patterns full.
+// smallSizes make a message of a few hundred bytes use the rendezvous protocol, and fill a Want with two patterns.
 var smallSizes = tuning{eagerLimit: 600, chunk: 400, wantBatch: 2}
 
 // newWorld takes each rank's budget in blocks. Its first space is lane 0 of the world.
@@ -84,8 +84,8 @@ func (s *space) rankOf(peer int) int {
 // wire is a link that keeps what it takes until the test delivers it.
 type wire struct {
 	pieces     []piece
-	stingy     *rand.Rand // if set, it often refuses, or takes only part of a payload
-	grantsBase bool       // the base credit travels over it, instead of being known from the start
+	flaky      *rand.Rand // if set, the wire often refuses a frame or takes only part of a payload
+	grantsBase bool       // the base credit arrives in a Grant, instead of being known from the start
 }
 
 type piece struct {
@@ -94,9 +94,9 @@ type piece struct {
 }
 
 func (w *wire) Write(head *Frame, payload []byte) (int, bool) {
-	if w.stingy != nil && w.stingy.IntN(2) == 0 {
-		payload = payload[:w.stingy.IntN(len(payload)+1)]
-		if w.stingy.IntN(2) == 0 || head == nil && len(payload) == 0 {
+	if w.flaky != nil && w.flaky.IntN(2) == 0 {
+		payload = payload[:w.flaky.IntN(len(payload)+1)]
+		if w.flaky.IntN(2) == 0 || head == nil && len(payload) == 0 {
 			return 0, false
 		}
 	}
@@ -113,28 +113,28 @@ func (w *wire) Write(head *Frame, payload []byte) (int, bool) {
 type verb string
 
 const (
-	doSend      verb = "send"
-	doSsend     verb = "ssend"
-	doRecv      verb = "recv"
-	doRecvNew   verb = "recvnew"
-	doProbe     verb = "probe"
-	doPeek      verb = "peek"
-	doCancel    verb = "cancel"
-	doWithdraw  verb = "withdraw"
-	doInsist    verb = "insist"
-	doDeliver   verb = "deliver"
-	doFill      verb = "fill" // deliver through Destination, if there is one
-	doAdvance   verb = "advance"
-	doWatch     verb = "watch"
-	doTrim      verb = "trim"
-	doClose     verb = "close"
-	doCloseAll  verb = "close group"
-	doDie       verb = "die"
-	doFinalize  verb = "finalize"
-	doLearnFate verb = "learn of death"
+	doSend        verb = "send"
+	doSsend       verb = "ssend"
+	doRecv        verb = "recv"
+	doRecvNew     verb = "recvnew"
+	doProbe       verb = "probe"
+	doIprobe      verb = "iprobe"
+	doCancel      verb = "cancel"
+	doWithdraw    verb = "withdraw"
+	doFailOnClose verb = "fail on close"
+	doDeliver     verb = "deliver"
+	doFill        verb = "fill" // deliver through Destination, if there is one
+	doAdvance     verb = "advance"
+	doWatch       verb = "watch"
+	doTrim        verb = "trim"
+	doClose       verb = "close"
+	doCloseAll    verb = "close group"
+	doDie         verb = "die"
+	doFinalize    verb = "finalize"
+	doNoticeEnd   verb = "notice end"
 )
 
-// action is one step by one rank. For doCancel, doWithdraw and doInsist, nth picks one of its operations.
+// action is one step by one rank. For doCancel, doWithdraw and doFailOnClose, nth picks one of its operations.
 type action struct {
 	verb                              verb
 	rank, peer, space, tag, size, nth int
@@ -156,9 +156,9 @@ func (w *world) do(a action) {
 		w.send(a)
 	case doRecv, doRecvNew, doProbe:
 		w.receive(a)
-	case doPeek:
-		w.peek(a)
-	case doCancel, doWithdraw, doInsist:
+	case doIprobe:
+		w.iprobe(a)
+	case doCancel, doWithdraw, doFailOnClose:
 		w.interfere(a)
 	case doDeliver, doFill:
 		w.deliver(a)
@@ -175,21 +175,21 @@ func (w *world) do(a action) {
 	case doDie, doFinalize:
 		w.finalized[a.rank] = a.verb == doFinalize
 		w.die(a.rank)
-	case doLearnFate:
+	case doNoticeEnd:
 		if w.finalized[a.peer] {
 			m.Finalized(a.peer)
 		} else {
 			m.Fail(a.peer, "")
 		}
 	}
-	w.judge(a.rank)
+	w.check(a.rank)
 	w.audit(a.rank)
 }
 
 func (w *world) send(a action) {
 	t := &transfer{action: a, serial: len(w.sends)}
 	// No two messages look alike, so that a status tells which one it describes.
-	for t.size *= a.elem(); w.lookalike(a.space, a.rank, a.peer, a.tag, t.count()) != nil; {
+	for t.size *= a.elem(); w.findSend(a.space, a.rank, a.peer, a.tag, t.count()) != nil; {
 		t.size += a.elem()
 	}
 	t.buf = t.contents()
@@ -226,12 +226,12 @@ func (w *world) receive(a action) {
 	}
 }
 
-// peek reports whether it learned anything.
-func (w *world) peek(a action) bool {
+// iprobe calls Iprobe, checks the result, and reports whether it found a message or an error.
+func (w *world) iprobe(a action) bool {
 	s := w.spaces[a.space]
 	status, found, err := s.channels[a.rank].Iprobe(1, s.rankOf(a.peer), a.tag)
 	if found || err != nil {
-		w.judgeProbe(&transfer{action: a}, status, err)
+		w.checkProbe(&transfer{action: a}, status, err)
 	}
 	return found || err != nil
 }
@@ -248,25 +248,26 @@ func (w *world) unfinished(rank int) (open []*transfer) {
 	return open
 }
 
+// interfere cancels, withdraws or marks one of a rank's unfinished operations.
 func (w *world) interfere(a action) {
 	open := w.unfinished(a.rank)
 	if len(open) == 0 {
 		return
 	}
 	t, m := open[a.nth%len(open)], w.machines[a.rank]
-	if w.tally != nil {
-		w.tally.interfered[interference{a.verb, t.op.state}]++
+	if w.coverage != nil {
+		w.coverage.interfered[interference{a.verb, t.op.state}]++
 	}
 	switch a.verb {
 	case doCancel:
 		t.cancelled = true
 		m.Cancel(t.op)
 	case doWithdraw:
-		t.forced = true
+		t.withdrawn = true
 		m.Withdraw(t.op, errWithdrawn)
 		require(t.op.Finished != 0, "Withdraw left an operation unfinished")
 	default:
-		t.insisted = true
+		t.failsOnClose = true
 		m.FailOnPeerClose(t.op)
 	}
 }
@@ -275,8 +276,8 @@ func (w *world) deliver(a action) {
 	link, m := &w.wires[a.peer][a.rank], w.machines[a.rank]
 	next := link.pieces[0]
 	link.pieces = link.pieces[1:]
-	if w.tally != nil {
-		w.tally.frames[next.head.Kind]++
+	if w.coverage != nil {
+		w.coverage.frames[next.head.Kind]++
 	}
 	var err error
 	if next.head.Kind != 0 {
@@ -292,11 +293,11 @@ func (w *world) deliver(a action) {
 	}
 }
 
-// die stops a rank. What its links have taken still arrives.
+// die stops a rank. The frames that its links have already taken still arrive.
 func (w *world) die(rank int) {
 	w.dead[rank] = true
 	for _, t := range w.sends {
-		if t.rank == rank && (t.op != nil || t.forced || t.cancelled || w.spaces[t.space].channels[rank].closed || t.insisted) {
+		if t.rank == rank && (t.op != nil || t.withdrawn || t.cancelled || w.spaces[t.space].channels[rank].closed || t.failsOnClose) {
 			t.orphaned = true
 		}
 	}
@@ -307,10 +308,10 @@ func (w *world) die(rank int) {
 
 func (w *world) knowsDead(rank, peer int) bool {
 	p := w.machines[rank].peers[peer]
-	return p != nil && p.gone
+	return p != nil && p.ended
 }
 
-// pending returns the steps that need no call by a program. The world is quiet when there are none.
+// pending appends the steps that can happen without a call by the program. The world is quiet when there are none.
 func (w *world) pending(steps []action) []action {
 	for rank, m := range w.machines {
 		if w.dead[rank] {
@@ -323,19 +324,20 @@ func (w *world) pending(steps []action) []action {
 			if len(w.wires[peer][rank].pieces) > 0 {
 				steps = append(steps, action{verb: doDeliver, rank: rank, peer: peer})
 			} else if w.dead[peer] && !w.knowsDead(rank, peer) {
-				steps = append(steps, action{verb: doLearnFate, rank: rank, peer: peer})
+				steps = append(steps, action{verb: doNoticeEnd, rank: rank, peer: peer})
 			}
 		}
 	}
 	return steps
 }
 
-// settle runs the world until it is quiet.
-func (w *world) settle() {
+// runUntilQuiet takes pending steps until none is left, and then checks that nothing hangs.
+func (w *world) runUntilQuiet() {
 	var steps []action
 	for round := 0; ; round++ {
-		if steps = w.pending(steps[:0]); len(steps) == 0 {
-			w.judgeQuiet()
+		steps = w.pending(steps[:0])
+		if len(steps) == 0 {
+			w.checkQuiet()
 			return
 		}
 		require(round < 5000, "livelock: the frames never end")
@@ -345,8 +347,8 @@ func (w *world) settle() {
 	}
 }
 
-// tally counts what a run has reached, so that a test can tell that it tried what it means to.
-type tally struct {
+// coverage counts the frames and states that a run has reached, so that a test can check that it exercised them.
+type coverage struct {
 	frames     [Closed + 1]int
 	interfered map[interference]int
 }
@@ -366,7 +368,7 @@ func require(holds bool, otherwise string) {
 	}
 }
 
-// attempt turns a violation, or a panic of the machine, into an error that tells the last steps that led to it.
+// attempt calls run, and turns a violation or a panic of the machine into an error that lists the last steps.
 func attempt(current func() *world, run func()) (err error) {
 	defer func() {
 		cause := recover()

@@ -2,13 +2,13 @@ package match
 
 import "slices"
 
-// audit checks one rank's memory bound and its books, as a receiver and as a sender.
+// audit checks one rank's memory bound and its credit accounting, as a receiver and as a sender.
 func (w *world) audit(rank int) {
 	if w.dead[rank] {
 		return
 	}
 	m := w.machines[rank]
-	l, budget := &m.lender, uint64(len(m.store.memory)/blockSize)
+	l, budget := &m.pool, uint64(len(m.store.memory)/blockSize)
 	var promised, loans, occupied uint64
 	borrowers, stalled := 0, 0
 	for id, p := range m.peers {
@@ -20,34 +20,34 @@ func (w *world) audit(rank int) {
 		require(max(p.granted-p.freed, p.window) <= l.base+p.loan, "a sender has more than its share and loan")
 		require(p.spent <= p.limit, "a sender has spent more than its limit")
 		promised, loans, occupied = promised+p.outstanding(), loans+p.loan, occupied+p.seen-p.freed
-		if p.target != nil && p.target.state == landing {
+		if p.target != nil && p.target.state == receivingEager {
 			occupied -= cost(len(p.target.buf))
 		}
 		if p.loan > 0 {
 			borrowers++
-			require(l.borrowers[p.place] == p, "a borrower is not listed")
+			require(l.borrowers[p.borrowerIndex] == p, "a borrower is not listed")
 			require(p.window <= l.base || p.lastUse >= l.oldestUse, "an idle loan would be overlooked")
 		}
 		if p.stalled {
 			stalled++
 			require(len(p.listed) <= m.tuning.wantBatch+2, "the listed keys pile up")
-			auditBookmark(p.inNamed, &p.asking, p.answered)
-			auditBookmark(p.inWild, &m.wildcards, p.answered)
+			auditBookmark(p.namedBookmark, &p.posted, p.queryCursor)
+			auditBookmark(p.wildcardBookmark, &m.wildcards, p.queryCursor)
 		}
-		if sender := w.machines[id].peers[rank]; sender != nil && !p.gone {
+		if sender := w.machines[id].peers[rank]; sender != nil && !p.ended {
 			require(sender.limit <= p.granted && p.seen <= sender.spent, "the two ends disagree about credit")
 		}
 	}
 	require(uint64(m.store.blocksInUse)+promised <= budget, "queued messages and credit exceed the budget")
 	require(occupied == uint64(m.store.blocksInUse), "the accounts and the store disagree")
-	require(loans+l.available == l.pool && l.available <= l.pool, "the loans do not add up")
+	require(loans+l.available == l.capacity && l.available <= l.capacity, "the loans do not add up")
 	require(borrowers == len(l.borrowers) && stalled == m.stalledPeers, "a count of peers is wrong")
 }
 
-func auditBookmark(b bookmark, c *entryList, answered uint64) {
+func auditBookmark(b bookmark, c *postedList, answered uint64) {
 	want := c.head
 	for want != nil && want.order <= answered {
-		want = want.links[viaAsking].next
+		want = want.links[viaPosted].next
 	}
 	require(b.firstAfter(c, answered) == want, "a bookmark leads to the wrong entry")
 }
@@ -59,7 +59,7 @@ func (w *world) auditQuiet() {
 			if p == nil || w.dead[rank] || w.dead[id] {
 				continue
 			}
-			require(p.asked == 0 && p.openOffer == 0 && !p.reclaiming && p.missing == 0 && len(p.accepted) == 0, "an exchange is left open")
+			require(p.pendingCursor == 0 && p.openOffer == 0 && !p.reclaiming && p.remaining == 0 && len(p.rendezvousRecvs) == 0, "an exchange is left open")
 			if sender := w.machines[id].peers[rank]; sender != nil {
 				require(sender.limit == p.granted && sender.spent == p.seen, "credit has gone astray")
 			}
@@ -67,7 +67,7 @@ func (w *world) auditQuiet() {
 	}
 }
 
-// auditEnd closes everything and buries everyone, and checks that all credit, loans and blocks have come back.
+// auditEnd closes every group and fails every peer, and checks that all credit, loans and blocks have come back.
 func (w *world) auditEnd() {
 	for rank, m := range w.machines {
 		if !w.dead[rank] {
@@ -75,18 +75,18 @@ func (w *world) auditEnd() {
 			w.do(action{verb: doAdvance, rank: rank})
 		}
 	}
-	w.settle()
+	w.runUntilQuiet()
 	for rank, m := range w.machines {
 		if w.dead[rank] {
 			continue
 		}
 		require(m.Queued() == 0 && !slices.ContainsFunc(m.store.used, func(word uint64) bool { return word != 0 }), "blocks have leaked")
 		require(m.wildcards.head == nil, "a wildcard has leaked")
-		require(len(m.standing.free) == len(m.standing.entries) && len(m.remembered.free) == len(m.remembered.entries), "Peek has leaked")
+		require(len(m.backgroundProbes.free) == len(m.backgroundProbes.entries) && len(m.declinedOffers.free) == len(m.declinedOffers.entries), "Iprobe has leaked")
 		for id, p := range m.peers {
-			require(p == nil || p.held.head == nil && p.asking.head == nil && len(p.sends) == 0, "an operation has leaked")
+			require(p == nil || p.held.head == nil && p.posted.head == nil && len(p.rendezvousSends) == 0, "an operation has leaked")
 			m.Fail(id, "")
 		}
-		require(m.lender.available == m.lender.pool && len(m.lender.borrowers) == 0, "a loan has leaked")
+		require(m.pool.available == m.pool.capacity && len(m.pool.borrowers) == 0, "a loan has leaked")
 	}
 }

@@ -18,8 +18,8 @@ type transfer struct {
 	err     error
 	partner *transfer // what it has matched
 
-	cancelled, forced, insisted bool
-	orphaned                    bool // a send whose rank died before all of it was sure to have left
+	cancelled, withdrawn, failsOnClose bool
+	orphaned                           bool // a send whose rank died before all of it was sure to have left
 }
 
 func (t *transfer) count() int { return t.size / t.elem() }
@@ -38,14 +38,15 @@ func (t *transfer) wants(send *transfer) bool {
 		(t.peer == AnySource || t.peer == send.rank) && (t.tag == AnyTag || t.tag == send.tag)
 }
 
-// due reports whether a send has yet to be received, and may not be passed over.
+// due reports whether a send has yet to be received, so that no later message may overtake it.
 func (t *transfer) due() bool {
 	return t.partner == nil && t.err == nil && !t.orphaned && (!t.cancelled || t.op == nil)
 }
 
 func (t *transfer) openReceive() bool { return t.op != nil && t.partner == nil && t.verb != doProbe }
 
-func (w *world) lookalike(space, from, to, tag, count int) *transfer {
+// findSend returns the send with this envelope, or nil. No two sends of a world have the same one.
+func (w *world) findSend(space, from, to, tag, count int) *transfer {
 	for _, t := range w.sends {
 		if t.space == space && t.rank == from && t.peer == to && t.tag == tag && t.count() == count {
 			return t
@@ -54,47 +55,48 @@ func (w *world) lookalike(space, from, to, tag, count int) *transfer {
 	return nil
 }
 
-// unsuited reports whether err is that of a receive or probe that found a message of the wrong shape.
-func unsuited(err error) bool {
+// isMismatch reports whether a receive or probe failed because the message was too long or of another element size.
+func isMismatch(err error) bool {
 	_, truncated := errors.AsType[*TruncatedError](err)
 	_, wrongElements := errors.AsType[*ElementSizeError](err)
 	return truncated || wrongElements
 }
 
-// judge checks what the last step has done to the operations of the rank that took it.
-func (w *world) judge(rank int) {
-	w.judgeFailed(rank)
+// check verifies what the last step has done to the operations of the rank that took the step.
+func (w *world) check(rank int) {
+	w.checkFailed(rank)
 	for _, t := range w.receives {
 		if t.rank != rank || t.op == nil {
 			continue
 		}
 		op := t.op
-		bound := op.state == landing || op.state == accepted || op.state == finished && (op.Err == nil || unsuited(op.Err))
+		bound := op.state == receivingEager || op.state == receivingData || op.state == finished && (op.Err == nil || isMismatch(op.Err))
 		if bound && t.partner == nil && t.verb != doProbe {
-			t.partner = w.rightfulMessage(t, op.Status)
+			t.partner = w.checkMatch(t, op.Status)
 			t.partner.partner = t
 		}
 		if op.state != finished {
 			continue
 		}
-		if t.err = op.Err; t.verb == doProbe {
-			w.judgeProbe(t, op.Status, op.Err)
+		t.err = op.Err
+		if t.verb == doProbe {
+			w.checkProbe(t, op.Status, op.Err)
 		} else {
-			w.judgeReceive(t)
+			w.checkReceive(t)
 		}
-		w.retire(t)
+		w.release(t)
 	}
 	for _, t := range w.sends {
 		if t.rank == rank && t.op != nil && t.op.state == finished {
 			t.err = t.op.Err
-			w.judgeSend(t)
-			w.retire(t)
+			w.checkSend(t)
+			w.release(t)
 		}
 	}
 }
 
-// judgeFailed checks that each open group knows just the deaths that its machine does.
-func (w *world) judgeFailed(rank int) {
+// checkFailed verifies that each open group lists exactly the failures that its machine knows of.
+func (w *world) checkFailed(rank int) {
 	for _, s := range w.spaces {
 		c := s.channels[rank]
 		if c == nil || c.closed {
@@ -112,21 +114,21 @@ func (w *world) judgeFailed(rank int) {
 	}
 }
 
-// retire spoils the buffer, which is the program's again, and lets the machine reuse the operation.
-func (w *world) retire(t *transfer) {
+// release clears the buffer, so that a late read by the machine shows as a wrong payload, and releases the operation.
+func (w *world) release(t *transfer) {
 	clear(t.buf)
 	w.machines[t.rank].Release(t.op)
 	t.op = nil
 }
 
-// rightfulMessage finds the send that a status describes, and checks that the receive or probe is entitled to it.
-func (w *world) rightfulMessage(t *transfer, status Status) *transfer {
-	send := w.lookalike(t.space, w.spaces[t.space].members[status.Source], t.rank, status.Tag, status.Count)
+// checkMatch returns the send that a status describes, and verifies MPI's two ordering rules for the match.
+func (w *world) checkMatch(t *transfer, status Status) *transfer {
+	send := w.findSend(t.space, w.spaces[t.space].members[status.Source], t.rank, status.Tag, status.Count)
 	require(send != nil && t.wants(send), "found a message that nobody sent, or that does not match")
 	require(send.partner == nil, "found a message that is received already")
 	if send.err != nil {
 		require(w.inTransit(send.rank, send.peer), "found a message whose withdrawal had arrived")
-		require(!errors.Is(send.err, ErrCancelled) || t.verb == doProbe || t.verb == doPeek, "a cancelled send is delivered")
+		require(!errors.Is(send.err, ErrCancelled) || t.verb == doProbe || t.verb == doIprobe, "a cancelled send is delivered")
 	}
 	for _, earlier := range w.sends[:send.serial] {
 		require(earlier.rank != send.rank || !earlier.due() || !t.wants(earlier), "a message overtakes an earlier one")
@@ -142,21 +144,21 @@ func (w *world) rightfulMessage(t *transfer, status Status) *transfer {
 
 func (w *world) inTransit(from, to int) bool {
 	p := w.machines[from].peers[to]
-	return len(w.wires[from][to].pieces) > 0 || p != nil && p.first != nil || w.dead[from] && !w.knowsDead(to, from)
+	return len(w.wires[from][to].pieces) > 0 || p != nil && p.queueHead != nil || w.dead[from] && !w.knowsDead(to, from)
 }
 
-func (w *world) judgeProbe(t *transfer, status Status, err error) {
-	if err == nil || unsuited(err) {
-		w.rightfulMessage(t, status)
+func (w *world) checkProbe(t *transfer, status Status, err error) {
+	if err == nil || isMismatch(err) {
+		w.checkMatch(t, status)
 	} else {
-		w.judgeError(t, err)
+		w.checkError(t, err)
 	}
 }
 
-func (w *world) judgeReceive(t *transfer) {
+func (w *world) checkReceive(t *transfer) {
 	send := t.partner
 	switch {
-	case t.err == nil || unsuited(t.err):
+	case t.err == nil || isMismatch(t.err):
 		fits := (send.wide == t.wide || send.size == 0) && (t.verb == doRecvNew || send.size <= t.size)
 		require(fits == (t.err == nil), "a receive is wrong about whether the message suits it")
 		if fits {
@@ -166,8 +168,8 @@ func (w *world) judgeReceive(t *transfer) {
 	case errors.Is(t.err, ErrCut):
 		require(send != nil && send.err != nil, "a receive is cut though its send was not withdrawn")
 	default:
-		w.judgeError(t, t.err)
-		if send != nil && t.op.id == 0 { // a whole message goes back to the queue
+		w.checkError(t, t.err)
+		if send != nil && t.op.id == 0 { // an eager message goes back to the unexpected queue
 			send.partner, t.partner = nil, nil
 		}
 		require(t.partner == nil || !errors.Is(t.err, ErrCancelled), "Cancel lost a message")
@@ -176,20 +178,20 @@ func (w *world) judgeReceive(t *transfer) {
 
 func untouched(buf []byte) bool { return bytes.Count(buf, []byte{0}) == len(buf) }
 
-func (w *world) judgeSend(t *transfer) {
+func (w *world) checkSend(t *transfer) {
 	switch {
 	case t.err == nil:
 		require(t.verb != doSsend || t.partner != nil, "a synchronous send finished before it was matched")
 	case errors.Is(t.err, ErrCut):
 		require(t.partner != nil && t.partner.err != nil, "a send is cut though its receive was not withdrawn")
 	default:
-		w.judgeError(t, t.err)
+		w.checkError(t, t.err)
 		require(t.partner == nil || !errors.Is(t.err, ErrCancelled), "a cancelled send is delivered")
 	}
 }
 
-// judgeError checks that an error has the cause that it names.
-func (w *world) judgeError(t *transfer, err error) {
+// checkError checks that an error has the cause that it names.
+func (w *world) checkError(t *transfer, err error) {
 	s := w.spaces[t.space]
 	var justified bool
 	if failed, ok := errors.AsType[*RankFailedError](err); ok {
@@ -197,10 +199,10 @@ func (w *world) judgeError(t *transfer, err error) {
 		justified = w.knowsDead(t.rank, peer) && !w.finalized[peer] && (t.peer == peer || t.peer == AnySource)
 	} else if left, ok := errors.AsType[*RankLeftError](err); ok {
 		peer := s.members[left.Rank]
-		justified = s.channels[peer].closed && t.peer == peer && (s.lane != 0 || t.insisted) ||
+		justified = s.channels[peer].closed && t.peer == peer && (s.lane != 0 || t.failsOnClose) ||
 			w.knowsDead(t.rank, peer) && w.finalized[peer] && (t.peer == peer || t.peer == AnySource)
 	} else {
-		justified = errors.Is(err, ErrCancelled) && t.cancelled || errors.Is(err, errWithdrawn) && t.forced ||
+		justified = errors.Is(err, ErrCancelled) && t.cancelled || errors.Is(err, errWithdrawn) && t.withdrawn ||
 			errors.Is(err, ErrClosed) && s.channels[t.rank].closed
 	}
 	if !justified {
@@ -212,8 +214,8 @@ func (w *world) hasDueMessage(t *transfer) bool {
 	return slices.ContainsFunc(w.sends, func(send *transfer) bool { return send.due() && t.wants(send) })
 }
 
-// judgeQuiet checks that nothing waits in vain, now that no frame is under way.
-func (w *world) judgeQuiet() {
+// checkQuiet verifies that no operation hangs, now that no frame is in flight.
+func (w *world) checkQuiet() {
 	for _, list := range [][]*transfer{w.receives, w.sends} {
 		for _, t := range list {
 			if t.op == nil {
@@ -231,15 +233,15 @@ func (w *world) judgeQuiet() {
 	w.auditQuiet()
 }
 
-// judgePeeking checks that Peek, repeated in a quiet world, finds a message if there is one.
-func (w *world) judgePeeking(a action) {
+// checkIprobe verifies that a second Iprobe in a quiet world finds a matching message if there is one.
+func (w *world) checkIprobe(a action) {
 	if !w.hasDueMessage(&transfer{action: a}) {
-		w.do(a) // whatever it reports is judged
+		w.do(a) // checks whatever the Iprobe reports
 		return
 	}
 	w.do(a)
-	w.settle()
-	require(w.peek(a), "Peek does not find a held message")
+	w.runUntilQuiet()
+	require(w.iprobe(a), "Iprobe does not find a held message")
 }
 
 // drain receives every message that is due, and checks that no other is left.
@@ -253,7 +255,7 @@ func (w *world) drain() {
 	for _, t := range w.sends {
 		for t.due() && !w.dead[t.peer] && !w.spaces[t.space].channels[t.peer].closed {
 			w.do(action{verb: doRecvNew, rank: t.peer, peer: t.rank, space: t.space, tag: t.tag, wide: t.wide})
-			w.settle()
+			w.runUntilQuiet()
 			if t.due() && w.receives[len(w.receives)-1].partner == nil {
 				orphans--
 				require(w.dead[t.rank] && orphans >= 0, "a message is lost")

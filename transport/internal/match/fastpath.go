@@ -1,0 +1,102 @@
+package match
+
+// The fast paths handle the common case, an eager message from a sender that has credit, in fewer steps than the
+// general code in send.go, receive.go and inbound.go. Each one either does all that the general code would do, or
+// reports false without having changed anything, and the caller then takes the general path.
+
+// TrySendEager sends a message eagerly if it is small enough, the sender has credit and no earlier send is held. It
+// reports whether it did. The operation is nil if the link took the whole message, and the send is then complete.
+func (c *Channel) TrySendEager(buf Buffer, rank, tag int) (*Op, bool) {
+	m, to := c.machine, c.group.Member(rank)
+	p, blocks := m.peer(to.Peer), cost(len(buf.Bytes))
+	if len(buf.Bytes) > m.tuning.eagerLimit || p.limit-p.spent < blocks || p.held.head != nil || p.openOffer != 0 ||
+		c.closed || p.ended {
+		return nil, false
+	}
+	p.spent += blocks
+	// Nearly every message takes this path, so it fills the header in place and repeats the work of writeOrQueue.
+	f := &m.header
+	f.Kind, f.Flags, f.Channel, f.Tag, f.Elem, f.Size, f.ID = Eager, 0, c.number(to.ID), int32(tag), buf.datatype(), uint64(len(buf.Bytes)), 0
+	taken, started := 0, false
+	if p.queueHead == nil {
+		taken, started = p.link.Write(f, buf.Bytes)
+		if started && taken == len(buf.Bytes) {
+			addTraffic(&m.sent, taken)
+			return nil, true
+		}
+	}
+	op := c.newSend(buf, rank, tag)
+	op.state = sendingEager
+	m.enqueue(p, buf.Bytes[taken:], op).started = started
+	return op, true
+}
+
+// FitsNextGrant reports whether a message that TrySendEager refused could be sent eagerly after the next Grant,
+// assuming that the Grant leaves as much credit as the last one did.
+func (c *Channel) FitsNextGrant(buf Buffer, rank int) bool {
+	p := c.machine.peer(c.group.Member(rank).Peer)
+	return len(buf.Bytes) <= c.machine.tuning.eagerLimit && cost(len(buf.Bytes)) <= p.lastGrant && p.held.head == nil && !p.ended
+}
+
+// CanBypassQueue returns the peer that has a rank, and reports whether a new receive from that rank may read the link
+// directly with TryRecvDirect. That is so if no posted receive could claim the next frame, no unexpected message could
+// match first, and the machine has no other work.
+func (c *Channel) CanBypassQueue(rank int) (peer int, ok bool) {
+	m := c.machine
+	p := m.peer(c.group.Member(rank).Peer)
+	return int(p.id), c.posted.head == nil && c.unexpected.head == nil && c.declinedCount == 0 && !c.closed &&
+		!p.ended && p.remaining == 0 && !p.needsQuery() && !m.HasBacklog()
+}
+
+// TryRecvDirect receives the eager message in f and payload straight into buf, without an Op, and fills in status.
+// CanBypassQueue must have reported true, and f must be the next frame from the rank, with all of its payload. If the
+// frame does not match or does not fit, TryRecvDirect reports false and the caller passes it to Receive.
+func (c *Channel) TryRecvDirect(buf Buffer, rank, tag int, f *Frame, payload []byte, status *Status) bool {
+	m := c.machine
+	p, blocks := m.peers[c.group.Member(rank).Peer], cost(len(payload))
+	if f.Kind != Eager || f.Channel != c.number(c.group.id) || int(f.Tag) != tag && tag != AnyTag ||
+		f.Elem != buf.datatype() || len(payload) > len(buf.Bytes) || blocks > p.outstanding() {
+		return false
+	}
+	if len(payload) == 8 { // a single number is moved without a call to memmove
+		*(*[8]byte)(buf.Bytes) = [8]byte(payload)
+	} else if len(payload) > 0 {
+		copy(buf.Bytes, payload)
+	}
+	addTraffic(&m.received, len(payload))
+	m.creditReceivedDirect(p, blocks)
+	*status = Status{Source: rank, Tag: int(f.Tag), Count: count(len(payload), f.Elem)}
+	return true
+}
+
+// tryRecvEager is the fast path of Receive, for an eager message that has arrived in one piece. It reports false
+// unless the channel's first posted receive names the message's source and tag, and has a buffer that fits.
+func (m *Machine) tryRecvEager(p *peer, f *Frame, payload []byte) bool {
+	c, blocks := m.channel(f.Channel), cost(len(payload))
+	if c == nil || c.posted.head == nil || blocks > p.outstanding() {
+		return false
+	}
+	op := c.posted.head.owner
+	if op.from != p.id || op.tag != f.Tag || f.Tag < 0 || op.elem != f.Elem || len(payload) > len(op.buf) || op.allocate != nil {
+		return false
+	}
+	copy(op.buf, payload)
+	op.Status.Count = count(len(payload), f.Elem)
+	m.unpost(op)
+	m.creditReceivedDirect(p, blocks)
+	m.finish(op, nil)
+	return true
+}
+
+// creditReceivedDirect does the credit accounting for a message that went to its receive without being stored.
+func (m *Machine) creditReceivedDirect(p *peer, blocks uint64) {
+	p.seen += blocks
+	if left := p.granted - p.freed - blocks; p.loan == 0 && !p.stalled && left > p.window/2 && left >= blocks {
+		// No Grant is due and the sender has no loan, so this is all that creditReceived would need to do.
+		p.freed += blocks
+		m.pool.traffic += blocks
+		return
+	}
+	m.creditReceived(p, blocks, 0)
+	m.scheduleQuery(p)
+}
