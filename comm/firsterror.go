@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/onecopy-hpc/onecopy/comm/internal/launcher"
+	"github.com/onecopy-hpc/onecopy/internal/bootstrap"
 )
 
 // A rank that fails makes its peers fail, often before it has printed why: its deferred Close comes before the rest
@@ -29,7 +29,7 @@ func (j *job) protectFirstError(ctx context.Context, err error) {
 	_, died := errors.AsType[*RankFailedError](err)
 	_, left := errors.AsType[*RankLeftError](err)
 	if !died && !left {
-		launcher.PrintFailure(j.world.Rank(), err)
+		bootstrap.PrintFailure(j.world.Rank(), err)
 	}
 	// The program may have put the peer's error into words of its own.
 	at := j.peerLeftAt.Load()

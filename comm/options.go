@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/onecopy-hpc/onecopy/comm/internal/launcher"
+	"github.com/onecopy-hpc/onecopy/internal/bootstrap"
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
 	"github.com/onecopy-hpc/onecopy/internal/ports"
 	"github.com/onecopy-hpc/onecopy/internal/size"
@@ -27,7 +27,7 @@ type Option func(*settings)
 
 type settings struct {
 	transport.Config
-	launcher launcher.Launcher // nil until found
+	launcher bootstrap.Launcher // nil until found
 	ctx      context.Context
 }
 
@@ -50,7 +50,7 @@ func WithContext(ctx context.Context) Option { return func(s *settings) { s.ctx 
 // Ranks are on one node if they can share memory and give the same node. Abort then panics instead of exiting.
 func WithPlace(rank, size int, node string, exchange transport.Exchange) Option {
 	return func(s *settings) {
-		s.Node, s.launcher = node, launcher.Given{Rank: rank, Size: size, Exchange: exchange}
+		s.Node, s.launcher = node, bootstrap.Given{Rank: rank, Size: size, Exchange: exchange}
 	}
 }
 
@@ -71,7 +71,7 @@ func readSettings(opts []Option) (settings, error) {
 		opt(&s)
 	}
 	if s.launcher == nil {
-		if s.launcher, err = launcher.Find(s.Config); err != nil {
+		if s.launcher, err = bootstrap.Find(s.Config); err != nil {
 			return s, err
 		}
 	}

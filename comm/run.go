@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/onecopy-hpc/onecopy/comm/internal/launcher"
+	"github.com/onecopy-hpc/onecopy/internal/bootstrap"
 	"github.com/onecopy-hpc/onecopy/internal/gclimit"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
@@ -17,7 +17,7 @@ import (
 // job is what all of a rank's communicators share.
 type job struct {
 	endpoint *transport.Endpoint
-	launcher launcher.Launcher
+	launcher bootstrap.Launcher
 	world    *Comm
 
 	peerLeftAt atomic.Pointer[time.Time] // when an operation last failed because a live peer had left

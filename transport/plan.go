@@ -4,20 +4,21 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"math/big"
 	"math/bits"
 	"net/netip"
-	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/nodeid"
+	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 )
 
 // protocolVersion changes with the frames, the layout of the segment, or what ranks exchange to join.
-const protocolVersion = 2
+const protocolVersion = tcpconn.ProtocolVersion
 
 // agree is one round of joining: rank 0 combines a value from every rank, and all get the result or its error.
 func agree[Part, Whole any](ctx context.Context, config Config, mine Part, combine func([]Part) (Whole, error)) (Whole, error) {
@@ -70,15 +71,10 @@ type place struct {
 
 // locate ignores host names. To hand over a segment, ranks must share a kernel, a network namespace and a user.
 func locate(label string) (place, error) {
-	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	id, err := nodeid.Read(label)
 	if err != nil {
-		return place{}, fmt.Errorf("identifying this node: %w", err)
+		return place{}, err
 	}
-	network, err := os.Readlink("/proc/self/ns/net")
-	if err != nil {
-		return place{}, fmt.Errorf("identifying this node: %w", err)
-	}
-	digest := func(text string) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(text))) }
 	// A rank that is bound to one processor knows nothing of how many the job has.
 	var allowed unix.CPUSet
 	processors := new(big.Int)
@@ -88,7 +84,7 @@ func locate(label string) (place, error) {
 			processors.SetBit(processors, number, 1)
 		}
 	}
-	return place{protocolVersion, digest(string(boot)), digest(string(boot) + network), processors.Text(16), digest(fmt.Sprintln(string(boot), network, os.Geteuid(), label))}, nil
+	return place{protocolVersion, id.Machine, id.Network, processors.Text(16), id.Node}, nil
 }
 
 // plan says which rank is on which node.

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"testing"
@@ -59,16 +58,6 @@ func FuzzJoining(f *testing.F) {
 			if node < 0 || int(node) >= min(len(p.Nodes), len(book.Nodes)) {
 				t.Fatalf("node %d is missing from %+v or %+v", node, p, book)
 			}
-		}
-	})
-}
-
-func FuzzNote(f *testing.F) {
-	f.Add(note(noteValue, []byte("a value")))
-	f.Add([]byte("V\xff\xff\xff\xff"))
-	f.Fuzz(func(t *testing.T, stream []byte) {
-		if kind, body, err := readNote(bytes.NewReader(stream)); err == nil && !bytes.HasPrefix(stream, note(kind, body)) {
-			t.Fatalf("%x reads as %c and %x", stream, kind, body)
 		}
 	})
 }

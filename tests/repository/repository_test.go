@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"win"},
 	{"internal/collerr", "internal/winopt"},
 	{"comm"},
-	{"internal/private", "internal/coll"},
+	{"internal/bootstrap", "internal/private", "internal/coll"},
 	{"transport", "accounting", "internal/diagnosis"},
 	{"transport/status"},
 	{"shm"},

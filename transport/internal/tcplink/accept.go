@@ -1,82 +1,34 @@
 package tcplink
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"net/netip"
 	"os"
-	"slices"
-	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 )
 
 const (
-	// Connections that have proved nothing may hold only so many descriptors.
-	// The oldest makes way for a new one; if it was a peer's, the peer calls again.
-	maxUnproven = 256
-	// handshakeTimeout is long, because each step of a handshake may wait behind thousands of goroutines that compute.
-	handshakeTimeout = 10 * time.Minute
+	chosen = tcpconn.RequestUse
+	broke  = 'B'
+	evict  = 'V'
+
+	welcome       = tcpconn.ReplyAccepted
+	crossed       = 'X'
+	callerEvicted = 'E'
+	calleeEvicted = 'F'
+	calleeLeft    = 'L'
 )
 
-// lobby is the connections that have yet to prove themselves, the oldest first.
-type lobby struct {
-	mu    sync.Mutex
-	conns []io.Closer
-}
-
-func (l *lobby) enter(conn io.Closer) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.conns) == maxUnproven {
-		_ = l.conns[0].Close()
-		l.conns = l.conns[1:]
-	}
-	l.conns = append(l.conns, conn)
-}
-
-func (l *lobby) leave(conn io.Closer) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.conns = slices.DeleteFunc(l.conns, func(other io.Closer) bool { return other == conn })
-}
-
-func (m *Mesh) accept() {
-	var waiting lobby
-	for {
-		conn, err := m.greeter.accept()
-		if err != nil {
-			return
-		}
-		waiting.enter(conn)
-		m.workers.Go(func() {
-			defer conn.Close()
-			var peer int
-			ctx, cancel := context.WithTimeout(m.ctx, handshakeTimeout)
-			defer cancel()
-			err := during(ctx, conn, func() (err error) {
-				peer, err = m.answer(conn)
-				return err
-			})
-			if waiting.leave(conn); err == nil {
-				m.admit(conn, peer)
-			}
-		})
-	}
-}
+func (m *Mesh) accept() { tcpconn.Serve(m.ctx, &m.Identity, m.greeter.accept, m.admit) }
 
 // admit replies to a peer's request, and takes its connection if the reply is welcome.
-func (m *Mesh) admit(conn *os.File, peer int) {
-	var request byte
-	err := during(m.ctx, conn, func() (err error) {
-		request, err = readByte(conn)
-		return err
-	})
-	if err != nil || request != chosen && request != broke && request != evict {
+func (m *Mesh) admit(conn *os.File, peer int, request byte) {
+	defer conn.Close()
+	if request != chosen && request != broke && request != evict {
 		return
 	}
 	fd, err := takeDescriptor(conn)

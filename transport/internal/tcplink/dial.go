@@ -8,29 +8,19 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 )
 
 const (
-	// headStart is how long an address has to itself before the next is tried as well.
-	headStart  = 100 * time.Millisecond
-	retryAfter = 100 * time.Millisecond
 	firstNap   = 5 * time.Millisecond // a process that is ending may take a call and drop it
 	longestNap = 2 * time.Second
 )
-
-// attempt is the end of trying one address: an authenticated connection, or proof that the peer is not there.
-type attempt struct {
-	address netip.AddrPort
-	conn    net.Conn
-	err     error
-}
 
 // addresses returns where to call the peer: at an address that is known to lead to its node, or else at all.
 func (l *link) addresses() []netip.AddrPort {
@@ -57,18 +47,18 @@ func (l *link) startDialling(state state) {
 // dial calls a peer until it replies to the request or is gone. It has no time limit: Round gives up on a link that stays silent.
 func (m *Mesh) dial(ctx context.Context, l *link, addresses []netip.AddrPort, request byte) {
 	for ctx.Err() == nil {
-		found := m.race(ctx, l, addresses)
-		if found.err != nil {
-			l.onGone(ctx, found.err)
+		conn, address, err := m.race(ctx, l, addresses)
+		if err != nil {
+			l.onGone(ctx, err)
 			return
 		}
-		fd, reply, err := ask(ctx, found.conn, request)
+		fd, reply, err := ask(ctx, conn, request)
 		if err != nil {
-			m.noteFailure(ctx, l, err, retryAfter)
+			m.noteFailure(ctx, l, err, tcpconn.RetryInterval)
 			continue
 		}
 		if reply == welcome {
-			m.adopt(l, fd, found.address.Addr())
+			m.adopt(l, fd, address.Addr())
 			return
 		}
 		_ = unix.Close(fd)
@@ -77,7 +67,7 @@ func (m *Mesh) dial(ctx context.Context, l *link, addresses []netip.AddrPort, re
 				l.onRejection(reply)
 			}
 		})
-		m.noteFailure(ctx, l, errCrossed, retryAfter)
+		m.noteFailure(ctx, l, errCrossed, tcpconn.RetryInterval)
 	}
 }
 
@@ -132,84 +122,43 @@ func (m *Mesh) noteFailure(ctx context.Context, l *link, err error, nap time.Dur
 			m.noteShortage(err)
 		}
 	})
-	pause(ctx, nap)
+	tcpconn.Sleep(ctx, nap)
 }
 
-// race tries the addresses side by side, each a little after the one before, and returns the first that works.
-func (m *Mesh) race(ctx context.Context, l *link, addresses []netip.AddrPort) attempt {
-	ctx, cancel := context.WithCancel(ctx)
-	results := make(chan attempt, len(addresses))
-	var runners sync.WaitGroup
-	defer func() {
-		cancel()
-		runners.Wait()
-		close(results)
-		for loser := range results {
-			if loser.conn != nil {
-				_ = loser.conn.Close()
-			}
-		}
-	}()
-	var errs []error
-	for started := 0; len(errs) < len(addresses); {
-		var next <-chan time.Time
-		if started < len(addresses) {
-			address := addresses[started]
-			runners.Go(func() { results <- m.persist(ctx, l, address) })
-			started, next = started+1, time.After(headStart)
-		}
-		select {
-		case <-next:
-		case result := <-results:
-			if result.err == nil {
-				return result
-			}
-			errs = append(errs, result.err)
-		}
-	}
-	if errs == nil {
-		return attempt{err: errors.New("its node has no network address")}
-	}
-	return attempt{err: errors.Join(errs...)}
+func (m *Mesh) race(ctx context.Context, l *link, addresses []netip.AddrPort) (net.Conn, netip.AddrPort, error) {
+	return tcpconn.Race(ctx, addresses, func(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
+		return m.persist(ctx, l, address)
+	})
 }
 
 // persist tries one address until the outcome is certain.
-func (m *Mesh) persist(ctx context.Context, l *link, address netip.AddrPort) attempt {
+func (m *Mesh) persist(ctx context.Context, l *link, address netip.AddrPort) (net.Conn, error) {
 	for nap := firstNap; ; nap = min(2*nap, longestNap) {
 		conn, err := connect(ctx, address)
 		if err == nil {
 			err = m.authenticate(ctx, conn, l.peer)
 			if err == nil {
-				return attempt{address: address, conn: conn}
+				return conn, nil
 			}
 			_ = conn.Close()
 			err = fmt.Errorf("%v: %w", address, err)
 		}
-		if errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, errStranger) || ctx.Err() != nil {
-			return attempt{err: err}
+		if errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, tcpconn.ErrWrongPeer) || ctx.Err() != nil {
+			return nil, err
 		}
 		m.noteFailure(ctx, l, err, nap)
 	}
 }
 
 func (m *Mesh) authenticate(ctx context.Context, conn net.Conn, peer int) error {
-	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, tcpconn.HandshakeTimeout)
 	defer cancel()
-	return during(ctx, conn, func() error {
+	return tcpconn.WithContext(ctx, conn, func() error {
 		if err := m.expectGreeting(conn, peer); err != nil {
 			return err
 		}
-		return m.call(conn, peer)
+		return m.Handshake(conn, peer)
 	})
-}
-
-// during runs an exchange on a connection, which it closes if ctx ends meanwhile.
-func during(ctx context.Context, conn io.Closer, exchange func() error) error {
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if err := exchange(); stop() {
-		return err
-	}
-	return ctx.Err()
 }
 
 // errCrossed is a reason to call again like any other: the peer's own call, which ends the dialling, may never come.
@@ -222,12 +171,7 @@ func ask(ctx context.Context, conn net.Conn, request byte) (fd int, reply byte, 
 	if err != nil {
 		return -1, 0, err
 	}
-	err = during(ctx, conn, func() (err error) {
-		if _, err = conn.Write([]byte{request}); err == nil {
-			reply, err = readByte(conn)
-		}
-		return err
-	})
+	reply, err = tcpconn.Request(ctx, conn, request)
 	if err != nil {
 		_ = unix.Close(fd)
 		return -1, 0, err

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 )
 
@@ -65,7 +66,7 @@ func (m *Mesh) AwaitEvictionNotices() {
 		return
 	}
 	defer conn.Close()
-	_ = during(ctx, conn, func() error { return m.expectGreeting(conn, m.Rank) })
+	_ = tcpconn.WithContext(ctx, conn, func() error { return m.expectGreeting(conn, m.Rank) })
 }
 
 // stateIfGone leaves the peer its vote if a partition was suspected within the timeout, and the peer has not been heard since.
@@ -111,18 +112,18 @@ func (l *link) startEvicting() {
 		ctx, cancel := context.WithTimeout(m.ctx, evictFor)
 		defer cancel()
 		for ctx.Err() == nil && !m.tellEvicted(ctx, l, addresses) {
-			pause(ctx, min(retryAfter+time.Since(start)/8, longestNap))
+			tcpconn.Sleep(ctx, min(tcpconn.RetryInterval+time.Since(start)/8, longestNap))
 		}
 		m.locked(func() { m.evicting-- })
 	})
 }
 
 func (m *Mesh) tellEvicted(ctx context.Context, l *link, addresses []netip.AddrPort) (told bool) {
-	found := m.race(ctx, l, addresses)
-	if found.err != nil {
+	conn, _, err := m.race(ctx, l, addresses)
+	if err != nil {
 		return false
 	}
-	fd, _, err := ask(ctx, found.conn, evict)
+	fd, _, err := ask(ctx, conn, evict)
 	if err == nil {
 		_ = unix.Close(fd)
 	}

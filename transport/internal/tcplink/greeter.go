@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 )
 
 // A rank's port shows whether its process runs. A thread that Go's scheduler does not control accepts each connection
@@ -29,23 +31,23 @@ import (
 // token is a greeting or an eviction notice. Only the job's ranks can make one.
 type token [16]byte
 
-func (id *Identity) token(purpose string, rank int) token {
-	mac := hmac.New(sha256.New, id.Secret)
+func (c *Config) token(purpose string, rank int) token {
+	mac := hmac.New(sha256.New, c.Secret)
 	_, _ = fmt.Fprint(mac, purpose, rank)
 	return token(mac.Sum(nil))
 }
 
-func (id *Identity) greeting(rank int) token       { return id.token("greeting of ", rank) }
-func (id *Identity) evictionNotice(rank int) token { return id.token("eviction of ", rank) }
+func (c *Config) greeting(rank int) token       { return c.token("greeting of ", rank) }
+func (c *Config) evictionNotice(rank int) token { return c.token("eviction of ", rank) }
 
 // expectGreeting reads the greeting of a rank.
-func (id *Identity) expectGreeting(conn io.Reader, rank int) error {
+func (c *Config) expectGreeting(conn io.Reader, rank int) error {
 	var got token
 	if _, err := io.ReadFull(conn, got[:]); err != nil {
 		return err
 	}
-	if got != id.greeting(rank) {
-		return errStranger
+	if got != c.greeting(rank) {
+		return tcpconn.ErrWrongPeer
 	}
 	return nil
 }
@@ -67,16 +69,16 @@ type greeter struct {
 	record pipeRecord
 }
 
-// pipeRecord is a descriptor, padded so that a pipe of minPipeSize holds maxUnproven of them.
+// pipeRecord is a descriptor, padded so that a pipe of minPipeSize holds tcpconn.MaxPendingAuth of them.
 type pipeRecord struct {
 	Descriptor int32
-	_          [minPipeSize/maxUnproven - 4]byte
+	_          [minPipeSize/tcpconn.MaxPendingAuth - 4]byte
 }
 
 const minPipeSize = 4096
 
 // newGreeter takes over the socket of a listener, which it closes.
-func newGreeter(listener net.Listener, id *Identity) (*greeter, error) {
+func newGreeter(listener net.Listener, greeting, notice token) (*greeter, error) {
 	defer listener.Close()
 	address, err := netip.ParseAddrPort(listener.Addr().String())
 	if err != nil {
@@ -97,7 +99,7 @@ func newGreeter(listener net.Listener, id *Identity) (*greeter, error) {
 	_, _ = unix.FcntlInt(uintptr(pipe[1]), unix.F_SETPIPE_SZ, minPipeSize) // an empty pipe can always shrink
 	return &greeter{
 		socket: socket, address: address, pipeIn: pipe[1], pipeOut: os.NewFile(uintptr(pipe[0]), "accepted connections"),
-		greeting: id.greeting(id.Rank), notice: id.evictionNotice(id.Rank), pause: unix.NsecToTimespec(retryAfter.Nanoseconds()),
+		greeting: greeting, notice: notice, pause: unix.NsecToTimespec(tcpconn.RetryInterval.Nanoseconds()),
 	}, nil
 }
 

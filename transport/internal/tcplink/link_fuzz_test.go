@@ -2,40 +2,16 @@ package tcplink
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
-	"io"
 	"net/netip"
 	"slices"
 	"sync/atomic"
 	"testing"
 
+	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
-
-// No recording of a handshake can succeed, since each has a new nonce.
-func FuzzHandshake(f *testing.F) {
-	id := Identity{Version: 1, Secret: []byte("secret"), Rank: 0, Size: 2}
-	theirs := hello{Magic: magic, Version: 1, From: 1}
-	seed, _ := binary.Append(nil, binary.LittleEndian, theirs)
-	f.Add(slices.Concat(seed, id.proof("caller", theirs, id.hello(1))))
-	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"))
-	f.Fuzz(func(t *testing.T, said []byte) {
-		stranger := func() io.ReadWriter {
-			return struct {
-				io.Reader
-				io.Writer
-			}{bytes.NewReader(said), io.Discard}
-		}
-		if _, err := id.answer(stranger()); err == nil {
-			t.Error("a caller without the secret is let in")
-		}
-		if id.call(stranger(), 1) == nil {
-			t.Error("a callee without the secret is believed")
-		}
-	})
-}
 
 // hear gives a stream from rank 1, in pieces of a length, to a rank 0 that has sends and receives under way.
 // Rank 1 then fails. It returns what came of the receives.
@@ -43,7 +19,7 @@ func hear(t *testing.T, stream []byte, piece int) string {
 	const budget = 8 << 10
 	peers := failure.NewTable(0, failure.Shared{States: make([]atomic.Uint32, 2), Changes: new(atomic.Uint32), Wake: func() {}})
 	route := func(peer int) (int, []netip.AddrPort) { return peer, nil }
-	mesh := &Mesh{Config: Config{Identity: Identity{Size: 2}, Peers: peers, Route: route}, epoll: -1}
+	mesh := &Mesh{Config: Config{Identity: tcpconn.Identity{Size: 2}, Peers: peers, Route: route}, epoll: -1}
 	l := &link{mesh: mesh, peer: 1, state: connected, fd: -1}
 	m := match.New(match.Config{Peers: 2, Memory: make([]byte, budget), Connect: func(int) (match.Writer, uint64) { return l, 2 }})
 	mesh.Machine = m

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
@@ -29,7 +30,7 @@ type Owner interface {
 
 // Config describes a rank's place in the job.
 type Config struct {
-	Identity
+	tcpconn.Identity
 	Listener net.Listener
 	Machine  *match.Machine
 	Peers    *failure.Table
@@ -89,7 +90,7 @@ func Open(config Config) (*Mesh, error) {
 	if err != nil {
 		return nil, fmt.Errorf("creating an epoll descriptor: %w", err)
 	}
-	greeter, err := newGreeter(config.Listener, &config.Identity)
+	greeter, err := newGreeter(config.Listener, config.greeting(config.Rank), config.evictionNotice(config.Rank))
 	if err != nil {
 		_ = unix.Close(epoll)
 		return nil, fmt.Errorf("setting up this rank's port: %w", err)

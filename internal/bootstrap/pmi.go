@@ -1,9 +1,10 @@
-package launcher
+package bootstrap
 
 import (
 	"context"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/internal/jobenv"
@@ -11,13 +12,16 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// pmiLauncher exchanges values through the launcher's store. Only rank 0 reads every rank's,
-// so the requests grow with the size of the job and not with its square.
+// pmiLauncher is the Launcher for launch, srun --mpi=pmi2 and MPICH's mpiexec. It exchanges values through the launcher's
+// key-value store. Only rank 0 reads every rank's value, so the number of requests grows linearly with the size of the job.
 type pmiLauncher struct {
-	client   *pmi.Client
-	timeout  time.Duration
-	round    int // keys can be used only once
-	reporter reporter
+	client  *pmi.Client
+	timeout time.Duration
+	round   int // part of each key, because PMI lets a key be put only once
+
+	mu          sync.Mutex             // guards the fields below, which limit the rate of ReportPeerError
+	windowStart time.Time              // when the current second began
+	reported    map[pmi.PeerError]bool // in the current second
 }
 
 func (l *pmiLauncher) Place() (int, int, transport.Exchange) { return l.client.Rank, l.client.Size, l }
@@ -25,8 +29,22 @@ func (l *pmiLauncher) Finalize(ctx context.Context) error    { return l.client.F
 func (l *pmiLauncher) Close()                                { l.client.Resign() }
 func (l *pmiLauncher) MayKillCause() bool                    { return !l.client.TakesPeerErrors() }
 
+// maxReportsPerSecond keeps launch from receiving a report from every rank about every other rank.
+const maxReportsPerSecond = 8
+
+// ReportPeerError sends each distinct error at most once a second.
 func (l *pmiLauncher) ReportPeerError(peer int, dead bool) {
-	l.reporter.report(l.client, pmi.PeerError{Peer: peer, Dead: dead})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if time.Since(l.windowStart) > time.Second {
+		l.windowStart = time.Now()
+		l.reported = map[pmi.PeerError]bool{}
+	}
+	report := pmi.PeerError{Peer: peer, Dead: dead}
+	if !l.reported[report] && len(l.reported) < maxReportsPerSecond {
+		l.reported[report] = true
+		l.client.Report(report)
+	}
 }
 
 func (l *pmiLauncher) Abort(cause error) {
@@ -39,15 +57,15 @@ func (l *pmiLauncher) Abort(cause error) {
 
 func (l *pmiLauncher) key(rank int) string { return fmt.Sprintf("onecopy-%d-%d", l.round, rank) }
 
-// publish starts a round, in which this rank may put a value, and waits until all ranks' values can be read.
-func (l *pmiLauncher) publish(ctx context.Context, value []byte, put bool) error {
+// putAndFence starts a round. It stores the value if put is true, and then waits in a PMI barrier, after which all values can be read.
+func (l *pmiLauncher) putAndFence(ctx context.Context, value []byte, put bool) error {
 	l.round++
 	if put {
 		if err := l.client.Put(ctx, l.key(l.client.Rank), value); err != nil {
 			return err
 		}
 	}
-	if os.Getenv(jobenv.Job) != "" { // launch itself ends a job that a rank cannot join any more
+	if os.Getenv(jobenv.Job) != "" { // launch needs no timeout: it ends the job when a rank can no longer join
 		return l.client.Barrier(ctx)
 	}
 	limited, cancel := context.WithTimeout(ctx, l.timeout)
@@ -60,7 +78,7 @@ func (l *pmiLauncher) publish(ctx context.Context, value []byte, put bool) error
 }
 
 func (l *pmiLauncher) Gather(ctx context.Context, value []byte) ([][]byte, error) {
-	if err := l.publish(ctx, value, l.client.Rank != 0); err != nil || l.client.Rank != 0 {
+	if err := l.putAndFence(ctx, value, l.client.Rank != 0); err != nil || l.client.Rank != 0 {
 		return nil, err
 	}
 	values := [][]byte{value}
@@ -75,7 +93,7 @@ func (l *pmiLauncher) Gather(ctx context.Context, value []byte) ([][]byte, error
 }
 
 func (l *pmiLauncher) Broadcast(ctx context.Context, value []byte) ([]byte, error) {
-	if err := l.publish(ctx, value, l.client.Rank == 0); err != nil || l.client.Rank == 0 {
+	if err := l.putAndFence(ctx, value, l.client.Rank == 0); err != nil || l.client.Rank == 0 {
 		return value, err
 	}
 	return l.client.Get(ctx, l.key(0))
