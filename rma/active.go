@@ -9,33 +9,40 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// epochs is the synchronization that is open on a window, besides a fence's.
+// This file has active target synchronization, in which the target takes part: Fence, and Post, Start, Complete and
+// Wait (PSCW). Post sends an empty message to each origin, for which Start waits. Complete flushes, and then sends an
+// empty message to each target, for which Wait waits.
+
+// epochs records which epochs are open on a window, apart from a fence's.
 type epochs struct {
-	locks, lockAlls   atomic.Int32
-	starting, posting atomic.Bool
+	locks, lockAlls   atomic.Int32 // the locks held, counted for each target; the LockAll calls not yet undone
+	starting, posting atomic.Bool  // whether the epoch of a Start, and of a Post, is open
 
-	access      sync.Mutex // one Start or Complete at a time; it guards the next three
-	started     []*target
-	completions epochMessages             // what Complete sends
-	posts       map[int]transport.Request // by target: its Post, awaited by a Start that gave up. Inactive once it has come
+	access      sync.Mutex     // allows one Start or Complete at a time, and guards the next three fields
+	started     []*targetState // the targets of the open Start
+	completions epochMessages  // the sends of Complete
+	// posts holds, by target, the receive of its Post. An entry outlives a Start whose context ended, so that the
+	// next Start goes on with it. The entry is the zero Request once the Post has arrived.
+	posts map[int]transport.Request
 
-	exposure  sync.Mutex // likewise for Post, Wait and Test
-	completes epochMessages
+	exposure  sync.Mutex    // allows one Post, Wait or Test at a time, and guards completes
+	completes epochMessages // the receives of the origins' Complete
 }
 
 func (w *window) checkNoEpoch(call string) error {
 	switch {
 	case w.locks.Load() != 0:
-		return &EpochError{call, "this rank holds a lock: call Unlock or UnlockAll first"}
+		return &EpochError{call, lockIsHeld}
 	case w.starting.Load():
-		return &EpochError{call, "the epoch of a Start is open: call Complete first"}
+		return &EpochError{call, startIsOpen}
 	case w.posting.Load():
-		return &EpochError{call, "the epoch of a Post is open: call Wait first"}
+		return &EpochError{call, postIsOpen}
 	}
 	return nil
 }
 
-// endFenceEpoch is for when another kind of synchronization begins: the last fence then turns out to have opened nothing.
+// endFenceEpoch is called when a Lock or Start opens an epoch. As in MPI, the last fence then counts as having opened
+// none. The load avoids a store to a cache line that every operation reads.
 func (w *window) endFenceEpoch() {
 	if w.fenced.Load() {
 		w.fenced.Store(false)
@@ -55,7 +62,8 @@ func (w *Window[T]) Fence(ctx context.Context) error {
 	if w.remoteRanks != nil {
 		flushErr = w.flushAll(ctx, anyTarget, w.flush)
 		if flushErr != nil {
-			// The others must not pass a fence behind which operations are missing: a cancelled barrier fails theirs.
+			// No rank may pass the fence while operations are missing. A cancelled barrier makes the others' Fence fail
+			// too.
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithCancel(ctx)
 			cancel()
@@ -71,12 +79,12 @@ func (w *Window[T]) Fence(ctx context.Context) error {
 	return windowError(err)
 }
 
-// findAll returns the targets for some ranks, each once.
-func (w *window) findAll(ranks []int) ([]*target, error) {
+// findAll returns the targets for a list of ranks, without duplicates or ProcNull.
+func (w *window) findAll(ranks []int) ([]*targetState, error) {
 	if w.closing.Load() {
 		return nil, ErrClosed
 	}
-	var targets []*target
+	var targets []*targetState
 	for _, rank := range slices.Compact(slices.Sorted(slices.Values(ranks))) {
 		t, err := w.find(rank)
 		if err != nil {
@@ -89,14 +97,15 @@ func (w *window) findAll(ranks []int) ([]*target, error) {
 	return targets, nil
 }
 
-// Post lets the given ranks access this one's part, from their Start until their Complete. It does not wait.
+// Post opens an exposure epoch, as MPI_Win_post does. The given ranks may access this rank's part from their Start
+// until their Complete. Post does not wait.
 func (w *Window[T]) Post(origins []int) error {
 	group, err := w.findAll(origins)
 	if err != nil {
 		return err
 	}
 	if w.posting.Load() || !w.exposure.TryLock() {
-		return &EpochError{"Post", "the epoch of a Post is open: call Wait first"}
+		return &EpochError{"Post", postIsOpen}
 	}
 	defer w.exposure.Unlock()
 	w.posting.Store(true)
@@ -113,12 +122,13 @@ func (w *Window[T]) Wait(ctx context.Context) error {
 	return err
 }
 
-// Test is Wait without the wait. It reports whether the epoch has ended.
+// Test is like Wait, but does not block. It reports whether the epoch has ended.
 func (w *Window[T]) Test() (bool, error) {
 	return w.endExposure("Test", w.completes.test)
 }
 
-func (w *window) endExposure(call string, settle func() (bool, error)) (bool, error) {
+// endExposure is the body of Wait and Test. It ends the epoch if check reports that every Complete has arrived.
+func (w *window) endExposure(call string, check func() (bool, error)) (bool, error) {
 	if w.closing.Load() {
 		return false, ErrClosed
 	}
@@ -129,22 +139,23 @@ func (w *window) endExposure(call string, settle func() (bool, error)) (bool, er
 	if !w.posting.Load() {
 		return false, &EpochError{call, "this rank has not called Post"}
 	}
-	done, err := settle()
+	done, err := check()
 	w.posting.Store(!done)
 	return done, err
 }
 
-// Start opens an epoch on the given ranks, once each has called Post. If it fails it has opened none, and may be called again.
+// Start opens an access epoch on the given ranks, as MPI_Win_start does, and waits until each has called Post. If it
+// fails it has opened no epoch, and may be called again.
 func (w *Window[T]) Start(ctx context.Context, targets []int) error {
 	group, err := w.findAll(targets)
 	if err != nil {
 		return err
 	}
 	if w.locks.Load() != 0 {
-		return &EpochError{"Start", "this rank holds a lock: call Unlock or UnlockAll first"}
+		return &EpochError{"Start", lockIsHeld}
 	}
 	if w.starting.Load() || !w.access.TryLock() {
-		return &EpochError{"Start", "the epoch of a Start is open: call Complete first"}
+		return &EpochError{"Start", startIsOpen}
 	}
 	defer w.access.Unlock()
 	if w.posts == nil {
@@ -174,8 +185,8 @@ func (w *Window[T]) Start(ctx context.Context, targets []int) error {
 	return nil
 }
 
-// Complete ends the epoch of a Start: it completes this rank's operations, and tells the targets.
-// If ctx ends first, call it again: the epoch stays open, though it may take no more operations.
+// Complete ends the epoch of a Start: it completes this rank's operations, and tells the targets. If ctx ends first,
+// call Complete again. The epoch stays open until then, though it may refuse further operations.
 func (w *Window[T]) Complete(ctx context.Context) error {
 	if w.closing.Load() {
 		return ErrClosed
@@ -197,7 +208,7 @@ func (w *Window[T]) Complete(ctx context.Context) error {
 		w.completions.add(w.active.Isend(bytesOf(nil), t.rank, tagComplete+w.rank, transport.Standard))
 	}
 	w.started = nil
-	// A Close would withdraw a message that has not left.
+	// Wait for the sends, because a Close right after Complete would cancel any that are still queued.
 	done, err := w.completions.wait(ctx)
 	w.starting.Store(!done)
 	return err

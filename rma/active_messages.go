@@ -7,8 +7,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// epochMessages are the messages that end an epoch of Start or Post. Their errors are kept until all have finished,
-// since a caller that gets the error of its context calls again, and would take that call's nil for success.
+// epochMessages is the set of sends or receives that end an epoch of Start or Post. It keeps their errors until all
+// have finished. Otherwise an error could be lost when a caller's context ends, and the repeated call would succeed.
 type epochMessages struct {
 	requests []transport.Request
 	failures []error
@@ -22,7 +22,8 @@ func (s *epochMessages) fail(err error) {
 	}
 }
 
-// wait returns the errors of all the messages, or else false and the error of ctx.
+// wait returns true and the joined errors once all messages have finished, or false and the error of ctx if that ends
+// first.
 func (s *epochMessages) wait(ctx context.Context) (done bool, err error) {
 	for i, r := range s.requests {
 		_, err := r.Wait(ctx)
@@ -35,7 +36,7 @@ func (s *epochMessages) wait(ctx context.Context) (done bool, err error) {
 	return true, s.finish()
 }
 
-// test is wait without the wait.
+// test is like wait, but does not block.
 func (s *epochMessages) test() (done bool, err error) {
 	done, err = transport.TestAll(s.requests)
 	if !done {
@@ -47,6 +48,6 @@ func (s *epochMessages) test() (done bool, err error) {
 
 func (s *epochMessages) finish() error {
 	err := errors.Join(s.failures...)
-	s.requests, s.failures = s.requests[:0], nil
+	*s = epochMessages{requests: s.requests[:0]}
 	return err
 }

@@ -25,7 +25,7 @@ type Option = win.Option
 // Lazy takes memory only as pages are touched, which suits a huge, sparse window. It is [win.Lazy].
 func Lazy() Option { return win.Lazy() }
 
-// partAlignment keeps two ranks' parts out of one pair of cache lines.
+// partAlignment keeps the parts of two ranks from sharing a pair of cache lines, which CPUs prefetch together.
 const partAlignment = 128
 
 // Allocate makes a window in which this rank's part has localLen zeroed elements, as MPI_Win_allocate does.
@@ -46,8 +46,8 @@ func Allocate[T any](ctx context.Context, c *comm.Comm, localLen int, opts ...Op
 	})
 }
 
-// Over makes a window of shared windows, usually one on each node of c: a rank's part is its part of w.
-// It is collective. Close the result before w, which stays the caller's.
+// Over makes an RMA window from existing shared windows, usually one on each node of c. A rank's part is its part of w.
+// It is collective. The caller still owns w, and must close the result first.
 func Over[T any](ctx context.Context, c *comm.Comm, w *win.Window[T]) (*Window[T], error) {
 	return build(ctx, c, func(over *Window[T], node *comm.Comm) (*win.Window[T], error) {
 		err := over.allocateControls(ctx, node)
@@ -62,24 +62,26 @@ func Over[T any](ctx context.Context, c *comm.Comm, w *win.Window[T]) (*Window[T
 	})
 }
 
-// Create makes a window of memory that the caller has, as MPI_Win_create does. It is collective.
-// Other processes cannot map that memory, so even those on the node reach it and its lock by messages: prefer Allocate.
-// If local is the data of a [win.Table], an operation that would change it is an error.
+// Create makes a window of memory that the caller already has, as MPI_Win_create does. It is collective. Other
+// processes cannot map that memory, so even ranks on the same node reach the part and its lock by messages. Allocate is
+// faster. If local is the data of a [win.Table], an operation that would change it is an error.
 func Create[T any](ctx context.Context, c *comm.Comm, local []T) (*Window[T], error) {
 	return build(ctx, c, func(w *Window[T], _ *comm.Comm) (*win.Window[T], error) {
 		w.local = local
 		// All other ranks lock through the server, so nobody shares this rank's control block.
-		w.localPeers, w.localRank = []int{w.rank}, 0
+		w.localPeers = []int{w.rank}
+		w.localRank = 0
 		w.controls = elem.Bytes(make([]uint64, w.controlWords()))
 		return nil, nil
 	})
 }
 
-// memorySource gives a window its control blocks and its memory: a shared window, or else by setting local.
+// memorySource is the step in which Allocate, Over and Create differ. It sets w.controls, and either returns the shared
+// window that holds the parts or sets w.local.
 type memorySource[T any] func(w *Window[T], node *comm.Comm) (*win.Window[T], error)
 
 func build[T any](ctx context.Context, c *comm.Comm, memory memorySource[T]) (*Window[T], error) {
-	w := &Window[T]{}
+	w := &Window[T]{window: window{elemSize: elem.Size[T]()}}
 	w.lifetime, w.endLifetime = context.WithCancel(context.Background())
 	if err := w.setUp(ctx, c, memory); err != nil {
 		_ = w.Close()
@@ -94,12 +96,13 @@ type partInfo struct {
 	Datatype elem.Datatype
 	Part     race.Part
 	ReadOnly bool
-	Messages bool // it reaches some part by messages
+	Messages bool // the rank reaches some part by messages, so servers are needed
 	Failed   bool
 }
 
 func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory memorySource[T]) (err error) {
-	if w.comm, err = c.Dup(ctx); err != nil {
+	w.comm, err = c.Dup(ctx)
+	if err != nil {
 		return err
 	}
 	node, err := w.comm.SplitShared(ctx)
@@ -107,11 +110,12 @@ func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory memorySource
 		return err
 	}
 	defer node.Close()
-	w.channel, w.rank, w.localRank, w.elemSize = private.Channel(w.comm), c.Rank(), node.Rank(), elem.Size[T]()
+	w.rank, w.localRank = c.Rank(), node.Rank()
+	w.channel = private.Channel(w.comm)
 	w.channel.NameCalls(callOfTag)
 	w.active = private.RetiringChannel(w.comm)
 	w.active.NameCalls(w.callOfActiveTag)
-	w.targets = make([]target, c.Size())
+	w.targets = make([]targetState, c.Size())
 	for rank := range w.targets {
 		w.targets[rank].rank = rank
 		if c.Node(rank) == c.Node(w.rank) {
@@ -139,18 +143,19 @@ func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory memorySource
 	return err
 }
 
-// chooseRoutes makes the targets direct whose parts are mapped here, and lists the others as served.
+// chooseRoutes marks as direct each target whose part is mapped in this process, and lists the others in w.remoteRanks.
 func (w *Window[T]) chooseRoutes(c *comm.Comm, shared *win.Window[T]) {
 	if shared != nil {
 		w.local = shared.Local()
 	}
-	for seat, rank := range w.localPeers {
+	for localRank, rank := range w.localPeers {
 		part, mapped := w.local, rank == w.rank
 		if !mapped {
 			part, mapped = shared.PartOf(c, rank)
 		}
 		if t := &w.targets[rank]; mapped {
-			t.direct, t.memory, t.control = true, elem.Bytes(part), w.controlOf(seat)
+			t.direct = true
+			t.memory, t.control = elem.Bytes(part), w.controlOf(localRank)
 			t.updating = &t.control.updaters[w.localRank*cacheLineWords]
 		}
 	}
@@ -161,7 +166,8 @@ func (w *Window[T]) chooseRoutes(c *comm.Comm, shared *win.Window[T]) {
 	}
 }
 
-// ownFailure turns an error about a rank of the node into one that this rank has, or none if another does.
+// ownFailure unwraps the error of a collective on the node's communicator, whose rank numbers are not the window's. It
+// returns the cause on the rank at fault and nil on the others. exchangeParts then reports it with the right number.
 func (w *window) ownFailure(err error) error {
 	if failure, ok := errors.AsType[*win.RankError](err); ok {
 		if failure.Rank != w.localRank {
@@ -172,7 +178,8 @@ func (w *window) ownFailure(err error) error {
 	return err
 }
 
-// exchangeParts learns the other ranks' parts, and reports whether any rank reaches one by messages.
+// exchangeParts gathers every rank's partInfo, and reports whether the ranks must start their servers. It is
+// collective. If any rank passes a failure, it returns the same error on all ranks.
 func (w *window) exchangeParts(ctx context.Context, mine partInfo, failure error) (serving bool, err error) {
 	all := make([]partInfo, len(w.targets))
 	if err := comm.Allgather(ctx, w.comm, []partInfo{mine}, all); err != nil {

@@ -15,6 +15,8 @@ type Integer interface {
 	~int | ~int8 | ~int16 | ~int32 | ~int64 | ~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr
 }
 
+// checkOp fails unless a call may use an operator on elements of type T. Fetches says whether the call returns the old
+// values.
 func checkOp[T comm.Number](call string, op comm.Op, fetches bool) error {
 	switch kind := reduce.KindOf(op); {
 	case kind == reduce.Sum:
@@ -30,8 +32,9 @@ func checkOp[T comm.Number](call string, op comm.Op, fetches bool) error {
 	return nil
 }
 
-// Accumulate combines src into a target's part, each element atomically. The operator is a predefined one, or
-// comm.Replace. Src is free on return, and the update is complete after a flush or the end of the epoch.
+// Accumulate combines src into a target's part, each element atomically, as MPI_Accumulate does. The operator is a
+// predefined one, or comm.Replace. The caller may reuse src on return. The update is complete after a flush or the end
+// of the epoch.
 func Accumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, target, offset int, op comm.Op) error {
 	if err := checkOp[T]("Accumulate", op, false); err != nil {
 		return err
@@ -47,38 +50,37 @@ func Accumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, targe
 	return w.sendUpdate(ctx, t, header{Call: callAccumulate, Op: reduce.KindOf(op)}, offset, elem.Bytes(src))
 }
 
-// Raccumulate is Accumulate in the form of a request. Since Accumulate frees src on return, the request has finished already.
+// Raccumulate is Accumulate in the form of a request. Accumulate is done with src when it returns, so the request has
+// already finished.
 func Raccumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, target, offset int, op comm.Op) Request {
 	return Request{err: Accumulate(ctx, w, src, target, offset, op)}
 }
 
-// GetAccumulate is Accumulate that also fills old, which has the length of src, with what the elements were before.
+// GetAccumulate is an Accumulate that also stores the elements' previous values in old, which must be as long as src.
 // It is complete on return. With comm.NoOp it is an atomic read, and ignores src.
 func GetAccumulate[T comm.Number](ctx context.Context, w *Window[T], src, old []T, target, offset int, op comm.Op) error {
-	return getAccumulate(ctx, w, "GetAccumulate", src, old, target, offset, op, func(t *targetOf, h header, src, old []byte, begun bool) error {
-		return w.roundTripPiece(ctx, t, h, src, old, begun)
-	})
+	return getAccumulate(ctx, w, "GetAccumulate", src, old, target, offset, op, w.roundTripPiece)
 }
 
-// RgetAccumulate starts a GetAccumulate. Src is free on return; old is as the buffer of an Rget.
+// RgetAccumulate starts a GetAccumulate and returns. The caller may reuse src at once, but must not touch old until the
+// request has finished, as with [Window.Rget].
 func RgetAccumulate[T comm.Number](ctx context.Context, w *Window[T], src, old []T, target, offset int, op comm.Op) Request {
 	var r Request
-	r.err = getAccumulate(ctx, w, "RgetAccumulate", src, old, target, offset, op, func(t *targetOf, h header, src, old []byte, begun bool) error {
+	start := func(ctx context.Context, t *targetState, h header, src, old []byte, begun bool) error {
 		if r.pending == nil {
 			r.pending = w.newPending(t)
 		}
 		r.pending.start(ctx, h, src, old, begun)
 		return nil
-	})
+	}
+	r.err = getAccumulate(ctx, w, "RgetAccumulate", src, old, target, offset, op, start)
 	return r
 }
 
-// targetOf is target, where a parameter hides that name.
-type targetOf = target
-
-// getAccumulate gives each piece of a remote operation to exchange.
+// getAccumulate is the body of GetAccumulate and RgetAccumulate. For a remote target it cuts the operation into pieces
+// that fit in a request, and calls exchange for each.
 func getAccumulate[T comm.Number](ctx context.Context, w *Window[T], call string, src, old []T, rank, offset int, op comm.Op,
-	exchange func(t *target, h header, src, old []byte, begun bool) error,
+	exchange func(ctx context.Context, t *targetState, h header, src, old []byte, begun bool) error,
 ) error {
 	if err := checkOp[T](call, op, true); err != nil {
 		return err
@@ -102,12 +104,13 @@ func getAccumulate[T comm.Number](ctx context.Context, w *Window[T], call string
 	for from := 0; from < len(old) && err == nil; from += maxPayload / w.elemSize {
 		to := min(from+maxPayload/w.elemSize, len(old))
 		h := header{Call: callGetAccumulate, Op: reduce.KindOf(op), Offset: int64(offset + from), Count: int64(to - from)}
-		err = exchange(t, h, elem.Bytes(src[min(from, len(src)):min(to, len(src))]), elem.Bytes(old[from:to]), from > 0)
+		err = exchange(ctx, t, h, elem.Bytes(src[min(from, len(src)):min(to, len(src))]), elem.Bytes(old[from:to]), from > 0)
 	}
 	return err
 }
 
-// FetchAndOp combines v into one element, atomically, and returns what it was before. It is complete on return.
+// FetchAndOp atomically combines v into one element and returns the previous value, as MPI_Fetch_and_op does. It is
+// complete on return.
 func FetchAndOp[T comm.Number](ctx context.Context, w *Window[T], v T, target, offset int, op comm.Op) (old T, err error) {
 	adds := reduce.KindOf(op) == reduce.Sum
 	if !adds {
@@ -125,11 +128,12 @@ func FetchAndOp[T comm.Number](ctx context.Context, w *Window[T], v T, target, o
 		h := header{Call: callGetAccumulate, Op: reduce.KindOf(op), Offset: int64(offset), Count: 1}
 		err = w.roundTrip(ctx, t, h, elem.Bytes(values[:1]), elem.Bytes(values[1:]))
 		old = values[1]
-	case hasAtomics[T]():
+	case hasAtomics[T](): // the fast path: accumulate for one element, inlined by hand
 		if !t.tryBeginAtomics() {
-			if err = w.beginAtomicsSlow(ctx, t); err != nil {
-				break
-			}
+			err = w.beginAtomicsSlow(ctx, t)
+		}
+		if err != nil {
+			break
 		}
 		if p := element[T](t.memory, offset); adds && !reduce.IsFloat[T]() {
 			old = atomicAdd(p, v)
@@ -146,8 +150,8 @@ func FetchAndOp[T comm.Number](ctx context.Context, w *Window[T], v T, target, o
 	return old, err
 }
 
-// CompareAndSwap sets one element to v if it equals expected, atomically, and returns what it was before.
-// It is complete on return.
+// CompareAndSwap atomically sets one element to v if it equals expected, and returns the previous value, as
+// MPI_Compare_and_swap does. It is complete on return.
 func CompareAndSwap[T Integer](ctx context.Context, w *Window[T], expected, v T, target, offset int) (T, error) {
 	t, err := w.begin("CompareAndSwap", target, offset, 1, true)
 	if t == nil {

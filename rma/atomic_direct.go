@@ -3,6 +3,7 @@ package rma
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,18 +15,24 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// A few elements are updated with the CPU's atomics, by any number of updaters at once. Many are updated far faster
-// with plain vector instructions, in bulk, while all other updaters of that target stand back. The server updates
-// for remote ranks in the same two ways, so all are atomic against each other.
+// This file does atomic updates of a part that is mapped in this process, in one of two ways:
+//
+// A few elements are updated with CPU atomics, by any number of updaters at once. Many elements, or elements too small
+// for CPU atomics, are updated in bulk with plain vector instructions. That is far faster, but must exclude every other
+// updater of the target.
+//
+// The exclusion is a big-reader lock. A user of CPU atomics increments its own rank's word in control.updaters, and
+// then checks that control.bulkLock is free. A bulk updater takes bulkLock, and then waits for all those words to be
+// zero. The server updates for remote ranks with the same code, so all updates are atomic against each other.
 const (
 	maxAtomicElements = 8
-	bulkPiece         = 256 * size.KiB // others get a turn between pieces
+	bulkPiece         = 256 * size.KiB // the bulk lock is released between pieces, so that others get a turn
 )
 
 func hasAtomics[T comm.Number]() bool { return elem.Size[T]() >= 4 }
 
 // accumulate updates a direct target. Old may be nil, and so may src for NoOp.
-func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset int, src, old []T, op comm.Op) error {
+func accumulate[T comm.Number](ctx context.Context, w *window, t *targetState, offset int, src, old []T, op comm.Op) error {
 	dst := elem.Slice[T](t.memory)[offset:][:max(len(src), len(old))]
 	if len(dst) <= maxAtomicElements && hasAtomics[T]() {
 		if err := w.beginAtomics(ctx, t); err != nil {
@@ -36,7 +43,8 @@ func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset
 			if src != nil {
 				v = src[i]
 			}
-			if v = fetchAndOp(&dst[i], v, op); old != nil {
+			v = fetchAndOp(&dst[i], v, op)
+			if old != nil {
 				old[i] = v
 			}
 		}
@@ -44,7 +52,7 @@ func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset
 		return nil
 	}
 	if src != nil && old != nil && elem.Address(elem.Bytes(src)) == elem.Address(elem.Bytes(old)) {
-		src = append([]T(nil), src...)
+		src = slices.Clone(src) // filling old would overwrite it
 	}
 	for from := 0; from < len(dst); from += bulkPiece / w.elemSize {
 		to := min(from+bulkPiece/w.elemSize, len(dst))
@@ -62,6 +70,7 @@ func accumulate[T comm.Number](ctx context.Context, w *window, t *target, offset
 	return nil
 }
 
+// fetchAndOp updates one element with an atomic add if it can, and otherwise with a compare-and-swap loop.
 func fetchAndOp[T comm.Number](p *T, v T, op comm.Op) T {
 	kind := reduce.KindOf(op)
 	if kind == reduce.Sum && !reduce.IsFloat[T]() {
@@ -72,47 +81,55 @@ func fetchAndOp[T comm.Number](p *T, v T, op comm.Op) T {
 		if kind == reduce.NoOp {
 			return old
 		}
-		if reduce.Apply(op, sliceOf(&next), sliceOf(&old), sliceOf(&next)); atomicCAS(p, old, next) {
+		reduce.Apply(op, sliceOf(&next), sliceOf(&old), sliceOf(&next))
+		if atomicCAS(p, old, next) {
 			return old
 		}
 	}
 }
 
-func compareAndSwap[T comm.Number](ctx context.Context, w *window, t *target, offset int, expected, v T) (old T, err error) {
+// compareAndSwap is CompareAndSwap on a direct target.
+func compareAndSwap[T comm.Number](ctx context.Context, w *window, t *targetState, offset int, expected, v T) (T, error) {
 	p := element[T](t.memory, offset)
 	if !hasAtomics[T]() {
-		if err = w.beginBulk(ctx, t); err == nil {
-			if old = *p; old == expected {
-				*p = v
-			}
-			t.endBulk()
+		if err := w.beginBulk(ctx, t); err != nil {
+			return 0, err
 		}
-		return old, err
-	}
-	if err = w.beginAtomics(ctx, t); err == nil {
-		for old = atomicLoad(p); old == expected && !atomicCAS(p, old, v); {
-			old = atomicLoad(p)
+		defer t.endBulk()
+		old := *p
+		if old == expected {
+			*p = v
 		}
-		t.endAtomics()
+		return old, nil
 	}
-	return old, err
+	if err := w.beginAtomics(ctx, t); err != nil {
+		return 0, err
+	}
+	old := atomicLoad(p)
+	for old == expected && !atomicCAS(p, old, v) {
+		old = atomicLoad(p)
+	}
+	t.endAtomics()
+	return old, nil
 }
 
-// tryBeginAtomics announces the use of CPU atomics. If it reports false, waitToUpdate must follow.
-func (t *target) tryBeginAtomics() bool {
+// tryBeginAtomics announces that the caller is about to use CPU atomics. It reports false if a bulk update is in
+// progress, and the caller must then call beginAtomicsSlow.
+func (t *targetState) tryBeginAtomics() bool {
 	t.updating.Add(1)                      // sync: updaters
 	free := t.control.bulkLock.Load() == 0 // sync: bulk
 	t.raceUpdate()
 	return free
 }
 
-func (t *target) endAtomics() {
+func (t *targetState) endAtomics() {
 	t.raceUpdate()
 	t.updating.Add(^uint64(0)) // sync: updaters
 }
 
-// beginAtomicsSlow takes a turn at the bulk word, rather than wait to see it free, so a run of bulk updates cannot starve it.
-func (w *window) beginAtomicsSlow(ctx context.Context, t *target) error {
+// beginAtomicsSlow takes the bulk lock for a moment, and announces the caller while it holds that lock. If it only
+// waited to see the lock free, a series of bulk updates could starve it.
+func (w *window) beginAtomicsSlow(ctx context.Context, t *targetState) error {
 	t.endAtomics()
 	if err := w.takeBulkLock(ctx, t.control); err != nil {
 		return err
@@ -122,14 +139,16 @@ func (w *window) beginAtomicsSlow(ctx context.Context, t *target) error {
 	return nil
 }
 
-func (w *window) beginAtomics(ctx context.Context, t *target) error {
+// beginAtomics waits until the caller may use CPU atomics on a target. If it succeeds, the caller must call endAtomics.
+func (w *window) beginAtomics(ctx context.Context, t *targetState) error {
 	if t.tryBeginAtomics() {
 		return nil
 	}
 	return w.beginAtomicsSlow(ctx, t)
 }
 
-// takeBulkLock takes the word over from a dead rank: each element that it left has either its old value or its new.
+// takeBulkLock acquires control.bulkLock, a spin lock. It takes the lock over from a dead holder, which is safe because
+// each element has either its old value or its new one.
 func (w *window) takeBulkLock(ctx context.Context, c *controlBlock) error {
 	for tries := 0; ; tries++ {
 		holder := c.bulkLock.Load()
@@ -149,13 +168,14 @@ func (w *window) takeBulkLock(ctx context.Context, c *controlBlock) error {
 	}
 }
 
-func (w *window) beginBulk(ctx context.Context, t *target) error {
+// beginBulk waits until the caller is the only updater of a target. If it succeeds, the caller must call endBulk.
+func (w *window) beginBulk(ctx context.Context, t *targetState) error {
 	c := t.control
 	if err := w.takeBulkLock(ctx, c); err != nil {
 		return err
 	}
-	for seat, rank := range w.localPeers {
-		if err := w.awaitUpdaters(ctx, &c.updaters[seat*cacheLineWords], rank); err != nil {
+	for localRank, rank := range w.localPeers {
+		if err := w.awaitUpdaters(ctx, &c.updaters[localRank*cacheLineWords], rank); err != nil {
 			t.endBulk()
 			return err
 		}
@@ -164,7 +184,7 @@ func (w *window) beginBulk(ctx context.Context, t *target) error {
 	return nil
 }
 
-// awaitUpdaters waits until a neighbour has stopped using CPU atomics, or is dead.
+// awaitUpdaters waits until a local peer has stopped using CPU atomics, or is dead.
 func (w *window) awaitUpdaters(ctx context.Context, updaters *atomic.Uint64, rank int) error {
 	for tries := 0; updaters.Load() != 0; tries++ { // sync: updaters
 		if w.channel.HasFailed(rank) {
@@ -177,7 +197,7 @@ func (w *window) awaitUpdaters(ctx context.Context, updaters *atomic.Uint64, ran
 	return nil
 }
 
-func (t *target) endBulk() {
+func (t *targetState) endBulk() {
 	t.raceUpdate()
 	t.control.bulkLock.Store(0) // sync: bulk
 }
@@ -196,6 +216,7 @@ func (w *window) pause(ctx context.Context, tries int) error {
 	return w.interrupted(ctx)
 }
 
+// interrupted returns an error if a wait must end, because the window is closing or ctx has ended.
 func (w *window) interrupted(ctx context.Context) error {
 	if w.closing.Load() {
 		return ErrClosed

@@ -10,31 +10,32 @@ import (
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
-// controlBlock is the shared memory through which a node's ranks, and the target's server for everybody else,
-// agree on one target's lock and atomics. In words of 8 bytes:
+// controlBlock is the shared memory that holds one target's locks: the ticket lock of Lock and Unlock (ticketlock.go),
+// and the bulk lock of atomic updates (atomic_direct.go). The target's local peers use the block themselves, and the
+// target's server uses it for all other ranks. In words of 8 bytes:
 //
-//	| tickets | guests | closing | padding | bulk | padding | a seat for each neighbour, then for each guest | updaters |
+//	| tickets | proxies | closing | padding | bulkLock | padding | slots of local peers, then of proxies | updaters |
 //
 //	word       written by                          means
-//	tickets    whoever asks for the lock           the last ticket drawn
-//	guests     the target's server                 seats given to ranks that lock through it
-//	closing    the target                          it has called Close, and will end its own claims
-//	bulk       whoever updates without atomics     1 + that neighbour's seat, or 0
-//	seat       its party; see there                a claim on the lock
-//	updaters   each neighbour its own, far apart   how many of its goroutines are using CPU atomics
+//	tickets    any locker                          the last ticket drawn
+//	proxies    the target's server                 how many slots have been given to lock proxies
+//	closing    the target                          the target has called Close, and will release its own slots
+//	bulkLock   any local peer                      1 + the local rank that holds the bulk lock, or 0
+//	slot       its locker; see lockSlot            one request for the ticket lock
+//	updaters   each local peer its own word        how many of that peer's goroutines are using CPU atomics
 type controlBlock struct {
 	tickets, proxies, closing, bulkLock *atomic.Uint64
 	slots                               []lockSlot
-	updaters                            []atomic.Uint64 // every spacing words
+	updaters                            []atomic.Uint64 // one word in each cache line is used
 }
 
 const (
-	cacheLineWords = 8 // words in a cache line
+	cacheLineWords = 8
 	slotsOffset    = 2 * cacheLineWords
 	slotWords      = 2
 )
 
-// slotCount allows for every rank as a guest, since a neighbour that cannot map the part is one too.
+// slotCount leaves room for a proxy of every rank, because even a local peer uses a proxy if it cannot map the part.
 func (w *window) slotCount() int { return len(w.localPeers) + len(w.targets) }
 
 func (w *window) updatersOffset() int {
@@ -46,7 +47,8 @@ func (w *window) controlWords() int {
 	return roundUp(w.updatersOffset()+len(w.localPeers)*cacheLineWords, partAlignment/8)
 }
 
-// controlBytes is the length of all the neighbours' control blocks. Most seats are never used, and take no memory.
+// controlBytes is the length of the control blocks of all local peers. Most slots are never touched, and so take no
+// memory.
 func (w *window) controlBytes() int { return len(w.localPeers) * w.controlWords() * 8 }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
@@ -61,13 +63,13 @@ func (w *window) allocateControls(ctx context.Context, node *comm.Comm) error {
 	return nil
 }
 
-// controlOf returns the control block of the neighbour with a seat.
-func (w *window) controlOf(seat int) *controlBlock {
-	block := elem.Slice[uint64](w.controls)[seat*w.controlWords():][:w.controlWords()]
+// controlOf returns the control block of a local peer.
+func (w *window) controlOf(localRank int) *controlBlock {
+	block := elem.Slice[uint64](w.controls)[localRank*w.controlWords():][:w.controlWords()]
 	words := view[atomic.Uint64](block)
 	return &controlBlock{
 		tickets: &words[0], proxies: &words[1], closing: &words[2], bulkLock: &words[cacheLineWords],
-		slots:    seatsIn(block[slotsOffset:][:w.slotCount()*slotWords]),
+		slots:    view[lockSlot](block[slotsOffset:][:w.slotCount()*slotWords]),
 		updaters: words[w.updatersOffset():],
 	}
 }

@@ -8,7 +8,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
-// ErrClosed is returned for a window that has been closed or freed, or whose shared window has.
+// ErrClosed is returned for a window that has been closed or freed, or that was made by [Over] of a shared window that
+// has been.
 var ErrClosed = win.ErrClosed
 
 // RangeError reports an operation that does not lie within its target's part.
@@ -39,11 +40,19 @@ type EpochError struct {
 
 func (e *EpochError) Error() string { return e.Call + ": " + e.Problem }
 
+// The problems that several calls report in an EpochError.
+const (
+	lockIsHeld  = "this rank holds a lock: call Unlock or UnlockAll first"
+	startIsOpen = "the epoch of a Start is open: call Complete first"
+	postIsOpen  = "the epoch of a Post is open: call Wait first"
+)
+
 func noEpoch(call string, rank int) error {
 	return &EpochError{call, fmt.Sprintf("no epoch is open on rank %d: call Lock, LockAll, Fence or Start first", rank)}
 }
 
-// windowError speaks of the window where the error speaks of its communicator.
+// windowError turns "the communicator is closed" into ErrClosed, because the window's communicator is hidden from the
+// user.
 func windowError(err error) error {
 	if errors.Is(err, comm.ErrClosed) {
 		return ErrClosed

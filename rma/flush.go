@@ -2,7 +2,8 @@ package rma
 
 import "context"
 
-// Flush completes this rank's operations on a target, there and here. It needs an epoch on the target.
+// Flush completes this rank's operations on a target, at both the origin and the target, as MPI_Win_flush does. It
+// needs an epoch on the target.
 func (w *Window[T]) Flush(ctx context.Context, target int) error {
 	if uint(target) < uint(len(w.targets)) {
 		if t := &w.targets[target]; t.direct && w.isOpen(t) && !w.closing.Load() && !w.channel.HasFailed(target) {
@@ -12,7 +13,7 @@ func (w *Window[T]) Flush(ctx context.Context, target int) error {
 	return w.flushOne(ctx, "Flush", target, (*window).flush)
 }
 
-// FlushLocal completes them here: it finishes the requests.
+// FlushLocal completes this rank's operations on a target at the origin only, which finishes their requests.
 func (w *Window[T]) FlushLocal(ctx context.Context, target int) error {
 	return w.flushOne(ctx, "FlushLocal", target, (*window).flushLocal)
 }
@@ -22,13 +23,14 @@ func (w *Window[T]) FlushAll(ctx context.Context) error {
 	return w.flushEvery(ctx, "FlushAll", w.flush)
 }
 
-// FlushLocalAll is FlushLocal on the same targets.
+// FlushLocalAll is FlushLocal on every target on which an epoch is open. It needs at least one.
 func (w *Window[T]) FlushLocalAll(ctx context.Context) error {
 	return w.flushEvery(ctx, "FlushLocalAll", w.flushLocal)
 }
 
-// flushOne touches no memory, so it need not enter; and a direct operation has been complete since it left.
-func (w *window) flushOne(ctx context.Context, call string, rank int, flush func(*window, context.Context, *target) error) error {
+// flushOne touches no window memory, so it does not call enter. It has nothing to do for a direct target, on which an
+// operation is complete when its call returns.
+func (w *window) flushOne(ctx context.Context, call string, rank int, flush func(*window, context.Context, *targetState) error) error {
 	t, err := w.find(rank)
 	switch {
 	case w.closing.Load():
@@ -44,7 +46,7 @@ func (w *window) flushOne(ctx context.Context, call string, rank int, flush func
 	return flush(w, ctx, t)
 }
 
-func (w *window) flushEvery(ctx context.Context, call string, flush func(context.Context, *target) error) error {
+func (w *window) flushEvery(ctx context.Context, call string, flush func(context.Context, *targetState) error) error {
 	switch {
 	case w.closing.Load():
 		return ErrClosed

@@ -6,32 +6,38 @@ import (
 	"time"
 )
 
-// localLock is how this rank's goroutines share its one claim on a target's lock.
+// localLock shares a rank's lock on one target among the rank's goroutines. The ticket lock knows only ranks. The first
+// goroutine to call Lock acquires the ticket lock, further readers join without touching it, and the last to call
+// Unlock releases it.
 type localLock struct {
-	mu       sync.Mutex
-	kind     LockKind
-	locks    int  // the Locks that have it
-	lockAlls int  // and the LockAlls
-	changing bool // the claim is being made or given up
-	changed  chan struct{}
+	mu              sync.Mutex // guards the other fields
+	kind            LockKind
+	locks, lockAlls int           // how many calls of Lock, and of LockAll, hold the lock
+	changing        bool          // a goroutine is acquiring or releasing the ticket lock
+	changed         chan struct{} // closed when changing turns false; nil if nobody waits
+	readerBackoff
+}
 
-	// Readers that overlap for ever would keep the claim from every writer. So now and then newcomers stand back
-	// for it to lapse. They cannot wait for that without end, since a holder may be waiting for one of them.
-	joins, backoffs int
-	backoffUntil    time.Time // until when; zero if they are not
+// readerBackoff keeps a rank's readers from starving the writers of other ranks, which they would do if their epochs
+// always overlapped. After joinsBeforeBackoff readers have joined, new ones pause so that the holders can finish and
+// release the ticket lock. The pause is bounded, because a holder may be waiting for one of the new readers.
+type readerBackoff struct {
+	joins        int       // the readers that have joined since the last pause
+	backoffs     int       // the pauses that have passed without a release
+	backoffUntil time.Time // when the current pause ends, or zero
 }
 
 const (
 	joinsBeforeBackoff = 32
 	firstReaderBackoff = 5 * time.Millisecond
-	maxReaderBackoffs  = 8 // each is twice as long as the one before, and four times as rare
+	maxReaderBackoffs  = 8 // up to this many times, a pause is twice as long as the one before, and four times as rare
 )
 
 // lockCall is one call of Lock or LockAll.
 type lockCall struct {
 	kind LockKind
 	all  bool
-	// backoffUntil is set by its first stand-back, so that those of a LockAll at many targets do not add up.
+	// backoffUntil is set by the call's first pause, so that the pauses of a LockAll at many targets do not add up.
 	backoffUntil time.Time
 }
 
@@ -49,9 +55,9 @@ func (h *localLock) count(all bool) *int {
 	return &h.locks
 }
 
-// mayJoin reports whether a reader may share the claim now, or else how long it should stand back.
+// mayJoin reports whether a reader may share the lock now, or else how long it should pause. The caller holds h.mu.
 func (h *localLock) mayJoin(l *lockCall) (bool, time.Duration) {
-	// A Lock within a LockAll does not prolong the claim.
+	// A Lock inside a LockAll never pauses, because the LockAll holds the ticket lock anyway.
 	if h.lockAlls > 0 && !l.all || h.joins < joinsBeforeBackoff<<(2*h.backoffs) {
 		h.joins++
 		return true, 0
@@ -65,19 +71,22 @@ func (h *localLock) mayJoin(l *lockCall) (bool, time.Duration) {
 	if left := time.Until(h.backoffUntil); left > 0 {
 		return false, left
 	}
-	h.joins, h.backoffs, h.backoffUntil = 0, min(h.backoffs+1, maxReaderBackoffs), time.Time{}
+	h.readerBackoff = readerBackoff{backoffs: min(h.backoffs+1, maxReaderBackoffs)}
 	return true, 0
 }
 
-// join waits until the caller shares the rank's claim, or is the one to make it, and must then call settle.
-func (h *localLock) join(ctx, life context.Context, l *lockCall) (first bool, err error) {
+// join waits until the caller shares a lock that the rank already holds, or until the rank holds none. In the second
+// case it reports first, and the caller must acquire the ticket lock and then call finishChange.
+func (h *localLock) join(ctx, lifetime context.Context, l *lockCall) (first bool, err error) {
 	for {
 		var timeout <-chan time.Time
 		h.mu.Lock()
 		switch {
 		case h.changing:
 		case h.locks+h.lockAlls == 0:
-			h.kind, h.changing, h.joins, h.backoffs, h.backoffUntil = l.kind, true, 0, 0, time.Time{}
+			h.kind = l.kind
+			h.changing = true
+			h.readerBackoff = readerBackoff{}
 			h.mu.Unlock()
 			return true, nil
 		case l.kind == Shared && h.kind == Shared:
@@ -99,13 +108,14 @@ func (h *localLock) join(ctx, life context.Context, l *lockCall) (first bool, er
 		case <-timeout:
 		case <-ctx.Done():
 			return false, ctx.Err()
-		case <-life.Done():
+		case <-lifetime.Done():
 			return false, ErrClosed
 		}
 	}
 }
 
-// leave reports whether the caller had a share, and whether it was the last. The last gives the claim up, and calls settle.
+// leave undoes one join. It reports whether there was one to undo, and whether it was the last. If it was the last, the
+// caller must release the ticket lock and then call finishChange.
 func (h *localLock) leave(all bool) (had, last bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -117,11 +127,13 @@ func (h *localLock) leave(all bool) (had, last bool) {
 	return true, h.changing
 }
 
-// finishChange ends a change, after which the caller has a share or not.
+// finishChange wakes the goroutines that waited while the caller acquired or released the ticket lock. Holding says
+// whether the caller now holds the lock.
 func (h *localLock) finishChange(holding, all bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.changing = false; holding {
+	h.changing = false
+	if holding {
 		*h.count(all)++
 	}
 	if h.changed != nil {

@@ -8,49 +8,52 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// lockProxy is a rank that takes this rank's lock through the server. A goroutine here claims and holds it on the guest's
-// behalf. A rank has one claim at a time, so a flood of lock requests costs one goroutine for each origin.
+// lockProxy is a goroutine that acquires and holds this rank's ticket lock for one remote origin, so that the server
+// itself never waits for a lock. An origin has one lock request at a time, so it costs at most one goroutine.
+// lock.go lists the steps of a remote lock.
 type lockProxy struct {
-	slot int
-	// end tells the goroutine why the claim ends, and is nil once it has. Only the server knows when that is,
-	// as it must have handled all of the guest's requests.
+	slot int // the proxy's index in the control block's slots
+	// end tells the goroutine to release the lock, and why. It is nil once it has been called. Only the server calls
+	// it, because only the server knows when all of the origin's requests have been handled.
 	end   context.CancelCauseFunc
-	reads []transport.Request // set before end: the replies that still read under the lock
-	done  chan struct{}
+	reads []transport.Request // set before end is called: the replies that still read the window under the lock
+	done  chan struct{}       // closed when the goroutine has returned
 }
 
-// The reasons why a guest's claim ends.
+// The reasons for which the server ends a proxy.
 var (
 	errUnlocked     = errors.New("the origin has unlocked")
 	errOriginGone   = errors.New("the origin has died or closed the window")
 	errServerClosed = errors.New("the target has closed the window")
 )
 
+// startProxy handles a callLock. An origin gets a slot with its first request, and keeps it.
 func (s *server) startProxy(origin int, h header) {
-	g, c := s.proxies[origin], s.own.control
-	if g == nil {
-		g = &lockProxy{slot: len(s.localPeers) + len(s.proxies)}
-		s.proxies[origin] = g
-		c.slots[g.slot].origin.Store(uint32(origin))
-		c.proxies.Add(1)
+	proxy := s.proxies[origin]
+	if proxy == nil {
+		proxy = &lockProxy{slot: len(s.localPeers) + len(s.proxies)}
+		s.proxies[origin] = proxy
+		s.own.control.slots[proxy.slot].origin.Store(uint32(origin))
+		s.own.control.proxies.Add(1)
 	} else {
 		s.endProxy(origin, errUnlocked)
-		<-g.done
+		<-proxy.done
 	}
 	var ctx context.Context
-	ctx, g.end = context.WithCancelCause(context.Background())
-	g.done = make(chan struct{})
+	ctx, proxy.end = context.WithCancelCause(context.Background())
+	proxy.done = make(chan struct{})
 	s.stopped.Go(func() {
-		defer close(g.done)
-		s.runProxy(ctx, g, origin, h)
+		defer close(proxy.done)
+		s.runProxy(ctx, proxy, origin, h)
 	})
 }
 
+// endProxy tells an origin's proxy, if one is running, to give up the lock. It does not wait.
 func (s *server) endProxy(origin int, reason error) {
-	if g := s.proxies[origin]; g != nil && g.end != nil {
-		g.reads = s.takeReads(origin)
-		g.end(reason)
-		g.end = nil
+	if proxy := s.proxies[origin]; proxy != nil && proxy.end != nil {
+		proxy.reads = s.takeReads(origin)
+		proxy.end(reason)
+		proxy.end = nil
 	}
 }
 
@@ -60,50 +63,55 @@ func (s *server) endProxies(reason error) {
 	}
 }
 
-// runProxy takes the lock for a guest, and holds it until ctx ends.
-func (s *server) runProxy(ctx context.Context, g *lockProxy, origin int, h header) {
-	p := locker{s.window, s.own, g.slot}
-	if !s.grant(ctx, p, origin, h) {
+// runProxy is the proxy's goroutine. It acquires the lock for an origin, and holds it until the server ends ctx.
+func (s *server) runProxy(ctx context.Context, proxy *lockProxy, origin int, h header) {
+	l := locker{s.window, s.own, proxy.slot}
+	if !s.grant(ctx, l, origin, h) {
 		return
 	}
+	// This receive fails when the origin dies or closes the window. The server must then drain the origin's requests.
 	_, err := s.channel.Recv(ctx, bytesOf(nil), origin, tagNever)
 	if ctx.Err() == nil {
-		s.channel.Isend(bufferFor(header{Call: callOriginGone, Offset: int64(origin)}), s.rank, tagRequest, transport.Standard)
+		s.post(bufferFor(header{Call: callOriginGone, Offset: int64(origin)}), s.rank, tagRequest)
 		<-ctx.Done()
 	}
 	_, left := errors.AsType[*comm.RankLeftError](err)
 	switch reason := context.Cause(ctx); {
 	case errors.Is(reason, errUnlocked):
-		// An Unlock that gave up has not waited for these. They fail only if the origin no longer wants them.
-		_ = transport.WaitAll(context.Background(), g.reads)
-		p.release()
+		// An Unlock whose context ended has not waited for these replies. They fail only if the origin no longer wants
+		// them.
+		_ = transport.WaitAll(context.Background(), proxy.reads)
+		l.release()
 	case errors.Is(reason, errServerClosed):
-		// The guest cannot finish, and the neighbours still map what it has half written.
-		p.slot().origin.Store(uint32(s.own.rank))
-		p.abandon()
+		// The origin cannot finish, and the local peers still map what it has half written. Their error must name this
+		// rank.
+		l.slot().origin.Store(uint32(s.own.rank))
+		l.abandon()
 	case left || !s.channel.HasFailed(origin):
-		p.abandon()
+		l.abandon()
 	default:
-		p.slot().state.Or(slotDead)
-		p.wakeSuccessors()
+		l.slot().state.Or(slotDead)
+		l.wakeSuccessors()
 	}
 }
 
-// grant waits for the lock, and answers the origin. It reports whether the origin has learnt that it holds the lock.
-func (s *server) grant(ctx context.Context, p locker, origin int, h header) bool {
-	result, err := p.acquire(ctx, h.Lock)
+// grant waits for the lock, replies to the origin, and waits for the origin's acknowledgement. It reports whether the
+// origin holds the lock. Without the acknowledgement, an origin that died while queued would seem to have died holding
+// the lock, which would make the lock unusable.
+func (s *server) grant(ctx context.Context, l locker, origin int, h header) bool {
+	result, err := l.acquire(ctx, h.Lock)
 	if err != nil {
 		result.Problem = withdrawn
 	}
 	if result.Problem != noProblem {
-		s.channel.Isend(bufferFor(result), origin, int(h.Reply), transport.Standard)
+		s.post(bufferFor(result), origin, int(h.Reply))
 		return false
 	}
-	taken := s.channel.Irecv(bytesOf(nil), origin, tagLockAck)
-	s.channel.Isend(bufferFor(result), origin, int(h.Reply), transport.Standard)
-	if _, err := taken.Wait(ctx); err != nil { // it gave up or died while it waited, and never held the lock
-		taken.Cancel()
-		p.release()
+	ack := s.channel.Irecv(bytesOf(nil), origin, tagLockAck)
+	s.post(bufferFor(result), origin, int(h.Reply))
+	if _, err := ack.Wait(ctx); err != nil { // the origin gave up or died while it waited, and never held the lock
+		ack.Cancel()
+		l.release()
 		return false
 	}
 	return true

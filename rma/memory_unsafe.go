@@ -14,9 +14,8 @@ var (
 	_ [headerSize]byte    = [unsafe.Sizeof(header{})]byte{}
 )
 
+// view returns the same memory as a slice of T.
 func view[T any](words []uint64) []T { return elem.Slice[T](elem.Bytes(words)) }
-
-func seatsIn(words []uint64) []lockSlot { return view[lockSlot](words) }
 
 // The CPU's atomics, for a T of 4 or 8 bytes.
 
@@ -29,7 +28,7 @@ func atomicLoad[T comm.Number](p *T) (v T) {
 	return v
 }
 
-// atomicCAS compares bits, so it also works on a NaN.
+// atomicCAS is compare-and-swap. It compares bits, so it also works on a NaN.
 func atomicCAS[T comm.Number](p *T, old, v T) bool {
 	if unsafe.Sizeof(v) == 4 {
 		return atomic.CompareAndSwapUint32((*uint32)(unsafe.Pointer(p)), *(*uint32)(unsafe.Pointer(&old)), *(*uint32)(unsafe.Pointer(&v)))
@@ -37,7 +36,7 @@ func atomicCAS[T comm.Number](p *T, old, v T) bool {
 	return atomic.CompareAndSwapUint64((*uint64)(unsafe.Pointer(p)), *(*uint64)(unsafe.Pointer(&old)), *(*uint64)(unsafe.Pointer(&v)))
 }
 
-// atomicAdd is for integers, and returns the old value.
+// atomicAdd adds to an integer, and returns the old value.
 func atomicAdd[T comm.Number](p *T, v T) T {
 	if unsafe.Sizeof(v) == 4 {
 		return T(atomic.AddUint32((*uint32)(unsafe.Pointer(p)), uint32(v))) - v
@@ -45,7 +44,7 @@ func atomicAdd[T comm.Number](p *T, v T) T {
 	return T(atomic.AddUint64((*uint64)(unsafe.Pointer(p)), uint64(v))) - v
 }
 
-// sliceOf returns a variable as a slice.
+// sliceOf returns a slice of one element that shares memory with a variable.
 func sliceOf[T any](p *T) []T { return unsafe.Slice(p, 1) }
 
 // element returns an element of a part, which is aligned for T.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -14,16 +15,19 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// remoteState is what is under way to a target that this rank reaches by messages.
+// This file is the origin's side of the protocol in protocol.go: it sends requests, awaits replies, and flushes.
+
+// remoteState tracks this rank's incomplete operations on a target that it reaches by messages.
 type remoteState struct {
-	// Updates are counted once they are sent: flushed <= sent.
+	// sent counts the updates that have been sent, and flushed those that the target has confirmed: flushed <= sent.
 	sent, flushed atomic.Uint64
 
 	mu       sync.Mutex
-	requests list.List // of *pending, oldest first
+	requests list.List // of *pendingOp, oldest first; guarded by mu
 }
 
-func (w *window) send(ctx context.Context, t *target, h header, payload []byte) error {
+// send sends one request to a target's server.
+func (w *window) send(ctx context.Context, t *targetState, h header, payload []byte) error {
 	m, _ := messages.Get().(*message)
 	defer messages.Put(m)
 	*m.header() = h
@@ -35,47 +39,50 @@ func (w *window) send(ctx context.Context, t *target, h header, payload []byte) 
 	return t.messageError(ctx, err)
 }
 
-// sendPiece sends a part of an operation, whose earlier parts have been sent if begun is set.
-func (w *window) sendPiece(ctx context.Context, t *target, h header, payload []byte, begun bool) error {
+// sendPiece sends one piece of an operation. Begun says that earlier pieces have been sent: see runStep.
+func (w *window) sendPiece(ctx context.Context, t *targetState, h header, payload []byte, begun bool) error {
 	return w.runStep(ctx, t, begun && h.updates(), func(ctx context.Context) error { return w.send(ctx, t, h, payload) })
 }
 
-// sendUpdate sends data that needs no reply, a piece at a time.
-func (w *window) sendUpdate(ctx context.Context, t *target, h header, offset int, data []byte) error {
+// sendUpdate sends a Put or an Accumulate, in pieces of at most maxPayload bytes. The target does not reply.
+func (w *window) sendUpdate(ctx context.Context, t *targetState, h header, offset int, data []byte) error {
 	unit := w.elemSize
 	if h.Call == callPut {
-		unit, offset = 1, offset*w.elemSize
+		unit = 1
+		offset *= w.elemSize
 	}
-	for h.Offset = int64(offset); len(data) > 0; h.Offset += h.Count {
-		piece := data[:min(len(data), maxPayload)]
-		h.Count, data = int64(len(piece)/unit), data[len(piece):]
+	h.Offset = int64(offset)
+	for piece := range slices.Chunk(data, maxPayload) {
+		h.Count = int64(len(piece) / unit)
 		if err := w.sendPiece(ctx, t, h, piece, h.Offset != int64(offset)); err != nil {
 			return err
 		}
 		t.sent.Add(1)
+		h.Offset += h.Count
 	}
 	return nil
 }
 
 // roundTrip sends a request, and waits for its reply.
-func (w *window) roundTrip(ctx context.Context, t *target, h header, payload, reply []byte) error {
+func (w *window) roundTrip(ctx context.Context, t *targetState, h header, payload, reply []byte) error {
 	return w.roundTripPiece(ctx, t, h, payload, reply, false)
 }
 
-// roundTripPiece is ask for a part of an operation, as sendPiece is.
-func (w *window) roundTripPiece(ctx context.Context, t *target, h header, payload, reply []byte, begun bool) error {
+// roundTripPiece is roundTrip for one piece of an operation. Begun is as for sendPiece.
+func (w *window) roundTripPiece(ctx context.Context, t *targetState, h header, payload, reply []byte, begun bool) error {
 	h.Reply = w.nextReplyTag(h.Call)
 	if err := w.sendPiece(ctx, t, h, payload, begun); err != nil {
 		return err
 	}
 	err := w.awaitReply(ctx, t, h, reply)
 	if err != nil && !h.synchronizes() {
-		t.sent.Add(1) // it may still be on its way, so the end of the epoch must wait for it
+		t.sent.Add(1) // the request may still be on its way, so the next flush must wait for it
 	}
 	return err
 }
 
-func (w *window) awaitReply(ctx context.Context, t *target, h header, reply []byte) error {
+// awaitReply receives the reply to the request with header h.
+func (w *window) awaitReply(ctx context.Context, t *targetState, h header, reply []byte) error {
 	var status transport.Status
 	var unreceived bool
 	err := w.runStep(ctx, t, h.updates(), func(ctx context.Context) (err error) {
@@ -84,7 +91,8 @@ func (w *window) awaitReply(ctx context.Context, t *target, h header, reply []by
 		return t.messageError(ctx, err)
 	})
 	if unreceived {
-		w.discardReply(t, h)
+		// Leave an empty receive to discard the late reply, so that neither rank is left holding it.
+		w.channel.Irecv(bytesOf(nil), t.rank, int(h.Reply))
 	}
 	if h.synchronizes() {
 		err = withdrawnError(ctx, err)
@@ -92,19 +100,16 @@ func (w *window) awaitReply(ctx context.Context, t *target, h header, reply []by
 	return t.checkReply(h, len(reply), status, err)
 }
 
-// discardReply leaves a receive that is too short for the reply, so that neither rank is left holding it.
-func (w *window) discardReply(t *target, h header) {
-	w.channel.Irecv(bytesOf(nil), t.rank, int(h.Reply))
-}
-
-func (t *target) checkReply(h header, want int, status transport.Status, err error) error {
+// checkReply turns a short reply, which is how a server refuses a request, into a RangeError.
+func (t *targetState) checkReply(h header, want int, status transport.Status, err error) error {
 	if err == nil && status.Count != want {
 		return &RangeError{Target: t.rank, Offset: int(h.Offset), Count: int(h.Count), Length: t.length}
 	}
 	return err
 }
 
-func (o *outcome) err(t *target) error {
+// err returns the error that an outcome from a target stands for, or nil.
+func (o *outcome) err(t *targetState) error {
 	switch o.Problem {
 	case noProblem:
 		return nil
@@ -118,9 +123,9 @@ func (o *outcome) err(t *target) error {
 	return &comm.RankLeftError{Rank: t.rank}
 }
 
-// flushLocal completes the requests to a target, but not those that other goroutines start meanwhile.
-// It returns the error of ctx if some are unfinished, and otherwise that of the first which failed.
-func (w *window) flushLocal(ctx context.Context, t *target) (failure error) {
+// flushLocal waits for the open requests to a target, but not for those that other goroutines start meanwhile. It
+// returns the error of ctx if some are unfinished, and otherwise the error of the first request that failed.
+func (w *window) flushLocal(ctx context.Context, t *targetState) (failure error) {
 	for _, request := range t.openRequests() {
 		done, err := request.wait(ctx)
 		if !done {
@@ -131,7 +136,7 @@ func (w *window) flushLocal(ctx context.Context, t *target) (failure error) {
 	return failure
 }
 
-func (t *target) openRequests() (open []*pendingOp) {
+func (t *targetState) openRequests() (open []*pendingOp) {
 	t.remoteState.mu.Lock()
 	defer t.remoteState.mu.Unlock()
 	for entry := t.requests.Front(); entry != nil; entry = entry.Next() {
@@ -141,8 +146,8 @@ func (t *target) openRequests() (open []*pendingOp) {
 	return open
 }
 
-// flush also completes the updates, even if a request has failed.
-func (w *window) flush(ctx context.Context, t *target) error {
+// flush does flushLocal and then flushUpdates, even if a request has failed.
+func (w *window) flush(ctx context.Context, t *targetState) error {
 	requestErr := w.flushLocal(ctx, t)
 	if ended(ctx, requestErr) {
 		return requestErr
@@ -150,7 +155,8 @@ func (w *window) flush(ctx context.Context, t *target) error {
 	return cmp.Or(w.flushUpdates(ctx, t), requestErr)
 }
 
-func (w *window) flushUpdates(ctx context.Context, t *target) error {
+// flushUpdates makes a round trip to the target, unless the target has already confirmed every update.
+func (w *window) flushUpdates(ctx context.Context, t *targetState) error {
 	sent := t.sent.Load()
 	if t.flushed.Load() >= sent {
 		return nil
@@ -159,11 +165,11 @@ func (w *window) flushUpdates(ctx context.Context, t *target) error {
 	if err := w.roundTrip(ctx, t, header{Call: callFlush}, nil, elem.Bytes(result)); err != nil {
 		return err
 	}
-	t.flushed.Store(sent) // a slower flush may lower it again, which costs only a needless one
+	t.flushed.Store(sent) // a slower, concurrent flush may lower the count, which only costs an extra round trip
 	return result[0].err(t)
 }
 
-func (t *target) isIdle() bool {
+func (t *targetState) isIdle() bool {
 	t.remoteState.mu.Lock()
 	defer t.remoteState.mu.Unlock()
 	return t.requests.Len() == 0 && t.flushed.Load() >= t.sent.Load()
@@ -172,11 +178,11 @@ func (t *target) isIdle() bool {
 // maxParallelFlushes bounds the goroutines with which round trips to many targets overlap.
 const maxParallelFlushes = 64
 
-func anyTarget(*target) bool { return true }
+func anyTarget(*targetState) bool { return true }
 
-// flushAll applies one of the flushes to every chosen target that has something under way.
-func (w *window) flushAll(ctx context.Context, chosen func(*target) bool, flush func(context.Context, *target) error) error {
-	var busy []*target
+// flushAll calls flush for every chosen remote target that has incomplete operations.
+func (w *window) flushAll(ctx context.Context, chosen func(*targetState) bool, flush func(context.Context, *targetState) error) error {
+	var busy []*targetState
 	for _, rank := range w.remoteRanks {
 		if t := &w.targets[rank]; chosen(t) && !t.isIdle() {
 			busy = append(busy, t)
@@ -185,22 +191,27 @@ func (w *window) flushAll(ctx context.Context, chosen func(*target) bool, flush 
 	if len(busy) == 0 {
 		return nil
 	}
-	return inParallel(busy, func(t *target) error { return flush(ctx, t) })
+	return inParallel(busy, func(t *targetState) error { return flush(ctx, t) })
 }
 
-func inParallel(targets []*target, work func(*target) error) error {
+// inParallel calls work for each target, from up to maxParallelFlushes goroutines, and joins the errors.
+func inParallel(targets []*targetState, work func(*targetState) error) error {
 	errs := make([]error, len(targets))
 	var next atomic.Int64
 	drain := func() {
-		for i := int(next.Add(1)) - 1; i < len(targets); i = int(next.Add(1)) - 1 {
+		for {
+			i := int(next.Add(1)) - 1
+			if i >= len(targets) {
+				return
+			}
 			errs[i] = work(targets[i])
 		}
 	}
-	var helpers sync.WaitGroup
+	var workers sync.WaitGroup
 	for range min(len(targets), maxParallelFlushes) - 1 {
-		helpers.Go(drain)
+		workers.Go(drain)
 	}
 	drain()
-	helpers.Wait()
+	workers.Wait()
 	return errors.Join(errs...)
 }

@@ -9,12 +9,13 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// A rank asks a target's server with ordinary messages, so they are in order, and held back, like any others:
+// header starts every request to a target's server. Requests are ordinary messages, so they arrive in order and are
+// subject to flow control. In bytes:
 //
 //	0      1    2      3        4       8        16      24
 //	| call | op | lock | unused | reply | offset | count | payload
 //
-// Offset and count are in elements. A reply, if one is asked for, is a message with that tag.
+// Offset and Count are in elements. If Reply is not 0, the server answers with a message that has Reply as its tag.
 type header struct {
 	Call          call
 	Op            reduce.Kind
@@ -26,14 +27,15 @@ type header struct {
 
 const (
 	headerSize = 24
-	// maxPayload lets a request travel whole, and is all the memory that a server needs for one.
+	// maxPayload keeps a request within the limit of the eager protocol, and bounds the server's receive buffer.
 	maxPayload = 60 * size.KiB
 )
 
+// call is the kind of a request.
 type call uint8
 
-// A call that fetches is answered with the data, or with nothing if the target refuses it.
-// The others are answered, if at all, with an outcome.
+// A call that fetches is answered with the data, or with an empty message if the target refuses it. The other calls are
+// answered with an outcome, if they ask for a reply.
 const (
 	callPut call = iota + 1 // offset and count are in bytes, since one element may be longer than a payload
 	callGet
@@ -42,8 +44,8 @@ const (
 	callCompareAndSwap // the payload is the expected value and the new one
 	callFlush
 	callLock
-	callUnlock     // also a flush, and the withdrawal of a callLock that has not been answered
-	callOriginGone // from the target itself: the rank in offset has died or closed the window, and holds the lock
+	callUnlock     // also acts as a flush, and withdraws a callLock that has not been granted
+	callOriginGone // from a lock proxy to its own server: the lock's holder, in Offset, has died or closed the window
 )
 
 // updates reports whether the request changes the target's part.
@@ -55,30 +57,30 @@ func (h header) updates() bool {
 // synchronizes reports whether the request moves no data.
 func (h header) synchronizes() bool { return h.Call >= callFlush }
 
-// outcome answers a flush, lock or unlock.
+// outcome is the reply to a flush, lock or unlock.
 type outcome struct {
 	Problem       problem
-	Rank          int64
-	Offset, Count int64
+	Rank          int64 // the holder, for holderFailed and holderClosed
+	Offset, Count int64 // of the refused update, for outOfRange
 }
 
 type problem int64
 
 const (
-	noProblem problem = iota
-	outOfRange
-	holderFailed
-	holderClosed
-	withdrawn
+	noProblem    problem = iota
+	outOfRange           // the server has refused an update since the origin's last flush
+	holderFailed         // a rank died holding the lock
+	holderClosed         // a rank closed the window holding the lock
+	withdrawn            // the lock request ended before it was granted
 )
 
 // The tags of a window's channel.
 const (
-	tagRequest   = iota
-	tagLockAck             // the sender has learnt that it holds the lock
+	tagRequest   = iota    // from an origin to a server
+	tagLockAck             // from an origin to its lock proxy: the grant has arrived
 	tagNever               // never sent: a receive of it ends when its source dies or closes the window
-	tagWakeLocal = 1 << 24 // plus the rank whose lock the receiver waits for
-	tagWakeProxy = 2 << 24 // plus the seat for which the receiver waits
+	tagWakeLocal = 1 << 24 // wakes a local peer that waits for a lock; plus the lock's target
+	tagWakeProxy = 2 << 24 // wakes a lock proxy; plus the proxy's slot
 	tagReplies   = 1 << 30 // plus a count
 )
 
@@ -88,7 +90,8 @@ const (
 	tagComplete // plus the rank that calls Complete
 )
 
-// nextReplyTag returns a tag for the reply to a call. Those for locks are odd, so that the rank's status can tell them.
+// nextReplyTag returns a fresh tag for the reply to a call. Tags for callLock are odd, so that callOfTag can recognize
+// them.
 func (w *window) nextReplyTag(to call) int32 {
 	tag := int32(tagReplies + w.replyCount.Add(2)%tagReplies)
 	if to == callLock {
@@ -97,7 +100,8 @@ func (w *window) nextReplyTag(to call) int32 {
 	return tag
 }
 
-// callOfTag names what a rank waits for. What its server waits for on others' behalf has no name.
+// callOfTag names the call that waits for a tag, for the rank's status page. The waits of the server and of lock
+// proxies get no name, because they are not the program's.
 func callOfTag(tag int) string {
 	switch {
 	case tag >= tagWakeLocal && tag < tagWakeProxy, tag >= tagReplies && tag%2 == 1:
@@ -119,7 +123,7 @@ func (w *window) callOfActiveTag(tag int) string {
 	return "Wait"
 }
 
-// message is room for a request.
+// message is an aligned buffer for the longest request.
 type message struct {
 	words [(headerSize + maxPayload) / 8]uint64
 }
@@ -129,7 +133,12 @@ var messages = sync.Pool{New: func() any { return new(message) }}
 func (m *message) header() *header { return &view[header](m.words[:headerSize/8])[0] }
 func (m *message) bytes() []byte   { return elem.Bytes(m.words[:]) }
 
+// post starts a send on the window's channel for which nobody waits.
+func (w *window) post(buffer transport.Buffer, rank, tag int) {
+	w.channel.Isend(buffer, rank, tag, transport.Standard)
+}
+
 func bytesOf(b []byte) transport.Buffer { return transport.Buffer{Bytes: b, Elem: 1} }
 
-// bufferFor copies a value to memory of its own, for a message that nobody waits for.
+// bufferFor copies a value to the heap, for a send that outlives its caller.
 func bufferFor[T header | outcome](value T) transport.Buffer { return bytesOf(elem.Bytes([]T{value})) }

@@ -2,10 +2,11 @@ package rma
 
 import "github.com/onecopy-hpc/onecopy/internal/race"
 
-// raceState is what the race detector is told about a target, whose control block it cannot see.
-// Without the detector its methods do nothing.
+// raceState tells Go's race detector about the synchronization in a target's control block, which the detector cannot
+// see. Without the detector its methods do nothing.
 type raceState struct {
-	// The first two order a lock's holders as a sync.RWMutex does. The third orders all atomic updates of the part.
+	// writers and readers order the lock's holders as a sync.RWMutex does. updates orders all atomic updates of the
+	// part.
 	writers, readers, updates race.Clock
 	part                      race.Part
 	peerMemory                []byte // the part, if its rank is a goroutine of this process
@@ -20,14 +21,15 @@ func newRaceState(part race.Part) raceState {
 	return raceState{writers: clock("writers"), readers: clock("readers"), updates: clock("updates"), part: part, peerMemory: part.Memory()}
 }
 
-func (r *raceState) raceLock(claim uint64) {
+// raceLock is called once a lock slot with this state holds the lock.
+func (r *raceState) raceLock(state uint64) {
 	r.writers.Acquire()
-	if claim&slotExclusive != 0 {
+	if state&slotExclusive != 0 {
 		r.readers.Acquire()
 	}
 }
 
-// raceUnlock comes before a seat's claim is cleared.
+// raceUnlock is called before a lock slot is cleared.
 func (r *raceState) raceUnlock(s *lockSlot) {
 	if !race.Enabled {
 		return
@@ -39,20 +41,21 @@ func (r *raceState) raceUnlock(s *lockSlot) {
 	}
 }
 
-// raceUpdate comes before and after each atomic update.
+// raceUpdate is called before and after each atomic update.
 func (r *raceState) raceUpdate() {
 	r.updates.Release()
 	r.updates.Acquire()
 }
 
-// racePut makes a Put by messages an access of its caller. The real one is the server's, whose accesses are all in order.
+// racePut reports a remote Put as a write by its caller. The server does the real write, but the server's accesses are
+// all ordered, so the detector would find no race among them.
 func (r *raceState) racePut(offset, length int) {
 	if race.Enabled && offset+length <= len(r.peerMemory) {
 		race.WriteBuffer(r.peerMemory[offset:][:length])
 	}
 }
 
-// raceGet is showPut for a Get.
+// raceGet reports a remote Get as a read by its caller.
 func (r *raceState) raceGet(offset, length int) {
 	if race.Enabled && offset+length <= len(r.peerMemory) {
 		race.ReadBuffer(r.peerMemory[offset:][:length])

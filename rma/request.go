@@ -8,14 +8,14 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// Request is an operation that may still be under way. It is a small value, and the zero one has finished.
-// Its outcome can be taken any number of times.
+// Request is an operation that may still be in progress. It is a small value, and the zero Request has finished. Wait
+// and Test may be called any number of times.
 type Request struct {
 	pending *pendingOp
 	err     error
 }
 
-// Wait waits until the operation's buffers are the caller's again. If ctx ends first only the wait ends.
+// Wait waits until the caller may use the operation's buffers again. If ctx ends first, the operation continues.
 func (r Request) Wait(ctx context.Context) error {
 	if r.pending == nil {
 		return r.err
@@ -27,7 +27,7 @@ func (r Request) Wait(ctx context.Context) error {
 	return err
 }
 
-// Test is Wait without the wait. It reports whether the operation has finished.
+// Test is like Wait, but does not block. It reports whether the operation has finished.
 func (r Request) Test() (bool, error) {
 	p := r.pending
 	if p == nil {
@@ -35,7 +35,7 @@ func (r Request) Test() (bool, error) {
 	}
 	select {
 	case p.lock <- struct{}{}:
-		return p.advance(func(r transport.Request) (transport.Status, bool, error) { return r.Test() })
+		return p.advance(transport.Request.Test)
 	default:
 		return false, nil
 	}
@@ -52,27 +52,29 @@ func WaitAll(ctx context.Context, reqs []Request) error {
 	return errors.Join(errs...)
 }
 
-// pendingOp is the replies that one operation waits for. Both its Request and a flush may wait for them.
+// pendingOp is an Rget or RgetAccumulate that waits for its replies. Both its Request and a flush may wait for them.
 type pendingOp struct {
 	window  *window
-	target  *target
-	lock    chan struct{} // a lock that a context can give up on; it guards the rest
-	entry   *list.Element // among the target's requests, while there are replies
+	target  *targetState
+	lock    chan struct{} // guards the fields below; a channel, so that a context can end the wait for it
+	entry   *list.Element // its place in target.requests, while replies are outstanding
 	replies []reply
 	err     error
 }
 
+// reply is the posted receive for one piece of a pendingOp.
 type reply struct {
 	request transport.Request
 	header  header
 	length  int
 }
 
-func (w *window) newPending(t *target) *pendingOp {
+func (w *window) newPending(t *targetState) *pendingOp {
 	return &pendingOp{window: w, target: t, lock: make(chan struct{}, 1)}
 }
 
-// start adds a piece. Its receive is posted first, so that the reply lands in place and never waits at the target.
+// start sends one piece of the operation. It posts the receive first, so that the reply goes straight into the caller's
+// buffer and never waits at the target.
 func (p *pendingOp) start(ctx context.Context, h header, payload, into []byte, begun bool) {
 	w, t := p.window, p.target
 	p.lock <- struct{}{}
@@ -95,11 +97,11 @@ func (p *pendingOp) start(ctx context.Context, h header, payload, into []byte, b
 	}
 }
 
-// wait returns the operation's outcome, unless ctx ends first.
+// wait returns true and the operation's error, or false if ctx ends first.
 func (p *pendingOp) wait(ctx context.Context) (done bool, err error) {
 	select {
 	case p.lock <- struct{}{}:
-	default:
+	default: // only then may an ended ctx win
 		select {
 		case p.lock <- struct{}{}:
 		case <-ctx.Done():
@@ -112,13 +114,14 @@ func (p *pendingOp) wait(ctx context.Context) (done bool, err error) {
 	})
 }
 
-// advance takes the replies that settle can finish, and gives up the turn.
-func (p *pendingOp) advance(settle func(transport.Request) (transport.Status, bool, error)) (bool, error) {
+// advance collects replies in order, until check finds one unfinished. The caller holds p.lock, and advance releases
+// it.
+func (p *pendingOp) advance(check func(transport.Request) (transport.Status, bool, error)) (bool, error) {
 	defer func() { <-p.lock }()
 	t := p.target
 	for ; len(p.replies) > 0; p.replies = p.replies[1:] {
 		r := p.replies[0]
-		status, done, err := settle(r.request)
+		status, done, err := check(r.request)
 		if !done {
 			return false, nil
 		}

@@ -14,39 +14,40 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// server is the goroutine that acts on this rank's part for the ranks that cannot map it.
-// It takes one request at a time, so the rest wait within the budget or with their senders.
+// server is the goroutine that works on this rank's part for the ranks that cannot map it. It handles one request at a
+// time, so the other requests wait in the unexpected queue or, without credit, at their senders. Only that goroutine
+// uses the fields that change.
 type server struct {
 	*window
-	own     *target
-	update  updater // nil if the elements are not numbers
-	stopped sync.WaitGroup
+	own     *targetState
+	update  updater        // nil if the elements are not numbers
+	stopped sync.WaitGroup // the server and its lock proxies
 
-	refused map[int]outcome // by origin: the first update out of range since its last flush
-	proxies map[int]*lockProxy
+	refused map[int]outcome    // by origin: the first update that was out of range since the origin's last flush
+	proxies map[int]*lockProxy // by origin
 
-	// Replies that are still leaving, what each refers to, and the memory that all hold.
-	replies       []transport.Request
-	sources       []replySource
-	bufferedBytes int
+	replies       []transport.Request // the sends that may not have finished
+	sources       []replySource       // one for each of replies
+	bufferedBytes int                 // the sum of sources[i].buffered
 }
 
-// replySource is where the data of a reply lies.
+// replySource says where the data of a reply lies.
 type replySource struct {
-	reader   int // the rank for which it is read from the window as it leaves, or noReader
-	buffered int // its length, if it has memory of its own
+	reader   int // the origin, if the reply is sent straight from the window; otherwise noReader
+	buffered int // the reply's length, if it has a buffer of its own
 }
 
 const noReader = -1
 
-// The server stops taking requests while so many replies are leaving.
+// The server stops taking requests while its unfinished replies exceed either limit.
 const (
 	maxReplies       = 256
 	maxBufferedBytes = 4 * size.MiB
 )
 
-// updater does an atomic call. It returns false if the operator or the payload does not suit the call.
-type updater func(w *window, t *target, h *header, payload, old []byte) bool
+// updater does an atomic request for one element type. It returns false if the operator or the payload does not suit
+// the call.
+type updater func(w *window, t *targetState, h *header, payload, old []byte) bool
 
 func updaterFor(kind reflect.Kind) updater {
 	return map[reflect.Kind]updater{
@@ -58,7 +59,7 @@ func updaterFor(kind reflect.Kind) updater {
 	}[kind]
 }
 
-func update[T comm.Number](w *window, t *target, h *header, payload, result []byte) bool {
+func update[T comm.Number](w *window, t *targetState, h *header, payload, result []byte) bool {
 	src, op := elem.Slice[T](payload), reduce.Builtin(h.Op)
 	var old []T
 	if h.Call != callAccumulate {
@@ -97,7 +98,7 @@ func (s *server) serve() {
 			return
 		}
 		if failure, ok := errors.AsType[*comm.RankFailedError](err); ok {
-			if dead[failure.Rank] { // each death is told once, and then only when nobody is left
+			if dead[failure.Rank] { // a death is reported again only when no live origin is left
 				s.endProxies(errOriginGone)
 				return
 			}
@@ -108,7 +109,7 @@ func (s *server) serve() {
 
 // serveOne waits for a request from a source, and handles it.
 func (s *server) serveOne(m *message, source int) error {
-	// Closing the window closes the channel, which ends this without cutting a request short.
+	// Close ends this receive by closing the channel. A context could cut a request short.
 	status, err := s.channel.Recv(context.Background(), bytesOf(m.bytes()), source, tagRequest)
 	if err != nil || status.Count < headerSize {
 		return err
@@ -126,8 +127,8 @@ func (s *server) serveOne(m *message, source int) error {
 	return nil
 }
 
-// drain handles the last requests of an origin that is gone, and only then ends its claim.
-// They may hold its release, and none of them may come after the next holder's.
+// drain handles the last requests of an origin that has died or closed the window, and only then ends its lock proxy.
+// Those requests may include the unlock, and none of them may take effect after those of the next holder.
 func (s *server) drain(m *message, origin int) {
 	var err error
 	for err == nil || errors.Is(err, comm.ErrCut) {
@@ -136,6 +137,7 @@ func (s *server) drain(m *message, origin int) {
 	s.endProxy(origin, errOriginGone)
 }
 
+// handle dispatches one request.
 func (s *server) handle(origin int, h *header, payload []byte) {
 	switch h.Call {
 	case callLock:
@@ -157,7 +159,8 @@ func (s *server) handle(origin int, h *header, payload []byte) {
 	}
 }
 
-// access does an operation, unless it is out of range. The origin has checked that, but is not trusted with this memory.
+// access does a Put, Get or atomic operation, and reports false if it refuses the request. The origin has already
+// checked the range, but a faulty origin must not be able to corrupt this process.
 func (s *server) access(origin int, h *header, payload []byte) bool {
 	memory, unit := s.own.memory, int64(s.elemSize)
 	if h.Call == callPut {
@@ -190,16 +193,19 @@ func (s *server) access(origin int, h *header, payload []byte) bool {
 	return true
 }
 
-// reply does not wait for the origin to take the data, so a slow one holds up nobody else until the limits are reached.
+// reply starts sending a reply, if the request asks for one. It waits only if the unfinished replies exceed the limits,
+// so a slow origin usually delays no other.
 func (s *server) reply(origin int, h *header, data []byte, source replySource) {
 	if h.Reply == 0 {
 		return
 	}
 	s.replies = append(s.replies, s.channel.Isend(bytesOf(data), origin, int(h.Reply), transport.Standard))
-	s.sources, s.bufferedBytes = append(s.sources, source), s.bufferedBytes+source.buffered
+	s.sources = append(s.sources, source)
+	s.bufferedBytes += source.buffered
 	for len(s.replies) > maxReplies || s.bufferedBytes > maxBufferedBytes {
 		if done, _ := transport.TestAll(s.replies); done {
-			s.replies, s.sources, s.bufferedBytes = s.replies[:0], s.sources[:0], 0
+			s.replies, s.sources = s.replies[:0], s.sources[:0]
+			s.bufferedBytes = 0
 			return
 		}
 		// A reply fails only if its origin has stopped waiting for it.

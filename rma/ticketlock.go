@@ -8,177 +8,191 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm"
-	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// A target's lock is a queue in its control block. A party draws a ticket, and has the lock once no claim with
-// an earlier ticket conflicts with its own. So it is first come, first served, and readers cannot starve a writer.
-// Each party writes only its own claim, so a death leaves nothing half done, and shows who held the lock.
-// The one exception is the claim of a rank that has finalized, which a waiter ends for it.
+// A target's lock is a reader-writer ticket lock in the target's control block, in the style of Lamport's bakery
+// algorithm. A locker draws a ticket from a shared counter and publishes it in its own slot. It holds the lock once no
+// slot with an earlier ticket conflicts with its own. So the lock is first come, first served, and readers cannot
+// starve a writer. A waiting locker sleeps in a receive, and its predecessor in the queue wakes it with a message.
+//
+// Each locker writes only its own slot's state, so a death leaves no update half done, and the slot shows who held the
+// lock. The one exception is abandonIfFinalized.
+
+// lockSlot is one locker's place in the queue.
 type lockSlot struct {
-	state    atomic.Uint64 // the ticket, above these bits; 0 for none
-	waitsFor atomic.Uint32 // 1 + the seat whose party is to wake this one, or 0
-	origin   atomic.Uint32 // the rank that the seat stands for, if it is not a neighbour's
+	state    atomic.Uint64 // ticket<<ticketShift, and the flags below; 0 if the locker neither holds nor wants the lock
+	waitsFor atomic.Uint32 // 1 + the index of the slot whose locker must wake this one, or 0
+	origin   atomic.Uint32 // in a proxy's slot, the rank for which the proxy acts
 }
 
+// The flags in lockSlot.state.
 const (
-	slotRequested = 1 << iota // with ticket 0 while one is being drawn, which puts it ahead of all
+	slotRequested = 1 << iota // while the ticket is being drawn it reads as 0, which puts the slot ahead of all others
 	slotExclusive
 	slotHeld
-	slotDead    // a guest died holding it
-	slotClosed  // its rank closed the window holding it
+	slotDead    // the proxy's origin died holding the lock
+	slotClosed  // the rank closed the window holding the lock
 	ticketShift = 8
 )
 
-// abandoned returns what becomes of the claim of a rank that gives up the window.
-// An exclusive one stays, as what it guards may be half written.
-func abandoned(claim uint64) uint64 {
+// abandoned returns the new state of a slot whose rank closes the window. An exclusive lock stays held, because the
+// data that it guards may be half written.
+func abandoned(state uint64) uint64 {
 	const writing = slotHeld | slotExclusive
-	if claim&writing == writing {
-		return claim | slotClosed
+	if state&writing == writing {
+		return state | slotClosed
 	}
 	return 0
 }
 
-// locker is a seat at a target on this node: this rank's, or at its own part, a guest's.
+// locker is a user of one slot in a ticket lock: either this rank, at a direct target, or a lock proxy, at this rank's
+// own part.
 type locker struct {
 	window *window
-	target *target
+	target *targetState
 	index  int
 }
 
-func (p locker) slot() *lockSlot { return &p.target.control.slots[p.index] }
+func (l locker) slot() *lockSlot { return &l.target.control.slots[l.index] }
 
-func (p locker) slots() []lockSlot {
-	c := p.target.control
-	return c.slots[:len(p.window.localPeers)+int(c.proxies.Load())]
+// slots returns the slots that are in use: those of the local peers, and then those of the proxies.
+func (l locker) slots() []lockSlot {
+	c := l.target.control
+	return c.slots[:len(l.window.localPeers)+int(c.proxies.Load())]
 }
 
-// wakeAddress returns the rank whose process acts for a seat, and the tag that wakes it.
-func (p locker) wakeAddress(seat int) (rank, tag int) {
-	if seat < len(p.window.localPeers) {
-		return p.window.localPeers[seat], tagWakeLocal + p.target.rank
+// wakeAddress returns the rank in whose process a slot's locker runs, and the tag of the message that wakes that
+// locker.
+func (l locker) wakeAddress(index int) (rank, tag int) {
+	if index < len(l.window.localPeers) {
+		return l.window.localPeers[index], tagWakeLocal + l.target.rank
 	}
-	return p.target.rank, tagWakeProxy + seat
+	return l.target.rank, tagWakeProxy + index
 }
 
-// rescanInterval is how often a sleeper looks for a death further up the queue than the party that is to wake it.
+// rescanInterval is how often a sleeping locker looks for a death further up the queue than its predecessor.
 const rescanInterval = 500 * time.Millisecond
 
-// acquire waits for the lock. Unless the outcome is fine and there is no error, it withdraws the claim.
-func (p locker) acquire(ctx context.Context, kind LockKind) (result outcome, err error) {
-	own, claim := p.slot(), uint64(slotRequested)
+// acquire draws a ticket and waits for the lock. If it returns an error or a problem, it has left the queue.
+func (l locker) acquire(ctx context.Context, kind LockKind) (outcome, error) {
+	own := l.slot()
+	state := uint64(slotRequested)
 	if kind == Exclusive {
-		claim |= slotExclusive
+		state |= slotExclusive
 	}
 	if own.state.Load()&(slotDead|slotClosed) != 0 {
 		return outcome{Problem: withdrawn}, nil
 	}
-	own.state.Store(claim)
-	claim |= p.target.control.tickets.Add(1) << ticketShift
-	own.state.Store(claim) // sync: claim
-	p.wakeSuccessors()     // any that met the claim without its ticket
+	own.state.Store(state)
+	state |= l.target.control.tickets.Add(1) << ticketShift
+	own.state.Store(state) // sync: lock-slot
+	l.wakeSuccessors()     // those that saw this slot without its ticket
 	for {
-		var ahead int
-		var seen uint64
-		if ahead, seen, result = p.findPredecessor(claim); ahead < 0 && result.Problem == noProblem {
-			own.state.Store(claim | slotHeld)
-			// The others pass over the waiting claim of an evicted rank. Either they see this one held, or this rank sees its eviction.
-			if !p.window.channel.IsEvicted() {
-				p.target.raceLock(claim)
+		ahead, seen, result := l.findPredecessor(state)
+		if ahead < 0 && result.Problem == noProblem {
+			own.state.Store(state | slotHeld)
+			// Other lockers skip the slot of an evicted rank unless it is held. Storing slotHeld before this check
+			// ensures that either they see the slot held, or this rank sees its own eviction.
+			if !l.window.channel.IsEvicted() {
+				l.target.raceLock(state)
 				return result, nil
 			}
-			result = outcome{Problem: holderFailed, Rank: int64(p.window.rank)}
+			result = outcome{Problem: holderFailed, Rank: int64(l.window.rank)}
 		}
+		var err error
 		if result.Problem == noProblem {
-			err = p.waitFor(ctx, claim, ahead, seen)
+			err = l.waitFor(ctx, state, ahead, seen)
 		}
 		if result.Problem != noProblem || err != nil {
-			p.release()
+			l.release()
 			return result, err
 		}
 	}
 }
 
-// findPredecessor returns the nearest seat ahead whose claim conflicts, and that claim; or -1.
-func (p locker) findPredecessor(mine uint64) (ahead int, seen uint64, result outcome) {
-	w, seats := p.window, p.slots()
+// findPredecessor returns the index and state of the conflicting slot with the latest ticket before the caller's, or -1
+// if there is none. It skips the slot of a rank that died waiting. If a conflicting slot will never be released, it
+// returns the problem.
+func (l locker) findPredecessor(mine uint64) (ahead int, seen uint64, result outcome) {
+	w, slots := l.window, l.slots()
 	ahead = -1
-	for i := range seats {
-		claim := seats[i].state.Load() // sync: claim
-		if claim == 0 || i == p.index || claim>>ticketShift > mine>>ticketShift || (claim|mine)&slotExclusive == 0 {
+	for i := range slots {
+		state := slots[i].state.Load() // sync: lock-slot
+		if state == 0 || i == l.index || state>>ticketShift > mine>>ticketShift || (state|mine)&slotExclusive == 0 {
 			continue
 		}
-		host, _ := p.wakeAddress(i)
+		host, _ := l.wakeAddress(i)
 		rank := int64(host)
 		if i >= len(w.localPeers) {
-			rank = int64(seats[i].origin.Load())
+			rank = int64(slots[i].origin.Load())
 		}
 		switch dead := w.channel.HasFailed(host); {
-		case claim&slotClosed != 0:
+		case state&slotClosed != 0:
 			return -1, 0, outcome{Problem: holderClosed, Rank: rank}
-		case claim&slotDead != 0:
+		case state&slotDead != 0:
 			return -1, 0, outcome{Problem: holderFailed, Rank: rank}
-		case dead && seats[i].state.Load()&slotHeld != 0:
+		case dead && slots[i].state.Load()&slotHeld != 0:
 			return -1, 0, outcome{Problem: holderFailed, Rank: int64(host)}
-		case !dead && claim > seen:
-			ahead, seen = i, claim
+		case !dead && state > seen:
+			ahead, seen = i, state
 		}
 	}
 	return ahead, seen, outcome{}
 }
 
-// waitFor waits until a seat's claim may have changed.
-func (p locker) waitFor(ctx context.Context, mine uint64, ahead int, seen uint64) error {
-	w, other := p.window, &p.target.control.slots[ahead].state
+// waitFor waits until the state of the slot ahead may no longer be the state seen. It spins briefly, and then sleeps.
+func (l locker) waitFor(ctx context.Context, mine uint64, ahead int, seen uint64) error {
+	w, other := l.window, &l.target.control.slots[ahead].state
 	for range 200 {
 		if other.Load() != seen {
 			return nil
 		}
 	}
-	p.slot().waitsFor.Store(uint32(ahead) + 1) // sync: waits-for
+	l.slot().waitsFor.Store(uint32(ahead) + 1) // sync: waits-for
 	var wakeErr error
 	if other.Load() == seen {
-		waker, _ := p.wakeAddress(ahead)
-		_, tag := p.wakeAddress(p.index)
-		nap, cancel := cancelWhenChanged(ctx, func() bool {
-			aheadNow, seenNow, _ := p.findPredecessor(mine)
-			return aheadNow != ahead || seenNow != seen || w.channel.HasFailed(p.target.rank)
+		waker, _ := l.wakeAddress(ahead)
+		_, tag := l.wakeAddress(l.index)
+		sleeping, cancel := cancelWhenChanged(ctx, func() bool {
+			aheadNow, seenNow, _ := l.findPredecessor(mine)
+			return aheadNow != ahead || seenNow != seen || w.channel.HasFailed(l.target.rank)
 		})
-		// Whatever ends the nap, the scan decides. A waker that is gone has left its claim to be read, or is about to.
-		_, wakeErr = w.channel.Recv(nap, bytesOf(nil), waker, tag)
-		if wakeErr != nil && nap.Err() == nil {
+		// Whatever ends this receive, the caller scans the slots again. If the receive fails, the predecessor's process
+		// has gone and its slot is final, or soon will be. The short sleep keeps the caller from spinning until then.
+		_, wakeErr = w.channel.Recv(sleeping, bytesOf(nil), waker, tag)
+		if wakeErr != nil && sleeping.Err() == nil {
 			time.Sleep(time.Millisecond)
 		}
 		cancel()
 	}
-	p.slot().waitsFor.Store(0)
+	l.slot().waitsFor.Store(0)
 	if errors.Is(wakeErr, comm.ErrClosed) {
 		return ErrClosed
 	}
 	if _, left := errors.AsType[*comm.RankLeftError](wakeErr); left {
-		p.abandonIfFinalized(ahead, seen)
+		l.abandonIfFinalized(ahead, seen)
 	}
 	if err := w.interrupted(ctx); err != nil {
 		return err
 	}
-	return w.checkAlive(p.target.rank)
+	return w.checkAlive(l.target.rank)
 }
 
-// abandonIfFinalized ends the claim that a neighbour holds whose channel has closed without a Close of the window.
-// That rank is in Finalize, where it waits for this one and looks after no window.
-func (p locker) abandonIfFinalized(seat int, claim uint64) {
-	w := p.window
-	if seat >= len(w.localPeers) || claim&slotHeld == 0 {
+// abandonIfFinalized abandons a held lock on behalf of a local peer whose channel has closed although it has not called
+// Close. That peer is in Finalize, where it waits for this rank and does not release its locks.
+func (l locker) abandonIfFinalized(index int, state uint64) {
+	w := l.window
+	if index >= len(w.localPeers) || state&slotHeld == 0 {
 		return
 	}
-	if w.controlOf(seat).closing.Load() == 0 { // sync: closing
-		p.target.control.slots[seat].state.CompareAndSwap(claim, abandoned(claim))
+	if w.controlOf(index).closing.Load() == 0 { // sync: closing
+		l.target.control.slots[index].state.CompareAndSwap(state, abandoned(state))
 	}
 }
 
-// cancelWhenChanged returns a context that ends when a rescan finds a change. That costs far less than ending the nap each time.
-// Once cancel has returned, changed is not running and will not run again.
+// cancelWhenChanged returns a context that ends when changed reports true, which it asks every rescanInterval. That
+// costs far less than ending and reposting the receive each time. Once cancel has returned, changed is not running and
+// will not run again.
 func cancelWhenChanged(parent context.Context, changed func() bool) (_ context.Context, cancel func()) {
 	ctx, end := context.WithCancel(parent)
 	var rescanning sync.Mutex
@@ -202,27 +216,30 @@ func cancelWhenChanged(parent context.Context, changed func() bool) (_ context.C
 	}
 }
 
-func (p locker) release() {
-	p.target.raceUnlock(p.slot())
-	p.slot().state.Store(0) // sync: claim
-	p.wakeSuccessors()
+// release unlocks, or leaves the queue.
+func (l locker) release() {
+	l.target.raceUnlock(l.slot())
+	l.slot().state.Store(0) // sync: lock-slot
+	l.wakeSuccessors()
 }
 
-// abandon ends the claim of a party whose rank has given up the window.
-func (p locker) abandon() {
-	if claim := p.slot().state.Load(); claim != 0 {
-		p.target.raceUnlock(p.slot())
-		p.slot().state.Store(abandoned(claim)) // sync: claim
-		p.wakeSuccessors()
+// abandon is release for a locker whose rank has closed the window: see abandoned.
+func (l locker) abandon() {
+	if state := l.slot().state.Load(); state != 0 {
+		l.target.raceUnlock(l.slot())
+		l.slot().state.Store(abandoned(state)) // sync: lock-slot
+		l.wakeSuccessors()
 	}
 }
 
-func (p locker) wakeSuccessors() {
-	seats, me := p.slots(), uint32(p.index)+1
-	for i := range seats {
-		if waitsFor := &seats[i].waitsFor; waitsFor.Load() == me && waitsFor.CompareAndSwap(me, 0) { // sync: waits-for
-			rank, tag := p.wakeAddress(i)
-			p.window.channel.Isend(bytesOf(nil), rank, tag, transport.Standard)
+// wakeSuccessors sends a message to each locker that sleeps waiting for this one.
+func (l locker) wakeSuccessors() {
+	slots := l.slots()
+	me := uint32(l.index) + 1
+	for i := range slots {
+		if waitsFor := &slots[i].waitsFor; waitsFor.Load() == me && waitsFor.CompareAndSwap(me, 0) { // sync: waits-for
+			rank, tag := l.wakeAddress(i)
+			l.window.post(bytesOf(nil), rank, tag)
 		}
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 )
 
-// An update that has begun is cut if, after the caller's context has ended, its target neither answers nor runs
-// for stallLimit. Whether it runs is asked stallChecks times meanwhile.
+// An update that has begun fails with comm.ErrCut if, after the caller's context has ended, its target neither answers
+// nor runs for stallTimeout. During that time runStep asks stallChecks times whether the target is running.
 const (
 	stallTimeout = 2 * time.Second
 	stallChecks  = 4
@@ -19,16 +19,17 @@ const (
 // ended reports whether err is the error of ctx.
 func ended(ctx context.Context, err error) bool { return err != nil && errors.Is(err, ctx.Err()) }
 
-// messageError explains the error of a message to or from the target. A target gives no message up,
-// so one that is cut while ctx is live has met its Close.
-func (t *target) messageError(ctx context.Context, err error) error {
+// messageError translates the error of a message to or from the target. A server never cancels a message, so
+// comm.ErrCut while ctx is still live means that the target has closed the window.
+func (t *targetState) messageError(ctx context.Context, err error) error {
 	if errors.Is(err, comm.ErrCut) && ctx.Err() == nil {
 		return &comm.RankLeftError{Rank: t.rank}
 	}
 	return windowError(err)
 }
 
-// withdrawnError is for a message whose loss has no effect. If ctx has caused its comm.ErrCut, it returns the error of ctx.
+// withdrawnError translates the error of a message that may be lost without harm. If the end of ctx caused a
+// comm.ErrCut, it returns the error of ctx instead.
 func withdrawnError(ctx context.Context, err error) error {
 	if errors.Is(err, comm.ErrCut) && ctx.Err() != nil {
 		return ctx.Err()
@@ -36,11 +37,11 @@ func withdrawnError(ctx context.Context, err error) error {
 	return err
 }
 
-// runStep runs a step of an operation. The step has no effect if it returns the error of its context.
+// runStep runs one step of an operation. The step must have had no effect if it returns the error of its context.
 //
-// A caller that gets the error of ctx takes the whole operation to have had no effect, and may repeat it.
-// So once an update has begun, its steps outlast ctx, and one that stalls gives comm.ErrCut.
-func (w *window) runStep(ctx context.Context, t *target, begun bool, step func(context.Context) error) error {
+// A caller that gets the error of ctx may assume that the whole operation had no effect, and repeat it. So once an
+// update has begun, runStep retries the step after ctx has ended, and returns comm.ErrCut only if the target stalls.
+func (w *window) runStep(ctx context.Context, t *targetState, begun bool, step func(context.Context) error) error {
 	err := step(ctx)
 	if !begun || !ended(ctx, err) {
 		return err

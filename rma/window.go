@@ -1,15 +1,15 @@
-// Package rma is MPI-3's one-sided communication: a rank reads, writes and updates the memory of others,
-// which take no part.
+// Package rma is MPI-3's one-sided communication (remote memory access). A rank, the origin, reads, writes and updates
+// the memory of another rank, the target, which makes no matching call.
 //
-// Within a node an operation is a load, store or CPU atomic on shared memory. Across nodes a goroutine of the
-// target serves it, also while the target computes.
+// Within a node an operation is a load, a store or a CPU atomic on shared memory. Across nodes it is a message to a
+// goroutine of the target, which serves it even while the target computes.
 //
 // Every operation needs an epoch on its target: a lock, a fence or a Start. Atomic operations on one element
 // are atomic against each other however they arrive, and those from one rank take effect in order.
 // Put and Get are not atomic.
 //
-// An update that returns the error of its context has had no effect. One that has begun outlasts its context,
-// and gives [comm.ErrCut] if the target then stalls.
+// An update that returns the error of its context has had no effect. An update that has already begun continues after
+// its context ends, and returns [comm.ErrCut] if the target then stalls.
 //
 // Operations and locks are safe from many goroutines. Fence and Free are collective, and run one at a time.
 package rma
@@ -39,20 +39,20 @@ type Window[T any] struct {
 
 // window is the part of a Window that does not depend on the element type. It deals in bytes.
 type window struct {
-	// These do not change once it is set up.
-	comm           *comm.Comm // its own
-	channel        *transport.Channel
-	active         *transport.Channel // for Post and Complete. It closes as Free begins, which fails a peer's Start or Wait
+	// These fields do not change after setUp.
+	comm    *comm.Comm         // a duplicate, so that the window's messages match no others
+	channel *transport.Channel // carries requests, replies and lock wake-ups
+	// active carries the messages of Post and Complete. It closes when Free begins, which fails a peer's Start or Wait.
+	active         *transport.Channel
 	rank, elemSize int
-	targets        []target
-	localPeers     []int  // the ranks on this node that share control blocks with this one
-	remoteRanks    []int  // the ranks whose memory and lock this one reaches by messages
-	localRank      int    // this rank's place among the neighbours
-	controls       []byte // the neighbours' control blocks
-	// These are the shared windows that hold the parts and the control blocks, if any do.
-	owned    []io.Closer
-	borrowed interface{ Closed() bool }
-	server   *server // nil if all ranks reach this one's memory directly
+	targets        []targetState              // by rank
+	localPeers     []int                      // the ranks that share control blocks with this rank, itself included
+	remoteRanks    []int                      // the ranks whose memory and lock this rank reaches by messages
+	localRank      int                        // this rank's index in localPeers, and so its lock slot
+	controls       []byte                     // the control blocks of localPeers
+	owned          []io.Closer                // the shared windows that were allocated for the parts and control blocks
+	borrowed       interface{ Closed() bool } // the shared window that was passed to Over, or nil
+	server         *server                    // nil if every rank reaches every part directly
 
 	lifetime    context.Context // ends at Close
 	endLifetime context.CancelFunc
@@ -60,34 +60,37 @@ type window struct {
 	activeCalls atomic.Int64
 	closing     atomic.Bool
 
-	fenced     atomic.Bool // a fence has opened an epoch on every target
-	replyCount atomic.Uint32
+	fenced     atomic.Bool   // a fence has opened an epoch on every target
+	replyCount atomic.Uint32 // makes the tags of replies unique
 	syncWord   atomic.Uint32
 	epochs
 }
 
-// target is one rank, as this one reaches it. Data and locks take the same route, directly or through the target's
-// server, so that the release of a lock cannot overtake the operations before it.
-type target struct {
+// targetState is what this rank knows about one target. Each target has one route, for data and locks alike: either
+// direct, through shared memory, or by messages to the target's server. So the release of a lock cannot overtake the
+// operations before it.
+type targetState struct {
 	rank     int
 	length   int  // in elements
-	direct   bool // its memory is mapped here
+	direct   bool // its part is mapped in this process
 	readOnly bool // its part is a table
-	// These are set if it is direct.
+	// These fields are set only for a direct target.
 	memory   []byte
 	control  *controlBlock
-	updating *atomic.Uint64 // this rank's word among its updaters
+	updating *atomic.Uint64 // this rank's word in control.updaters
 
 	raceState
 
-	openEpochs atomic.Int32 // the epochs that are open on it, apart from a fence's
+	openEpochs atomic.Int32 // how many epochs this rank has open on the target, not counting a fence's
 	localLock
 	remoteState
 }
 
+// closedMark makes window.activeCalls negative, however many calls are active.
 const closedMark = math.MinInt64 / 2
 
-// enter starts a call, which must end with leave if there is no error.
+// enter registers a call that may touch the window's memory, so that Close does not unmap the memory under it. If enter
+// succeeds, the caller must call leave.
 func (w *window) enter() error {
 	if w.activeCalls.Add(1) < 0 || w.borrowed != nil && w.borrowed.Closed() {
 		w.leave()
@@ -96,11 +99,11 @@ func (w *window) enter() error {
 	return nil
 }
 
-// leave is also the memory barrier that completes a direct operation.
+// leave undoes enter. Its atomic add is also the memory barrier that completes a direct operation.
 func (w *window) leave() { w.activeCalls.Add(-1) }
 
-// find returns a target, or nil for ProcNull.
-func (w *window) find(rank int) (*target, error) {
+// find returns the state of a target. For ProcNull it returns nil and no error.
+func (w *window) find(rank int) (*targetState, error) {
 	if uint(rank) < uint(len(w.targets)) {
 		return &w.targets[rank], nil
 	}
@@ -110,8 +113,9 @@ func (w *window) find(rank int) (*target, error) {
 	return nil, &BadRankError{Rank: rank, Size: len(w.targets)}
 }
 
-// begin starts an operation on count elements. Unless the target is nil, it must end with leave.
-func (w *window) begin(call string, rank, offset, count int, updates bool) (*target, error) {
+// begin is enter for an operation on count elements, with all of the operation's checks. If it returns a target, the
+// caller must call leave. This function is the fast path, and beginSlow handles everything else.
+func (w *window) begin(call string, rank, offset, count int, updates bool) (*targetState, error) {
 	if w.activeCalls.Add(1) > 0 && w.borrowed == nil && uint(rank) < uint(len(w.targets)) {
 		if t := &w.targets[rank]; uint(offset) <= uint(t.length) && count <= t.length-offset && !t.readOnly &&
 			w.isOpen(t) && !w.channel.HasFailed(rank) {
@@ -122,10 +126,11 @@ func (w *window) begin(call string, rank, offset, count int, updates bool) (*tar
 	return w.beginSlow(call, rank, offset, count, updates)
 }
 
-func (w *window) isOpen(t *target) bool { return t.openEpochs.Load() != 0 || w.fenced.Load() }
+// isOpen reports whether this rank has an epoch open on a target.
+func (w *window) isOpen(t *targetState) bool { return t.openEpochs.Load() != 0 || w.fenced.Load() }
 
-// beginSlow is begin for when something may be wrong.
-func (w *window) beginSlow(call string, rank, offset, count int, updates bool) (*target, error) {
+// beginSlow makes the checks of begin one at a time, to find which error applies, if any.
+func (w *window) beginSlow(call string, rank, offset, count int, updates bool) (*targetState, error) {
 	if err := w.enter(); err != nil {
 		return nil, err
 	}
@@ -139,7 +144,8 @@ func (w *window) beginSlow(call string, rank, offset, count int, updates bool) (
 	case !w.isOpen(t):
 		err = noEpoch(call, rank)
 	default:
-		if err = w.checkAlive(rank); err == nil {
+		err = w.checkAlive(rank)
+		if err == nil {
 			return t, nil
 		}
 	}
@@ -154,11 +160,12 @@ func (w *window) checkAlive(rank int) error {
 	return nil
 }
 
-// unlessEvicted replaces an error that blames another rank, if it is this one that the job has given up.
+// unlessEvicted returns err, which blames another rank, unless this rank has been evicted. All other ranks look dead to
+// an evicted rank, so the eviction is then the true error.
 func (w *window) unlessEvicted(err error) error { return cmp.Or(private.Evicted(w.comm), err) }
 
-// Local returns this rank's part, or nil after Close. Others' operations show in it once they have been completed,
-// and this rank has been told so by a fence, lock, barrier or message.
+// Local returns this rank's part, or nil after Close. Another rank's operation is visible in the part once that rank
+// has completed it, and has then synchronized with this rank by a fence, lock, barrier or message.
 func (w *Window[T]) Local() []T {
 	if w.closing.Load() {
 		return nil
@@ -175,7 +182,8 @@ func (w *Window[T]) Len(rank int) (int, error) {
 	return t.length, nil
 }
 
-// Put copies src to a target's part. Src is free on return, and the target has the data after a flush or the end of the epoch.
+// Put copies src to a target's part, as MPI_Put does. The caller may reuse src on return. The target has the data after
+// a flush or the end of the epoch.
 func (w *Window[T]) Put(ctx context.Context, src []T, target, offset int) error {
 	t, err := w.begin("Put", target, offset, len(src), true)
 	if t == nil {
@@ -191,7 +199,7 @@ func (w *Window[T]) Put(ctx context.Context, src []T, target, offset int) error 
 	return err
 }
 
-// Get fills dst from a target's part, and is complete on return.
+// Get fills dst from a target's part, as MPI_Get does. It is complete on return.
 func (w *Window[T]) Get(ctx context.Context, dst []T, target, offset int) error {
 	if mappings.IsReadOnly(elem.Bytes(dst)) {
 		return mappings.ErrReadOnly
@@ -210,8 +218,9 @@ func (w *Window[T]) Get(ctx context.Context, dst []T, target, offset int) error 
 	return err
 }
 
-// Rget starts a Get, so that many can be under way at once. Leave dst alone until the request has finished,
-// or a flush or the end of the epoch has completed it. It waits, within ctx, only if the target is flooded.
+// Rget starts a Get and returns, so that many can be in progress at once. Do not touch dst until the request has
+// finished, or a flush or the end of the epoch has completed it. Rget itself blocks, until ctx ends, only if flow
+// control holds back messages to the target.
 func (w *Window[T]) Rget(ctx context.Context, dst []T, target, offset int) Request {
 	if mappings.IsReadOnly(elem.Bytes(dst)) {
 		return Request{err: mappings.ErrReadOnly}
@@ -231,14 +240,15 @@ func (w *Window[T]) Rget(ctx context.Context, dst []T, target, offset int) Reque
 	return Request{pending: p}
 }
 
-// Rput is Put in the form of a request. Since Put frees src on return, the request has finished already.
+// Rput is Put in the form of a request. Put is done with src when it returns, so the request has already finished.
 func (w *Window[T]) Rput(ctx context.Context, src []T, target, offset int) Request {
 	return Request{err: w.Put(ctx, src, target, offset)}
 }
 
 // Sync is a memory barrier, as MPI_Win_sync is. Only a rank that polls or signals through Local needs it.
 func (w *Window[T]) Sync() {
-	// On arm64 the store holds back what came before it, the load what comes after, and the two stay in order.
+	// On arm64 the store is a release and the load an acquire, and the CPU keeps the two in order. Together they make a
+	// full barrier.
 	w.syncWord.Store(0)
 	w.syncWord.Load()
 }
@@ -253,15 +263,15 @@ func (w *Window[T]) Free(ctx context.Context) error {
 		w.leave()
 		return err
 	}
-	// What was bound for a rank that is gone has nowhere to arrive.
+	// An error here means that a target is gone, and then its operations no longer matter.
 	_ = w.flushAll(ctx, anyTarget, w.flush)
 	w.leave()
 	return errors.Join(w.comm.Finalize(ctx), w.Close())
 }
 
-// Close gives up the window on this rank, without waiting for any other. It may be called again, or after Free.
-// Calls under way end with ErrClosed. Ranks that need this one's help to reach its part get an error from then on,
-// and so do those that wait for an exclusive lock that it still holds.
+// Close releases the window on this rank, without waiting for any other. It may be called again, or after Free. Calls
+// in progress end with ErrClosed. From then on, ranks that reach this rank's part by messages get an error, and so do
+// ranks that wait for an exclusive lock that this rank still holds.
 func (w *Window[T]) Close() error {
 	if w.closing.Swap(true) {
 		return nil
