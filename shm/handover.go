@@ -10,13 +10,14 @@ import (
 // ErrGone is what [Fetch] returns if the offer was closed, or its process has died.
 var ErrGone = fdpass.ErrGone
 
-// Offer hands a segment to every process of this user, in this network namespace, that knows its address.
+// Offer passes a segment's descriptor to any process that knows the offer's address, belongs to the same user, and is
+// in the same network namespace.
 type Offer struct {
 	address string
 	server  *fdpass.Server
 }
 
-// Offer starts handing the segment out, in the background. Close the offer before the segment.
+// Offer starts serving the segment in the background. Close the offer before the segment.
 func (s *Segment) Offer() (*Offer, error) {
 	address := rand.Text()
 	listener, err := fdpass.Listen(address)
@@ -29,7 +30,8 @@ func (s *Segment) Offer() (*Offer, error) {
 // Address returns the short, random text that [Fetch] needs.
 func (o *Offer) Address() string { return o.address }
 
-// Close ends the offer. Those who have fetched the segment keep it. If the offer had ended early, the error says why.
+// Close ends the offer. Processes that have fetched the segment keep it. If the offer had ended early, the error says
+// why.
 func (o *Offer) Close() error { return o.server.Close() }
 
 // Fetch gets the segment that another process of this user offers at an address.

@@ -10,19 +10,19 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// smallestChecked is the size below which a segment is no more of a risk than any allocation on the heap,
-// and the check would cost more than the memory.
+// smallestChecked is the size below which a segment is not checked. It is then no more of a risk than an allocation on
+// the heap, and the check would take longer than the allocation.
 const smallestChecked = size.MiB
 
-// HeadroomError reports memory that was not taken, because the kernel would have killed or stalled the process for it.
-// It matches ENOMEM in [errors.Is].
+// HeadroomError reports that memory was not allocated, because the kernel would have killed or stalled the process for
+// exceeding a limit. It matches ENOMEM in [errors.Is].
 type HeadroomError struct {
 	Wanted    int64  // the bytes asked for
 	Overhead  int64  // page tables and the like, on top of those
 	Available int64  // what is left under Limit, with reclaimable cache and usable swap
 	Limit     int64  // the tightest limit, or the machine's memory
 	Setting   string // the file that holds Limit, such as "memory.max"; "" for the machine's memory
-	Cgroup    string // whose file that is
+	Cgroup    string // the cgroup that has the Setting
 }
 
 func (e *HeadroomError) Error() string {
@@ -37,10 +37,10 @@ func (e *HeadroomError) Error() string {
 // Unwrap returns ENOMEM.
 func (e *HeadroomError) Unwrap() error { return unix.ENOMEM }
 
-// memoryLimits is what bounds this process's memory. The zero value finds them on first use.
+// memoryLimits caches the limits on this process's memory. The zero value looks them up on first use.
 type memoryLimits struct{ found *headroom.Limits }
 
-// check fails unless there is room for a segment's bytes, their cost to the kernel, and extra bytes more.
+// check fails unless there is room for a segment's bytes, for the kernel's overhead for them, and for extra bytes.
 func (l *memoryLimits) check(bytes, extra int) error {
 	if bytes+extra < smallestChecked {
 		return nil
@@ -54,7 +54,7 @@ func (l *memoryLimits) check(bytes, extra int) error {
 	need := int64(bytes) + overhead
 	room, short := l.found.Shortage(need)
 	if short && need < room.Limit {
-		debug.FreeOSMemory() // this process's garbage may be all that is in the way
+		debug.FreeOSMemory() // collecting this process's garbage may free enough
 		room, short = l.found.Shortage(need)
 	}
 	if !short {

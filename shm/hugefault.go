@@ -23,9 +23,10 @@ var hasCollapse = sync.OnceValue(func() bool {
 	return errno != unix.EINVAL
 })
 
-// faultHuge is reserveHuge for a kernel without MADV_COLLAPSE. With shmem_enabled=advise, such a kernel allocates a huge
-// page only on a page fault in a range with MADV_HUGEPAGE, and never for fallocate. Other processes need no advice
-// to map that page huge. Only this range is advised, so that touching a byte elsewhere still takes one small page.
+// faultHuge is reserveHuge for a kernel without MADV_COLLAPSE. With shmem_enabled=advise, such a kernel allocates a
+// huge page only on a page fault in a range with MADV_HUGEPAGE, and never for fallocate. Other processes then map that
+// page as a huge page without any advice. Only the reserved range is advised, so that touching a byte elsewhere still
+// takes one small page.
 func (s *Segment) faultHuge(start, end int) []error {
 	count := (end - start) / HugePageSize
 	if s.smallPages {
@@ -37,7 +38,8 @@ func (s *Segment) faultHuge(start, end int) []error {
 	}
 	defer pagemap.Close()
 	area := s.mapping[start:end]
-	// MADV_DONTNEED keeps the contents of a shared mapping. After it, what is mapped shows what one fault brought in.
+	// MADV_DONTNEED clears the page table entries of a shared mapping and keeps its contents. Afterwards pagemap shows
+	// exactly what one page fault has mapped.
 	err = errors.Join(unix.Madvise(area, unix.MADV_HUGEPAGE), unix.Madvise(area, unix.MADV_DONTNEED))
 	if err != nil {
 		return slices.Repeat([]error{err}, count)
@@ -54,7 +56,8 @@ func (s *Segment) faultHuge(start, end int) []error {
 	return outcomes
 }
 
-// faultOne reads the first byte of a huge page's range, and returns nil if that has mapped the last byte too.
+// faultOne reads the first byte of a huge page's range. It returns nil if that fault has mapped the last byte too,
+// which shows that the page is huge.
 func faultOne(page []byte, pagemap *os.File) error {
 	if err := touch(page); err != nil {
 		return err

@@ -19,11 +19,11 @@ var HugePageSize = pageSize * (pageSize / 8)
 // HugePages says whether memory is reserved in huge pages, which are quicker to fill, map, read and free.
 type HugePages int
 
-// The choices. They apply to the huge pages that lie wholly within a reserved range.
+// The choices for HugePages. They apply to the huge pages that lie wholly within a reserved range.
 const (
-	HugePagesPreferred HugePages = iota // where the kernel has them to give
-	HugePagesOff
-	HugePagesRequired // or else an error
+	HugePagesPreferred HugePages = iota // use huge pages where the kernel can provide them
+	HugePagesOff                        // use small pages only
+	HugePagesRequired                   // fail unless the kernel provides them
 )
 
 // HasTransparentHugePages reports whether the kernel gives huge pages to ordinary segments, as it does from
@@ -34,7 +34,7 @@ func HasTransparentHugePages() bool { return probeHugePages() }
 var probeHugePages = sync.OnceValue(func() bool {
 	s, err := Create("onecopy-probe", HugePageSize)
 	if err != nil {
-		return true // nothing was learnt, and Reserve will tell
+		return true // unknown, so assume the usual case; Reserve reports any failure
 	}
 	defer func() { _ = s.Close() }()
 	if _, err := s.Map(ReadWrite); err != nil {
@@ -61,18 +61,19 @@ func CreatePooled(label string, bytes int) (*Segment, error) {
 	return s, nil
 }
 
-// reserveHuge turns the whole huge pages from start to end into real ones, and returns an outcome for each.
-// Collapsing works even where shmem_enabled is "never", the usual setting, but only around a page that exists.
+// reserveHuge allocates huge pages from start to end with MADV_COLLAPSE, and returns an outcome for each. MADV_COLLAPSE
+// works even with the usual shmem_enabled=never, but only on a range that already has a small page.
 func (s *Segment) reserveHuge(start, end int) []error {
 	if !hasCollapse() {
 		return s.faultHuge(start, end)
 	}
 	outcomes := make([]error, (end-start)/HugePageSize)
-	// A huge page lands on the NUMA node of its seed, so the caller sows them all, and anybody may do the rest.
+	// A huge page goes on the NUMA node of the small page in its range. So the calling thread allocates one small page
+	// for each, which fixes the placement, and any thread may then collapse them.
 	for i := range outcomes {
-		outcomes[i] = s.seed(start + i*HugePageSize)
+		outcomes[i] = s.populateOnePage(start + i*HugePageSize)
 	}
-	// The work is mostly zeroing, of which a few cores fill the memory bus.
+	// Collapsing is mostly zeroing, and a few CPUs saturate the memory bus with that.
 	const maxWorkers, minPagesPerWorker = 4, 4
 	workers := max(1, min(runtime.GOMAXPROCS(0), maxWorkers, len(outcomes)/minPagesPerWorker))
 	var group sync.WaitGroup
@@ -86,9 +87,9 @@ func (s *Segment) reserveHuge(start, end int) []error {
 	return outcomes
 }
 
-// collapseEach fills in an outcome for each huge page of area.
+// collapseEach collapses each huge page of area whose outcome is still nil, and records the result there.
 func collapseEach(area []byte, outcomes []error) {
-	// Every call interrupts all cores, so try one for the whole area first.
+	// Every MADV_COLLAPSE interrupts all CPUs, so first try a single call for the whole area.
 	if errors.Join(outcomes...) == nil && collapse(area) == nil {
 		return
 	}
@@ -102,29 +103,33 @@ func collapseEach(area []byte, outcomes []error) {
 func collapse(area []byte) (err error) {
 	const attempts = 3 // EAGAIN means that a page was busy for a moment
 	for range attempts {
-		if err = unix.Madvise(area, unix.MADV_COLLAPSE); !errors.Is(err, unix.EAGAIN) {
+		err = unix.Madvise(area, unix.MADV_COLLAPSE)
+		if !errors.Is(err, unix.EAGAIN) {
 			break
 		}
 	}
 	return err
 }
 
-// seed allocates one small page of the huge page at offset. Unlike a store, it changes nothing and cannot raise SIGBUS.
-func (s *Segment) seed(offset int) error {
+// populateOnePage allocates one small page within the huge page at offset. Unlike a store, it changes no data and
+// cannot raise SIGBUS.
+func (s *Segment) populateOnePage(offset int) error {
 	if s.numaNodes > 0 {
-		// The kernel interleaves by the small page's index, so the first of every huge page may be on the same node.
+		// The kernel interleaves by the index of the small page, so the first small pages of all huge pages could be on
+		// one node. Choose the small page whose node matches the index of the huge page.
 		skew := (offset/HugePageSize - offset/pageSize) % s.numaNodes
 		offset += (skew + s.numaNodes) % s.numaNodes % (HugePageSize / pageSize) * pageSize
 	}
 	return unix.Madvise(s.mapping[offset:offset+pageSize], unix.MADV_POPULATE_WRITE)
 }
 
-// AvoidHugePages keeps the kernel from using huge pages in this process's mapping, even where it is set to do so unasked.
+// AvoidHugePages keeps the kernel from using huge pages in this process's mapping, even if it is configured to use them
+// always.
 func (s *Segment) AvoidHugePages() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.mapping != nil {
 		s.smallPages = true
-		_ = unix.Madvise(s.mapping, unix.MADV_NOHUGEPAGE) // refused only by a kernel that has none
+		_ = unix.Madvise(s.mapping, unix.MADV_NOHUGEPAGE) // fails only on a kernel without huge pages
 	}
 }

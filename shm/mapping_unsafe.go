@@ -7,11 +7,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// inaccessible are the flags of a mapping that takes addresses and no memory.
+// inaccessible are the mmap flags that reserve addresses and take no memory.
 const inaccessible = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
 
-// mapAligned maps whole pages of a file. The kernel uses huge pages only in a mapping that is aligned for them,
-// and does not align it unasked.
+// mapAligned maps whole pages of a file, at a multiple of HugePageSize if the file can hold a huge page. The kernel
+// uses huge pages only in such a mapping, and does not align it by itself. So mapAligned reserves a larger range, maps
+// the file inside it, and unmaps the rest.
 func mapAligned(fd, length, protection int) ([]byte, error) {
 	slack := 0
 	if length >= HugePageSize {
@@ -39,7 +40,7 @@ func mapAligned(fd, length, protection int) ([]byte, error) {
 	return mapping, nil
 }
 
-// makeInaccessible lets go of a mapping's memory but not of its addresses.
+// makeInaccessible releases a mapping's memory, and keeps its addresses reserved.
 func makeInaccessible(mapping []byte) error {
 	_, err := mmap(-1, &mapping[0], len(mapping), unix.PROT_NONE, inaccessible|unix.MAP_FIXED)
 	return err
@@ -53,7 +54,7 @@ func mmap(fd int, at *byte, length, protection, flags int) ([]byte, error) {
 	return unsafe.Slice((*byte)(start), length), nil
 }
 
-// unmap frees addresses that hold no memory, so a failure loses nothing else.
+// unmap frees addresses that hold no memory. It ignores a failure, which would leak only addresses.
 func unmap(area []byte) {
 	if len(area) > 0 {
 		_ = unix.MunmapPtr(unsafe.Pointer(unsafe.SliceData(area)), uintptr(len(area)))

@@ -17,10 +17,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// A named segment is a file, so it survives holders that are killed. Two things tell what may be removed:
+// A named segment is a file, so it remains after the processes that hold it are killed. Two marks show whether a file
+// is such a stale segment, and may be removed:
 //
-//   - The sticky bit, which otherwise means nothing on a file, marks it as made here. No other file is ever removed.
-//   - Every holder keeps a shared lock on it. Whoever gets an exclusive lock knows that it is stale.
+//   - The sticky bit, which otherwise means nothing on a file, shows that this package made it. No other file is ever removed.
+//   - Every holder keeps a shared flock on the file. A process that gets an exclusive flock knows that the file is stale.
 const (
 	namedDir    = "/dev/shm"
 	draftPrefix = ".onecopy-draft-"
@@ -29,7 +30,7 @@ const (
 	openFlags   = unix.O_NOFOLLOW | unix.O_NONBLOCK
 )
 
-// Another process may be half-way through removing a stale file, which makes it look busy for a moment.
+// A stale file looks busy while another process is removing it, so claim tries several times.
 const (
 	claimAttempts = 10
 	claimPause    = 2 * time.Millisecond
@@ -107,7 +108,7 @@ func (s *Segment) Publish(name string) error {
 	}
 	return claim(name, func(path string) error {
 		err := unix.Renameat2(unix.AT_FDCWD, s.path, unix.AT_FDCWD, path, unix.RENAME_NOREPLACE)
-		if errors.Is(err, fs.ErrExist) { // somebody else was faster
+		if errors.Is(err, fs.ErrExist) { // another process has just taken the name
 			return errLive
 		}
 		if err == nil {
@@ -117,10 +118,10 @@ func (s *Segment) Publish(name string) error {
 	})
 }
 
-// CheckName returns the error that [Segment.Publish] would give for a name now, before a draft is filled in vain.
+// CheckName returns the error that [Segment.Publish] would give for a name now. Call it to fail before filling a draft.
 func CheckName(name string) error { return claim(name, func(string) error { return nil }) }
 
-// claim calls take with the path for a name, once no file is there.
+// claim removes any stale file that has a name, and then calls take with the name's path.
 func claim(name string, take func(path string) error) error {
 	path, err := pathOf(name)
 	if err != nil {
@@ -184,7 +185,7 @@ func FindStale() []StaleFile { return eachStale(func(string) error { return nil 
 
 func eachStale(act func(path string) error) []StaleFile {
 	var found []StaleFile
-	entries, _ := os.ReadDir(namedDir) // what cannot be listed cannot be tidied
+	entries, _ := os.ReadDir(namedDir) // if the directory cannot be read, nothing is found
 	for _, entry := range entries {
 		path := filepath.Join(namedDir, entry.Name())
 		_ = ifStale(path, func(info fs.FileInfo) error { // fails for the files that are not stale
@@ -200,7 +201,8 @@ func removeIfStale(path string) error {
 	return ifStale(path, func(fs.FileInfo) error { return os.Remove(path) })
 }
 
-// ifStale calls act while nobody can take hold of a stale file. For any other file it says why that is not stale.
+// ifStale calls act if a file is stale, under an exclusive lock so that no process can become a holder meanwhile. For
+// any other file it returns an error that says why the file is not stale.
 func ifStale(path string, act func(fs.FileInfo) error) error {
 	seen, err := os.Lstat(path)
 	if err != nil {
@@ -230,7 +232,8 @@ func madeHere(info fs.FileInfo) bool {
 
 var errUnlinked = fmt.Errorf("it has just been removed: %w", fs.ErrNotExist)
 
-// lock locks a file without waiting, and checks that it still has its name, which it then keeps.
+// lock takes a flock without waiting, and checks that the file has not been unlinked. No other process of ours unlinks
+// a file while it is locked.
 func lock(file *os.File, kind int) error {
 	return fdpass.Control(file, func(fd int) error {
 		if err := unix.Flock(fd, kind|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {

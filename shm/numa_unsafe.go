@@ -27,7 +27,7 @@ func (s *Segment) Interleave() error {
 	var allowed [maxNUMANodes / 64]uint64
 	_, _, errno := unix.Syscall6(unix.SYS_GET_MEMPOLICY, 0, uintptr(unsafe.Pointer(&allowed)), maxNUMANodes, 0, mpolAllowedNodes, 0)
 	if errno == 0 {
-		// The kernel reads one bit fewer than it is told.
+		// mbind reads one bit fewer than its maxnode argument says.
 		_, _, errno = unix.Syscall6(unix.SYS_MBIND, uintptr(unsafe.Pointer(&s.mapping[0])), uintptr(len(s.mapping)),
 			mpolInterleave, uintptr(unsafe.Pointer(&allowed)), maxNUMANodes+1, 0)
 	}

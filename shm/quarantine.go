@@ -16,8 +16,8 @@ const (
 	maxRetiredBytes    = 4 * size.TiB
 )
 
-// quarantine keeps the addresses of closed segments. The kernel would give them to the very next mapping,
-// and a slice that outlived its segment would then silently corrupt another.
+// quarantine keeps the addresses of closed segments reserved and inaccessible. Otherwise the kernel would give them to
+// the very next mapping, and a slice that outlived its segment would silently corrupt another segment.
 type quarantine struct {
 	mu    sync.Mutex
 	areas [][]byte // oldest first
@@ -27,7 +27,7 @@ type quarantine struct {
 var retired quarantine
 
 func (q *quarantine) add(mapping []byte) error {
-	mappings.SetClosed(mapping) // first, since another goroutine may be using it
+	mappings.SetClosed(mapping) // record it first, so that a fault in another goroutine is explained
 	if err := makeInaccessible(mapping); err != nil {
 		return fmt.Errorf("unmapping a segment: %w", err)
 	}
@@ -45,13 +45,14 @@ func (q *quarantine) add(mapping []byte) error {
 	return nil
 }
 
-// release gives all the addresses back, for a mapping that cannot be made without them.
+// release unmaps all quarantined addresses. It is for a new mapping that finds no room otherwise.
 func (q *quarantine) release() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.trim(0)
 }
 
+// trim unmaps the oldest areas until the quarantine is within its bounds. The caller holds q.mu.
 func (q *quarantine) trim(maxBytes uint64) {
 	for len(q.areas) > maxRetiredMappings || q.bytes > maxBytes {
 		mappings.Forget(q.areas[0])

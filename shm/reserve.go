@@ -11,8 +11,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// reserveStep is how much is allocated between two looks at the context and at the headroom,
-// which other processes may be using up at the same time.
+// reserveStep is how much Reserve allocates before it checks the context and the free memory again. Other processes may
+// be using up the memory at the same time.
 const reserveStep = 64 * size.MiB
 
 // Reserve allocates the memory for a range of a segment that is mapped for writing, so that touching it cannot fail.
@@ -45,22 +45,23 @@ func (s *Segment) Reserve(ctx context.Context, offset, length int, huge HugePage
 	return hugeBytes, nil
 }
 
-// CheckRoom reports whether all of the segment can be reserved now, with extra bytes of memory to spare.
-// Call it before several processes each reserve a part, so that none starts on what cannot be finished.
+// CheckRoom returns an error unless all of the segment can be reserved now, with extra bytes of memory to spare. Call
+// it before several processes each reserve a part, so that none starts an allocation that cannot finish.
 func (s *Segment) CheckRoom(extra int) error {
 	return s.checkRoom(new(memoryLimits), s.size, extra)
 }
 
 func (s *Segment) checkRoom(limits *memoryLimits, bytes, extra int) error {
 	if s.pooled {
-		return nil // mapping it set its pages aside
+		return nil // mmap has already reserved its pages in the pool
 	}
 	var stat unix.Stat_t
 	if err := fdpass.Control(s.file, func(fd int) error { return unix.Fstat(fd, &stat) }); err != nil {
 		return err
 	}
 	const blockSize = 512
-	if bytes = min(bytes, s.size-int(stat.Blocks)*blockSize); bytes <= 0 {
+	bytes = min(bytes, s.size-int(stat.Blocks)*blockSize) // pages that are already allocated need no room
+	if bytes <= 0 {
 		return nil
 	}
 	if s.named {
@@ -71,6 +72,7 @@ func (s *Segment) checkRoom(limits *memoryLimits, bytes, extra int) error {
 	return limits.check(bytes, extra)
 }
 
+// reserveRange allocates huge pages where it can, and small pages for the rest. The caller holds s.mu for reading.
 func (s *Segment) reserveRange(start, end int, huge HugePages) (hugeBytes int, err error) {
 	if s.pooled {
 		return end - start, s.allocate(start, end)
@@ -79,7 +81,7 @@ func (s *Segment) reserveRange(start, end int, huge HugePages) (hugeBytes int, e
 	if huge == HugePagesOff || first >= last {
 		return 0, s.allocate(start, end)
 	}
-	covered := start // all before it has been allocated
+	covered := start // everything below this offset has been allocated
 	for i, outcome := range s.reserveHuge(first, last) {
 		if outcome != nil && huge == HugePagesRequired {
 			return 0, fmt.Errorf("huge pages are required, but the kernel gave none (memory may be fragmented, "+
@@ -105,8 +107,8 @@ func (s *Segment) allocate(start, end int) error {
 	if s.pooled {
 		unit = HugePageSize
 	}
-	// Unlike fallocate, this heeds AvoidHugePages, and saves a later fault for each page.
-	// But it needs Linux 5.14, and does not say why it failed.
+	// Unlike fallocate, MADV_POPULATE_WRITE obeys AvoidHugePages, and saves a later fault for each page. But it needs
+	// Linux 5.14, and does not say why it failed, so fallocate is the fallback.
 	if unix.Madvise(s.mapping[roundDown(start, unit):roundUp(end, unit)], unix.MADV_POPULATE_WRITE) == nil {
 		return nil
 	}
@@ -116,7 +118,7 @@ func (s *Segment) allocate(start, end int) error {
 	return s.fallocate(start, end, unit)
 }
 
-// touchEach allocates small pages through page faults, which heed AvoidHugePages. It stops at the first that fails.
+// touchEach allocates small pages through page faults, which obey AvoidHugePages. It stops at the first that fails.
 func (s *Segment) touchEach(start, end int) {
 	for offset := roundDown(start, pageSize); offset < end; offset += pageSize {
 		if err := touch(s.mapping[offset:]); err != nil {
@@ -126,7 +128,8 @@ func (s *Segment) touchEach(start, end int) {
 }
 
 func (s *Segment) fallocate(start, end, unit int) error {
-	// Older kernels undo the whole call at any signal, and Go sends itself many. A short call gets through.
+	// Older kernels undo the whole fallocate at any signal, and the Go runtime sends itself many. So halve the step
+	// until a call finishes between two signals.
 	for step := max(unit, 2*size.MiB); start < end; {
 		stop := min(end, start+step)
 		err := fdpass.Control(s.file, func(fd int) error { return unix.Fallocate(fd, 0, int64(start), int64(stop-start)) })

@@ -36,20 +36,20 @@ const (
 	ReadWrite Access = unix.PROT_READ | unix.PROT_WRITE
 )
 
-// Segment is one process's hold on a piece of shared memory. Its methods are safe from several goroutines.
+// Segment is one process's handle on a piece of shared memory. Its methods are safe from several goroutines.
 type Segment struct {
-	// These never change.
-	file   *os.File // open while mapped: through it, monitors without privileges see the size
+	// These fields never change.
+	file   *os.File // kept open, so that an unprivileged monitor can read the size through /proc/PID/fd
 	size   int
 	named  bool // it is a file in /dev/shm
 	pooled bool // its pages come from the huge page pool
 
-	mu         sync.RWMutex // held for reading while the mapping is in use by a system call
+	mu         sync.RWMutex // guards the fields below; held for reading while a system call uses the mapping
 	closed     bool
 	path       string // of a named segment
 	access     Access // zero until mapped
 	mapping    []byte // whole pages; nil if the size is zero
-	numaNodes  int    // how many its pages are interleaved over; zero if they are not
+	numaNodes  int    // how many NUMA nodes the pages are interleaved over, or zero
 	smallPages bool   // AvoidHugePages was called
 }
 
@@ -74,7 +74,8 @@ func createMemfd(label string, bytes, flags int) (*Segment, error) {
 		return nil, fmt.Errorf("creating a segment: %w", err)
 	}
 	s := &Segment{file: os.NewFile(uintptr(fd), "memfd:"+label), size: bytes, pooled: flags&unix.MFD_HUGETLB != 0}
-	if err = s.file.Truncate(int64(bytes)); err == nil {
+	err = s.file.Truncate(int64(bytes))
+	if err == nil {
 		err = s.addSeals(unix.F_SEAL_SHRINK | unix.F_SEAL_GROW)
 	}
 	if err != nil {
@@ -91,8 +92,8 @@ func checkSize(bytes int) error {
 	return nil
 }
 
-// FromFile takes over the descriptor of a segment that came from another process, and closes it if it fails.
-// The path is that segment's [Segment.Path].
+// FromFile makes a Segment from a descriptor that came from another process. It takes ownership of the file, and closes
+// it if it fails. The path is the sender's [Segment.Path].
 func FromFile(file *os.File, path string) (*Segment, error) {
 	var stat unix.Stat_t
 	var filesystem unix.Statfs_t
@@ -109,7 +110,7 @@ func FromFile(file *os.File, path string) (*Segment, error) {
 	return &Segment{file: file, size: int(stat.Size), named: path != "", path: path, pooled: filesystem.Type == unix.HUGETLBFS_MAGIC}, nil
 }
 
-// File returns the segment's descriptor, to pass to a child or over a socket. It remains the segment's to close.
+// File returns the segment's descriptor, to pass to a child or over a socket. Do not close it: the segment does.
 func (s *Segment) File() *os.File { return s.file }
 
 // Size returns the segment's length in bytes.
@@ -158,9 +159,9 @@ func (s *Segment) Map(access Access) ([]byte, error) {
 	return s.mapping[:s.size:s.size], nil
 }
 
-// Seal makes this process's mapping read-only, so that a store faults. From Linux 5.1 on it also keeps everybody
-// from mapping a segment without a name for writing. A draft's file gets mode 0400, which binds all but root.
-// Writable mappings that others already have remain so.
+// Seal makes this process's mapping read-only, so that a store faults. From Linux 5.1 on, it also stops every process
+// from making a new writable mapping of an unnamed segment. A draft's file gets mode 0400, which stops every user but
+// root. Writable mappings that other processes already have stay writable.
 func (s *Segment) Seal() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -193,7 +194,7 @@ func (s *Segment) addSeals(seals int) error {
 	})
 }
 
-// Close gives up this hold on the segment, and leaves those of others as they are. It may be called again.
+// Close releases the segment in this process, and does not affect other processes that hold it. It may be called again.
 // The addresses stay inaccessible for a while, so that a stale slice faults rather than reaching a later segment.
 func (s *Segment) Close() error {
 	s.mu.Lock()
@@ -225,7 +226,7 @@ func (s *Segment) useMapping(fn func() error) error {
 	return fn()
 }
 
-// checkWritable needs s.mu.
+// checkWritable fails unless the segment is mapped for writing. The caller holds s.mu.
 func (s *Segment) checkWritable() error {
 	if s.closed {
 		return ErrClosed

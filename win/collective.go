@@ -2,24 +2,39 @@ package win
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/collerr"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
-// RankError is how every rank learns that an allocation or a loader failed, and where. Its field Rank is the lowest
-// such rank, and Err is that rank's error: on the others, a copy that still matches the system error or the context's.
+// RankError is the error that every rank gets when an allocation or a loader fails on some rank. Its field Rank is the
+// lowest rank that failed, and Err is that rank's error. On the other ranks Err is a copy, which still matches the
+// system error or the context's error in [errors.Is].
 type RankError = collerr.RankError
 
-// collective is the ranks of one allocation. It talks on a communicator of its own, so that a failure leaves the caller's usable.
+// collective is one rank's state in a call that makes a window or a table. Both take the same steps:
+//
+//  1. The ranks compare their arguments (beginCollective).
+//  2. Each node's owner, its lowest rank, checks that the memory fits, creates the segment (createMemory), and offers
+//     its descriptor (startOffer). For a table, the owner first reserves, fills and seals the segment (runLoader).
+//  3. The other ranks fetch and map the segment (mapMemory). For a window, each rank then reserves its own part.
+//
+// The ranks meet in endStep, so that a failure on any of them fails the call on all.
 type collective struct {
-	comm  *comm.Comm
-	offer *shm.Offer // this rank's, while it hands a segment out
+	comm     *comm.Comm // a duplicate, so that a failure leaves the caller's communicator usable
+	nodes    nodeMap
+	options  options
+	requests []stepReport // every rank's arguments
+	offer    *shm.Offer   // set on an owner while it offers its segment
 }
 
 // stepReport is what a rank tells the others at the end of a step. Each step uses a few of the fields.
@@ -33,67 +48,103 @@ type stepReport struct {
 	Address   offerAddress
 }
 
-// offerAddress is that of a shm.Offer, padded with zeros.
+// offerAddress is the address of a shm.Offer, padded with zeros.
 type offerAddress [40]byte
 
 func (a offerAddress) String() string { return string(bytes.TrimRight(a[:], "\x00")) }
 
-// openingReport is the report that opens an allocation.
-func openingReport[T any](bytes int, o options) stepReport {
-	datatype, _ := elem.DatatypeOf[T]() // the caller reports a bad type as its failure
+// beginCollective duplicates c, and checks that the ranks' arguments are valid and agree. Bytes is the size that this
+// rank asks for, and invalid is what is wrong with its arguments, if anything. The caller closes the result's comm.
+func beginCollective[T any](ctx context.Context, c *comm.Comm, bytes int, invalid error, opts []Option) (*collective, error) {
+	own, err := c.Dup(ctx)
+	if err != nil {
+		return nil, err
+	}
+	o, err := applyOptions(opts, private.NodeOf(c))
+	call := &collective{comm: own, nodes: mapNodes(c), options: o}
 	o.Trailer = nil                     // an address differs from process to process
-	return stepReport{Bytes: bytes, Datatype: datatype, OptionsID: crc32.ChecksumIEEE(fmt.Append(nil, o))}
+	datatype, _ := elem.DatatypeOf[T]() // invalid covers a bad type
+	mine := stepReport{Bytes: bytes, Datatype: datatype, OptionsID: crc32.ChecksumIEEE(fmt.Append(nil, o))}
+	call.requests, err = call.endStep(ctx, mine, errors.Join(invalid, err))
+	if err == nil {
+		err = call.checkRequests()
+	}
+	if err != nil {
+		_ = own.Close()
+		return nil, err
+	}
+	return call, nil
 }
 
 // checkRequests fails, on all ranks alike, unless each has the element type of rank 0 and the options of its node's owner.
-func checkRequests(requests []stepReport, ownerOf func(rank int) int) error {
-	for rank, r := range requests {
-		switch owner := ownerOf(rank); {
-		case r.Datatype != requests[0].Datatype:
-			return &RankError{Rank: rank, Err: fmt.Errorf("its element type is %v, but that of rank 0 is %v", r.Datatype, requests[0].Datatype)}
-		case r.OptionsID != requests[owner].OptionsID:
+func (call *collective) checkRequests() error {
+	for rank, r := range call.requests {
+		switch datatype, owner := call.requests[0].Datatype, call.nodes[rank]; {
+		case r.Datatype != datatype:
+			return &RankError{Rank: rank, Err: fmt.Errorf("its element type is %v, but that of rank 0 is %v", r.Datatype, datatype)}
+		case r.OptionsID != call.requests[owner].OptionsID:
 			return &RankError{Rank: rank, Err: fmt.Errorf("its options are not those of rank %d", owner)}
 		}
 	}
 	return nil
 }
 
-// endStep ends a step. It returns every rank's report or, if the step failed anywhere, the same error everywhere.
-func (t *collective) endStep(ctx context.Context, mine stepReport, failure error) ([]stepReport, error) {
+// endStep gathers every rank's report. If any rank passes a failure, it returns the same error on all ranks instead.
+func (call *collective) endStep(ctx context.Context, mine stepReport, failure error) ([]stepReport, error) {
 	mine.Failed = failure != nil
-	reports := make([]stepReport, t.comm.Size())
-	if err := comm.Allgather(ctx, t.comm, []stepReport{mine}, reports); err != nil {
+	reports := make([]stepReport, call.comm.Size())
+	if err := comm.Allgather(ctx, call.comm, []stepReport{mine}, reports); err != nil {
 		return nil, err
 	}
-	for _, r := range reports {
-		if r.Failed {
-			return nil, t.agreeOnError(ctx, failure)
-		}
+	if !slices.ContainsFunc(reports, func(r stepReport) bool { return r.Failed }) {
+		return reports, nil
 	}
-	return reports, nil
+	// If an owner's offer ended early, that is why the others could not fetch the segment. Closing the offer tells.
+	offerErr := call.closeOffer()
+	return nil, collerr.Agree(ctx, call.comm, cmp.Or(failure, offerErr))
 }
 
-// agreeOnError spreads the error of the lowest rank that has one.
-func (t *collective) agreeOnError(ctx context.Context, failure error) error {
-	// An owner finds out only now whether it is why others could not fetch.
-	if err := t.closeOffer(); failure == nil {
-		failure = err
-	}
-	return collerr.Agree(ctx, t.comm, failure)
-}
-
-// startOffer offers a segment until withdraw, and returns where.
-func (t *collective) startOffer(segment *shm.Segment) (at offerAddress, err error) {
-	if t.offer, err = segment.Offer(); err == nil {
-		copy(at[:], t.offer.Address())
+// startOffer offers a segment to other processes until closeOffer, and returns the address at which they fetch it.
+func (call *collective) startOffer(segment *shm.Segment) (at offerAddress, err error) {
+	call.offer, err = segment.Offer()
+	if err == nil {
+		copy(at[:], call.offer.Address())
 	}
 	return at, err
 }
 
-func (t *collective) closeOffer() error {
-	offer := t.offer
-	if t.offer = nil; offer == nil {
+func (call *collective) closeOffer() error {
+	offer := call.offer
+	if offer == nil {
 		return nil
 	}
+	call.offer = nil
 	return offer.Close()
+}
+
+// nodeMap holds, for each rank, the owner of its node's segment: the lowest rank on that node.
+type nodeMap []int
+
+func mapNodes(c *comm.Comm) nodeMap {
+	nodes, lowest := make(nodeMap, c.Size()), map[int]int{}
+	for rank := range nodes {
+		if _, seen := lowest[c.Node(rank)]; !seen {
+			lowest[c.Node(rank)] = rank
+		}
+		nodes[rank] = lowest[c.Node(rank)]
+	}
+	return nodes
+}
+
+// split returns the ranks that are not owners, and how many ranks are on the node of a given owner.
+func (n nodeMap) split(owner int) (nonOwners []int, localRanks int) {
+	for rank, itsOwner := range n {
+		if rank != itsOwner {
+			nonOwners = append(nonOwners, rank)
+		}
+		if itsOwner == owner {
+			localRanks++
+		}
+	}
+	return nonOwners, localRanks
 }

@@ -62,7 +62,8 @@ func FromFile[T any](path string) func(context.Context, Alloc[T]) error {
 	}
 }
 
-// readAll fills data from the start of a file. A few readers at once copy faster, and keep a network filesystem busy.
+// readAll fills data from the start of a file. It reads from several goroutines, which copies faster and keeps a
+// network filesystem busy.
 func readAll(ctx context.Context, file *os.File, data []byte) error {
 	const chunk, maxReaders = 16 * size.MiB, 4
 	reading, fail := context.WithCancelCause(ctx)
@@ -83,10 +84,11 @@ func readAll(ctx context.Context, file *os.File, data []byte) error {
 		})
 	}
 	readers.Wait()
-	// The caller's context may have a cause of its own, which need not match its error.
+	// Prefer ctx.Err, because the caller's context may have a cause that does not match that error.
 	return cmp.Or(ctx.Err(), context.Cause(reading))
 }
 
+// changedSince reports whether a file has grown or been modified since an earlier Stat.
 func changedSince(file *os.File, before os.FileInfo) bool {
 	if beyond, _ := file.ReadAt(make([]byte, 1), before.Size()); beyond > 0 {
 		return true

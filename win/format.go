@@ -14,8 +14,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
-// signature is what marks the files of a format. Raw data may begin with any four bytes or fewer, so a prefix that
-// short counts only together with a mark near the end of the file or with an extension.
+// signature identifies a file format by its magic number. Raw data could begin with any four bytes, so a prefix that
+// short counts only together with a trailer near the end of the file, or with an extension.
 type signature struct {
 	format     string
 	prefix     string
@@ -48,7 +48,7 @@ var signatures = []signature{
 	{format: "compressed with zstd", prefix: "\x28\xb5\x2f\xfd", extensions: []string{".zst"}},
 }
 
-// fileEnds is what a file's format is told from.
+// fileEnds holds the facts from which a file's format is recognized.
 type fileEnds struct {
 	head, tail []byte
 	size       int64
@@ -60,7 +60,7 @@ func checkRaw(file *os.File, size int64, datatype elem.Datatype) error {
 	const endBytes = 128
 	length := min(size, endBytes)
 	ends := fileEnds{make([]byte, length), make([]byte, length), size, strings.ToLower(filepath.Ext(file.Name()))}
-	// If these fail, so does the reading of the whole file, which says why.
+	// If these reads fail, reading the whole file fails too, and reports the error.
 	_, _ = file.ReadAt(ends.head, 0)
 	_, _ = file.ReadAt(ends.tail, size-length)
 	if format := ends.format(datatype); format != "" {
@@ -70,7 +70,7 @@ func checkRaw(file *os.File, size int64, datatype elem.Datatype) error {
 	return nil
 }
 
-// format returns "" for a file that may be raw.
+// format describes the file's format, or returns "" if the file may be raw.
 func (e fileEnds) format(datatype elem.Datatype) string {
 	kind := reflect.Kind(datatype.Layout())
 	// A program that loads a file's bytes means to parse them, unless the file is itself an array of bytes.
@@ -80,7 +80,8 @@ func (e fileEnds) format(datatype elem.Datatype) string {
 	if i := slices.IndexFunc(signatures, e.matches); i >= 0 {
 		return signatures[i].format
 	}
-	// Integers can look like these two by chance. Floating-point numbers would have to be absurd.
+	// Raw integers can look like the next two formats by chance. Raw floating-point numbers would have to be absurd
+	// values.
 	switch {
 	case kind != reflect.Float32 && kind != reflect.Float64:
 		return ""

@@ -20,12 +20,13 @@ func (s span) len() int { return s.end - s.start }
 //	| part 0 |  | part 1 |   | part 2 |  each on a multiple of the alignment, if there is one
 type layout []span
 
-// newLayout takes the bytes in each part, none above shm.MaxSize.
+// newLayout places parts of the given sizes, each of which is at most shm.MaxSize.
 func newLayout(partBytes []int, alignment int) (layout, error) {
 	parts, end := make(layout, len(partBytes)), 0
 	for rank, bytes := range partBytes {
 		start := roundUp(end, max(alignment, 1))
-		if end = start + bytes; end > shm.MaxSize {
+		end = start + bytes
+		if end > shm.MaxSize {
 			return nil, fmt.Errorf("the parts of ranks 0 to %d come to %s, and a window holds at most %s",
 				rank, size.Format(end), size.Format(shm.MaxSize))
 		}
@@ -36,7 +37,8 @@ func newLayout(partBytes []int, alignment int) (layout, error) {
 
 func (l layout) bytes() int { return l[len(l)-1].end }
 
-// reservedBy returns the range that a rank reserves: its part or, if all pages must be huge, those that start in it.
+// reservedBy returns the range that a rank reserves. That is its part or, if all pages must be huge, the huge pages
+// that start in its part.
 func (l layout) reservedBy(rank int, huge shm.HugePages) span {
 	share := l[rank]
 	if huge != shm.HugePagesRequired {
@@ -48,7 +50,8 @@ func (l layout) reservedBy(rank int, huge shm.HugePages) span {
 	return span{roundUp(share.start, shm.HugePageSize), roundUp(share.end, shm.HugePageSize)}
 }
 
-// hugeBytes returns how much of the window can be in huge pages, each of which is reserved by a single rank.
+// hugeBytes returns how much of the window can be in huge pages. A page can be huge only if a single rank reserves all
+// of it.
 func (l layout) hugeBytes(huge shm.HugePages) (bytes int) {
 	for rank := range l {
 		share := l.reservedBy(rank, huge)

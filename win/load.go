@@ -2,22 +2,21 @@ package win
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
-	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
-// LoadOnce gives every rank of c a read-only array of totalLen elements, of which each node has one copy.
-// It is collective. Each node's lowest rank runs fill on the zeroed array, while the others sleep.
-// So a collective in fill is an error if it is on c, or needs a rank that sleeps.
-// The element type and the length must be the same on all nodes.
+// LoadOnce gives every rank of c a read-only array of totalLen elements, of which each node has one copy. It is
+// collective. The lowest rank on each node runs fill on the zeroed array, while the others sleep. So a collective call
+// inside fill is an error if it is on c, or if it needs a sleeping rank. The element type and the length must be the
+// same on all nodes.
 //
-// It works or fails on every rank, with a [*RankError] if fill returns an error or panics on any node, and leaves c usable.
+// LoadOnce succeeds on every rank or fails on every rank, and leaves c usable. If fill returns an error or panics on
+// any node, the error is a [*RankError].
 func LoadOnce[T any](ctx context.Context, c *comm.Comm, totalLen int, fill func([]T) error, opts ...Option) (*Table[T], error) {
 	bytes, invalid := bytesIn[T](totalLen)
 	return loadTable(ctx, c, bytes, invalid, opts, func(_ context.Context, alloc Alloc[T]) error {
@@ -29,40 +28,31 @@ func LoadOnce[T any](ctx context.Context, c *comm.Comm, totalLen int, fill func(
 	})
 }
 
-// Load is [LoadOnce] where only the loader knows the length. It calls alloc once, and fills what it gets.
-// [FromFile] is such a loader.
+// Load is [LoadOnce] for an array whose length only the loader knows. The loader calls alloc once, and fills the slice
+// that it gets. [FromFile] returns such a loader.
 func Load[T any](ctx context.Context, c *comm.Comm, load func(context.Context, Alloc[T]) error, opts ...Option) (*Table[T], error) {
 	return loadTable(ctx, c, unknownLength, elem.Check[T](), opts, load)
 }
 
 const unknownLength = -1
 
-// loadTable takes the table's size as far as this rank knows it, and what is wrong with this rank's arguments.
+// loadTable is the body of LoadOnce and Load. Bytes is the table's size or unknownLength, and invalid is what is wrong
+// with this rank's arguments, if anything.
 func loadTable[T any](ctx context.Context, c *comm.Comm, bytes int, invalid error, opts []Option, load func(context.Context, Alloc[T]) error) (_ *Table[T], err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("loading a table: %w", err)
 		}
 	}()
-	own, err := c.Dup(ctx)
+	call, err := beginCollective[T](ctx, c, bytes, invalid, opts)
 	if err != nil {
 		return nil, err
 	}
-	defer own.Close()
-	t, nodes := &collective{comm: own}, mapNodes(c)
-
-	o, err := applyOptions(opts, private.NodeOf(c))
-	requests, err := t.endStep(ctx, openingReport[T](bytes, o), errors.Join(invalid, err))
-	if err != nil {
+	defer call.comm.Close()
+	if err := checkLengths[T](call.requests); err != nil {
 		return nil, err
 	}
-	if err := checkRequests(requests, nodes.loaderOf); err != nil {
-		return nil, err
-	}
-	if err := checkLengths[T](requests); err != nil {
-		return nil, err
-	}
-	return loadAndShare(ctx, t, nodes, bytes, refusingCollectives(c, nodes.waitingRanks(), load), o)
+	return loadAndShare(ctx, c, call, bytes, load)
 }
 
 // checkLengths fails, on all ranks alike, unless those that know the table's length agree on it.
@@ -78,77 +68,45 @@ func checkLengths[T any](reports []stepReport) error {
 	return nil
 }
 
-func loadAndShare[T any](ctx context.Context, t *collective, nodes nodeMap, bytes int, load func(context.Context, Alloc[T]) error, o options) (_ *Table[T], err error) {
+// loadAndShare runs the loader on each node's owner, and hands the table to the other ranks of that node.
+func loadAndShare[T any](ctx context.Context, c *comm.Comm, call *collective, bytes int, load func(context.Context, Alloc[T]) error) (_ *Table[T], err error) {
 	var table *Table[T]
 	defer func() {
-		_ = t.closeOffer()
+		_ = call.closeOffer()
 		if err != nil && table != nil {
 			_ = table.Close()
 		}
 	}()
 	mine := stepReport{Bytes: bytes}
 	var failure error
-	loader := nodes.loaderOf(t.comm.Rank())
-	if t.comm.Rank() == loader {
-		if table, failure = runLoader(ctx, tableLabel, load, nodes.localRanks(loader), o); failure == nil {
-			mine.Bytes, mine.PageSize = table.info().Bytes, table.pageSize
-			mine.Address, failure = t.startOffer(table.memory.segment)
+	loader := call.nodes[c.Rank()]
+	waiting, localRanks := call.nodes.split(loader)
+	if c.Rank() == loader {
+		table, failure = runLoader(ctx, tableLabel, refusingCollectives(c, waiting, load), localRanks, call.options)
+		if failure == nil {
+			mine.Bytes, mine.PageSize = table.info.Bytes, table.info.PageSize
+			mine.Address, failure = call.startOffer(table.memory.segment)
 		}
 	}
-	loads, err := t.endStep(ctx, mine, failure)
+	loads, err := call.endStep(ctx, mine, failure)
 	if err != nil {
 		return nil, err
 	}
 	if err := checkLengths[T](loads); err != nil {
 		return nil, err
 	}
-	if t.comm.Rank() != loader {
+	if c.Rank() != loader {
 		var segment *shm.Segment
-		if segment, failure = shm.Fetch(ctx, loads[loader].Address.String()); failure == nil {
-			table, failure = mapTable[T](segment, tableInfo{loads[loader].Bytes, loads[loader].PageSize}, o)
+		segment, failure = shm.Fetch(ctx, loads[loader].Address.String())
+		if failure == nil {
+			table, failure = mapTable[T](segment, tableInfo{loads[loader].Bytes, loads[loader].PageSize}, call.options)
 		}
 	}
-	if failure == nil && nodes.localRanks(loader) < len(nodes) {
-		failure = table.holdNamedCopy(o)
+	if failure == nil && localRanks < c.Size() {
+		failure = table.holdNamedCopy(call.options)
 	}
-	if _, err := t.endStep(ctx, stepReport{}, failure); err != nil {
+	if _, err := call.endStep(ctx, stepReport{}, failure); err != nil {
 		return nil, err
 	}
 	return table, nil
-}
-
-// nodeMap holds, for each rank, the lowest rank on its node.
-type nodeMap []int
-
-func mapNodes(c *comm.Comm) nodeMap {
-	nodes, lowest := make(nodeMap, c.Size()), map[int]int{}
-	for rank := range nodes {
-		if _, seen := lowest[c.Node(rank)]; !seen {
-			lowest[c.Node(rank)] = rank
-		}
-		nodes[rank] = lowest[c.Node(rank)]
-	}
-	return nodes
-}
-
-func (n nodeMap) loaderOf(rank int) int { return n[rank] }
-
-// waitingRanks returns the ranks that run no loader.
-func (n nodeMap) waitingRanks() (ranks []int) {
-	for rank, loader := range n {
-		if rank != loader {
-			ranks = append(ranks, rank)
-		}
-	}
-	return ranks
-}
-
-// localRanks counts the ranks on a loader's node, with the loader.
-func (n nodeMap) localRanks(loader int) (count int) {
-	for _, l := range n {
-		if l == loader {
-			count++
-		}
-	}
-	return count
 }

@@ -7,7 +7,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
-// memory is one process's mapping of the segment behind a window or table. The zero value holds nothing.
+// memory is one process's mapping of the segment behind a window or table. Both create, check, map and reserve their
+// memory through this file. The zero value holds nothing.
 type memory struct {
 	segment *shm.Segment
 	bytes   []byte
@@ -18,7 +19,7 @@ type memory struct {
 func createMemory(label string, parts layout, mappers int, o options) (m memory, err error) {
 	bytes := parts.trailer(o).end
 	required := o.HugePages == shm.HugePagesRequired
-	// Only a segment that can hold a huge page is mapped on a boundary wider than a page.
+	// shm aligns a mapping to more than a page only if the segment can hold a huge page.
 	if required || o.Alignment > os.Getpagesize() {
 		bytes = roundUp(bytes, shm.HugePageSize)
 	}
@@ -34,7 +35,8 @@ func createMemory(label string, parts layout, mappers int, o options) (m memory,
 	if err != nil {
 		return memory{}, err
 	}
-	if m, err = mapMemory(segment, shm.ReadWrite, o); err != nil || o.Lazy {
+	m, err = mapMemory(segment, shm.ReadWrite, o)
+	if err != nil || o.Lazy {
 		return m, err
 	}
 	if err := checkRoom(segment, parts, mappers, o); err != nil {
@@ -44,7 +46,8 @@ func createMemory(label string, parts layout, mappers int, o options) (m memory,
 	return m, nil
 }
 
-// checkRoom allows for the page tables of the other mappers, who need none for what is in huge pages.
+// checkRoom fails unless the segment and the other mappers' page tables fit in memory. If they do not fit with small
+// pages, it tries again assuming huge pages, which need almost no page tables.
 func checkRoom(segment *shm.Segment, parts layout, mappers int, o options) error {
 	pageTables := func(bytes int) int {
 		const entrySize = 8
@@ -57,7 +60,7 @@ func checkRoom(segment *shm.Segment, parts layout, mappers int, o options) error
 	return err
 }
 
-// mapMemory takes over a segment and maps it.
+// mapMemory maps a segment and applies the options to the mapping. It takes ownership of the segment, even if it fails.
 func mapMemory(segment *shm.Segment, access shm.Access, o options) (memory, error) {
 	bytes, err := segment.Map(access)
 	if err == nil && o.Interleaved && access == shm.ReadWrite {
@@ -73,7 +76,7 @@ func mapMemory(segment *shm.Segment, access shm.Access, o options) (memory, erro
 	return memory{segment, bytes}, nil
 }
 
-// reserve allocates a rank's share, and returns how much of it is in huge pages.
+// reserve allocates the range that a rank is responsible for, and returns how much of it is in huge pages.
 func (m memory) reserve(ctx context.Context, parts layout, rank int, o options) (hugeBytes int, err error) {
 	if o.Lazy {
 		return 0, nil

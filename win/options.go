@@ -18,11 +18,11 @@ type Option func(*winopt.Options)
 // options is the outcome of a call's Options.
 type options struct {
 	winopt.Options
-	node private.Node // the caller's, which tells its ShmOpen file from another node's; zero outside a job
+	node private.Node // the caller's node, which distinguishes its ShmOpen file from another node's; zero outside a job
 }
 
-// Lazy takes memory only as pages are touched, which suits a huge, sparse array. Nothing is checked or reserved:
-// as on the heap, touching more than there is gets the process killed.
+// Lazy takes memory only as pages are touched, which suits a huge, sparse array. Nothing is checked or reserved. As on
+// the heap, touching more memory than is available gets the process killed.
 func Lazy() Option { return func(o *winopt.Options) { o.Lazy = true } }
 
 // Noncontiguous starts each rank's part on a page of its own, so that no two ranks share a page or a cache line.
@@ -30,7 +30,10 @@ func Noncontiguous() Option { return func(o *winopt.Options) { o.Noncontiguous =
 
 // Align is [Noncontiguous] with each part starting on a multiple of bytes: a power of two, up to [shm.HugePageSize].
 func Align(bytes int) Option {
-	return func(o *winopt.Options) { o.Noncontiguous, o.Aligned, o.Alignment = true, true, bytes }
+	return func(o *winopt.Options) {
+		o.Noncontiguous, o.Aligned = true, true
+		o.Alignment = bytes
+	}
 }
 
 // ShmOpen puts the elements in the file /dev/shm/name, from offset 0, for C or Python to open while a rank holds it.
@@ -47,8 +50,8 @@ func Interleave() Option { return func(o *winopt.Options) { o.Interleaved = true
 // NoHugePages uses small pages only. By default, large parts get huge pages where the kernel has them.
 func NoHugePages() Option { return func(o *winopt.Options) { o.HugePages = shm.HugePagesOff } }
 
-// RequireHugePages fails the allocation unless all of it gets huge pages: transparent ones or, on a kernel without
-// those, ones from the pool (vm.nr_hugepages). The memory is rounded up to whole huge pages.
+// RequireHugePages fails the allocation unless all of it gets huge pages. It uses transparent huge pages or, on a
+// kernel without them, the pool that vm.nr_hugepages sets aside. The memory is rounded up to whole huge pages.
 func RequireHugePages() Option {
 	return func(o *winopt.Options) { o.HugePages = shm.HugePagesRequired }
 }

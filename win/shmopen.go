@@ -14,14 +14,14 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// The simulated nodes of a job share one /dev/shm, where each may ask for the same ShmOpen name without telling the
-// others. To tell that from a real clash, each node that holds a file marks it, with a read lock on the byte at
+// The simulated nodes of a job share one /dev/shm, and each may ask for the same ShmOpen name without telling the
+// others. To distinguish that from a real name clash, each node that holds a file takes an OFD read lock on the byte at
 //
 //	job × transport.MaxRanks + node
 //
-// The mark lasts as long as the node's descriptors, and the byte need not exist.
+// The lock lasts as long as the node's descriptors. The byte may lie beyond the end of the file.
 
-// createDraft makes the segment for a ShmOpen array, if its name can be had.
+// createDraft makes the still unnamed file for a ShmOpen array. It fails early if the name is taken.
 func createDraft(bytes int, o options) (*shm.Segment, error) {
 	if err := claimName(o, shm.CheckName); err != nil {
 		return nil, err
@@ -29,7 +29,7 @@ func createDraft(bytes int, o options) (*shm.Segment, error) {
 	return shm.CreateDraft(bytes)
 }
 
-// publish lets readers find a ShmOpen array. It does nothing for any other.
+// publish gives a ShmOpen array its name, so that readers can find it. It does nothing for any other array.
 func publish(draft *shm.Segment, o options) error {
 	if !o.Named {
 		return nil
@@ -42,7 +42,7 @@ func publish(draft *shm.Segment, o options) error {
 
 // claimName calls claim with the ShmOpen name or, if another node of the job has that, with this node's variant.
 func claimName(o options, claim func(name string) error) (err error) {
-	// Another node may take the name between the look and the claim, and give it up before the next look.
+	// Another node may take the name between the check and the claim, and release it before the next check.
 	const attempts = 5
 	for range attempts {
 		if heldByOtherNode(o.Name, o.node) {
@@ -56,14 +56,14 @@ func claimName(o options, claim func(name string) error) (err error) {
 	return err
 }
 
-// holdNamedCopy keeps the file with a table's ShmOpen name, if that is another node's copy of the table.
-// A reader then finds the name until this node closes the table too, as it would on a cluster.
+// holdNamedCopy opens the file that has the table's ShmOpen name, if that file is another simulated node's copy. The
+// name then exists until this node closes the table too, as it would on a cluster.
 func (t *Table[T]) holdNamedCopy(o options) error {
 	if !o.Named || t.Path() == pathOf(o.Name) {
 		return nil
 	}
 	other, err := shm.Open(o.Name)
-	if errors.Is(err, fs.ErrNotExist) { // it was an array outside this load
+	if errors.Is(err, fs.ErrNotExist) { // the name belonged to an unrelated array, which has been closed
 		return nil
 	}
 	if err != nil {
@@ -79,6 +79,7 @@ func nodeLockOffset(node private.Node) int64 {
 	return int64(node.Job)*transport.MaxRanks + int64(node.Index)
 }
 
+// lockForNode records that a node holds a segment's file.
 func lockForNode(segment *shm.Segment, node private.Node) error {
 	if node.Job == 0 {
 		return nil
@@ -92,16 +93,16 @@ func heldByOtherNode(name string, node private.Node) bool {
 	if node.Job == 0 {
 		return false
 	}
-	// shm.Open would become a holder, and so keep alive a file that its last node is letting go.
+	// shm.Open would make this process a holder, and so keep alive a file that its last node is closing.
 	fd, err := unix.Open(pathOf(name), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(fd)
-	isMarked := func(from private.Node, count int64) bool {
+	isLocked := func(from private.Node, count int64) bool {
 		lock := unix.Flock_t{Type: unix.F_WRLCK, Start: nodeLockOffset(from), Len: count}
 		err := unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &lock)
 		return err == nil && lock.Type != unix.F_UNLCK
 	}
-	return isMarked(private.Node{Job: node.Job}, transport.MaxRanks) && !isMarked(node, 1)
+	return isLocked(private.Node{Job: node.Job}, transport.MaxRanks) && !isLocked(node, 1)
 }

@@ -22,8 +22,8 @@ const tableLabel = "onecopy-table"
 type Table[T any] struct {
 	memory    memory
 	data      []T
-	pageSize  int
-	server    *fdpass.Server // answers for the name of a table from LoadNamed
+	info      tableInfo
+	server    *fdpass.Server // serves the table to other processes, if it came from LoadNamed
 	namedCopy memory         // keeps the file that has the ShmOpen name, if that is another simulated node's
 	closed    atomic.Bool
 }
@@ -41,19 +41,19 @@ func (t *Table[T]) Data() []T {
 }
 
 // PageSize returns the size of the pages that hold most of the table.
-func (t *Table[T]) PageSize() int { return t.pageSize }
+func (t *Table[T]) PageSize() int { return t.info.PageSize }
 
 // Path returns the file of a table that was loaded with [ShmOpen], and "" for any other.
 func (t *Table[T]) Path() string { return t.memory.segment.Path() }
 
-// Close gives up this process's hold on the table, without waiting for anybody. It may be called again.
-// The memory is freed when the last holder closes it or dies.
+// Close releases the table in this process, without waiting for any other. It may be called again. The memory is freed
+// when the last process that holds the table closes it or dies.
 func (t *Table[T]) Close() error {
 	if t.closed.Swap(true) {
 		return nil
 	}
 	if t.server != nil {
-		_ = t.server.Close() // if it gave up early, later processes loaded their own copy, and this one lost nothing
+		_ = t.server.Close() // an earlier failure of the server only made later processes load their own copy
 	}
 	return errors.Join(t.memory.close(), t.namedCopy.close())
 }
@@ -61,14 +61,12 @@ func (t *Table[T]) Close() error {
 // tableInfo is what a process needs to know of a table that another has loaded.
 type tableInfo struct{ Bytes, PageSize int }
 
-func (t *Table[T]) info() tableInfo { return tableInfo{len(t.data) * elem.Size[T](), t.pageSize} }
-
 func newTable[T any](m memory, s tableInfo) *Table[T] {
 	gclimit.Taken(s.Bytes)
-	return &Table[T]{memory: m, data: elem.Slice[T](m.bytes[:s.Bytes]), pageSize: s.PageSize}
+	return &Table[T]{memory: m, data: elem.Slice[T](m.bytes[:s.Bytes]), info: s}
 }
 
-// mapTable takes over a segment that another process has loaded.
+// mapTable maps a segment that another process has loaded. It takes ownership of the segment, even if it fails.
 func mapTable[T any](segment *shm.Segment, s tableInfo, o options) (*Table[T], error) {
 	if s.Bytes < 0 || s.Bytes > segment.Size() {
 		_ = segment.Close()
@@ -83,14 +81,15 @@ func mapTable[T any](segment *shm.Segment, s tableInfo, o options) (*Table[T], e
 
 // loaderState is the state behind one loader's Alloc, which the loader may call from any goroutine.
 type loaderState[T any] struct {
-	mu     sync.Mutex
-	spent  bool // Alloc has succeeded, or the loader has returned
+	mu     sync.Mutex // guards the other fields
+	spent  bool       // Alloc has succeeded, or the loader has returned
 	memory memory
-	shape  tableInfo
+	info   tableInfo
 	err    error // why there is no memory
 }
 
-// runLoader runs a loader in this process, and seals and publishes what it made. Mappers is how many processes will map that.
+// runLoader runs a loader in this process, and then seals and publishes the table. Mappers is the number of processes
+// that will map the table.
 func runLoader[T any](ctx context.Context, label string, load func(context.Context, Alloc[T]) error, mappers int, o options) (table *Table[T], err error) {
 	l := &loaderState[T]{err: errors.New("the loader returned without calling alloc; for an empty table, call alloc(0)")}
 	defer func() {
@@ -112,7 +111,7 @@ func runLoader[T any](ctx context.Context, label string, load func(context.Conte
 	if err := publish(m.segment, o); err != nil {
 		return nil, err
 	}
-	return newTable[T](m, l.shape), nil
+	return newTable[T](m, l.info), nil
 }
 
 func (l *loaderState[T]) alloc(ctx context.Context, label string, n, mappers int, o options) (_ []T, err error) {
@@ -136,11 +135,13 @@ func (l *loaderState[T]) alloc(ctx context.Context, label string, n, mappers int
 		_ = m.close()
 		return nil, err
 	}
-	gclimit.Taken(bytes) // the loader may make garbage as it fills the table
-	l.memory, l.shape = m, tableInfo{bytes, mainPageSize(bytes, hugeBytes)}
+	gclimit.Taken(bytes) // lower the heap's limit now, because the loader may make garbage as it fills the table
+	l.memory = m
+	l.info = tableInfo{bytes, mainPageSize(bytes, hugeBytes)}
 	return elem.Slice[T](m.bytes[:bytes]), nil
 }
 
+// finish makes later calls of alloc fail, and returns the memory, if any was allocated.
 func (l *loaderState[T]) finish() memory {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -157,7 +158,7 @@ func refusingCollectives[T any](c private.Comm, waiting []int, load func(context
 	}
 }
 
-// catchPanic turns a loader's panic into an error, since the other ranks must hear of it.
+// catchPanic turns a loader's panic into an error, because the other ranks are waiting for the outcome.
 func catchPanic(load func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
@@ -167,14 +168,15 @@ func catchPanic(load func() error) (err error) {
 	return load()
 }
 
-// panicSite is called by a deferred function. It finds the first frame outside the runtime, below that function.
+// panicSite returns " at FILE:LINE" for the panic in progress. The deferred function must call it directly.
 func panicSite() string {
 	const skip = 3 // Callers, panicSite and the deferred function
 	callers := make([]uintptr, 16)
 	frames := runtime.CallersFrames(callers[:runtime.Callers(skip, callers)])
 	for more := true; more; {
 		var frame runtime.Frame
-		if frame, more = frames.Next(); !strings.HasPrefix(frame.Function, "runtime.") {
+		frame, more = frames.Next()
+		if !strings.HasPrefix(frame.Function, "runtime.") {
 			return fmt.Sprintf(" at %s:%d", frame.File, frame.Line)
 		}
 	}

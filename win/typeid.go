@@ -7,9 +7,13 @@ import (
 	"strings"
 )
 
-// typeID identifies an element type across programs, by its name and structure but not its package.
-// The layout alone would not do there: two programs may have the same kinds of fields in another order.
-func typeID[T any]() uint64 { return hash(describe(reflect.TypeFor[T]())) }
+// typeID identifies an element type across programs, by its name and structure but not its package. The layout alone
+// would not be enough, because two programs may have the same kinds of fields in another order.
+func typeID[T any]() uint64 {
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(describe(reflect.TypeFor[T]()))) // never fails
+	return h.Sum64()
+}
 
 func describe(t reflect.Type) string {
 	var text strings.Builder
@@ -23,10 +27,4 @@ func describe(t reflect.Type) string {
 		}
 	}
 	return text.String()
-}
-
-func hash(text string) uint64 {
-	h := fnv.New64a()
-	_, _ = h.Write([]byte(text)) // never fails
-	return h.Sum64()
 }

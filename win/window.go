@@ -25,8 +25,8 @@ var ErrClosed = errors.New("the window is closed")
 // Its slices have no spare capacity, and are valid until Close or Free. Any later use of them crashes the program.
 // Fence and Free are collective, and run one at a time. The other methods are safe from several goroutines.
 type Window[T any] struct {
-	// These never change once it is allocated.
-	comm       *comm.Comm // its own
+	// These fields do not change after the allocation.
+	comm       *comm.Comm // a duplicate, for Fence and Free
 	rank       int
 	memory     memory
 	parts      layout
@@ -107,14 +107,16 @@ func (w *Window[T]) view(part span) []T {
 }
 
 // Sync is a memory barrier, as MPI_Win_sync is: the caller's earlier loads and stores take effect before its later
-// ones. It waits for nobody. Only ranks that signal through the window itself need it.
+// ones. It waits for no other rank. Only ranks that signal through the window itself need it.
 func (w *Window[T]) Sync() {
-	// On arm64 the store holds back what came before it, the load what comes after, and the two stay in order.
+	// On arm64 the store is a release and the load an acquire, and the CPU keeps the two in order. Together they make a
+	// full barrier.
 	w.syncWord.Store(0)
 	w.syncWord.Load()
 }
 
-// Fence waits for all the window's ranks. After it, each sees what all of them stored before it.
+// Fence waits for all the window's ranks, as MPI_Win_fence does. Afterwards each rank sees what all ranks stored before
+// it.
 func (w *Window[T]) Fence(ctx context.Context) error {
 	if w.closed.Load() {
 		return ErrClosed
@@ -122,7 +124,8 @@ func (w *Window[T]) Fence(ctx context.Context) error {
 	return w.comm.Barrier(ctx)
 }
 
-// Free waits until every rank has called it, closed the window or died, and then closes it, even if ctx ends first.
+// Free waits until every rank has called Free, closed the window or died, and then closes the window. If ctx ends
+// first, Free still closes the window.
 func (w *Window[T]) Free(ctx context.Context) error {
 	if w.closed.Load() {
 		return ErrClosed
@@ -130,8 +133,8 @@ func (w *Window[T]) Free(ctx context.Context) error {
 	return errors.Join(w.comm.Finalize(ctx), w.Close())
 }
 
-// Close gives up this rank's hold on the window, without waiting for anybody. It may be called again, or after Free.
-// The other ranks keep all of the window, this rank's part included.
+// Close releases the window on this rank, without waiting for any other. It may be called again, or after Free. The
+// other ranks keep all of the window, including this rank's part.
 func (w *Window[T]) Close() error {
 	if w.closed.Swap(true) || w.comm == nil {
 		return nil

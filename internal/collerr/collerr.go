@@ -1,4 +1,4 @@
-// Package collerr gives every rank of a collective step the error of the one that failed.
+// Package collerr makes the ranks of a collective call agree on one error, when the call has failed on some of them.
 package collerr
 
 import (
@@ -10,7 +10,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 )
 
-// RankError is how every rank learns that an allocation or a loader failed, and where. Of several, it is the lowest.
+// RankError is the error that every rank gets when an allocation or a loader fails. It names the lowest rank that
+// failed.
 type RankError struct {
 	Rank int   // in the communicator that was passed
 	Err  error // on other ranks, a copy with the same text that still matches the system error or the context's
@@ -21,27 +22,28 @@ func (e *RankError) Error() string { return fmt.Sprintf("rank %d: %v", e.Rank, e
 // Unwrap returns e.Err.
 func (e *RankError) Unwrap() error { return e.Err }
 
-// Agree returns, on every rank, the failure of the lowest rank that has one. It is collective, and some rank must have one.
+// Agree returns, on every rank, a *RankError with the failure of the lowest rank that passes one. It is collective, and
+// at least one rank must pass a failure.
 func Agree(ctx context.Context, c *comm.Comm, failure error) error {
-	culprit := []int{c.Size()}
+	failedRank := []int{c.Size()}
 	if failure != nil {
-		culprit[0] = c.Rank()
+		failedRank[0] = c.Rank()
 	}
-	if err := comm.Allreduce(ctx, c, culprit, culprit, comm.Min); err != nil {
+	if err := comm.Allreduce(ctx, c, failedRank, failedRank, comm.Min); err != nil {
 		return err
 	}
-	here := culprit[0] == c.Rank()
+	here := failedRank[0] == c.Rank()
 	sent := make([]wireError, 1)
 	if here {
 		sent[0] = encodeError(failure)
 	}
-	if err := comm.Bcast(ctx, c, sent, culprit[0]); err != nil {
+	if err := comm.Bcast(ctx, c, sent, failedRank[0]); err != nil {
 		return err
 	}
 	if !here {
 		failure = sent[0].decode()
 	}
-	return &RankError{culprit[0], failure}
+	return &RankError{failedRank[0], failure}
 }
 
 // wireError is an error as it travels between ranks.
@@ -72,6 +74,7 @@ func (w *wireError) decode() error {
 	return e
 }
 
+// remoteError is the copy of another rank's error.
 type remoteError struct {
 	text  string
 	cause error

@@ -1,5 +1,5 @@
-// Package fdpass hands descriptors to other processes of the same user, through an abstract Unix socket.
-// Such a socket has no file to leak: its name lasts exactly as long as a descriptor for it.
+// Package fdpass passes file descriptors to other processes of the same user, with SCM_RIGHTS on an abstract Unix
+// socket. Such a socket leaves no file behind: its name lasts exactly as long as some process has it open.
 //
 // A client connects and gets one packet, with the descriptors attached. It sends nothing.
 //
@@ -18,7 +18,7 @@ import (
 const (
 	accepted byte = iota
 	refused
-	busy // the user has more descriptors on their way between processes than the server's ulimit -n
+	busy // ETOOMANYREFS: the user has more descriptors in flight than the server's ulimit -n
 )
 
 const (
@@ -74,7 +74,8 @@ func whenReadable(socket *os.File, try func(fd int) error) error {
 	return tryErr
 }
 
-// checkPeer fails unless the other end of a connection is this user's: anybody may bind or dial an abstract name.
+// checkPeer fails unless the process at the other end of a connection belongs to this user. Abstract names have no
+// permissions, so any user may bind one or connect to it.
 func checkPeer(fd int) error {
 	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil {
@@ -86,7 +87,7 @@ func checkPeer(fd int) error {
 	return nil
 }
 
-// CloseAll closes files that were only passed along, and so have no error to report.
+// CloseAll closes files and ignores errors. It is for received descriptors, through which nothing was written.
 func CloseAll(files []*os.File) {
 	for _, file := range files {
 		_ = file.Close()

@@ -10,7 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// busyTimeout is how long a client asks a busy server again. It is busy until other clients have read their answers.
+// busyTimeout is how long a client keeps retrying a busy server. A server is busy until other clients have read their
+// answers.
 const busyTimeout = 30 * time.Second
 
 var errBusy = fmt.Errorf("this user's processes have more descriptors waiting in sockets than the holder's ulimit -n allows: %w",
@@ -19,13 +20,13 @@ var errBusy = fmt.Errorf("this user's processes have more descriptors waiting in
 // Fetch sleeps until the server at an address answers, and returns its note and count files, which the caller closes.
 func Fetch(ctx context.Context, address string, count int) (note []byte, files []*os.File, err error) {
 	var backoff Backoff
-	var giveUp time.Time
+	var deadline time.Time
 	for {
 		note, files, err = fetchOnce(ctx, address, count)
-		if giveUp.IsZero() {
-			giveUp = time.Now().Add(busyTimeout)
+		if deadline.IsZero() {
+			deadline = time.Now().Add(busyTimeout)
 		}
-		if !errors.Is(err, errBusy) || time.Now().After(giveUp) {
+		if !errors.Is(err, errBusy) || time.Now().After(deadline) {
 			return note, files, err
 		}
 		if err := backoff.Sleep(ctx); err != nil {
@@ -51,9 +52,11 @@ func fetchOnce(ctx context.Context, address string, count int) (note []byte, fil
 	packet, rights := make([]byte, maxPacket), make([]byte, unix.CmsgSpace(4*maxFiles))
 	var packetLen, rightsLen, flags int
 	err = whenReadable(socket, func(fd int) (err error) {
-		// Linux looks for a packet and then for a hang-up. If both come in between, the first read sees only the end.
+		// Linux checks for a packet and then for a hang-up. If both arrive between those checks, the first read returns
+		// end of file although a packet is queued. So read twice.
 		for range 2 {
-			if packetLen, rightsLen, flags, _, err = unix.Recvmsg(fd, packet, rights, unix.MSG_CMSG_CLOEXEC); packetLen != 0 {
+			packetLen, rightsLen, flags, _, err = unix.Recvmsg(fd, packet, rights, unix.MSG_CMSG_CLOEXEC)
+			if packetLen != 0 {
 				break
 			}
 		}
@@ -74,7 +77,7 @@ func fetchOnce(ctx context.Context, address string, count int) (note []byte, fil
 		err = errBusy
 	case packet[0] != accepted:
 		err = fmt.Errorf("the holder could not hand its descriptor over: %q", note)
-	case flags&unix.MSG_CTRUNC != 0: // how the kernel says that it dropped descriptors
+	case flags&unix.MSG_CTRUNC != 0: // the kernel dropped descriptors, because this process has too many open
 		err = fmt.Errorf("receiving a descriptor: %w", unix.EMFILE)
 	case len(files) != count:
 		err = fmt.Errorf("received %d descriptors instead of %d", len(files), count)
@@ -96,7 +99,7 @@ func connect(ctx context.Context, socket *os.File, address string) error {
 		case !errors.Is(err, unix.EAGAIN):
 			return fmt.Errorf("connecting to a socket: %w", err)
 		}
-		// The listener's queue is full, and no event tells when it has room.
+		// The listener's backlog is full, and no event signals when it has room again.
 		if err := backoff.Sleep(ctx); err != nil {
 			return err
 		}
@@ -105,7 +108,7 @@ func connect(ctx context.Context, socket *os.File, address string) error {
 
 func attachedFiles(rights []byte) []*os.File {
 	var files []*os.File
-	messages, _ := unix.ParseSocketControlMessage(rights) // the kernel wrote them
+	messages, _ := unix.ParseSocketControlMessage(rights) // the kernel wrote the messages, so they are well formed
 	for _, message := range messages {
 		fds, _ := unix.ParseUnixRights(&message) // none, if the message is of another kind
 		for _, fd := range fds {
@@ -115,7 +118,8 @@ func attachedFiles(rights []byte) []*os.File {
 	return files
 }
 
-// Backoff paces the attempts at something for which there is no event to wait on. The zero value is ready.
+// Backoff is exponential backoff, for retrying an operation that has no event to wait on. The zero value is ready to
+// use.
 type Backoff struct{ pause time.Duration }
 
 // Sleep pauses for twice as long as the last time, up to a tenth of a second.

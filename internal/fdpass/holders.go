@@ -12,14 +12,14 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// A client gives up once it has found every holder of the listener stopped in so many checks in a row.
-// Counting checks leaves out the time for which the client was stopped too.
+// A client gives up once it has found every holder of the listener stopped in stoppedChecks checks in a row. It counts
+// checks rather than time, so that the time for which the client itself was stopped does not count.
 const stoppedChecks = 5
 
 var checkInterval = time.Second // a variable for tests
 
-// FetchUnlessStopped is Fetch from processes that nothing ties to the caller, so that they may stay stopped for ever.
-// It fails if they all do for some seconds. If ctx ends first, the error says for whom it waited.
+// FetchUnlessStopped is Fetch for servers that are unrelated to the caller, and so may stay stopped for ever. It fails
+// if all of them stay stopped for about 5 s. If ctx ends first, the error names the process for which it waited.
 func FetchUnlessStopped(ctx context.Context, address string, count int) (note []byte, files []*os.File, err error) {
 	watched, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
@@ -50,7 +50,8 @@ func watchHolders(ctx context.Context, address string) error {
 		if link == "" {
 			link = listenerLink(address)
 		}
-		// Hundreds of clients may wait for a loader, so they search all processes only if it no longer runs.
+		// Hundreds of clients may wait for one loader, so search all processes only when the known holder no longer
+		// runs.
 		if len(found) != 1 || !isRunningHolder(found[0].pid, link) {
 			found = findHolders(link)
 		}
@@ -87,8 +88,9 @@ func (hs holders) String() string {
 	return strings.Join(names, " and ")
 }
 
-// findHolders returns one holder that runs or, if there is none, all that are stopped.
-// It misses those that /proc hides. The socket's own credentials would name only its creator, who may be long gone.
+// findHolders searches /proc for processes that have the listener open. It returns one that is running or, if there is
+// none, all that are stopped. It misses processes that /proc hides. SO_PEERCRED would not do: it names only the
+// socket's creator, which may have exited.
 func findHolders(link string) (stopped holders) {
 	if link == "" {
 		return nil

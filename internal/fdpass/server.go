@@ -11,13 +11,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A server that cannot accept a waiting client, for want of a descriptor, tries this often before it gives up.
+// A server that cannot accept a waiting client, for lack of a descriptor, tries acceptAttempts times before it gives
+// up.
 const (
 	acceptAttempts = 25
 	acceptPause    = 10 * time.Millisecond
 )
 
-// Listen claims an address, and fails with EADDRINUSE if it is taken. Clients wait until somebody serves the listener.
+// Listen binds an address, and fails with EADDRINUSE if it is taken. Clients wait until some process serves the
+// listener.
 func Listen(address string) (*os.File, error) {
 	listener, err := newSocket()
 	if err != nil {
@@ -70,7 +72,11 @@ func (s *Server) Close() error {
 func (s *Server) run(packet []byte, files []*os.File) error {
 	fds := make([]int, len(files))
 	for i, file := range files {
-		if err := Control(file, func(fd int) error { fds[i] = fd; return nil }); err != nil {
+		err := Control(file, func(fd int) error {
+			fds[i] = fd
+			return nil
+		})
+		if err != nil {
 			return err
 		}
 	}
@@ -88,14 +94,15 @@ func (s *Server) run(packet []byte, files []*os.File) error {
 			failures = 0
 			continue
 		}
-		if failures++; failures == acceptAttempts || s.closing.Load() {
+		failures++
+		if failures == acceptAttempts || s.closing.Load() {
 			return fmt.Errorf("accepting a connection: %w", err)
 		}
 		time.Sleep(acceptPause)
 	}
 }
 
-// accept returns EAGAIN whenever no client waits. Left alone, the kernel would first complain of too many open files.
+// accept returns EAGAIN whenever no client is waiting. accept4 alone would report EMFILE first, even with no client.
 func accept(listener int) (int, error) {
 	client, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
 	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
@@ -107,7 +114,8 @@ func accept(listener int) (int, error) {
 	return client, err
 }
 
-// answer never blocks, since the packet is the first on its connection.
+// answer sends the packet to one client, and closes the connection. It never blocks, because the socket's buffer is
+// empty.
 func answer(client int, packet, rights []byte) {
 	err := checkPeer(client)
 	if err == nil {

@@ -1,5 +1,5 @@
-// Package mappings records the shared memory of this process that is read-only or closed. With that record it
-// explains a fault there, of which Go's runtime reports only the address. It is safe for concurrent use.
+// Package mappings records which shared memory of this process is read-only or closed. It uses that record to explain a
+// segmentation fault there, for which Go's runtime reports only the address. It is safe for concurrent use.
 package mappings
 
 import (
@@ -22,7 +22,8 @@ type region struct {
 	message    string // for standard error, after a fault
 }
 
-// list holds regions in the order of their addresses. Each change publishes a new slice, so readers take no lock.
+// list holds regions sorted by address. It is copy-on-write: each change publishes a new slice, so readers take no
+// lock.
 type list struct{ regions atomic.Pointer[[]*region] }
 
 var (
@@ -31,7 +32,7 @@ var (
 	installHandler   sync.Once
 )
 
-// ErrReadOnly is for a call that is asked to write to a buffer for which IsReadOnly holds.
+// ErrReadOnly is returned by a call that is asked to write to a read-only buffer: see IsReadOnly.
 var ErrReadOnly = errors.New("the receive buffer is a table, which is read-only: receive into a slice or a window")
 
 // IsReadOnly reports whether a buffer is not empty and starts in a read-only mapping.
@@ -87,7 +88,7 @@ func (l *list) find(address uintptr) *region {
 	return nil
 }
 
-// put adds a mapping, unless the list has it.
+// put adds a mapping, unless the list already has it. The caller holds mu.
 func (l *list) put(mapping []byte, mistake, origin string) {
 	start := elem.Address(mapping)
 	if l.find(start) != nil {
@@ -102,6 +103,7 @@ func (l *list) put(mapping []byte, mistake, origin string) {
 	l.regions.Store(&regions)
 }
 
+// remove removes a mapping, if the list has it. The caller holds mu.
 func (l *list) remove(mapping []byte) {
 	start := elem.Address(mapping)
 	if l.find(start) == nil {

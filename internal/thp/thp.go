@@ -1,5 +1,5 @@
-// Package thp keeps transparent huge pages from the small programs that run inside a job's memory limit.
-// Where the kernel gives them unasked, they add some 5 MiB to a Go program before main begins.
+// Package thp disables transparent huge pages (THP) for the small programs that run inside a job's memory limit. With
+// THP set to "always", they add some 5 MiB to a Go program before main begins.
 package thp
 
 import (
@@ -19,15 +19,15 @@ func AreAutomatic() bool {
 	return strings.Contains(string(mode), "[always]") && err == nil && disabled == 0
 }
 
-// Disable turns huge pages off for this process, and for those that it starts. It follows AreAutomatic or Restarted,
-// which show that the kernel has the setting.
+// Disable turns huge pages off for this process and for the processes that it starts. Call it only after AreAutomatic
+// or Restarted has reported true, which shows that the kernel has the setting.
 func Disable() { _ = unix.Prctl(unix.PR_SET_THP_DISABLE, 1, 0, 0, 0) }
 
 // Allow undoes Disable.
 func Allow() { _ = unix.Prctl(unix.PR_SET_THP_DISABLE, 0, 0, 0, 0) }
 
-// Restart starts this program again with huge pages disabled. It must be called before any input is read.
-// It returns only if the program's file has gone, and has then changed nothing.
+// Restart executes this program again with huge pages disabled. It must be called before any input is read. It returns
+// only if the program's file cannot be executed, and has then changed nothing.
 func Restart() {
 	self, err := os.Executable()
 	if err != nil {
@@ -41,6 +41,6 @@ func Restart() {
 // Restarted reports, once, whether Restart has started this process.
 func Restarted() bool {
 	restarted := os.Getenv(restartedVariable) != ""
-	_ = os.Unsetenv(restartedVariable) // fails for no name
+	_ = os.Unsetenv(restartedVariable) // cannot fail on Linux
 	return restarted
 }
