@@ -45,7 +45,7 @@ func TestWhatIsCancelledBeforeItMatchesHasNoEffect(t *testing.T) {
 			r.check(sending.Cancel(), "a send to %d that nobody receives was not cancelled", dst)
 			r.is(errorOf(sending.Wait(r.ctx)), comm.ErrCancelled)
 		}
-		// A marker from each sender comes after all that it has withdrawn.
+		// The message with tag 1 arrives after all the sends that its sender has cancelled.
 		r.meet("sends")
 		r.got(comm.Sendrecv[byte](r.ctx, r.Comm, nil, r.next(), 1, nil, r.previous(), 1))
 		sending := comm.Isend(r.Comm, pattern(1, long), r.next(), 0)
@@ -70,7 +70,7 @@ func TestAStaleRequestNeverGivesAnothersResult(t *testing.T) {
 		r.check(r.got(second.Wait(r.ctx)).Tag == 1, "the live request lost its result")
 		r.got(comm.Request{}.Wait(r.ctx))
 
-		// Of goroutines that wait for copies of one request, one gets the outcome.
+		// If several goroutines wait for copies of one request, exactly one of them gets the outcome.
 		shared, outcomes := comm.Irecv(r.Comm, []int64{0}, r.Rank(), 2), make([]error, 3)
 		r.inGoroutines(len(outcomes), func(i int) {
 			if i == 0 {
@@ -89,18 +89,18 @@ func TestAStaleRequestNeverGivesAnothersResult(t *testing.T) {
 	})
 }
 
-// Both ends give up at every stage of a transfer, and try again. Each scribbles on its buffer straight
-// after a call, which the race detector or the data would show if the library still used it.
+// Sender and receiver cancel at every stage of a transfer, and try again. Each overwrites its buffer right after a call, so
+// the race detector or the data would show it if the library still used the buffer.
 func TestCancellingAtAnyMomentLosesAndRepeatsNothing(t *testing.T) {
 	const messages, end = 40, 1000
 	length := func(i int) int { return []int{short, 2000, long}[i%3] }
-	patience := func(attempt int) time.Duration { return time.Duration(1+attempt*attempt%97) * 7 * time.Microsecond }
+	timeout := func(attempt int) time.Duration { return time.Duration(1+attempt*attempt%97) * 7 * time.Microsecond }
 	conform(t, 2, func(r *rank) {
 		if r.Rank() == 0 {
 			var delivered []int64
 			for i, attempt := 0, 0; i < messages; attempt++ {
 				data := pattern(i, length(i))
-				err := comm.Send(r.soon(patience(attempt)), r.Comm, data, 1, i)
+				err := comm.Send(r.soon(timeout(attempt)), r.Comm, data, 1, i)
 				clear(data)
 				r.check(r.ctx.Err() == nil && (err == nil || errors.Is(err, context.Canceled) || errors.Is(err, comm.ErrCut)), "Send gave %v", err)
 				if err == nil {
@@ -109,7 +109,7 @@ func TestCancellingAtAnyMomentLosesAndRepeatsNothing(t *testing.T) {
 				}
 			}
 			err := comm.ErrCut
-			for errors.Is(err, comm.ErrCut) { // the receiver still gives up
+			for errors.Is(err, comm.ErrCut) { // the receiver still cancels its calls
 				err = comm.Send(r.ctx, r.Comm, delivered, 1, end)
 			}
 			r.must(err)
@@ -118,7 +118,7 @@ func TestCancellingAtAnyMomentLosesAndRepeatsNothing(t *testing.T) {
 		var received []int64
 		buf := make([]int64, long)
 		for attempt := 0; ; attempt++ {
-			status, err := comm.Recv(r.soon(patience(attempt+5)), r.Comm, buf, 0, comm.AnyTag)
+			status, err := comm.Recv(r.soon(timeout(attempt+5)), r.Comm, buf, 0, comm.AnyTag)
 			switch {
 			case err != nil:
 				r.check(r.ctx.Err() == nil && (errors.Is(err, context.Canceled) || errors.Is(err, comm.ErrCut)), "Recv gave %v", err)
@@ -145,7 +145,7 @@ func TestASendrecvThatHasTakenAMessageIsNoTimeout(t *testing.T) {
 			return
 		}
 		go func() {
-			<-r.notice("received")
+			<-r.event("received")
 			cancel()
 		}()
 		buf := make([]int64, short)

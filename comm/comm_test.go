@@ -2,9 +2,9 @@ package comm_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/onecopy-hpc/onecopy/comm"
@@ -49,8 +49,8 @@ func TestSplitOrdersByKeyAndKeepsMessagesApart(t *testing.T) {
 
 func TestSplitRefusesANegativeColorOnEveryRank(t *testing.T) {
 	commtest.Run(t, 3, func(ctx context.Context, world *comm.Comm) error {
-		if _, err := world.Split(ctx, 1-world.Rank(), 0); err == nil {
-			return errors.New("rank 2's color of -1 was accepted")
+		if _, err := world.Split(ctx, 1-world.Rank(), 0); err == nil || !strings.Contains(err.Error(), "rank 2 gave the color -1") {
+			t.Errorf("rank %d got %v for rank 2's color of -1", world.Rank(), err)
 		}
 		node, err := world.SplitShared(ctx)
 		if err == nil && node.Size() != 3 {

@@ -68,7 +68,7 @@ func ExampleSend() {
 	// Output: [1.5 2.5]
 }
 
-// Each rank trades the cells at its edges with both of its neighbours.
+// A halo exchange: each rank swaps the cells at its edges with the ranks to its left and right.
 func ExampleWaitAll() {
 	onRanks(3, func(ctx context.Context, world *comm.Comm) error {
 		left, right := (world.Rank()+world.Size()-1)%world.Size(), (world.Rank()+1)%world.Size()

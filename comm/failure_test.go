@@ -44,7 +44,8 @@ func TestADeathFailsExactlyTheOperationsThatNeedTheRank(t *testing.T) {
 func TestEveryRankLearnsOfDeathsInItsOwnNumbering(t *testing.T) {
 	conform(t, 6, func(r *rank) {
 		reversed, halves := r.made(r.Split(r.ctx, 0, -r.Rank())), r.made(r.Split(r.ctx, r.Rank()/3, 0))
-		if r.meet("split"); r.Rank() == 3 || r.Rank() == 4 {
+		r.meet("split")
+		if r.Rank() == 3 || r.Rank() == 4 {
 			r.die()
 		}
 		r.awaitFailed(3, 4)
@@ -60,7 +61,8 @@ func TestEveryRankLearnsOfDeathsInItsOwnNumbering(t *testing.T) {
 func TestAnySourceReportsEachDeathOnceAndFailsWithNoSenderLeft(t *testing.T) {
 	conform(t, 4, func(r *rank) {
 		if r.Rank() > 0 {
-			if r.await("your turn", r.Rank()); r.Rank() == 3 {
+			r.await("your turn", r.Rank())
+			if r.Rank() == 3 {
 				r.must(comm.Ssend(r.ctx, r.Comm, pattern(3, short), 0, 0))
 				r.await("received")
 			}
@@ -125,7 +127,7 @@ func TestACollectiveFailsWhereItNeedsADeadRank(t *testing.T) {
 	}
 }
 
-// members returns the ranks of a smaller communicator, as they are numbered in the first.
+// members returns the ranks of c, numbered as in r's own communicator.
 func (r *rank) members(c *comm.Comm) []int {
 	ranks := make([]int, c.Size())
 	for rank := range ranks {
@@ -138,7 +140,8 @@ func TestShrinkAgainAndAgain(t *testing.T) {
 	conform(t, 5, func(r *rank) {
 		alive, latest := []int{0, 1, 2, 3, 4}, r.Comm
 		for round, victim := range []int{comm.Undefined, 0, 3, 1, 4} {
-			if r.meet(fmt.Sprint("round", round), alive...); r.Rank() == victim {
+			r.meet(fmt.Sprint("round", round), alive...)
+			if r.Rank() == victim {
 				r.die()
 			}
 			alive = slices.DeleteFunc(alive, func(rank int) bool { return rank == victim })
@@ -152,7 +155,7 @@ func TestShrinkAgainAndAgain(t *testing.T) {
 	})
 }
 
-// The victims, the leader and its successor among them, die at moments spread over a series of Shrinks.
+// The victims, which include the leader of the Shrink and its successor, die at various moments in a series of Shrinks.
 func TestSurvivorsAgreeThoughRanksDieDuringShrink(t *testing.T) {
 	t.Parallel()
 	for trial, victims := range [][]int{{0}, {3}, {0, 5}, {1, 0}, {0, 1, 2, 3}} {
@@ -168,7 +171,7 @@ func TestSurvivorsAgreeThoughRanksDieDuringShrink(t *testing.T) {
 				}
 				members := r.members(r.made(c, err))
 				if turn < 0 {
-					first, _ := r.board.LoadOrStore(round, members)
+					first, _ := r.shared.LoadOrStore(round, members)
 					same(r, members, first.([]int), "round ", round)
 				}
 				if c.Size() == r.Size()-len(victims) {
@@ -191,7 +194,7 @@ func TestSurvivorsAgreeWhereverTheLeaderOfAShrinkDies(t *testing.T) {
 				r.die()
 			}
 			c := r.made(r.Shrink(r.ctx))
-			first, _ := r.board.LoadOrStore("members", r.members(c))
+			first, _ := r.shared.LoadOrStore("members", r.members(c))
 			same(r, r.members(c), first.([]int), "after ", sends, " sends")
 			c = r.made(c.Shrink(r.ctx))
 			same(r, r.members(c), []int{1, 2, 3})
@@ -218,7 +221,7 @@ func TestABusyRankIsNotDead(t *testing.T) {
 	t.Parallel()
 	runIn(t, settings(0), 3, func(r *rank) {
 		if r.Rank() == 0 {
-			// It makes no call, so its transfer must also go on by itself.
+			// Rank 0 makes no call while it waits, so its transfer must progress in the background.
 			sending := comm.Isend(r.Comm, pattern(0, long), 2, 0)
 			r.await("received")
 			r.got(sending.Wait(r.ctx))

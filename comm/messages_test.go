@@ -1,6 +1,7 @@
 package comm_test
 
 import (
+	"context"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
@@ -134,7 +135,7 @@ func TestBudgetZeroShowsADependenceOnBuffering(t *testing.T) {
 			r.expect(pattern(0, 1), r.next(), 0)
 			return
 		}
-		r.check(comm.Send(r.soon(20*time.Millisecond), r.Comm, pattern(0, 1), r.next(), 0) != nil, "the send found a buffer")
+		r.is(comm.Send(r.soon(20*time.Millisecond), r.Comm, pattern(0, 1), r.next(), 0), context.Canceled)
 		r.meet("stuck")
 	})
 }
@@ -246,10 +247,10 @@ func TestCommunicatorsWorkAtOnceAndApart(t *testing.T) {
 	})
 }
 
-// Under the race detector this also shows that the library tells it of the order.
+// Under the race detector, this test also shows that the library reports the happens-before order to the detector.
 func TestMessagesAndBarriersOrderEarlierStores(t *testing.T) {
 	conform(t, 4, func(r *rank) {
-		found, _ := r.board.LoadOrStore("cells", new([4]int))
+		found, _ := r.shared.LoadOrStore("cells", new([4]int))
 		cells := found.(*[4]int)
 		for round := 1; round <= 10; round++ {
 			cells[r.Rank()] = round

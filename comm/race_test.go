@@ -11,7 +11,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 )
 
-// Each of these leaves a message to rank 1, which answers it, and touches a buffer before the Wait.
+// Each function in earlyAccesses exchanges messages with rank 1, and touches a request's buffer before its Wait.
 var earlyAccesses = map[string]func(r *rank, buf []int64){
 	"store to an Isend's buffer": func(r *rank, buf []int64) {
 		sending := comm.Isend(r.Comm, buf, 1, 0)
@@ -33,7 +33,7 @@ func storeEarly(buf []int64) { buf[1] = 1 }
 //go:noinline
 func loadEarly(buf []int64) int64 { return buf[1] }
 
-// The races happen in children, since one fails the process that has it.
+// The races happen in child processes, because the race detector fails the process in which it finds one.
 func TestTheRaceDetectorSeesTheBuffersOfRequests(t *testing.T) {
 	const variable = "ONECOPY_TEST_EARLY_ACCESS"
 	if name, links, isChild := strings.Cut(os.Getenv(variable), ":"); isChild {

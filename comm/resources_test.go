@@ -37,7 +37,8 @@ func TestAJobLeavesNoGoroutineDescriptorOrSegment(t *testing.T) {
 		runIn(t, settings(comm.DefaultRecvBudget, 0), 4, func(r *rank) {
 			r.works(r.made(r.Dup(r.ctx)))
 			comm.Issend(r.Comm, pattern(0, long), r.next(), 0)
-			if r.meet("busy"); r.Rank() == dead {
+			r.meet("busy")
+			if r.Rank() == dead {
 				r.die()
 			}
 		})
@@ -49,7 +50,7 @@ func TestAJobLeavesNoGoroutineDescriptorOrSegment(t *testing.T) {
 		t.Errorf("a segment is still mapped: %v\n%s", err, maps)
 	}
 	for start := time.Now(); runtime.NumGoroutine() > goroutines; time.Sleep(time.Millisecond) {
-		if time.Since(start) > time.Second { // enough for one that has said it is done to return
+		if time.Since(start) > time.Second { // enough for a goroutine that has finished its work to exit
 			stacks := make([]byte, 1<<20)
 			t.Fatalf("goroutines are left:\n%s", stacks[:runtime.Stack(stacks, true)])
 		}
@@ -85,7 +86,8 @@ func TestABroadcastEntersEachNodeOnce(t *testing.T) {
 
 func TestSmallCollectivesAndMessagesAllocateNothing(t *testing.T) {
 	const rounds = 300
-	// In a cgroup with a limit, the readings for the collector's limit would be counted. A program's own limit stops them.
+	// In a cgroup with a memory limit, the library reads the cgroup to adjust Go's memory limit, and those reads allocate.
+	// Setting a limit of our own turns that off.
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(math.MaxInt64 - 1))
 	for _, s := range settings(comm.DefaultRecvBudget) {
 		s.run(t, 5, func(r *rank) {

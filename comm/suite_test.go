@@ -13,12 +13,12 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm/commtest"
 )
 
-// Lengths in int64s: one that travels whole, and one that waits for its receive and takes many frames.
+// Message lengths in int64s. A short message uses the eager protocol. A long one uses the rendezvous protocol, and many frames.
 const short, long = 3, 20_001
 
 const tinyBudget = 2048
 
-// hang only catches a deadlock.
+// hang is the timeout of a job. It is long, because it only has to catch a deadlock.
 const hang = 2 * time.Minute
 
 // setting is one of the ways in which the conformance suite runs a job.
@@ -27,6 +27,7 @@ type setting struct {
 	budget int64
 }
 
+// settings returns each kind of link with each of the receive budgets.
 func settings(budgets ...int64) []setting {
 	var all []setting
 	for _, links := range []string{"shm", "tcp", "mixed", "shuffled"} {
@@ -44,7 +45,8 @@ func conform(t *testing.T, ranks int, program func(*rank)) {
 	runIn(t, settings(comm.DefaultRecvBudget, tinyBudget, 0), ranks, program)
 }
 
-// runIn runs the jobs side by side, since many of them mostly wait for a death to be noticed.
+// runIn runs a program in each of the settings. The jobs run concurrently, because many of them mostly wait for a death to
+// be noticed.
 func runIn(t *testing.T, all []setting, ranks int, program func(*rank)) {
 	t.Helper()
 	var jobs sync.WaitGroup
@@ -65,9 +67,9 @@ func (s setting) run(t *testing.T, ranks int, program func(*rank)) {
 	case "tcp":
 		job.Nodes = ranks
 	}
-	var board sync.Map
+	var shared sync.Map
 	errs := job.Errors(t.Context(), func(ctx context.Context, world *comm.Comm) error {
-		r := &rank{Comm: world, world: world, ctx: ctx, setting: s, board: &board}
+		r := &rank{Comm: world, world: world, ctx: ctx, setting: s, shared: &shared}
 		if s.links == "shuffled" {
 			r.Comm = r.made(world.Split(ctx, 0, world.Rank()%2))
 		}
@@ -86,31 +88,33 @@ func (s setting) run(t *testing.T, ranks int, program func(*rank)) {
 type rank struct {
 	*comm.Comm
 	setting
-	world *comm.Comm
-	ctx   context.Context
-	board *sync.Map // of channels: what the ranks tell each other without the library
+	world  *comm.Comm
+	ctx    context.Context
+	shared *sync.Map // events and values that the ranks share without going through the library
 }
 
 var errDied = errors.New("the test lets this rank die")
 
 func (r *rank) die() { panic(errDied) }
 
-func (r *rank) notice(key ...any) chan struct{} {
-	found, _ := r.board.LoadOrStore(fmt.Sprintln(key...), make(chan struct{}))
+// event returns the channel that post closes for a key.
+func (r *rank) event(key ...any) chan struct{} {
+	found, _ := r.shared.LoadOrStore(fmt.Sprintln(key...), make(chan struct{}))
 	return found.(chan struct{})
 }
 
-func (r *rank) post(key ...any) { close(r.notice(key...)) }
+// post tells the other ranks, without a message, that the event with this key has happened. await waits for that.
+func (r *rank) post(key ...any) { close(r.event(key...)) }
 
 func (r *rank) await(key ...any) {
 	select {
-	case <-r.notice(key...):
+	case <-r.event(key...):
 	case <-r.ctx.Done():
 		r.check(false, "nobody posted %v", key)
 	}
 }
 
-// meet is a barrier of some ranks, by default all, that sends no message.
+// meet is a barrier that sends no message. It includes the given ranks, or by default all ranks.
 func (r *rank) meet(name string, ranks ...int) {
 	r.post(name, r.Rank())
 	for rank := range r.Size() {
@@ -141,7 +145,7 @@ func (r *rank) soon(delay time.Duration) context.Context {
 	return ctx
 }
 
-// inGoroutines runs part n times at once, and passes a failed check on.
+// inGoroutines runs part in n goroutines at once. If a check fails in one of them, the rank fails.
 func (r *rank) inGoroutines(n int, part func(i int)) {
 	failures := make([]any, n)
 	var parts sync.WaitGroup
@@ -177,6 +181,7 @@ func (r *rank) made(c *comm.Comm, err error) *comm.Comm {
 	return c
 }
 
+// blames checks that err is a RankFailedError for the dead rank.
 func (r *rank) blames(err error, dead int) {
 	r.check(as[*comm.RankFailedError](r, err).Rank == dead, "got %v; want the failure of rank %d", err, dead)
 }
@@ -194,7 +199,7 @@ func (r *rank) expect(want []int64, src, tag int) comm.Status {
 	return status
 }
 
-// works checks that a communicator is in step, and has the same ranks everywhere.
+// works checks that a collective still succeeds on c, and that all ranks agree on the members of c.
 func (r *rank) works(c *comm.Comm) {
 	all, want := make([]int, c.Size()), make([]int, c.Size())
 	r.must(comm.Allgather(r.ctx, c, []int{r.world.Rank()}, all))
@@ -204,12 +209,14 @@ func (r *rank) works(c *comm.Comm) {
 	same(r, all, want, "the ranks")
 }
 
+// as checks that err has the type E, and returns it as an E.
 func as[E error](r *rank, err error) E {
 	found, ok := errors.AsType[E](err)
 	r.check(ok, "got %v; want a %T", err, found)
 	return found
 }
 
+// same checks that two slices are equal. The arguments in what describe the slices in the failure message.
 func same[T comparable](r *rank, got, want []T, what ...any) {
 	if slices.Equal(got, want) {
 		return

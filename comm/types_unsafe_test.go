@@ -1,6 +1,7 @@
 package comm_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"unsafe"
@@ -80,6 +81,10 @@ func TestRanksAndTagsOutOfRangeAreRefused(t *testing.T) {
 	conform(t, 2, func(r *rank) {
 		buf := []int{0}
 		for _, bad := range [][2]int{{-1, 0}, {2, 0}, {comm.Undefined, 0}, {1 << 32, 0}, {0, -1}, {0, comm.MaxTag + 1}} {
+			want := fmt.Sprintf("there is no rank %d", bad[0])
+			if bad[1] != 0 {
+				want = fmt.Sprintf("tag %d is not", bad[1])
+			}
 			for _, err := range []error{
 				comm.Send(r.ctx, r.Comm, buf, bad[0], bad[1]),
 				errorOf(comm.Recv(r.ctx, r.Comm, buf, bad[0], bad[1])),
@@ -87,7 +92,7 @@ func TestRanksAndTagsOutOfRangeAreRefused(t *testing.T) {
 				errorOf(comm.Sendrecv(r.ctx, r.Comm, buf, bad[0], bad[1], []int{0}, 0, 0)),
 				errorOf(comm.Sendrecv(r.ctx, r.Comm, buf, r.next(), 0, []int{0}, bad[0], bad[1])),
 			} {
-				r.check(err != nil && r.ctx.Err() == nil, "rank %d with tag %d was accepted: %v", bad[0], bad[1], err)
+				r.check(err != nil && strings.Contains(err.Error(), want), "got %v; want %q", err, want)
 			}
 		}
 		r.check(comm.Send(r.ctx, r.Comm, buf, comm.AnySource, 0) != nil, "sent to AnySource")
@@ -98,7 +103,7 @@ func TestRanksAndTagsOutOfRangeAreRefused(t *testing.T) {
 	})
 }
 
-// It is not parallel, since the goroutines of other jobs would take most of its turns.
+// This test is not parallel, because the goroutines of other tests would take most of its CPU time.
 func TestAMessageMayBeLongerThan2GiB(t *testing.T) {
 	const body, tail = 2 << 30, 1 << 20
 	runIn(t, []setting{{"shm", tinyBudget}, {"tcp", tinyBudget}}, 2, func(r *rank) {
@@ -117,7 +122,7 @@ func TestAMessageMayBeLongerThan2GiB(t *testing.T) {
 	})
 }
 
-// foldOntoOneMiB maps the same memory again and again, so that filling buf takes next to none.
+// foldOntoOneMiB maps the same 1 MiB over every part of buf, so that filling buf takes almost no memory.
 func foldOntoOneMiB(r *rank, buf []byte) {
 	const period = 1 << 20
 	fd, err := unix.MemfdCreate("folded", unix.MFD_CLOEXEC)

@@ -27,14 +27,14 @@ func newOpenList(r *rank) *openList {
 	return l
 }
 
-// finish has returned only when the receives with the tags have finished, in that order.
+// finish completes the receives with the given tags, in that order.
 func (l *openList) finish(tags ...int) {
 	for _, tag := range tags {
 		l.must(comm.Ssend[int64](l.ctx, l.Comm, nil, l.Rank(), tag))
 	}
 }
 
-// want returns the index that WaitAny gives, which must be that of the tag.
+// want checks that WaitAny returns the receive with the given tag, and returns its index.
 func (l *openList) want(tag int) int {
 	i, status, err := comm.WaitAny(l.ctx, l.reqs)
 	l.check(err == nil && status.Tag == tag && l.reqs[i] == comm.Request{}, "got tag %d at %d and %v; want tag %d", status.Tag, i, err, tag)

@@ -14,7 +14,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm/commtest"
 )
 
-func TestRanksAreDealtOntoNodesInOrder(t *testing.T) {
+func TestRanksArePlacedOnNodesInOrder(t *testing.T) {
 	for nodes, want := range map[int][]int{0: {0, 0, 0, 0, 0}, 2: {0, 0, 0, 1, 1}, 5: {0, 1, 2, 3, 4}} {
 		got := slices.Repeat([]int{-1}, 5)
 		commtest.Job{Ranks: 5, Nodes: nodes}.Run(t, func(_ context.Context, world *comm.Comm) error {
@@ -27,7 +27,7 @@ func TestRanksAreDealtOntoNodesInOrder(t *testing.T) {
 	}
 }
 
-func TestAJobThatCannotBeIsAnError(t *testing.T) {
+func TestAnInvalidJobIsAnError(t *testing.T) {
 	for _, job := range []commtest.Job{
 		{}, {Ranks: -1}, {Ranks: 2, Nodes: 3}, {Ranks: 2, Nodes: -1}, {Ranks: 2, Options: []comm.Option{comm.WithRecvBudget(-1)}},
 		{Ranks: 2, Options: []comm.Option{comm.WithPeerTimeout(time.Millisecond)}},
@@ -80,7 +80,7 @@ func TestTheTimeoutTurnsADeadlockIntoErrors(t *testing.T) {
 	}
 }
 
-// It is the race detector that would fail this test.
+// This test matters under the race detector, which must not report the accesses to the counter.
 func TestDataOrderedByAMessageIsNoRace(t *testing.T) {
 	for _, nodes := range []int{1, 2} {
 		for _, length := range []int{0, 100_000} {

@@ -15,7 +15,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm/commtest"
 )
 
-// The race happens in a child, since it fails the process that has it.
+// The race happens in a child process, because the race detector fails the process in which it finds one.
 func TestTheRaceDetectorSeesARaceBetweenRanks(t *testing.T) {
 	const variable = "COMMTEST_RACE_ON_NODES"
 	if nodes := os.Getenv(variable); nodes != "" {

@@ -33,7 +33,8 @@ func main() {
 }
 
 func run(ctx context.Context, world *comm.Comm, below int64) error {
-	// Each rank's part is its share of the bins, and one more element: on rank 0, the counter.
+	// Each rank's part of the window holds its share of the bins, and one more element. On rank 0, that element is the
+	// counter.
 	share := (bins + world.Size() - 1) / world.Size()
 	window, err := rma.Allocate[int64](ctx, world, share+1)
 	if err != nil {
@@ -72,7 +73,7 @@ func run(ctx context.Context, world *comm.Comm, below int64) error {
 	return window.Free(ctx)
 }
 
-// work takes batches until there are none left, and returns how many.
+// work takes batches from the counter until none are left, and returns how many this rank took.
 func work(ctx context.Context, window *rma.Window[int64], share int, below int64) (int, error) {
 	for batches := 0; ; batches++ {
 		first, err := rma.FetchAndOp(ctx, window, batch, 0, share, comm.Sum)
@@ -91,6 +92,7 @@ func work(ctx context.Context, window *rma.Window[int64], share int, below int64
 	}
 }
 
+// steps returns the number of Collatz steps from n to 1.
 func steps(n int64) (count int) {
 	for ; n != 1; count++ {
 		if n%2 == 0 {

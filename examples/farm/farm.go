@@ -20,11 +20,11 @@ const (
 // task is the numbers from From up to, but not including, To.
 type task struct{ From, To int }
 
-// lead hands out the tasks, one at a time to each worker, and returns the sum of their results.
-func lead(ctx context.Context, world *comm.Comm, todo []task, log io.Writer) (sum int, err error) {
+// runMaster hands out the tasks, one at a time to each worker, and returns the sum of their results.
+func runMaster(ctx context.Context, world *comm.Comm, todo []task, log io.Writer) (sum int, err error) {
 	var (
 		idle     []int
-		assigned = make([]task, world.Size()) // these three by rank
+		assigned = make([]task, world.Size()) // this slice and the next two are indexed by rank
 		results  = make([]int, world.Size())
 		pending  = make([]comm.Request, world.Size())
 	)
@@ -32,15 +32,17 @@ func lead(ctx context.Context, world *comm.Comm, todo []task, log io.Writer) (su
 		idle = append(idle, worker)
 	}
 	for unfinished := len(todo); unfinished > 0; {
-		for ; len(idle) > 0 && len(todo) > 0; idle, todo = idle[1:], todo[1:] {
-			worker := idle[0]
-			assigned[worker] = todo[0]
+		handedOut := min(len(idle), len(todo))
+		for i, worker := range idle[:handedOut] {
+			assigned[worker] = todo[i]
 			// If the worker is dead, the receive fails too, so deaths are handled in one place.
-			if err := comm.Send(ctx, world, todo[:1], worker, tagTask); err != nil && !isDeath(err) {
+			if err := comm.Send(ctx, world, todo[i:i+1], worker, tagTask); err != nil && !isDeath(err) {
 				return 0, err
 			}
 			pending[worker] = comm.Irecv(world, results[worker:worker+1], worker, tagResult)
 		}
+		idle = idle[handedOut:]
+		todo = todo[handedOut:]
 		switch worker, _, err := comm.WaitAny(ctx, pending); {
 		case isDeath(err):
 			fmt.Fprintf(log, "Worker %d has died. Its task, %d to %d, goes back in the queue.\n",
@@ -56,7 +58,7 @@ func lead(ctx context.Context, world *comm.Comm, todo []task, log io.Writer) (su
 			idle = append(idle, worker)
 		}
 	}
-	// Workers stay until now, since the very last task may still need another.
+	// Idle workers are stopped only now, because the last task's worker might have died and needed a replacement.
 	for _, worker := range idle {
 		if err := comm.Send[task](ctx, world, nil, worker, tagStop); err != nil && !isDeath(err) {
 			return 0, err
@@ -70,8 +72,8 @@ func isDeath(err error) bool {
 	return dead
 }
 
-// work solves the master's tasks until it is told to stop.
-func work(ctx context.Context, world *comm.Comm, solve func(task) int) error {
+// runWorker solves the master's tasks until the master tells it to stop.
+func runWorker(ctx context.Context, world *comm.Comm, solve func(task) int) error {
 	next := make([]task, 1)
 	for {
 		status, err := comm.Recv(ctx, world, next, master, comm.AnyTag)

@@ -23,7 +23,7 @@ func main() {
 }
 
 func run(ctx context.Context, world *comm.Comm) error {
-	const mostBelow = 1e12
+	const maxBelow = 1e12
 	flags := flag.NewFlagSet("farm", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	below := flags.Int("below", 5_000_000, "count the primes below `N`")
@@ -35,15 +35,15 @@ func run(ctx context.Context, world *comm.Comm) error {
 		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	case world.Size() < 2:
 		err = errors.New("a master needs workers, as in: launch -n 4 farm")
-	case *below < 0 || *below > mostBelow:
-		err = fmt.Errorf("-below is %d, but must be from 0 to %d", *below, int(mostBelow))
+	case *below < 0 || *below > maxBelow:
+		err = fmt.Errorf("-below is %d, but must be from 0 to %d", *below, int(maxBelow))
 	case *crash < 0 || *crash >= world.Size():
 		err = fmt.Errorf("-crash is %d, but the workers are ranks 1 to %d", *crash, world.Size()-1)
 	}
 
 	switch {
 	case err != nil && world.Rank() != master:
-		return nil // the user need read it only once
+		return nil // rank 0 reports the error, so that the user sees it only once
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Println("usage: launch -n 4 --keep-going farm [flags]")
 		flags.SetOutput(os.Stdout)
@@ -52,17 +52,18 @@ func run(ctx context.Context, world *comm.Comm) error {
 	case err != nil:
 		return err
 	case world.Rank() == master:
-		primes, err := lead(ctx, world, split(*below), os.Stdout)
+		primes, err := runMaster(ctx, world, split(*below), os.Stdout)
 		if err == nil {
 			fmt.Printf("There are %d primes below %d.\n", primes, *below)
 		}
 		return err
 	case world.Rank() == *crash:
-		return work(ctx, world, die)
+		return runWorker(ctx, world, die)
 	}
-	return work(ctx, world, countPrimes)
+	return runWorker(ctx, world, countPrimes)
 }
 
+// die is a solver that kills its own process, to simulate a crash.
 func die(task) int {
 	_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 	select {}

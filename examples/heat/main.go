@@ -30,7 +30,7 @@ func run(ctx context.Context, world *comm.Comm) error {
 	size, steps, err := parse(os.Args[1:], world.Rank() == 0)
 	if err != nil {
 		if world.Rank() != 0 || errors.Is(err, flag.ErrHelp) {
-			return nil // the user need read it only once
+			return nil // rank 0 reports the error, so that the user sees it only once
 		}
 		return err
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
-// strip is a rank's rows, twice: a step reads one generation and writes the other.
-// Each row has one more cell at either end, which stays 0, as does all that surrounds the plate.
+// strip holds two generations of a rank's rows: each step reads one generation and writes the other. Each row has an extra
+// cell at either end, which stays 0 like the rest of the plate's boundary.
 type strip struct {
 	cells []float64
 	width int
@@ -20,11 +20,12 @@ func (s strip) rows() int { return len(s.cells) / s.width / 2 }
 
 func (s strip) row(step, i int) []float64 { return s.cells[(step%2*s.rows()+i)*s.width:][:s.width] }
 
-// neighbour is the rank above or below. It has a strip if it is on this node, and a halo if not.
+// neighbour is the rank that has the rows above or below ours. If that rank is on this node, we read its strip in shared
+// memory. Otherwise we receive a copy of its edge row in halo.
 type neighbour struct {
 	rank  int
 	strip strip
-	edge  int // its row next to ours
+	edge  int // the index in strip of the row next to ours
 	halo  []float64
 }
 
@@ -68,10 +69,15 @@ func simulate(ctx context.Context, world *comm.Comm, size, steps int) (uint64, t
 	above, below := neighbour{rank: team.Rank() - 1}, neighbour{rank: team.Rank() + 1}
 	for _, n := range []*neighbour{&above, &below} {
 		if n.rank < 0 || n.rank == team.Size() {
-			n.rank, n.halo = comm.ProcNull, make([]float64, width)
-		} else if local, ok := team.Translate(n.rank, node); !ok {
+			n.rank = comm.ProcNull // beyond the edge of the plate, so the halo stays 0
+		}
+		local, onNode := team.Translate(n.rank, node)
+		if onNode {
+			n.strip.cells, err = window.Query(local)
+		} else {
 			n.halo = make([]float64, width)
-		} else if n.strip.cells, err = window.Query(local); err != nil {
+		}
+		if err != nil {
 			return 0, 0, err
 		}
 		n.strip.width = width
@@ -100,8 +106,9 @@ func simulate(ctx context.Context, world *comm.Comm, size, steps int) (uint64, t
 	return sum[0], elapsed, err
 }
 
-// advance takes one step. A neighbour on this node gets an empty message in place of a row. That tells it both
-// that this generation is ready to read, and that its own last one is no longer being read.
+// advance exchanges halos and then takes one Jacobi step. A neighbour on this node gets an empty message instead of a row.
+// The message says that our current generation is ready to read, and that we have finished reading the neighbour's previous
+// one.
 func advance(ctx context.Context, team *comm.Comm, mine strip, above, below *neighbour, step int) error {
 	last := mine.rows() - 1
 	err := comm.WaitAll(ctx, []comm.Request{
@@ -125,7 +132,7 @@ func advance(ctx context.Context, team *comm.Comm, mine strip, above, below *nei
 
 // relax gives each cell of a row the mean of the four around it.
 func relax(next, up, here, down []float64) {
-	// Slices of one length spare the loop its bounds checks.
+	// With slices of equal length, the compiler drops the bounds checks from the loop.
 	n := len(here) - 2
 	next, up, down = next[1:][:n], up[1:][:n], down[1:][:n]
 	left, middle := here[0], here[1]
@@ -137,7 +144,8 @@ func relax(next, up, here, down []float64) {
 
 func initial(row, column int) float64 { return float64((31*row + 17*column) % 100) }
 
-// checksum depends on the bits and the place of each cell. It is an integer, so the order of adding does not matter.
+// checksum sums a row, weighting the bits of each cell by its position. The sum is an integer, so the order of adding does
+// not matter.
 func checksum(cells []float64, row int) (sum uint64) {
 	for column, cell := range cells {
 		sum += math.Float64bits(cell) * uint64(2*(row*len(cells)+column)+1)

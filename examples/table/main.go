@@ -24,7 +24,7 @@ Loads FILE once per node, has every rank read all of it, and checks that they ag
 With no FILE it builds a table of 700 MiB.`
 
 func main() {
-	// A failure that all ranks know of is for rank 0 to report, so that the user reads it once.
+	// All ranks get the same error, unless a peer has died. Only rank 0 reports that error, so that the user sees it once.
 	var sharedFailure error
 	err := comm.Run(func(ctx context.Context, world *comm.Comm) error {
 		err := run(ctx, world, os.Args[1:])

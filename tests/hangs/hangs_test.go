@@ -40,7 +40,7 @@ func (j job) runs() []diagnosis.Run {
 func (j job) await(what string, reached func(diagnosis.Run) bool) diagnosis.Run {
 	var runs []diagnosis.Run
 	harness.Eventually(j.t, what, func() bool {
-		time.Sleep(100 * time.Millisecond) // leaves the processors to the jobs
+		time.Sleep(100 * time.Millisecond) // leaves the CPUs to the jobs
 		runs = j.runs()
 		return len(runs) == 1 && reached(runs[0])
 	})
@@ -51,20 +51,10 @@ func (j job) awaitFinding(text string) diagnosis.Run {
 	return j.await(text, func(run diagnosis.Run) bool { return strings.Contains(strings.Join(run.Findings, "\n"), text) })
 }
 
-func expect(t *testing.T, output string, parts ...string) {
-	t.Helper()
-	t.Log("\n" + output)
-	for _, part := range parts {
-		if !strings.Contains(output, part) {
-			t.Errorf("the output lacks %q", part)
-		}
-	}
-}
-
 func TestHangsAreExplained(t *testing.T) {
 	t.Parallel()
 	oddOne := []string{"ranks 0,2-3  in Barrier", "Rank 1 is the odd one out: in Recv from rank 0, tag 7"}
-	var running sync.WaitGroup // they mostly wait, so all run at once whatever the number of processors
+	var running sync.WaitGroup // the jobs mostly wait, so all run at once, whatever the number of CPUs
 	defer running.Wait()
 	for name, c := range map[string]struct {
 		ranks, nodes         int
@@ -84,7 +74,7 @@ func TestHangsAreExplained(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				j := start(t, c.ranks, c.budget, harness.Program(c.program, c.arg), "--simulate-nodes", strconv.Itoa(c.nodes))
 				j.await("all ranks are deadlocked", func(run diagnosis.Run) bool { return len(run.Deadlocked) == c.ranks })
-				expect(t, j.shmtop("ranks"), c.want...)
+				harness.WantText(t, j.shmtop("ranks"), c.want...)
 				if metrics := j.shmtop("--format", "prometheus"); strings.Count(metrics, `state="waiting"} 1`) != c.ranks {
 					t.Errorf("not all ranks wait in the metrics:\n%s", metrics)
 				}
@@ -145,7 +135,7 @@ func TestTimeoutExplainsAllNodes(t *testing.T) {
 			t.Fatalf("got %+v", result)
 		}
 		if strings.Contains(result.Stderr, "ranks 0-3 wait for each other") || timeout > harness.Timeout/4 {
-			expect(t, result.Stderr, "Deadlock", "ranks 0,2-3  in Barrier", "Rank 1 is the odd one out", "has not finished")
+			harness.WantText(t, result.Stderr, "Deadlock", "ranks 0,2-3  in Barrier", "Rank 1 is the odd one out", "has not finished")
 			return
 		}
 	}

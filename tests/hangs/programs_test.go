@@ -33,6 +33,7 @@ func TestMain(m *testing.M) {
 	harness.Main(m, programs)
 }
 
+// sendFirst has two ranks both Send before they Recv, which deadlocks unless the messages are buffered.
 func sendFirst(ctx context.Context, world *comm.Comm, bytes int) error {
 	buf, other := make([]byte, bytes), 1-world.Rank()
 	if err := comm.Send(ctx, world, buf, other, 5); err != nil {
@@ -69,6 +70,7 @@ func lastFirst(ctx context.Context, world *comm.Comm, blocking int) (err error) 
 	return comm.WaitAll(ctx, requests)
 }
 
+// oddOne deadlocks: one rank waits in Recv, and all the others in Barrier.
 func oddOne(ctx context.Context, world *comm.Comm, odd int) error {
 	if world.Rank() != odd {
 		return world.Barrier(ctx)

@@ -1,6 +1,7 @@
 package messages
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -25,6 +26,25 @@ func TestHeatGivesWhatOneProcessDoes(t *testing.T) {
 		command := []string{harness.Binary(t, "examples/heat"), "-size", "64", "-steps", "100"}
 		want, _, _ := strings.Cut(harness.Succeed(t, command).Stdout, " in ")
 		if got := job.Start(t, command).Wait(); got.Code != 0 || !strings.Contains(want, "checksum") || !strings.HasPrefix(got.Stdout, want) {
+			t.Errorf("want %q, got %+v", want, got)
+		}
+	})
+}
+
+func TestCounterGivesWhatOneProcessDoes(t *testing.T) {
+	onAllLinks(t, 5, func(t *testing.T, job workload.Job) {
+		command := []string{harness.Binary(t, "examples/counter"), "-below", "200001"}
+		_, want, _ := strings.Cut(harness.Succeed(t, command).Stdout, "\n")
+		total := 0
+		for line := range strings.Lines(want) {
+			var steps, count int
+			_, _ = fmt.Sscanf(line, "%d+ %d", &steps, &count) // the heading counts as 0
+			total += count
+		}
+		if total != 200_000 {
+			t.Errorf("the histogram of 200,000 numbers adds up to %d:\n%s", total, want)
+		}
+		if got := job.Start(t, command).Wait(); got.Code != 0 || !strings.HasSuffix(got.Stdout, want) {
 			t.Errorf("want %q, got %+v", want, got)
 		}
 	})

@@ -20,16 +20,17 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/messages/workload"
 )
 
-func TestDeathOfAStrangerIsNoticed(t *testing.T) {
+func TestDeathOfARankThatSentNothingIsNoticed(t *testing.T) {
 	onAllLinks(t, 0, func(t *testing.T, job workload.Job) {
 		for _, watch := range workload.Watches {
-			t.Log(watch, "after", workload.NoticeKill(t, job.Links, watch))
+			workload.NoticeKill(t, job.Links, watch)
 		}
 	})
 }
 
-// cutRelay has rank 1 killed while it passes messages of 1 MiB from rank 0 to rank 2. Those two then talk.
-var cutRelay = workload.Define("cut-relay", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
+// killedRelay has rank 1 killed while it relays messages of 1 MiB from rank 0 to rank 2. Ranks 0 and 2 must then be able to
+// exchange a message.
+var killedRelay = workload.Define("killed-relay", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
 	out, in := make([]byte, size.MiB), make([]byte, size.MiB)
 	var err error
 	for i := 0; err == nil; i++ {
@@ -59,20 +60,21 @@ var cutRelay = workload.Define("cut-relay", func(ctx context.Context, world *com
 func TestKillDuringLargeTransfersSparesTheOthers(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
 		job.KeepGoing = true
-		cutRelay.Report(t, cutRelay.Start(t, job, none{}).Wait(), workload.Killed(1))
+		killedRelay.Report(t, killedRelay.Start(t, job, none{}).Wait(), workload.Killed(1))
 	})
 }
 
-// silence is how the last rank goes quiet. It is stopped for so long, or until it is found dead if that is forever.
+// silence says for how long the last rank computes, or is stopped. If Stopped is forever, the rank stays stopped until it is
+// evicted.
 type silence struct {
 	Computes, Stopped time.Duration
-	Goroutines        int // that compute
+	Goroutines        int // how many goroutines compute
 }
 
 const forever = time.Hour
 
-// waitOut has rank 0 wait for a message from the last rank, through a silence.
-var waitOut = workload.Define("wait-out", func(ctx context.Context, world *comm.Comm, s silence) (none, error) {
+// awaitSilentRank has rank 0 wait for a message from the last rank, while that rank is silent.
+var awaitSilentRank = workload.Define("await-silent-rank", func(ctx context.Context, world *comm.Comm, s silence) (none, error) {
 	quiet, pid := world.Size()-1, []int{os.Getpid()}
 	if err := comm.Bcast(ctx, world, pid, quiet); err != nil {
 		return none{}, err
@@ -93,10 +95,11 @@ var waitOut = workload.Define("wait-out", func(ctx context.Context, world *comm.
 		resume := func() { _ = syscall.Kill(pid[0], syscall.SIGCONT) }
 		if s.Stopped > 0 {
 			_ = syscall.Kill(pid[0], syscall.SIGSTOP)
-			awaitStop(pid[0])
+			workload.AwaitStop(pid[0])
 			time.AfterFunc(s.Stopped, resume)
 		}
-		if _, err = comm.Sendrecv[byte](ctx, world, nil, quiet, 0, nil, quiet, 0); s.Stopped == forever && workload.IsDeathOf(err, quiet) {
+		_, err = comm.Sendrecv[byte](ctx, world, nil, quiet, 0, nil, quiet, 0)
+		if s.Stopped == forever && workload.IsDeathOf(err, quiet) {
 			fmt.Println("found dead:", err)
 			resume()
 			return none{}, nil
@@ -105,12 +108,15 @@ var waitOut = workload.Define("wait-out", func(ctx context.Context, world *comm.
 	return none{}, err
 })
 
-func awaitStop(pid int) {
-	for ; ; time.Sleep(time.Millisecond) {
-		if stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)); err != nil || strings.Contains(string(stat), ") T ") {
-			return
-		}
-	}
+// resumeAfter waits until a job has printed text, and then resumes the stopped rank whose pid starts the job's output.
+// It returns the job's result.
+func resumeAfter(t *testing.T, job *harness.Process, text string) harness.Result {
+	t.Helper()
+	var pid int
+	_, err := fmt.Sscan(job.AwaitOutput(text, 1), &pid)
+	harness.Check(t, err)
+	harness.Check(t, syscall.Kill(pid, syscall.SIGCONT))
+	return job.Wait()
 }
 
 func withTimeout(job workload.Job, timeout time.Duration) workload.Job {
@@ -120,7 +126,7 @@ func withTimeout(job workload.Job, timeout time.Duration) workload.Job {
 
 func TestBrieflyStoppedRankIsNotDead(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
-		waitOut.Run(t, withTimeout(job, 3*time.Second), silence{Stopped: time.Second})
+		awaitSilentRank.Run(t, withTimeout(job, 3*time.Second), silence{Stopped: time.Second})
 	})
 }
 
@@ -128,24 +134,24 @@ func TestRankThatComputesPastTheTimeoutIsNotDead(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
 		job = withTimeout(job, 2*time.Second)
 		job.Env = append(job.Env, "GOMAXPROCS=1")
-		goroutines := 2000 // each waits for its turn longer than the timeout
-		if race.Enabled {  // then a goroutine like them answers for the rank
+		goroutines := 2000 // so many that each waits longer than the peer timeout to be scheduled
+		if race.Enabled {  // under the race detector an ordinary goroutine answers liveness probes, and would starve too
 			goroutines = 1
 		}
-		waitOut.Run(t, job, silence{Goroutines: goroutines, Computes: 4500 * time.Millisecond})
+		awaitSilentRank.Run(t, job, silence{Goroutines: goroutines, Computes: 4500 * time.Millisecond})
 	})
 }
 
-func TestFrozenRankIsDeadOnlyToOtherNodes(t *testing.T) {
+func TestStoppedRankIsEvictedOnlyByOtherNodes(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
 		job = withTimeout(job, 2*time.Second)
-		if job.Links == workload.Shm { // there the kernel says who is alive
-			waitOut.Run(t, job, silence{Stopped: 4 * time.Second})
+		if job.Links == workload.Shm { // within a node the kernel reports deaths, and no timeout applies
+			awaitSilentRank.Run(t, job, silence{Stopped: 4 * time.Second})
 			return
 		}
-		// Once thawed, it must fail and not hang, and take nobody with it.
+		// Once resumed, the evicted rank must fail rather than hang, and no other rank may fail with it.
 		job.KeepGoing = true
-		got := waitOut.Start(t, job, silence{Stopped: forever}).Wait()
+		got := awaitSilentRank.Start(t, job, silence{Stopped: forever}).Wait()
 		if !strings.Contains(got.Stdout, "found dead: ") || strings.Count(got.Stderr, "launch: ") != 1 ||
 			!strings.Contains(got.Stderr, "launch: rank 2 ") {
 			t.Errorf("%+v", got)
@@ -167,8 +173,9 @@ func recoverAndFinish(ctx context.Context, world *comm.Comm) (none, error) {
 	return none{}, nil
 }
 
-// oversleep stops rank 0 in the middle of a long message from rank 1, behind which no news can reach it.
-var oversleep = workload.Define("oversleep", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
+// stopInTransfer stops rank 0 in the middle of a large message from rank 1. The message blocks the connection, so no
+// eviction notice can reach rank 0 on it.
+var stopInTransfer = workload.Define("stop-in-transfer", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
 	long := make([]byte, 64*size.MiB)
 	if world.Rank() == 1 {
 		comm.Isend(world, long, 0, 0)
@@ -186,18 +193,16 @@ var oversleep = workload.Define("oversleep", func(ctx context.Context, world *co
 func TestRankThatResumesAfterTheOthersHaveFinishedIsEvicted(t *testing.T) {
 	t.Parallel()
 	job := withTimeout(workload.Job{Links: workload.TCP, Ranks: 2, KeepGoing: true}, 2*time.Second)
-	p := oversleep.Start(t, job, none{})
-	var pid int
-	_, err := fmt.Sscan(p.AwaitOutput("rank 1 finished among 1", 1), &pid)
-	harness.Check(t, err)
-	harness.Check(t, syscall.Kill(pid, syscall.SIGCONT))
-	if got := p.Wait(); got.Code == 0 || !strings.Contains(got.Stdout, "rank 0 evicted: true true") {
+	p := stopInTransfer.Start(t, job, none{})
+	got := resumeAfter(t, p, "rank 1 finished among 1")
+	if got.Code == 0 || !strings.Contains(got.Stdout, "rank 0 evicted: true true") {
 		t.Errorf("%+v", got)
 	}
 }
 
-// sleepThroughFinalize stops rank 0 just before Finalize, for which rank 1's part is then waiting when it resumes.
-var sleepThroughFinalize = workload.Define("sleep-through-finalize", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
+// stopBeforeFinalize stops rank 0 just before Finalize. When rank 0 resumes, rank 1's message for Finalize has already
+// arrived.
+var stopBeforeFinalize = workload.Define("stop-before-finalize", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
 	if err := world.Barrier(ctx); err != nil {
 		return none{}, err
 	}
@@ -216,22 +221,19 @@ func TestAnEvictedRankCannotFinalizeOnMessagesThatHadArrived(t *testing.T) {
 	t.Parallel()
 	job := withTimeout(workload.Job{Links: workload.TCP, Ranks: 2, KeepGoing: true}, 2*time.Second)
 	var jobs []*harness.Process
-	for range 4 { // the rank may see its notice first by chance
-		jobs = append(jobs, sleepThroughFinalize.Start(t, job, none{}))
+	for range 4 { // in a single job, the rank may see its eviction notice first by chance
+		jobs = append(jobs, stopBeforeFinalize.Start(t, job, none{}))
 	}
 	for _, p := range jobs {
-		var pid int
-		_, err := fmt.Sscan(p.AwaitOutput("rank 1 has ended, evicted: false", 1), &pid)
-		harness.Check(t, err)
-		harness.Check(t, syscall.Kill(pid, syscall.SIGCONT))
-		if got := p.Wait(); got.Code == 0 || !strings.Contains(got.Stdout, "rank 0 has ended, evicted: true") {
+		got := resumeAfter(t, p, "rank 1 has ended, evicted: false")
+		if got.Code == 0 || !strings.Contains(got.Stdout, "rank 0 has ended, evicted: true") {
 			t.Errorf("%+v", got)
 		}
 	}
 }
 
-// resetOne has rank 1 break one of its connections while all are full of data.
-var resetOne = workload.Define("reset-one", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
+// breakOneConnection has rank 1 break one of its connections while all are full of data.
+var breakOneConnection = workload.Define("break-one-connection", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
 	send, recv := make([]byte, world.Size()*size.MiB), make([]byte, world.Size()*size.MiB)
 	for step := 0; comm.Alltoall(ctx, world, send, recv) == nil; step++ {
 		if step == 1 && world.Rank() == 1 {
@@ -254,18 +256,19 @@ func breakAConnection() {
 func TestABrokenConnectionCostsOneRank(t *testing.T) {
 	t.Parallel()
 	for _, ranks := range []int{2, 6} {
-		got := resetOne.Start(t, workload.Job{Links: workload.TCP, Ranks: ranks, KeepGoing: true}, none{}).Wait()
+		got := breakOneConnection.Start(t, workload.Job{Links: workload.TCP, Ranks: ranks, KeepGoing: true}, none{}).Wait()
 		if strings.Count(got.Stdout, fmt.Sprint("finished among ", ranks-1)) != ranks-1 || strings.Count(got.Stdout, "evicted: true true") != 1 {
 			t.Errorf("%+v", got)
 		}
 	}
 }
 
-// shortage is a rank, and its limit on descriptors.
-type shortage struct{ Rank, Limit int }
+// descriptorLimit is a rank and the RLIMIT_NOFILE that it gets.
+type descriptorLimit struct{ Rank, Limit int }
 
-// runShort leaves a rank at most one free descriptor, which is too few for a connection. Rank 0 then calls rank 2 for the first time.
-var runShort = workload.Define("run-short", func(ctx context.Context, world *comm.Comm, short shortage) (none, error) {
+// exhaustDescriptors leaves a rank at most one free descriptor, which is too few for a connection. Rank 0 then connects to
+// rank 2 for the first time.
+var exhaustDescriptors = workload.Define("exhaust-descriptors", func(ctx context.Context, world *comm.Comm, short descriptorLimit) (none, error) {
 	if world.Rank() == short.Rank {
 		limit := uint64(short.Limit)
 		if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: limit, Max: limit}); err != nil {
@@ -276,7 +279,7 @@ var runShort = workload.Define("run-short", func(ctx context.Context, world *com
 		}
 		_ = syscall.Close(short.Limit - 1)
 	}
-	// The word that it is ready goes along the connections that there are: from rank 2 through rank 1.
+	// Rank 2 tells rank 0 that it is ready by way of rank 1, because those connections already exist.
 	if world.Rank() < 2 {
 		_, _ = comm.Recv[byte](ctx, world, nil, world.Rank()+1, 0)
 	}
@@ -289,9 +292,9 @@ var runShort = workload.Define("run-short", func(ctx context.Context, world *com
 func TestRankWithoutDescriptorsIsEvictedAndNobodyHangs(t *testing.T) {
 	t.Parallel()
 	job := withTimeout(workload.Job{Links: workload.TCP, Ranks: 4, KeepGoing: true}, 2*time.Second)
-	jobs := map[shortage]*harness.Process{}
-	for _, short := range []shortage{{0, 64}, {2, 64}, {2, 0}} {
-		jobs[short] = runShort.Start(t, job, short)
+	jobs := map[descriptorLimit]*harness.Process{}
+	for _, short := range []descriptorLimit{{0, 64}, {2, 64}, {2, 0}} {
+		jobs[short] = exhaustDescriptors.Start(t, job, short)
 	}
 	for short, p := range jobs {
 		if got := p.Wait(); strings.Count(got.Stdout, "finished among 3") != 3 || !strings.Contains(got.Stdout, fmt.Sprint("rank ", short.Rank, " evicted: true")) {
@@ -300,8 +303,8 @@ func TestRankWithoutDescriptorsIsEvictedAndNobodyHangs(t *testing.T) {
 	}
 }
 
-// desert has rank 1 leave in the way that args name, while the others are in a barrier.
-func desert(args []string) error {
+// leaveEarly has rank 1 leave in the way that args name, while the others are in a barrier.
+func leaveEarly(args []string) error {
 	ctx := context.Background()
 	world, err := comm.Init(ctx)
 	if err != nil {
@@ -323,7 +326,7 @@ func desert(args []string) error {
 	return world.Barrier(ctx)
 }
 
-func TestRankThatDesertsEndsTheJobAndIsNamed(t *testing.T) {
+func TestRankThatLeavesWithoutFinalizingEndsTheJobAndIsNamed(t *testing.T) {
 	onAllLinks(t, 4, func(t *testing.T, job workload.Job) {
 		for how, wanted := range map[string][]string{
 			"panic": {"panic: out of luck", "launch: rank 1 exited with status 2\n"},
@@ -331,7 +334,7 @@ func TestRankThatDesertsEndsTheJobAndIsNamed(t *testing.T) {
 			"abort": {`launch: rank 1 aborted the job with code 1: "out of luck"` + "\n"},
 		} {
 			job.KeepGoing = how == "abort"
-			got := job.Start(t, harness.Program("desert", how)).Wait()
+			got := job.Start(t, harness.Program("leave-early", how)).Wait()
 			for _, want := range wanted {
 				if got.Code == 0 || !strings.Contains(got.Stderr, want) {
 					t.Errorf("%s: no %q in %+v", how, want, got)

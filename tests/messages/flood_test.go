@@ -32,7 +32,8 @@ func TestMasterServesEveryWorkerAndSurvivesOne(t *testing.T) {
 
 func TestKilledMasterEndsTheJob(t *testing.T) {
 	onAllLinks(t, 5, func(t *testing.T, job workload.Job) {
-		for _, job.KeepGoing = range []bool{false, true} {
+		for _, keepGoing := range []bool{false, true} {
+			job.KeepGoing = keepGoing
 			got := workload.Master.Start(t, job, workload.MasterParams{Threads: 2, Duration: time.Hour, KillAfter: 100}).Wait()
 			if got.Code != 137 || !strings.Contains(got.Stderr, workload.Killed(0)) {
 				t.Errorf("keep going %v: %+v", job.KeepGoing, got)
@@ -82,7 +83,7 @@ func TestLongQueueDrainsInOrderBySource(t *testing.T) {
 
 func TestSharedMemoryOfRanksThatAllTalk(t *testing.T) {
 	onAllLinks(t, 8, func(t *testing.T, job workload.Job) {
-		if held := workload.AllTalk.Run(t, job, none{}); held > 4*size.MiB {
+		if held := workload.AllToAll.Run(t, job, none{}); held > 4*size.MiB {
 			t.Errorf("%s for each rank", size.Format(held))
 		}
 	})

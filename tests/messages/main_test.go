@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "6"); err != nil {
 		panic(err)
 	}
-	workload.Programs["desert"] = desert
+	workload.Programs["leave-early"] = leaveEarly
 	harness.Main(m, workload.Programs)
 }
 
@@ -40,7 +40,8 @@ func withBudget(job workload.Job, bytes int) workload.Job {
 	return job
 }
 
-// checkPeak allows a rank, beside its budget, a little for the runtime and 1 MiB for each link, up to 16 MiB in all.
+// checkPeak checks a rank's peak memory. Beyond its receive budget, the rank may use 2 MiB for the Go runtime and 1 MiB for
+// each link, up to 16 MiB in all.
 func checkPeak(t *testing.T, job workload.Job, memory workload.Memory, budget int) {
 	t.Helper()
 	t.Logf("%+v", memory)

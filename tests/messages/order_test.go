@@ -18,16 +18,6 @@ import (
 // stuckAfter is how long a test watches an operation that must not finish.
 const stuckAfter = 300 * time.Millisecond
 
-// expectStuck gives up on an operation, which must still have been waiting.
-func expectStuck(ctx context.Context, operation func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, stuckAfter)
-	defer cancel()
-	if err := operation(ctx); !errors.Is(err, context.DeadlineExceeded) {
-		return errors.Join(errors.New("an operation ended that had to wait"), err)
-	}
-	return nil
-}
-
 // lastFirst has rank 0 ask each sender first for the message that comes after 10,000 others.
 var lastFirst = workload.Define("last-first", func(ctx context.Context, world *comm.Comm, blocking bool) (workload.Memory, error) {
 	const messages, length, tagMany, tagLast = 10_000, 256, 1, 2
@@ -51,7 +41,7 @@ var lastFirst = workload.Define("last-first", func(ctx context.Context, world *c
 			return err
 		}
 		if blocking {
-			err = expectStuck(ctx, recvLast)
+			err = workload.TimesOut(ctx, stuckAfter, recvLast)
 		} else {
 			err = recvLast(ctx)
 		}
@@ -75,11 +65,11 @@ func TestWantingTheLastMessageFirst(t *testing.T) {
 	})
 }
 
-// headOn has every rank send to the next before it receives, which must stall, and then do both with Sendrecv.
-var headOn = workload.Define("head-on", func(ctx context.Context, world *comm.Comm, bytes int) (none, error) {
+// sendBeforeRecv has every rank send to the next before it receives, which must stall, and then do both with Sendrecv.
+var sendBeforeRecv = workload.Define("send-before-recv", func(ctx context.Context, world *comm.Comm, bytes int) (none, error) {
 	next, previous := (world.Rank()+1)%world.Size(), (world.Rank()+world.Size()-1)%world.Size()
 	out, in := make([]byte, bytes), make([]byte, bytes)
-	err := expectStuck(ctx, func(ctx context.Context) error { return comm.Send(ctx, world, out, next, 0) })
+	err := workload.TimesOut(ctx, stuckAfter, func(ctx context.Context) error { return comm.Send(ctx, world, out, next, 0) })
 	if err := errors.Join(err, world.Barrier(ctx)); err != nil {
 		return none{}, err
 	}
@@ -92,13 +82,14 @@ var headOn = workload.Define("head-on", func(ctx context.Context, world *comm.Co
 
 func TestSendsThatFaceEachOtherStallAndSendrecvDoesNot(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
-		headOn.Run(t, job, size.MiB)
-		headOn.Run(t, withBudget(job, 0), 8)
+		sendBeforeRecv.Run(t, job, size.MiB)
+		sendBeforeRecv.Run(t, withBudget(job, 0), 8)
 	})
 }
 
-// scramble has 8 goroutines of rank 0 take messages of many sizes from any source. It reports how often each one came.
-var scramble = workload.Define("scramble", func(ctx context.Context, world *comm.Comm, messages int) ([]int, error) {
+// concurrentReceivers has 8 goroutines of rank 0 receive messages of many sizes from any source. It reports how often each
+// message arrived.
+var concurrentReceivers = workload.Define("concurrent-receivers", func(ctx context.Context, world *comm.Comm, messages int) ([]int, error) {
 	message := func(id int) []int32 {
 		length := 1 + id*37%500
 		if id%100 == 0 {
@@ -136,7 +127,7 @@ var scramble = workload.Define("scramble", func(ctx context.Context, world *comm
 
 func TestGoroutinesGetEachMessageOnceAndWhole(t *testing.T) {
 	onAllLinks(t, 4, func(t *testing.T, job workload.Job) {
-		if seen := scramble.Run(t, job, 10_000); !slices.Equal(seen, slices.Repeat([]int{1}, 10_000)) {
+		if seen := concurrentReceivers.Run(t, job, 10_000); !slices.Equal(seen, slices.Repeat([]int{1}, 10_000)) {
 			t.Errorf("messages came from %d to %d times", slices.Min(seen), slices.Max(seen))
 		}
 	})

@@ -36,13 +36,14 @@ func forbid(call uint32) error {
 	return nil
 }
 
-type ban struct {
+type forbiddenCall struct {
 	Call  uint32
-	Round int // from which on
+	Round int // the first round in which Call is forbidden
 }
 
-// banned passes long messages to and fro, and forbids rank 1 a call. It reports the rounds that came back right.
-var banned = workload.Define("banned", func(ctx context.Context, world *comm.Comm, b ban) (right int, err error) {
+// pingPongWithoutCMA sends large messages back and forth, and forbids rank 1 one of the system calls of cross-memory attach.
+// It reports how many messages came back intact.
+var pingPongWithoutCMA = workload.Define("ping-pong-without-cma", func(ctx context.Context, world *comm.Comm, b forbiddenCall) (right int, err error) {
 	noise := make([]byte, 5*size.MiB)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	for round := 0; round < 20 && err == nil; round++ {
@@ -69,10 +70,10 @@ var banned = workload.Define("banned", func(ctx context.Context, world *comm.Com
 	return right, err
 })
 
-func TestLongMessagesArriveWhereSingleCopiesAreForbidden(t *testing.T) {
+func TestLargeMessagesArriveWhereCMAIsForbidden(t *testing.T) {
 	t.Parallel()
-	for _, b := range []ban{{unix.SYS_PROCESS_VM_READV, 0}, {unix.SYS_PROCESS_VM_READV, 5}, {unix.SYS_PROCESS_VM_WRITEV, 0}} {
-		if right := banned.Run(t, workload.Job{Links: workload.Shm, Ranks: 2}, b); right != 20 {
+	for _, b := range []forbiddenCall{{unix.SYS_PROCESS_VM_READV, 0}, {unix.SYS_PROCESS_VM_READV, 5}, {unix.SYS_PROCESS_VM_WRITEV, 0}} {
+		if right := pingPongWithoutCMA.Run(t, workload.Job{Links: workload.Shm, Ranks: 2}, b); right != 20 {
 			t.Errorf("%+v: %d of 20 rounds were right", b, right)
 		}
 	}

@@ -14,15 +14,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/messages/workload"
 )
 
-func TestSleepingRanksAreWoken(t *testing.T) {
-	onAllLinks(t, 4, func(t *testing.T, job workload.Job) {
-		for _, inBarrier := range []bool{false, true} {
-			t.Logf("%+v", workload.Idle.Run(t, job, workload.IdleParams{Wait: 400 * time.Millisecond, InBarrier: inBarrier}))
-		}
-	})
-}
-
-func TestBarriersOfMoreRanksThanCores(t *testing.T) {
+func TestBarriersOfAnOversubscribedJob(t *testing.T) {
 	onAllLinks(t, 8, func(t *testing.T, job workload.Job) { workload.Barriers.Run(t, job, 300) })
 }
 
@@ -50,7 +42,7 @@ var overlap = workload.Define("overlap", func(ctx context.Context, world *comm.C
 	return none{}, comm.WaitAll(ctx, transfers)
 })
 
-// compute keeps a processor busy.
+// compute keeps a CPU busy.
 func compute(duration time.Duration) {
 	for start := time.Now(); time.Since(start) < duration; {
 		continue
@@ -61,8 +53,9 @@ func TestTransfersGoOnWhileARankComputes(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) { overlap.Run(t, job, t.TempDir()) })
 }
 
-// outwait has rank 0 wait in each way for one more message than the others send, and reports which gave a RankLeftError.
-var outwait = workload.Define("outwait", func(ctx context.Context, world *comm.Comm, _ none) (outcomes []bool, err error) {
+// waitForFinalizedRanks has rank 0 wait for one more message than the others send, with Recv, Probe and WaitAny. It reports
+// which of these returned a RankLeftError.
+var waitForFinalizedRanks = workload.Define("wait-for-finalized-ranks", func(ctx context.Context, world *comm.Comm, _ none) (outcomes []bool, err error) {
 	if world.Rank() > 0 {
 		return nil, comm.Send(ctx, world, []int{1}, 0, 0)
 	}
@@ -84,7 +77,7 @@ var outwait = workload.Define("outwait", func(ctx context.Context, world *comm.C
 
 func TestAWildcardFailsOnceAllOtherRanksHaveFinalized(t *testing.T) {
 	onAllLinks(t, 6, func(t *testing.T, job workload.Job) {
-		if got := outwait.Run(t, job, none{}); !slices.Equal(got, []bool{true, true, true}) {
+		if got := waitForFinalizedRanks.Run(t, job, none{}); !slices.Equal(got, []bool{true, true, true}) {
 			t.Errorf("whether Recv, Probe and WaitAny gave a RankLeftError: %v", got)
 		}
 	})

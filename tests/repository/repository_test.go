@@ -1,8 +1,9 @@
-// Package repository checks what no compiler does: the rules of the code's layout, and the manual's samples and links.
+// Package repository checks what the compiler cannot: the rules for the code's layout and style, and the manual's samples and links.
 package repository
 
 import (
 	"encoding/json"
+	"go/ast"
 	"go/parser"
 	"go/token"
 	"io/fs"
@@ -139,28 +140,32 @@ func TestNoCgo(t *testing.T) {
 	}
 }
 
-func TestUnsafeStaysInFilesNamedForIt(t *testing.T) {
-	users := 0
-	err := filepath.WalkDir(harness.Root(t), func(path string, _ fs.DirEntry, err error) error {
+// parseRepository parses every Go file of the repository, whatever its build tags.
+func parseRepository(t *testing.T, positions *token.FileSet) (files []*ast.File) {
+	t.Helper()
+	harness.Check(t, filepath.WalkDir(harness.Root(t), func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || filepath.Ext(path) != ".go" {
 			return err
 		}
-		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly)
-		if err != nil {
-			return err
+		file, err := parser.ParseFile(positions, path, nil, parser.SkipObjectResolution)
+		files = append(files, file)
+		return err
+	}))
+	return files
+}
+
+func TestUnsafeStaysInFilesNamedForIt(t *testing.T) {
+	positions, users := token.NewFileSet(), 0
+	for _, file := range parseRepository(t, positions) {
+		if !slices.ContainsFunc(file.Imports, func(spec *ast.ImportSpec) bool { return spec.Path.Value == `"unsafe"` }) {
+			continue
 		}
-		for _, spec := range file.Imports {
-			if spec.Path.Value != `"unsafe"` {
-				continue
-			}
-			users++
-			if !strings.HasSuffix(path, "_unsafe.go") && !strings.HasSuffix(path, "_unsafe_test.go") {
-				t.Errorf("%s imports unsafe", path)
-			}
+		users++
+		if path := positions.File(file.Pos()).Name(); !strings.HasSuffix(path, "_unsafe.go") && !strings.HasSuffix(path, "_unsafe_test.go") {
+			t.Errorf("%s imports unsafe", path)
 		}
-		return nil
-	})
-	if err != nil || users == 0 {
-		t.Fatalf("found %d files that import unsafe: %v", users, err)
+	}
+	if users == 0 {
+		t.Error("found no file that imports unsafe")
 	}
 }

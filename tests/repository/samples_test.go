@@ -34,7 +34,7 @@ import (
 var _ = []any{context.Background, errors.New, fmt.Sprint, testing.Short, accounting.Self, comm.Run, commtest.Job{}, rma.Shared, win.Lazy}
 `
 
-// freeNames declares what fragments leave to the reader's imagination.
+// freeNames declares the variables that the manual's code fragments use without declaring them.
 const freeNames = `
 var (
 	ctx                  context.Context
@@ -78,7 +78,7 @@ func samples(root string, pages []page) map[string]string {
 	for _, p := range pages {
 		for i, at := range goBlock.FindAllStringSubmatchIndex(p.text, -1) {
 			name := fmt.Sprintf("%s-%d", strings.TrimSuffix(filepath.Base(p.name), ".md"), i)
-			// With this the compiler's errors name the page and its line.
+			// This directive makes the compiler's errors name the page and its line.
 			position := fmt.Sprintf("//line %s:%d\n", filepath.Join(root, p.name), 1+strings.Count(p.text[:at[2]], "\n"))
 			if sample := p.text[at[2]:at[3]]; strings.Contains(sample, "package main\n") {
 				files[name+"/main.go"] = position + sample

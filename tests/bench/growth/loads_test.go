@@ -5,11 +5,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/rma"
 )
 
-// load is something of which a program may have many.
+// load is a kind of object of which a program may have many, such as open receives or communicators.
 type load struct {
 	name  string
 	usual int
-	add   func(*rank) error // one more
+	add   func(*rank) error // adds one more object
 }
 
 // The operations use tag 0. Each kind of load has a range of its own, so that nothing matches it.

@@ -56,7 +56,7 @@ var measure = workload.Define("growth", func(ctx context.Context, world *comm.Co
 	return rows, nil
 })
 
-// timeAllUnder raises the load to so many units, and times each operation.
+// timeAllUnder raises the load to the given number of units, and times each operation.
 func (r *rank) timeAllUnder(l load, units int) (times []time.Duration, err error) {
 	for ; r.added < units; r.added++ {
 		if err := l.add(r); err != nil {
@@ -113,7 +113,7 @@ func (r *rank) time(op operation) (time.Duration, error) {
 	return times[batches/2], nil
 }
 
-// timeBatch returns the slower rank's time on both.
+// timeBatch times a batch of calls. Both ranks get the time of the slower one.
 func (r *rank) timeBatch(op operation, calls int) (time.Duration, error) {
 	start := time.Now()
 	for range calls {

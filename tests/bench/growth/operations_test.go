@@ -8,7 +8,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
-// operation is a public call, with those that it needs in order to finish. Both ranks make it at once.
+// operation is a call of the public API, together with the calls that it needs in order to finish. Both ranks make it at the
+// same time.
 type operation struct {
 	name string
 	call func(*rank) error
@@ -17,11 +18,11 @@ type operation struct {
 var oneEach = []int{1, 1}
 
 var operations = []operation{
-	{"Send, Recv", func(r *rank) error { return r.trade(func() error { return r.recv(r.peer) }) }},
-	{"Recv from any source", func(r *rank) error { return r.trade(func() error { return r.recv(comm.AnySource) }) }},
-	{"RecvNew", func(r *rank) error { return r.trade(r.recvNew) }},
-	{"Probe, Recv", func(r *rank) error { return r.trade(r.probeAndRecv) }},
-	{"Iprobe until found, Recv", func(r *rank) error { return r.trade(r.iprobeAndRecv) }},
+	{"Send, Recv", func(r *rank) error { return r.roundTrip(func() error { return r.recv(r.peer) }) }},
+	{"Recv from any source", func(r *rank) error { return r.roundTrip(func() error { return r.recv(comm.AnySource) }) }},
+	{"RecvNew", func(r *rank) error { return r.roundTrip(r.recvNew) }},
+	{"Probe, Recv", func(r *rank) error { return r.roundTrip(r.probeAndRecv) }},
+	{"Iprobe until found, Recv", func(r *rank) error { return r.roundTrip(r.iprobeAndRecv) }},
 	{"Iprobe over as many tags", func(r *rank) error {
 		_, _, err := comm.Iprobe[int](r.world, r.peer, polledTags+r.calls%r.added)
 		return err
@@ -41,13 +42,13 @@ var operations = []operation{
 		return until(func() (bool, error) { return comm.TestAll(requests) })
 	}},
 	{"WaitAny of all requests", func(r *rank) error {
-		return r.tradeAmongRequests(func() error {
+		return r.roundTripAmongRequests(func() error {
 			_, _, err := comm.WaitAny(r.ctx, r.requests)
 			return err
 		})
 	}},
 	{"TestAny of all requests", func(r *rank) error {
-		return r.tradeAmongRequests(func() error {
+		return r.roundTripAmongRequests(func() error {
 			return until(func() (bool, error) {
 				_, _, done, err := comm.TestAny(r.requests)
 				return done, err
@@ -133,17 +134,17 @@ func until(test func() (done bool, err error)) error {
 	}
 }
 
-// trade is a round trip: rank 0 sends and then receives, and rank 1 does the reverse.
-func (r *rank) trade(receive func() error) error {
+// roundTrip has rank 0 send and then receive, and rank 1 do the reverse.
+func (r *rank) roundTrip(receive func() error) error {
 	if r.peer == 1 {
 		return errors.Join(r.send(), receive())
 	}
 	return errors.Join(receive(), r.send())
 }
 
-// tradeAmongRequests puts the receive of a trade at the end of the load's requests.
-func (r *rank) tradeAmongRequests(wait func() error) error {
-	return r.trade(func() error {
+// roundTripAmongRequests puts the receive of a roundTrip at the end of the load's requests.
+func (r *rank) roundTripAmongRequests(wait func() error) error {
+	return r.roundTrip(func() error {
 		r.requests = append(r.requests, r.irecv())
 		err := wait()
 		r.requests = r.requests[:len(r.requests)-1]

@@ -88,16 +88,16 @@ func hydra(mpiexec string, ranks int, tcp bool) []string {
 	return line
 }
 
-// patience ends a run that would take minutes, as a flood does under MPICH.
-const patience = 20 * time.Second
+// runTimeout ends a run that would take minutes, as a flood does under MPICH.
+const runTimeout = 20 * time.Second
 
 // execute runs a job, and returns its output and how long it took.
 func (l *library) execute(ranks int, tcp bool, command ...string) (string, time.Duration, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), runTimeout)
 	defer cancel()
 	line := append(l.launcher(ranks, tcp), command...)
 	cmd := exec.CommandContext(ctx, line[0], line[1:]...)
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // so that it takes its ranks along
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // unlike SIGKILL, this lets the launcher end its ranks
 	cmd.WaitDelay, cmd.Stderr = 10*time.Second, os.Stderr
 	start := time.Now()
 	out, err := cmd.Output()
@@ -107,7 +107,7 @@ func (l *library) execute(ranks int, tcp bool, command ...string) (string, time.
 	return string(out), time.Since(start), err
 }
 
-// figures reads benchmark lines.
+// figures parses Go benchmark lines, and returns their values by benchmark name.
 func figures(output string) map[string]float64 {
 	found := map[string]float64{}
 	for line := range strings.Lines(output) {

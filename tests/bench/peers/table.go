@@ -9,7 +9,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// median is NaN for no values.
+// median returns the median of the values, or NaN if there are none.
 func median(values []float64) float64 {
 	if len(values) == 0 {
 		return math.NaN()
@@ -18,7 +18,8 @@ func median(values []float64) float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-// ratio divides our time by a peer's, round by round, and takes the median. It returns that of the peer that does best.
+// ratio divides our time by an MPI library's time in each round, and takes the median. It returns the ratio against the
+// fastest library.
 func (r *row) ratio(libraries []*library) float64 {
 	worst := math.NaN()
 	for _, peer := range libraries[1:] {

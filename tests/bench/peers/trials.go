@@ -26,7 +26,7 @@ type trial struct {
 type row struct {
 	label, benchmark string
 	series           string  // the line of the plot that it is a point on, if any
-	bytes            int     // and where
+	bytes            int     // the message size, which is the point's x coordinate
 	target           float64 // for our time divided by the faster peer's; 0 for none
 	times            map[*library][]float64
 	floors           []float64
@@ -57,9 +57,9 @@ func trials() []trial {
 			named("Allreduce, 8 MiB", "Allreduce", 8*size.MiB, 0.7), named("Put and flush", "PutFlush", 8, 0.8),
 			named("Fetch-and-add", "FetchAdd", 8, 0.8), named("Accumulate, 1 MiB", "Accumulate", size.MiB, 1),
 		}, workloads("small-collectives", "large-allreduce", "one-sided"), "shm-floor"},
-		{"crowded", 8, false, []*row{
+		{"oversubscribed", 8, false, []*row{
 			named("Barrier, 8 ranks", "Barrier", 0, 0.5), named("Allreduce, 8 B, 8 ranks", "Allreduce", 8, 0.5),
-		}, workloads("small-collectives"), "crowded-floor"},
+		}, workloads("small-collectives"), "oversubscribed-floor"},
 		{"shared array", 2, false, []*row{
 			{label: "700 MiB shared array, first cycle", benchmark: "SharedArray/first", target: 0.5},
 			{label: "700 MiB shared array, on memory just used", benchmark: "SharedArray/again", target: 0.5},
@@ -83,7 +83,7 @@ func startAndEnd(t *trial, l *library) (map[string]float64, error) {
 	return map[string]float64{"": float64(took)}, err
 }
 
-// heat also checks that every library gets the same result.
+// heat returns a function that times the heat example, and checks that every library computes the same checksum.
 func heat() func(*trial, *library) (map[string]float64, error) {
 	checksum := ""
 	return func(t *trial, l *library) (map[string]float64, error) {
@@ -101,7 +101,8 @@ func heat() func(*trial, *library) (map[string]float64, error) {
 	}
 }
 
-// run starts each round with another library. One that does not finish is left out from then on.
+// run measures every library for the given number of rounds, and starts each round with a different library. An MPI library
+// that does not finish in time is left out of the later rounds.
 func (t *trial) run(libraries []*library, rounds int) error {
 	tooSlow := map[*library]bool{}
 	for round := range rounds {
@@ -111,8 +112,9 @@ func (t *trial) run(libraries []*library, rounds int) error {
 				continue
 			}
 			found, err := t.measure(t, l)
-			if tooSlow[l] = errors.Is(err, context.DeadlineExceeded) && l != libraries[0]; tooSlow[l] {
-				log.Printf("%s does not finish in %v", l.name, patience)
+			tooSlow[l] = errors.Is(err, context.DeadlineExceeded) && l != libraries[0]
+			if tooSlow[l] {
+				log.Printf("%s does not finish in %v", l.name, runTimeout)
 			} else if err = errors.Join(err, t.record(l, found)); err != nil {
 				return fmt.Errorf("%s: %w", l.name, err)
 			}

@@ -29,7 +29,7 @@ func onAllLinks(b *testing.B, ranks int, measure func(*testing.B, workload.Job))
 	}
 }
 
-func sized[T int | time.Duration](full, short T) T {
+func fullOrShort[T int | time.Duration](full, short T) T {
 	if testing.Short() {
 		return short
 	}
@@ -49,21 +49,23 @@ func report(b *testing.B, figure float64, unit string) {
 
 func atMost(b *testing.B, figure, target float64, unit string) {
 	b.Helper()
-	if report(b, figure, unit); figure > target {
+	report(b, figure, unit)
+	if !(figure <= target) { // NaN fails too
 		b.Errorf("%.4g %s, and the target is at most %.4g", figure, unit, target)
 	}
 }
 
 func atLeast(b *testing.B, figure, target float64, unit string) {
 	b.Helper()
-	if report(b, figure, unit); !(figure >= target) {
+	report(b, figure, unit)
+	if !(figure >= target) { // NaN fails too
 		b.Errorf("%.4g %s, and the target is at least %.4g", figure, unit, target)
 	}
 }
 
 func mib(bytes int) float64 { return float64(bytes) / size.MiB }
 
-// await waits for a job that may outlast the harness's patience.
+// await waits for a job that may run for longer than harness.Timeout.
 func await(p *harness.Process, expected time.Duration) harness.Result {
 	for deadline := time.Now().Add(expected); time.Now().Before(deadline) && p.Stdout() == "" && p.Stderr() == ""; {
 		time.Sleep(100 * time.Millisecond)

@@ -16,25 +16,25 @@ var (
 )
 
 const (
-	// mostGrowth is the MiB by which a flood may grow a rank that has the default budget, shared pages included.
-	mostGrowth = 32
-	// flat is the MiB by which the memory of one program differs from run to run.
-	flat = 1
+	// maxGrowth is the MiB by which a flood may grow a rank that has the default budget, shared pages included.
+	maxGrowth = 32
+	// runToRunNoise is the MiB by which the memory of one program differs from run to run.
+	runToRunNoise = 1
 
 	settleWithin = 5 * time.Second
 )
 
 func checkBurst(b *testing.B, memory workload.Memory) {
 	b.Helper()
-	atMost(b, mib(memory.Peak), mostGrowth, "MiB-grown")
+	atMost(b, mib(memory.Peak), maxGrowth, "MiB-grown")
 	report(b, mib(memory.Kept), "MiB-kept")
 	atMost(b, mib(memory.KeptPrivate), mib(workload.Settled), "MiB-kept-private")
 }
 
-// BenchmarkMaster has 17 workers send without pause to a master that naps, and kills one of them early on.
+// BenchmarkMaster has 17 workers send without pause to a master that pauses, and kills one of them early on.
 func BenchmarkMaster(b *testing.B) {
 	onAllLinks(b, 18, func(b *testing.B, job workload.Job) {
-		params := workload.MasterParams{Threads: 2, Duration: sized(*masterDuration, 4*time.Second), Victim: 17, KillAfter: 500}
+		params := workload.MasterParams{Threads: 2, Duration: fullOrShort(*masterDuration, 4*time.Second), Victim: 17, KillAfter: 500}
 		job.KeepGoing = true
 		p := workload.Master.Start(b, job, params)
 		time.Sleep(params.Duration)
@@ -60,9 +60,9 @@ func BenchmarkMaster(b *testing.B) {
 		report(b, late/(0.3*params.Duration.Seconds()), "messages/s")
 		atLeast(b, late/early, 0.8, "late/early")
 		atLeast(b, leastShare, 0.1, "least/fair-share")
-		atMost(b, mib(got.Peak), mostGrowth, "MiB-grown")
-		// The budget's pages come and go with every nap, so the halves are compared by their peaks and not by samples.
-		atMost(b, mib(got.Peak-got.Tenths[5].Peak), flat, "MiB-more-in-second-half")
+		atMost(b, mib(got.Peak), maxGrowth, "MiB-grown")
+		// The budget's pages come and go with every pause, so the halves are compared by their peaks and not by samples.
+		atMost(b, mib(got.Peak-got.Tenths[5].Peak), runToRunNoise, "MiB-more-in-second-half")
 	})
 }
 
@@ -71,7 +71,7 @@ func BenchmarkReduces(b *testing.B) {
 	for _, bytes := range []int{8, 4 * size.KiB} {
 		b.Run(map[bool]string{true: "small", false: "large"}[bytes == 8], func(b *testing.B) {
 			onAllLinks(b, 4, func(b *testing.B, job workload.Job) {
-				params := workload.ReducesParams{Count: sized(100_000, 5000), Bytes: bytes, Late: time.Second, Settle: settleWithin}
+				params := workload.ReducesParams{Count: fullOrShort(100_000, 5000), Bytes: bytes, Late: time.Second, Settle: settleWithin}
 				got := run(b, workload.Reduces, job, params)
 				checkBurst(b, got.Memory)
 				report(b, float64(params.Count)/got.Elapsed.Seconds(), "reduces/s")
@@ -83,26 +83,28 @@ func BenchmarkReduces(b *testing.B) {
 // BenchmarkBlocks compares a master of 383 workers with one of 3, which runs before and after it.
 // It takes the median of several such turns, since a machine's speed can change twofold within one.
 func BenchmarkBlocks(b *testing.B) {
-	onAllLinks(b, sized(384, 32), func(b *testing.B, job workload.Job) {
+	onAllLinks(b, fullOrShort(384, 32), func(b *testing.B, job workload.Job) {
 		measure := func(ranks, rounds int) (mibPerSecond float64, _ workload.Memory) {
-			job, params := job, workload.BlocksParams{Rounds: rounds, Blocks: sized(1000, 100)}
+			job, params := job, workload.BlocksParams{Rounds: rounds, Blocks: fullOrShort(1000, 100)}
 			job.Ranks = ranks
 			got := run(b, workload.Blocks, job, params)
 			return mib((ranks-1)*rounds*params.Blocks*workload.BlockBytes) / got.Elapsed.Seconds(), got.Memory
 		}
 		// Four rounds of so few ranks would be over too soon to time.
-		few := func() float64 { speed, _ := measure(4, sized(200, 40)); return speed }
+		few := func() float64 { speed, _ := measure(4, fullOrShort(200, 40)); return speed }
 		var ratios []float64
 		before, peak := few(), 0
 		for range *blocksTurns {
 			many, memory := measure(job.Ranks, 4)
 			after := few()
 			b.Logf("%.0f MiB/s, between %.0f and %.0f", many, before, after)
-			ratios, before, peak = append(ratios, many/((before+after)/2)), after, max(peak, memory.Peak)
+			ratios = append(ratios, many/((before+after)/2))
+			peak = max(peak, memory.Peak)
+			before = after
 		}
 		slices.Sort(ratios)
 		atLeast(b, ratios[(len(ratios)-1)/2], 0.5, "many/few")
-		atMost(b, mib(peak), mostGrowth, "MiB-grown")
+		atMost(b, mib(peak), maxGrowth, "MiB-grown")
 	})
 }
 
@@ -110,13 +112,13 @@ func BenchmarkBlocks(b *testing.B) {
 func BenchmarkFlood(b *testing.B) {
 	onAllLinks(b, 17, func(b *testing.B, job workload.Job) {
 		params := workload.FloodParams{
-			Rounds: 1, Messages: sized(20_000, 1000), Bytes: 2 * size.KiB, Late: sized(2*time.Second, time.Second/2), Settle: settleWithin,
+			Rounds: 1, Messages: fullOrShort(20_000, 1000), Bytes: 2 * size.KiB, Late: fullOrShort(2*time.Second, time.Second/2), Settle: settleWithin,
 		}
 		once := run(b, workload.Flood, job, params)
 		checkBurst(b, once.Memory)
 		params.Messages *= 10
 		tenfold := run(b, workload.Flood, job, params)
-		atMost(b, mib(tenfold.Peak), min(mostGrowth, mib(once.Peak)+flat), "MiB-grown-tenfold")
+		atMost(b, mib(tenfold.Peak), min(maxGrowth, mib(once.Peak)+runToRunNoise), "MiB-grown-tenfold")
 		report(b, float64(16*params.Messages)/tenfold.Elapsed.Seconds(), "messages/s")
 	})
 }
@@ -126,11 +128,11 @@ func BenchmarkSharedMemory(b *testing.B) {
 	for _, links := range []workload.Links{workload.Shm, workload.Mixed} {
 		b.Run(string(links), func(b *testing.B) {
 			for range b.N {
-				// The few words that a rank has for each peer do grow, by less than a page.
+				// A rank keeps a few words for each peer, so doubling the ranks may add up to a page.
 				const page = 4 * size.KiB
-				held := run(b, workload.AllTalk, workload.Job{Links: links, Ranks: sized(64, 32)}, workload.None{})
+				held := run(b, workload.AllToAll, workload.Job{Links: links, Ranks: fullOrShort(64, 32)}, workload.None{})
 				atMost(b, mib(held), 4, "MiB/rank")
-				doubled := run(b, workload.AllTalk, workload.Job{Links: links, Ranks: sized(128, 64)}, workload.None{})
+				doubled := run(b, workload.AllToAll, workload.Job{Links: links, Ranks: fullOrShort(128, 64)}, workload.None{})
 				atMost(b, mib(doubled), mib(held+page), "MiB/rank-doubled")
 			}
 			b.ReportMetric(0, "ns/op")

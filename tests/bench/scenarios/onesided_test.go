@@ -10,7 +10,7 @@ import (
 // BenchmarkPassiveTarget locks, reads and unlocks the part of a rank that computes for five seconds.
 func BenchmarkPassiveTarget(b *testing.B) {
 	onAllLinks(b, 3, func(b *testing.B, job workload.Job) {
-		atMost(b, 1000*run(b, workload.PassiveTarget, job, sized(500, 50)).Seconds(), 100, "ms-longest")
+		atMost(b, 1000*run(b, workload.PassiveTarget, job, fullOrShort(500, 50)).Seconds(), 100, "ms-longest")
 	})
 }
 
@@ -26,7 +26,7 @@ func BenchmarkKilledHolder(b *testing.B) {
 // BenchmarkLockWait has three ranks wait for a lock for ten seconds.
 func BenchmarkLockWait(b *testing.B) {
 	onAllLinks(b, 4, func(b *testing.B, job workload.Job) {
-		wait := sized(10*time.Second, 2*time.Second)
+		wait := fullOrShort(10*time.Second, 2*time.Second)
 		atMost(b, 100*run(b, workload.LockWait, job, wait).Seconds()/wait.Seconds(), 1, "%core-rank")
 	})
 }
@@ -35,6 +35,6 @@ func BenchmarkLockWait(b *testing.B) {
 func BenchmarkOneSidedFlood(b *testing.B) {
 	for range b.N {
 		job := workload.Job{Links: workload.TCP, Ranks: 17}
-		atMost(b, mib(run(b, workload.OneSidedFlood, job, sized(20_000, 2000)).Peak), mostGrowth, "MiB-grown")
+		atMost(b, mib(run(b, workload.OneSidedFlood, job, fullOrShort(20_000, 2000)).Peak), maxGrowth, "MiB-grown")
 	}
 }

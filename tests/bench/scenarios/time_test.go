@@ -12,7 +12,7 @@ import (
 func BenchmarkDrain(b *testing.B) {
 	onAllLinks(b, 5, func(b *testing.B, job workload.Job) {
 		var short, long []time.Duration
-		for range sized(5, 1) {
+		for range fullOrShort(5, 1) {
 			short = append(short, run(b, workload.Backlog, job, 10_000))
 			long = append(long, run(b, workload.Backlog, job, 100_000))
 		}
@@ -30,7 +30,7 @@ func BenchmarkWaiting(b *testing.B) {
 	for _, call := range []string{"Recv", "Barrier"} {
 		b.Run(call, func(b *testing.B) {
 			onAllLinks(b, 4, func(b *testing.B, job workload.Job) {
-				params := workload.IdleParams{Wait: sized(10*time.Second, 2*time.Second), InBarrier: call == "Barrier"}
+				params := workload.IdleParams{Wait: fullOrShort(10*time.Second, 2*time.Second), InBarrier: call == "Barrier"}
 				got := run(b, workload.Idle, job, params)
 				atMost(b, 100*got.Rank.Seconds()/params.Wait.Seconds(), 1, "%core-rank")
 				atMost(b, 100*got.Launcher.Seconds()/params.Wait.Seconds(), 1, "%core-launcher")
@@ -39,10 +39,10 @@ func BenchmarkWaiting(b *testing.B) {
 	}
 }
 
-// BenchmarkCrowdedBarriers runs 10,000 barriers on 8 ranks. The target is for two cores.
-func BenchmarkCrowdedBarriers(b *testing.B) {
+// BenchmarkOversubscribedBarriers runs 10,000 barriers on 8 ranks. The target is for two cores.
+func BenchmarkOversubscribedBarriers(b *testing.B) {
 	onAllLinks(b, 8, func(b *testing.B, job workload.Job) {
-		atMost(b, run(b, workload.Barriers, job, sized(10_000, 1000)).Seconds(), 5, "s")
+		atMost(b, run(b, workload.Barriers, job, fullOrShort(10_000, 1000)).Seconds(), 5, "s")
 	})
 }
 
@@ -51,7 +51,7 @@ func BenchmarkNoticeKill(b *testing.B) {
 	onAllLinks(b, 0, func(b *testing.B, job workload.Job) {
 		for _, watch := range workload.Watches {
 			var longest time.Duration
-			for range sized(5, 1) {
+			for range fullOrShort(5, 1) {
 				longest = max(longest, workload.NoticeKill(b, job.Links, watch))
 			}
 			atMost(b, 1000*longest.Seconds(), 2000, "ms-"+string(watch))

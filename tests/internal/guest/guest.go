@@ -30,7 +30,7 @@ const (
 // DiskDir is where Options.Disk mounts its file system.
 const DiskDir = "/run/disk"
 
-// defaultTimeout only catches hangs.
+// defaultTimeout is long, because it only has to catch hangs.
 const defaultTimeout = 25 * time.Minute
 
 // Options describes a guest. The zero value runs the test as root on cgroup v2, with 4 GiB and no Slurm.
@@ -80,7 +80,7 @@ func Enter(t *testing.T, options Options) bool {
 		shown = withoutPassedTests(shown)
 	}
 	if options.Output == nil {
-		// The prefix keeps go test from taking the guest's verdicts for its own.
+		// The prefix keeps go test from reading the guest's PASS and FAIL lines as its own.
 		t.Log(strings.ReplaceAll("\n"+shown, "\n", "\nguest: "))
 	}
 	if !passed {
@@ -89,7 +89,7 @@ func Enter(t *testing.T, options Options) bool {
 	return false
 }
 
-// withoutPassedTests takes from the output of go test -v what go test would not have printed without -v.
+// withoutPassedTests removes the lines of tests that passed from the output of go test -v.
 func withoutPassedTests(output string) string {
 	var kept strings.Builder
 	passed := false
@@ -142,20 +142,14 @@ func (o Options) flags() []string {
 func stage(t *testing.T, commands []string) string {
 	t.Helper()
 	dir, err := os.MkdirTemp("/tmp", "onecopy-guest-")
-	if err != nil {
-		t.Fatal(err)
-	}
+	harness.Check(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	if err := os.Chmod(dir, 0o755); err != nil {
-		t.Fatal(err)
-	}
+	harness.Check(t, os.Chmod(dir, 0o755))
 	install := func(from, name string) {
 		harness.Succeed(t, []string{"install", "-m", "755", from, filepath.Join(dir, name)})
 	}
 	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
+	harness.Check(t, err)
 	install(self, "system.test")
 	for _, command := range commands {
 		install(harness.Binary(t, command), filepath.Base(command))

@@ -38,14 +38,16 @@ func Main(m *testing.M, programs Programs) {
 		}
 		exit(program(os.Args[3:]))
 	}
-	// In the background or under nohup these are ignored, and the commands under test must not inherit that.
+	// A test that runs in the background or under nohup starts with these signals ignored. Installing a handler keeps the
+	// commands under test from inheriting that.
 	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGHUP} {
 		if signal.Ignored(s) {
 			signal.Notify(make(chan os.Signal, 1), s)
 		}
 	}
 	var err error
-	if buildDir, err = os.MkdirTemp("", "onecopy-test-"); err != nil {
+	buildDir, err = os.MkdirTemp("", "onecopy-test-")
+	if err != nil {
 		exit(err)
 	}
 	// Some tests run the commands as another user.

@@ -7,8 +7,8 @@ import (
 	"testing"
 )
 
-// FreePort returns a port for a command to listen on. It is below those that the kernel hands out,
-// since the connections of other tests could take one of these before the command starts.
+// FreePort returns a port for a command to listen on. The port is below the kernel's ephemeral range, because another test's
+// connection could take an ephemeral port before the command starts.
 func FreePort(t testing.TB) string {
 	t.Helper()
 	const first, count = 10000, 10000
@@ -16,7 +16,8 @@ func FreePort(t testing.TB) string {
 	for range 100 {
 		var listener net.Listener
 		port := fmt.Sprint(first + rand.IntN(count))
-		if listener, err = net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+		listener, err = net.Listen("tcp", "127.0.0.1:"+port)
+		if err == nil {
 			Check(t, listener.Close())
 			return port
 		}

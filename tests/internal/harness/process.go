@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// Timeout is how long a test waits for anything. It only catches hangs.
+// Timeout is the longest that a test waits for anything. It is long, because it only has to catch hangs.
 const Timeout = 2 * time.Minute
 
 // Process is a running command. It is killed when its test ends.
@@ -41,7 +41,8 @@ func Start(t testing.TB, command []string, env ...string) *Process {
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	p.cmd.WaitDelay = 5 * time.Second // a leftover child may hold the pipes open
 	var err error
-	if p.Stdin, err = p.cmd.StdinPipe(); err != nil {
+	p.Stdin, err = p.cmd.StdinPipe()
+	if err != nil {
 		t.Fatal(err)
 	}
 	if err := p.cmd.Start(); err != nil {
@@ -86,7 +87,7 @@ func (p *Process) Stdout() string { return p.stdout.String() }
 // Stderr returns the errors that the process has printed so far.
 func (p *Process) Stderr() string { return p.stderr.String() }
 
-// AwaitOutput waits until text stands count times in the standard output, and returns that output.
+// AwaitOutput waits until text appears count times in the standard output, and returns that output.
 func (p *Process) AwaitOutput(text string, count int) string {
 	p.t.Helper()
 	printed := func() bool { return strings.Count(p.Stdout(), text) >= count }

@@ -69,7 +69,7 @@ func New(t testing.TB, count int) *Cluster {
 
 func newHost(t testing.TB, name, address string) *Host {
 	t.Helper()
-	// The holder reads its input, so it ends even if the test is killed.
+	// The process that holds the namespace waits on its standard input, so it ends even if the test is killed.
 	holder := harness.Start(t, []string{"unshare", "--net", "--uts", "sh", "-c", `hostname "$0" && echo ready && exec cat`, name})
 	holder.AwaitOutput("ready", 1)
 	h := &Host{Name: name, Address: address, t: t, holder: holder.Pid, namespace: namespaceOf(holder.Pid)}
@@ -87,7 +87,7 @@ func newHost(t testing.TB, name, address string) *Host {
 
 func (c *Cluster) configureSSH(t testing.TB, dir string) {
 	t.Helper()
-	key := filepath.Join(dir, "key") // of the hosts and of the user
+	key := filepath.Join(dir, "key") // both the host key and the user's key
 	harness.Succeed(t, []string{"ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key})
 	public, err := os.ReadFile(key + ".pub")
 	if err != nil {

@@ -14,15 +14,13 @@ import (
 func read(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	harness.Check(t, err)
 	return string(text)
 }
 
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 
-// Recipe returns the first block of shell commands on a page that has some text in it.
+// Recipe returns the first block of shell commands on the page that contains text.
 func Recipe(t *testing.T, page, text string) string {
 	t.Helper()
 	for _, block := range shellBlock.FindAllStringSubmatch(read(t, page), -1) {

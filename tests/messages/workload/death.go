@@ -14,7 +14,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 )
 
-// Die has this process killed.
+// Die kills this process with SIGKILL.
 func Die() {
 	_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 	select {}
@@ -38,20 +38,21 @@ const (
 	byFailed    Watch = "Failed"
 )
 
-// Of 8 ranks on two nodes, the stranger is in the middle of the second, so no rank of the first is next to it.
+// With 8 ranks on two nodes, the victim is in the middle of the second node, so no rank of the first node has a connection
+// to it.
 const (
-	strangerRanks = 8
-	stranger      = 5
-	lastWords     = "killed at"
+	killJobRanks   = 8
+	victim         = 5
+	killedAtPrefix = "killed at"
 )
 
 // NoticeKill kills a rank that has exchanged no message, and returns how long the last survivor took to notice.
 func NoticeKill(t testing.TB, links Links, watch Watch) time.Duration {
 	t.Helper()
-	result := noticeKill.Start(t, Job{Links: links, Ranks: strangerRanks, KeepGoing: true}, watch).Wait()
-	noticed := noticeKill.Report(t, result, Killed(stranger))
+	result := noticeKill.Start(t, Job{Links: links, Ranks: killJobRanks, KeepGoing: true}, watch).Wait()
+	noticed := noticeKill.Report(t, result, Killed(victim))
 	var killed time.Duration
-	_, words, _ := strings.Cut(result.Stdout, lastWords)
+	_, words, _ := strings.Cut(result.Stdout, killedAtPrefix)
 	if _, err := fmt.Sscan(words, &killed); err != nil || noticed < killed {
 		t.Fatalf("the death was not noticed after the kill: %+v", result)
 	}
@@ -60,22 +61,22 @@ func NoticeKill(t testing.TB, links Links, watch Watch) time.Duration {
 
 var noticeKill = Define("notice-kill", func(ctx context.Context, world *comm.Comm, watch Watch) (time.Duration, error) {
 	switch {
-	case world.Rank() == stranger:
-		time.Sleep(300 * time.Millisecond) // for the others to fall asleep; it cannot ask them
-		fmt.Println(lastWords, int64(now()))
+	case world.Rank() == victim:
+		time.Sleep(300 * time.Millisecond) // lets the others fall asleep; asking them would need a message
+		fmt.Println(killedAtPrefix, int64(now()))
 		Die()
 	case watch == byFailed:
 		for len(world.Failed()) == 0 {
 			time.Sleep(5 * time.Millisecond)
 		}
 	default:
-		source := map[Watch]int{byRecv: stranger, byAnySource: comm.AnySource}[watch]
-		if _, err := comm.Recv[byte](ctx, world, nil, source, 0); !IsDeathOf(err, stranger) {
+		source := map[Watch]int{byRecv: victim, byAnySource: comm.AnySource}[watch]
+		if _, err := comm.Recv[byte](ctx, world, nil, source, 0); !IsDeathOf(err, victim) {
 			return 0, errors.Join(errors.New("the receive did not report the death"), err)
 		}
 	}
 	noticed := []time.Duration{now()}
-	if failed := world.Failed(); !slices.Equal(failed, []int{stranger}) {
+	if failed := world.Failed(); !slices.Equal(failed, []int{victim}) {
 		return 0, fmt.Errorf("the failed ranks are %v", failed)
 	}
 	survivors, err := world.Shrink(ctx)

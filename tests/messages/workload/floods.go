@@ -14,7 +14,7 @@ func stamp(message []int32, sender, number int) []int32 {
 	return message
 }
 
-// recvStamped receives a message that must fill buf and have a number.
+// recvStamped receives a message, and checks that it fills buf and is stamped with the sender and the number.
 func recvStamped(ctx context.Context, c *comm.Comm, buf []int32, sender, tag, number int) error {
 	status, err := comm.Recv(ctx, c, buf, sender, tag)
 	if last := len(buf) - 1; err == nil && (status.Count != len(buf) || buf[0] != int32(sender) || buf[last] != int32(number)) {
@@ -29,10 +29,10 @@ type Burst struct {
 	Elapsed time.Duration // without its pauses
 }
 
-// FloodParams are those of Flood.
+// FloodParams are the parameters of Flood.
 type FloodParams struct {
 	Rounds, Messages, Bytes int           // for each sender
-	Late, Settle            time.Duration // the receiver's pause before the flood, and its longest wait after
+	Late, Settle            time.Duration // the receiver's pause before the flood, and its longest wait for memory to be released
 }
 
 // Flood has all other ranks send to rank 0, which starts late and, in each round, drains one of them at a time.
@@ -57,7 +57,8 @@ var Flood = Define("flood", func(ctx context.Context, world *comm.Comm, p FloodP
 	return Burst{Elapsed: time.Since(start), Memory: meter.settle(p.Settle)}, err
 })
 
-// Backlog queues so many messages in all at rank 0, which then drains them by source, and reports how long that took.
+// Backlog queues the given total number of messages at rank 0. Rank 0 then receives them by source, and reports how long
+// that took.
 var Backlog = Define("backlog", func(ctx context.Context, world *comm.Comm, messages int) (time.Duration, error) {
 	each := messages / (world.Size() - 1)
 	var sends []comm.Request
@@ -77,10 +78,10 @@ var Backlog = Define("backlog", func(ctx context.Context, world *comm.Comm, mess
 	return time.Since(start), comm.WaitAll(ctx, sends)
 })
 
-// ReducesParams are those of Reduces.
+// ReducesParams are the parameters of Reduces.
 type ReducesParams struct {
 	Count, Bytes int
-	Late, Settle time.Duration // the root's pause after the first, and its longest wait after the last
+	Late, Settle time.Duration // the root's pause after the first Reduce, and its longest wait for memory to be released
 }
 
 // Reduces loops on Reduce, with a root that falls behind.
@@ -105,7 +106,7 @@ var Reduces = Define("reduces", func(ctx context.Context, world *comm.Comm, p Re
 // BlockBytes is the size of each message of Blocks.
 const BlockBytes = 3296 * 4
 
-// BlocksParams are those of Blocks.
+// BlocksParams are the parameters of Blocks.
 type BlocksParams struct{ Rounds, Blocks int }
 
 // Blocks has each worker send, in each round, a count and then so many blocks.

@@ -10,13 +10,13 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 )
 
-// MasterParams are those of Master.
+// MasterParams are the parameters of Master.
 type MasterParams struct {
 	Threads  int           // on every rank, each with its own communicator
-	Messages int           // each thread of a worker sends at least so many,
-	Duration time.Duration // and goes on for at least so long
+	Messages int           // the fewest messages that each thread of a worker sends
+	Duration time.Duration // the shortest time for which each thread sends
 
-	Victim, KillAfter int // this rank is killed after so many messages, unless that is 0
+	Victim, KillAfter int // rank Victim is killed after KillAfter messages, unless KillAfter is 0
 }
 
 // MasterReport is what the master saw.
@@ -27,7 +27,7 @@ type MasterReport struct {
 	Dead   []int     // a worker once for each thread whose request failed
 }
 
-// Tenth is a stretch of a Master's run.
+// Tenth holds the figures for one tenth of a run of Master.
 type Tenth struct {
 	Served []int // by rank
 	Memory       // at its start
@@ -37,7 +37,7 @@ const (
 	tagHeader, tagBody = 1, 2
 	bodyLen            = 2048 / 4
 	endOfStream        = -1
-	nap, napEvery      = 200 * time.Millisecond, 2 * time.Second
+	pause, pauseEvery  = 200 * time.Millisecond, 2 * time.Second
 )
 
 // Master has workers send without pause a header on one tag and a body of 2 KiB on another. Rank 0 loops on WaitAny for
@@ -47,10 +47,11 @@ var Master = Define("master", func(ctx context.Context, world *comm.Comm, p Mast
 	m.report.Served = make([]int, world.Size())
 	comms := make([]*comm.Comm, p.Threads)
 	for i := range comms {
-		var err error
-		if comms[i], err = world.Dup(ctx); err != nil {
+		c, err := world.Dup(ctx)
+		if err != nil {
 			return MasterReport{}, err
 		}
+		comms[i] = c
 	}
 	// The victim must not die while others still make their communicators.
 	if err := world.Barrier(ctx); err != nil && !IsDeathOf(err, p.Victim) {
@@ -106,12 +107,12 @@ func (m *master) serve(ctx context.Context, c *comm.Comm) error {
 	for worker := 1; worker < c.Size(); worker++ {
 		listen(worker)
 	}
-	body, nextNap := make([]int32, bodyLen), m.start
+	body, nextPause := make([]int32, bodyLen), m.start
 	for served := 0; ; served++ {
 		m.dieIfDue(c, served)
-		if time.Now().After(nextNap) {
-			time.Sleep(nap)
-			nextNap = nextNap.Add(napEvery)
+		if time.Now().After(nextPause) {
+			time.Sleep(pause)
+			nextPause = nextPause.Add(pauseEvery)
 		}
 		worker, _, err := comm.WaitAny(ctx, pending)
 		switch {
@@ -128,7 +129,8 @@ func (m *master) serve(ctx context.Context, c *comm.Comm) error {
 		if err != nil && !IsDeathOf(err, worker) {
 			return err
 		}
-		if m.record(worker, err == nil); err == nil {
+		m.record(worker, err == nil)
+		if err == nil {
 			next[worker]++
 			listen(worker)
 		}

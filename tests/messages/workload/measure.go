@@ -31,7 +31,7 @@ func (m Meter) Read() Memory {
 	return Memory{int(now.VmHWM - m.base.VmRSS), int(now.VmRSS - m.base.VmRSS), int(now.RssAnon - m.base.RssAnon)}
 }
 
-// settle is Read once the memory is given back, or after the wait.
+// settle waits until the burst's memory is released, for at most the given time, and then returns the figures.
 func (m Meter) settle(wait time.Duration) Memory {
 	memory := m.Read()
 	for deadline := time.Now().Add(wait); memory.KeptPrivate > Settled && time.Now().Before(deadline); memory = m.Read() {
@@ -42,7 +42,7 @@ func (m Meter) settle(wait time.Duration) Memory {
 
 func ownStatus() procfs.ProcStatus { return must(must(procfs.Self()).NewStatus()) }
 
-// must is for reading /proc. The panic fails the rank.
+// must panics on an error from /proc or a clock, which fails the rank.
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
@@ -50,10 +50,12 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// Launcher returns the processes above a rank: the agent, the reaper and launch.
+// Launcher returns the three ancestors of a rank: launch's agent, reaper and controller.
 func Launcher() (procs []procfs.Proc) {
-	for p := must(procfs.Self()); len(procs) < 3; procs = append(procs, p) {
+	p := must(procfs.Self())
+	for range 3 {
 		p = must(procfs.NewProc(must(p.Stat()).PPID))
+		procs = append(procs, p)
 	}
 	return procs
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm"
@@ -15,7 +14,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/rma"
 )
 
-// withWindow runs a rank's part with a window of so many words on each rank.
+// withWindow wraps a rank's function, and gives it an RMA window with the given number of words on each rank.
 func withWindow[P, R any](words int, rank func(context.Context, *comm.Comm, *rma.Window[int64], P) (R, error)) func(context.Context, *comm.Comm, P) (R, error) {
 	return func(ctx context.Context, world *comm.Comm, params P) (report R, err error) {
 		w, err := rma.Allocate[int64](ctx, world, words)
@@ -23,15 +22,16 @@ func withWindow[P, R any](words int, rank func(context.Context, *comm.Comm, *rma
 			return report, err
 		}
 		defer w.Close()
-		if report, err = rank(ctx, world, w, params); err != nil {
+		report, err = rank(ctx, world, w, params)
+		if err != nil {
 			return report, err
 		}
 		return report, w.Free(ctx)
 	}
 }
 
-// PassiveTarget has the last rank compute, with no library call, until rank 0 has been at its part so many times.
-// It reports the longest that a lock, get and unlock took.
+// PassiveTarget has the last rank compute, without calling the library, while rank 0 reads its part of the window for the
+// given number of rounds. It reports the longest time that a Lock, Get and Unlock took.
 var PassiveTarget = Define("passive-target", withWindow(2, func(ctx context.Context, world *comm.Comm, w *rma.Window[int64], rounds int) (longest time.Duration, err error) {
 	target := world.Size() - 1
 	w.Local()[1] = 42
@@ -54,19 +54,22 @@ var PassiveTarget = Define("passive-target", withWindow(2, func(ctx context.Cont
 	return longest, err
 }))
 
-// StoppedNeighbour has rank 0 work on rank 1's part while rank 1 is stopped, which shows that it takes no message.
-var StoppedNeighbour = Define("stopped-neighbour", withWindow(1000, func(ctx context.Context, world *comm.Comm, w *rma.Window[int64], _ None) (int64, error) {
+// StoppedLocalPeer has rank 0 work on rank 1's part while rank 1 is stopped, which shows that the operations need no
+// message.
+var StoppedLocalPeer = Define("stopped-local-peer", withWindow(1000, func(ctx context.Context, world *comm.Comm, w *rma.Window[int64], _ None) (int64, error) {
 	pid := []int{os.Getpid()}
 	if err := comm.Bcast(ctx, world, pid, 1); err != nil || world.Rank() != 0 {
 		return 0, err
 	}
-	if err := syscall.Kill(pid[0], syscall.SIGSTOP); err != nil {
-		return 0, err
-	}
-	ones := slices.Repeat([]int64{1}, 1000)
-	err := errors.Join(w.Lock(ctx, rma.Exclusive, 1), w.Put(ctx, ones, 1, 0), rma.Accumulate(ctx, w, ones, 1, 0, comm.Sum), w.Flush(ctx, 1))
-	old, fetchErr := rma.FetchAndOp(ctx, w, 1, 1, 999, comm.Sum)
-	return old, errors.Join(err, fetchErr, w.Unlock(ctx, 1), syscall.Kill(pid[0], syscall.SIGCONT))
+	var old int64
+	err := whileStopped(pid[0], func() error {
+		ones := slices.Repeat([]int64{1}, 1000)
+		err := errors.Join(w.Lock(ctx, rma.Exclusive, 1), w.Put(ctx, ones, 1, 0), rma.Accumulate(ctx, w, ones, 1, 0, comm.Sum), w.Flush(ctx, 1))
+		var fetchErr error
+		old, fetchErr = rma.FetchAndOp(ctx, w, 1, 1, 999, comm.Sum)
+		return errors.Join(err, fetchErr, w.Unlock(ctx, 1))
+	})
+	return old, err
 }))
 
 // KilledHolder kills rank 1 while it holds the last rank's lock. It reports how long the slowest waiter took to hear.
@@ -81,7 +84,7 @@ var KilledHolder = Define("killed-holder", withWindow(1, func(ctx context.Contex
 		return 0, err
 	}
 	if world.Rank() == 1 {
-		time.Sleep(100 * time.Millisecond) // for the others to queue up; it cannot ask them
+		time.Sleep(100 * time.Millisecond) // lets the others queue up for the lock; they cannot signal while they wait
 		Die()
 	}
 	start := time.Now()
@@ -97,7 +100,8 @@ var KilledHolder = Define("killed-holder", withWindow(1, func(ctx context.Contex
 	return waited[0], err
 }))
 
-// OneSidedFlood has every other rank send rank 0 so many puts of 2 KiB, and a tenth as many lock requests that it gives up.
+// OneSidedFlood has every other rank send rank 0 the given number of puts of 2 KiB, and a tenth as many lock requests that
+// time out.
 var OneSidedFlood = Define("one-sided-flood", withWindow(2*size.KiB/8, func(ctx context.Context, world *comm.Comm, w *rma.Window[int64], count int) (Memory, error) {
 	meter, block := StartMeter(), make([]int64, len(w.Local()))
 	err := errors.Join(w.Lock(ctx, rma.Shared, 0), world.Barrier(ctx))
@@ -108,19 +112,17 @@ var OneSidedFlood = Define("one-sided-flood", withWindow(2*size.KiB/8, func(ctx 
 		err = errors.Join(err, w.Unlock(ctx, 0))
 	}
 	for i := 0; i < count/10 && err == nil && world.Rank() != 0; i++ {
-		brief, cancel := context.WithTimeout(ctx, 20*time.Microsecond)
-		if refusal := w.Lock(brief, rma.Exclusive, 0); !errors.Is(refusal, context.DeadlineExceeded) {
-			err = errors.Join(errors.New("a lock that rank 0 holds did not time out"), refusal)
-		}
-		cancel()
+		err = TimesOut(ctx, 20*time.Microsecond, func(ctx context.Context) error { return w.Lock(ctx, rma.Exclusive, 0) })
 	}
-	if err = errors.Join(err, world.Barrier(ctx)); world.Rank() == 0 {
+	err = errors.Join(err, world.Barrier(ctx))
+	if world.Rank() == 0 {
 		err = errors.Join(err, w.Unlock(ctx, 0))
 	}
 	return meter.Read(), err
 }))
 
-// LockWait has all other ranks wait so long for rank 0's lock, and reports the most CPU time that one used.
+// LockWait has all other ranks wait for rank 0's lock for the given time, and reports the most CPU time that one of them
+// used.
 var LockWait = Define("lock-wait", withWindow(1, func(ctx context.Context, world *comm.Comm, w *rma.Window[int64], wait time.Duration) (time.Duration, error) {
 	var err error
 	if world.Rank() == 0 {

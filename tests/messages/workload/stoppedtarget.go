@@ -3,7 +3,6 @@ package workload
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"syscall"
 	"time"
@@ -19,10 +18,15 @@ func whileStopped(pid int, fn func() error) error {
 	if err := syscall.Kill(pid, syscall.SIGSTOP); err != nil {
 		return err
 	}
+	AwaitStop(pid)
+	return errors.Join(fn(), syscall.Kill(pid, syscall.SIGCONT))
+}
+
+// AwaitStop waits until every thread of a process is stopped, which may be some time after a SIGSTOP was sent.
+func AwaitStop(pid int) {
 	for !isStopped(pid) {
 		time.Sleep(time.Millisecond)
 	}
-	return errors.Join(fn(), syscall.Kill(pid, syscall.SIGCONT))
 }
 
 func isStopped(pid int) bool {
@@ -35,12 +39,12 @@ func isStopped(pid int) bool {
 	return true
 }
 
-// timesOut checks that a call ends with the error of a short context.
-func timesOut(ctx context.Context, name string, call func(context.Context) error) error {
-	brief, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
+// TimesOut gives a call a context with the timeout, and returns an error unless the call ends with that context's error.
+func TimesOut(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
+	brief, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if err := call(brief); !errors.Is(err, context.DeadlineExceeded) {
-		return errors.Join(fmt.Errorf("%s did not time out", name), err)
+		return errors.Join(errors.New("a call that had to wait did not time out"), err)
 	}
 	return nil
 }
@@ -59,6 +63,6 @@ var CompleteBesideAStoppedTarget = Define("complete-beside-a-stopped-target", wi
 		if err := w.Start(ctx, []int{1}); err != nil {
 			return None{}, err
 		}
-		err := whileStopped(pid[0], func() error { return timesOut(ctx, "Complete", w.Complete) })
+		err := whileStopped(pid[0], func() error { return TimesOut(ctx, 10*time.Millisecond, w.Complete) })
 		return None{}, errors.Join(err, w.Complete(ctx))
 	}))

@@ -9,16 +9,16 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 )
 
-// IdleParams are those of Idle.
+// IdleParams are the parameters of Idle.
 type IdleParams struct {
 	Wait      time.Duration
-	InBarrier bool // and not in Recv
+	InBarrier bool // the ranks wait in Barrier instead of Recv
 }
 
-// IdleReport is the processor time that a wait took.
+// IdleReport is the CPU time that a wait took.
 type IdleReport struct {
-	Rank     time.Duration // the most of any
-	Launcher time.Duration // its three processes together
+	Rank     time.Duration // the most that any rank used
+	Launcher time.Duration // the sum over launch's three processes
 }
 
 // Idle has all other ranks wait for rank 0, which sleeps.
@@ -33,16 +33,7 @@ var Idle = Define("idle", func(ctx context.Context, world *comm.Comm, p IdlePara
 		report.Launcher = launcherCPU() - before
 	}
 	before := ownCPU()
-	switch {
-	case p.InBarrier:
-		err = world.Barrier(ctx)
-	case world.Rank() != 0:
-		_, err = comm.Recv[byte](ctx, world, nil, 0, 0)
-	default:
-		for rank := 1; rank < world.Size(); rank++ {
-			err = errors.Join(err, comm.Send[byte](ctx, world, nil, rank, 0))
-		}
-	}
+	err = WaitForRankZero(ctx, world, p.InBarrier)
 	used := []time.Duration{ownCPU() - before}
 	if waited := now() - start; err == nil && waited < p.Wait {
 		err = fmt.Errorf("the wait ended after %v", waited)
@@ -52,7 +43,23 @@ var Idle = Define("idle", func(ctx context.Context, world *comm.Comm, p IdlePara
 	return report, err
 })
 
-// Barriers reports the time of so many barriers, and checks that no rank left one before all had entered it.
+// WaitForRankZero blocks the other ranks, in Barrier or else in Recv, until rank 0 calls it too.
+func WaitForRankZero(ctx context.Context, world *comm.Comm, inBarrier bool) (err error) {
+	switch {
+	case inBarrier:
+		err = world.Barrier(ctx)
+	case world.Rank() != 0:
+		_, err = comm.Recv[byte](ctx, world, nil, 0, 0)
+	default:
+		for rank := 1; rank < world.Size(); rank++ {
+			err = errors.Join(err, comm.Send[byte](ctx, world, nil, rank, 0))
+		}
+	}
+	return err
+}
+
+// Barriers reports the time that the given number of barriers takes, and checks that no rank left one before all had entered
+// it.
 var Barriers = Define("barriers", func(ctx context.Context, world *comm.Comm, count int) (time.Duration, error) {
 	times := make([]time.Duration, count+1)
 	for i := range times {

@@ -1,7 +1,7 @@
 //go:build system
 
-// Package faults runs random programs, and strikes each with a fault at a random moment.
-// A seed fixes the program, the job and the fault. How the processes interleave is up to the machine.
+// Package faults is the fault-injection campaign. It runs random programs, and injects a fault into each at a random moment.
+// A seed determines the program, the job and the fault, but not how the processes interleave.
 package faults
 
 import (
@@ -26,10 +26,10 @@ import (
 )
 
 var (
-	runs      = flag.Int("runs", len(faults), "the number of runs")
-	firstSeed = flag.Int("seed", 0, "the seed of the first run; the others count up from it")
-	atOnce    = flag.Int("at-once", 4, "how many runs go on at a time")
-	patience  = flag.Duration("patience", time.Minute, "the time after which a job counts as hung")
+	runs        = flag.Int("runs", len(faults), "the number of runs")
+	firstSeed   = flag.Int("seed", 0, "the seed of the first run; the others count up from it")
+	atOnce      = flag.Int("at-once", 4, "how many runs go on at a time")
+	hangTimeout = flag.Duration("hang-timeout", time.Minute, "the time after which a job counts as hung")
 )
 
 func TestMain(m *testing.M) { harness.Main(m, harness.Programs{"rank": runRank}) }
@@ -39,7 +39,7 @@ func TestCampaign(t *testing.T) {
 	var (
 		workers            sync.WaitGroup
 		mu                 sync.Mutex
-		tally              = map[string]int{}
+		runsByFault        = map[string]int{}
 		messages, timeouts int
 	)
 	seeds := make(chan int)
@@ -51,7 +51,7 @@ func TestCampaign(t *testing.T) {
 					rounds := newRun(t, seed, f).perform()
 					mu.Lock()
 					defer mu.Unlock()
-					tally[f.name]++
+					runsByFault[f.name]++
 					for _, e := range rounds {
 						messages += e.Messages
 						timeouts += e.Timeouts
@@ -65,19 +65,22 @@ func TestCampaign(t *testing.T) {
 	}
 	close(seeds)
 	workers.Wait()
-	for _, name := range slices.Sorted(maps.Keys(tally)) {
-		t.Logf("%4d %s", tally[name], name)
+	for _, name := range slices.Sorted(maps.Keys(runsByFault)) {
+		t.Logf("%4d %s", runsByFault[name], name)
 	}
 	t.Logf("%d messages checked, %d calls timed out", messages, timeouts)
+	if len(runsByFault) == len(faults) && (messages == 0 || timeouts == 0) {
+		t.Error("every fault has run, but no message was checked or no call timed out")
+	}
 }
 
 // run is one job and its fault.
 type run struct {
-	t       *testing.T
-	dice    *rand.Rand
-	fault   fault
-	toll    toll // that of the fault, unless it struck harder than was meant
-	program program
+	t           *testing.T
+	rng         *rand.Rand
+	fault       fault
+	allowedLoss allowedLoss // starts as the fault's, and is raised if an outage lasts longer than planned
+	program     program
 
 	size, nodes, perHost int
 	budget               int
@@ -93,21 +96,22 @@ type run struct {
 }
 
 func newRun(t *testing.T, seed int, f fault) *run {
-	dice := rand.New(rand.NewPCG(uint64(seed), 1<<63))
+	rng := rand.New(rand.NewPCG(uint64(seed), 1<<63))
 	budgets := []int{0, 0, size.KiB, 16 * size.KiB, 256 * size.KiB, 16 * size.MiB}
 	r := &run{
-		t: t, dice: dice, fault: f, toll: f.toll, scratch: t.TempDir(), lost: map[int]bool{},
+		t: t, rng: rng, fault: f, allowedLoss: f.allowedLoss, scratch: t.TempDir(), lost: map[int]bool{},
 		program: program{Seed: uint64(seed), StopFile: filepath.Join(t.TempDir(), "stop"), Quitter: -1},
-		size:    3 + dice.IntN(4), budget: budgets[dice.IntN(len(budgets))], peerTimeout: 10 * *patience,
+		size:    3 + rng.IntN(4), budget: budgets[rng.IntN(len(budgets))], peerTimeout: 10 * *hangTimeout,
 	}
-	r.nodes = []int{1, 2, r.size}[dice.IntN(3)]
+	r.nodes = []int{1, 2, r.size}[rng.IntN(3)]
 	if f.hosts {
-		r.nodes, r.perHost = 2+dice.IntN(2), 1+dice.IntN(2)
-		r.size, r.cluster = r.nodes*r.perHost, hosts.New(t, r.nodes)
+		r.nodes, r.perHost = 2+rng.IntN(2), 1+rng.IntN(2)
+		r.size = r.nodes * r.perHost
+		r.cluster = hosts.New(t, r.nodes)
 	}
-	r.victim = dice.IntN(r.size)
+	r.victim = rng.IntN(r.size)
 	focuses := []focus{onEverything, onEverything, onEverything, onMessages, onMessages, onLocks, onLocks, onWindows, onCollectives}
-	r.program.Focus = focuses[dice.IntN(len(focuses))]
+	r.program.Focus = focuses[rng.IntN(len(focuses))]
 	if f.prepare != nil {
 		f.prepare(r)
 	}
@@ -120,31 +124,25 @@ func newRun(t *testing.T, seed int, f fault) *run {
 	return r
 }
 
-func (r *run) must(err error) {
-	if err != nil {
-		r.t.Fatal(err)
-	}
-}
-
 func (r *run) upTo(longest time.Duration) time.Duration {
-	return time.Duration(r.dice.Int64N(int64(longest)))
+	return time.Duration(r.rng.Int64N(int64(longest)))
 }
 
-// perform returns what the ranks have reported of their rounds.
+// perform runs the job, injects the fault and verifies the outcome. It returns the ranks' reports of their rounds.
 func (r *run) perform() []event {
 	r.start()
-	delay := r.upTo(longestDelay >> r.dice.IntN(6))
+	delay := r.upTo(longestDelay >> r.rng.IntN(6))
 	if r.fault.joining {
 		delay /= 10
 	} else {
-		rounds := r.dice.IntN(4)
+		rounds := r.rng.IntN(4)
 		r.await("the job is under way", func() bool { return len(r.events(joined)) == r.size && len(r.events(shrunk)) >= rounds*r.size })
 	}
 	time.Sleep(delay)
-	if r.fault.strike != nil {
-		r.fault.strike(r)
+	if r.fault.inject != nil {
+		r.fault.inject(r)
 	}
-	r.must(os.WriteFile(r.program.StopFile, nil, 0o600))
+	harness.Check(r.t, os.WriteFile(r.program.StopFile, nil, 0o600))
 	r.await("the job's processes have ended", func() bool { return !slices.ContainsFunc(r.watched, process.running) })
 	result := r.launcher.Wait()
 	if r.cluster != nil {
@@ -153,7 +151,7 @@ func (r *run) perform() []event {
 	if left, err := os.ReadDir(r.scratch); err != nil || len(left) > 0 {
 		r.t.Errorf("files are left behind: %v %v", left, err)
 	}
-	r.judge(result)
+	r.verify(result)
 	if r.t.Failed() {
 		r.t.Logf("%s%s", result.Stdout, result.Stderr)
 	}
@@ -162,7 +160,7 @@ func (r *run) perform() []event {
 
 func (r *run) start() {
 	argument, err := json.Marshal(r.program)
-	r.must(err)
+	harness.Check(r.t, err)
 	launch := func(flags ...string) []string {
 		return harness.Launch(r.t, r.size, harness.Program("rank", string(argument)), append(flags, "--keep-going")...)
 	}

@@ -9,11 +9,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 )
 
-func (r *round) collective(ctx context.Context, dice *rand.Rand) (err error) {
-	ctx, cancel := r.hurry(ctx, 2*r.c.Size())
+func (r *round) collective(ctx context.Context, rng *rand.Rand) (err error) {
+	ctx, cancel := r.maybeCancel(ctx, 2*r.c.Size())
 	defer cancel()
 	me, n := r.c.Rank(), r.c.Size()
-	base, root := randomContent(dice), dice.IntN(n)
+	base, root := randomContent(rng), rng.IntN(n)
 	words := base.times(me + 1).words()
 	check := func(what string, got []uint64, want content) {
 		if err == nil {
@@ -31,7 +31,7 @@ func (r *round) collective(ctx context.Context, dice *rand.Rand) (err error) {
 		}
 		return all
 	}
-	switch dice.IntN(11) {
+	switch rng.IntN(11) {
 	case 0:
 		err = r.c.Barrier(ctx)
 	case 1:

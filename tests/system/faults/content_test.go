@@ -9,15 +9,15 @@ import (
 )
 
 // randomLength returns a number of words: mostly few, often next to a size at which the path changes, and at times MiBs.
-func randomLength(dice *rand.Rand) int {
+func randomLength(rng *rand.Rand) int {
 	const word = 8
-	switch roll := dice.IntN(40); {
+	switch roll := rng.IntN(40); {
 	case roll == 0:
-		return dice.IntN(3 * size.MiB / word)
+		return rng.IntN(3 * size.MiB / word)
 	case roll < 10:
-		return (32*size.KiB<<dice.IntN(2))/word + dice.IntN(3) - 1
+		return (32*size.KiB<<rng.IntN(2))/word + rng.IntN(3) - 1
 	default:
-		return dice.IntN(1 << dice.IntN(16))
+		return rng.IntN(1 << rng.IntN(16))
 	}
 }
 
@@ -27,7 +27,7 @@ type content struct {
 	length int
 }
 
-func randomContent(dice *rand.Rand) content { return content{dice.Uint64(), randomLength(dice)} }
+func randomContent(rng *rand.Rand) content { return content{rng.Uint64(), randomLength(rng)} }
 
 func (c content) word(i int) uint64 { return c.key * uint64(2*i+1) }
 

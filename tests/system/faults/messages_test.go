@@ -26,7 +26,7 @@ type stream struct {
 
 // exchange sends a stream between some pairs. A call that reports that it had no effect is repeated,
 // so each message must arrive once, and in order.
-func (r *round) exchange(ctx context.Context, dice *rand.Rand) error {
+func (r *round) exchange(ctx context.Context, rng *rand.Rand) error {
 	var streams sync.WaitGroup
 	var failures error
 	cutOff := slices.Clone(r.report.Missed) // the rest of an earlier stream from these may still be queued
@@ -39,14 +39,15 @@ func (r *round) exchange(ctx context.Context, dice *rand.Rand) error {
 				r.report.Messages += received
 				return
 			}
-			r.report.Missed, failures = append(r.report.Missed, r.inWorld(peer)), errors.Join(failures, err)
+			r.report.Missed = append(r.report.Missed, r.inWorld(peer))
+			failures = errors.Join(failures, err)
 		})
 	}
 	for from := range r.c.Size() {
-		for _, to := range dice.Perm(r.c.Size())[:min(2, r.c.Size())] {
-			s := stream{from: from, to: to, messages: make([]content, dice.IntN(longestStream)), style: dice.IntN(12), atOnce: dice.IntN(5) == 0}
+		for _, to := range rng.Perm(r.c.Size())[:min(2, r.c.Size())] {
+			s := stream{from: from, to: to, messages: make([]content, rng.IntN(longestStream)), style: rng.IntN(12), atOnce: rng.IntN(5) == 0}
 			for i := range s.messages {
-				s.messages[i] = randomContent(dice)
+				s.messages[i] = randomContent(rng)
 			}
 			if from == r.c.Rank() {
 				start(to, 0, func() error { return r.send(ctx, s) })
@@ -65,35 +66,35 @@ func (r *round) inWorld(rank int) int {
 	return translated
 }
 
-// note records a message, so that the judge can look for the same at its other end.
-func (r *round) note(tags map[int][]int, peer, tag int) {
+// recordTag records a message, so that verifyPair can look for the same message at its other end.
+func (r *round) recordTag(tags map[int][]int, peer, tag int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	tags[r.inWorld(peer)] = append(tags[r.inWorld(peer)], tag)
 }
 
 func (r *round) send(ctx context.Context, s stream) error {
-	// A receive that blocks in haste may cut its message, which could not be repeated behind the later ones.
-	if s.atOnce || s.style%4 == 3 && !r.Hasty {
+	// A blocking receive that is cancelled may cut its message, which could then not be sent again ahead of the later ones.
+	if s.atOnce || s.style%4 == 3 && !r.CancelsAtRandom {
 		var requests []comm.Request
 		for number, message := range s.messages {
 			requests = append(requests, comm.Isend(r.c, message.words(), s.to, number))
-			r.note(r.report.Sent, s.to, number)
+			r.recordTag(r.report.Sent, s.to, number)
 		}
-		return r.persist(ctx, func(ctx context.Context) error { return comm.WaitAll(ctx, requests) })
+		return r.retry(ctx, func(ctx context.Context) error { return comm.WaitAll(ctx, requests) })
 	}
 	for number, message := range s.messages {
 		tag := number - longestStream
-		err := r.persist(ctx, func(hurried context.Context) (err error) {
+		err := r.retry(ctx, func(callCtx context.Context) (err error) {
 			tag += longestStream
 			words := message.words()
 			switch s.style % 3 {
 			case 0:
-				err = comm.Send(hurried, r.c, words, s.to, tag)
+				err = comm.Send(callCtx, r.c, words, s.to, tag)
 			case 1:
-				err = comm.Ssend(hurried, r.c, words, s.to, tag)
+				err = comm.Ssend(callCtx, r.c, words, s.to, tag)
 			case 2:
-				_, err = waitOrCancel(ctx, hurried, comm.Issend(r.c, words, s.to, tag))
+				_, err = waitOrCancel(ctx, callCtx, comm.Issend(r.c, words, s.to, tag))
 			}
 			if ctx.Err() == nil { // else a request may still be open
 				clear(words) // the buffer is free, whatever the outcome
@@ -103,22 +104,22 @@ func (r *round) send(ctx context.Context, s stream) error {
 		if err != nil {
 			return err
 		}
-		r.note(r.report.Sent, s.to, tag)
+		r.recordTag(r.report.Sent, s.to, tag)
 	}
 	return nil
 }
 
-// waitOrCancel cancels a request once hurried has ended. Like a blocking call, it then returns
+// waitOrCancel cancels a request once callCtx has ended. Like a blocking call, it then returns
 // that context's error only if the request had no effect.
-func waitOrCancel(ctx, hurried context.Context, request comm.Request) (comm.Status, error) {
-	status, err := request.Wait(hurried)
-	if err == nil || !errors.Is(err, hurried.Err()) {
+func waitOrCancel(ctx, callCtx context.Context, request comm.Request) (comm.Status, error) {
+	status, err := request.Wait(callCtx)
+	if err == nil || !errors.Is(err, callCtx.Err()) {
 		return status, err
 	}
 	request.Cancel()
 	status, err = request.Wait(ctx)
 	if errors.Is(err, comm.ErrCancelled) {
-		err = hurried.Err()
+		err = callCtx.Err()
 	}
 	return status, err
 }
@@ -130,21 +131,21 @@ func (r *round) receive(ctx context.Context, s stream) error {
 	for number, message := range s.messages {
 		var got []uint64
 		var status comm.Status
-		err := r.persist(ctx, func(hurried context.Context) (err error) {
+		err := r.retry(ctx, func(callCtx context.Context) (err error) {
 			got = make([]uint64, message.length)
 			switch (number + s.style) % 4 {
 			case 0:
-				status, err = comm.Recv(hurried, r.c, got, s.from, comm.AnyTag)
+				status, err = comm.Recv(callCtx, r.c, got, s.from, comm.AnyTag)
 			case 1:
-				got, status, err = comm.RecvNew[uint64](hurried, r.c, s.from, comm.AnyTag)
+				got, status, err = comm.RecvNew[uint64](callCtx, r.c, s.from, comm.AnyTag)
 			case 2:
-				status, err = waitOrCancel(ctx, hurried, comm.Irecv(r.c, got, s.from, comm.AnyTag))
+				status, err = waitOrCancel(ctx, callCtx, comm.Irecv(r.c, got, s.from, comm.AnyTag))
 			case 3:
-				status, err = comm.Probe[uint64](hurried, r.c, s.from, comm.AnyTag)
+				status, err = comm.Probe[uint64](callCtx, r.c, s.from, comm.AnyTag)
 				if err == nil {
 					r.expectStatus(status, s, number)
 					r.offerVictim(s.from)
-					status, err = comm.Recv(hurried, r.c, got, s.from, comm.AnyTag)
+					status, err = comm.Recv(callCtx, r.c, got, s.from, comm.AnyTag)
 				}
 			}
 			return err
@@ -168,7 +169,7 @@ func (r *round) receiveAtOnce(ctx context.Context, s stream) error {
 	for range requests {
 		var number int
 		var status comm.Status
-		err := r.persist(ctx, func(ctx context.Context) (err error) {
+		err := r.retry(ctx, func(ctx context.Context) (err error) {
 			number, status, err = comm.WaitAny(ctx, requests)
 			return err
 		})
@@ -183,7 +184,7 @@ func (r *round) receiveAtOnce(ctx context.Context, s stream) error {
 func (r *round) accept(s stream, number int, status comm.Status, got []uint64) {
 	r.expectStatus(status, s, number)
 	r.expectContent("a message", got, s.messages[number])
-	r.note(r.report.Received, s.from, status.Tag)
+	r.recordTag(r.report.Received, s.from, status.Tag)
 }
 
 func (r *round) expectStatus(status comm.Status, s stream, number int) {
@@ -200,32 +201,32 @@ const (
 )
 
 // shift passes data round the ranks with one Sendrecv, which cannot be repeated: after an error it may have sent.
-func (r *round) shift(ctx context.Context, dice *rand.Rand) error {
-	base := randomContent(dice)
-	hurried, cancel := r.hurry(ctx, 2*r.c.Size())
+func (r *round) shift(ctx context.Context, rng *rand.Rand) error {
+	base := randomContent(rng)
+	callCtx, cancel := r.maybeCancel(ctx, 2*r.c.Size())
 	defer cancel()
-	c, err := r.c.Dup(hurried)
+	c, err := r.c.Dup(callCtx)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
 	next, previous := (c.Rank()+1)%c.Size(), (c.Rank()+c.Size()-1)%c.Size()
 	got := make([]uint64, base.length)
-	hurried, cancel = r.hurry(ctx, 2)
+	callCtx, cancel = r.maybeCancel(ctx, 2)
 	defer cancel()
-	status, err := comm.Sendrecv(hurried, c, base.times(next+1).words(), next, tagData, got, previous, comm.AnyTag)
+	status, err := comm.Sendrecv(callCtx, c, base.times(next+1).words(), next, tagData, got, previous, comm.AnyTag)
 	outcome := tagSent
 	if err != nil {
 		outcome = tagPerhapsSent
 	}
-	telling := comm.Issend(c, []uint64{}, next, outcome)
+	outcomeSend := comm.Issend(c, []uint64{}, next, outcome)
 	copies, cut := 0, false
 	for status.Tag <= tagData || errors.Is(err, context.DeadlineExceeded) {
 		switch {
 		case err == nil:
 			r.expectContent("a shifted message", got, base.times(c.Rank()+1))
 			copies++
-		case !r.again(ctx, err):
+		case !r.mayRetry(ctx, err):
 			return err
 		}
 		cut = cut || errors.Is(err, comm.ErrCut)
@@ -235,34 +236,35 @@ func (r *round) shift(ctx context.Context, dice *rand.Rand) error {
 		r.expect(copies == 1 || copies == 0 && (cut || status.Tag == tagPerhapsSent), "a Sendrecv's message came %d times", copies)
 		r.report.Messages += copies
 	}
-	_, err = telling.Wait(ctx)
+	_, err = outcomeSend.Wait(ctx)
 	return err
 }
 
-// collect has one rank take a message from each, as they come. A communicator of their own keeps leftovers from other steps.
-func (r *round) collect(ctx context.Context, dice *rand.Rand) error {
-	base, root := randomContent(dice), dice.IntN(r.c.Size())
+// collect has one rank receive a message from every other rank, from AnySource. It uses a new communicator, so that no
+// message left over from another step can match.
+func (r *round) collect(ctx context.Context, rng *rand.Rand) error {
+	base, root := randomContent(rng), rng.IntN(r.c.Size())
 	c, err := r.c.Dup(ctx)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
 	if c.Rank() != root {
-		return r.persist(ctx, func(ctx context.Context) error { return comm.Send(ctx, c, base.times(c.Rank()+1).words(), root, 0) })
+		return r.retry(ctx, func(ctx context.Context) error { return comm.Send(ctx, c, base.times(c.Rank()+1).words(), root, 0) })
 	}
-	heard := map[int]bool{}
+	received := map[int]bool{}
 	for range c.Size() - 1 {
 		var got []uint64
 		var status comm.Status
-		if err := r.persist(ctx, func(ctx context.Context) (err error) {
+		if err := r.retry(ctx, func(ctx context.Context) (err error) {
 			got, status, err = comm.RecvNew[uint64](ctx, c, comm.AnySource, 0)
 			return err
 		}); err != nil {
 			return err
 		}
-		r.expect(!heard[status.Source], "the message from %d came twice", status.Source)
+		r.expect(!received[status.Source], "the message from %d came twice", status.Source)
 		r.expectContent("a message from any source", got, base.times(status.Source+1))
-		heard[status.Source] = true
+		received[status.Source] = true
 		r.report.Messages++
 	}
 	return nil

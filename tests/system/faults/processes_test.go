@@ -9,16 +9,17 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 	"github.com/onecopy-hpc/onecopy/transport/status"
 )
 
-// process is one of a job's. It holds a pidfd, so no signal reaches another that has got its id.
+// process is a process of the job. It holds a pidfd, so no signal can reach another process that reuses the pid.
 type process struct{ *os.Process }
 
 // watch adds a process to those that must end with the job.
 func (r *run) watch(pid int) process {
 	found, err := os.FindProcess(pid)
-	r.must(err)
+	harness.Check(r.t, err)
 	r.t.Cleanup(func() {
 		_ = found.Kill()
 		_ = found.Release()
@@ -42,7 +43,7 @@ func (p process) parent() int {
 
 func (p process) running() bool { return p.parent() != 0 }
 
-// agent returns the victim's.
+// agent returns launch's agent on the victim's node.
 func (r *run) agent() process {
 	pid := r.ranks[r.victim].parent()
 	if pid == 0 {
@@ -59,7 +60,7 @@ func (r *run) signal(p process, signal syscall.Signal) {
 
 // await waits for a state. If the job hangs instead, it shows the ranks' status pages and goroutines.
 func (r *run) await(what string, reached func() bool) {
-	if eventually(*patience, reached) {
+	if eventually(*hangTimeout, reached) {
 		return
 	}
 	for rank, p := range r.ranks {
@@ -68,7 +69,7 @@ func (r *run) await(what string, reached func() bool) {
 			r.t.Logf("the node of rank %d: %+v %v", rank, pages, err)
 		}
 	}
-	// All stop first, so that none sees another die before it has shown its stacks.
+	// All ranks are stopped first, so that none sees another die before it has printed its own stacks.
 	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGQUIT, syscall.SIGCONT} {
 		for _, p := range r.ranks {
 			_ = p.Signal(signal)

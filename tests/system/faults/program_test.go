@@ -20,15 +20,16 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 )
 
-// program is what every rank of a run is told. It goes round by round: some random steps, a vote on stopping, and Shrink.
+// program holds the parameters that every rank of a run gets. The ranks run in rounds. Each round is some random steps, a
+// vote on whether to stop, and a Shrink.
 type program struct {
-	Seed     uint64
-	StopFile string // appears once the fault has struck
-	AimFile  string // appears when the fault waits for a rank to name its victim; see offerVictim
-	Focus    focus
-	Hasty    bool // calls get contexts that end at random
-	Quitter  int  // the rank whose own context ends, after QuitTime, or -1
-	QuitTime time.Duration
+	Seed            uint64
+	StopFile        string // is created once the fault has been injected
+	TargetFile      string // appears when the fault waits for a rank to name its victim; see offerVictim
+	Focus           focus
+	CancelsAtRandom bool // calls get contexts that end at random
+	Quitter         int  // the rank whose own context ends, after QuitTime, or -1
+	QuitTime        time.Duration
 }
 
 // event is a line of a rank's output. Ranks are numbered as in the world.
@@ -43,20 +44,20 @@ type event struct {
 	Sent, Received map[int][]int `json:",omitempty"`
 	Failed         []int         `json:",omitempty"`
 	Messages       int           `json:",omitempty"` // received and checked in this round
-	Timeouts       int           `json:",omitempty"` // calls that haste spoiled in this round, and that were repeated
+	Timeouts       int           `json:",omitempty"` // calls in this round that were cancelled at random and then repeated
 	Errors         []string      `json:",omitempty"`
 }
 
 type eventKind string
 
 const (
-	started  eventKind = "started"
-	joined   eventKind = "joined"
-	shrunk   eventKind = "shrunk"
-	aimed    eventKind = "aimed"    // a rank has named the victim
-	rested   eventKind = "rested"   // a busy rank has ended its computing
-	finished eventKind = "finished" // Run has succeeded
-	wrong    eventKind = "wrong"    // a result that no fault excuses
+	started     eventKind = "started"
+	joined      eventKind = "joined"
+	shrunk      eventKind = "shrunk"
+	victimNamed eventKind = "victim-named" // a rank has named the victim
+	computed    eventKind = "computed"     // a busy rank has ended its computing
+	finished    eventKind = "finished"     // Run has succeeded
+	wrong       eventKind = "wrong"        // a result that no fault excuses
 )
 
 func (e event) print() {
@@ -89,8 +90,8 @@ func runRank(args []string) error {
 	return err
 }
 
-// computeOnSignal waits for a signal, and then keeps so many goroutines busy that each waits longer than the peer timeout
-// for its turn. They get one processor, which leaves the others to the other runs.
+// computeOnSignal waits for a signal, and then keeps so many goroutines busy that each waits longer than the peer timeout to
+// be scheduled. They get one CPU, which leaves the other CPUs to the other runs.
 func computeOnSignal(signals <-chan os.Signal, rank int) {
 	const goroutines = 500
 	<-signals
@@ -104,7 +105,7 @@ func computeOnSignal(signals <-chan os.Signal, rank int) {
 		})
 	}
 	busy.Wait()
-	event{Kind: rested, Rank: rank}.print()
+	event{Kind: computed, Rank: rank}.print()
 }
 
 func (p program) run(ctx context.Context, world *comm.Comm) error {
@@ -115,9 +116,9 @@ func (p program) run(ctx context.Context, world *comm.Comm) error {
 		defer cancel()
 	}
 	for c, number, stop := world, uint64(0), false; !stop; number++ {
-		r := &round{program: p, world: world, c: c, dice: rand.New(rand.NewPCG(p.Seed, number))}
+		r := &round{program: p, world: world, c: c, rng: rand.New(rand.NewPCG(p.Seed, number))}
 		r.report.Sent, r.report.Received = map[int][]int{}, map[int][]int{}
-		stop = r.play(ctx)
+		stop = r.runSteps(ctx)
 		next, err := c.Shrink(ctx)
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
@@ -139,16 +140,16 @@ func (p program) run(ctx context.Context, world *comm.Comm) error {
 	return nil
 }
 
-// round is the life of one communicator.
+// round is one round of a program, which has a communicator of its own.
 type round struct {
 	program
 	world, c *comm.Comm
-	dice     *rand.Rand // falls alike on all ranks
+	rng      *rand.Rand // gives the same numbers on all ranks
 	mu       sync.Mutex // guards report while a step runs in several goroutines
 	report   event
 }
 
-// focus narrows a program to some kinds of step, so that a fault often strikes in the rare moments of those.
+// focus narrows a program to some kinds of step, so that faults hit the rare states of those steps more often.
 type focus int
 
 const (
@@ -172,12 +173,12 @@ func (r *round) steps() []step {
 	return kinds[r.Focus]
 }
 
-// play takes every step even after one has failed, since others may wait for this rank in the next.
-func (r *round) play(ctx context.Context) (stop bool) {
+// runSteps takes every step even after one has failed, since others may wait for this rank in the next.
+func (r *round) runSteps(ctx context.Context) (stop bool) {
 	steps := r.steps()
-	for range 1 + r.dice.IntN(4) {
-		step := steps[r.dice.IntN(len(steps))]
-		if err := step(ctx, rand.New(rand.NewPCG(r.dice.Uint64(), 0))); err != nil {
+	for range 1 + r.rng.IntN(4) {
+		step := steps[r.rng.IntN(len(steps))]
+		if err := step(ctx, rand.New(rand.NewPCG(r.rng.Uint64(), 0))); err != nil {
 			r.report.Errors = append(r.report.Errors, err.Error())
 		}
 		if ctx.Err() != nil {
@@ -195,9 +196,10 @@ func (r *round) play(ctx context.Context) (stop bool) {
 	return vote[0] == 1
 }
 
-// hurry returns the context for one call. In a hasty program it may end at any moment, on this rank alone.
-func (r *round) hurry(ctx context.Context, oneIn int) (context.Context, context.CancelFunc) {
-	if !r.Hasty || rand.IntN(oneIn) > 0 {
+// maybeCancel returns the context for one call. If the program cancels at random, one in oneIn of these contexts ends early,
+// on this rank alone.
+func (r *round) maybeCancel(ctx context.Context, oneIn int) (context.Context, context.CancelFunc) {
+	if !r.CancelsAtRandom || rand.IntN(oneIn) > 0 {
 		return ctx, func() {}
 	}
 	if rand.IntN(3) == 0 {
@@ -206,11 +208,11 @@ func (r *round) hurry(ctx context.Context, oneIn int) (context.Context, context.
 	return context.WithTimeout(ctx, rand.N(time.Microsecond<<rand.IntN(13)))
 }
 
-// again reports whether a call was given up by haste, at either end, and so had no effect.
-func (r *round) again(ctx context.Context, err error) bool {
+// mayRetry reports whether a call failed only because of a random cancellation at either end, and so had no effect.
+func (r *round) mayRetry(ctx context.Context, err error) bool {
 	late, cut := errors.Is(err, context.DeadlineExceeded), errors.Is(err, comm.ErrCut)
 	r.expect(!late || !cut, "a transfer that was cut passes for a call that had no effect: %v", err)
-	if !r.Hasty || ctx.Err() != nil || !late && !cut {
+	if !r.CancelsAtRandom || ctx.Err() != nil || !late && !cut {
 		return false
 	}
 	r.mu.Lock()
@@ -219,33 +221,34 @@ func (r *round) again(ctx context.Context, err error) bool {
 	return true
 }
 
-// persist makes calls one after the other, and repeats each for as long as haste spoils it.
-func (r *round) persist(ctx context.Context, calls ...func(context.Context) error) error {
+// retry makes the calls in order, and repeats each one for as long as it is cancelled at random.
+func (r *round) retry(ctx context.Context, calls ...func(context.Context) error) error {
 	for len(calls) > 0 {
-		hurried, cancel := r.hurry(ctx, 2)
-		err := calls[0](hurried)
+		callCtx, cancel := r.maybeCancel(ctx, 2)
+		err := calls[0](callCtx)
 		cancel()
 		if err == nil {
 			calls = calls[1:]
-		} else if !r.again(ctx, err) {
+		} else if !r.mayRetry(ctx, err) {
 			return err
 		}
 	}
 	return nil
 }
 
-// offerVictim marks a moment at which a stop of a peer is hard to bear, and too short to be hit by chance.
-// If the fault waits for such a moment, the first rank to come names its peer, and goes on once that has been stopped.
+// offerVictim marks a moment at which stopping the peer is a hard case, and which is too short to hit by chance. If the
+// fault is waiting for such a moment, the first rank to get here names its peer as the victim, and continues once that peer
+// has been stopped.
 func (r *round) offerVictim(peer int) {
-	if r.AimFile == "" || peer == r.c.Rank() {
+	if r.TargetFile == "" || peer == r.c.Rank() {
 		return
 	}
-	claim := r.AimFile + claimSuffix
-	if err := os.Rename(r.AimFile, claim); err != nil {
+	claim := r.TargetFile + claimSuffix
+	if err := os.Rename(r.TargetFile, claim); err != nil {
 		return
 	}
-	event{Kind: aimed, Rank: r.world.Rank(), Victim: r.inWorld(peer)}.print()
-	eventually(*patience, func() bool { return !exists(claim) })
+	event{Kind: victimNamed, Rank: r.world.Rank(), Victim: r.inWorld(peer)}.print()
+	eventually(*hangTimeout, func() bool { return !exists(claim) })
 }
 
 const claimSuffix = ".claimed"

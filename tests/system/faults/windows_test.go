@@ -10,11 +10,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
-// sharedWindow has each rank fill its part of a node's window, and read its neighbour's.
-func (r *round) sharedWindow(ctx context.Context, dice *rand.Rand) error {
-	ctx, cancel := r.hurry(ctx, 2*r.c.Size())
+// sharedWindow has each rank fill its part of a node's window, and read the next rank's part.
+func (r *round) sharedWindow(ctx context.Context, rng *rand.Rand) error {
+	ctx, cancel := r.maybeCancel(ctx, 2*r.c.Size())
 	defer cancel()
-	base := randomContent(dice)
+	base := randomContent(rng)
 	node, err := r.c.SplitShared(ctx)
 	if err != nil {
 		return err
@@ -29,20 +29,20 @@ func (r *round) sharedWindow(ctx context.Context, dice *rand.Rand) error {
 	if err := w.Fence(ctx); err != nil {
 		return err
 	}
-	neighbour := (node.Rank() + 1) % node.Size()
-	part, err := w.Query(neighbour)
+	peer := (node.Rank() + 1) % node.Size()
+	part, err := w.Query(peer)
 	if err != nil {
 		return err
 	}
-	r.expectContent("a neighbour's part", part, base.times(neighbour+1))
+	r.expectContent("a local peer's part", part, base.times(peer+1))
 	return w.Free(ctx)
 }
 
 // fencedPuts has each rank fill the next one's part between two fences.
-func (r *round) fencedPuts(ctx context.Context, dice *rand.Rand) error {
-	ctx, cancel := r.hurry(ctx, 2*r.c.Size())
+func (r *round) fencedPuts(ctx context.Context, rng *rand.Rand) error {
+	ctx, cancel := r.maybeCancel(ctx, 2*r.c.Size())
 	defer cancel()
-	base := randomContent(dice)
+	base := randomContent(rng)
 	w, err := rma.Allocate[uint64](ctx, r.c, base.length)
 	if err != nil {
 		return err
@@ -63,9 +63,9 @@ func (r *round) fencedPuts(ctx context.Context, dice *rand.Rand) error {
 }
 
 // postedPuts is fencedPuts with Post, Start, Complete and Wait, each of which may be repeated after a timeout.
-func (r *round) postedPuts(ctx context.Context, dice *rand.Rand) error {
-	base := randomContent(dice)
-	w, err := r.newWindow(ctx, dice, base.length)
+func (r *round) postedPuts(ctx context.Context, rng *rand.Rand) error {
+	base := randomContent(rng)
+	w, err := r.newWindow(ctx, rng, base.length)
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (r *round) postedPuts(ctx context.Context, dice *rand.Rand) error {
 	if err := w.Post([]int{previous}); err != nil {
 		return err
 	}
-	err = r.persist(ctx,
+	err = r.retry(ctx,
 		func(ctx context.Context) error { return w.Start(ctx, []int{next}) },
 		func(ctx context.Context) error { return w.Put(ctx, base.times(next+1).words(), next, 0) },
 		w.Complete, w.Wait)
@@ -85,21 +85,21 @@ func (r *round) postedPuts(ctx context.Context, dice *rand.Rand) error {
 	return w.Free(ctx)
 }
 
-// newWindow returns a window that neighbours reach directly, or one that they reach by messages.
-func (r *round) newWindow(ctx context.Context, dice *rand.Rand, length int) (*rma.Window[uint64], error) {
-	ctx, cancel := r.hurry(ctx, 4*r.c.Size())
+// newWindow returns, at random, a window that local peers access directly or one that they access by messages.
+func (r *round) newWindow(ctx context.Context, rng *rand.Rand, length int) (*rma.Window[uint64], error) {
+	ctx, cancel := r.maybeCancel(ctx, 4*r.c.Size())
 	defer cancel()
-	if dice.IntN(2) == 0 {
+	if rng.IntN(2) == 0 {
 		return rma.Create(ctx, r.c, make([]uint64, length))
 	}
 	return rma.Allocate[uint64](ctx, r.c, length)
 }
 
 // sharedTable loads a table on each node, and reads it.
-func (r *round) sharedTable(ctx context.Context, dice *rand.Rand) error {
-	ctx, cancel := r.hurry(ctx, 2*r.c.Size())
+func (r *round) sharedTable(ctx context.Context, rng *rand.Rand) error {
+	ctx, cancel := r.maybeCancel(ctx, 2*r.c.Size())
 	defer cancel()
-	want := randomContent(dice)
+	want := randomContent(rng)
 	table, err := win.LoadOnce(ctx, r.c, want.length, func(data []uint64) error {
 		copy(data, want.words())
 		return nil

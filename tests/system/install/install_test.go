@@ -25,7 +25,7 @@ const version = "0.1.0"
 // shell runs a script in a directory, and returns its output.
 func shell(t *testing.T, dir, script string, env ...string) string {
 	t.Helper()
-	// Not through the harness, whose patience a build with an empty cache can outlast.
+	// This does not use the harness, because a build with an empty cache can take longer than harness.Timeout.
 	var stderr strings.Builder
 	command := exec.CommandContext(t.Context(), "bash", "-eo", "pipefail", "-c", script)
 	command.Dir, command.Stderr = dir, &stderr
@@ -37,22 +37,13 @@ func shell(t *testing.T, dir, script string, env ...string) string {
 	return string(stdout)
 }
 
-func want(t *testing.T, got string, texts ...string) {
-	t.Helper()
-	for _, text := range texts {
-		if !strings.Contains(got, text) {
-			t.Errorf("%q is missing from:\n%s", text, got)
-		}
-	}
-}
-
-// runMainJob has nothing in its PATH but the directories given.
+// runMainJob runs the table example under launch and shmtop, with only the given directories in PATH.
 func runMainJob(t *testing.T, path ...string) {
 	t.Helper()
 	dir, data := t.TempDir(), []byte(strings.Repeat("one copy", 1<<17))
 	harness.Check(t, os.WriteFile(dir+"/data", data, 0o600))
 	got := shell(t, dir, `PATH=$ONLY; launch --version; shmtop --version; shmtop run -- launch -n 5 table data 2>&1`, "ONLY="+strings.Join(path, ":"))
-	want(t, got, "launch version v"+version, "shmtop version v"+version, "All 5 ranks", fmt.Sprintf("CRC-32 %08x", crc32.ChecksumIEEE(data)))
+	harness.WantText(t, got, "launch version v"+version, "shmtop version v"+version, "All 5 ranks", fmt.Sprintf("CRC-32 %08x", crc32.ChecksumIEEE(data)))
 }
 
 // publish commits the working tree to a repository of its own. It returns the environment in which Go finds the
@@ -83,7 +74,7 @@ func TestGoInstallAndImport(t *testing.T) {
 	text, err := os.ReadFile(page)
 	harness.Check(t, err)
 	harness.Check(t, os.WriteFile(project+"/main.go", regexp.MustCompile("(?s)```go\n(.*?)```").FindSubmatch(text)[1], 0o600))
-	want(t, shell(t, project, manual.Recipe(t, page, "go mod init"), env...), "rank 0 of 3", "rank 1 of 3", "rank 2 of 3")
+	harness.WantText(t, shell(t, project, manual.Recipe(t, page, "go mod init"), env...), "rank 0 of 3", "rank 1 of 3", "rank 2 of 3")
 }
 
 // checkTree checks the files below dir, which are meant to be installed at prefix.
@@ -98,9 +89,9 @@ func checkTree(t *testing.T, dir, prefix string, machine elf.Machine) {
 		}
 		harness.Check(t, binary.Close())
 	}
-	want(t, shell(t, dir, "zcat share/man/man1/{launch,shmtop-run}.1.gz"), "hostfile", "onecopy v"+version, "SHMTOP-RUN")
-	want(t, shell(t, dir, ". share/bash-completion/completions/launch; . share/bash-completion/completions/shmtop; complete -p"), "launch", "shmtop")
-	want(t, shell(t, dir, "grep ^ExecStart lib/systemd/system/*"), "="+prefix+"/bin/shmtop serve", "="+prefix+"/bin/shmtop guard")
+	harness.WantText(t, shell(t, dir, "zcat share/man/man1/{launch,shmtop-run}.1.gz"), "hostfile", "onecopy v"+version, "SHMTOP-RUN")
+	harness.WantText(t, shell(t, dir, ". share/bash-completion/completions/launch; . share/bash-completion/completions/shmtop; complete -p"), "launch", "shmtop")
+	harness.WantText(t, shell(t, dir, "grep ^ExecStart lib/systemd/system/*"), "="+prefix+"/bin/shmtop serve", "="+prefix+"/bin/shmtop guard")
 }
 
 func TestPackages(t *testing.T) {

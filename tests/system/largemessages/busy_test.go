@@ -17,8 +17,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/messages/workload"
 )
 
-// untilInTime repeats a call for as long as it gives the error of its brief context.
-func untilInTime(ctx context.Context, call func(context.Context) error) error {
+// retryOnTimeout repeats a call with a short timeout until the call does not time out.
+func retryOnTimeout(ctx context.Context, call func(context.Context) error) error {
 	for {
 		brief, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
 		err := call(brief)
@@ -29,7 +29,8 @@ func untilInTime(ctx context.Context, call func(context.Context) error) error {
 	}
 }
 
-// compute keeps the rank's one processor from its other goroutines for over 3 s, since each busy one has it for 10 ms or more.
+// compute starves the rank's other goroutines for over 3 s: with GOMAXPROCS at 1, each of 400 busy goroutines runs for 10 ms
+// or more.
 func compute() {
 	runtime.GOMAXPROCS(1)
 	var stop atomic.Bool
@@ -78,7 +79,7 @@ var besideBusyRank = workload.Define("beside-busy-rank", func(ctx context.Contex
 		time.Sleep(100 * time.Millisecond) // lets the other rank get busy
 		outcomes := make(chan error)
 		for _, call := range calls {
-			go func() { outcomes <- untilInTime(ctx, call) }()
+			go func() { outcomes <- retryOnTimeout(ctx, call) }()
 		}
 		for range calls {
 			err = errors.Join(err, <-outcomes)

@@ -28,10 +28,12 @@ func (b *bench) shmFloor() {
 		}
 	}
 	b.measure("PingPong", func(int) {
-		if turn++; b.rank == 0 {
+		turn++
+		if b.rank == 0 {
 			signal()
 		}
-		if await(); b.rank == 1 {
+		await()
+		if b.rank == 1 {
 			signal()
 		}
 	}, 8, 2)
@@ -50,8 +52,9 @@ func (b *bench) shmFloor() {
 	must(w.Free(b.ctx))
 }
 
-// crowdedFloor bounds a collective of more ranks than cores by one counter, and a yield for as long as it is short.
-func (b *bench) crowdedFloor() {
+// oversubscribedFloor bounds a collective of more ranks than CPUs by one shared counter. A rank yields its CPU until all
+// ranks have added to the counter.
+func (b *bench) oversubscribedFloor() {
 	w := got(win.AllocateShared[atomic.Int64](b.ctx, b.world, 1))
 	arrived, due := &w.All()[0], int64(0)
 	meet := func(int) {
@@ -69,7 +72,7 @@ func (b *bench) crowdedFloor() {
 func (b *bench) tcpFloor() {
 	conn := b.connect()
 	file := got(conn.File())
-	fd := got(unix.Dup(int(file.Fd()))) // one that Go's poller does not watch
+	fd := got(unix.Dup(int(file.Fd()))) // a descriptor that Go's poller does not watch
 	defer unix.Close(fd)
 	must(errors.Join(file.Close(), conn.Close()))
 	must(unix.SetNonblock(fd, true))
@@ -87,7 +90,8 @@ func (b *bench) tcpFloor() {
 			if b.rank == 0 {
 				move(unix.Write, b.out[:bytes])
 			}
-			if move(unix.Read, b.in[:bytes]); b.rank == 1 {
+			move(unix.Read, b.in[:bytes])
+			if b.rank == 1 {
 				move(unix.Write, b.out[:bytes])
 			}
 		}, bytes, 2)

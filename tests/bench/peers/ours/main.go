@@ -29,7 +29,7 @@ func main() {
 	workloads := map[string]func(*bench){
 		"ping-pong": (*bench).pingPongs, "stream": (*bench).streams, "small-collectives": (*bench).smallCollectives,
 		"large-allreduce": (*bench).largeAllreduce, "one-sided": (*bench).oneSided, "shared-array": (*bench).sharedArrays,
-		"shm-floor": (*bench).shmFloor, "tcp-floor": (*bench).tcpFloor, "crowded-floor": (*bench).crowdedFloor,
+		"shm-floor": (*bench).shmFloor, "tcp-floor": (*bench).tcpFloor, "oversubscribed-floor": (*bench).oversubscribedFloor,
 		"scale": (*bench).scale,
 	}
 	err := comm.Run(func(ctx context.Context, world *comm.Comm) error {

@@ -101,7 +101,8 @@ func (b *bench) oneSided() {
 	must(errors.Join(longs.UnlockAll(b.ctx), doubles.UnlockAll(b.ctx), longs.Free(b.ctx), doubles.Free(b.ctx)))
 }
 
-// sharedArrays times the first cycle, for which the system must find the memory, apart from the median of three more.
+// sharedArrays times the first cycle, in which the kernel must find new memory, and separately the median of three more
+// cycles.
 func (b *bench) sharedArrays() {
 	var took [4]time.Duration
 	for i := range took {
@@ -134,7 +135,7 @@ func (b *bench) sharedArray(bytes int) {
 	must(w.Free(b.ctx))
 }
 
-// flood has every worker send so many messages of 2 KiB; rank 0 serves one worker at a time.
+// flood has every worker send count messages of 2 KiB. Rank 0 receives from one worker at a time.
 func (b *bench) flood(count int) {
 	b.barrier(0)
 	start := time.Now()

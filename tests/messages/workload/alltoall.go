@@ -13,12 +13,12 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// AllTalk has every rank send every other enough small, medium and large messages to go round its rings.
-// It reports the most shared memory that the library then holds on a node, in bytes for each rank there.
-var AllTalk = Define("all-talk", func(ctx context.Context, world *comm.Comm, _ None) (int, error) {
+// AllToAll has every rank send every other rank enough small, medium and large messages to wrap around the ring buffers. It
+// reports the most shared memory that the library then holds on any node, in bytes per rank of that node.
+var AllToAll = Define("all-to-all", func(ctx context.Context, world *comm.Comm, _ None) (int, error) {
 	rank, ranks := world.Rank(), world.Size()
 	out, in := make([]int32, 512*size.KiB/4), make([]int32, 512*size.KiB/4)
-	// The first batch fills the wide areas that busy senders lease, which the later ones would only do by chance.
+	// The first batch fills the wide areas that busy senders lease. The later batches would fill them only by chance.
 	for _, batch := range []struct{ count, bytes int }{{32, 16 * size.KiB}, {256, 8}, {64, size.KiB}, {1, 512 * size.KiB}} {
 		for distance := 1; distance < ranks; distance++ {
 			sends := make([]comm.Request, batch.count)

@@ -16,7 +16,7 @@ type history struct {
 	failed []int
 }
 
-func (r *run) judge(result harness.Result) {
+func (r *run) verify(result harness.Result) {
 	for _, e := range r.events(wrong) {
 		r.t.Errorf("rank %d: %s", e.Rank, e.Errors)
 	}
@@ -25,7 +25,7 @@ func (r *run) judge(result harness.Result) {
 			r.t.Errorf("a process crashed: %s", crash)
 		}
 	}
-	r.judgeStatus(result.Code)
+	r.verifyStatus(result.Code)
 	survivors := map[int]*history{}
 	for _, e := range r.events(finished) {
 		survivors[e.Rank] = &history{rank: e.Rank, failed: e.Failed}
@@ -41,44 +41,45 @@ func (r *run) judge(result harness.Result) {
 		}
 	}
 	for _, a := range survivors {
-		r.judgeErrors(a, survivors)
+		r.verifyErrors(a, survivors)
 		for _, b := range survivors {
 			if slices.Contains(a.failed, b.rank) {
 				r.t.Errorf("two groups finished: rank %d takes rank %d for dead", a.rank, b.rank)
 			} else if !slices.Contains(b.failed, a.rank) {
-				r.judgePair(a, b)
+				r.verifyPair(a, b)
 			}
 		}
 	}
 }
 
-func (r *run) judgeStatus(code int) {
+func (r *run) verifyStatus(code int) {
 	finishers := len(r.events(finished))
-	certainLoss := r.toll == victim || r.toll == itsHost || r.toll == wholeJob
+	certainLoss := r.allowedLoss == victim || r.allowedLoss == victimsHost || r.allowedLoss == wholeJob
 	if mustSucceed := finishers == r.size && !certainLoss; mustSucceed != (code == 0) {
 		r.t.Errorf("launch exited with %d, and %d of %d ranks finished", code, finishers, r.size)
 	}
-	if finishers == 0 && r.toll == oneSide {
+	if finishers == 0 && r.allowedLoss == oneSide {
 		r.t.Error("no group finished")
 	}
 }
 
 func (r *run) mustSurvive(rank int) bool {
-	switch r.toll {
+	switch r.allowedLoss {
 	case nobody, victim:
 		return !r.lost[rank]
-	case perhapsVictim:
+	case victimIfEvicted:
 		return rank != r.victim
-	case itsHost:
+	case victimsHost:
 		return rank/r.perHost != r.victim/r.perHost
 	default:
 		return false
 	}
 }
 
-// judgeErrors allows none in a round whose members all saw it through, so recovery must give a sound communicator.
-func (r *run) judgeErrors(h *history, survivors map[int]*history) {
-	if r.toll == anybody || r.program.Hasty {
+// verifyErrors checks that a round had no errors if all its members completed it. So the communicator from Shrink must be
+// fully usable.
+func (r *run) verifyErrors(h *history, survivors map[int]*history) {
+	if r.allowedLoss == anybody || r.program.CancelsAtRandom {
 		return
 	}
 	members := make([]int, r.size)
@@ -94,9 +95,9 @@ func (r *run) judgeErrors(h *history, survivors map[int]*history) {
 	}
 }
 
-// judgePair compares two ranks that are alive to each other, over the rounds that both took part in.
-// One may have stopped a round earlier, if the vote failed on the other.
-func (r *run) judgePair(a, b *history) {
+// verifyPair compares the reports of two ranks that consider each other alive, over the rounds that both took part in. One
+// rank may have stopped a round earlier, if the vote to stop failed on the other.
+func (r *run) verifyPair(a, b *history) {
 	for number := range min(len(a.rounds), len(b.rounds)) {
 		ours, theirs := a.rounds[number], b.rounds[number]
 		if !slices.Equal(ours.Members, theirs.Members) || !slices.Contains(ours.Members, b.rank) {

@@ -42,7 +42,8 @@ func TestCloseIsLocalIdempotentAndEndsOperations(t *testing.T) {
 func TestClosingTheWorldFailsTheRankAndAllItsCommunicators(t *testing.T) {
 	conform(t, 3, func(r *rank) {
 		c := r.made(r.Dup(r.ctx))
-		if r.meet("made"); r.Rank() != 1 {
+		r.meet("made")
+		if r.Rank() != 1 {
 			r.awaitFailed(1)
 			return
 		}
@@ -66,11 +67,12 @@ func TestFinalizeWaitsForTheLiveRanksOnly(t *testing.T) {
 		t.Run(fmt.Sprint("dead=", dead), func(t *testing.T) {
 			conform(t, 5, func(r *rank) {
 				part := r.made(r.Dup(r.ctx))
-				if r.meet("made"); r.Rank() == dead {
+				r.meet("made")
+				if r.Rank() == dead {
 					r.die()
 				}
 				for i, c := range []*comm.Comm{part, r.world} {
-					found, _ := r.board.LoadOrStore(i, new(atomic.Bool))
+					found, _ := r.shared.LoadOrStore(i, new(atomic.Bool))
 					lastCame := found.(*atomic.Bool)
 					if r.Rank() == 2 {
 						<-r.soon(4 * moment).Done()
@@ -108,7 +110,9 @@ func TestFinalizeIgnoresMessagesThatNobodyReceives(t *testing.T) {
 		reqs := []comm.Request{comm.Issend(r.Comm, pattern(0, long), r.next(), 0), comm.Irecv(r.Comm, []int{0}, comm.AnySource, 1)}
 		r.must(r.world.Finalize(r.ctx))
 		for _, req := range reqs {
-			r.check(errorOf(req.Wait(r.ctx)) != nil && r.ctx.Err() == nil, "a request outlived Finalize")
+			_, err := req.Wait(r.ctx)
+			_, left := errors.AsType[*comm.RankLeftError](err)
+			r.check(left || errors.Is(err, comm.ErrClosed), "after Finalize a request gave %v", err)
 		}
 	})
 }
