@@ -26,7 +26,7 @@ type pmiLauncher struct {
 
 func (l *pmiLauncher) Place() (int, int, transport.Exchange) { return l.client.Rank, l.client.Size, l }
 func (l *pmiLauncher) Finalize(ctx context.Context) error    { return l.client.Finalize(ctx) }
-func (l *pmiLauncher) Close()                                { l.client.Resign() }
+func (l *pmiLauncher) Close()                                { l.client.CloseFailed() }
 func (l *pmiLauncher) MayKillCause() bool                    { return !l.client.TakesPeerErrors() }
 
 // maxReportsPerSecond keeps launch from receiving a report from every rank about every other rank.

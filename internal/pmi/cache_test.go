@@ -30,6 +30,6 @@ func TestACacheAsksOnceUntilTheNextBarrier(t *testing.T) {
 	reply(3, "cmd=barrier_out rc=0\n", 3)
 	request(0, get, "", true)
 	for rank := 1; rank < 3; rank++ {
-		request(rank, "cmd=get kvsname=j key="+resignationKey+"\n", "", true)
+		request(rank, "cmd=get kvsname=j key="+failureNoticeKey+"\n", "", true)
 	}
 }

@@ -27,20 +27,20 @@ var (
 	joined atomic.Bool
 )
 
-// Client is a rank's connection to its launcher. It is safe for concurrent use; requests take turns.
-// A request that is cancelled in flight leaves its reply unread, so every later one fails.
+// Client is a rank's connection to its launcher. It is safe for concurrent use, and sends one request at a time.
+// A request that is cancelled in flight leaves its reply unread, so every later request fails.
 type Client struct {
 	Rank, Size int
 
-	socket *os.File
-	store  string // the job's "kvsname"
-	closed atomic.Bool
+	socket  *os.File
+	kvsName string // names the job's key-value store
+	closed  atomic.Bool
 
 	takesPeerErrors bool
 
-	turn    chan struct{} // holds a token during a request; guards the fields below
-	replies *bufio.Reader
-	broken  error
+	semaphore chan struct{} // a lock that a context can interrupt; held during a request, and guards the fields below
+	replies   *bufio.Reader
+	fatalErr  error
 }
 
 // FromEnv joins the job that the environment describes. It returns nil, nil if no launcher offers PMI-1.
@@ -49,9 +49,9 @@ func FromEnv() (*Client, error) {
 	if os.Getenv(FDVariable) == "" {
 		return nil, nil
 	}
-	fd, errFD := number(FDVariable)
-	rank, errRank := number(RankVariable)
-	size, errSize := number(SizeVariable)
+	fd, errFD := readNumber(FDVariable)
+	rank, errRank := readNumber(RankVariable)
+	size, errSize := readNumber(SizeVariable)
 	if err := errors.Join(errFD, errRank, errSize); err != nil {
 		return nil, err
 	}
@@ -63,12 +63,12 @@ func FromEnv() (*Client, error) {
 	}
 	c, err := connect(fd, rank, size)
 	if err != nil && !errors.Is(err, errHandshake) {
-		joined.Store(false) // the descriptor was not touched
+		joined.Store(false) // connect has not used the descriptor, so the process may try again
 	}
 	return c, err
 }
 
-func number(variable string) (int, error) {
+func readNumber(variable string) (int, error) {
 	n, err := strconv.ParseUint(os.Getenv(variable), 10, 31)
 	if err != nil {
 		return 0, fmt.Errorf("%s is %q, but a launcher must set it to a number", variable, os.Getenv(variable))
@@ -78,7 +78,7 @@ func number(variable string) (int, error) {
 
 var errHandshake = errors.New("cannot join the job")
 
-// connect takes over the socket fd and greets the server.
+// connect takes over the socket fd and sends the init request.
 func connect(fd, rank, size int) (*Client, error) {
 	if _, err := unix.Getpeername(fd); err != nil {
 		return nil, fmt.Errorf("%s=%d is not the launcher's socket (%w): a wrapper closed it, or this process is "+
@@ -88,10 +88,10 @@ func connect(fd, rank, size int) (*Client, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, fmt.Errorf("%s=%d: %w", FDVariable, fd, err)
 	}
-	c := &Client{Rank: rank, Size: size, socket: os.NewFile(uintptr(fd), "PMI socket"), turn: make(chan struct{}, 1)}
+	c := &Client{Rank: rank, Size: size, socket: os.NewFile(uintptr(fd), "PMI socket"), semaphore: make(chan struct{}, 1)}
 	c.replies = bufio.NewReaderSize(c.socket, MaxLine)
 
-	// Slurm and Hydra read this line by position.
+	// Slurm and Hydra parse this line by position, so its words must keep their order.
 	ctx := context.Background()
 	reply, err := c.call(ctx, "cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")
 	if err == nil {
@@ -102,11 +102,11 @@ func connect(fd, rank, size int) (*Client, error) {
 		_ = c.socket.Close()
 		return nil, fmt.Errorf("%w as rank %d (only one program can join as each rank): %w", errHandshake, rank, err)
 	}
-	c.store = reply["kvsname"]
+	c.kvsName = reply["kvsname"]
 	return c, nil
 }
 
-// Barrier waits until every rank has called it. Values put before it can be got after it.
+// Barrier waits until every rank has called it. Get can then read every value that was put before the barrier.
 func (c *Client) Barrier(ctx context.Context) error {
 	if _, err := c.call(ctx, "cmd=barrier_in", "barrier_out"); err != nil {
 		return fmt.Errorf("PMI barrier: %w", err)
@@ -114,7 +114,7 @@ func (c *Client) Barrier(ctx context.Context) error {
 	return nil
 }
 
-// Finalize tells the launcher that this rank ends in good order, and closes the client.
+// Finalize tells the launcher that this rank ends normally, and closes the client.
 func (c *Client) Finalize(ctx context.Context) error {
 	if _, err := c.call(ctx, "cmd=finalize", "finalize_ack"); err != nil {
 		_ = c.Close()
@@ -136,23 +136,21 @@ func (c *Client) Abort(code int, message string) {
 	_, _ = c.socket.WriteString(line + "\n") // with the launcher gone, the job is ending anyway
 }
 
-// writeIfRoom sends a short line with one system call, which takes all of it or nothing.
-func (c *Client) writeIfRoom(line []byte) {
+// control calls fn with the socket's descriptor, unless the socket is closed.
+func (c *Client) control(fn func(fd int)) {
 	if raw, err := c.socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.Send(int(fd), line, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
+		_ = raw.Control(func(fd uintptr) { fn(int(fd)) })
 	}
 }
 
-// Close hangs up, which before Finalize tells the launcher that this rank has failed. It ends requests
-// that are waiting, and may be called many times.
+// Close disconnects. Without an earlier Finalize, that tells the launcher that this rank has failed.
+// Close makes waiting requests fail, and may be called more than once.
 func (c *Client) Close() error {
 	if c.closed.Swap(true) {
 		return nil
 	}
 	// A shell wrapper holds the socket too, so closing our descriptor alone would go unnoticed.
-	if raw, err := c.socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
-	}
+	c.control(func(fd int) { _ = unix.Shutdown(fd, unix.SHUT_RDWR) })
 	return c.socket.Close()
 }
 
@@ -164,23 +162,23 @@ func (e *refusedError) Error() string { return fmt.Sprintf("the launcher refused
 // call sends one request and returns its reply, whose command must be want.
 func (c *Client) call(ctx context.Context, request, want string) (message, error) {
 	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
+	case c.semaphore <- struct{}{}:
+		defer func() { <-c.semaphore }()
 	case <-ctx.Done():
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if c.broken != nil {
-		return nil, c.broken
+	if c.fatalErr != nil {
+		return nil, c.fatalErr
 	}
-	line, err := c.exchange(ctx, request)
+	line, err := c.roundTrip(ctx, request)
 	reply := parse(line)
 	if err == nil && reply["cmd"] != want {
 		err = fmt.Errorf("the launcher answered %q where %s was due", line, want)
 	}
 	if err != nil {
-		c.broken = fmt.Errorf("an earlier request failed: %s", err.Error())
+		c.fatalErr = fmt.Errorf("an earlier request failed: %s", err.Error())
 		return nil, err
 	}
 	if reply.failed() {
@@ -189,7 +187,8 @@ func (c *Client) call(ctx context.Context, request, want string) (message, error
 	return reply, nil
 }
 
-func (c *Client) exchange(ctx context.Context, request string) (string, error) {
+// roundTrip writes a request and reads one line. The caller holds c.semaphore.
+func (c *Client) roundTrip(ctx context.Context, request string) (string, error) {
 	interrupted := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		_ = c.socket.SetReadDeadline(time.Now())
@@ -203,7 +202,7 @@ func (c *Client) exchange(ctx context.Context, request string) (string, error) {
 	}()
 
 	var line []byte
-	_, err := c.socket.WriteString(request + "\n") // one write, since Slurm makes one read
+	_, err := c.socket.WriteString(request + "\n") // a single write, because Slurm expects the whole line in a single read
 	if err == nil {
 		line, err = c.replies.ReadSlice('\n')
 	}

@@ -15,7 +15,8 @@ func FuzzServer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, script string) {
 		var owed [2]int
 		s := NewServer("job", []int{1, 1}, func(rank int, line string) {
-			if owed[rank]--; owed[rank] < 0 || len(line) > MaxLine || strings.Index(line, "\n") != len(line)-1 {
+			owed[rank]--
+			if owed[rank] < 0 || len(line) > MaxLine || strings.Index(line, "\n") != len(line)-1 {
 				t.Fatalf("rank %d is sent %q, with %d replies owed", rank, line, owed[rank]+1)
 			}
 		})
@@ -35,11 +36,11 @@ func FuzzServer(f *testing.F) {
 	})
 }
 
-// The input is all that a launcher says before it falls silent.
+// The input is everything that a launcher sends before it closes its end.
 func FuzzClient(f *testing.F) {
-	const greeting = "cmd=response_to_init rc=0\ncmd=my_kvsname kvsname=job\ncmd=barrier_out\n"
-	f.Add(greeting + "cmd=get_result value=2.aGVs\ncmd=get_result value=bG8\n")
-	f.Add(greeting + "cmd=get_result value=99999999999.aGVs\ncmd=get_result rc=-1\n")
+	const startup = "cmd=response_to_init rc=0\ncmd=my_kvsname kvsname=job\ncmd=barrier_out\n"
+	f.Add(startup + "cmd=get_result value=2.aGVs\ncmd=get_result value=bG8\n")
+	f.Add(startup + "cmd=get_result value=99999999999.aGVs\ncmd=get_result rc=-1\n")
 	f.Add("cmd=response_to_init rc=-1 msg=\x1b[2J\n")
 	f.Fuzz(func(t *testing.T, replies string) {
 		replies = replies[:min(len(replies), 2*MaxLine)]

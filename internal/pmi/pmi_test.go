@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// testJob is a Server and its clients, joined by sockets. It holds them to Slurm's limit on a line.
+// testJob is a Server and its clients, joined by sockets. It enforces Slurm's limit on the length of a line.
 type testJob struct {
 	clients []*Client
 	ends    chan error // what Handle returned, or the end of a rank's socket
@@ -75,7 +75,7 @@ func (j *testJob) state() (requests, waiting int) {
 	return j.requests, j.server.Waiting()
 }
 
-// block leaves rank 0 waiting in the barrier, and returns where its result will come.
+// block leaves rank 0 waiting in the barrier, and returns a channel that receives the result.
 func (j *testJob) block(ctx context.Context) <-chan error {
 	result := make(chan error, 1)
 	go func() { result <- j.clients[0].Barrier(ctx) }()

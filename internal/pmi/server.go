@@ -11,7 +11,7 @@ import (
 // Phase is how far a rank has come in the protocol.
 type Phase int
 
-// The phases of a rank. It is Absent until its init, and may stay so: not every program speaks PMI.
+// The phases of a rank. A rank is Absent until it sends init, and may stay so, because not every program speaks PMI.
 const (
 	Absent Phase = iota
 	Joined
@@ -32,27 +32,28 @@ func (e *AbortError) Error() string {
 	return fmt.Sprintf("aborted the job with code %d: %q", e.Code, e.Message)
 }
 
-// Server is the store and the barrier of one job. It does no I/O and is not safe for concurrent use.
+// Server is the key-value store and the barrier of one job. It does no I/O and is not safe for concurrent use.
 type Server struct {
 	name      string
 	reply     func(rank int, line string)
 	phases    []Phase
 	waiting   int // ranks that are InBarrier
 	values    map[string]string
-	appFirsts []int // the first ranks of the programs after the first
+	appFirsts []int // in a job of several programs (MPMD): the first rank of each program but the first
 }
 
 // NewServer serves a job whose nodes hold consecutive ranks, as many as ranksPerNode says.
-// It calls reply with each line, newline included, that is due to a rank.
+// It calls reply with each line, newline included, that is to be sent to a rank.
 func NewServer(name string, ranksPerNode []int, reply func(rank int, line string)) *Server {
 	s := &Server{name: name, reply: reply, values: map[string]string{}}
-	size, blocks := 0, ""
+	size := 0
+	blocks := ""
 	for node, count := range ranksPerNode {
 		size += count
 		blocks += fmt.Sprintf(",(%d,1,%d)", node, count)
 	}
 	s.phases = make([]Phase, size)
-	if len(blocks) <= partLen { // without the key, MPICH compares host names
+	if len(blocks) <= partLen { // a longer mapping is left out, and MPICH then compares host names
 		s.values["PMI_process_mapping"] = "(vector" + blocks + ")"
 	}
 	return s
@@ -68,7 +69,7 @@ func (s *Server) Phase(rank int) Phase { return s.phases[rank] }
 func (s *Server) Waiting() int { return s.waiting }
 
 // Handle serves one request. An error fails the rank: it is an *AbortError, or a breach of the protocol.
-// Its text reads as the rest of a sentence that begins with the rank.
+// The error's text reads as the rest of a sentence that begins with the rank.
 func (s *Server) Handle(rank int, line string) error {
 	request := parse(line)
 	switch command := request["cmd"]; {
@@ -138,7 +139,8 @@ func (s *Server) get(rank int, key string) {
 
 func (s *Server) enterBarrier(rank int) {
 	s.phases[rank] = InBarrier
-	if s.waiting++; s.waiting < len(s.phases) {
+	s.waiting++
+	if s.waiting < len(s.phases) {
 		return
 	}
 	s.waiting = 0

@@ -1,12 +1,12 @@
 // Package pmi speaks PMI-1, the protocol by which a rank learns its place in a job and finds its peers.
-// The Client suits launch, MPICH's Hydra, Slurm's pmi2 plugin and Flux; the Server suits the Client and MPICH.
+// The Client works with launch, MPICH's Hydra, Slurm's pmi2 plugin and Flux; the Server works with the Client and MPICH.
 //
 // A message is one line of words, "cmd=NAME key=value ...". A rank sends one request and waits for its reply.
 package pmi
 
 import "strings"
 
-// The variables through which a launcher tells a rank about its socket and its place.
+// The variables through which a launcher tells a rank about its socket and its rank.
 const (
 	FDVariable   = "PMI_FD"
 	RankVariable = "PMI_RANK"

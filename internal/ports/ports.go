@@ -1,4 +1,4 @@
-// Package ports reads a range of TCP ports.
+// Package ports parses a range of TCP ports.
 package ports
 
 import (
@@ -27,4 +27,5 @@ func Parse(text string) (Range, error) {
 // Len returns the number of ports.
 func (r Range) Len() int { return int(r.Last) - int(r.First) + 1 }
 
+// String returns the range as Parse reads it.
 func (r Range) String() string { return fmt.Sprintf("%d-%d", r.First, r.Last) }

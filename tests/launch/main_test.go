@@ -101,7 +101,7 @@ func domino(args []string) error {
 		if args[0] == "kill" {
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		}
-		c.Resign()
+		c.CloseFailed()
 		_ = listener.Close()
 		os.Exit(3)
 	}
@@ -112,7 +112,7 @@ func domino(args []string) error {
 	}
 	_, _ = peer.Read(make([]byte, 1))
 	c.Report(pmi.PeerError{Peer: 2, Dead: true})
-	c.Resign()
+	c.CloseFailed()
 	return errors.New("rank 2 is gone")
 }
 

@@ -114,12 +114,12 @@ func TestInputReachesARemoteRankZero(t *testing.T) {
 func TestABridgeWithOneAddressOnEveryHostDoesNoHarm(t *testing.T) {
 	c := newCluster(t)
 	for _, h := range c.Hosts {
-		// The second has a name that gives nothing away, and an address that comes before the real one.
+		// The second duplicate address is on the ordinary device, where it is listed before the real address.
 		h.IP("link add docker0 type bridge", "address add 172.17.0.1/16 dev docker0", "link set docker0 up",
 			"address flush dev "+hosts.Device, "address add 192.168.9.1/32 dev "+hosts.Device, "address add "+h.Address+"/24 dev "+hosts.Device)
 	}
 	c.census()
-	c.census("--port-range", "7000-7001") // a rank that calls the shared address finds one of its own host
+	c.census("--port-range", "7000-7001") // a rank that dials the shared address reaches a rank of its own host
 }
 
 func TestThePortRangeIsAllThatAFirewallMustOpen(t *testing.T) {
@@ -206,7 +206,7 @@ func TestAnMPICHProgramRunsAcrossHosts(t *testing.T) {
 	}
 }
 
-func TestRanksOfMpirunMeetAcrossHosts(t *testing.T) {
+func TestRanksOfMpirunJoinAcrossHosts(t *testing.T) {
 	c := newCluster(t)
 	// Each daemon needs a directory of its own, as it would have on a real host.
 	agent := filepath.Join(t.TempDir(), "agent")

@@ -28,7 +28,7 @@ func awaitFile(dir, name string) {
 	}
 }
 
-// survive shrinks the world, and then finalizes. Before each it waits for a file of that name in the directory args[0].
+// survive shrinks the world, and then finalizes. Before each step it waits for a file of that name in the directory args[0].
 func survive(args []string) error {
 	return comm.Run(func(ctx context.Context, world *comm.Comm) error {
 		if err := world.Barrier(ctx); err != nil {
@@ -66,7 +66,7 @@ func startSurvival(t *testing.T, ranks int, on string, timeout time.Duration) su
 	return s
 }
 
-// isolate acts on all that reaches h1 from the other hosts, and them from h1. The launcher's connections stay.
+// isolate applies a firewall action to all TCP between h1 and the other hosts. The launcher's connections stay.
 func (s survival) isolate(action string) {
 	first := s.Hosts[0]
 	for _, other := range s.Hosts[1:] {
@@ -114,7 +114,7 @@ func TestOnlyOneSideOfAPartitionGoesOn(t *testing.T) {
 	}
 }
 
-// Rank 1 hears rank 0 for longer than rank 0 hears it, and so finds it gone before it has missed it.
+// Rank 1 keeps hearing rank 0 while rank 0 hears nothing, so rank 1 finds rank 0's port closed without any earlier silence.
 func TestARankThatWasEvictedInAOneWayOutageDoesNotGoOn(t *testing.T) {
 	t.Parallel()
 	s := startSurvival(t, 2, "h1,h2", time.Second)
@@ -126,7 +126,7 @@ func TestARankThatWasEvictedInAOneWayOutageDoesNotGoOn(t *testing.T) {
 	s.finish([]int{0}, []int{1})
 }
 
-// Rank 1 takes rank 0 for crashed, and tells it so once the firewall lets calls through again.
+// Rank 1 concludes that rank 0 has crashed, and tells rank 0 of its eviction once the firewall lets connections through again.
 func TestARankForWhichAFirewallSentResetsIsEvicted(t *testing.T) {
 	t.Parallel()
 	s := startSurvival(t, 2, "h1,h2", time.Minute)
@@ -138,8 +138,8 @@ func TestARankForWhichAFirewallSentResetsIsEvicted(t *testing.T) {
 	s.finish([]int{1}, []int{0})
 }
 
-// TCP sends a lost ping again after 3.1 s and then after 6.3 s, so the first is in the outage and the second too late.
-func TestAnOutageShorterThanTheTimeoutCostsNobody(t *testing.T) {
+// TCP retransmits a lost ping after 3.1 s, during the outage, and then after 6.3 s, too late. Only a probe can save the peer.
+func TestAnOutageShorterThanTheTimeoutEvictsNobody(t *testing.T) {
 	t.Parallel()
 	const timeout, outage = 7 * time.Second, 4500 * time.Millisecond
 	s := startSurvival(t, 2, "h1,h2", timeout)
@@ -149,7 +149,7 @@ func TestAnOutageShorterThanTheTimeoutCostsNobody(t *testing.T) {
 	s.finish([]int{0, 1}, nil)
 }
 
-func TestAConnectionThatAFirewallHasForgottenCostsOneRank(t *testing.T) {
+func TestAConnectionThatAFirewallHasForgottenEvictsOneRank(t *testing.T) {
 	t.Parallel()
 	s := startSurvival(t, 2, "h1,h2", 2*time.Second)
 	sockets := harness.Succeed(t, s.Hosts[0].Command("ss", "--tcp", "--numeric", "--no-header", "state", "established", "dst", s.Hosts[1].Address))

@@ -1,6 +1,6 @@
 //go:build system
 
-// Package pmi tests our two sides of PMI-1 against other people's.
+// Package pmi tests our PMI-1 client under Hydra and Slurm, and our server with MPICH programs.
 package pmi
 
 import (

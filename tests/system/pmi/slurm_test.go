@@ -14,21 +14,23 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/smoketest"
 )
 
-// apart runs a command after some lines of shell. It keeps the guest's two nodes, which could share memory, from doing so.
-func apart(lines string, command []string) []string {
+// onSeparateNodes wraps a command in a script that first runs some lines of shell.
+// The script sets the node label, because the guest's two Slurm nodes could otherwise share memory.
+func onSeparateNodes(lines string, command []string) []string {
 	return append([]string{"sh", "-c", "export " + jobenv.Node + "=$SLURMD_NODENAME\n" + lines + "\n" + `exec "$@"`, "sh"}, command...)
 }
 
 func checkStep(t *testing.T, mpi string) {
 	srun := []string{"srun", "--mpi=" + mpi, "-N2", "--ntasks-per-node=2"}
-	got := harness.Succeed(t, slices.Concat(srun, apart("", harness.Program("census"))))
+	got := harness.Succeed(t, slices.Concat(srun, onSeparateNodes("", harness.Program("census"))))
 	if got.Stdout != strings.Repeat(smoketest.Census(4, 2), 4) {
 		t.Errorf("%+v", got)
 	}
-	if got = harness.Run(t, slices.Concat(srun, apart("", harness.Program("abort", "3")))); got.Code == 0 {
+	got = harness.Run(t, slices.Concat(srun, onSeparateNodes("", harness.Program("abort", "3"))))
+	if got.Code == 0 {
 		t.Errorf("an abort looks like success: %+v", got)
 	}
-	got = harness.Run(t, slices.Concat(srun, apart("[ $SLURM_PROCID = 2 ] && exit 3", harness.Program("census"))), jobenv.JoinTimeout+"=1s")
+	got = harness.Run(t, slices.Concat(srun, onSeparateNodes("[ $SLURM_PROCID = 2 ] && exit 3", harness.Program("census"))), jobenv.JoinTimeout+"=1s")
 	if got.Code == 0 || !strings.Contains(got.Stderr, "within 1s") {
 		t.Errorf("with a rank that never joins: %+v", got)
 	}
@@ -54,7 +56,7 @@ func checkBatchScript(t *testing.T) {
 }
 
 func checkLaunchInAllocation(t *testing.T) {
-	launch := harness.Launch(t, 4, apart("", harness.Program("census")))
+	launch := harness.Launch(t, 4, onSeparateNodes("", harness.Program("census")))
 	got := harness.Succeed(t, append([]string{"salloc", "-N2", "--ntasks-per-node=2"}, launch...))
 	if got.Stdout != strings.Repeat(smoketest.Census(4, 2), 4) {
 		t.Errorf("%+v", got)

@@ -39,7 +39,7 @@ func (r *ranks) observe(f wire.Frame, now time.Time) {
 			r.notePeerError(f.Rank, e, now)
 			return
 		}
-		if pmi.IsResignation(string(f.Data)) {
+		if pmi.IsFailureNotice(string(f.Data)) {
 			r.suspect(f.Rank, now).resigned = true
 		}
 		if err := r.server.Handle(f.Rank, string(f.Data)); err != nil {

@@ -1,7 +1,7 @@
 //go:build system
 
-// Package strangers tests that a job has nothing to do with other users, or with other versions of the protocol.
-package strangers
+// Package isolation tests that a job is isolated from other users, and refuses other versions of the protocol.
+package isolation
 
 import (
 	"bytes"
@@ -42,14 +42,14 @@ func TestMain(m *testing.M) {
 			_, err := shm.CreateNamed(args[0], 1)
 			return err
 		},
-		"load": load, "crowded": loadWhileCrowded,
+		"load": load, "load-in-flight": loadWithDescriptorsInFlight,
 	})
 }
 
-// publicDir is like /tmp, which t.TempDir is not.
+// publicDir returns a directory in which every user may write, as in /tmp. Other users cannot enter t.TempDir.
 func publicDir(t *testing.T) string {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "onecopy-strangers-")
+	dir, err := os.MkdirTemp("", "onecopy-isolation-")
 	harness.Check(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	harness.Check(t, os.Chmod(dir, os.ModeSticky|0o777))
@@ -75,26 +75,26 @@ func wantRefusal(t *testing.T, result harness.Result, cause string) {
 
 func TestAnotherUserCannotTakeARanksPlace(t *testing.T) {
 	dir := publicDir(t)
-	seat := func(rank, timeout string) []string {
+	rankEnv := func(rank, timeout string) []string {
 		return []string{
 			"OMPI_COMM_WORLD_SIZE=2", "OMPI_COMM_WORLD_LOCAL_SIZE=2", "OMPI_COMM_WORLD_RANK=" + rank, "PMIX_NAMESPACE=job",
 			jobenv.RendezvousDir + "=" + dir, jobenv.JoinTimeout + "=" + timeout,
 		}
 	}
-	first := harness.Start(t, harness.Program("join"), seat("0", "2m")...)
-	var invitation string
+	first := harness.Start(t, harness.Program("join"), rankEnv("0", "2m")...)
+	var addressFile string
 	harness.Eventually(t, "rank 0 waits for the others", func() bool {
 		files, _ := filepath.Glob(dir + "/*")
-		invitation = strings.Join(files, " ")
-		return len(files) == 1 && filepath.Ext(invitation) == ""
+		addressFile = strings.Join(files, " ")
+		return len(files) == 1 && filepath.Ext(addressFile) == ""
 	})
-	stranger := asNobody(t, "join")
-	wantRefusal(t, harness.Run(t, stranger, seat("1", "300ms")...), "rank 0 has left no address there")
-	// The user in the file's name is not what protects it.
-	harness.Check(t, os.Link(invitation, strings.Replace(invitation, "rendezvous-0-", "rendezvous-"+nobody+"-", 1)))
-	wantRefusal(t, harness.Run(t, stranger, seat("1", "300ms")...), "permission denied")
+	otherUser := asNobody(t, "join")
+	wantRefusal(t, harness.Run(t, otherUser, rankEnv("1", "300ms")...), "rank 0 has left no address there")
+	// The file's mode must protect it even if the other user looks under the right name.
+	harness.Check(t, os.Link(addressFile, strings.Replace(addressFile, "rendezvous-0-", "rendezvous-"+nobody+"-", 1)))
+	wantRefusal(t, harness.Run(t, otherUser, rankEnv("1", "300ms")...), "permission denied")
 
-	harness.Succeed(t, harness.Program("join"), seat("1", "2m")...)
+	harness.Succeed(t, harness.Program("join"), rankEnv("1", "2m")...)
 	if result := first.Wait(); result.Code != 0 {
 		t.Errorf("rank 0 ended with %+v", result)
 	}
@@ -139,10 +139,10 @@ func TestAnotherUserWhoComesFirstDoesNotGetOurName(t *testing.T) {
 	}
 }
 
-// newer makes a rank announce protocol version 999.
-type newer struct{ transport.Exchange }
+// newerVersion makes a rank announce protocol version 999.
+type newerVersion struct{ transport.Exchange }
 
-func (x newer) Gather(ctx context.Context, value []byte) ([][]byte, error) {
+func (x newerVersion) Gather(ctx context.Context, value []byte) ([][]byte, error) {
 	version := regexp.MustCompile(`"Version":\d+`).Find(value)
 	if version == nil {
 		return nil, errors.New("the rank got past the round that has its version")
@@ -154,7 +154,7 @@ func TestEveryRankNamesTheOneOfAnotherVersion(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 	defer cancel()
 	exchanges := transport.InProcess(3)
-	exchanges[2] = newer{exchanges[2]}
+	exchanges[2] = newerVersion{exchanges[2]}
 	var ranks sync.WaitGroup
 	for rank, exchange := range exchanges {
 		ranks.Go(func() {

@@ -1,4 +1,4 @@
-package joining
+package bootstrap
 
 import (
 	"encoding/json"
@@ -15,11 +15,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/smoketest"
 )
 
-const briefly = jobenv.JoinTimeout + "=500ms"
+const shortTimeout = jobenv.JoinTimeout + "=500ms"
 
 func census() []string { return harness.Program("census") }
 
-func TestRanksOfAStepMeet(t *testing.T) {
+func TestRanksOfAStepJoin(t *testing.T) {
 	for _, nodes := range []int{1, 2, 6} {
 		j := step(t, 6, nodes)
 		j.succeed(6/nodes, j.startAll(census())...)
@@ -36,7 +36,7 @@ func TestMpirunComesBeforeTheStepOfItsDaemons(t *testing.T) {
 	j.succeed(3, j.startAll(census())...)
 }
 
-func TestRanksUnderAWrapperMeetWhateverSrunsPlugin(t *testing.T) {
+func TestRanksUnderAWrapperJoinWhateverSrunsPlugin(t *testing.T) {
 	for _, variables := range []string{"PMIX_RANK=%d", "PMI_SIZE=3 PMI_RANK=%d PALS_RANKID=%[1]d"} { // pmix and cray_shasta
 		j := step(t, 3, 1)
 		slurm := j.env
@@ -86,8 +86,8 @@ func TestTheFileIsPrivateAndOneNodeOpensNoPort(t *testing.T) {
 	}
 }
 
-// abandon leaves the file of a rank 0 that was killed.
-func (j *job) abandon() string {
+// leaveStaleFile kills a rank 0 while it waits, and returns the path of the address file that stays behind.
+func (j *job) leaveStaleFile() string {
 	killed := j.start(0, census())
 	path := j.awaitFile()
 	killed.Signal(syscall.SIGKILL)
@@ -95,7 +95,7 @@ func (j *job) abandon() string {
 	return path
 }
 
-func TestAStaleFileIsWaitedOut(t *testing.T) {
+func TestAStaleFileIsRetriedUntilReplaced(t *testing.T) {
 	for name, answer := range map[string]string{"silence": "", "another program": strings.Repeat("x", 100)} {
 		t.Run(name, func(t *testing.T) {
 			j := step(t, 2, 2)
@@ -105,7 +105,7 @@ func TestAStaleFileIsWaitedOut(t *testing.T) {
 			}
 			defer other.Close()
 			stale, _ := json.Marshal(map[string][]string{"Addresses": {other.Addr().String()}})
-			if err := os.WriteFile(j.abandon(), stale, 0o600); err != nil {
+			if err := os.WriteFile(j.leaveStaleFile(), stale, 0o600); err != nil {
 				t.Fatal(err)
 			}
 			second := j.start(1, census())
@@ -120,15 +120,15 @@ func TestAStaleFileIsWaitedOut(t *testing.T) {
 	}
 }
 
-func TestAFileThatOthersCanReadIsNotFollowed(t *testing.T) {
+func TestAFileThatOthersCanReadIsRefused(t *testing.T) {
 	j := step(t, 2, 1)
-	if err := os.Chmod(j.abandon(), 0o644); err != nil {
+	if err := os.Chmod(j.leaveStaleFile(), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	fails(t, j.start(1, census(), briefly), "not a private file")
+	fails(t, j.start(1, census(), shortTimeout), "not a private file")
 }
 
-func TestOnePortServesForMeetingAndForMessages(t *testing.T) {
+func TestOnePortServesForBootstrapAndForMessages(t *testing.T) {
 	port := harness.FreePort(t)
 	j := step(t, 2, 2)
 	first := j.start(0, census(), jobenv.PortRange+"="+port+"-"+port)
@@ -144,7 +144,7 @@ func TestOnePortServesForMeetingAndForMessages(t *testing.T) {
 
 func TestAMissingRankIsNamed(t *testing.T) {
 	j := step(t, 3, 1)
-	fails(t, j.start(1, census(), briefly), "rank 0 has left no address", j.dir, "--mpi=pmi2")
+	fails(t, j.start(1, census(), shortTimeout), "rank 0 has left no address", j.dir, "--mpi=pmi2")
 	second := j.start(1, census())
 	for _, p := range []*harness.Process{j.start(0, census(), jobenv.JoinTimeout+"=2s"), second} {
 		fails(t, p, "rank 2 did not come", j.dir, "--mpi=pmi2")
@@ -156,7 +156,7 @@ func TestARankThatFailsWhileJoiningEndsTheWait(t *testing.T) {
 	j := step(t, 3, 3)
 	first := j.start(0, census())
 	j.awaitFile()
-	fails(t, j.start(1, census(), briefly), "rank 0 is still waiting")
+	fails(t, j.start(1, census(), shortTimeout), "rank 0 is still waiting")
 	fails(t, first, "rank 1 ended while the ranks were joining")
 	j.succeed(0)
 }

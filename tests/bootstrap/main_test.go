@@ -1,5 +1,6 @@
-// Package joining starts ranks as srun and mpirun do, with only a few variables to find each other by.
-package joining
+// Package bootstrap tests the file bootstrap and launcher detection. It starts ranks as srun and mpirun do,
+// with nothing but a few environment variables.
+package bootstrap
 
 import (
 	"context"
@@ -24,7 +25,7 @@ func TestMain(m *testing.M) {
 	harness.Main(m, programs)
 }
 
-// failSlowly has rank 1 clean up for a while after it has closed a communicator, and for long after Run.
+// failSlowly makes rank 1 fail. The rank sleeps briefly after it has closed a communicator, and for long after Run has returned.
 func failSlowly([]string) error {
 	cause := errors.New("the real cause")
 	err := comm.Run(func(ctx context.Context, world *comm.Comm) error {
@@ -80,7 +81,7 @@ func (j *job) files() []string {
 	return files
 }
 
-// awaitFile returns the file that rank 0 leaves, once it has its final name.
+// awaitFile returns the path of the address file, once rank 0 has given the file its final name.
 func (j *job) awaitFile() (path string) {
 	harness.Eventually(j.t, "rank 0 leaves its address", func() bool {
 		files := j.files()

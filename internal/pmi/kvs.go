@@ -9,13 +9,13 @@ import (
 	"strings"
 )
 
-// A value travels as unpadded base64url, cut into parts:
+// PMI's key-value store holds short words, so a value is stored as unpadded base64url, cut into parts under several keys:
 //
 //	KEY    = COUNT.PART0
 //	KEY~1  = PART1
 //	KEY~2  = PART2 ...
 const (
-	// partLen keeps a put within 1024 bytes beside the longest store name and key.
+	// partLen keeps a put within 1024 bytes even with the longest store name and key.
 	partLen = 640
 	// maxUserKey leaves room for a part's number.
 	maxUserKey = maxKey - 1 - len("~1234567")
@@ -37,7 +37,7 @@ func (c *Client) Put(ctx context.Context, key string, value []byte) error {
 		if i == 0 {
 			part = strconv.Itoa(count) + "." + part
 		}
-		request := fmt.Sprintf("cmd=put kvsname=%s key=%s value=%s", c.store, partKey(key, i), part)
+		request := fmt.Sprintf("cmd=put kvsname=%s key=%s value=%s", c.kvsName, partKey(key, i), part)
 		if _, err := c.call(ctx, request, "put_result"); err != nil {
 			return fmt.Errorf("PMI put of %s: %w", key, err)
 		}
@@ -45,7 +45,7 @@ func (c *Client) Put(ctx context.Context, key string, value []byte) error {
 	return nil
 }
 
-// Get returns a value that some rank put before the last Barrier. It does not wait for one.
+// Get returns a value that some rank put before the last Barrier. It does not wait for a value to appear.
 func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
 	if err := checkKey(key); err != nil {
 		return nil, err
@@ -61,7 +61,8 @@ func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
 	}
 	text := []byte(part)
 	for i := 1; i < count; i++ {
-		if part, err = c.getPart(ctx, key, i); err != nil {
+		part, err := c.getPart(ctx, key, i)
+		if err != nil {
 			return nil, err
 		}
 		text = append(text, part...)
@@ -74,7 +75,7 @@ func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
 }
 
 func (c *Client) getPart(ctx context.Context, key string, i int) (string, error) {
-	reply, err := c.call(ctx, fmt.Sprintf("cmd=get kvsname=%s key=%s", c.store, partKey(key, i)), "get_result")
+	reply, err := c.call(ctx, fmt.Sprintf("cmd=get kvsname=%s key=%s", c.kvsName, partKey(key, i)), "get_result")
 	if refused := new(refusedError); errors.As(err, &refused) {
 		err = ErrNotFound
 	}

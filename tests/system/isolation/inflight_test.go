@@ -1,6 +1,6 @@
 //go:build system
 
-package strangers
+package isolation
 
 import (
 	"context"
@@ -17,12 +17,12 @@ import (
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
-// loadWhileCrowded asks for its own table while more descriptors wait in a socket than its ulimit -n, as they do when
-// hundreds of processes ask at once.
-func loadWhileCrowded([]string) error {
+// loadWithDescriptorsInFlight loads its own table again while more descriptors are in flight in a Unix socket than
+// RLIMIT_NOFILE allows. That happens when hundreds of processes ask for a table at once.
+func loadWithDescriptorsInFlight([]string) error {
 	const limit = 32
 	name := rand.Text()
-	ask := func(timeout time.Duration) error {
+	load := func(timeout time.Duration) error {
 		ctx, cancel := context.WithTimeout(context.Background(), timeout)
 		defer cancel()
 		_, err := win.LoadNamed(ctx, name, func(_ context.Context, alloc win.Alloc[int]) error {
@@ -36,20 +36,20 @@ func loadWhileCrowded([]string) error {
 		return err
 	}
 	err = errors.Join(
-		ask(harness.Timeout),
+		load(harness.Timeout),
 		unix.Sendmsg(pair[0], []byte{0}, unix.UnixRights(slices.Repeat([]int{1}, 2*limit)...), nil, 0),
 		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: limit}),
 	)
 	if err != nil {
 		return err
 	}
-	if err := ask(300 * time.Millisecond); !errors.Is(err, context.DeadlineExceeded) {
+	if err := load(300 * time.Millisecond); !errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("while no descriptor can be sent, asking did not wait: %w", err)
 	}
-	return errors.Join(unix.Close(pair[1]), ask(harness.Timeout))
+	return errors.Join(unix.Close(pair[1]), load(harness.Timeout))
 }
 
-// The kernel's limit does not bind root.
+// The test runs as another user, because the kernel's limit does not apply to root.
 func TestNamedTableWaitsWhileTooManyDescriptorsAreInFlight(t *testing.T) {
-	harness.Succeed(t, asNobody(t, "crowded"))
+	harness.Succeed(t, asNobody(t, "load-in-flight"))
 }
