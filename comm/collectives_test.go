@@ -14,7 +14,7 @@ import (
 // tinySegment holds four int64s.
 const tinySegment = 32
 
-// atManySizes runs a program for each number of ranks and length of a part that takes its own path.
+// atManySizes runs a program with every number of ranks and every part length that reaches a different algorithm.
 func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) {
 	t.Parallel()
 	run := func(all []setting, ranks int) {
@@ -23,7 +23,7 @@ func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) 
 			if ranks <= 8 {
 				program(r, 0, false)
 				program(r, short, ranks%2 != 0)
-				program(r, 4101, r.budget == tinyBudget) // from where Allreduce works in another way
+				program(r, 4101, r.budget == tinyBudget) // long enough for Rabenseifner's algorithm
 				r.SetSegmentSize(tinySegment)
 				program(r, 21, r.budget != tinyBudget) // two segments of an Alltoall, and six of most others
 			}
@@ -138,7 +138,7 @@ func TestAlltoall(t *testing.T) {
 			send, sendCounts := r.joined(func(to int) []int64 { return part(r.Rank(), to) })
 			want, recvCounts := r.joined(func(from int) []int64 { return part(from, r.Rank()) })
 			send = slices.Grow(send, len(want))
-			recv := result(send, len(want), inPlace && r.Rank() != 1) // each rank has the choice
+			recv := result(send, len(want), inPlace && r.Rank() != 1) // each rank may choose for itself whether to work in place
 			if shape == 0 {
 				r.must(comm.Alltoall(r.ctx, r.Comm, send, recv))
 			} else {
@@ -149,7 +149,8 @@ func TestAlltoall(t *testing.T) {
 	})
 }
 
-// compose is associative and does not commute: it chains the maps x -> m*x + c, with m and c in the halves of a word.
+// compose is an operator that is associative and does not commute. It composes the maps x -> m*x + c, where m and c
+// are the halves of an int64.
 func compose(a, b int64) int64 {
 	am, ac, bm, bc := uint32(a>>32)|1, uint32(a), uint32(b>>32)|1, uint32(b)
 	return int64(am*bm)<<32 | int64(ac*bm+bc)
@@ -170,6 +171,8 @@ func TestReductionsSum(t *testing.T) {
 // folded combines the data of the first ranks, one by one.
 //
 //go:norace
+
+// folded is the reference reduction: it combines the data of the first ranks one after another.
 func folded(combine func(a, b int64) int64, ranks, length int) []int64 {
 	sum := pattern(0, length)
 	for rank := 1; rank < ranks; rank++ {
@@ -266,7 +269,8 @@ func TestFloatingPointResultsDependOnNeitherRankNorRunNorBudget(t *testing.T) {
 			for range 2 {
 				r.must(comm.Allreduce(r.ctx, r.Comm, send, recv, comm.Sum))
 				agree(recv, "Allreduce")
-				if r.must(comm.Reduce(r.ctx, r.Comm, send, recv, comm.Sum, 3)); r.Rank() == 3 {
+				r.must(comm.Reduce(r.ctx, r.Comm, send, recv, comm.Sum, 3))
+				if r.Rank() == 3 {
 					agree(recv, "Reduce")
 				}
 				r.must(comm.Scan(r.ctx, r.Comm, send, recv, comm.Sum))

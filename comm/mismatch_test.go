@@ -13,14 +13,15 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
 )
 
-// collective calls one, with rank 0 as the root, on two buffers that have an equal part for each rank.
+// collective describes one collective for the table tests. Its run uses rank 0 as the root, and takes two buffers that
+// have an equal part for each rank.
 type collective struct {
 	name string
 	flow flow
 	run  func(ctx context.Context, c *comm.Comm, send, recv []int64) error
 }
 
-// flow says whose results depend on whom.
+// flow says which ranks' results depend on which other ranks.
 type flow int
 
 const (
@@ -89,7 +90,7 @@ var collectives = []collective{
 	}},
 }
 
-// inEachCollective runs a check for all of them at once, each on a communicator of its own.
+// inEachCollective runs a check for all collectives concurrently, each on its own communicator.
 func (r *rank) inEachCollective(check func(*comm.Comm, collective)) {
 	comms := make([]*comm.Comm, len(collectives))
 	for i := range comms {
@@ -99,23 +100,23 @@ func (r *rank) inEachCollective(check func(*comm.Comm, collective)) {
 	r.inGoroutines(len(comms), func(i int) { check(comms[i], collectives[i]) })
 }
 
-// mismatched checks the outcome of a collective in which one rank is at odds with the rest.
-func (r *rank) mismatched(err error, call collective, odd int) {
-	mustFail := r.Rank() != odd && call.flow.needs(r.Rank(), odd) || r.Rank() == odd && odd != 0 && call.flow.needs(odd, 0)
-	r.check(errors.Is(err, comm.ErrMismatch) || err == nil && !mustFail, "%s with rank %d at odds gave %v", call.name, odd, err)
+// checkMismatch checks the outcome of a collective in which one rank gave different arguments from the rest.
+func (r *rank) checkMismatch(err error, call collective, badRank int) {
+	mustFail := r.Rank() != badRank && call.flow.needs(r.Rank(), badRank) || r.Rank() == badRank && badRank != 0 && call.flow.needs(badRank, 0)
+	r.check(errors.Is(err, comm.ErrMismatch) || err == nil && !mustFail, "%s with a mismatch on rank %d gave %v", call.name, badRank, err)
 }
 
 func TestMismatchedLengthsFailAndLeaveTheCommunicatorUsable(t *testing.T) {
-	const large = 4100 // where Allreduce works in another way
+	const large = 4100 // long enough for Rabenseifner's algorithm
 	conform(t, 5, func(r *rank) {
 		send, recv := make([]int64, (large+1)*r.Size()), make([]int64, (large+1)*r.Size())
 		for _, call := range collectives {
 			for i, lengths := range [][2]int{{short, short + 1}, {short, 0}, {0, short}, {short, large}, {large, short}, {large, large + 1}} {
-				odd, length := i%r.Size(), lengths[0]*r.Size()
-				if r.Rank() == odd {
+				badRank, length := i%r.Size(), lengths[0]*r.Size()
+				if r.Rank() == badRank {
 					length = lengths[1] * r.Size()
 				}
-				r.mismatched(call.run(r.ctx, r.Comm, send[:length], recv[:length]), call, odd)
+				r.checkMismatch(call.run(r.ctx, r.Comm, send[:length], recv[:length]), call, badRank)
 			}
 			r.must(call.run(r.ctx, r.Comm, send[:r.Size()], recv[:r.Size()]))
 		}
@@ -123,26 +124,26 @@ func TestMismatchedLengthsFailAndLeaveTheCommunicatorUsable(t *testing.T) {
 	})
 }
 
-func TestARanksOwnSlicesMustFitEachOther(t *testing.T) {
+func TestSendAndRecvOfOneRankMustAgreeInLength(t *testing.T) {
 	conform(t, 4, func(r *rank) {
 		for _, call := range collectives {
 			if call.name == "Bcast" || call.name == "Alltoall in place" {
 				continue // they take one slice
 			}
-			odd := 2
+			badRank := 2
 			if call.flow == toRoot || call.flow == fromRoot {
-				odd = 0
+				badRank = 0
 			}
 			for _, length := range []int{0, 3 * r.Size()} {
 				send, recv := make([]int64, 2*r.Size()), make([]int64, 2*r.Size())
-				if r.Rank() == odd {
+				if r.Rank() == badRank {
 					recv = make([]int64, length)
 				}
 				err := call.run(r.ctx, r.Comm, send, recv)
 				if call.name != "Alltoallv" {
-					r.mismatched(err, call, odd)
+					r.checkMismatch(err, call, badRank)
 				}
-				r.check(r.Rank() != odd || errors.Is(err, comm.ErrMismatch), "%s into %d elements gave %v", call.name, length, err)
+				r.check(r.Rank() != badRank || errors.Is(err, comm.ErrMismatch), "%s into %d elements gave %v", call.name, length, err)
 			}
 		}
 		buf := make([]int64, 5)
@@ -158,19 +159,19 @@ func TestACollectiveReadsFromATableButWritesToNone(t *testing.T) {
 		table := r.loadTable(short * r.Size())
 		defer table.Close()
 		for _, call := range collectives {
-			for _, odd := range []int{0, 2} {
+			for _, badRank := range []int{0, 2} {
 				recv := make([]int64, short*r.Size())
-				if r.Rank() == odd {
+				if r.Rank() == badRank {
 					recv = table.Data()
 				}
 				err := call.run(r.ctx, r.Comm, pattern(0, len(recv)), recv)
-				switch ignored := call.flow == toRoot && odd != 0 || odd == 0 && (call.name == "Bcast" || call.name == "Exscan"); {
+				switch ignored := call.flow == toRoot && badRank != 0 || badRank == 0 && (call.name == "Bcast" || call.name == "Exscan"); {
 				case ignored:
 					r.must(err)
-				case r.Rank() == odd:
+				case r.Rank() == badRank:
 					r.is(err, mappings.ErrReadOnly)
 				default:
-					r.mismatched(err, call, odd)
+					r.checkMismatch(err, call, badRank)
 				}
 			}
 			r.must(call.run(r.ctx, r.Comm, table.Data(), make([]int64, short*r.Size())))

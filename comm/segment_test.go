@@ -12,7 +12,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-func TestRanksThatDisagreeOnTheNumberOfSegmentsFailAndStayInStep(t *testing.T) {
+func TestMismatchedSegmentCountsFailAndLeaveTheCommunicatorUsable(t *testing.T) {
 	t.Parallel()
 	const whole = 16 // a multiple of every collective's segment, so that only the number of segments differs
 	runIn(t, []setting{{"shm", 0}, {"mixed", comm.DefaultRecvBudget}, {"shuffled", tinyBudget}}, 5, func(r *rank) {
@@ -20,11 +20,11 @@ func TestRanksThatDisagreeOnTheNumberOfSegmentsFailAndStayInStep(t *testing.T) {
 		send, recv := make([]int64, 3*whole*r.Size()), make([]int64, 3*whole*r.Size())
 		for _, call := range collectives {
 			for i, lengths := range [][2]int{{whole, 2 * whole}, {3 * whole, whole}, {0, 2 * whole}, {2 * whole, 1}, {2*whole + 1, 2*whole + 2}} {
-				odd, length := i%r.Size(), lengths[0]*r.Size()
-				if r.Rank() == odd {
+				badRank, length := i%r.Size(), lengths[0]*r.Size()
+				if r.Rank() == badRank {
 					length = lengths[1] * r.Size()
 				}
-				r.mismatched(call.run(r.ctx, r.Comm, send[:length], recv[:length]), call, odd)
+				r.checkMismatch(call.run(r.ctx, r.Comm, send[:length], recv[:length]), call, badRank)
 			}
 			r.must(call.run(r.ctx, r.Comm, send, recv))
 		}
@@ -89,9 +89,9 @@ var variants = []collective{
 	}},
 }
 
-// The test measures the whole process, so it is not parallel. Its segments are so short that the small scratch is
-// enough for them. A collective whose scratch grows with the data takes the large one, or more.
-// The test also finds copies that the transport makes of long messages.
+// This test measures the allocations of the whole process, so it is not parallel. Its segments fit in the small
+// scratch buffer, and a collective whose scratch grows with the data would allocate the large one or more. The test
+// also catches copies that the transport makes of long messages.
 func TestScratchDoesNotGrowWithTheData(t *testing.T) {
 	const ranks, part, segmentSize = 5, 256 * size.KiB / 8, 16 * size.KiB
 	const limit = ranks * 128 * size.KiB // for the small scratch, and what the ranks allocate to meet and connect

@@ -10,12 +10,12 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// splitFrom is the size from which partners each combine half, rather than both combining all.
-const splitFrom = 32 * size.KiB
+// rabenseifnerFrom is the length from which Rabenseifner's algorithm replaces recursive doubling.
+const rabenseifnerFrom = 32 * size.KiB
 
-// Allreduce gives every rank the combination of all.
+// Allreduce gives every rank the reduction of all ranks' data.
 func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, recv []byte, kind reduce.Kind, combine Combiner) error {
-	var s step
+	var s callState
 	if err := s.begin(ctx, q, datatype, signature(Allreduce, len(send), int(kind))); err != nil {
 		return err
 	}
@@ -24,13 +24,14 @@ func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, 
 	return s.end()
 }
 
-func (l *layout) isFew() bool { return l.nodes() == 1 && l.size() <= transport.MaxShare }
+// usesSharedMemory reports whether short reductions and barriers go through the collective slots in shared memory.
+func (l *layout) usesSharedMemory() bool { return l.nodes() == 1 && l.size() <= transport.MaxShare }
 
-// share has every rank combine all the ranks' data, in their order.
-func (s *step) share(send, recv []byte, combine Combiner) {
+// allreduceShared gathers all ranks' data on every rank, through shared memory, and reduces it locally in rank order.
+func (s *callState) allreduceShared(send, recv []byte, combine Combiner) {
 	q, data := s.sequence, s.buffer(send)
 	length, size, self := len(data.Bytes), q.layout.size(), q.layout.self
-	if s.broken != nil {
+	if s.fatalErr != nil {
 		return
 	}
 	var all []byte
@@ -41,10 +42,11 @@ func (s *step) share(send, recv []byte, combine Combiner) {
 		all = q.shared[:size*length]
 	}
 	misfits, err := s.channel.Share(s.ctx, data, s.sendTag(), all)
-	for s.broken = err; len(misfits) > 0 && s.broken == nil; misfits = misfits[1:] {
-		s.check(misfits[0].Status, misfits[0].Err, s.tag, len(send))
+	s.fatalErr = err
+	for ; len(misfits) > 0 && s.fatalErr == nil; misfits = misfits[1:] {
+		s.checkReceived(misfits[0].Status, misfits[0].Err, s.tag, len(send))
 	}
-	if length == 0 || !s.sound() {
+	if length == 0 || !s.ok() {
 		return
 	}
 	copy(all[self*length:], send)
@@ -58,89 +60,100 @@ func (s *step) share(send, recv []byte, combine Combiner) {
 	}
 }
 
-// allreduce shares short data among a few ranks of one node, and else works in segments.
-func (s *step) allreduce(l *layout, send, recv []byte, combine Combiner) {
-	if few := l == &s.sequence.layout && l.isFew(); few && len(send) <= transport.MaxShareLength {
-		s.share(send, recv, combine)
-		return
-	} else if few {
-		// The others may have shorter slices, and then this is all that they do.
-		if s.share(nil, nil, combine); !s.sound() {
+// allreduce chooses between shared memory and messages.
+func (s *callState) allreduce(l *layout, send, recv []byte, combine Combiner) {
+	if l == &s.sequence.layout && l.usesSharedMemory() {
+		if len(send) <= transport.MaxShareLength {
+			s.allreduceShared(send, recv, combine)
+			return
+		}
+		// A rank that was given a short slice by mistake takes part only in the shared-memory exchange.
+		// Join that exchange with no data, so that every rank sees the mismatch.
+		s.allreduceShared(nil, nil, combine)
+		if !s.ok() {
 			return
 		}
 	}
 	for ; s.hasSegment(); s.segment++ {
-		segment := s.cut(len(send), s.segmentSize(1))
-		s.allreduceSegment(l, s.part(send, segment), s.part(recv, segment), combine)
+		segment := s.beginSegment(len(send), s.segmentSize(1))
+		s.allreduceSegment(l, s.slice(send, segment), s.slice(recv, segment), combine)
 	}
 }
 
-// allreduceSegment lets one rank speak for each node, if there are several.
-func (s *step) allreduceSegment(l *layout, send, recv []byte, combine Combiner) {
+// allreduceSegment reduces one segment. Over several nodes it is hierarchical: each node reduces to its leader, the
+// leaders run an allreduce, and each leader broadcasts the result in its node.
+func (s *callState) allreduceSegment(l *layout, send, recv []byte, combine Combiner) {
 	if l.nodes() == 1 {
-		s.butterfly(team{l, nil, l.size(), l.self}, send, recv, combine)
+		s.allreduceDoubling(participants{l, nil, l.size(), l.self}, send, recv, combine)
 		return
 	}
 	node := l.ownNode()
-	s.reduce(l, node, node.lo, send, recv, combine)
+	s.reduceBinomial(l, node, node.lo, send, recv, combine)
 	if l.self == node.lo {
-		s.butterfly(team{l, l.starts, l.nodes(), l.nodeAt(l.self)}, recv, recv, combine)
+		s.allreduceDoubling(participants{l, l.starts, l.nodes(), l.nodeAt(l.self)}, recv, recv, combine)
 	}
-	s.bcast(l, node, node.lo, recv)
+	s.bcastBinomial(l, node, node.lo, recv)
 }
 
-// team is the ranks that take part in a butterfly.
-type team struct {
+// participants are the ranks that take part in allreduceDoubling: all ranks, or the node leaders.
+type participants struct {
 	layout     *layout
-	positions  []int // nil for all of them
+	positions  []int // by participant; nil if all ranks take part
 	size, self int
 }
 
-func (t *team) rank(member int) int {
+func (t *participants) rank(member int) int {
 	if t.positions != nil {
 		member = t.positions[member]
 	}
 	return t.layout.rank(member)
 }
 
-// butterfly pairs the members anew in each round, at twice the distance. That needs a power of two,
-// so first some hand their data to their neighbour, and sit the rounds out.
-func (s *step) butterfly(t team, send, recv []byte, combine Combiner) {
-	players := 1 << (bits.Len(uint(t.size)) - 1)
-	extra := t.size - players
+// allreduceDoubling is recursive doubling for short data: in each round a rank exchanges all its data with a partner
+// at twice the previous distance, and both reduce. For long data it is Rabenseifner's algorithm, with the same
+// partners: a reduce-scatter by recursive halving of the data, followed by an allgather that retraces the rounds.
+//
+// Both need a power of two of ranks. So each extra rank first sends its data to the rank before it, takes no part in
+// the rounds, and receives the result at the end.
+func (s *callState) allreduceDoubling(t participants, send, recv []byte, combine Combiner) {
+	pow2 := 1 << (bits.Len(uint(t.size)) - 1)
+	extra := t.size - pow2
 	if t.self < 2*extra && t.self%2 == 1 {
 		s.send(send, t.rank(t.self-1))
 		s.recv(recv, t.rank(t.self-1))
 		return
 	}
 	w := workspace{sum: send, result: recv}
-	seat := t.self - extra
+	newRank := t.self - extra
 	if t.self < 2*extra {
-		seat = t.self / 2
+		newRank = t.self / 2
 		whole := span{0, len(send)}
-		s.trade(&w, transport.ProcNull, span{}, t.rank(t.self+1), whole, true, combine)
+		s.exchangeAndCombine(&w, transport.ProcNull, span{}, t.rank(t.self+1), whole, true, combine)
 	}
-	partner := func(distance int) int { return t.rank(seat ^ distance + min(seat^distance, extra)) }
+	partner := func(distance int) int { return t.rank(newRank ^ distance + min(newRank^distance, extra)) }
 
-	// Either way the rounds have the same pairs, and after them every player knows of any mismatch.
-	split := len(send) >= splitFrom
+	// Both algorithms start with the same rounds. So even if ranks disagree on the length and choose differently,
+	// every rank knows of the mismatch after this loop, and skips the allgather.
+	split := len(send) >= rabenseifnerFrom
 	var given [bits.UintSize / 2]span
 	kept := span{0, len(send)}
-	for round, distance := 0, 1; distance < players; round, distance = round+1, 2*distance {
-		lower := seat&distance == 0
+	for round, distance := 0, 1; distance < pow2; round, distance = round+1, 2*distance {
+		lower := newRank&distance == 0
 		given[round] = kept
 		if split {
 			middle := kept.lo + (kept.hi-kept.lo)/s.elem/2*s.elem
-			if kept, given[round] = (span{kept.lo, middle}), (span{middle, kept.hi}); !lower {
+			kept, given[round] = span{kept.lo, middle}, span{middle, kept.hi}
+			if !lower {
 				kept, given[round] = given[round], kept
 			}
 		}
-		s.trade(&w, partner(distance), given[round], partner(distance), kept, lower, combine)
+		s.exchangeAndCombine(&w, partner(distance), given[round], partner(distance), kept, lower, combine)
 	}
-	if t.size == 1 && s.sound() {
+	if t.size == 1 && s.ok() {
 		copy(recv, send)
 	}
-	for round := bits.Len(uint(players)) - 2; round >= 0 && split && s.sound(); round-- {
+	// Rabenseifner's allgather.
+	for round := bits.Len(uint(pow2)) - 2; round >= 0 && split && s.ok(); round-- {
 		theirs, other := given[round], partner(1<<round)
 		s.exchange(recv[kept.lo:kept.hi], other, recv[theirs.lo:theirs.hi], other)
 		kept = span{min(kept.lo, theirs.lo), max(kept.hi, theirs.hi)}
@@ -150,21 +163,23 @@ func (s *step) butterfly(t team, send, recv []byte, combine Combiner) {
 	}
 }
 
-// workspace is a player's data during a butterfly.
+// workspace is a rank's data during allreduceDoubling.
 type workspace struct {
-	sum    []byte // what it has combined so far: the caller's send at first, and then result
+	sum    []byte // the partial result: the caller's send at first, and result after the first reduction
 	result []byte
 }
 
-// trade sends one range of the sum, and combines another with what arrives.
-func (s *step) trade(w *workspace, to int, give span, from int, keep span, mineFirst bool, combine Combiner) {
-	mine, result := s.part(w.sum, keep), s.part(w.result, keep)
-	incoming := result // free for as long as the sum lies elsewhere
+// exchangeAndCombine sends the range give of the partial result, and reduces the range keep with the data that
+// arrives. If mineFirst is set, this rank's data is the left operand.
+func (s *callState) exchangeAndCombine(w *workspace, to int, give span, from int, keep span, mineFirst bool, combine Combiner) {
+	mine, result := s.slice(w.sum, keep), s.slice(w.result, keep)
+	incoming := result // result can take the message as long as the partial result is elsewhere
 	if len(result) > 0 && elem.Address(w.sum) == elem.Address(w.result) {
-		incoming = s.workingMemory(len(result))
+		incoming = s.scratchBytes(len(result))
 	}
-	if s.exchange(s.part(w.sum, give), to, incoming, from); s.sound() {
-		inOrder(combine, result, mine, incoming, mineFirst)
+	s.exchange(s.slice(w.sum, give), to, incoming, from)
+	if s.ok() {
+		combineInOrder(combine, result, mine, incoming, mineFirst)
 		w.sum = w.result
 	}
 }

@@ -1,6 +1,8 @@
 package coll
 
-// Call names a collective.
+import "errors"
+
+// Call identifies a collective operation.
 type Call uint8
 
 // The collectives.
@@ -20,7 +22,7 @@ const (
 	Scan
 	Exscan
 	ReduceScatter
-	ReduceScatterv // the last that fits in a tag
+	ReduceScatterv // the sixteenth, and so the last that fits in a tag
 )
 
 func (c Call) String() string {
@@ -30,25 +32,32 @@ func (c Call) String() string {
 	}[c]
 }
 
-// The tag of a collective's message lets its receiver check that both ranks mean the same:
+// The tag of a collective's message lets the receiver check that both ranks are in the same call with the same arguments:
 //
-//	| 4 bits: call | 1 bit: spoiled | 1 bit: not empty | 1 bit: more segments | 20 bits: digest | 4 bits: turn |
+//	| 4 bits: call | 1 bit: mismatch | 1 bit: not empty | 1 bit: more segments | 20 bits: digest | 4 bits: call count |
 //
-// The digest is of the length, of the root, operator or counts, and of the history.
+// The digest covers the length, the root, operator or counts, and the communicator's history of calls.
 const (
-	callShift  = 27
-	spoiledBit = 1 << 26
-	filledBit  = 1 << 25 // the empty message that opens a long Allreduce must never pass for an empty Allreduce
-	moreBit    = 1 << 24
-	digestBits = 20
-	turnBits   = 4
-	turnMask   = 1<<turnBits - 1
+	callShift   = 27
+	mismatchBit = 1 << 26
+	nonEmptyBit = 1 << 25 // tells the empty first message of a long Allreduce from an Allreduce of no elements
+	moreBit     = 1 << 24
+	digestBits  = 20
+	countBits   = 4
+	countMask   = 1<<countBits - 1
 )
 
+// signature returns the part of the tag that depends on the arguments. Detail is the root, operator or counts.
 func signature(c Call, length, detail int) int {
-	return int(c)<<callShift | min(length, 1)*filledBit | digestField(uint64(length)*lengthMixer+uint64(detail)*detailMixer)
+	return int(c)<<callShift | min(length, 1)*nonEmptyBit | digestField(uint64(length)*lengthMixer+uint64(detail)*detailMixer)
 }
 
 const lengthMixer, detailMixer = 0x9e3779b97f4a7c15, 0xc2b2ae3d27d4eb4f
 
-func digestField(digest uint64) int { return int(digest>>(64-digestBits)) << turnBits }
+func digestField(digest uint64) int { return int(digest>>(64-digestBits)) << countBits }
+
+// Package comm exports and documents these errors.
+var (
+	ErrOverlap  = errors.New("another collective is running on this communicator: give each goroutine its own, with Dup")
+	ErrMismatch = errors.New("the arguments do not agree")
+)

@@ -7,12 +7,13 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// layout lines a communicator's ranks up node by node. Collectives work on positions in that line,
-// so that their trees cross the network as seldom as they can.
+// layout orders a communicator's ranks node by node. The algorithms work on positions in that order, so that their
+// trees cross the network as seldom as possible.
 type layout struct {
 	self   int   // this rank's position
 	starts []int // the first position of each node, and then the size
-	// Both are nil if every node's ranks are consecutive, when a position is a rank.
+	// ranks and positions map between positions and ranks. Both are nil if each node's ranks are consecutive, so that
+	// a position is the same as a rank.
 	ranks, positions []int
 	segmentSize      int // in bytes
 }
@@ -38,7 +39,8 @@ func newLayout(self, size int, nodeOf func(rank int) int) layout {
 			l.starts = append(l.starts, position)
 		}
 	}
-	l.starts, l.self = append(l.starts, size), l.position(self)
+	l.starts = append(l.starts, size)
+	l.self = l.position(self)
 	l.segmentSize = networkSegment
 	if l.nodes() == 1 {
 		l.segmentSize = nodeSegment
@@ -79,13 +81,14 @@ func (l *layout) nodeAt(position int) int {
 	return node
 }
 
-// span is the positions, or the bytes, from lo up to hi.
+// span is a half-open range of positions or of bytes.
 type span struct{ lo, hi int }
 
 func (s span) has(position int) bool { return s.lo <= position && position < s.hi }
 
-// head returns the position that speaks for a span: the root if it is there.
-func (s span) head(root int) int {
+// leader returns the root of the subtree that covers a span: the collective's root if the span has it, or else the
+// first position.
+func (s span) leader(root int) int {
 	if s.has(root) {
 		return root
 	}
@@ -99,23 +102,25 @@ func (l *layout) ownNode() span {
 	return span{l.starts[node], l.starts[node+1]}
 }
 
-// edge joins this rank to another in a tree. Below it lies the span that the lower of the two speaks for.
+// edge joins this rank to its parent or to a child. Its subtree is the span of positions below the edge.
 type edge struct {
-	rank  int
-	below span
+	rank    int
+	subtree span
 }
 
-// tree is a rank's place in the tree that halves a span again and again: between nodes, then within one.
+// tree is one rank's edges in a binomial tree.
 type tree struct {
 	parent   edge   // rank is ProcNull at the root
-	children []edge // the largest first
+	children []edge // the one with the largest subtree first
 }
 
-// maxDepth is enough for any job.
+// maxDepth bounds the children of a rank, in a job of any size.
 const maxDepth = 48
 
-// tree appends the children to room, which spares an allocation.
-func (l *layout) tree(whole span, root int, room []edge) tree {
+// binomialTree returns this rank's edges in the tree over whole. It builds the tree by recursive halving: the leader
+// of a span is the parent of the leader of the other half. Spans are halved between nodes first and then within a
+// node, so every subtree is a contiguous span. The children are appended to room, which can be on the caller's stack.
+func (l *layout) binomialTree(whole span, root int, room []edge) tree {
 	t := tree{edge{transport.ProcNull, whole}, room}
 	for s := whole; s.hi-s.lo > 1; {
 		middle := (s.lo + s.hi + 1) / 2
@@ -126,9 +131,9 @@ func (l *layout) tree(whole span, root int, room []edge) tree {
 		if other.has(l.self) {
 			mine, other = other, mine
 		}
-		if head := s.head(root); head == l.self {
-			t.children = append(t.children, edge{l.rank(other.head(root)), other})
-		} else if mine.head(root) == l.self {
+		if head := s.leader(root); head == l.self {
+			t.children = append(t.children, edge{l.rank(other.leader(root)), other})
+		} else if mine.leader(root) == l.self {
 			t.parent = edge{l.rank(head), mine}
 		}
 		s = mine

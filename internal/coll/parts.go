@@ -1,9 +1,9 @@
 package coll
 
-// parts divides a buffer among the ranks, in their order.
+// parts describes how a buffer is divided among the ranks, in rank order.
 type parts struct {
-	each    int   // bytes
-	offsets []int // instead, if they differ: where each starts, and then the end
+	each    int   // the bytes in each part, if all parts are equal
+	offsets []int // otherwise the start of each part, and then the end of the last
 }
 
 func (p parts) start(rank int) int {
@@ -23,27 +23,27 @@ func (p parts) longest() int {
 	return longest
 }
 
-// evenParts divides a slice of the caller's, which must have so many bytes for each rank.
-func (s *step) evenParts(name string, length, each int) parts {
+// evenParts divides the caller's slice called name into parts of each bytes, and checks its length.
+func (s *callState) evenParts(name string, length, each int) parts {
 	s.expectLength(name, length, each*s.size)
 	return parts{each: each}
 }
 
-// countedParts divides a slice of the caller's, which the counts must fill.
-func (s *step) countedParts(name string, bytes int, counts []int) parts {
+// countedParts divides the caller's slice called name by counts, and checks that the counts fill it exactly.
+func (s *callState) countedParts(name string, bytes int, counts []int) parts {
 	self, length := s.rank, bytes/s.elem
 	if len(counts) != s.size {
-		s.spoil("rank %d gave %d counts for %s, and must give one for each of the %d ranks", self, len(counts), name, s.size)
+		s.mismatchf("rank %d gave %d counts for %s, and must give one for each of the %d ranks", self, len(counts), name, s.size)
 		return parts{}
 	}
 	offsets, total := make([]int, len(counts)+1), 0
 	for rank, count := range counts {
 		switch {
 		case count < 0:
-			s.spoil("rank %d gave the negative count %d for rank %d's part of %s", self, count, rank, name)
+			s.mismatchf("rank %d gave the negative count %d for rank %d's part of %s", self, count, rank, name)
 			return parts{}
 		case count > length-total: // checked before adding, so that nothing overflows
-			s.spoil("%s has %d elements on rank %d, too few for its counts: rank %d's part of %d would start at %d",
+			s.mismatchf("%s has %d elements on rank %d, too few for its counts: rank %d's part of %d would start at %d",
 				name, length, self, rank, count, total)
 			return parts{}
 		}
@@ -54,23 +54,23 @@ func (s *step) countedParts(name string, bytes int, counts []int) parts {
 	return parts{offsets: offsets}
 }
 
-// expectOwnPart spoils the step unless one of the caller's slices is as long as this rank's part.
-func (s *step) expectOwnPart(name string, length int, p parts) {
+// expectOwnPart records a mismatch unless the caller's slice called name is as long as this rank's part.
+func (s *callState) expectOwnPart(name string, length int, p parts) {
 	s.expectLength(name, length, p.size(s.rank))
 }
 
-// of returns a rank's part of a buffer.
-func (s *step) of(buf []byte, p parts, rank int) []byte {
-	return s.part(buf, span{p.start(rank), p.start(rank + 1)})
+// partOf returns a rank's part of a buffer.
+func (s *callState) partOf(buf []byte, p parts, rank int) []byte {
+	return s.slice(buf, span{p.start(rank), p.start(rank + 1)})
 }
 
 // segmentOf returns a range of a rank's part of a buffer, or as much of the range as the part has.
-func (s *step) segmentOf(buf []byte, p parts, rank int, within span) []byte {
+func (s *callState) segmentOf(buf []byte, p parts, rank int, within span) []byte {
 	start, end := p.start(rank), p.start(rank+1)
-	return s.part(buf, span{min(start+within.lo, end), min(start+within.hi, end)})
+	return s.slice(buf, span{min(start+within.lo, end), min(start+within.hi, end)})
 }
 
-// digestOf condenses counts that all ranks must agree on.
+// digestOf hashes the counts, which all ranks must agree on.
 func digestOf(counts []int) int {
 	digest := uint64(len(counts))
 	for _, count := range counts {

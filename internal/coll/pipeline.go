@@ -2,73 +2,78 @@ package coll
 
 import "github.com/onecopy-hpc/onecopy/transport"
 
-// maxOpen is how many requests a collective keeps open, whatever the number of ranks.
+// maxOpen is the most requests that a collective has in flight, however many ranks there are.
 const maxOpen = 32
 
-// pipeline runs a step's transfers with many peers, several at a time. It waits for them in the order
-// in which they began. It must be drained before the segment or the step ends, or its buffers are reused.
+// pipeline is a sliding window of non-blocking transfers, which it waits for in the order in which they started. The
+// caller must call waitAll before the segment or the collective ends, and before it reuses the buffers.
 type pipeline struct {
-	step           *step
-	open           [maxOpen]transfer // a ring
-	begun, settled int
+	call              *callState
+	open              [maxOpen]transfer // a ring buffer
+	started, finished int
 }
 
 type transfer struct {
 	request   transport.Request
 	receiving bool
-	// These are what a receive expects. The tag is narrow, since every collective clears its whole ring.
+	// tag and bytes are what a receive expects. The tag is an int32 to keep the ring small, since every collective
+	// clears the whole ring.
 	tag   int32
 	bytes int
 }
 
 func (p *pipeline) send(data []byte, to int) {
-	if s := p.step; s.sendsTo(to) && p.makeRoom() {
+	if s := p.call; s.sendsTo(to) && p.makeRoom() {
 		p.add(transfer{request: s.channel.Isend(s.buffer(data), to, s.sendTag(), transport.Standard)})
 	}
 }
 
 func (p *pipeline) recv(data []byte, from int) {
-	if s := p.step; s.hearsFrom(from) && p.makeRoom() {
+	if s := p.call; s.receivesFrom(from) && p.makeRoom() {
 		p.add(transfer{s.channel.Irecv(s.buffer(data), from, transport.AnyTag), true, int32(s.tag), len(data)})
 	}
 }
 
 func (p *pipeline) add(t transfer) {
-	p.open[p.begun%maxOpen] = t
-	p.begun++
+	p.open[p.started%maxOpen] = t
+	p.started++
 }
 
-// makeRoom reports whether another transfer may begin.
+// makeRoom waits for the oldest transfer if the ring is full, and reports whether another transfer may start.
 func (p *pipeline) makeRoom() bool {
-	if p.begun-p.settled == maxOpen && p.step.broken == nil {
-		p.settleOldest()
+	if p.started-p.finished == maxOpen && p.call.fatalErr == nil {
+		p.waitOldest()
 	}
-	return p.step.broken == nil
+	return p.call.fatalErr == nil
 }
 
-// settleOldest leaves the transfer in the ring if the step breaks, since it may still be under way.
-func (p *pipeline) settleOldest() {
-	s, t := p.step, &p.open[p.settled%maxOpen]
-	if status, err := t.request.Wait(s.ctx); t.receiving {
-		s.check(status, err, int(t.tag), t.bytes)
+// waitOldest waits for the oldest transfer. After a fatal error the transfer stays in the ring, because it may still
+// be in flight.
+func (p *pipeline) waitOldest() {
+	s, t := p.call, &p.open[p.finished%maxOpen]
+	status, err := t.request.Wait(s.ctx)
+	if t.receiving {
+		s.checkReceived(status, err, int(t.tag), t.bytes)
 	} else {
-		s.broken = err
+		s.fatalErr = err
 	}
-	if s.broken == nil {
-		p.settled++
+	if s.fatalErr == nil {
+		p.finished++
 	}
 }
 
-func (p *pipeline) drain() {
-	s := p.step
-	for p.settled < p.begun && s.broken == nil {
-		p.settleOldest()
+// waitAll waits for all transfers. When it returns, none of them uses its buffer any more, even after an error.
+func (p *pipeline) waitAll() {
+	s := p.call
+	for p.finished < p.started && s.fatalErr == nil {
+		p.waitOldest()
 	}
-	if s.broken == nil {
+	if s.fatalErr == nil {
 		return
 	}
-	s.channel.Close() // the step's end would too; it finishes every request, and so lets go of the buffers
-	for ; p.settled < p.begun; p.settled++ {
-		_, _ = p.open[p.settled%maxOpen].request.Wait(s.ctx)
+	// Closing the channel, which end would do anyway, finishes every request.
+	s.channel.Close()
+	for ; p.finished < p.started; p.finished++ {
+		_, _ = p.open[p.finished%maxOpen].request.Wait(s.ctx)
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
 )
 
-// ReduceScatter gives each rank an equal part of the combination of all.
+// ReduceScatter gives each rank an equal part of the reduction of all ranks' data.
 func (q *Sequence) ReduceScatter(ctx context.Context, datatype elem.Datatype, send, recv []byte, kind reduce.Kind, combine Combiner) error {
-	var s step
+	var s callState
 	if err := s.begin(ctx, q, datatype, signature(ReduceScatter, len(send), int(kind))); err != nil {
 		return err
 	}
@@ -17,9 +17,9 @@ func (q *Sequence) ReduceScatter(ctx context.Context, datatype elem.Datatype, se
 	return s.end()
 }
 
-// ReduceScatterv gives each rank a counted part of the combination of all.
+// ReduceScatterv is ReduceScatter for parts whose lengths are given by counts.
 func (q *Sequence) ReduceScatterv(ctx context.Context, datatype elem.Datatype, send, recv []byte, counts []int, kind reduce.Kind, combine Combiner) error {
-	var s step
+	var s callState
 	if err := s.begin(ctx, q, datatype, signature(ReduceScatterv, len(send), digestOf(counts)<<8|int(kind))); err != nil {
 		return err
 	}
@@ -29,28 +29,29 @@ func (q *Sequence) ReduceScatterv(ctx context.Context, datatype elem.Datatype, s
 	return s.end()
 }
 
-func (s *step) reduceScatter(send, recv []byte, byRank parts, combine Combiner) {
+func (s *callState) reduceScatter(send, recv []byte, byRank parts, combine Combiner) {
 	self, longest, segmentSize := s.rank, byRank.longest(), s.segmentSize(1)
 	s.expectWritable(recv)
 	result := recv
-	if s.sound() && longest > segmentSize && s.startsWithinPart(recv, send, byRank) {
-		// A segment's result would overwrite a later segment of that part before it is sent.
-		result = s.of(send, byRank, self)
+	if s.ok() && longest > segmentSize && s.startsWithinPart(recv, send, byRank) {
+		// Writing a segment's result to recv would overwrite a later segment of send before it is sent. Collect the
+		// result in this rank's own part of send instead.
+		result = s.partOf(send, byRank, self)
 	}
 	for ; s.hasSegment(); s.segment++ {
-		segment := s.cut(longest, segmentSize)
+		segment := s.beginSegment(longest, segmentSize)
 		into := result[min(segment.lo, len(result)):min(segment.hi, len(result))]
-		s.reduceScatterSegment(send, into, byRank, segment, combine)
+		s.reduceScatterPairwise(send, into, byRank, segment, combine)
 	}
-	if s.sound() && elem.Address(result) != elem.Address(recv) {
+	if s.ok() && elem.Address(result) != elem.Address(recv) {
 		copy(recv, result)
 	}
 }
 
 // startsWithinPart reports whether a slice starts in a part of buf, and not at that part's start.
-func (s *step) startsWithinPart(slice, buf []byte, byRank parts) bool {
+func (s *callState) startsWithinPart(slice, buf []byte, byRank parts) bool {
 	for rank := range s.size {
-		part := s.of(buf, byRank, rank)
+		part := s.partOf(buf, byRank, rank)
 		if elem.Overlap(slice, part) && elem.Address(slice) > elem.Address(part) {
 			return true
 		}
@@ -58,15 +59,16 @@ func (s *step) startsWithinPart(slice, buf []byte, byRank parts) bool {
 	return false
 }
 
-// reduceScatterSegment trades parts with every rank, so each byte travels once. The opponents come as a run of high
-// ranks and then a run of low ones. Each run has its own sum, which keeps the order for operators that do not commute.
-func (s *step) reduceScatterSegment(send, recv []byte, byRank parts, segment span, combine Combiner) {
+// reduceScatterPairwise reduces one segment by pairwise exchange, in which each byte travels once. The partners come
+// as an ascending run of high ranks and then an ascending run of low ranks. Each run has its own partial result, which
+// preserves rank order for operators that do not commute.
+func (s *callState) reduceScatterPairwise(send, recv []byte, byRank parts, segment span, combine Combiner) {
 	n := len(recv)
-	room := s.workingMemory(3 * n)
+	room := s.scratchBytes(3 * n)
 	low, high, incoming := room[:n], room[n:2*n], room[2*n:]
-	firstHigh := s.opponent(0)
+	firstHigh := s.pairwisePeer(0)
 	for round := range s.size {
-		peer, sum := s.opponent(round), high
+		peer, sum := s.pairwisePeer(round), high
 		if peer < firstHigh {
 			sum = low
 		}
@@ -76,7 +78,7 @@ func (s *step) reduceScatterSegment(send, recv []byte, byRank parts, segment spa
 			theirs = incoming
 		}
 		switch {
-		case !s.sound():
+		case !s.ok():
 		case peer == firstHigh || peer == 0:
 			copy(sum, theirs)
 		default:
@@ -84,7 +86,7 @@ func (s *step) reduceScatterSegment(send, recv []byte, byRank parts, segment spa
 		}
 	}
 	switch {
-	case !s.sound():
+	case !s.ok():
 	case firstHigh == 0:
 		copy(recv, high)
 	default:

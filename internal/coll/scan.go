@@ -8,27 +8,27 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// Scan gives each rank the combination of the ranks up to itself.
+// Scan gives each rank the reduction of the ranks up to and including itself.
 func (q *Sequence) Scan(ctx context.Context, datatype elem.Datatype, send, recv []byte, kind reduce.Kind, combine Combiner) error {
-	var s step
+	var s callState
 	if err := s.begin(ctx, q, datatype, signature(Scan, len(send), int(kind))); err != nil {
 		return err
 	}
 	s.expectLength("recv", len(recv), len(send))
 	s.expectWritable(recv)
-	if s.sound() {
+	if s.ok() {
 		copy(recv, send)
 	}
 	for ; s.hasSegment(); s.segment++ {
-		sum := s.part(recv, s.cut(len(send), s.segmentSize(1)))
-		s.scan(sum, s.workingMemory(len(sum)), combine)
+		sum := s.slice(recv, s.beginSegment(len(send), s.segmentSize(1)))
+		s.scanDoubling(sum, s.scratchBytes(len(sum)), combine)
 	}
 	return s.end()
 }
 
-// Exscan gives each rank the combination of the ranks below itself.
+// Exscan gives each rank the reduction of the ranks below itself.
 func (q *Sequence) Exscan(ctx context.Context, datatype elem.Datatype, send, recv []byte, kind reduce.Kind, combine Combiner) error {
-	var s step
+	var s callState
 	if err := s.begin(ctx, q, datatype, signature(Exscan, len(send), int(kind))); err != nil {
 		return err
 	}
@@ -40,40 +40,42 @@ func (q *Sequence) Exscan(ctx context.Context, datatype elem.Datatype, send, rec
 	return s.end()
 }
 
-// exscan passes each rank's scan on to the next rank.
-func (s *step) exscan(send, recv []byte, combine Combiner) {
-	if s.rank > 0 && s.sound() && elem.Overlap(send, recv) {
-		copy(recv, send) // else a segment's result could overwrite a later segment of send
+// exscan computes an inclusive scan, and shifts the results up by one rank.
+func (s *callState) exscan(send, recv []byte, combine Combiner) {
+	if s.rank > 0 && s.ok() && elem.Overlap(send, recv) {
+		copy(recv, send) // otherwise a segment's result could overwrite a later segment of send
 		send = recv
 	}
 	for ; s.hasSegment(); s.segment++ {
-		segment := s.cut(len(send), s.segmentSize(1))
-		own := s.part(send, segment)
-		both := s.workingMemory(2 * len(own))
+		segment := s.beginSegment(len(send), s.segmentSize(1))
+		own := s.slice(send, segment)
+		both := s.scratchBytes(2 * len(own))
 		sum, incoming := both[:len(own)], both[len(own):]
 		copy(sum, own)
-		s.scan(sum, incoming, combine)
+		s.scanDoubling(sum, incoming, combine)
 		var result []byte
 		if s.rank > 0 {
-			result = s.part(recv, segment)
+			result = s.slice(recv, segment)
 		}
-		s.exchange(sum, s.neighbour(1), result, s.neighbour(-1))
+		s.exchange(sum, s.rankAt(1), result, s.rankAt(-1))
 	}
 }
 
-// neighbour returns the rank at a distance from this one, or ProcNull past either end.
-func (s *step) neighbour(distance int) int {
+// rankAt returns the rank at a distance from this one, or ProcNull past either end.
+func (s *callState) rankAt(distance int) int {
 	if rank := s.rank + distance; rank >= 0 && rank < s.size {
 		return rank
 	}
 	return transport.ProcNull
 }
 
-// scan doubles in each round the run of ranks that sum covers. Incoming is scratch of the same length.
-func (s *step) scan(sum, incoming []byte, combine Combiner) {
+// scanDoubling is the Hillis-Steele scan by recursive doubling: each round doubles the number of ranks that sum
+// covers. The caller supplies incoming as scratch memory of the same length.
+func (s *callState) scanDoubling(sum, incoming []byte, combine Combiner) {
 	for distance := 1; distance < s.size; distance *= 2 {
-		from := s.neighbour(-distance)
-		if s.exchange(sum, s.neighbour(distance), incoming, from); from != transport.ProcNull && s.sound() {
+		from := s.rankAt(-distance)
+		s.exchange(sum, s.rankAt(distance), incoming, from)
+		if from != transport.ProcNull && s.ok() {
 			combine(sum, incoming, sum)
 		}
 	}

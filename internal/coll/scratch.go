@@ -8,7 +8,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// Scratch comes in two sizes, so that collectives of growing lengths leave no garbage behind.
+// Scratch memory comes in only two sizes, so that a series of collectives with growing lengths leaves no garbage.
 const (
 	smallScratch = 64 * size.KiB
 	maxScratch   = segmentsInScratch * networkSegment
@@ -18,15 +18,15 @@ const (
 type scratch struct{ words []uint64 }
 
 var (
-	// idleScratch serves one collective after another. A pool alone would keep a scratch for each processor.
+	// idleScratch is reused by one collective after another. A sync.Pool alone would keep one scratch for each CPU.
 	idleScratch atomic.Pointer[scratch]
-	// extraScratches holds those of collectives that ran at the same time, until the collector frees them.
+	// extraScratches holds the scratch of collectives that ran concurrently, until the garbage collector frees it.
 	extraScratches sync.Pool
 )
 
-// workingMemory returns n bytes of any content, which are valid until the next call or the end of the step.
-// No collective asks for more than maxScratch, unless one element is larger than a segment.
-func (s *step) workingMemory(n int) []byte {
+// scratchBytes returns n bytes of uninitialized scratch memory, which are valid until the next call or the end of the
+// collective. No collective asks for more than maxScratch, unless a single element is larger than a segment.
+func (s *callState) scratchBytes(n int) []byte {
 	if n == 0 {
 		return nil
 	}
@@ -60,5 +60,5 @@ func (s *scratch) release() {
 	}
 }
 
-// DropIdleScratch leaves the scratch that no collective uses to the collector, so that tests can see it allocated anew.
+// DropIdleScratch frees the cached scratch memory, so that a test can measure how much a collective allocates.
 func DropIdleScratch() { idleScratch.Store(nil) }

@@ -11,10 +11,18 @@ import (
 //		part := s.cut(len(data), size)
 //		...
 //	}
+
+// A collective that needs scratch memory runs its whole algorithm once for each segment of the data:
 //
-// Ranks that disagree on a length disagree on the number of segments too. So each message says, with moreBit, whether
-// its sender has another segment for that receiver. A rank sends just its own segments, and receives just those that
-// were announced, even beyond its own last one. Every message is then received, and nobody waits for one in vain.
+//	for ; s.hasSegment(); s.segment++ {
+//		segment := s.beginSegment(len(data), size)
+//		...
+//	}
+//
+// Ranks that disagree on a length may also disagree on the number of segments. So each message announces, with
+// moreBit, whether its sender has another segment for that receiver. A rank sends only its own segments, and receives
+// exactly those that were announced, even beyond its own last one. Every message is then received, and no rank waits
+// for a message that will not be sent.
 const (
 	// nodeSegment is small enough to stay in cache between the rounds of an algorithm.
 	nodeSegment = 512 * size.KiB
@@ -24,26 +32,27 @@ const (
 	segmentsInScratch = 4
 )
 
-// segments is a step's progress through the segments of its data.
+// segments is a collective's progress through the segments of its data.
 type segments struct {
 	segment     int  // the current one, from 0
 	lastSegment int  // the highest that this rank is known to send or receive
-	exhausted   bool // the data that were last cut end before the current segment
+	exhausted   bool // the data given to the last beginSegment ends before the current segment
 }
 
-// segmentSize returns the bytes of whole elements that fit in so many of the layout's segments, and at least one element.
-func (s *step) segmentSize(count int) int {
+// segmentSize returns count times the layout's segment size, rounded down to whole elements but at least one element.
+func (s *callState) segmentSize(count int) int {
 	limit := count * s.sequence.layout.segmentSize
-	if s.elem&(s.elem-1) == 0 { // spares short collectives a division
+	if s.elem&(s.elem-1) == 0 { // a power of two, which saves short collectives a division
 		return max(limit&-s.elem, s.elem)
 	}
 	return max(limit-limit%s.elem, s.elem)
 }
 
-func (s *step) hasSegment() bool { return s.segment <= s.lastSegment && s.broken == nil }
+func (s *callState) hasSegment() bool { return s.segment <= s.lastSegment && s.fatalErr == nil }
 
-// cut returns the current segment of data of a length, and makes the transfers that follow belong to those data.
-func (s *step) cut(length, segmentSize int) span {
+// beginSegment returns the byte range of the current segment of data that is length bytes long. It also sets moreBit
+// and exhausted for the transfers that follow, which must therefore be of that data.
+func (s *callState) beginSegment(length, segmentSize int) span {
 	from := s.segment * segmentSize
 	s.exhausted = s.segment > 0 && from >= length
 	s.tag &^= moreBit
@@ -54,23 +63,23 @@ func (s *step) cut(length, segmentSize int) span {
 	return span{min(from, length), min(from+segmentSize, length)}
 }
 
-// cutPart is cut for a rank's part of a buffer, and returns the segment's bytes.
-func (s *step) cutPart(buf []byte, p parts, rank, segmentSize int) []byte {
+// beginPartSegment is beginSegment for one rank's part of a buffer, and returns the segment's bytes.
+func (s *callState) beginPartSegment(buf []byte, p parts, rank, segmentSize int) []byte {
 	start := p.start(rank)
-	segment := s.cut(p.start(rank+1)-start, segmentSize)
-	return s.part(buf, span{start + segment.lo, start + segment.hi})
+	segment := s.beginSegment(p.start(rank+1)-start, segmentSize)
+	return s.slice(buf, span{start + segment.lo, start + segment.hi})
 }
 
 // sendsTo reports whether this rank has a message for another in the current segment.
-func (s *step) sendsTo(rank int) bool { return rank != transport.ProcNull && !s.exhausted }
+func (s *callState) sendsTo(rank int) bool { return rank != transport.ProcNull && !s.exhausted }
 
-// hearsFrom reports whether another rank has a message for this one in the current segment.
-func (s *step) hearsFrom(rank int) bool {
+// receivesFrom reports whether another rank has a message for this one in the current segment.
+func (s *callState) receivesFrom(rank int) bool {
 	return rank != transport.ProcNull && (s.segment == 0 || s.sequence.announced[rank] >= s.segment)
 }
 
 // expectMore notes that a rank has announced its next segment.
-func (s *step) expectMore(rank int) {
+func (s *callState) expectMore(rank int) {
 	if s.sequence.announced == nil {
 		s.sequence.announced = map[int]int{}
 	}

@@ -5,28 +5,31 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// Sequence is a rank's part in the collectives of one communicator, which run one after another.
-// Its methods take the bytes of whole elements, and counts in elements. Package comm documents their arguments.
+// Sequence is one rank's state for the collectives of a communicator, which run one after another. Its methods take
+// the bytes of whole elements, and counts in elements. Package comm documents their arguments. A collective that
+// starts while another one is running fails with ErrOverlap.
 type Sequence struct {
-	// First is the member of rank 0, by which the race detector tells communicators apart. It may be left zero.
+	// First is the group's member of rank 0, which identifies the communicator to the race detector. It may be left
+	// zero.
 	First transport.Member
 
 	group   *transport.Group
 	channel *transport.Channel
 	layout  layout
-	running atomic.Uint32 // 1 + the call, or 0
-	// These are guarded by running.
-	history   uint64      // a digest of the calls and roots
-	turn      int         // counts the calls, so that a message left over from one is not taken for a later one's
-	failure   error       // why the collectives cannot go on
-	shared    []byte      // room for every rank's data in a share
-	announced map[int]int // by rank, the last segment that it has announced in the running collective
+	running atomic.Uint32 // 1 + the Call that is running, or 0
+	// Only the goroutine that has set running may use the fields below.
+	history   uint64      // a digest of all earlier calls and roots
+	callCount int         // keeps a message left over from one call from being taken for a later call's
+	fatalErr  error       // the error after which no further collective can run
+	shared    []byte      // the buffer into which allreduceShared gathers every rank's data
+	announced map[int]int // by rank, the last segment that the rank has announced in the running collective
 }
 
-// Init prepares the collectives of a group, on a lane of their own. NodeOf tells on which node a rank of the group is.
+// Init prepares the collectives of a group, on a lane of their own. The function nodeOf returns a rank's node.
 func (q *Sequence) Init(group *transport.Group, lane int, nodeOf func(rank int) int) {
 	q.group, q.channel = group, group.Channel(lane)
 	q.channel.NameCalls(func(int) string { return Call(max(q.running.Load(), 1) - 1).String() })
@@ -36,15 +39,16 @@ func (q *Sequence) Init(group *transport.Group, lane int, nodeOf func(rank int) 
 // Node returns the node of a rank. The nodes are numbered from 0, in the order of their lowest ranks.
 func (q *Sequence) Node(rank int) int { return q.layout.nodeAt(q.layout.position(rank)) }
 
-// SetSegmentSize lets tests take the paths of long data with short data. All ranks give the same size.
+// SetSegmentSize lets tests reach the code for long data with short data. All ranks must give the same size.
 func (q *Sequence) SetSegmentSize(bytes int) { q.layout.segmentSize = bytes }
 
-// Pause keeps collectives from starting until Resume, and breaks them if a rank is dead.
+// Pause keeps collectives from starting until Resume. If a member has failed, it also makes all later collectives
+// fail.
 func (q *Sequence) Pause() error {
-	if err := q.claim(Barrier); err != nil {
+	if err := q.acquire(Barrier); err != nil {
 		return err
 	}
-	if failed := q.group.Failed(); len(failed) > 0 && q.failure == nil {
+	if failed := q.group.Failed(); len(failed) > 0 && q.fatalErr == nil {
 		q.fail(&transport.RankFailedError{Rank: failed[0]})
 	}
 	return nil
@@ -53,7 +57,8 @@ func (q *Sequence) Pause() error {
 // Resume ends a Pause.
 func (q *Sequence) Resume() { q.release() }
 
-func (q *Sequence) claim(what Call) error {
+// acquire marks a collective as running, or returns ErrOverlap if another one is.
+func (q *Sequence) acquire(what Call) error {
 	if !q.running.CompareAndSwap(0, uint32(what)+1) {
 		return ErrOverlap
 	}
@@ -62,18 +67,20 @@ func (q *Sequence) claim(what Call) error {
 
 func (q *Sequence) release() { q.running.Store(0) }
 
-// fail closes the channel, so that the ranks that wait for this one fail too.
+// fail makes all later collectives fail. It closes the channel, so that the ranks that wait for this rank fail too.
 func (q *Sequence) fail(cause error) {
-	q.failure = cause
-	// Later calls must not pass for timeouts of their own, which a caller may repeat for ever.
+	q.fatalErr = cause
+	// Keep only the text of a context's error. Otherwise a later call would look as if it had timed out itself, and
+	// its caller might retry forever.
 	if errors.Is(cause, context.Canceled) || errors.Is(cause, context.DeadlineExceeded) {
-		q.failure = errors.New(cause.Error())
+		q.fatalErr = errors.New(cause.Error())
 	}
 	q.channel.Close()
 }
 
-// blame names the dead rank, if there is one, behind a peer's giving up.
-func (q *Sequence) blame(err error) error {
+// rootCause replaces the error for a peer that gave up a collective by the rank failure that made it give up, if a
+// failure is known.
+func (q *Sequence) rootCause(err error) error {
 	if _, left := errors.AsType[*transport.RankLeftError](err); left || errors.Is(err, transport.ErrCut) {
 		if failed := q.group.Failed(); len(failed) > 0 {
 			return &transport.RankFailedError{Rank: failed[0]}
@@ -82,6 +89,19 @@ func (q *Sequence) blame(err error) error {
 	return err
 }
 
-// remember adds a call or a root to the history. Ranks that disagreed on those, but only sent, find out in the next
-// collective, even if that takes no message and so meets none of theirs.
-func (q *Sequence) remember(fact int) { q.history = (q.history + uint64(fact) + 1) * detailMixer }
+// addToHistory mixes a call or a root into the history. Ranks that disagreed on one, but only sent messages and so
+// noticed nothing, find out from the digest in the next collective.
+func (q *Sequence) addToHistory(fact int) { q.history = (q.history + uint64(fact) + 1) * detailMixer }
+
+// raceClock returns the race detector's clock for the running collective. Each rank releases it on entry and acquires
+// it on return. Each call has its own clock, so the detector sees no order among what the ranks do between two calls.
+func (q *Sequence) raceClock() race.Clock {
+	if !race.Enabled {
+		return race.Clock{}
+	}
+	type key struct {
+		first           transport.Member
+		size, callCount int
+	}
+	return race.ClockOf(key{q.First, q.group.Size(), q.callCount})
+}

@@ -32,7 +32,7 @@ func NewDatatype(size uint32, layout uint16) Datatype {
 // Size returns the bytes in one element.
 func (d Datatype) Size() int { return int(uint32(d)) }
 
-// Layout returns the part that tells types of one size apart.
+// Layout returns the part of d that tells types of the same size apart.
 func (d Datatype) Layout() uint16 { return uint16(d >> layoutShift) }
 
 // Valid reports whether d has a size, and no bits outside its two parts.
@@ -53,7 +53,7 @@ func (d Datatype) String() string {
 	return fmt.Sprintf("[%d]%v", d.Size()/int(scalars[i].Size()), kind)
 }
 
-// scalars are the types to which every pointer-free type comes down.
+// scalars are the types of which every pointer-free type is made, after scalarKind.
 var scalars = []reflect.Type{
 	reflect.TypeFor[bool](), reflect.TypeFor[float32](), reflect.TypeFor[float64](),
 	reflect.TypeFor[int8](), reflect.TypeFor[int16](), reflect.TypeFor[int32](), reflect.TypeFor[int64](),
@@ -66,7 +66,7 @@ type run struct {
 	start, end uintptr
 }
 
-// layoutBuilder takes an element's numbers in the order of their offsets.
+// layoutBuilder computes a layout from an element's numbers, which are added in the order of their offsets.
 type layoutBuilder struct {
 	// current is the latest run, and digest covers those before it.
 	current run
@@ -117,7 +117,7 @@ func (b *layoutBuilder) endRun() {
 	b.digest = crc32.Update(b.digest, crc32.IEEETable, fmt.Append(nil, b.current))
 }
 
-// scalarKind gives one kind to those whose values are the same bits on a 64-bit machine.
+// scalarKind maps kinds that have the same representation on a 64-bit machine to one kind.
 func scalarKind(kind reflect.Kind) reflect.Kind {
 	switch kind {
 	case reflect.Int:

@@ -1,4 +1,5 @@
-// Package elem decides which types may travel between processes, and views their slices as bytes.
+// Package elem decides which element types may be sent to another process, and converts their slices to and from
+// bytes.
 package elem
 
 import (
@@ -8,7 +9,7 @@ import (
 	"sync/atomic"
 )
 
-// TypeError reports an element type that means nothing in another process.
+// TypeError reports an element type that cannot be sent to another process, such as one that holds a pointer.
 type TypeError struct {
 	Type   reflect.Type
 	Reason string
@@ -18,63 +19,63 @@ func (e *TypeError) Error() string {
 	return fmt.Sprintf("element type %v cannot be shared between processes: %s", e.Type, e.Reason)
 }
 
-// verdict is what is known of one type.
-type verdict struct {
+// typeInfo is the cached result of DatatypeOf for one type.
+type typeInfo struct {
 	key      uintptr
 	datatype Datatype
 	err      error
 }
 
 var (
-	// verdicts has a *verdict for every reflect.Type that has been looked at.
-	verdicts sync.Map
-	// recent is a direct-mapped cache of verdicts, since every message looks its type up.
-	recent [1 << recentBits]atomic.Pointer[verdict]
+	// typeInfos maps every reflect.Type that has been checked to its *typeInfo.
+	typeInfos sync.Map
+	// recent is a direct-mapped cache in front of typeInfos, because every message looks up its type.
+	recent [1 << recentBits]atomic.Pointer[typeInfo]
 )
 
 const recentBits = 10
 
 // DatatypeOf returns the Datatype of T, or a *TypeError if T holds pointers or has no size.
 func DatatypeOf[T any]() (Datatype, error) {
-	v := lookUp((*T)(nil))
-	return v.datatype, v.err
+	info := lookUp((*T)(nil))
+	return info.datatype, info.err
 }
 
-// Check returns the error of DatatypeOf.
+// Check returns a *TypeError if T cannot be an element type.
 func Check[T any]() error { return lookUp((*T)(nil)).err }
 
-// lookUp takes a pointer to the type, as an interface holds that without allocating.
-func lookUp(pointer any) *verdict {
+// lookUp returns the typeInfo of T, given a nil *T. An interface holds a pointer without allocating.
+func lookUp(pointer any) *typeInfo {
 	const fibonacci = 0x9e3779b97f4a7c15
 	key := typeKey(pointer)
 	slot := &recent[uint64(key)*fibonacci>>(64-recentBits)]
-	v := slot.Load()
-	if v == nil || v.key != key {
-		v = verdictOn(reflect.TypeOf(pointer).Elem(), key)
-		slot.Store(v)
+	info := slot.Load()
+	if info == nil || info.key != key {
+		info = infoOf(reflect.TypeOf(pointer).Elem(), key)
+		slot.Store(info)
 	}
-	return v
+	return info
 }
 
-func verdictOn(t reflect.Type, key uintptr) *verdict {
-	if known, ok := verdicts.Load(t); ok {
-		return known.(*verdict)
+func infoOf(t reflect.Type, key uintptr) *typeInfo {
+	if known, ok := typeInfos.Load(t); ok {
+		return known.(*typeInfo)
 	}
-	v := &verdict{key: key, err: judge(t)}
-	if v.err == nil {
-		v.datatype = datatypeOf(t)
+	info := &typeInfo{key: key, err: checkType(t)}
+	if info.err == nil {
+		info.datatype = datatypeOf(t)
 	}
-	verdicts.Store(t, v)
-	return v
+	typeInfos.Store(t, info)
+	return info
 }
 
-func judge(t reflect.Type) error {
-	if path, culprit := findPointer(t); culprit != nil {
+func checkType(t reflect.Type) error {
+	if path, pointerType := findPointer(t); pointerType != nil {
 		where := "it"
 		if path != "" {
 			where = "its field " + path[1:]
 		}
-		return &TypeError{t, fmt.Sprintf("%s (%v) holds a pointer; use numbers, arrays and structs of them", where, culprit)}
+		return &TypeError{t, fmt.Sprintf("%s (%v) holds a pointer; use numbers, arrays and structs of them", where, pointerType)}
 	}
 	if t.Size() == 0 {
 		return &TypeError{t, "its size is zero; use an empty slice of bytes"}
@@ -86,14 +87,14 @@ func judge(t reflect.Type) error {
 }
 
 // findPointer returns the first type within t that holds a pointer, and the fields that lead to it.
-func findPointer(t reflect.Type) (path string, culprit reflect.Type) {
+func findPointer(t reflect.Type) (path string, pointerType reflect.Type) {
 	switch kind := t.Kind(); {
 	case kind == reflect.Array:
 		return findPointer(t.Elem())
 	case kind == reflect.Struct:
 		for field := range t.Fields() {
-			if path, culprit := findPointer(field.Type); culprit != nil {
-				return "." + field.Name + path, culprit
+			if path, pointerType := findPointer(field.Type); pointerType != nil {
+				return "." + field.Name + path, pointerType
 			}
 		}
 		return "", nil
@@ -101,4 +102,9 @@ func findPointer(t reflect.Type) (path string, culprit reflect.Type) {
 		return "", nil
 	}
 	return "", t
+}
+
+// Overlap reports whether two slices have a byte in common.
+func Overlap(a, b []byte) bool {
+	return len(a) > 0 && len(b) > 0 && Address(a) < Address(b)+uintptr(len(b)) && Address(b) < Address(a)+uintptr(len(a))
 }

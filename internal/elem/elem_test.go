@@ -17,7 +17,7 @@ func TestCheckAcceptsPlainData(t *testing.T) {
 	}
 }
 
-func TestCheckNamesTheCulprit(t *testing.T) {
+func TestCheckNamesTheOffendingField(t *testing.T) {
 	type record struct{ Inner [2]struct{ Name string } }
 	for want, err := range map[string]error{
 		"Inner.Name (string)": Check[record](), "(*int)": Check[*int](), "([]uint8)": Check[[]byte](),

@@ -11,7 +11,7 @@ func Size[T any]() int {
 	return int(unsafe.Sizeof(zero))
 }
 
-// Bytes returns the memory of s. T must have passed Check.
+// Bytes returns the memory of s as bytes, without copying. T must have passed Check.
 func Bytes[T any](s []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*Size[T]())
 }

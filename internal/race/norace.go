@@ -2,11 +2,10 @@
 
 package race
 
+import "os"
+
 // Enabled reports whether the race detector is built in.
 const Enabled = false
-
-// SetInProcess does nothing without the race detector.
-func SetInProcess() {}
 
 // Clock is empty without the race detector.
 type Clock struct{}
@@ -25,3 +24,8 @@ func ReadBuffer([]byte) {}
 
 // WriteBuffer does nothing without the race detector.
 func WriteBuffer([]byte) {}
+
+// Watch returns the mapping itself without the race detector.
+func Watch(_ *os.File, mapping []byte) (watched []byte, unwatch func(), err error) {
+	return mapping, func() {}, nil
+}

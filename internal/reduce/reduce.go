@@ -13,7 +13,7 @@ type Number interface {
 	~int | ~int8 | ~int16 | ~int32 | ~int64 | ~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr | ~float32 | ~float64
 }
 
-// Kind numbers the operators, also on the wire.
+// Kind identifies an operator. Its values are sent between ranks.
 type Kind uint8
 
 // The operators.
@@ -38,7 +38,7 @@ var names = [...]string{
 	"Replace", "NoOp", "a user-defined operator",
 }
 
-// Op is an operator.
+// Op is a reduction operator, like MPI_Op.
 type Op struct {
 	kind   Kind
 	custom *custom // behind a pointer, so that operators can be compared
@@ -50,10 +50,10 @@ type custom struct{ combine any }
 // Builtin returns a predefined operator.
 func Builtin(kind Kind) Op { return Op{kind: kind} }
 
-// New returns an operator that works on T alone.
+// New returns a user-defined operator, which applies only to T.
 func New[T Number](combine func(a, b T) T) Op { return Op{Custom, &custom{combine}} }
 
-// KindOf returns what an operator does.
+// KindOf returns an operator's kind. It is not a method, because package comm exports Op.
 func KindOf(op Op) Kind { return op.kind }
 
 func (op Op) String() string { return names[op.kind] }
@@ -61,7 +61,7 @@ func (op Op) String() string { return names[op.kind] }
 // IsFloat reports whether T is a floating-point type.
 func IsFloat[T Number]() bool { return T(1)/2 != 0 }
 
-// Check reports whether an operator applies to T.
+// Check returns an error if the operator does not apply to T.
 func Check[T Number](op Op) error {
 	switch {
 	case op.kind == 0 || op.kind > Custom:
@@ -76,7 +76,11 @@ func Check[T Number](op Op) error {
 	return nil
 }
 
-// Apply sets dst[i] to a[i] op b[i]. The operator has passed Check. Dst may be a or b.
+// vectorStep is the number of bytes that a vector kernel handles in one iteration.
+const vectorStep = 128
+
+// Apply sets dst[i] to a[i] op b[i], with vector instructions where it can. The operator must have passed Check, and
+// dst may be a or b.
 func Apply[T Number](op Op, dst, a, b []T) {
 	if len(dst)*elem.Size[T]() >= vectorStep {
 		done := applyVectors(op.kind, dst, a[:len(dst)], b[:len(dst)])

@@ -6,12 +6,9 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
-// vectorStep is the bytes that a kernel takes at a time.
-const vectorStep = 128
-
 var useVectors = cpu.X86.HasAVX2
 
-// kernel numbers the loops in vector_amd64.s.
+// kernel selects one of the AVX2 loops in vector_amd64.s.
 type kernel int
 
 const (
@@ -34,7 +31,8 @@ const (
 //go:noescape
 func runKernel(k kernel, dst, a, b *byte, bytes int)
 
-// kernelFor has none for a floating-point Min or Max, since the instructions treat NaN and zeros otherwise than Go.
+// kernelFor returns the kernel for an operator on T, or noKernel. There is none for a floating-point Min or Max,
+// because the instructions treat NaN and signed zeros differently from Go.
 func kernelFor[T Number](kind Kind) kernel {
 	size, float := elem.Size[T](), IsFloat[T]()
 	switch {
@@ -53,9 +51,9 @@ func kernelFor[T Number](kind Kind) kernel {
 	return noKernel
 }
 
-// applyVectors does as many elements as it can, from the start, and returns how many.
+// applyVectors applies the operator to a prefix of the slices, and returns the prefix's length in elements.
 func applyVectors[T Number](kind Kind, dst, a, b []T) int {
-	// Assembly cannot be preempted, so one call must not hold up the collector for long.
+	// Assembly cannot be preempted, so each call is kept short enough not to delay the garbage collector.
 	const longest = 1 << 20
 	bytes, k := len(dst)*elem.Size[T]()/vectorStep*vectorStep, kernelFor[T](kind)
 	if !useVectors || k == noKernel {

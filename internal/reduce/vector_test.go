@@ -14,7 +14,8 @@ func compareWithPortable[T Number](t *testing.T) {
 	values := func(n int) []T {
 		s := make([]T, n+1)
 		for i := range s {
-			if s[i] = T(random.Uint64()); IsFloat[T]() {
+			s[i] = T(random.Uint64())
+			if IsFloat[T]() {
 				s[i] = T(random.NormFloat64() * 1e3)
 			}
 		}

@@ -18,11 +18,12 @@ import (
 func releaseMerge(word *uint64) { runtime.RaceReleaseMerge(unsafe.Pointer(word)) }
 func acquire(word *uint64)      { runtime.RaceAcquire(unsafe.Pointer(word)) }
 
-// maxWatched bounds the segments that Watch takes. The detector's records need twice the size, even of a lazy one.
+// maxWatched is the largest segment that Watch handles. The detector's shadow memory takes twice a segment's size,
+// even if the segment's pages were never touched.
 const maxWatched = 256 * size.MiB
 
-// heapMapping is a segment mapped over an allocation of the Go heap. The detector checks only addresses of the heap,
-// and tells accesses apart by address, so all ranks of the process share one.
+// heapMapping is a segment mapped over an allocation on the Go heap, because the detector checks only heap addresses.
+// It tells accesses apart by address, so all ranks of the process share one heapMapping for a segment.
 type heapMapping struct {
 	allocation []byte
 	start, end int // of the pages that are mapped over
@@ -66,7 +67,8 @@ func Watch(file *os.File, mapping []byte) (watched []byte, unwatch func(), err e
 	return m.allocation[m.start:][:len(mapping):len(mapping)], func() { unwatchFile(id) }, nil
 }
 
-// mapOverHeap keeps the alignment of the mapping, which the window's options may have asked for.
+// mapOverHeap maps a segment over a new heap allocation. It keeps the alignment of mapping, which the window's options
+// may have asked for.
 func mapOverHeap(fd int, mapping []byte) (*heapMapping, error) {
 	page := os.Getpagesize()
 	length := (len(mapping) + page - 1) / page * page
@@ -89,7 +91,8 @@ func restoreBeforeReuse(allocation *byte, start, length int) {
 	})
 }
 
-// unwatchFile lets go of the segment after its last user, and makes a stale slice fault as it does without the detector.
+// unwatchFile unmaps the segment when its last user is done, so that a stale slice faults as it does without the
+// detector.
 func unwatchFile(id fileID) {
 	heapMappingsMu.Lock()
 	defer heapMappingsMu.Unlock()
@@ -102,7 +105,8 @@ func unwatchFile(id fileID) {
 	}
 }
 
-// mapOver cannot use unix.MmapPtr, whose result the pointer checks of a race build refuse for an address of the heap.
+// mapOver replaces the mapping of pages. It cannot use unix.MmapPtr, because checkptr, which -race turns on, rejects
+// that function's result when it is a heap address.
 func mapOver(pages []byte, fd, protection, flags int) error {
 	_, _, errno := unix.Syscall6(unix.SYS_MMAP, uintptr(unsafe.Pointer(&pages[0])), uintptr(len(pages)),
 		uintptr(protection), uintptr(flags|unix.MAP_FIXED), uintptr(fd), 0)
@@ -111,3 +115,9 @@ func mapOver(pages []byte, fd, protection, flags int) error {
 	}
 	return nil
 }
+
+// ReadBuffer reports a read of b to the detector, such as one that the kernel or another process makes.
+func ReadBuffer(b []byte) { runtime.RaceReadRange(unsafe.Pointer(unsafe.SliceData(b)), len(b)) }
+
+// WriteBuffer is ReadBuffer for a write.
+func WriteBuffer(b []byte) { runtime.RaceWriteRange(unsafe.Pointer(unsafe.SliceData(b)), len(b)) }
