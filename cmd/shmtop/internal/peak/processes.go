@@ -9,107 +9,119 @@ import (
 )
 
 const (
-	// lag is how far the kernel's counts of a process's RSS may differ, since each CPU keeps a part of them.
-	lag = 2 * size.MiB
-	// leastRise is the growth of RSS that shows what a process is growing by.
-	leastRise = 8 * size.MiB
-	// recentPolls is how many polls apart the heights of two processes can be seen, and have overlapped between them.
+	// rssSlack is how far two of the kernel's counts of a process's RSS may differ, because each CPU batches its
+	// updates.
+	rssSlack = 2 * size.MiB
+	// minRise is the smallest growth of RSS from which the private share of a process's growth is measured.
+	minRise = 8 * size.MiB
+	// recentPolls is how many polls apart two processes can be seen at their maxima, and still be assumed to have
+	// reached those maxima at the same time.
 	recentPolls = 4
 )
 
-// Process is the counters in a process's status, in bytes.
+// Process holds the counters of /proc/PID/status, in bytes.
 type Process struct {
 	PID                               int
 	RSS, Anonymous, Shared, HighWater int64
-	// Forked says that it had started no program of its own when it was first seen.
+	// Forked says that the process had not called exec when it was first seen.
 	Forked bool
 }
 
-// processes follows the private memory of a job's processes from the latest sample on.
-// A rise in a process's anonymous RSS is always new memory, however much of the rest it shares.
-type processes struct {
+// processTracker follows the private memory of a job's processes since the latest sample. It relies on the fact that a
+// rise in a process's anonymous RSS is always new memory, however much of its other memory the process shares.
+type processTracker struct {
 	byPID map[int]*process
 	polls int
-	// forks is how many at the latest poll had forked and started no program. ForksChanged says that some have come or gone
-	// since the latest sample began, which then has the wrong shares of the pages that they had in common.
+	// forks is the number of processes at the latest poll that had not called exec. forksChanged says that such a
+	// process has started or ended since the latest sample began. That sample then divides their copy-on-write pages
+	// wrongly.
 	forks        int
 	forksChanged bool
-	// rest is the latest sample's need, without the private memory of its processes.
-	rest int64
-	// lazyGrowth is the rise of the processes whose RSS has pages in it that they have given up.
+	// nonPrivate is the latest sample's need, less the private memory of its processes.
+	nonPrivate int64
+	// lazyGrowth is the growth of the processes that use MADV_FREE, whose RSS includes pages that they have freed.
 	lazyGrowth int64
-	// rewritable is what they can add with no rise in RSS, by writing to pages that they share or have given up.
+	// rewritable is how much the processes can add to the need with no rise in RSS, by writing to pages that are
+	// copy-on-write or that they freed with MADV_FREE.
 	rewritable int64
-	// rising has the growth since the poll before of each process that had any.
+	// rising maps the pid of each process that grew at the latest poll to that growth.
 	rising map[int]int64
-	// fullest is the process with the highest RSS at any poll, as it was then, and level was the job's need then.
-	fullest process
-	level   int64
-	// highWater is the highest mark at any poll.
+	// largest is a copy of the process with the highest RSS at any poll, and needAtLargest is the job's need at that
+	// poll.
+	largest       process
+	needAtLargest int64
+	// highWater is the highest VmHWM at any poll.
 	highWater int64
 }
 
+// process is what the tracker remembers about one process.
 type process struct {
-	// last has no PID before the first poll, and polledAt is the number of its poll.
+	// last is the latest reading, whose PID is 0 before the first poll. polledAt is the number of that poll.
 	last     Process
 	polledAt int
-	// notOwn is the part of its anonymous RSS that is another's share, or given up. Private is the rest, at the latest sample.
+	// notOwn is the part of the anonymous RSS that is another process's share or was freed with MADV_FREE. private is
+	// the remainder at the latest sample.
 	notOwn, private int64
 	sampled         bool
 	freesLazily     bool
-	// recent has its anonymous RSS at the last few polls, latest first.
+	// recent holds the anonymous RSS at the last few polls, latest first.
 	recent [recentPolls]int64
-	// from is where its latest rise began, and risen says that privateShare has the part of a rise that was private memory.
-	from         Process
-	risen        bool
+	// riseStart is the reading at which the current rise in RSS began. Once hasRisen is set, privateShare is the
+	// fraction of the previous rise that was private memory.
+	riseStart    Process
+	hasRisen     bool
 	privateShare float64
 }
 
-func (ps *processes) get(pid int) *process {
-	if ps.byPID == nil {
-		ps.byPID = map[int]*process{}
+func (t *processTracker) get(pid int) *process {
+	if t.byPID == nil {
+		t.byPID = map[int]*process{}
 	}
-	if ps.byPID[pid] == nil {
-		ps.byPID[pid] = &process{}
+	if t.byPID[pid] == nil {
+		t.byPID[pid] = &process{}
 	}
-	return ps.byPID[pid]
+	return t.byPID[pid]
 }
 
-// addSample reports whether it is the first to show that some process uses MADV_FREE.
-func (ps *processes) addSample(job accounting.Job) (newlyLazy bool) {
-	ps.rest = *job.Need
-	maps.DeleteFunc(ps.byPID, func(_ int, p *process) bool { return p.polledAt != ps.polls || p.last.PID == 0 })
+// addSample makes a sample the baseline. It reports whether the sample is the first to show that some process uses
+// MADV_FREE.
+func (t *processTracker) addSample(job accounting.Job) (newlyLazy bool) {
+	t.nonPrivate = *job.Need
+	maps.DeleteFunc(t.byPID, func(_ int, p *process) bool { return p.polledAt != t.polls || p.last.PID == 0 })
 	for _, sampled := range job.Processes {
-		p := ps.get(sampled.PID)
+		p := t.get(sampled.PID)
 		if sampled.Private == nil || sampled.Anonymous == nil {
 			continue
 		}
 		newlyLazy = newlyLazy || sampled.FreesLazily && !p.freesLazily
 		p.freesLazily = p.freesLazily || sampled.FreesLazily
 		p.private = *sampled.Private
-		ps.rest -= p.private
-		if !ps.forksChanged || p.freesLazily {
-			p.notOwn, p.sampled = *sampled.Anonymous-p.private, true
+		t.nonPrivate -= p.private
+		if !t.forksChanged || p.freesLazily {
+			p.notOwn = *sampled.Anonymous - p.private
+			p.sampled = true
 		}
 	}
-	if newlyLazy { // the level may have had such pages in it
-		ps.level = min(ps.level, *job.Need)
+	if newlyLazy { // the earlier figure may have included freed pages
+		t.needAtLargest = min(t.needAtLargest, *job.Need)
 	}
 	return newlyLazy
 }
 
-// spike is a rise in a process's high-water mark that no poll saw, as private memory.
+// spike holds estimates of the private memory that came and went between two polls.
 type spike struct {
-	// fromPrevious is above the process's RSS at the poll before. FromNow is for one that was not polled then.
+	// fromPrevious is how far VmHWM has risen above the RSS at the previous poll. fromNow is how far VmHWM is above the
+	// present RSS, for processes that the previous poll did not see.
 	fromPrevious, fromNow int64
-	// atExit is what the processes that have ended since would have added, had they grown for as long again.
+	// atExit is what the processes that have just ended would have added, had they kept growing for one more poll.
 	atExit int64
-	// recent is how far the processes are below the heights that they have just had.
+	// recent is how far the processes are below their maxima of the last few polls.
 	recent int64
 }
 
-// above returns the job's need at the spike, given its needs at the two polls, or 0 if there was none.
-func (s spike) above(previous, now int64) (need int64) {
+// need returns the job's need at the spike, given its needs at the previous and the latest poll. It returns 0 if there
+// was no spike.
+func (s spike) need(previous, now int64) (need int64) {
 	if rise := max(s.fromPrevious, s.atExit); rise > 0 {
 		need = previous + rise
 	}
@@ -119,49 +131,51 @@ func (s spike) above(previous, now int64) (need int64) {
 	return need
 }
 
-// addPoll returns the processes' private memory, and their spikes since the last poll.
-// Those are added up, since the processes of a parallel job tend to have them together.
-func (ps *processes) addPoll(polled []Process, segments int64) (private int64, unseen spike) {
-	ps.lazyGrowth, ps.rewritable = 0, 0
-	ps.polls++
+// addPoll returns the processes' private memory, and their spikes since the last poll. The spikes are added up, because
+// the processes of a parallel job tend to spike at the same time.
+func (t *processTracker) addPoll(polled []Process, segments int64) (private int64, unseen spike) {
+	t.lazyGrowth, t.rewritable = 0, 0
+	t.polls++
 	var forks int
-	wereRising := ps.rising
-	ps.rising = map[int]int64{}
+	wereRising := t.rising
+	t.rising = map[int]int64{}
 	for _, now := range polled {
-		p := ps.get(now.PID)
+		p := t.get(now.PID)
 		last, first := p.last, p.last.PID == 0
-		if now.HighWater < last.HighWater-lag { // it has started another program
-			*p, first = process{}, true
+		// VmHWM falls only when the process calls exec.
+		if now.HighWater < last.HighWater-rssSlack {
+			*p = process{}
+			first = true
 			now.Forked = false
 		}
-		if first && now.Forked && !p.sampled { // its pages are its parent's
+		if first && now.Forked && !p.sampled { // a new fork still shares all its pages with its parent
 			p.notOwn = now.Anonymous
 		}
 		if now.Forked {
 			forks++
-			ps.forksChanged = ps.forksChanged || first
+			t.forksChanged = t.forksChanged || first
 		}
-		hasFallen := now.HighWater > now.RSS+lag
+		hasFallen := now.HighWater > now.RSS+rssSlack
 		switch {
 		case first:
-			p.from = now
-			if hasFallen && !now.Forked { // a fork begins with its parent's mark
+			p.riseStart = now
+			if hasFallen && !now.Forked { // a fork inherits its parent's VmHWM
 				unseen.fromNow += p.privatePart(now.HighWater-now.RSS, segments)
 			}
-		case hasFallen && now.HighWater > last.HighWater+lag:
+		case hasFallen && now.HighWater > last.HighWater+rssSlack:
 			unseen.fromPrevious += p.privatePart(now.HighWater-last.RSS, segments)
 		}
-		p.polledAt = ps.polls
+		p.polledAt = t.polls
 		p.noteRise(now)
 		delete(wereRising, now.PID)
 		if rise := now.Anonymous - last.Anonymous; !first && rise > 0 {
-			ps.rising[now.PID] = rise
+			t.rising[now.PID] = rise
 		}
-		ps.highWater = max(ps.highWater, now.HighWater)
+		t.highWater = max(t.highWater, now.HighWater)
 
 		own := max(0, now.Anonymous-p.notOwn)
 		if p.freesLazily {
-			ps.lazyGrowth += max(0, own-p.private)
+			t.lazyGrowth += max(0, own-p.private)
 			own = min(own, p.private)
 		}
 		copy(p.recent[1:], p.recent[:])
@@ -170,50 +184,52 @@ func (ps *processes) addPoll(polled []Process, segments int64) (private int64, u
 			unseen.recent += max(0, slices.Max(p.recent[:])-p.notOwn) - own
 		}
 		private += own
-		ps.rewritable += now.Anonymous - own
+		t.rewritable += now.Anonymous - own
 	}
-	ps.forksChanged, ps.forks = ps.forksChanged || forks < ps.forks, forks
+	t.forksChanged = t.forksChanged || forks < t.forks
+	t.forks = forks
 	for _, rise := range wereRising {
 		unseen.atExit += rise
 	}
 	return private, unseen
 }
 
+// noteRise stores a reading, and measures privateShare whenever the RSS has risen by minRise.
 func (p *process) noteRise(now Process) {
 	p.last = now
-	switch rise := now.RSS - p.from.RSS; {
-	case rise >= leastRise:
-		p.privateShare = min(1, max(0, float64(now.Anonymous-p.from.Anonymous)/float64(rise)))
-		p.from, p.risen = now, true
+	switch rise := now.RSS - p.riseStart.RSS; {
+	case rise >= minRise:
+		p.privateShare = min(1, max(0, float64(now.Anonymous-p.riseStart.Anonymous)/float64(rise)))
+		p.riseStart, p.hasRisen = now, true
 	case rise < 0:
-		p.from = now
+		p.riseStart = now
 	}
 }
 
-// privatePart returns how much of a rise in RSS that nobody saw was private memory. RSS has mapped files and shared
-// memory in it too, so the rise is divided as the one before it was. If there was none, it is all private memory,
-// but for what the job's segments can explain.
+// privatePart estimates how much of a rise in RSS between two polls was private memory. RSS also includes mapped files
+// and shared memory, so the rise is divided in the same proportion as the previous rise. If there was no previous rise,
+// everything that the job's segments cannot explain counts as private.
 func (p *process) privatePart(rise, segments int64) int64 {
-	if p.risen {
+	if p.hasRisen {
 		return int64(float64(rise) * p.privateShare)
 	}
 	return max(0, rise-segments)
 }
 
-// noteLevel takes the job's need at the poll that has just been added.
-func (ps *processes) noteLevel(polled []Process, level int64) {
+// noteLargest remembers the process with the highest RSS, given the job's need at the poll that was just added.
+func (t *processTracker) noteLargest(polled []Process, need int64) {
 	for _, now := range polled {
-		if now.RSS >= ps.fullest.last.RSS {
-			ps.fullest, ps.level = *ps.byPID[now.PID], level
+		if now.RSS >= t.largest.last.RSS {
+			t.largest, t.needAtLargest = *t.byPID[now.PID], need
 		}
 	}
 }
 
-// addExit returns the job's need at a maximum RSS that no poll saw, or 0. The fullest process is the likeliest to have
-// reached it. Confirmed says that the process with the highest mark has ended.
-func (ps *processes) addExit(maxRSS, segments int64) (mark int64, confirmed bool) {
-	if maxRSS > ps.highWater+lag {
-		mark = spike{fromPrevious: ps.fullest.privatePart(maxRSS-ps.fullest.last.RSS, segments)}.above(ps.level, 0)
+// addExit returns the job's need at a maximum RSS that no poll saw, or 0. It assumes that the largest process reached
+// that maximum. confirmed says that the process with the highest VmHWM is among those that have ended.
+func (t *processTracker) addExit(maxRSS, segments int64) (mark int64, confirmed bool) {
+	if maxRSS > t.highWater+rssSlack {
+		mark = spike{fromPrevious: t.largest.privatePart(maxRSS-t.largest.last.RSS, segments)}.need(t.needAtLargest, 0)
 	}
-	return mark, maxRSS > 0 && maxRSS >= ps.highWater-lag
+	return mark, maxRSS > 0 && maxRSS >= t.highWater-rssSlack
 }

@@ -5,13 +5,13 @@ import (
 	"time"
 )
 
-// timelineWidth is the most points that a timeline has. It must be even.
+// timelineWidth is the maximum number of points in a timeline. It must be even, because points are merged in pairs.
 const timelineWidth = 48
 
-const shortestStep = 2 * time.Millisecond
+const minStep = 2 * time.Millisecond
 
-// Timeline is the largest need that was seen in each of some equal steps of time, from the command's start.
-// A step without a reading repeats the one before it.
+// Timeline holds the largest need in each of a series of equal time steps, from the command's start. A step without a
+// reading repeats the previous reading.
 type Timeline struct {
 	StepSeconds float64 `json:"step_seconds"`
 	Need        []int64 `json:"need_bytes"`
@@ -19,15 +19,16 @@ type Timeline struct {
 	latest int64
 }
 
-// add takes a reading. When the run outgrows the timeline, neighbouring steps are merged.
+// add takes a reading. When the run outgrows the timeline, adjacent steps are merged and the step doubles.
 func (t *Timeline) add(age time.Duration, need int64) {
-	t.StepSeconds = max(t.StepSeconds, shortestStep.Seconds())
+	t.StepSeconds = max(t.StepSeconds, minStep.Seconds())
 	for age.Seconds() >= t.StepSeconds*timelineWidth {
 		var merged []int64
 		for pair := range slices.Chunk(t.Need, 2) {
 			merged = append(merged, slices.Max(pair))
 		}
-		t.Need, t.StepSeconds = merged, 2*t.StepSeconds
+		t.Need = merged
+		t.StepSeconds *= 2
 	}
 	step := min(int(age.Seconds()/t.StepSeconds), timelineWidth-1)
 	for len(t.Need) < step {
@@ -37,12 +38,13 @@ func (t *Timeline) add(age time.Duration, need int64) {
 		t.Need = append(t.Need, 0)
 	}
 	t.Need[step] = max(t.Need[step], need)
-	if step == len(t.Need)-1 { // a sample comes after the polls that were taken beside it
+	// A slow sample arrives after polls that are newer than it, and must not replace them as the latest reading.
+	if step == len(t.Need)-1 {
 		t.latest = need
 	}
 }
 
-// Bars draws the timeline, from zero to its largest point.
+// Bars draws the timeline as a sparkline, scaled from zero to its largest point.
 func (t *Timeline) Bars() string {
 	levels := []rune("▁▂▃▄▅▆▇█")
 	top := max(slices.Max(t.Need), 1)

@@ -1,4 +1,3 @@
-// Package peak turns a job's samples, and the kernel's counters between them, into its peak. It does no I/O.
 package peak
 
 import (
@@ -10,16 +9,16 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// Source says how a peak is known.
+// Source says which kind of reading a peak came from.
 type Source string
 
-// The sources.
+// The sources of a peak.
 const (
-	None    Source = "none"
-	Sampled Source = "sampled"
-	Rusage  Source = "rusage"
-	VmHWM   Source = "vmhwm"
-	Cgroup  Source = "cgroup"
+	None    Source = "none"    // the command ended before any reading
+	Sampled Source = "sampled" // the largest sample
+	Rusage  Source = "rusage"  // the maximum RSS of a process that has ended
+	VmHWM   Source = "vmhwm"   // the polled RSS of the processes, or the high-water mark of one of them
+	Cgroup  Source = "cgroup"  // the cgroup's polled counters, or its peak
 )
 
 // Peak is the most that a job needed on one node. Sizes are in bytes, and what could not be measured is nil.
@@ -33,78 +32,97 @@ type Peak struct {
 	Breakdown *accounting.Breakdown `json:"peak_breakdown"`
 	Processes int                   `json:"peak_processes"`
 	RSSSum    *int64                `json:"peak_rss_sum_bytes"`
-	// Foreign is the shared memory that the largest sample held, and that is left out because it was not the job's.
+	// Foreign is the shared memory in the largest sample that is left out of the peak because the job did not create
+	// it.
 	Foreign  int64    `json:"foreign_bytes"`
 	Timeline Timeline `json:"timeline"`
 	Samples  int      `json:"samples"`
 }
 
-// Poll is the counters that cost little to read, which stand in between samples.
+// Poll is one reading of the counters that are cheap enough to read between samples.
 type Poll struct {
 	Processes []Process
-	// Usage is that of the job's cgroup, or else of the one that encloses it. It is nil if it could not be read.
+	// Usage is that of the job's own cgroup, or else of the cgroup that encloses the job. It is nil if it could not be
+	// read.
 	Usage *cgroup.Usage
-	// Tmpfs is what /dev/shm and the temporary directory hold in memory.
+	// Tmpfs is the number of bytes that /dev/shm and the temporary directory hold in memory.
 	Tmpfs int64
-	// NeighbourShared is the highest shared RSS among the [accounting.Enclosing.Neighbours],
-	// and NeighbourAnonymous the sum of their anonymous RSS.
-	NeighbourShared, NeighbourAnonymous int64
+	// OthersMapped is the highest shared RSS among the other processes in the enclosing cgroup, and OthersAnonymous is
+	// the sum of their anonymous RSS.
+	OthersMapped, OthersAnonymous int64
 }
 
-// leastClimb is the growth between two polls that is more than noise.
-const leastClimb = 256 * size.KiB
+// minGrowth is the smallest growth between two polls that is not treated as noise.
+const minGrowth = 256 * size.KiB
 
 // estimate is a need that the job is thought to have reached.
 type estimate struct {
 	bytes  int64
 	source Source
 	exact  bool
-	// padded says that it is as likely low as high unless it is exact, and so gets the tolerance on top.
+	// padded says that an inexact estimate is as likely to be low as high, so that Peak must add the tolerance to it.
 	padded bool
 }
 
+// raise replaces e with other if other is higher.
 func (e *estimate) raise(other estimate) {
 	if other.bytes > e.bytes {
 		*e = other
 	}
 }
 
-// Tracker follows one job on one node, in space that does not grow with time. The zero value is ready.
+// maxima are the two highest estimates that do not come from a sample.
+type maxima struct {
+	polled estimate // the highest need at a poll
+	spike  estimate // the highest need that is inferred to lie between two readings
+}
+
+// Tracker follows one job on one node, in space that does not grow with time. The zero value is ready to use.
+// A Tracker is not safe for concurrent use.
 type Tracker struct {
-	// SamplesOnDemand says that samples are taken when WantsSample asks, as far as they can be afforded.
-	// Without that, a neighbour's shared memory can come and go between them unseen.
+	// SamplesOnDemand says that the caller takes a sample when WantsSample asks for one, if it can afford to. Otherwise
+	// the shared memory of other processes can come and go between two samples without being noticed.
 	SamplesOnDemand bool
 
+	// latest is the baseline for polls, and largest is the sample with the highest sampleScore.
 	latest, largest *accounting.Job
-	largestRank     int64
+	largestScore    int64
 	samples         int
-	// mappable is the shared memory in the latest sample that the job can map without needing more.
+	// mappable is the shared memory in the latest sample. A process that maps it gains RSS, but the job needs no more.
 	mappable int64
-	// rssSum is the highest sum of RSS, and rssRise how much the latest poll added to it.
+	// rssSum is the highest sum of RSS so far, and rssRise is how much the latest poll added to that maximum.
 	rssSum, rssRise int64
 	timeline        Timeline
 
-	// polled is the highest need at a poll, and marked the highest that is thought to lie between two readings.
-	polled, marked estimate
-	// ifLazy is what those two would be if the job had used MADV_FREE since the latest sample, which only the next can tell.
-	// Begun is what they were when the latest sample began.
-	ifLazy, begun struct{ polled, marked estimate }
-	// level is the need at the latest poll, and more is what only a sample can add to it. Probable is the part of more
-	// that is unlikely to be a neighbour's. Rise is the growth of level and probable since the poll before.
-	level, more, probable, rise int64
+	// highest holds the maxima so far, and atSampleStart what they were when the latest sample began.
+	highest, atSampleStart maxima
+	// ifLazy is what highest would be if the job had used MADV_FREE since the latest sample. Pages that are freed in that
+	// way stay in the RSS, so polls overstate the need, and only the next sample can tell.
+	ifLazy maxima
 
-	processes processes
-	charge    charge
-	unsampled unsampled
+	// polledNeed is the estimated need at the latest poll.
+	polledNeed int64
+	// unconfirmed is further growth that the counters show, but that only a sample can attribute to the job.
+	unconfirmed int64
+	// likelyOwn is the part of unconfirmed that is unlikely to belong to another process.
+	likelyOwn int64
+	// rise is how much polledNeed plus likelyOwn grew at the latest poll.
+	rise int64
+
+	processes processTracker
+	cgroup    cgroupTracker
+	enclosing enclosingTracker
 }
 
-// BeginSample says that a sample is being taken. Polls may come before it does.
+// BeginSample notes that the caller has started a sample. More polls may arrive before the sample does.
 func (t *Tracker) BeginSample() {
-	t.begun.polled, t.begun.marked = t.polled, t.marked
-	t.charge.begun, t.unsampled.begun, t.processes.forksChanged = t.charge.last, t.unsampled.last, false
+	t.atSampleStart = t.highest
+	t.cgroup.atSampleStart = t.cgroup.last
+	t.enclosing.atSampleStart = t.enclosing.last
+	t.processes.forksChanged = false
 }
 
-// AddSample takes a full reading of the job, at some time from its start.
+// AddSample takes a full reading of the job, which was made at the given time after the job's start.
 func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	t.samples++
 	if job.RSSSum != nil {
@@ -113,39 +131,45 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	if job.Need == nil {
 		return
 	}
-	if t.hasCgroup() && job.Cgroup == nil { // the polls since the last sample had a newcomer's memory in them
-		t.polled.exact = t.polled.exact && t.polled.bytes <= t.ifLazy.polled.bytes
+	// Another process has entered the job's cgroup, so the polls since the last sample may have counted its memory.
+	if t.hasOwnCgroup() && job.Cgroup == nil {
+		t.highest.polled.exact = t.highest.polled.exact && t.highest.polled.bytes <= t.ifLazy.polled.bytes
 	}
-	rank := sampleRank(&job, t.latest)
+	score := sampleScore(&job, t.latest)
 	t.mappable = job.Breakdown.Segments
-	if t.latest != nil { // a segment that grew while it was sampled shows in part as other shared memory
+	// A segment that grew during the scan shows in part as other shared memory.
+	if t.latest != nil {
 		t.mappable += max(0, job.Breakdown.OtherShared-t.latest.Breakdown.OtherShared)
 	}
-	t.latest, t.more, t.probable, t.charge.sampled = &job, 0, 0, t.charge.begun
+	t.latest = &job
+	t.unconfirmed, t.likelyOwn = 0, 0
+	t.cgroup.atSample = t.cgroup.atSampleStart
 	newlyLazy := t.processes.addSample(job)
-	if newlyLazy && !t.hasCgroup() {
-		t.polled, t.marked = t.ifLazy.polled, t.ifLazy.marked
-		t.unsampled.forgetHeights()
-	} else { // a sample vouches only for the polls before it began
-		t.ifLazy.polled.raise(t.begun.polled)
-		t.ifLazy.marked.raise(t.begun.marked)
+	if newlyLazy && !t.hasOwnCgroup() {
+		t.highest = t.ifLazy
+		t.enclosing.resetCandidates()
+	} else {
+		// The sample shows no new use of MADV_FREE, which confirms the polls that were taken before the sample began.
+		t.ifLazy.polled.raise(t.atSampleStart.polled)
+		t.ifLazy.spike.raise(t.atSampleStart.spike)
 	}
 	if job.Enclosing != nil {
-		t.markMissed(t.unsampled.addSample(t.neighbours()))
+		t.recordMissedSpike(t.enclosing.addSample(t.enclosingState()))
 	}
 	// A sample from before the job's first process, or after its last, measures only what the job left behind.
 	if len(job.Processes) == 0 && job.Cgroup == nil && *job.Need < accounting.Tolerance(0) {
 		return
 	}
 	t.timeline.add(age, *job.Need)
-	if t.largest == nil || rank > t.largestRank {
-		t.largest, t.largestRank = &job, rank
+	if t.largest == nil || score > t.largestScore {
+		t.largest, t.largestScore = &job, score
 	}
 }
 
-// sampleRank orders samples by their need. Of two that differ only by noise, it prefers one that is like the sample
-// before it. One that is taken while a process exits has the same need, and says wrongly what that is made of.
-func sampleRank(job, previous *accounting.Job) int64 {
+// sampleScore orders samples by their need, with a small bonus for a sample that resembles the previous one. A sample
+// that is taken while a process exits has the right need but a wrong breakdown, so a steady sample should win a near
+// tie.
+func sampleScore(job, previous *accounting.Job) int64 {
 	noise := accounting.Tolerance(*job.Need) / 4
 	if previous == nil {
 		return *job.Need
@@ -158,40 +182,43 @@ func sampleRank(job, previous *accounting.Job) int64 {
 	return *job.Need + noise
 }
 
-func (t *Tracker) markMissed(need int64) {
-	t.marked.raise(estimate{bytes: need, source: Cgroup, padded: true})
+// recordMissedSpike records a need that the enclosing cgroup's counters showed and that no sample confirmed.
+func (t *Tracker) recordMissedSpike(need int64) {
+	t.highest.spike.raise(estimate{bytes: need, source: Cgroup, padded: true})
 }
 
-// neighbours takes those that polls cannot follow for contended, since their shared memory can come and go unseen.
-func (t *Tracker) neighbours() accounting.Enclosing {
-	neighbours := *t.latest.Enclosing
-	neighbours.Contended = neighbours.Contended || neighbours.Busy || t.unsampled.untraced || !t.SamplesOnDemand
-	return neighbours
+// enclosingState returns the latest sample's view of the enclosing cgroup. It sets Contended whenever polls cannot
+// follow the other processes there, because their shared memory can then come and go unnoticed.
+func (t *Tracker) enclosingState() accounting.Enclosing {
+	enclosing := *t.latest.Enclosing
+	enclosing.Contended = enclosing.Contended || enclosing.Busy || t.enclosing.othersFreedShared || !t.SamplesOnDemand
+	return enclosing
 }
 
-// AddPoll takes a reading of the counters. It means something only after a sample.
+// AddPoll takes a reading of the counters. Polls before the first sample are ignored, since they have no baseline.
 func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	if t.latest == nil {
 		return
 	}
-	previous, previousProbable := t.level, t.probable
+	previous, previousProbable := t.polledNeed, t.likelyOwn
 	private, spike := t.processes.addPoll(poll.Processes, t.latest.Breakdown.Segments)
-	level := estimate{bytes: t.processes.rest + private, source: VmHWM, exact: t.latest.Exact, padded: true}
+	need := estimate{bytes: t.processes.nonPrivate + private, source: VmHWM, exact: t.latest.Exact, padded: true}
 	ceiling := cgroup.Unlimited
 	switch {
-	case poll.Usage != nil && t.hasCgroup():
-		level.bytes, level.source = needOf(*poll.Usage, t.latest), Cgroup
-		ceiling = t.addOwnCharge(*poll.Usage, level.bytes)
+	case poll.Usage != nil && t.hasOwnCgroup():
+		need.bytes, need.source = needOf(*poll.Usage, t.latest), Cgroup
+		ceiling = t.addOwnCgroup(*poll.Usage, need.bytes)
 	case poll.Usage != nil && t.latest.Enclosing != nil:
-		level = t.addEnclosingCharge(poll, level)
+		need = t.addEnclosingCgroup(poll, need)
 	}
-	t.level = level.bytes
-	t.rise = t.level + t.probable - previous - previousProbable
-	t.processes.noteLevel(poll.Processes, t.level)
-	if level.source == Cgroup { // whose peak shows what these two guess at
+	t.polledNeed = need.bytes
+	t.rise = t.polledNeed + t.likelyOwn - previous - previousProbable
+	t.processes.noteLargest(poll.Processes, t.polledNeed)
+	// The cgroup's peak shows the spikes that these two figures only guess at.
+	if need.source == Cgroup {
 		spike.atExit, spike.recent = 0, 0
 	}
-	t.marked.raise(estimate{bytes: min(spike.above(previous, t.level), ceiling), source: VmHWM, padded: true})
+	t.highest.spike.raise(estimate{bytes: min(spike.need(previous, t.polledNeed), ceiling), source: VmHWM, padded: true})
 
 	var rssSum int64
 	for _, p := range poll.Processes {
@@ -200,88 +227,93 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	t.rssRise = rssSum - t.rssSum
 	t.rssSum = max(t.rssSum, rssSum)
 	if len(poll.Processes) > 0 {
-		t.polled.raise(level)
-		t.timeline.add(age, t.level)
+		t.highest.polled.raise(need)
+		t.timeline.add(age, t.polledNeed)
 	}
 }
 
-// addOwnCharge returns the most that the job can have needed since the last poll.
-func (t *Tracker) addOwnCharge(usage cgroup.Usage, need int64) (ceiling int64) {
-	mark, ceiling := t.charge.addOwn(usage, need)
-	t.marked.raise(estimate{bytes: mark, source: Cgroup})
+// addOwnCgroup takes the counters of the job's own cgroup, and returns the most that the job can have needed since the
+// last poll.
+func (t *Tracker) addOwnCgroup(usage cgroup.Usage, need int64) (ceiling int64) {
+	mark, ceiling := t.cgroup.addOwn(usage, need)
+	t.highest.spike.raise(estimate{bytes: mark, source: Cgroup})
 	if usage.Version == cgroup.V1 {
-		t.more = t.charge.kernelGrowth()
+		t.unconfirmed = t.cgroup.kernelGrowth()
 	}
 	return ceiling
 }
 
-// addEnclosingCharge takes the need that the latest sample and the processes' RSS give, and corrects it by the counters.
-func (t *Tracker) addEnclosingCharge(poll Poll, level estimate) estimate {
-	t.charge.last = poll.Usage
-	// RSS does not show pages being given up, written again or copied on write. The unreclaimable charge does.
-	byCounters := t.processes.rest + t.unsampled.follow(poll, t.latest)
-	freed := t.unsampled.freed(*t.latest.Breakdown, t.neighbours())
-	level.bytes -= freed
+// addEnclosingCgroup takes the need that follows from the latest sample and the processes' RSS, and returns it
+// corrected by the counters of the enclosing cgroup.
+func (t *Tracker) addEnclosingCgroup(poll Poll, need estimate) estimate {
+	t.cgroup.last = poll.Usage
+	// RSS does not change when pages are freed with MADV_FREE, written again or copied on write, but the unreclaimable
+	// charge does.
+	byCounters := t.processes.nonPrivate + t.enclosing.addPoll(poll, t.latest)
+	freed := t.enclosing.freed(*t.latest.Breakdown, t.enclosingState())
+	need.bytes -= freed
 	byCounters -= freed
-	rewritten := max(0, min(byCounters-level.bytes, t.processes.rewritable))
-	more, probable, missed := t.unsampled.estimate(level.bytes, rewritten, t.mappable, t.neighbours())
-	t.markMissed(missed)
-	t.more, t.probable = more, probable
+	rewritten := max(0, min(byCounters-need.bytes, t.processes.rewritable))
+	more, probable, missed := t.enclosing.estimate(need.bytes, rewritten, t.mappable, t.enclosingState())
+	t.recordMissedSpike(missed)
+	t.unconfirmed, t.likelyOwn = more, probable
 	if poll.Usage.Version != cgroup.V2 {
-		t.more += t.charge.kernelGrowth()
+		t.unconfirmed += t.cgroup.kernelGrowth()
 	}
 
-	bounded := estimate{bytes: min(level.bytes+t.processes.lazyGrowth, byCounters), source: VmHWM, padded: true}
+	bounded := estimate{bytes: min(need.bytes+t.processes.lazyGrowth, byCounters), source: VmHWM, padded: true}
 	t.ifLazy.polled.raise(bounded)
-	if bounded.bytes > level.bytes {
-		t.polled.raise(bounded)
+	if bounded.bytes > need.bytes {
+		t.highest.polled.raise(bounded)
 	}
 	// A sample of forked processes that were growing may have divided their pages wrongly.
-	level.exact = level.exact && (t.latest.Enclosing.Busy || level.bytes <= byCounters+accounting.Tolerance(byCounters)/2)
-	return level
+	need.exact = need.exact && (t.latest.Enclosing.Busy || need.bytes <= byCounters+accounting.Tolerance(byCounters)/2)
+	return need
 }
 
-func (t *Tracker) hasCgroup() bool {
+// hasOwnCgroup reports whether the job had a cgroup to itself at the latest sample.
+func (t *Tracker) hasOwnCgroup() bool {
 	return t.latest != nil && t.latest.Cgroup != nil && t.latest.Cgroup.Charged != nil
 }
 
-// AddExit takes the highest maximum RSS among the job's processes that have ended, as wait4 gives it.
-// It comes after the last poll.
+// AddExit takes the highest maximum RSS that wait4 reported for the job's processes. The caller calls it after the last
+// poll.
 func (t *Tracker) AddExit(maxRSS int64) {
 	var segments int64
 	if t.largest != nil {
 		segments = t.largest.Breakdown.Segments
 	}
 	mark, confirmed := t.processes.addExit(maxRSS, segments)
-	if t.hasCgroup() && t.charge.last != nil && t.charge.last.Peak != nil {
-		mark = min(mark, t.charge.ceiling)
+	if t.hasOwnCgroup() && t.cgroup.last != nil && t.cgroup.last.Peak != nil {
+		mark = min(mark, t.cgroup.ceiling)
 	}
-	t.marked.raise(estimate{bytes: mark, source: Rusage, padded: true})
-	for _, e := range []*estimate{&t.polled, &t.marked} {
+	t.highest.spike.raise(estimate{bytes: mark, source: Rusage, padded: true})
+	for _, e := range []*estimate{&t.highest.polled, &t.highest.spike} {
 		if confirmed && e.source == VmHWM {
 			e.source = Rusage
 		}
 	}
 }
 
-// Level returns the need at the latest poll.
-func (t *Tracker) Level() int64 { return t.level }
+// PolledNeed returns the estimated need at the latest poll.
+func (t *Tracker) PolledNeed() int64 { return t.polledNeed }
 
-// IsClimbing reports whether the job is growing near its peak so far, or its sum of RSS is. The next poll should then come soon.
-func (t *Tracker) IsClimbing() bool {
-	highest := t.polled.bytes
-	return t.rssRise > leastClimb || t.rise > leastClimb && t.level+t.more+2*t.rise > highest-accounting.Tolerance(highest)
+// IsGrowing reports whether the job is growing near its peak so far, or whether its sum of RSS has just reached a new
+// maximum. The caller should then poll again soon.
+func (t *Tracker) IsGrowing() bool {
+	highest := t.highest.polled.bytes
+	return t.rssRise > minGrowth || t.rise > minGrowth && t.polledNeed+t.unconfirmed+2*t.rise > highest-accounting.Tolerance(highest)
 }
 
-// WantsSample reports whether the job may be at a height that no sample has seen. While only its private memory
-// grows, polls are enough, and the sample waits for the top.
+// WantsSample reports whether the job may now need more than any sample has shown. While only private memory is
+// growing, polls measure the job well enough, so the sample is put off until the growth stops.
 func (t *Tracker) WantsSample() bool {
 	var sampled int64
 	if t.largest != nil {
 		sampled = *t.largest.Need
 	}
 	least := accounting.Tolerance(sampled) / 4
-	return t.level+t.more > sampled+least && (t.more > least || t.rise <= leastClimb)
+	return t.polledNeed+t.unconfirmed > sampled+least && (t.unconfirmed > least || t.rise <= minGrowth)
 }
 
 // Peak returns the peak so far.
@@ -294,14 +326,14 @@ func (t *Tracker) Peak() Peak {
 	var best estimate
 	if job := t.largest; job != nil {
 		best = estimate{*job.Need, Sampled, job.Exact, true}
-		p.Sampled, p.Breakdown, p.Processes, p.Foreign = job.Need, job.Breakdown, len(job.Processes), leftOut(job)
+		p.Sampled, p.Breakdown, p.Processes, p.Foreign = job.Need, job.Breakdown, len(job.Processes), foreignBytes(job)
 	}
 	// A sample says what the memory is made of, so a coarser figure replaces it only if it is clearly higher.
-	if t.polled.bytes > best.bytes+accounting.Tolerance(best.bytes)/4 {
-		best = t.polled
+	if t.highest.polled.bytes > best.bytes+accounting.Tolerance(best.bytes)/4 {
+		best = t.highest.polled
 	}
-	if t.marked.bytes > best.bytes+accounting.Tolerance(best.bytes)/2 {
-		best = t.marked
+	if t.highest.spike.bytes > best.bytes+accounting.Tolerance(best.bytes)/2 {
+		best = t.highest.spike
 	}
 	if best.source == "" {
 		return p
@@ -313,7 +345,8 @@ func (t *Tracker) Peak() Peak {
 	return p
 }
 
-func leftOut(job *accounting.Job) int64 {
+// foreignBytes returns the shared memory that the job holds but that is not part of its need.
+func foreignBytes(job *accounting.Job) int64 {
 	var held int64
 	for _, segment := range job.Segments {
 		held += segment.Resident

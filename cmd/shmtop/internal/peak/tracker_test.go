@@ -187,8 +187,8 @@ func TestOnlyGrowthThatPollsCannotDivideAsksForASampleAtOnce(t *testing.T) {
 		wants, climbing bool
 	}{{5, 0, false, true}, {50, 0, false, true}, {50, 0, true, false}, {50, 100, true, true}} {
 		tracker.AddPoll(0, Poll{Processes: []Process{status(1, c.private, c.private, c.private)}, Usage: &cgroup.Usage{Charged: (c.private + c.shared) * mib, Shared: c.shared * mib}})
-		if tracker.WantsSample() != c.wants || tracker.IsClimbing() != c.climbing || *tracker.Peak().Bytes != c.private*mib {
-			t.Errorf("%+v: wants %v, climbing %v, peak %d", c, tracker.WantsSample(), tracker.IsClimbing(), *tracker.Peak().Bytes)
+		if tracker.WantsSample() != c.wants || tracker.IsGrowing() != c.climbing || *tracker.Peak().Bytes != c.private*mib {
+			t.Errorf("%+v: wants %v, climbing %v, peak %d", c, tracker.WantsSample(), tracker.IsGrowing(), *tracker.Peak().Bytes)
 		}
 	}
 }
@@ -280,7 +280,7 @@ func TestPagesCopiedOnWriteBetweenSamples(t *testing.T) {
 		return func(t *Tracker) {
 			t.AddPoll(0, Poll{
 				Processes: []Process{status(1, 100, 100, 100), forked(status(2, 100, 100, 100))},
-				Usage:     &cgroup.Usage{Charged: (100 + copied + neighbour) * mib}, NeighbourAnonymous: neighbour * mib,
+				Usage:     &cgroup.Usage{Charged: (100 + copied + neighbour) * mib}, OthersAnonymous: neighbour * mib,
 			})
 		}
 	}
@@ -313,7 +313,7 @@ func TestNeedBeforeAnybodyWatched(t *testing.T) {
 		"a spike, and then cache":  {600, 590, 320, 320},
 	} {
 		usage := cgroup.Usage{Peak: new(c.peak * mib), Reclaimable: c.cache * mib, Faulted: c.faulted * mib}
-		if got := Before(usage); got != c.want*mib {
+		if got := Earlier(usage); got != c.want*mib {
 			t.Errorf("%s: got %s", name, size.Format(got))
 		}
 	}

@@ -13,7 +13,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 )
 
-// CheckWritable finds a bad path before the job has run for hours, and leaves an earlier report as it is.
+// CheckWritable returns an error if no report can be written at path, so that a bad path is found before the job has
+// run for hours. It does not change an existing report.
 func CheckWritable(path string) error {
 	info, err := os.Stat(path)
 	switch {
@@ -24,7 +25,7 @@ func CheckWritable(path string) error {
 		}
 		_ = file.Close()
 		if link, err := os.Lstat(path); err == nil && link.Mode().IsRegular() {
-			_ = os.Remove(path) // an empty file is no report
+			_ = os.Remove(path) // an empty file would be mistaken for a report
 		}
 		return nil
 	case info.IsDir():
@@ -38,9 +39,10 @@ func CheckWritable(path string) error {
 	return nil
 }
 
-// Write saves the report. A file is replaced in one step, so that a kill leaves either the old report or the new.
+// Write saves the report as JSON. A regular file is replaced atomically, so that a kill leaves either the old report or
+// the new one.
 func (r *Report) Write(path string) error {
-	if stream := ownStream(path); stream != nil {
+	if stream := standardStream(path); stream != nil {
 		return show.JSON(stream, r)
 	}
 	var text bytes.Buffer
@@ -50,26 +52,28 @@ func (r *Report) Write(path string) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	// A pipe, a link that leads nowhere yet, or a file in another user's directory can only be written in place.
+	// A pipe, a dangling symbolic link, or a file in a directory that we cannot write to can only be written in place.
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() || unix.Access(filepath.Dir(path), unix.W_OK) != nil {
 		return os.WriteFile(path, text.Bytes(), 0o666)
 	}
 	err := renameio.WriteFile(path, text.Bytes(), 0o666, renameio.WithTempDir(filepath.Dir(path)))
-	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EBUSY) { // another user's in a sticky directory, or a mount point
+	// Renaming fails over another user's file in a sticky directory, and over a mount point.
+	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EBUSY) {
 		return os.WriteFile(path, text.Bytes(), 0o666)
 	}
 	return err
 }
 
-// IsFile reports whether a path can take one report after another, as a pipe or standard output cannot.
+// IsFile reports whether a report at path can be overwritten by a later one. That is not so for a pipe or standard
+// output.
 func IsFile(path string) bool {
 	info, err := os.Stat(path)
-	return err != nil || info.Mode().IsRegular() && ownStream(path) == nil
+	return err != nil || info.Mode().IsRegular() && standardStream(path) == nil
 }
 
-// ownStream returns standard output or error if a path, such as /dev/stdout, leads to it.
-// Opening that anew would wipe out what the command wrote there.
-func ownStream(path string) *os.File {
+// standardStream returns standard output or standard error if a path, such as /dev/stdout, leads to it. Opening that
+// path again would truncate what the command wrote there.
+func standardStream(path string) *os.File {
 	target, err := os.Stat(path)
 	if err != nil {
 		return nil

@@ -8,8 +8,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/peak"
 )
 
-// mostNamed is how many nodes a line of the summary names.
-const mostNamed = 6
+// maxNamedNodes is how many nodes one line of the summary names.
+const maxNamedNodes = 6
 
 // Part is the report on one node of a Slurm job.
 type Part struct {
@@ -21,22 +21,26 @@ type Part struct {
 	WhyMissing string
 }
 
-// Merge describes the node with the highest peak, and suggests enough for every node.
+// Merge combines the reports of several nodes. The result describes the node with the highest peak, and its suggestion
+// is enough for every node.
 func Merge(parts []Part) *Report {
 	whole := Report{Version: Version, Peak: peak.Peak{Source: peak.None}}
 	for _, part := range parts {
 		if r := part.Report; r != nil && orZero(r.Bytes) > orZero(whole.Bytes) {
-			whole, whole.PeakNode = *r, part.Node
+			whole = *r
+			whole.PeakNode = part.Node
 		}
 	}
-	whole.Gaps, whole.Complete, whole.Exact = []string{}, true, true
+	whole.Gaps = []string{}
+	whole.Complete, whole.Exact = true, true
 	whole.SuggestedMem, whole.SuggestedMemPerCPU = new(Mebibytes(0)), new(Mebibytes(0))
 	var unseen []string
 	var whyMissing string
 	for _, part := range parts {
 		r := part.Report
 		if r == nil {
-			unseen, whyMissing = append(unseen, part.Node), cmp.Or(whyMissing, part.WhyMissing)
+			unseen = append(unseen, part.Node)
+			whyMissing = cmp.Or(whyMissing, part.WhyMissing)
 			whole.Nodes = append(whole.Nodes, Node{Name: part.Node, Job: part.Job})
 			continue
 		}
@@ -48,36 +52,38 @@ func Merge(parts []Part) *Report {
 		if r.SuggestedMem != nil && whole.SuggestedMem != nil && *r.SuggestedMem > *whole.SuggestedMem {
 			whole.Basis, whole.Earlier = r.Basis, r.Earlier
 		}
-		whole.SuggestedMem = enoughForBoth(whole.SuggestedMem, r.SuggestedMem)
-		whole.SuggestedMemPerCPU = enoughForBoth(whole.SuggestedMemPerCPU, r.SuggestedMemPerCPU)
+		whole.SuggestedMem = maxSuggestion(whole.SuggestedMem, r.SuggestedMem)
+		whole.SuggestedMemPerCPU = maxSuggestion(whole.SuggestedMemPerCPU, r.SuggestedMemPerCPU)
 		whole.OOM, whole.Limit = cmp.Or(whole.OOM, r.OOM), cmp.Or(whole.Limit, r.Limit)
 	}
 	if len(unseen) > 0 {
-		whole.Missed(fmt.Sprintf("could not see %s: %s", abridge(unseen), whyMissing))
+		whole.AddLargeGap(fmt.Sprintf("could not see %s: %s", abridge(unseen), whyMissing))
 	}
 	return &whole
 }
 
-func enoughForBoth(a, b *Mebibytes) *Mebibytes {
+// maxSuggestion returns the larger of two suggestions, or nil if either is missing.
+func maxSuggestion(a, b *Mebibytes) *Mebibytes {
 	if a == nil || b == nil {
 		return nil
 	}
 	return new(max(*a, *b))
 }
 
-// EndAs gives a merged report the command's ending, from the report of the process that ran the command.
-func (r *Report) EndAs(local *Report) {
+// CopyExit copies how the command ended into a merged report. local is the report of the process that ran the command.
+func (r *Report) CopyExit(local *Report) {
 	r.Host, r.Seconds, r.ExitCode, r.Signal = local.Host, local.Seconds, local.ExitCode, local.Signal
 	r.Limit, r.OOM = cmp.Or(r.Limit, local.Limit), cmp.Or(r.OOM, local.OOM)
 	r.CutShort = local.CutShort || r.failed()
 	if r.failed() || r.ExitCode == nil {
-		r.withhold()
+		r.dropSuggestion()
 	}
 }
 
+// abridge joins the first few items with commas, and counts the rest.
 func abridge(items []string) string {
-	if len(items) > mostNamed {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:mostNamed], ", "), len(items)-mostNamed)
+	if len(items) > maxNamedNodes {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:maxNamedNodes], ", "), len(items)-maxNamedNodes)
 	}
 	return strings.Join(items, ", ")
 }

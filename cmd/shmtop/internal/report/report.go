@@ -1,4 +1,8 @@
-// Package report has what shmtop run says about a run: as a file, as a summary, and as a note for Slurm.
+// Package report turns a peak into the result of shmtop run.
+//
+// [New] wraps one node's [peak.Peak] in a [Report], and adds the value to request with --mem (suggest.go). [Merge]
+// combines the reports of a Slurm job's nodes. A report is written as JSON (file.go), as a summary for people and as a
+// note for the job's comment (summary.go). [Autosave] saves it while the command runs.
 package report
 
 import (
@@ -12,14 +16,14 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/oom"
 )
 
-// Version is that of a report's JSON form.
+// Version is the version of the report's JSON format.
 const Version = 1
 
-// StatusSignalBase plus a signal's number is the exit status of a command that it killed.
+// StatusSignalBase plus a signal's number is the exit status of a command that the signal killed.
 const StatusSignalBase = 128
 
-// Report is what a run used on one node: under Slurm, the one with the highest peak.
-// Sizes are in bytes, and what could not be measured is nil.
+// Report is what a run used on one node. For a Slurm job, that is the node with the highest peak. Sizes are in bytes,
+// and what could not be measured is nil.
 type Report struct {
 	Version int    `json:"version"`
 	Host    string `json:"host"`
@@ -27,7 +31,7 @@ type Report struct {
 	// Earlier is set if the Slurm job may have needed more than the peak before the command began.
 	Earlier *int64 `json:"earlier_peak_bytes"`
 	Request
-	// Basis is the figure that the suggestion rests on.
+	// Basis is the figure that the suggestion is computed from.
 	Basis Basis `json:"suggestion_basis"`
 	// Complete is false if some of the work was not measured, and Gaps then says which. The peak may then be too low.
 	Complete bool     `json:"complete"`
@@ -39,7 +43,7 @@ type Report struct {
 	ExitCode *int `json:"exit_code"`
 	// Signal names the signal that killed the command, if one did.
 	Signal string `json:"signal,omitempty"`
-	// OOM is set if the kernel killed for lack of memory in the command's cgroup.
+	// OOM is set if the kernel's OOM killer killed a process in the command's cgroup.
 	OOM *oom.Event `json:"oom,omitempty"`
 	// Limit is set if the command went over its limit.
 	Limit *guard.Breach `json:"limit,omitempty"`
@@ -59,19 +63,21 @@ type Node struct {
 	Complete bool   `json:"complete"`
 }
 
-// Component is what one component of a heterogeneous job used on its fullest node. Each has a request of its own.
+// Component is what one component of a heterogeneous job used on the node with its highest peak. Each component has its
+// own memory request.
 type Component struct {
 	Job      string `json:"job"`
 	HetGroup int    `json:"het_group"`
 	Peak     *int64 `json:"peak_bytes"`
-	// The rest is a [Request]. Its suggestion has keys of its own, so that grep finds only one suggested_mem in a report.
+	// The remaining fields are those of a [Request]. The suggestions have different JSON keys here, so that grep finds
+	// only one suggested_mem in a report.
 	Requested          *int64     `json:"requested_bytes"`
 	PerCPU             bool       `json:"requested_per_cpu"`
 	SuggestedMem       *Mebibytes `json:"mem"`
 	SuggestedMemPerCPU *Mebibytes `json:"mem_per_cpu"`
 }
 
-// AsComponent returns a merged report on one component's nodes as a part of the whole job's.
+// AsComponent converts the merged report on one component's nodes into an entry for the whole job's report.
 func (r *Report) AsComponent(job string, hetGroup int) Component {
 	return Component{job, hetGroup, r.Bytes, r.Requested, r.PerCPU, r.SuggestedMem, r.SuggestedMemPerCPU}
 }
@@ -80,13 +86,14 @@ func (c Component) request() Request {
 	return Request{c.Requested, c.PerCPU, c.SuggestedMem, c.SuggestedMemPerCPU}
 }
 
-// New returns the report on a peak, with a suggestion. Earlier is what the job may have needed before the command.
+// New returns the report on a peak, with a suggestion. earlier is what the Slurm job may have needed before the
+// command.
 func New(host string, p peak.Peak, earlier int64, elapsed time.Duration) *Report {
 	r := &Report{
 		Version: Version, Host: host, Peak: p, Complete: true, Gaps: []string{}, Seconds: elapsed.Round(time.Millisecond).Seconds(),
 	}
-	// The estimate has Slurm's and our own start in it, which the margin covers.
-	if earlier > orZero(p.Bytes)+max(leastMargin, accounting.Tolerance(earlier)) {
+	// earlier includes the start-up of Slurm and of shmtop, so it is reported only if it is clearly above the peak.
+	if earlier > orZero(p.Bytes)+max(minMargin, accounting.Tolerance(earlier)) {
 		r.Earlier = &earlier
 	}
 	r.suggest(BasisNeed)
@@ -94,29 +101,34 @@ func New(host string, p peak.Peak, earlier int64, elapsed time.Duration) *Report
 }
 
 // AddGap notes work that was not measured, but that the suggestion's margin covers.
-func (r *Report) AddGap(gap string) { r.Gaps, r.Complete, r.Exact = append(r.Gaps, gap), false, false }
-
-// Missed notes work that was not measured, so that nothing can be suggested.
-func (r *Report) Missed(gap string) {
-	r.AddGap(gap)
-	r.withhold()
+func (r *Report) AddGap(gap string) {
+	r.Gaps = append(r.Gaps, gap)
+	r.Complete, r.Exact = false, false
 }
 
-// MarkRunning makes this the report on a command that has yet to end. If it is the last, the run was cut short.
+// AddLargeGap notes work that was not measured and that may be of any size, so it also drops the suggestion.
+func (r *Report) AddLargeGap(gap string) {
+	r.AddGap(gap)
+	r.dropSuggestion()
+}
+
+// MarkRunning marks the report as one on a command that is still running. It sets CutShort, because the report will be
+// the last one only if the run is killed.
 func (r *Report) MarkRunning() {
 	r.CutShort = true
-	r.withhold()
+	r.dropSuggestion()
 }
 
-// MarkEnded notes how the command ended, once OOM and Limit are set.
+// MarkEnded records how the command ended. The caller has already set OOM and Limit.
 func (r *Report) MarkEnded(status unix.WaitStatus, cancelled bool) {
 	r.ExitCode = new(status.ExitStatus())
 	if status.Signaled() {
-		r.ExitCode, r.Signal = new(StatusSignalBase+int(status.Signal())), unix.SignalName(status.Signal())
+		r.ExitCode = new(StatusSignalBase + int(status.Signal()))
+		r.Signal = unix.SignalName(status.Signal())
 	}
 	r.CutShort = cancelled || r.failed()
 	if r.failed() {
-		r.withhold()
+		r.dropSuggestion()
 	}
 }
 

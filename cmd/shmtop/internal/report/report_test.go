@@ -57,12 +57,12 @@ func TestSuggestionStaysNearTheTruth(t *testing.T) {
 
 func TestSuggestionInTheSitesTerms(t *testing.T) {
 	r := measured(100, 0, 0)
-	r.FitTo(slurm.Allocation{Bytes: 400 * mib, CPUs: 3, PerCPU: true}, slurm.KillsOnCharge)
+	r.ApplyAllocation(slurm.Allocation{Bytes: 400 * mib, CPUs: 3, PerCPU: true}, slurm.KillsOnCharge)
 	wantText(t, r, "400 MiB, of which it needed 100 MiB (25%)", "--mem-per-cpu=43M", "--mem=128M")
-	r.FitTo(slurm.Allocation{}, slurm.KillsOnRSS)
+	r.ApplyAllocation(slurm.Allocation{}, slurm.KillsOnRSS)
 	wantText(t, r, "--mem=640M (the sum of RSS", "OverMemoryKill")
 	r = measured(100, 500, 0)
-	r.FitTo(slurm.Allocation{}, slurm.KillsOnPSS)
+	r.ApplyAllocation(slurm.Allocation{}, slurm.KillsOnPSS)
 	wantText(t, r, "--mem=720M (the sum of PSS")
 }
 
@@ -80,7 +80,7 @@ func TestOnlyAWholeRunGetsASuggestion(t *testing.T) {
 	} {
 		r := measured(100, 0, 0)
 		c.end(r)
-		r.FitTo(slurm.Allocation{CPUs: 2}, slurm.KillsOnRSS)
+		r.ApplyAllocation(slurm.Allocation{CPUs: 2}, slurm.KillsOnRSS)
 		if !r.CutShort || (r.SuggestedMem != nil) != c.suggests || (r.SuggestedMemPerCPU != nil) != c.suggests {
 			t.Errorf("%s: got %+v", why, r)
 		}
@@ -90,8 +90,8 @@ func TestOnlyAWholeRunGetsASuggestion(t *testing.T) {
 
 func TestMergeSuggestsEnoughForEveryNode(t *testing.T) {
 	wide, narrow := measured(400, 0, 0), measured(100, 0, 0)
-	wide.FitTo(slurm.Allocation{CPUs: 8}, slurm.KillsOnCharge)
-	narrow.FitTo(slurm.Allocation{CPUs: 1}, slurm.KillsOnCharge)
+	wide.ApplyAllocation(slurm.Allocation{CPUs: 8}, slurm.KillsOnCharge)
+	narrow.ApplyAllocation(slurm.Allocation{CPUs: 1}, slurm.KillsOnCharge)
 	parts := []Part{{Node: "n1", Report: narrow}, {Node: "n2", Report: wide}}
 	whole := Merge(parts)
 	if got := fmt.Sprintf("%s %s %s", whole.PeakNode, whole.SuggestedMem, whole.SuggestedMemPerCPU); got != "n2 480M 128M" {
@@ -122,7 +122,7 @@ func TestWriteKeepsALinkAndAMode(t *testing.T) {
 
 func TestFollowSavesOnlyAHigherPeak(t *testing.T) {
 	peaks, saved := make(chan int64), make(chan int64, 9)
-	stop := Follow(func() *Report { return measured(<-peaks, 0, 0) }, Pace{time.Millisecond, 1 << 30}, func(_ context.Context, r *Report) {
+	stop := Autosave(func() *Report { return measured(<-peaks, 0, 0) }, SaveRate{time.Millisecond, 1 << 30}, func(_ context.Context, r *Report) {
 		saved <- *r.Bytes / mib
 	})
 	for _, need := range []int64{500, 502, 600} {

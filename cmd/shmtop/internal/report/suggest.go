@@ -10,10 +10,10 @@ import (
 const (
 	// The margin on a suggestion covers the scheduler's own processes and the next run's variation.
 	marginPercent = 20
-	leastMargin   = 16 * size.MiB
-	// A job runs badly with none of its code in memory, and the slab that its open files pin is in no need.
-	// The room for those is at most codeRoom and a twentieth of the peak.
-	codeRoom       = 24 * size.MiB
+	minMargin     = 16 * size.MiB
+	// A job thrashes if none of its code fits in memory, and its open files pin slab that the need leaves out. The
+	// suggestion allows for both, with at most codeAllowance plus a twentieth of the peak.
+	codeAllowance  = 24 * size.MiB
 	suggestionStep = 16 * size.MiB
 	// supervisorsRSS covers shmtop and the batch script, which Slurm adds to a job's sum of RSS.
 	supervisorsRSS = 24 * size.MiB
@@ -34,7 +34,7 @@ func (m *Mebibytes) UnmarshalText(text []byte) error {
 	return err
 }
 
-// Request is what a job had on a node, and what to ask for the next time.
+// Request is the memory that a job was allocated on a node, and what it should request next time.
 type Request struct {
 	// Requested is what Slurm allocated.
 	Requested *int64 `json:"requested_bytes"`
@@ -45,10 +45,10 @@ type Request struct {
 	SuggestedMemPerCPU *Mebibytes `json:"suggested_mem_per_cpu"`
 }
 
-// Basis names the figure that a suggestion rests on.
+// Basis names the figure that a suggestion is computed from.
 type Basis string
 
-// The figures. The last two are for sites at which Slurm kills a job on them.
+// The bases of a suggestion. BasisRSS and BasisPSS are for sites where Slurm's OverMemoryKill acts on those sums.
 const (
 	BasisNeed    Basis = "need"
 	BasisEarlier Basis = "earlier_peak"
@@ -57,7 +57,7 @@ const (
 )
 
 // Margin returns what a suggestion adds to a figure.
-func Margin(bytes int64) int64 { return max(bytes/100*marginPercent, leastMargin) }
+func Margin(bytes int64) int64 { return max(bytes/100*marginPercent, minMargin) }
 
 // mappedFiles returns the disk files that the largest sample had mapped.
 func (r *Report) mappedFiles() int64 {
@@ -67,16 +67,16 @@ func (r *Report) mappedFiles() int64 {
 	return r.Breakdown.CleanFiles + r.Breakdown.DirtyFiles
 }
 
-// room returns what a suggestion adds for memory that the kernel counts as reclaimable.
-func (r *Report) room() int64 {
+// cacheAllowance returns what a suggestion adds for code and slab, which the kernel counts as reclaimable.
+func (r *Report) cacheAllowance() int64 {
 	if r.Breakdown == nil {
 		return 0
 	}
-	return min(r.mappedFiles()+r.Breakdown.Kernel, codeRoom+orZero(r.Bytes)/20)
+	return min(r.mappedFiles()+r.Breakdown.Kernel, codeAllowance+orZero(r.Bytes)/20)
 }
 
-// suggest sets a value for --mem that also covers the figure that the site enforces. It is never 0, which asks
-// for the whole node.
+// suggest sets SuggestedMem to the highest of the peak, the earlier peak and the figure that the site enforces, plus
+// the margin and the cache allowance. The result is never 0, because --mem=0 requests the whole node.
 func (r *Report) suggest(enforced Basis) {
 	bytes := orZero(r.Bytes)
 	r.Basis = BasisNeed
@@ -90,21 +90,22 @@ func (r *Report) suggest(enforced Basis) {
 	case enforced == BasisRSS:
 		raise(BasisRSS, orZero(r.RSSSum)+supervisorsRSS)
 	case enforced == BasisPSS && r.Breakdown != nil:
-		raise(BasisPSS, orZero(r.Bytes)+r.Foreign+r.Breakdown.LazyFree+r.mappedFiles()-r.room())
+		raise(BasisPSS, orZero(r.Bytes)+r.Foreign+r.Breakdown.LazyFree+r.mappedFiles()-r.cacheAllowance())
 	}
-	steps := (bytes + Margin(bytes) + r.room() + suggestionStep - 1) / suggestionStep
+	steps := (bytes + Margin(bytes) + r.cacheAllowance() + suggestionStep - 1) / suggestionStep
 	r.SuggestedMem = new(Mebibytes(steps * suggestionStep / size.MiB))
 }
 
-func (r *Report) withhold() {
+func (r *Report) dropSuggestion() {
 	r.SuggestedMem, r.SuggestedMemPerCPU = nil, nil
 	for i := range r.Components {
 		r.Components[i].SuggestedMem, r.Components[i].SuggestedMemPerCPU = nil, nil
 	}
 }
 
-// FitTo puts the report on one node in the terms of its allocation, and of the figure that the site enforces.
-func (r *Report) FitTo(allocation slurm.Allocation, enforced slurm.Figure) {
+// ApplyAllocation records the job's allocation on the report's node. It recomputes the suggestion per CPU, and for the
+// figure that the site enforces.
+func (r *Report) ApplyAllocation(allocation slurm.Allocation, enforced slurm.Figure) {
 	r.PerCPU = allocation.PerCPU
 	if allocation.Bytes > 0 {
 		r.Requested = &allocation.Bytes

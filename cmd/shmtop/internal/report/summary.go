@@ -12,8 +12,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// fewestPlotted is the number of samples below which a timeline shows nothing of use.
-const fewestPlotted = 4
+// minPlottedSamples is the number of samples below which a timeline is not worth showing.
+const minPlottedSamples = 4
 
 var sourceNames = map[peak.Source]string{
 	peak.Rusage: "an ended process's maximum RSS (rusage)",
@@ -21,7 +21,7 @@ var sourceNames = map[peak.Source]string{
 	peak.Cgroup: "the cgroup's charge and its peak",
 }
 
-// lines is a summary in the making.
+// lines builds a summary from labelled lines.
 type lines struct{ strings.Builder }
 
 func (l *lines) add(label, text string) { fmt.Fprintf(l, "  %-11s %s\n", label, show.Text(text)) }
@@ -77,13 +77,13 @@ func (r *Report) describePeak(l *lines) {
 	if r.Foreign > accounting.Tolerance(0) {
 		l.add("left out", size.Format(r.Foreign)+" of shared memory that was there before; add it if the job must load it itself")
 	}
-	if unmet := r.mappedFiles() - r.room(); unmet > Margin(orZero(r.Bytes)) {
+	if unmet := r.mappedFiles() - r.cacheAllowance(); unmet > Margin(orZero(r.Bytes)) {
 		l.add("left out", size.Format(r.mappedFiles())+" of mapped files, which are cache; add it if the job reads them over and over")
 	}
 	if len(r.Nodes) > 1 && r.Bytes != nil {
 		l.add("nodes", r.nodePeaks())
 	}
-	if r.Samples >= fewestPlotted && len(r.Timeline.Need) > 0 {
+	if r.Samples >= minPlottedSamples && len(r.Timeline.Need) > 0 {
 		l.add("over time", r.Timeline.Bars())
 	}
 	if r.RSSSum != nil && (r.Source == peak.Sampled || r.Basis == BasisRSS) {
@@ -94,7 +94,7 @@ func (r *Report) describePeak(l *lines) {
 	}
 }
 
-// nodePeaks lists the nodes that were seen, fullest first.
+// nodePeaks lists the nodes that were measured, highest peak first.
 func (r *Report) nodePeaks() string {
 	seen := slices.DeleteFunc(slices.Clone(r.Nodes), func(n Node) bool { return n.Peak == nil })
 	slices.SortStableFunc(seen, func(a, b Node) int { return cmp.Compare(*b.Peak, *a.Peak) })
@@ -107,7 +107,7 @@ func (r *Report) nodePeaks() string {
 
 func (r *Report) describeRequest(l *lines) {
 	for _, c := range r.Components {
-		text := c.request().use(c.Peak)
+		text := c.request().usage(c.Peak)
 		if c.SuggestedMem != nil {
 			text += "; ask for " + c.request().option()
 		}
@@ -129,14 +129,14 @@ func (r *Report) describeRequest(l *lines) {
 }
 
 func (r *Report) marginName() string {
-	if r.Basis == BasisNeed && Margin(orZero(r.Bytes)) == leastMargin {
-		return size.Format(leastMargin)
+	if r.Basis == BasisNeed && Margin(orZero(r.Bytes)) == minMargin {
+		return size.Format(minMargin)
 	}
 	return fmt.Sprintf("%d%%", marginPercent)
 }
 
-// use sets a need beside what was requested.
-func (q Request) use(need *int64) string {
+// usage describes a need as a share of what was requested.
+func (q Request) usage(need *int64) string {
 	text := "needed " + show.Figure(need, true)
 	if need != nil && q.Requested != nil {
 		text += fmt.Sprintf(" of %s (%d%%)", size.Format(*q.Requested), q.percent(*need))
@@ -146,7 +146,7 @@ func (q Request) use(need *int64) string {
 
 func (q Request) percent(need int64) int64 { return (100*need + *q.Requested/2) / *q.Requested }
 
-// option returns the suggestion in the form in which the job asked.
+// option returns the suggestion as an sbatch option, in the form that the job used.
 func (q Request) option() string {
 	if q.PerCPU && q.SuggestedMemPerCPU != nil {
 		return fmt.Sprintf("--mem-per-cpu=%s, or in its place --mem=%s", q.SuggestedMemPerCPU, q.SuggestedMem)
@@ -212,7 +212,8 @@ func (r *Report) Note() string {
 	return note
 }
 
-// AddsTo reports whether a run's last report tells more than the summary of an earlier one did.
+// AddsTo reports whether the final report says more than an earlier one did, so that a second summary is worth
+// printing.
 func (r *Report) AddsTo(earlier *Report) bool {
 	return r.SuggestedMem != nil || r.OOM != nil || r.Limit != nil ||
 		orZero(r.Bytes) > orZero(earlier.Bytes)+accounting.Tolerance(orZero(earlier.Bytes))

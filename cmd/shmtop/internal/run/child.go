@@ -16,14 +16,14 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// child is the command, with our own descriptors and process group.
+// child is the command that is measured. It shares this process's standard streams and process group.
 type child struct {
 	command   *exec.Cmd
 	footprint watch.Footprint
-	// signals are passed on to it. Stopping is the same for a TERM of our own.
+	// signals receives the signals to forward to the command, and stopping receives a request to send it SIGTERM.
 	signals  chan os.Signal
 	stopping chan struct{}
-	// cancelled is closed at the first TERM that we get.
+	// cancelled is closed when this process first gets SIGTERM.
 	cancelled chan struct{}
 }
 
@@ -32,33 +32,35 @@ func newChild(command []string, footprint watch.Footprint) *child {
 		command: exec.Command(command[0], command[1:]...), footprint: footprint,
 		signals: make(chan os.Signal, 16), stopping: make(chan struct{}, 1), cancelled: make(chan struct{}),
 	}
-	if errors.Is(c.command.Err, exec.ErrDot) { // the user put "." in PATH, and a shell would obey
+	if errors.Is(c.command.Err, exec.ErrDot) { // the user put "." in PATH, and a shell would run the command
 		c.command.Err = nil
 	}
 	c.command.Stdin, c.command.Stdout, c.command.Stderr = os.Stdin, os.Stdout, os.Stderr
 	return c
 }
 
-// stop sends TERM to the command, as soon as it runs. It may be called once.
+// stop sends SIGTERM to the command as soon as the command runs. Any goroutine may call it, but only once.
 func (c *child) stop() { c.stopping <- struct{}{} }
 
-// start starts the command, and passes signals on to it.
-func (c *child) start() (<-chan watch.Ending, error) {
+// start starts the command and forwards signals to it. It locks the calling goroutine to its thread for good. The
+// channel receives one value, when the command has ended.
+func (c *child) start() (<-chan watch.Exit, error) {
 	for _, passed := range []os.Signal{
 		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU,
 	} {
-		if !signal.Ignored(passed) { // as under nohup: the command inherits that
+		if !signal.Ignored(passed) { // a signal that is ignored, as under nohup, must stay ignored in the command
 			signal.Notify(c.signals, passed)
 		}
 	}
-	// SIGKILL cannot be caught, so the kernel passes it on. It does so when the starting thread ends: keep that.
+	// SIGKILL cannot be caught and forwarded, so the kernel is asked to kill the command when we die. The kernel does
+	// that as soon as the thread that started the command ends, so this goroutine keeps its thread.
 	c.command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
 	runtime.LockOSThread()
 	if err := c.footprint.Without(c.command.Start); err != nil {
 		return nil, err
 	}
-	go c.passSignals()
-	ended := make(chan watch.Ending, 1)
+	go c.forwardSignals()
+	ended := make(chan watch.Exit, 1)
 	go func() {
 		end := reapUntil(c.command.Process.Pid)
 		select {
@@ -71,7 +73,7 @@ func (c *child) start() (<-chan watch.Ending, error) {
 	return ended, nil
 }
 
-func (c *child) passSignals() {
+func (c *child) forwardSignals() {
 	cancel := sync.OnceFunc(func() { close(c.cancelled) })
 	for {
 		var received os.Signal = unix.SIGTERM
@@ -88,8 +90,8 @@ func (c *child) passSignals() {
 	}
 }
 
-// become replaces this process with the command. It returns only if that fails.
-func become(command []string) error {
+// execCommand replaces this process with the command. It returns only if that fails.
+func execCommand(command []string) error {
 	path, err := exec.LookPath(command[0])
 	if err != nil && !errors.Is(err, exec.ErrDot) {
 		return err
@@ -97,8 +99,8 @@ func become(command []string) error {
 	return unix.Exec(path, command, os.Environ())
 }
 
-// cameFromKeyboard reports whether the terminal will have sent a signal to the command as well.
-// Many programs take a second interrupt as an order to quit without cleaning up.
+// cameFromKeyboard reports whether the terminal has probably sent the signal to the command as well. Such a signal is
+// not forwarded, because many programs quit without cleaning up at a second interrupt.
 func cameFromKeyboard(received os.Signal) bool {
 	if received != unix.SIGINT && received != unix.SIGQUIT {
 		return false
@@ -111,6 +113,7 @@ func cameFromKeyboard(received os.Signal) bool {
 	return err == nil && stat.TTY != 0 && stat.TPGID == stat.PGRP
 }
 
+// ownHighWater returns an upper bound on this process's maximum RSS.
 func ownHighWater() int64 {
 	self, err := procfs.Self()
 	if err != nil {
@@ -121,10 +124,10 @@ func ownHighWater() int64 {
 	return int64(status.VmHWM) + size.MiB
 }
 
-// reapUntil reaps children, adopted orphans among them, until one of them is pid. Our children begin in our
-// address space and inherit its mark, so a maximum RSS no higher than that says nothing.
-func reapUntil(pid int) watch.Ending {
-	var end watch.Ending
+// reapUntil reaps children, including adopted orphans, until it has reaped pid. A child starts in our address space and
+// inherits our maximum RSS, so a maximum that is no higher than ours is ignored.
+func reapUntil(pid int) watch.Exit {
+	var end watch.Exit
 	for {
 		var usage unix.Rusage
 		reaped, err := unix.Wait4(-1, &end.Status, 0, &usage)

@@ -1,4 +1,8 @@
-// Package run supervises a command, and reports its memory.
+// Package run implements shmtop run: it supervises a command, and reports the command's peak memory.
+//
+// [Run] creates a [watch.Watcher], starts the command (child.go), and lets the watcher measure until the command ends.
+// In a Slurm job, package slurmjob adds the other nodes. The report goes to the summary, the file and the job's comment
+// (output.go).
 package run
 
 import (
@@ -19,7 +23,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/watch"
 )
 
-// The exit statuses that are not the command's own, as env(1) and time(1) have them.
+// The exit statuses that do not come from the command. They are those of env(1) and time(1).
 const (
 	StatusFailed        = 125
 	statusCannotExecute = 126
@@ -29,9 +33,10 @@ const (
 // Options says how to measure, and where the report goes.
 type Options struct {
 	watch.Options
-	// Summary gets a few lines for people.
+	// Summary receives the human-readable summary, and any notices.
 	Summary io.Writer
-	// ReportPattern, unless empty, names a file for the report as JSON, as [slurm.Place.FileName] expands it.
+	// ReportPattern, unless it is empty, names the file for the JSON report. [slurm.Place.FileName] expands its %
+	// fields.
 	ReportPattern string
 	// SlurmComment publishes the report in the comment of the Slurm job.
 	SlurmComment bool
@@ -41,8 +46,8 @@ type Options struct {
 // It makes this process a subreaper and reaps all its children.
 func Run(command []string, options Options) (int, error) {
 	place := slurm.Here()
-	if place.IsTask && place.Task > 0 { // the first task measures them all
-		return startFailure(command[0], become(command))
+	if place.IsTask && place.Task > 0 { // task 0 of a Slurm step measures all the tasks
+		return startFailure(command[0], execCommand(command))
 	}
 	footprint := watch.ShrinkFootprint()
 	guard.OutliveReaders()
@@ -50,7 +55,7 @@ func Run(command []string, options Options) (int, error) {
 	if err != nil {
 		return StatusFailed, err
 	}
-	// Orphans then become our children, and stay in the tree that is measured.
+	// Orphaned descendants then become our children, and so stay in the process tree that is measured.
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return StatusFailed, fmt.Errorf("becoming a subreaper: %w", err)
 	}
@@ -74,10 +79,10 @@ func Run(command []string, options Options) (int, error) {
 	}
 	soFar := watcher.SoFar
 	if job != nil {
-		ended = job.Follow(ended)
+		ended = job.Start(ended)
 		soFar = func() *report.Report { return job.Combine(watcher.SoFar()) }
 	}
-	out.follow(soFar, child.cancelled)
+	out.startSaving(soFar, child.cancelled)
 
 	result := watcher.Watch(ended)
 	if job != nil {
@@ -87,25 +92,27 @@ func Run(command []string, options Options) (int, error) {
 	return exitStatus(result, out.finish(result))
 }
 
+// exitStatus returns shmtop's exit status, given the final report and any error in saving it.
 func exitStatus(r *report.Report, err error) (int, error) {
 	switch {
-	case r.StoppedAtLimit() && *r.ExitCode == 0: // it shut down in good order, but did not finish
+	case r.StoppedAtLimit() && *r.ExitCode == 0: // the command handled SIGTERM, but did not finish its work
 		return report.StatusSignalBase + int(unix.SIGTERM), err
 	case err != nil && *r.ExitCode == 0:
 		return StatusFailed, err
 	case err == nil && r.Signal == unix.SignalName(unix.SIGINT):
-		dieOfInterrupt()
+		raiseInterrupt()
 	}
 	return *r.ExitCode, err
 }
 
-// dieOfInterrupt ends this process as the command ended. A shell leaves a loop or a script at Ctrl-C
-// only if its child died of the signal; an exit status of 130 is not enough.
-func dieOfInterrupt() {
+// raiseInterrupt kills this process with SIGINT, as the command was killed. At Ctrl-C a shell leaves a loop or a script
+// only if its child died of the signal. An exit status of 130 is not enough.
+func raiseInterrupt() {
 	signal.Reset(unix.SIGINT)
-	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGINT) // start has locked us to this thread
+	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGINT) // child.start has locked this goroutine to its thread
 }
 
+// startFailure returns the exit status and the error for a command that could not be started.
 func startFailure(name string, err error) (int, error) {
 	if errors.Is(err, exec.ErrNotFound) {
 		return statusNotFound, fmt.Errorf("%s: command not found", name)

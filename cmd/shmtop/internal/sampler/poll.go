@@ -127,8 +127,8 @@ func (p *Poller) Read() peak.Poll {
 	}
 	for _, pid := range p.neighbours {
 		status, _ := p.buffer.ReadStatus(processDir(pid)) // empty if it has ended
-		poll.NeighbourAnonymous += status.Anonymous
-		poll.NeighbourShared = max(poll.NeighbourShared, status.Shmem)
+		poll.OthersAnonymous += status.Anonymous
+		poll.OthersMapped = max(poll.OthersMapped, status.Shmem)
 	}
 	// A pool of idle workers must not slow the polls of the rest, so they take turns.
 	p.polls++

@@ -1,4 +1,8 @@
-// Package slurmjob extends a run to the Slurm job that it is part of: its other nodes, its allocation and its site.
+// Package slurmjob extends shmtop run to the whole Slurm job that it runs in.
+//
+// [Join] uses srun to start a probe (probe.go) on each of the job's other nodes. A probe is a shmtop process that
+// measures its node and sends reports back as lines of JSON (probestep.go). Meanwhile the Slurm controller is asked for
+// the job's allocations (site.go). [Job.Combine] merges the nodes' reports into one.
 package slurmjob
 
 import (
@@ -19,7 +23,7 @@ type Options struct {
 	watch.Options
 	// ReportPattern is the name of the report, before its % fields are expanded.
 	ReportPattern string
-	// Say gets the notices of the other nodes, and Stop is called once if one has stopped the work at its limit.
+	// Say receives the notices from the other nodes. Stop is called once, if a node has stopped its work at the limit.
 	Say  func(string)
 	Stop func()
 }
@@ -33,16 +37,17 @@ type Job struct {
 	site       *site
 }
 
-// component is a part of the job with a cgroup of its own on each node.
+// component is one component of a heterogeneous job, or the whole of an ordinary job. It has its own cgroup on each
+// node.
 type component struct {
 	slurm.Component
-	// nodes are those of its nodes that the command's work may run on.
+	// nodes are the component's nodes on which the command's work may run.
 	nodes []string
 	// probes is nil if no other node is measured.
-	probes *probes
+	probes *probeStep
 }
 
-// Join decides what a run inside a Slurm job measures, and begins on the other nodes.
+// Join decides which nodes and processes a run inside a Slurm job measures, and starts the probes on the other nodes.
 func Join(place slurm.Place, watcher *watch.Watcher, options Options) (*Job, error) {
 	j := &Job{place: place, watcher: watcher, options: options}
 	stepNodes, err := slurm.Expand(place.StepNodes)
@@ -63,16 +68,18 @@ func Join(place slurm.Place, watcher *watch.Watcher, options Options) (*Job, err
 			j.components = append(j.components, &component{Component: c, nodes: nodes})
 		}
 	}
-	// A lone task, or a script on its only node, may have neighbours that are not its limit's to stop.
+	// A single task, or a script on the job's only node, keeps measuring just its own process tree. The job may have
+	// other processes there, which this command's limit must not stop.
 	isSpread := len(j.components) > 1 || len(j.components) == 1 && len(j.components[0].nodes) > 1
-	if place.Step == "" && (isSpread || place.Node == "") || j.speaksForTasks() {
-		_ = watcher.Widen() // a node that cannot be measured whole is reported as not seen
+	if place.Step == "" && (isSpread || place.Node == "") || j.measuresAllTasks() {
+		_ = watcher.MeasureWholeJob() // a node that cannot be measured whole is reported as not seen
 		j.startProbes()
 	}
 	return j, nil
 }
 
-func (j *Job) speaksForTasks() bool { return j.place.IsTask && j.place.Tasks > 1 }
+// measuresAllTasks reports whether this process is the first of several tasks in a step, and so measures them all.
+func (j *Job) measuresAllTasks() bool { return j.place.IsTask && j.place.Tasks > 1 }
 
 func (j *Job) isHere(c *component, node string) bool {
 	return c.Job == j.place.Job && node == j.place.Node
@@ -81,10 +88,10 @@ func (j *Job) isHere(c *component, node string) bool {
 func (j *Job) startProbes() {
 	request := probeRequest{Options: j.options.Options}
 	if path := j.place.FileName(j.options.ReportPattern, anyHost); path != j.place.FileName(j.options.ReportPattern, "") {
-		request.ReportPath, _ = filepath.Abs(path) // none is written if the directory has gone
+		request.ReportPath, _ = filepath.Abs(path) // empty, so that no report is written, if the working directory has gone
 	}
 	stop := sync.OnceFunc(j.options.Stop)
-	hear := func(event probeEvent) {
+	onNotice := func(event probeEvent) {
 		j.options.Say(show.Text(event.Node + ": " + event.Notice))
 		if event.Stopped {
 			stop()
@@ -93,18 +100,18 @@ func (j *Job) startProbes() {
 	var starting sync.WaitGroup
 	for _, c := range j.components {
 		if others := slices.DeleteFunc(slices.Clone(c.nodes), func(node string) bool { return j.isHere(c, node) }); len(others) > 0 {
-			starting.Go(func() { c.probes = startProbes(c.Component, others, request, hear) })
+			starting.Go(func() { c.probes = startProbes(c.Component, others, request, onNotice) })
 		}
 	}
 	starting.Wait()
 	for probes := range j.allProbes {
 		if probes.srun != nil {
-			j.watcher.Ignore(probes.srun.Pid)
+			j.watcher.IgnoreProbe(probes.srun.Pid)
 		}
 	}
 }
 
-func (j *Job) allProbes(yield func(*probes) bool) {
+func (j *Job) allProbes(yield func(*probeStep) bool) {
 	for _, c := range j.components {
 		if c.probes != nil && !yield(c.probes) {
 			return
@@ -112,14 +119,14 @@ func (j *Job) allProbes(yield func(*probes) bool) {
 	}
 }
 
-// Follow begins to ask about the job's allocation, and passes the command's ending on, to the probes too.
-// The first task's command may end before the others.
-func (j *Job) Follow(ended <-chan watch.Ending) <-chan watch.Ending {
-	j.site = askSite(j.place)
-	passed := make(chan watch.Ending, 1)
+// Start asks for the job's allocation in the background. It forwards the command's exit to the probes and to the
+// channel that it returns. If the command is the first of several tasks, measuring goes on until the others have ended.
+func (j *Job) Start(ended <-chan watch.Exit) <-chan watch.Exit {
+	j.site = querySite(j.place)
+	passed := make(chan watch.Exit, 1)
 	go func() {
 		end := <-ended
-		if j.speaksForTasks() && end.Status == 0 { // Slurm must hear of a failure at once
+		if j.measuresAllTasks() && end.Status == 0 { // a failure must reach Slurm at once, without waiting for the other tasks
 			end.AwaitStep = j.place.Step
 		}
 		for probes := range j.allProbes {
@@ -130,10 +137,11 @@ func (j *Job) Follow(ended <-chan watch.Ending) <-chan watch.Ending {
 	return passed
 }
 
-// Await waits for the last reports of the other nodes and for the controller's answers, given this node's last report.
+// Await waits for the final reports of the other nodes and for the controller's answers. local is this node's final
+// report.
 func (j *Job) Await(local *report.Report) {
 	timeout := probeTimeout + j.options.Policy.Grace
-	if j.speaksForTasks() && *local.ExitCode == 0 {
+	if j.measuresAllTasks() && *local.ExitCode == 0 {
 		timeout = 0
 	}
 	for probes := range j.allProbes {
@@ -142,20 +150,20 @@ func (j *Job) Await(local *report.Report) {
 	j.site.await()
 }
 
-// Combine returns the job's report, given this node's and the latest of the others.
+// Combine merges this node's report with the latest reports of the other nodes. Any goroutine may call it after Start.
 func (j *Job) Combine(local *report.Report) *report.Report {
-	widened, remote := j.watcher.Coverage()
-	if !widened && !slices.ContainsFunc(j.components, func(c *component) bool { return c.probes != nil }) {
+	wholeJob, remote := j.watcher.Coverage()
+	if !wholeJob && !slices.ContainsFunc(j.components, func(c *component) bool { return c.probes != nil }) {
 		if j.place.Tasks > 1 {
-			local.Missed(fmt.Sprintf("this is 1 of %d tasks; to measure them all: srun shmtop run -- PROGRAM", j.place.Tasks))
+			local.AddLargeGap(fmt.Sprintf("this is 1 of %d tasks; to measure them all: srun shmtop run -- PROGRAM", j.place.Tasks))
 		}
-		j.site.fit(local, j.place.Job, j.place.Node)
+		j.site.applyAllocation(local, j.place.Job, j.place.Node)
 		return local
 	}
 	var all []report.Part
 	var components []report.Component
 	for _, c := range j.components {
-		parts := j.partsOf(c, local, widened)
+		parts := j.partsOf(c, local, wholeJob)
 		all = append(all, parts...)
 		if c.HetGroup >= 0 {
 			components = append(components, report.Merge(parts).AsComponent(c.Job, c.HetGroup))
@@ -163,23 +171,23 @@ func (j *Job) Combine(local *report.Report) *report.Report {
 	}
 	whole := report.Merge(all)
 	whole.Components = components
-	whole.EndAs(local)
+	whole.CopyExit(local)
 	switch {
-	case widened:
+	case wholeJob:
 	case remote == "ssh":
-		whole.Missed(watch.OutsideTree(remote))
+		whole.AddLargeGap(watch.OutsideTree(remote))
 	case remote == "" && j.place.Node == "":
-		whole.Missed(outsideJob(local))
+		whole.AddLargeGap(outsideJob(local))
 	}
 	return whole
 }
 
-func (j *Job) partsOf(c *component, local *report.Report, widened bool) []report.Part {
+func (j *Job) partsOf(c *component, local *report.Report, wholeJob bool) []report.Part {
 	parts := make([]report.Part, len(c.nodes))
 	for i, node := range c.nodes {
 		part := report.Part{Node: node, WhyMissing: "srun ran inside a step; put shmtop run in the batch script"}
 		switch {
-		case j.isHere(c, node) && widened:
+		case j.isHere(c, node) && wholeJob:
 			part.Report = local
 		case j.isHere(c, node):
 			part.WhyMissing = watch.ErrNoJobCgroup.Error()
@@ -187,7 +195,7 @@ func (j *Job) partsOf(c *component, local *report.Report, widened bool) []report
 			part.Report, part.WhyMissing = c.probes.latest(node, local)
 		}
 		if part.Report != nil {
-			j.site.fit(part.Report, c.Job, node)
+			j.site.applyAllocation(part.Report, c.Job, node)
 		}
 		if c.HetGroup >= 0 {
 			part.Job = c.Job
@@ -197,7 +205,7 @@ func (j *Job) partsOf(c *component, local *report.Report, widened bool) []report
 	return parts
 }
 
-// outsideJob describes a command that stayed on the login node, while the job's nodes were measured.
+// outsideJob describes the gap left by a command that stayed on the login node while the job's nodes were measured.
 func outsideJob(local *report.Report) string {
 	used := ""
 	if local.Bytes != nil {

@@ -28,18 +28,20 @@ const (
 	anyHost      = anyShortHost + "." + anyShortHost
 )
 
-// probeRequest is the JSON that a probe reads from its input. A [watch.Ending] follows, once the command has ended.
+// probeRequest is the first JSON value that a probe reads from its input. A [watch.Exit] follows when the command has
+// ended.
 type probeRequest struct {
 	watch.Options
 	ReportPath string
 }
 
-// probeEvent is a line of JSON from a probe. The first has only the node, and says that measuring has begun.
+// probeEvent is one line of JSON that a probe writes. The first event has only Node set, and says that measuring has
+// begun.
 type probeEvent struct {
 	Node    string
 	Notice  string `json:",omitempty"`
 	Stopped bool   `json:",omitempty"`
-	// SoFar comes whenever the peak has grown, and Result once, at the end.
+	// SoFar is sent whenever the peak has grown, and Result is sent once, at the end.
 	SoFar  *report.Report `json:",omitempty"`
 	Result *report.Report `json:",omitempty"`
 }
@@ -47,7 +49,7 @@ type probeEvent struct {
 // Probe measures this node's part of the Slurm job that it runs in, for a shmtop run on another node.
 func Probe(input io.Reader, output io.Writer) error {
 	watch.ShrinkFootprint()
-	// Signals to the whole job are meant for its work.
+	// A signal that is sent to the whole job is meant for the job's own processes, so the probe must survive it.
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, unix.SIGTERM)
 	signal.Ignore(unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
@@ -67,22 +69,23 @@ func Probe(input io.Reader, output io.Writer) error {
 	}
 	var watcher *watch.Watcher
 	watcher, err := watch.New(request.Options, func(text string) {
-		_ = send(probeEvent{Notice: text, Stopped: watcher.Stopped()}) // the last event is checked
+		_ = send(probeEvent{Notice: text, Stopped: watcher.Stopped()}) // a lasting failure shows when the final event is sent
 	})
 	if err != nil {
 		return err
 	}
-	if err := watcher.Widen(); err != nil {
+	if err := watcher.MeasureWholeJob(); err != nil {
 		return err
 	}
-	ended := make(chan watch.Ending, 2)
+	ended := make(chan watch.Exit, 2)
 	go func() {
-		// Nobody closes the input of a cancelled job's probe, which would keep the job on its nodes until KillWait.
+		// When a job is cancelled, nothing closes the probe's input. Unless the probe ends on SIGTERM, it keeps the job
+		// on its nodes until Slurm's KillWait.
 		<-terminated
-		ended <- watch.Ending{Cancelled: true, AwaitStep: watch.EveryStep}
+		ended <- watch.Exit{Cancelled: true, AwaitStep: watch.EveryStep}
 	}()
 	go func() {
-		var end watch.Ending
+		var end watch.Exit
 		if decoder.Decode(&end) != nil { // shmtop run has been killed, and so has its command
 			end.Status = unix.WaitStatus(unix.SIGKILL)
 		}
@@ -91,14 +94,14 @@ func Probe(input io.Reader, output io.Writer) error {
 	if err := send(probeEvent{}); err != nil {
 		return err
 	}
-	stop := report.Follow(watcher.SoFar, report.FilePace, func(_ context.Context, r *report.Report) {
-		_ = send(probeEvent{SoFar: r}) // the last event is checked
-		_ = request.write(r)           // and so is the last write
+	stop := report.Autosave(watcher.SoFar, report.FileRate, func(_ context.Context, r *report.Report) {
+		_ = send(probeEvent{SoFar: r}) // a lasting failure shows when the final event is sent
+		_ = request.write(r)           // a lasting failure shows in the final write
 	})
 	result := watcher.Watch(ended)
 	stop()
 	if err := request.write(result); err != nil {
-		_ = send(probeEvent{Notice: "cannot write the report: " + err.Error()}) // the last event is checked
+		_ = send(probeEvent{Notice: "cannot write the report: " + err.Error()}) // a lasting failure shows in the next send
 	}
 	return send(probeEvent{Result: result})
 }

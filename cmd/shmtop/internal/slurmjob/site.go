@@ -11,11 +11,11 @@ import (
 // siteTimeout is how long after the command's start a slow controller can hold up the report.
 const siteTimeout = 30 * time.Second
 
-// site is what the controller has said about a job and about how it is held to its allocation.
+// site holds the Slurm controller's answers: the job's allocations, and the figure by which the site enforces them.
 type site struct {
 	answered chan struct{}
 	deadline time.Time
-	// fromEnvironment stands in for the allocations that the controller has not given.
+	// fromEnvironment is the fallback for the allocations that the controller has not supplied.
 	fromEnvironment map[string]slurm.Allocation
 
 	mutex       sync.Mutex
@@ -23,15 +23,15 @@ type site struct {
 	enforced    slurm.Figure
 }
 
-// askSite asks in the background, so that the command never waits for the controller.
-func askSite(place slurm.Place) *site {
+// querySite queries the controller in the background, so that the command never waits for it.
+func querySite(place slurm.Place) *site {
 	s := &site{
 		answered: make(chan struct{}), deadline: time.Now().Add(siteTimeout),
 		fromEnvironment: place.AllocationsFromEnvironment(), allocations: map[string]map[string]slurm.Allocation{},
 	}
 	go func() {
 		defer close(s.answered)
-		enforced, _ := slurm.KillsOn() // the kernel's charge, as at most sites, if there is no answer
+		enforced, _ := slurm.KillsOn() // without an answer, assume the kernel's charge, as most sites use
 		s.mutex.Lock()
 		s.enforced = enforced
 		s.mutex.Unlock()
@@ -52,13 +52,13 @@ func (s *site) await() {
 	}
 }
 
-// fit puts the report on one node of a component in the terms of its allocation there.
-func (s *site) fit(r *report.Report, job, node string) {
+// applyAllocation applies a component's allocation on one node to that node's report.
+func (s *site) applyAllocation(r *report.Report, job, node string) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	allocation, known := s.allocations[job][node]
 	if !known {
 		allocation = s.fromEnvironment[node]
 	}
-	r.FitTo(allocation, s.enforced)
+	r.ApplyAllocation(allocation, s.enforced)
 }

@@ -6,11 +6,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/thp"
 )
 
-// Footprint is true if this process has turned its transparent huge pages off.
+// Footprint is true if this process has disabled transparent huge pages for itself.
 type Footprint bool
 
-// ShrinkFootprint keeps this process small, since it is charged to the job that it measures.
-// It may start this program again, so it must be called before any input is read.
+// ShrinkFootprint keeps this process small, because its memory is charged to the job that it measures. It may
+// re-execute this program without transparent huge pages, so the caller must call it before reading any input.
 func ShrinkFootprint() Footprint {
 	debug.SetGCPercent(40)
 	if thp.Restarted() {
@@ -22,7 +22,7 @@ func ShrinkFootprint() Footprint {
 	return false
 }
 
-// Without starts a program with the setting that we began with, since it would inherit ours.
+// Without calls start with transparent huge pages allowed again, because a child process inherits the setting.
 func (f Footprint) Without(start func() error) error {
 	if f {
 		thp.Allow()

@@ -7,19 +7,20 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
 )
 
-// gaps keeps what the samples could not measure.
+// gaps records what the samples could not measure.
 type gaps struct {
-	// unreadNow is who could not be read in the latest sample, and unread is one who could not twice running:
-	// any process is closed to us for an instant while it starts a program.
+	// unreadNow holds the pids that could not be read in the latest sample. unread is a process that could not be read
+	// in two samples in a row. One failure means nothing, because every process is unreadable for an instant during
+	// exec.
 	unreadNow map[int]bool
 	unread    *accounting.Missing
-	unreadRSS int64  // the largest sum of such processes' maximum RSS, which is public
+	unreadRSS int64  // the largest sum of such processes' VmHWM, which any user can read
 	remote    string // a program that was seen to start work elsewhere
 	failure   error
 }
 
 func (g *gaps) add(job accounting.Job) {
-	if job.Cgroup != nil && job.Cgroup.Charged != nil { // the charge has every process in it
+	if job.Cgroup != nil && job.Cgroup.Charged != nil { // the cgroup's charge includes unreadable processes
 		return
 	}
 	unreadNow := map[int]bool{}
@@ -28,7 +29,8 @@ func (g *gaps) add(job accounting.Job) {
 	}
 	var unreadRSS int64
 	for _, p := range job.Processes {
-		if p.Name == "slurmstepd" { // a task that Slurm has yet to start, which may take longer than an instant
+		// This is a task that Slurm has yet to start. It can stay unreadable for several samples.
+		if p.Name == "slurmstepd" {
 			delete(unreadNow, p.PID)
 		} else if unreadNow[p.PID] && g.unreadNow[p.PID] && p.HighWater != nil {
 			unreadRSS += *p.HighWater
@@ -39,20 +41,22 @@ func (g *gaps) add(job accounting.Job) {
 			g.unread = &missing
 		}
 	}
-	g.unreadNow, g.unreadRSS = unreadNow, max(g.unreadRSS, unreadRSS)
+	g.unreadNow = unreadNow
+	g.unreadRSS = max(g.unreadRSS, unreadRSS)
 }
 
-// addTo puts the gaps into a report. Its suggestion stays only if they fit in the margin, as a setuid helper does.
+// addTo adds the gaps to a report. The report keeps its suggestion only if the unreadable processes fit in the
+// suggestion's margin, as a small setuid helper does.
 func (g *gaps) addTo(r *report.Report) {
 	if g.remote != "" {
-		r.Missed(OutsideTree(g.remote))
+		r.AddLargeGap(OutsideTree(g.remote))
 	}
 	if g.unread != nil {
 		gap := fmt.Sprintf("process %d could not be read (%s)", g.unread.PID, g.unread.Reason)
 		if r.Sampled != nil && g.unreadRSS <= report.Margin(*r.Sampled) {
 			r.AddGap(gap)
 		} else {
-			r.Missed(gap)
+			r.AddLargeGap(gap)
 		}
 	}
 	if g.failure != nil {
@@ -63,7 +67,7 @@ func (g *gaps) addTo(r *report.Report) {
 	}
 }
 
-// OutsideTree describes the gap that a client such as ssh leaves.
+// OutsideTree describes the gap that a remote launcher, srun or ssh, leaves in a report.
 func OutsideTree(client string) string {
 	if client == "srun" {
 		return "srun ran work outside this process tree; use shmtop run in a batch script, or: srun ... shmtop run -- PROGRAM"

@@ -11,54 +11,55 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 )
 
-// schedule says when the next readings are taken.
+// schedule says when the next readings are taken. It belongs to the goroutine of Watch.
 type schedule struct {
 	polls, samples pacer
-	spare          spareTime
+	burst          burstBudget
 	nextSample     time.Time
-	// hurry is how many more polls come soon, because the job has been growing.
-	hurry int
-	// sampling delivers the sample that is being taken, and is nil while none is.
-	// A sample can last longer than a spike, so polls go on beside it.
+	// fastPolls is how many more polls are taken at the fast rate, because the job has been growing.
+	fastPolls int
+	// sampling delivers the sample that is being taken, and is nil between samples. A sample can last longer than a
+	// spike, so it runs in its own goroutine while the polls go on.
 	sampling chan sampler.Reading
-	// sampledAt is the job's age when that sample began, and outOfTurn says that a poll asked for it.
+	// sampledAt is the job's age when that sample began. onDemand says that a poll asked for the sample before it was
+	// due.
 	sampledAt time.Duration
-	outOfTurn bool
+	onDemand  bool
 }
 
-// Watch measures until the command has ended, and returns the report on it.
-func (w *Watcher) Watch(ended <-chan Ending) *report.Report {
-	runtime.LockOSThread() // the cost of a poll is this thread's time
+// Watch measures until the command has ended, and returns the final report.
+func (w *Watcher) Watch(ended <-chan Exit) *report.Report {
+	runtime.LockOSThread() // the cost of a poll is measured as this thread's CPU time
 	defer runtime.UnlockOSThread()
 	w.mutex.Lock()
 	w.began = time.Now()
 	w.mutex.Unlock()
 	s := &schedule{polls: pollPacer(), samples: samplePacer()}
-	var end *Ending
+	var end *Exit
 	for end == nil || w.tasksRemain(end.AwaitStep) {
 		pause := w.poll(s)
 		if s.sampling == nil {
 			w.sampleIfDue(s)
 		}
 		if s.sampling == nil {
-			pause = min(pause, max(time.Until(s.nextSample), shortestPause))
+			pause = min(pause, max(time.Until(s.nextSample), minPause))
 		}
 		select {
 		case e := <-ended:
 			end = &e
-			if e.AwaitStep != "" { // only a sample from now on tells which tasks remain
+			if e.AwaitStep != "" { // only a new sample can tell which tasks remain
 				w.sampleNow(s)
 			}
 		case reading := <-s.sampling:
-			w.takeSample(s, reading)
+			w.finishSample(s, reading)
 		case <-time.After(pause):
 		}
 	}
-	w.sampleNow(s) // what the command has left behind is part of its need
+	w.sampleNow(s) // memory that the command left behind is part of its need
 	return w.finish(*end)
 }
 
-// poll takes a poll, and returns the time until the next.
+// poll gives one poll to the tracker, and returns the time until the next poll.
 func (w *Watcher) poll(s *schedule) time.Duration {
 	spent := sampler.CPUTime(unix.CLOCK_THREAD_CPUTIME_ID)
 	poll := w.poller.Read()
@@ -69,59 +70,64 @@ func (w *Watcher) poll(s *schedule) time.Duration {
 	cost := wakeFactor * (sampler.CPUTime(unix.CLOCK_THREAD_CPUTIME_ID) - spent)
 
 	pause := s.polls.pause(age, cost)
-	s.hurry = max(0, s.hurry-1)
-	if w.tracker.IsClimbing() {
-		s.hurry = hurriedPolls
+	s.fastPolls = max(0, s.fastPolls-1)
+	if w.tracker.IsGrowing() {
+		s.fastPolls = fastPollCount
 	}
-	soon := max(climbPause, 5*s.polls.cost)
+	soon := max(fastPollInterval, 5*s.polls.cost)
 	switch {
-	case s.hurry == 0 || soon >= pause:
-	case age < youth:
+	case s.fastPolls == 0 || soon >= pause:
+	case age < startupPhase:
 		return soon
-	case s.spare.allows(age, false):
-		s.spare.spent += cost
+	case s.burst.allows(age, false):
+		s.burst.spent += cost
 		return soon
 	}
 	return pause
 }
 
+// sampleIfDue begins a sample if one is due, or if the tracker wants one and the burst budget allows it.
 func (w *Watcher) sampleIfDue(s *schedule) {
 	due := !time.Now().Before(s.nextSample) || w.hasCrossedLimit()
 	wanted := w.tracker.SamplesOnDemand && w.tracker.WantsSample()
-	if due || wanted && s.spare.allows(time.Since(w.began), w.tracker.IsClimbing()) {
+	if due || wanted && s.burst.allows(time.Since(w.began), w.tracker.IsGrowing()) {
 		w.beginSample(s, !due)
 	}
 }
 
 // hasCrossedLimit reports whether the latest poll was clearly over the limit and the latest sample was not.
 func (w *Watcher) hasCrossedLimit() bool {
-	return w.enforcer != nil && w.tracker.Level() > w.enforcer.Limit+accounting.Tolerance(w.enforcer.Limit)/4 &&
+	return w.enforcer != nil && w.tracker.PolledNeed() > w.enforcer.Limit+accounting.Tolerance(w.enforcer.Limit)/4 &&
 		w.latest.Need != nil && *w.latest.Need <= w.enforcer.Limit
 }
 
-func (w *Watcher) beginSample(s *schedule, outOfTurn bool) {
+// beginSample starts a sample in the background. Its result arrives on s.sampling.
+func (w *Watcher) beginSample(s *schedule, onDemand bool) {
 	w.mutex.Lock()
 	w.tracker.BeginSample()
 	w.mutex.Unlock()
 	sampling := make(chan sampler.Reading, 1)
-	s.sampling, s.sampledAt, s.outOfTurn = sampling, time.Since(w.began), outOfTurn
+	s.sampling = sampling
+	s.sampledAt = time.Since(w.began)
+	s.onDemand = onDemand
 	go func() { sampling <- w.sampler.Read() }()
 }
 
-// sampleNow takes a poll and a sample, after any sample that is under way.
+// sampleNow waits for any sample that is under way, and then takes a poll and a new sample.
 func (w *Watcher) sampleNow(s *schedule) {
 	if s.sampling != nil {
-		w.takeSample(s, <-s.sampling)
+		w.finishSample(s, <-s.sampling)
 	}
 	w.poll(s)
 	w.beginSample(s, false)
-	w.takeSample(s, <-s.sampling)
+	w.finishSample(s, <-s.sampling)
 }
 
-func (w *Watcher) takeSample(s *schedule, reading sampler.Reading) {
+// finishSample gives a completed sample to the tracker, the poller and the enforcer, and schedules the next sample.
+func (w *Watcher) finishSample(s *schedule, reading sampler.Reading) {
 	s.sampling = nil
-	if s.outOfTurn {
-		s.spare.spent += reading.Cost
+	if s.onDemand {
+		s.burst.spent += reading.Cost
 	}
 	w.record(s.sampledAt, reading)
 	if reading.Err == nil {
@@ -133,7 +139,8 @@ func (w *Watcher) takeSample(s *schedule, reading sampler.Reading) {
 
 	pause := reading.Interval
 	if w.sampler.Interval == 0 {
-		// A sample that is slow without using a core contends with the job, which the sampler's interval allows for.
+		// A sample that is slow without using CPU time contends with the job for locks. reading.Interval allows for
+		// that.
 		pause = s.samples.pause(s.sampledAt, max(reading.Cost, time.Duration(float64(reading.Interval)*sampleShare)))
 	}
 	if w.enforcer != nil {
@@ -152,5 +159,5 @@ func (w *Watcher) record(age time.Duration, reading sampler.Reading) {
 	w.latest = reading.Report.Jobs[0]
 	w.tracker.AddSample(age, w.latest)
 	w.gaps.add(w.latest)
-	w.noteClients()
+	w.noteRemoteLaunchers()
 }

@@ -3,64 +3,70 @@ package watch
 import "time"
 
 const (
-	// The shares of a core that samples and polls take at their own pace.
+	// sampleShare and pollShare are the fractions of a CPU that regular samples and regular polls may use.
 	sampleShare, pollShare = 0.006, 0.007
-	// spareShare is for readings out of turn. With it the whole stays under 2% of a core, once the job is no longer young.
-	spareShare, youngSpareShare = 0.003, 0.15
-	// mostSpare is the most of that share that can be saved up.
-	mostSpare, mostYoungSpare = 100 * time.Millisecond, time.Second
-	// climbPause is the time between the polls of a job that is growing, unless they take over a fifth of it.
-	climbPause = 5 * time.Millisecond
-	// hurriedPolls is how many such polls follow the last that found it growing.
-	hurriedPolls = 6
+	// burstShare is the fraction of a CPU for extra readings. All three shares together stay under 2% of a CPU. During
+	// startupPhase, startupBurstShare applies instead.
+	burstShare, startupBurstShare = 0.003, 0.15
+	// maxBurst and maxStartupBurst limit how much CPU time for extra readings can be saved up.
+	maxBurst, maxStartupBurst = 100 * time.Millisecond, time.Second
+	// fastPollInterval is the time between the polls of a growing job, unless polls would take over a fifth of that
+	// time.
+	fastPollInterval = 5 * time.Millisecond
+	// fastPollCount is how many fast polls follow the last poll that found the job growing.
+	fastPollCount = 6
 
-	// A job may be over in a moment, so the shares are larger by youth over its age, up to eagerness times.
-	youth     = 25 * time.Second
-	eagerness = 25
+	// A short job needs frequent readings, so during startupPhase the regular shares are multiplied by startupPhase
+	// divided by the job's age, up to maxStartupFactor.
+	startupPhase     = 25 * time.Second
+	maxStartupFactor = 25
 
-	shortestPause = 2 * time.Millisecond
-	// wakeFactor allows for waking up, which costs about as much as a poll of a small job.
+	minPause = 2 * time.Millisecond
+	// wakeFactor accounts for the cost of waking up, which is about that of polling a small job.
 	wakeFactor = 2
 )
 
-func youthFactor(age time.Duration) float64 {
-	return min(max(youth.Seconds()/age.Seconds(), 1), eagerness)
+func startupFactor(age time.Duration) float64 {
+	return min(max(startupPhase.Seconds()/age.Seconds(), 1), maxStartupFactor)
 }
 
 // pacer spaces out one kind of reading.
 type pacer struct {
-	// share is the part of a core that they may take. They are no further apart than longest unless that requires it.
-	share   float64
-	longest time.Duration
-	// cost is a moving average, so that one slow reading leaves no long gap.
+	// share is the fraction of a CPU that the readings may use. They are at most maxPause apart, unless the share
+	// requires more.
+	share    float64
+	maxPause time.Duration
+	// cost is an exponential moving average, so that one slow reading does not cause a long pause.
 	cost time.Duration
 }
 
-func samplePacer() pacer { return pacer{share: sampleShare, longest: 250 * time.Millisecond} }
-func pollPacer() pacer   { return pacer{share: pollShare, longest: 10 * time.Millisecond} }
+func samplePacer() pacer { return pacer{share: sampleShare, maxPause: 250 * time.Millisecond} }
+func pollPacer() pacer   { return pacer{share: pollShare, maxPause: 10 * time.Millisecond} }
 
-// pause returns the time until the next reading, after one that took some processor time in a job of some age.
+// pause returns the time until the next reading, given the job's age and the CPU time that the last reading took.
 func (p *pacer) pause(age, cost time.Duration) time.Duration {
 	p.cost += (cost - p.cost) / 4
-	share := p.share * youthFactor(age)
-	return max(min(max(age/200, shortestPause), p.longest), time.Duration(float64(p.cost)/share))
+	share := p.share * startupFactor(age)
+	return max(min(max(age/200, minPause), p.maxPause), time.Duration(float64(p.cost)/share))
 }
 
-// spareTime is the processor time for readings out of turn: polls of a job that is growing, and samples that polls ask for.
-type spareTime struct {
-	// spent is what those readings have taken and age has yet to pay back.
+// burstBudget is a leaky bucket of CPU time for extra readings: the fast polls of a growing job, and the samples that
+// polls ask for.
+type burstBudget struct {
+	// spent is the CPU time in the bucket, and age is the job's age when the bucket was last drained.
 	spent, age time.Duration
 }
 
-// allows reports whether a reading can be afforded. A sample of a job that is still growing leaves half for its top.
-func (s *spareTime) allows(age time.Duration, climbing bool) bool {
-	share, most := spareShare, mostSpare
-	if age < youth {
-		share, most = youngSpareShare, mostYoungSpare
+// allows drains the bucket, and reports whether an extra reading can be afforded. While the job is growing, half of the
+// budget is kept for the sample at its peak.
+func (s *burstBudget) allows(age time.Duration, growing bool) bool {
+	share, most := burstShare, maxBurst
+	if age < startupPhase {
+		share, most = startupBurstShare, maxStartupBurst
 	}
 	s.spent = max(0, s.spent-time.Duration(float64(age-s.age)*share))
 	s.age = age
-	if climbing {
+	if growing {
 		most /= 2
 	}
 	return s.spent < most

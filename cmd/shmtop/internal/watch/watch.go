@@ -1,4 +1,9 @@
 // Package watch measures a command, or this node's part of a Slurm job, until it ends.
+//
+// [New] takes a baseline before the command starts. [Watcher.Watch] (loop.go) then takes polls and samples from package
+// sampler, as often as its CPU budget allows (pace.go), and gives them to a [peak.Tracker]. If there is a limit, each
+// sample also goes to a [guard.Enforcer]. When the command has ended, Watch takes a last sample and returns a
+// [report.Report] with the peak and with whatever could not be measured (gaps.go).
 package watch
 
 import (
@@ -23,25 +28,26 @@ import (
 
 // Options says how to measure.
 type Options struct {
-	// Interval is the time between samples. At zero it starts short and grows with the run.
+	// Interval is the time between samples. If it is 0, the time starts short and grows with the age of the run.
 	Interval time.Duration
-	// Limit, unless 0, is the memory on any one node over which the work is stopped, as Policy says.
+	// Limit is the memory on any one node above which the work is stopped, in the way that Policy says. 0 means no
+	// limit.
 	Limit  int64
 	Policy guard.Policy
 }
 
-// Ending is how the command ended.
-type Ending struct {
+// Exit describes how the command ended. It is also sent to the probes on other nodes, as JSON.
+type Exit struct {
 	Status unix.WaitStatus
-	// Cancelled says that we were told to end while it ran, as at a job's time limit.
+	// Cancelled says that this process got SIGTERM while the command ran, as it does at a job's time limit.
 	Cancelled bool
-	// MaxRSS is the highest among the processes that were reaped here, and those that they reaped.
+	// MaxRSS is the highest maximum RSS among the processes that this process reaped, and those that they reaped.
 	MaxRSS int64 `json:"-"`
-	// AwaitStep, unless empty, is a Slurm step whose other tasks are measured to their end.
+	// AwaitStep, unless it is empty, names a Slurm step. Measuring goes on until that step's other tasks have ended.
 	AwaitStep string
 }
 
-// EveryStep as an AwaitStep has all of the job's work on this node measured to its end.
+// EveryStep is the value of AwaitStep that keeps measuring until all of the job's work on this node has ended.
 const EveryStep = "*"
 
 // Watcher measures this process's descendants, or the Slurm job that it runs in.
@@ -52,23 +58,24 @@ type Watcher struct {
 	enforcer *guard.Enforcer // nil without a limit
 	host     string
 	latest   accounting.Job
-	// earlier is what the Slurm job may have needed before now.
+	// earlier is what the Slurm job may have needed before the watcher was created.
 	earlier int64
-	// slurmJob, if set, is measured in place of the tree once srun is seen in that.
+	// slurmJob is nil outside a Slurm job. It replaces the process tree as the scope once an srun appears in the tree.
 	slurmJob *accounting.Scope
-	// ownSteps are the process groups of our own sruns, which start none of the command's work.
-	ownSteps []int
+	// probeGroups are the process groups of the srun commands that run shmtop's probes, and none of the command's work.
+	probeGroups []int
 
-	// mutex guards the rest, which SoFar reads from other goroutines.
-	mutex   sync.Mutex
-	began   time.Time
-	tracker peak.Tracker
-	gaps    gaps
-	widened bool
+	// mutex guards the fields below, which other goroutines read. Only the goroutine of Watch writes the tracker, so
+	// that goroutine may read the tracker without the mutex.
+	mutex    sync.Mutex
+	began    time.Time
+	tracker  peak.Tracker
+	gaps     gaps
+	wholeJob bool
 }
 
-// New returns a watcher. It must be called before the command starts, since the kernel's counters are measured from
-// then. Say gets each step that is taken to hold the limit.
+// New returns a watcher. The caller must call it before the command starts, because the growth of the kernel's counters
+// is measured from that moment. say receives a message for each step that is taken to enforce the limit.
 func New(options Options, say func(string)) (*Watcher, error) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -80,16 +87,17 @@ func New(options Options, say func(string)) (*Watcher, error) {
 	}
 	w := &Watcher{poller: sampler.NewPoller(self.PID), began: time.Now()}
 	w.tracker.SamplesOnDemand = options.Interval == 0
-	if w.host, err = os.Hostname(); err != nil {
+	w.host, err = os.Hostname()
+	if err != nil {
 		return nil, fmt.Errorf("reading the host name: %w", err)
 	}
 	if options.Limit > 0 {
 		if err := guard.CheckPIDs(); err != nil {
 			return nil, err
 		}
-		// The script that started us goes on, as it would after any failed command.
+		// Our ancestors are not signalled, so the script that started us goes on as it would after any failed command.
 		w.enforcer = &guard.Enforcer{Policy: options.Policy, Limit: options.Limit, Say: say, Spare: func(pid int) bool {
-			return descends(os.Getpid(), pid) || w.isOwnStep(pid)
+			return descends(os.Getpid(), pid) || w.isProbe(pid)
 		}}
 	}
 	w.sampler = sampler.Sampler{
@@ -113,7 +121,7 @@ func New(options Options, say func(string)) (*Watcher, error) {
 	}
 	w.oom = oom.BeginIn(w.latest.Cgroup.Path)
 	if w.slurmJob != nil && poll.Usage != nil {
-		w.earlier = peak.Before(*poll.Usage)
+		w.earlier = peak.Earlier(*poll.Usage)
 	}
 	return w, nil
 }
@@ -121,48 +129,56 @@ func New(options Options, say func(string)) (*Watcher, error) {
 // ErrNoJobCgroup says that a Slurm job cannot be measured whole.
 var ErrNoJobCgroup = errors.New("the job is in no cgroup of Slurm's, so its processes cannot be found")
 
-// Widen measures, and holds to the limit, all processes of the Slurm job on this node from now on.
-func (w *Watcher) Widen() error {
+// MeasureWholeJob extends measuring, and the limit, to all processes of the Slurm job on this node.
+func (w *Watcher) MeasureWholeJob() error {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	return w.widen()
+	return w.measureWholeJob()
 }
 
-func (w *Watcher) widen() error {
+// measureWholeJob is MeasureWholeJob for a caller that holds w.mutex.
+func (w *Watcher) measureWholeJob() error {
 	if w.slurmJob == nil {
 		return ErrNoJobCgroup
 	}
-	w.sampler.Scope, w.widened = w.slurmJob.Alone(), true
+	w.sampler.Scope, w.wholeJob = w.slurmJob.Alone(), true
 	return nil
 }
 
-// Coverage says whether all processes of the Slurm job are measured, and names any program, such as ssh,
-// that was seen to start work that is not.
-func (w *Watcher) Coverage() (widened bool, remote string) {
+// Coverage reports whether all processes of the Slurm job are measured. It also names any program, such as ssh, that
+// was seen to start work which is not measured.
+func (w *Watcher) Coverage() (wholeJob bool, remote string) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	return w.widened, w.gaps.remote
+	return w.wholeJob, w.gaps.remote
 }
 
-// Ignore names an srun of our own, before Watch is called.
-func (w *Watcher) Ignore(srun int) { w.ownSteps = append(w.ownSteps, srun) }
+// IgnoreProbe tells the watcher that a process is the srun of shmtop's own probes. The caller must call it before
+// Watch.
+func (w *Watcher) IgnoreProbe(srun int) { w.probeGroups = append(w.probeGroups, srun) }
 
-// isOwnStep goes by process group, which a child of that srun keeps as an orphan. One that has gone may have been in it.
-func (w *Watcher) isOwnStep(pid int) bool {
+// isProbe reports whether a process belongs to the srun of the probes. It compares process groups, because a child of
+// that srun keeps its group when it is orphaned. A process that has ended may have been in such a group, so it counts
+// too.
+func (w *Watcher) isProbe(pid int) bool {
 	group, err := unix.Getpgid(pid)
-	return len(w.ownSteps) > 0 && (err != nil || slices.Contains(w.ownSteps, group))
+	return len(w.probeGroups) > 0 && (err != nil || slices.Contains(w.probeGroups, group))
 }
 
-// Stopped reports whether the work has been stopped at the limit. Only New's say may call it.
+// Stopped reports whether the work has been stopped at the limit. Only the say function that was given to New may call
+// it.
 func (w *Watcher) Stopped() bool { return w.enforcer.Breach != nil && !w.enforcer.DryRun }
 
-// noteClients looks for programs that start work outside the tree.
-func (w *Watcher) noteClients() {
+// noteRemoteLaunchers looks for srun and ssh, which start work outside the process tree. An srun in a Slurm job extends
+// measuring to the whole job. Anything else leaves a gap in the report. The caller holds w.mutex.
+func (w *Watcher) noteRemoteLaunchers() {
 	for _, p := range w.latest.Processes {
-		switch {
-		case p.Name != "srun" && p.Name != "ssh", w.isOwnStep(p.PID):
-		case p.Name == "srun" && w.widen() == nil:
-		case w.gaps.remote != "ssh":
+		if p.Name != "srun" && p.Name != "ssh" || w.isProbe(p.PID) {
+			continue
+		}
+		if p.Name == "srun" && w.slurmJob != nil {
+			_ = w.measureWholeJob() // fails only outside a Slurm job
+		} else if w.gaps.remote != "ssh" {
 			w.gaps.remote = p.Name
 		}
 	}
@@ -170,7 +186,7 @@ func (w *Watcher) noteClients() {
 
 // tasksRemain reports whether other tasks of a step still run on this node.
 func (w *Watcher) tasksRemain(step string) bool {
-	return step != "" && w.widened && slices.ContainsFunc(w.latest.Processes, func(p accounting.Process) bool {
+	return step != "" && w.wholeJob && slices.ContainsFunc(w.latest.Processes, func(p accounting.Process) bool {
 		return p.PID != os.Getpid() && (step == EveryStep && !p.SlurmDaemon || slurm.IsTaskOf(p.PID, step))
 	})
 }
@@ -190,12 +206,13 @@ func (w *Watcher) report() *report.Report {
 	return r
 }
 
-func (w *Watcher) finish(end Ending) *report.Report {
+// finish returns the final report. It waits for any processes that were sent SIGTERM at the limit.
+func (w *Watcher) finish(end Exit) *report.Report {
 	w.mutex.Lock()
 	w.tracker.AddExit(end.MaxRSS)
 	w.mutex.Unlock()
 	r := w.report()
-	// A kill in a shared cgroup, which the command did not notice, was probably a neighbour's.
+	// If the command succeeded in a cgroup that it shares, an OOM kill there probably hit an unrelated process.
 	if end.Status != 0 || w.latest.Cgroup != nil {
 		r.OOM = w.oom.Kills()
 	}

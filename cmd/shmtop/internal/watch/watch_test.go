@@ -85,10 +85,10 @@ func TestReadingsSlowDownToTwoPercentOfACore(t *testing.T) {
 	// A job that always has a new height gets every sample out of turn that can be afforded.
 	for _, cost := range []time.Duration{time.Millisecond, 20 * time.Millisecond, 500 * time.Millisecond} {
 		const run = time.Hour
-		var spare spareTime
+		var spare burstBudget
 		polls, samples := pollPacer(), samplePacer()
 		var spent, nextSample time.Duration
-		for age := youth; age < run; age += polls.pause(age, cost/10) {
+		for age := startupPhase; age < run; age += polls.pause(age, cost/10) {
 			spent += cost / 10
 			if age >= nextSample {
 				spent += cost
