@@ -18,48 +18,53 @@ import (
 type Collector struct {
 	// ProcRoot is where the proc file system is mounted, if not at /proc.
 	ProcRoot string
-	// CgroupRoot is the directory to read in place of /sys/fs/cgroup. By default the mount table says where.
+	// CgroupRoot is the directory to read in place of /sys/fs/cgroup. By default it comes from the mount table.
 	CgroupRoot string
 
-	// scope is that of the last scan, and rootStarted is when its tree's root started, if it has been seen.
+	// scope is the scope of the last scan. rootStarted is the start time of that scope's root process, once seen.
 	scope       Scope
 	rootStarted *uint64
-	strangers   strangers
-	// history is set for a scope with growth, from its first scan on.
-	history *history
+	skip        skipList
+	// tracker is set for a scope with growth, from its first scan on.
+	tracker *growthTracker
 	users   passwd.Cache
 	owners  slurmOwners
 }
 
-// strangers remembers kernel threads and the processes outside a tree, which can never enter it, so that scans
-// in quick succession need not read them again.
-type strangers struct {
+// skipList remembers kernel threads and the processes outside a tree. They can never enter the scope, so scans in quick
+// succession need not read them again.
+type skipList struct {
 	since time.Time
 	pids  map[int]bool
-	// insiders are those in the cgroup that encloses a tree with growth.
-	insiders []int
-	// kernel says that some are kernel threads, which only one who is shown every process can see.
-	kernel bool
+	// inCgroup has those of the pids that are in the enclosing cgroup of a tree with growth.
+	inCgroup []int
+	// sawKernelThreads says that some of the pids are kernel threads. Only a caller who can see every process on the
+	// node sees those.
+	sawKernelThreads bool
 }
 
-// strangerLife is short enough that the kernel will not have come round to the same pid again.
-const strangerLife = time.Second
+// skipListLifetime is how long a skipList is trusted. It is too short for the kernel to reuse a pid.
+const skipListLifetime = time.Second
 
-// Collect reads the processes in scope. Those that exit meanwhile are left out, and those that may not be
-// read are marked; neither is an error. Repeated scans of a tree never move on to a later process with its pid.
+// Collect reads the processes in scope. Processes that exit during the scan are left out, and processes that the caller
+// may not read are marked as unreadable. Neither is an error. If a tree's root exits and another process gets its pid,
+// later scans fail with [ErrNoProcess] rather than measure the new process.
 func (c *Collector) Collect(scope Scope) (*Sample, error) {
 	s, err := newScan(cmp.Or(c.ProcRoot, procfs.DefaultMountPoint), c.CgroupRoot)
 	if err != nil {
 		return nil, err
 	}
-	if scope, err = s.resolve(scope); err != nil {
+	scope, err = s.resolve(scope)
+	if err != nil {
 		return nil, err
 	}
 	sample := &Sample{Time: time.Now(), CgroupsOnly: scope.cgroupsOnly, Memory: s.node().memory, boot: bootTime()}
-	if sample.Host, err = os.Hostname(); err != nil {
+	sample.Host, err = os.Hostname()
+	if err != nil {
 		return nil, fmt.Errorf("reading the host name: %w", err)
 	}
-	// What is made later may be held by a process that the listing missed.
+	// Segments are listed before processes. A segment that is created later may belong to a process that the listing
+	// missed, and would be mistaken for a leftover.
 	var unheld []Leftover
 	if scope.kind == wholeNode && !scope.cgroupsOnly && !scope.alone {
 		unheld = s.readers[0].listSegments()
@@ -69,18 +74,19 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 		return nil, err
 	}
 
-	// Processes are read one after another while they go on mapping, freeing and exiting, and each of those
-	// moves PSS between them. So every reading lies between two looks at all of them, which tell what moved.
-	s.each(processes, (*reader).describe)
-	s.group(processes, scope, &c.owners)
+	// Processes are read one after another while they go on mapping, freeing and exiting, and each of those events
+	// moves PSS from one process to another. So the status of every process is read before any is measured (describe),
+	// and again after all have been (recheck). The difference shows what moved.
+	s.forEach(processes, (*reader).describe)
+	s.assignScope(processes, scope, &c.owners)
 	cgroups := s.jobCgroups(processes, scope)
 	if scope.alone || scope.cgroupsOnly {
 		processes = slices.DeleteFunc(processes, func(p *process) bool { return p.Bystander })
 	}
 	if !scope.cgroupsOnly {
-		s.each(processes, (*reader).measure)
-		s.each(processes, (*reader).finish)
-		s.addUnlisted(processes)
+		s.forEach(processes, (*reader).measure)
+		s.forEach(processes, (*reader).recheck)
+		s.addMissingHugePages(processes)
 		sample.sockets = s.readSockets(processes)
 	}
 
@@ -90,19 +96,20 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 			sample.Processes = append(sample.Processes, p.ProcessSample)
 		}
 	}
-	sample.Sizes, sample.Cgroups = s.segmentSizes(), map[string]*Cgroup{}
+	sample.Sizes = s.segmentSizes()
+	sample.Cgroups = map[string]*Cgroup{}
 	for job, path := range cgroups {
 		sample.Cgroups[job] = s.readCgroup(path)
 	}
 	if scope.growth {
-		if err := c.history.measure(s, sample, scope, c.strangers.insiders); err != nil {
+		if err := c.tracker.measure(s, sample, scope, c.skip.inCgroup); err != nil {
 			return nil, err
 		}
 	}
 	if sample.mayHaveUnheld() {
 		sample.unheld = s.readUnheldBounds()
 	}
-	sample.Leftovers = s.readers[0].leftovers(unheld, sample.Processes, scope, c.strangers.kernel)
+	sample.Leftovers = s.readers[0].leftovers(unheld, sample.Processes, scope, c.skip.sawKernelThreads)
 	if err := scope.check(sample); err != nil {
 		return nil, err
 	}
@@ -117,22 +124,26 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 		return nil, fmt.Errorf("listing processes: %w", err)
 	}
 	if c.scope != scope {
-		c.scope, c.rootStarted, c.strangers, c.history = scope, nil, strangers{}, nil
+		c.scope = scope
+		c.rootStarted, c.skip, c.tracker = nil, skipList{}, nil // forget the previous scope
 	}
-	if time.Since(c.strangers.since) > strangerLife {
-		c.strangers = strangers{since: time.Now(), pids: map[int]bool{}}
+	if time.Since(c.skip.since) > skipListLifetime {
+		c.skip = skipList{since: time.Now(), pids: map[int]bool{}}
 	}
 	var processes []*process
 	for _, pid := range pids {
-		if !c.strangers.pids[pid] {
+		if !c.skip.pids[pid] {
 			processes = append(processes, newProcess(pid))
 		}
 	}
-	s.each(processes, (*reader).find)
+	s.forEach(processes, (*reader).readIdentity)
 	processes = slices.DeleteFunc(processes, func(p *process) bool {
 		if p.stat.Flags&procfile.FlagKernelThread != 0 {
-			c.strangers.pids[p.PID], c.strangers.kernel, p.gone = true, true, true
-		} else if !p.gone {
+			c.skip.pids[p.PID] = true
+			c.skip.sawKernelThreads = true
+			return true
+		}
+		if !p.gone {
 			s.byPID[p.PID] = p
 		}
 		return p.gone
@@ -144,11 +155,11 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 		}
 		c.rootStarted = new(root.Started)
 		markBystanders(processes, root)
-		if scope.growth && c.history == nil {
-			c.history = newHistory(s, root, scope)
+		if scope.growth && c.tracker == nil {
+			c.tracker = newGrowthTracker(s, root, scope)
 		}
 		if scope.alone {
-			c.learnStrangers(s, processes, root)
+			c.skipBystanders(s, processes, root)
 		}
 	}
 	return slices.DeleteFunc(processes, func(p *process) bool {
@@ -172,17 +183,18 @@ func markBystanders(processes []*process, root *process) {
 
 func (p *process) ids() (pid, ppid int) { return p.PID, p.Parent }
 
-// learnStrangers remembers the bystanders whose ancestry is known. One whose parent exited during the listing
-// may belong to the tree after all.
-func (c *Collector) learnStrangers(s *scan, processes []*process, root *process) {
-	known := &c.strangers
+// skipBystanders adds to the skip list the bystanders that are certainly outside the tree: those that are older than
+// root, have no parent, or have a parent on the list. Any other bystander may be a member whose parent exited during
+// the listing.
+func (c *Collector) skipBystanders(s *scan, processes []*process, root *process) {
+	known := &c.skip
 	for _, p := range processes {
 		if !p.Bystander || p.Started >= root.Started && p.Parent != 0 && !known.pids[p.Parent] {
 			continue
 		}
 		known.pids[p.PID] = true
-		if c.history != nil && c.history.admit(s, p) {
-			known.insiders = append(known.insiders, p.PID)
+		if c.tracker != nil && c.tracker.noteOutsider(s, p) {
+			known.inCgroup = append(known.inCgroup, p.PID)
 		}
 	}
 }

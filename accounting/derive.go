@@ -46,6 +46,7 @@ func Derive(sample *Sample) *Report {
 	return report
 }
 
+// deriveLeftovers returns the sample's leftovers in the report's form, largest first.
 func deriveLeftovers(sample *Sample) []Segment {
 	leftovers := []Segment{}
 	for _, l := range sample.Leftovers {
@@ -61,15 +62,16 @@ func deriveLeftovers(sample *Sample) []Segment {
 	return leftovers
 }
 
-// describeJob returns a job without the figures of its processes.
+// describeJob returns a job with its identity and its list of processes, but without any measurements of them.
 func describeJob(sample *Sample, id string, members []*ProcessSample) Job {
 	job := Job{
 		ID: id, Kind: kindOf(id), Cgroup: sample.Cgroups[id],
 		Missing: []Missing{}, Processes: make([]Process, len(members)), Segments: []Segment{},
 	}
 	if len(members) > 0 {
-		first := leader(members)
-		job.Command, job.UID, job.User = first.Command, first.jobUID(), sample.userName(first.jobUID())
+		first := mainProcess(members)
+		job.Command = first.Command
+		job.UID, job.User = first.jobUID(), sample.userName(first.jobUID())
 	}
 	for i, p := range members {
 		job.Processes[i] = Process{PID: p.PID, Started: p.Started, Name: p.Name, Command: p.Command, SlurmDaemon: p.SlurmDaemon}
@@ -84,7 +86,7 @@ func (job *Job) unreclaimable() int64 {
 	return orZero(job.Cgroup.Unreclaimable)
 }
 
-// heldBy returns each segment that some of the processes hold, once.
+// heldBy returns the distinct segments that any of the processes hold.
 func heldBy(processes []*ProcessSample, segments map[SegmentID]*segmentUse) []*segmentUse {
 	var held []*segmentUse
 	seen := map[SegmentID]bool{}
@@ -99,7 +101,7 @@ func heldBy(processes []*ProcessSample, segments map[SegmentID]*segmentUse) []*s
 	return held
 }
 
-// addKnown adds a figure to a sum, which stays unknown until it has one that is known.
+// addKnown adds two figures, either of which may be nil for unknown. The result is nil only if both are.
 func addKnown(sum, figure *int64) *int64 {
 	if figure == nil {
 		return sum

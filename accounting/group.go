@@ -11,8 +11,9 @@ import (
 // launcherName is the program whose processes belong to the job of the ranks below them.
 const launcherName = "launch"
 
-// startsJobs reports whether a process is one whose children, in process groups of their own, have nothing to do
-// with it or with each other. The new group alone is no sign: mpirun and PostgreSQL give one to every worker.
+// startsJobs reports whether p is a program, such as a shell, whose children in new process groups are unrelated to it
+// and to each other. A new process group alone does not make a new job, because mpirun and PostgreSQL give one to every
+// worker.
 func startsJobs(p *ProcessSample) bool {
 	switch p.Name {
 	case "sh", "ash", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "nu",
@@ -26,9 +27,9 @@ func startsJobs(p *ProcessSample) bool {
 // grouping decides which job each process of a sample belongs to.
 type grouping struct {
 	byPID map[int]*ProcessSample
-	// labels has the jobs that a process names by itself. Its descendants inherit them.
+	// labels has the launch job of each rank and launcher process, by pid. Their descendants inherit it.
 	labels map[int]string
-	// given has the jobs that the scope has already given to some processes.
+	// given has the job IDs that the scope has already given to some processes.
 	given map[string]bool
 	jobs  map[int]string
 }
@@ -73,16 +74,18 @@ func (g *grouping) labelLaunched(p *ProcessSample) {
 	}
 }
 
+// jobOf returns a process's job, and caches it in g.jobs.
 func (g *grouping) jobOf(p *ProcessSample) string {
 	if job, ok := g.jobs[p.PID]; ok {
 		return job
 	}
-	g.jobs[p.PID] = treeID(p.PID) // reused pids can make parents look like a cycle, which ends here
+	g.jobs[p.PID] = treeID(p.PID) // ends the recursion if reused pids make the parents form a cycle
 	job := g.decide(p)
 	g.jobs[p.PID] = job
 	return job
 }
 
+// decide applies the rules of the section "Jobs" in docs/accounting.md, in order.
 func (g *grouping) decide(p *ProcessSample) string {
 	switch {
 	case p.Job != "":
@@ -103,7 +106,7 @@ func (g *grouping) decide(p *ProcessSample) string {
 	case p.CgroupJob != "":
 		return p.CgroupJob
 	case p.Scheduled && !parent.Scheduled && p.ProcessGroup == parent.ProcessGroup:
-		return treeID(p.PID) // the group is the daemon's
+		return treeID(p.PID) // the process group is the scheduler daemon's, so it cannot name the job
 	case p.Scheduled && !parent.Scheduled:
 		return g.newTree(p)
 	case kind == TreeJob && (p.Scheduled || p.ProcessGroup == parent.ProcessGroup || !startsJobs(parent)):
@@ -112,8 +115,9 @@ func (g *grouping) decide(p *ProcessSample) string {
 	return g.newTree(p)
 }
 
-// newTree names a tree by its process group, which a pipeline shares and keeps when its first command has ended.
-// A group from outside our pid namespace has no number.
+// newTree returns the ID of a job that begins at p. The ID holds p's process group, because all commands of a pipeline
+// share that group and keep it when the first command exits. It holds the pid instead if that ID is taken, or if the
+// group's leader is outside our pid namespace, which makes the group's number 0.
 func (g *grouping) newTree(p *ProcessSample) string {
 	if id := treeID(p.ProcessGroup); p.ProcessGroup > 0 && !g.given[id] {
 		return id
@@ -133,9 +137,10 @@ func kindOf(id string) JobKind {
 	return JobKind(prefix)
 }
 
-// leader returns the process that gives a job its command and owner: the oldest that is not a scheduler's own.
-func leader(members []*ProcessSample) *ProcessSample {
-	schedulers := func(p *ProcessSample) int {
+// mainProcess returns the process that gives a job its command and owner: the oldest that does not belong to a
+// scheduler.
+func mainProcess(members []*ProcessSample) *ProcessSample {
+	priority := func(p *ProcessSample) int {
 		switch {
 		case p.SlurmDaemon, p.Scheduled && isSchedulerDaemon(p):
 			return 2
@@ -145,6 +150,6 @@ func leader(members []*ProcessSample) *ProcessSample {
 		return 0
 	}
 	return slices.MinFunc(members, func(a, b *ProcessSample) int {
-		return cmp.Or(schedulers(a)-schedulers(b), cmp.Compare(a.Started, b.Started))
+		return cmp.Or(priority(a)-priority(b), cmp.Compare(a.Started, b.Started))
 	})
 }

@@ -2,8 +2,6 @@ package accounting
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,144 +11,157 @@ import (
 )
 
 const (
-	// leastMove is the change in a counter that is more than its noise.
-	leastMove = size.MiB
-	// readingPause is the time between the readings of a rise that may be a neighbour's.
-	readingPause = 20 * time.Millisecond
-	// largestBuffer is the most that an ordinary user's pipe or Unix socket holds, under the kernel's default limits.
-	largestBuffer = size.MiB
+	// noiseThreshold is the smallest change in a counter that is taken for real.
+	noiseThreshold = size.MiB
+	// rereadInterval is the time between the readings that confirm a rise which another process may have caused.
+	rereadInterval = 20 * time.Millisecond
+	// maxBufferBytes is the most that an ordinary user's pipe or Unix socket holds, under the kernel's default limits.
+	maxBufferBytes = size.MiB
 )
 
 // growth is the memory that a tree has added to the kernel's counters, and that its processes do not show.
 type growth struct {
 	Enclosing
-	// began is when the job did. Supervised says that its root only supervises it.
+	// began is when the job began. supervised says that the tree's root is a supervisor, such as shmtop run, and is not
+	// a part of the job.
 	began      time.Time
 	supervised bool
-	unheld     Breakdown
-	// attributed is the part of unheld that is certainly the job's, and doubt is how far unheld may be off.
-	attributed, doubt int64
-	// contested are the job's segments that a neighbour has held too, or may have filled.
+	// unheld is the added memory, by kind.
+	unheld Breakdown
+	// attributed is the part of unheld that is certainly the job's. uncertainty is how far unheld may be off.
+	attributed, uncertainty int64
+	// contested has the job's segments that another process has held too, or may have filled.
 	contested map[SegmentID]bool
 }
 
-// history is what a collector remembers of a tree from one scan to the next, to tell its growth.
-type history struct {
-	*enclosure
+// growthTracker is what a Collector remembers from one scan of a tree to the next, to measure the tree's growth.
+type growthTracker struct {
+	*enclosingCgroup
 	began time.Time
-	// first is the counters at the first scan, and firstExplained what processes showed of the kernel's memory then.
+	// first is the counters at the first scan. firstExplained is the kernel memory that processes showed at that scan.
 	first          *counters
 	firstExplained int64
-	ledger         sharedLedger
-	neighbours     neighbours
+	shmem          shmemTracker
+	others         otherProcesses
 }
 
-func newHistory(s *scan, root *process, scope Scope) *history {
-	h := &history{enclosure: s.findEnclosure(root, scope), began: startTime(bootTime(), root.Started)}
+func newGrowthTracker(s *scan, root *process, scope Scope) *growthTracker {
+	t := &growthTracker{enclosingCgroup: s.findEnclosingCgroup(root, scope), began: startTime(bootTime(), root.Started)}
 	if scope.withoutRoot {
-		// The kernel stamps files by this clock, so none that is made from now on seems older.
+		// A supervisor's job begins now. The kernel stamps files by the coarse clock, so with that clock no file that
+		// is created from now on seems older than the job.
 		var now unix.Timespec
 		_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // every Linux has this clock
-		h.began = time.Unix(now.Unix())
+		t.began = time.Unix(now.Unix())
 	}
-	h.ledger = newSharedLedger(s.readers[0], root, scope, h.began)
-	return h
+	t.shmem = newShmemTracker(s.readers[0], root, scope, t.began)
+	return t
 }
 
-// measure completes a sample of the tree. Insiders are the other processes in its cgroup.
-func (h *history) measure(s *scan, sample *Sample, scope Scope, insiders []int) error {
-	h.ledger.backdate(sample.Sizes)
+// measure sets sample.growth. otherPIDs are the processes outside the tree that are in its enclosing cgroup.
+func (t *growthTracker) measure(s *scan, sample *Sample, scope Scope, otherPIDs []int) error {
+	t.shmem.backdate(sample.Sizes)
 	ours := gatherSegments(sample, nil)
-	now, err := h.divideShared(s, ours, insiders)
+	now, err := t.updateShmem(s, ours, otherPIDs)
 	if err != nil {
 		return fmt.Errorf("reading the enclosing cgroup: %w", err)
 	}
 	members := sample.members()
 	sockets := socketBytes(members, sample.sockets)
-	explained := sockets + h.neighbours.sockets
-	if h.group.Path != "" { // the node has a line for page tables
-		explained += h.neighbours.pageTables
+	explained := sockets + t.others.sockets
+	if t.group.Path != "" { // the node's counters leave out page tables, but a cgroup's include them
+		explained += t.others.pageTables
 		for _, p := range members {
 			explained += p.Own.PageTables
 		}
 	}
-	if h.first == nil {
-		h.first, h.firstExplained = &now, explained
-		h.checkUnseen(s, now.Usage, visible(members, append(insiders, scope.root)))
+	if t.first == nil {
+		t.first, t.firstExplained = &now, explained
+		visible := append([]int{scope.root}, otherPIDs...)
+		for _, p := range members {
+			visible = append(visible, p.PID)
+		}
+		t.checkHiddenProcesses(s, now.Usage, visible)
 	}
 
-	g := &growth{began: h.began, supervised: scope.withoutRoot, Enclosing: h.neighbours.describe(h.group.Path)}
-	h.ledger.attribute(s.readers[0], g, ours, h.enclosure)
-	kernel, doubt := h.kernelGrowth(now, explained-h.firstExplained, bufferCount(members))
-	g.unheld.Sockets = max(0, min(kernel, now.Sockets-h.first.Sockets-sockets))
+	g := &growth{began: t.began, supervised: scope.withoutRoot, Enclosing: t.others.describe(t.group.Path)}
+	t.shmem.attribute(s.readers[0], g, ours, t.enclosingCgroup)
+	kernel, uncertainty := t.kernelGrowth(now, explained-t.firstExplained, bufferCount(members))
+	g.unheld.Sockets = max(0, min(kernel, now.Sockets-t.first.Sockets-sockets))
 	g.unheld.Kernel = kernel - g.unheld.Sockets
-	g.doubt = doubt
-	if h.shared {
-		g.doubt += g.unheld.Need() - g.attributed + h.ledger.doubt
+	g.uncertainty = uncertainty
+	if t.hasOtherJobs {
+		g.uncertainty += g.unheld.Need() - g.attributed + t.shmem.uncertainty
 	}
-	if !h.crowded {
+	if !t.hasOtherAllocators {
 		g.attributed = g.unheld.Need()
 	}
-	sample.growth, sample.EmptyJob = g, treeID(scope.root)
-	if !h.shared {
-		sample.Cgroups[treeID(scope.root)] = s.readCgroup(h.group.Path)
+	sample.growth = g
+	sample.EmptyJob = treeID(scope.root) // the job is reported even while it has no process
+	if !t.hasOtherJobs {
+		sample.Cgroups[treeID(scope.root)] = s.readCgroup(t.group.Path)
 	}
 	return nil
 }
 
-// divideShared brings the ledger up to date, and returns the counters. A neighbour's segment is in the counter, and held
-// by nobody, while the kernel frees it. So beside a neighbour that is awake, a rise counts only if it lasts.
-func (h *history) divideShared(s *scan, ours map[SegmentID]*segmentUse, insiders []int) (counters, error) {
-	var readings []ledgerReading
-	var highest int64 // of the counter, since the end of the previous reading
+// updateShmem brings t.shmem up to date, and returns the counters that it read.
+//
+// While the kernel frees another process's segment, the segment is still in the counter but no process holds it, so it
+// looks like the job's growth. Therefore, if another process is running, a rise counts only if it lasts for several
+// readings. updateShmem sleeps between them.
+func (t *growthTracker) updateShmem(s *scan, ours map[SegmentID]*segmentUse, otherPIDs []int) (counters, error) {
+	var readings []shmemReading
+	var highest int64 // the highest shmem counter since the end of the previous reading
 	for {
-		before, err := h.readCounters(s)
+		before, err := t.readCounters(s)
 		if err != nil {
 			return before, err
 		}
 		highest = max(highest, before.Shared)
 		after, unmapping := before, false
-		if len(readings) > 0 || h.shared && len(insiders) <= fewNeighbours || h.neighbours.areStale(before) {
-			unmapping = h.neighbours.read(s, insiders, before)
-			if after, err = h.readCounters(s); err != nil {
+		if len(readings) > 0 || t.hasOtherJobs && len(otherPIDs) <= maxPolledOthers || t.others.areStale(before) {
+			unmapping = t.others.read(s, otherPIDs, before)
+			after, err = t.readCounters(s)
+			if err != nil {
 				return after, err
 			}
 		}
-		reading := h.ledger.read(s.readers[0], ours, h.neighbours.segments, before.Shared, after.Shared)
-		reading.awake = h.neighbours.awake
-		reading.freeing = len(insiders) > 0 && (unmapping || highest-after.Shared >= leastMove)
+		reading := t.shmem.read(s.readers[0], ours, t.others.segments, before.Shared, after.Shared)
+		reading.awake = t.others.awake
+		reading.freeing = len(otherPIDs) > 0 && (unmapping || highest-after.Shared >= noiseThreshold)
 		highest = after.Shared
 		readings = append(readings, reading)
-		if !h.shared || h.ledger.isSettledBy(readings) {
-			h.ledger.accept(readings)
-			h.neighbours.noteShared(h.ledger.accepted.theirs, readings[0].rest()-h.ledger.accepted.rest())
+		if !t.hasOtherJobs || t.shmem.isSettledBy(readings) {
+			t.shmem.accept(readings)
+			t.others.noteShared(t.shmem.accepted.others, readings[0].remainder()-t.shmem.accepted.remainder())
 			return before, nil
 		}
-		time.Sleep(readingPause)
+		time.Sleep(rereadInterval)
 	}
 }
 
-// kernelGrowth returns by how much the kernel's unreclaimable memory has grown beyond what processes explain,
-// and how much more it may be. Buffers is the number of the job's pipes and sockets.
-func (h *history) kernelGrowth(now counters, explained, buffers int64) (grown, doubt int64) {
-	all := max(0, now.buffersAndKernel()-h.first.buffersAndKernel()-explained)
-	if h.group.Version == cgroup.V2 {
+// kernelGrowth returns by how much the kernel's unreclaimable memory has grown beyond what processes explain, and how
+// much larger the true growth may be. buffers is the number of the job's pipes and sockets.
+func (t *growthTracker) kernelGrowth(now counters, explained, buffers int64) (grown, uncertainty int64) {
+	all := max(0, now.buffersAndKernel()-t.first.buffersAndKernel()-explained)
+	if t.group.Version == cgroup.V2 {
 		return all, 0
 	}
-	// Version 1 has reclaimable slab in the same counter, and the node has pages on their way to being freed.
-	// What cannot be reclaimed is the node's unreclaimable slab at most, and the pages in the job's buffers.
-	slab := max(0, now.node.kernel-h.first.node.kernel)
-	most := slab + buffers*largestBuffer
-	if h.group.Path == "" {
-		network := max(0, now.Sockets-h.first.Sockets-explained)
-		return min(max(all, slab+network), most+network), 0
+	// Cgroup v1 counts reclaimable slab in the same counter, and the node's counters include pages that are about to be
+	// freed. So the unreclaimable growth is capped at the growth of the node's unreclaimable slab, plus the most that
+	// the job's pipes and sockets can hold.
+	slab := max(0, now.node.kernel-t.first.node.kernel)
+	bound := slab + buffers*maxBufferBytes
+	if t.group.Path == "" {
+		network := max(0, now.Sockets-t.first.Sockets-explained)
+		return min(max(all, slab+network), bound+network), 0
 	}
-	most = min(most, all)
-	grown = min(max(all-(now.node.reclaimableSlab-h.first.node.reclaimableSlab), slab), most)
-	return grown, most - grown
+	bound = min(bound, all)
+	grown = min(max(all-(now.node.reclaimableSlab-t.first.node.reclaimableSlab), slab), bound)
+	return grown, bound - grown
 }
 
-// bufferCount counts the pipes and sockets that some processes have open, each once.
+// bufferCount counts the distinct pipes and sockets that the processes have open.
 func bufferCount(processes []*ProcessSample) int64 {
 	pipes, sockets := map[uint64]bool{}, map[uint64]bool{}
 	for _, p := range processes {
@@ -164,16 +175,5 @@ func bufferCount(processes []*ProcessSample) int64 {
 	return int64(len(pipes) + len(sockets))
 }
 
-// visible returns the tree's processes and some others, each once.
-func visible(members []*ProcessSample, others []int) []*process {
-	all := map[int]*process{}
-	for _, p := range members {
-		all[p.PID] = newProcess(p.PID)
-	}
-	for _, pid := range others {
-		all[pid] = newProcess(pid)
-	}
-	return slices.Collect(maps.Values(all))
-}
-
+// distance returns the absolute difference of a and b.
 func distance(a, b int64) int64 { return max(a-b, b-a) }

@@ -12,18 +12,18 @@ import (
 
 const sharedDir = "/dev/shm"
 
-// filesIn yields each file below a directory of a tmpfs once, and looks at no more than some number of names.
-func (r *reader) filesIn(dir string, most int) iter.Seq[fileInfo] {
+// filesIn yields each regular file below a directory of a tmpfs once. It stops after limit directory entries.
+func (r *reader) filesIn(dir string, limit int) iter.Seq[fileInfo] {
 	return func(yield func(fileInfo) bool) {
 		top, _ := statFile(r.root + "/self/root" + dir + "/")
 		seen := map[uint64]bool{} // a file may have several names
 		_ = filepath.WalkDir(top.path, func(path string, entry fs.DirEntry, _ error) error {
-			most--
-			if most < 0 {
+			limit--
+			if limit < 0 {
 				return fs.SkipAll
 			}
 			if entry != nil && entry.IsDir() {
-				if below, _ := statFile(path); below.device != top.device { // another mount, which may be a dead one
+				if below, _ := statFile(path); below.device != top.device { // another mount, which may be a dead network mount
 					return fs.SkipDir
 				}
 			}
@@ -71,7 +71,8 @@ func (r *reader) listSegments() []Leftover {
 	return found
 }
 
-// leftovers measures those of the listed segments that still exist and that no process was seen to hold.
+// leftovers measures those of the listed segments that still exist and that no process was seen to hold. allVisible
+// says that the scan could see every process on the node.
 func (r *reader) leftovers(listed []Leftover, processes []ProcessSample, scope Scope, allVisible bool) []Leftover {
 	if len(listed) == 0 {
 		return nil
@@ -82,7 +83,7 @@ func (r *reader) leftovers(listed []Leftover, processes []ProcessSample, scope S
 		for _, holding := range processes[i].Holdings {
 			id := holding.Segment
 			if id.Kind == SysV {
-				id.Device = 0 // the kernel's table has none
+				id.Device = 0 // /proc/sysvipc/shm has no device numbers
 			}
 			held[id] = true
 		}

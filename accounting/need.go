@@ -6,24 +6,26 @@ import (
 	"time"
 )
 
-// tally adds up one job's memory.
-type tally struct {
+// jobTotals holds the running sums for one job's memory.
+type jobTotals struct {
 	memory Breakdown
-	// othersShare is the part of memory.Segments that falls to other jobs, less our share of the segments left out of it.
+	// othersShare is subtracted from the need to get the job's total. It is the other jobs' share of memory.Segments,
+	// less this job's share of the segments that memory.Segments leaves out.
 	othersShare int64
-	// tied is the memory of segments that are certainly the job's own.
-	tied int64
-	// pooled is the part of memory.Segments that is hugetlb pages, and pooledTied the part of tied.
-	pooled, pooledTied int64
-	// unsized is the length of mappings in which segments of hidden size may have more pages than they show.
+	// attributed is the memory of the segments that are certainly the job's own, apart from hugetlb pages.
+	attributed int64
+	// hugetlb is the part of memory.Segments that is hugetlb pages. attributedHugetlb is the part of those that is
+	// certainly the job's own.
+	hugetlb, attributedHugetlb int64
+	// unsized is how much more the segments of unknown size may hold than their mappings show.
 	unsized int64
-	// doubt is the most by which the need may be off.
-	doubt int64
+	// uncertainty is the most by which the need may be off.
+	uncertainty int64
 }
 
 // measure works out the figures of a job from its processes, and then from the kernel's counters.
 func (job *Job) measure(sample *Sample, members []*ProcessSample, segments map[SegmentID]*segmentUse) {
-	var t tally
+	var t jobTotals
 	anyRead := job.addProcesses(&t.memory, members)
 	job.Complete = len(job.Missing) == 0
 	job.Exact = job.Complete
@@ -40,12 +42,12 @@ func (job *Job) measure(sample *Sample, members []*ProcessSample, segments map[S
 	need := t.memory.Need()
 	total := need - t.memory.Swap - t.othersShare + t.memory.DirtyFiles + t.memory.CleanFiles + t.memory.LazyFree
 	job.Total, job.Need, job.Breakdown = &total, &need, &t.memory
-	job.Exact = job.Exact && t.doubt <= Tolerance(need)/2
+	job.Exact = job.Exact && t.uncertainty <= Tolerance(need)/2
 }
 
 // addProcesses adds the memory outside segments, and reports whether any process could be read.
 func (job *Job) addProcesses(memory *Breakdown, members []*ProcessSample) (anyRead bool) {
-	// Slurm's daemons alone would make another user's job look tiny.
+	// A Slurm daemon's figures are public. If they were the only ones counted, another user's job would look tiny.
 	anyRead = slices.ContainsFunc(members, func(p *ProcessSample) bool { return p.Unreadable == "" })
 	for i, p := range members {
 		process := &job.Processes[i]
@@ -67,42 +69,44 @@ func (job *Job) addProcesses(memory *Breakdown, members []*ProcessSample) (anyRe
 	return anyRead
 }
 
-func (job *Job) addSegments(t *tally, sample *Sample, members []*ProcessSample, segments map[SegmentID]*segmentUse) {
-	began, uids := sample.origin(members)
+// addSegments lists the segments that the job holds, and adds each to t once.
+func (job *Job) addSegments(t *jobTotals, sample *Sample, members []*ProcessSample, segments map[SegmentID]*segmentUse) {
+	began, uids := sample.startAndUIDs(members)
 	counted := job.charge() != nil || sample.growth != nil
 	for _, use := range heldBy(members, segments) {
 		segment := use.seenFrom(job.ID)
 		segment.Foreign = use.isForeign(began, uids...)
 		job.Segments = append(job.Segments, segment)
 		t.othersShare -= segment.Resident / int64(len(use.holders))
-		// Such a segment will be there for a rerun too, and the counters have whatever of it is the job's.
+		// A foreign file or System V segment will still exist when the job is run again, so the job does not need
+		// memory for it. Any pages that the job added to it are in the kernel's counters.
 		if counted && segment.Foreign && segment.Kind.outlivesHolders() {
 			continue
 		}
 		t.othersShare += segment.Resident
 		t.memory.Segments += segment.Resident
 		t.memory.Swap += segment.Swapped
-		if use.pooled {
-			t.pooled += segment.Resident
+		if use.hugetlb {
+			t.hugetlb += segment.Resident
 		}
 		switch own := !segment.Foreign && len(use.holders) == 1 && sample.isFilledByHolder(use); {
-		case own && use.pooled:
-			t.pooledTied += segment.Resident
+		case own && use.hugetlb:
+			t.attributedHugetlb += segment.Resident
 		case own:
-			t.tied += segment.Resident + segment.Swapped
+			t.attributed += segment.Resident + segment.Swapped
 		case sample.growth != nil:
-			t.doubt += segment.Resident
+			t.uncertainty += segment.Resident
 		}
 		if !segment.Exact {
-			t.unsized += max(0, covered(use.mappings)-segment.Resident)
-			job.Exact = job.Exact && counted && !use.pooled
+			t.unsized += max(0, unionLength(use.mappings)-segment.Resident)
+			job.Exact = job.Exact && counted && !use.hugetlb
 		}
 	}
 	slices.SortStableFunc(job.Segments, func(a, b Segment) int { return cmp.Compare(b.Resident, a.Resident) })
 }
 
-// origin returns when a job began, and the users that it runs as.
-func (s *Sample) origin(members []*ProcessSample) (began time.Time, uids []int) {
+// startAndUIDs returns when a job began, and the users that it runs as.
+func (s *Sample) startAndUIDs(members []*ProcessSample) (began time.Time, uids []int) {
 	for _, p := range members {
 		if started := startTime(s.boot, p.Started); began.IsZero() || started.Before(began) {
 			began = started
@@ -125,7 +129,7 @@ func (s *Sample) isFilledByHolder(use *segmentUse) bool {
 	return use.writable || !use.Kind.outlivesHolders()
 }
 
-// charge returns the counters of the job's own cgroup, or nil if it has none.
+// charge returns the counters of the job's own cgroup, or nil if the job has no such cgroup.
 func (job *Job) charge() *charge {
 	if job.Cgroup == nil {
 		return nil
@@ -133,54 +137,57 @@ func (job *Job) charge() *charge {
 	return job.Cgroup.charge
 }
 
-// chargedFor returns what the job's own cgroup certainly holds, or nil if it has none.
+// chargedFor returns the memory that the job's own cgroup certainly holds, or nil if the job has no such cgroup. shown
+// is the memory that the job's processes show.
 func (job *Job) chargedFor(shown Breakdown) *int64 {
 	if c := job.charge(); c != nil {
-		return new(c.certain(shown) + max(c.Hugetlb, shown.Hugetlb))
+		return new(c.minUnreclaimable(shown) + max(c.Hugetlb, shown.Hugetlb))
 	}
 	return nil
 }
 
-// attribute works out what is certainly the job's own. Private is the need of its processes outside segments.
-func (job *Job) attribute(t *tally, g *growth, private int64) {
+// attribute sets job.Attributed. private is the need of the job's processes outside segments.
+func (job *Job) attribute(t *jobTotals, g *growth, private int64) {
 	switch {
-	// The cgroup of a supervised command holds the rest of its job too, for which the command is not to be stopped.
+	// A supervised command's cgroup also holds the rest of its Slurm job or container. The command must not be stopped
+	// for that memory, so it takes the next case.
 	case job.charge() != nil && (g == nil || !g.supervised):
 		job.Attributed = job.chargedFor(Breakdown{
-			PageTables: t.memory.PageTables, Sockets: t.memory.Sockets, Hugetlb: t.memory.Hugetlb + t.pooledTied,
+			PageTables: t.memory.PageTables, Sockets: t.memory.Sockets, Hugetlb: t.memory.Hugetlb + t.attributedHugetlb,
 		})
 	case g != nil:
-		// A segment that is charged elsewhere is not the job's, whatever its age.
-		job.Attributed = new(private + min(t.tied, g.Shared+t.memory.Swap) + t.pooledTied + g.attributed)
+		// A segment that is charged to another cgroup is not the job's, whatever its age. So g.Shared caps the
+		// segments.
+		job.Attributed = new(private + min(t.attributed, g.Shared+t.memory.Swap) + t.attributedHugetlb + g.attributed)
 	default:
-		job.Attributed = new(private + t.tied + t.pooledTied)
+		job.Attributed = new(private + t.attributed + t.attributedHugetlb)
 	}
 }
 
 // addUnheld adds the memory that only the kernel's counters show.
-func (job *Job) addUnheld(t *tally, sample *Sample, members []*ProcessSample) {
+func (job *Job) addUnheld(t *jobTotals, sample *Sample, members []*ProcessSample) {
 	c, g := job.charge(), sample.growth
 	switch {
 	case c != nil && g != nil:
-		c.cover(&t.memory, t.pooled)
-		t.doubt = min(t.doubt, t.memory.Need()-c.certain(t.memory))
-		t.memory.Kernel = max(t.memory.Kernel, min(g.unheld.Kernel, t.memory.Kernel+c.maybeSlab(t.memory)))
+		c.raiseToCharge(&t.memory, t.hugetlb)
+		t.uncertainty = min(t.uncertainty, t.memory.Need()-c.minUnreclaimable(t.memory))
+		t.memory.Kernel = max(t.memory.Kernel, min(g.unheld.Kernel, t.memory.Kernel+c.maxReclaimableSlab(t.memory)))
 	case c != nil:
-		c.cover(&t.memory, t.pooled)
-		t.doubt += min(c.maybeSlab(t.memory), c.nodeKernel+bufferCount(members)*largestBuffer)
+		c.raiseToCharge(&t.memory, t.hugetlb)
+		t.uncertainty += min(c.maxReclaimableSlab(t.memory), c.nodeKernel+bufferCount(members)*maxBufferBytes)
 	case g != nil:
 		t.memory.add(g.unheld)
-		if g.Contended { // the counter is then a poor guide to the pages that such segments hide
-			t.doubt += t.unsized
+		if g.Contended { // the counter then says little about the unmapped pages of segments of unknown size
+			t.uncertainty += t.unsized
 		}
 	}
 	if g != nil {
 		job.Enclosing = &g.Enclosing
-		t.doubt += g.doubt
+		t.uncertainty += g.uncertainty
 		// The cgroup's charge makes up for the processes that could not be read.
 		job.Exact = job.Exact || c != nil && !job.Complete
 	}
-	files := sample.unheld.filesAmong(t.memory.OtherShared, t.unsized, job.UID)
+	files := sample.unheld.tmpfsPart(t.memory.OtherShared, t.unsized, job.UID)
 	t.memory.TmpfsFiles += files
 	t.memory.OtherShared -= files
 }

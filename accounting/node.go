@@ -11,15 +11,15 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/procfile"
 )
 
-// nodeCounters is what a scan needs of /proc/meminfo, in bytes. What the kernel does not give is 0.
+// nodeCounters is the part of /proc/meminfo that a scan needs, in bytes. A figure that the kernel omits is 0.
 type nodeCounters struct {
 	memory, shared  int64
 	reclaimableSlab int64
 	// kernel is unreclaimable slab and kernel stacks.
 	kernel int64
-	// unlisted is the memory in use that has no line of its own. The pages in pipes and sockets are among it.
-	unlisted  int64
-	swapInUse bool
+	// unaccounted is the memory in use that has no line in meminfo. It includes the pages in pipes and sockets.
+	unaccounted int64
+	swapInUse   bool
 }
 
 func (s *scan) readNode() nodeCounters {
@@ -29,12 +29,12 @@ func (s *scan) readNode() nodeCounters {
 		memory: info.Sum("MemTotal"), shared: info.Sum("Shmem"), reclaimableSlab: info.Sum("SReclaimable"),
 		kernel: info.Sum("SUnreclaim", "KernelStack"), swapInUse: info.Sum("SwapFree") < info.Sum("SwapTotal"),
 	}
-	node.unlisted = node.memory - node.kernel - node.reclaimableSlab -
+	node.unaccounted = node.memory - node.kernel - node.reclaimableSlab -
 		info.Sum("MemFree", "Active", "Inactive", "Unevictable", "PageTables")
 	return node
 }
 
-// perCPUFree returns the free pages that each CPU keeps for itself, which meminfo takes to be in use.
+// perCPUFree returns the free memory on the kernel's per-CPU page lists, which meminfo counts as in use.
 func (s *scan) perCPUFree() (bytes int64) {
 	zones, _ := os.ReadFile(s.root + "/zoneinfo") // hidden by subset=pid
 	for line := range strings.Lines(string(zones)) {
@@ -68,16 +68,18 @@ func bootTime() time.Time {
 	return time.Now().Add(-time.Duration(uptime.Nano()))
 }
 
-// startTime returns a time by which a process had not started, even by the coarse clock that stamps files.
+// startTime returns a time just before a process started. It is one tick early, because files are stamped by a coarse
+// clock, and a file that the process created must not seem older than the process.
 func startTime(boot time.Time, ticks uint64) time.Time {
 	return boot.Add(time.Duration(ticks)*clockTick - clockTick)
 }
 
-// unheldBounds tells files in a tmpfs from other shared memory. The kernel's counters have only their sum.
+// unheldBounds is used to divide the shared memory that no process holds into files in a tmpfs and other shared memory.
+// The kernel's counters give only the sum of the two.
 type unheldBounds struct {
 	// inTmpfs is what the mounted tmpfs file systems hold, and elsewhere is the rest of the node's shared memory.
 	inTmpfs, elsewhere int64
-	// detached has the bytes of the System V segments that nobody has attached, by owner.
+	// detached has the bytes of the System V segments that no process has attached, by the owner's uid.
 	detached map[int]int64
 }
 
@@ -90,7 +92,8 @@ func (s *scan) readUnheldBounds() unheldBounds {
 		if mount.FSType != "tmpfs" || seen[mount.MajorMinorVer] {
 			continue
 		}
-		// Another mount may cover this one, and it may be a dead network mount, which statfs would wait for.
+		// Check that the path still leads to this tmpfs. Another mount may cover it, and if that is a dead network
+		// mount, statfs would hang.
 		if top, ok := statFile(s.root + "/self/root" + mount.MountPoint); ok && deviceName(top.device) == mount.MajorMinorVer &&
 			unix.Statfs(top.path, &stat) == nil {
 			seen[mount.MajorMinorVer] = true
@@ -110,9 +113,9 @@ func deviceName(device uint64) string {
 	return fmt.Sprintf("%d:%d", unix.Major(device), unix.Minor(device))
 }
 
-// filesAmong returns how much of a job's unheld shared memory is files in a tmpfs. Unsized is the part of its
-// mappings in which it may have pages that it does not show.
-func (b unheldBounds) filesAmong(unheld, unsized int64, uid int) int64 {
+// tmpfsPart estimates how much of a job's unheld shared memory is files in a tmpfs. unsized is the length of the job's
+// mappings that may have pages which smaps does not show.
+func (b unheldBounds) tmpfsPart(unheld, unsized int64, uid int) int64 {
 	other := min(unsized+b.detached[uid], b.elsewhere+Tolerance(0)) // the node's counter lags
 	return max(0, min(unheld-other, b.inTmpfs))
 }

@@ -17,17 +17,19 @@ const (
 	pageExclusive = 1 << 56
 )
 
-// sparsest bounds the reading of pagemap, whose cost follows a mapping's length and not its pages.
-// A mapping that is this many times the process's memory is a reservation, such as a sanitizer's.
-const sparsest = 64
+// maxSparseness bounds the cost of reading pagemap, which grows with a mapping's length rather than with its resident
+// pages. A mapping that is this many times larger than the process's memory is taken for a mere reservation of
+// addresses, such as a sanitizer's, and is skipped.
+const maxSparseness = 64
 
-// addUnlisted counts the huge pages that NUMA balancing has marked, which some kernels leave out of smaps.
-// A process's status has them, but does not say whether a fork has shared them.
-func (s *scan) addUnlisted(processes []*process) {
-	// Processes that came from one program by fork have their stacks at one address, and only they can share such pages.
+// addMissingHugePages counts the huge pages that NUMA balancing has marked, which some kernels leave out of smaps. A
+// process's status file includes them, but does not say whether a fork has shared them.
+func (s *scan) addMissingHugePages(processes []*process) {
+	// Only processes that were forked from the same program can share such pages. They are recognized by having their
+	// stacks at the same address, and are called a family here.
 	type program struct {
 		stackBase uint64
-		pid       int // where the stack is hidden
+		pid       int // set only if the stack's address is hidden
 	}
 	families := map[program][]*process{}
 	for _, p := range processes {
@@ -41,41 +43,42 @@ func (s *scan) addUnlisted(processes []*process) {
 		families[key] = append(families[key], p)
 	}
 	for _, family := range families {
-		if slices.ContainsFunc(family, func(p *process) bool { return p.unlisted > 0 }) {
-			s.readers[0].addUnlistedOf(family)
+		if slices.ContainsFunc(family, func(p *process) bool { return p.missingFromSmaps > 0 }) {
+			s.readers[0].addMissingToFamily(family)
 		}
 	}
 }
 
-// addUnlistedOf gives a family the pages that each has alone, and those of the member that shares the most.
-// That is all of them where, as usual, the others share a part of what that member does.
-func (r *reader) addUnlistedOf(family []*process) {
+// addMissingToFamily adds the pages that are missing from smaps to the processes of one family. It estimates the
+// family's anonymous memory as each process's exclusive pages, plus the shared pages of the process that shares the
+// most. The estimate is exact in the usual case, where the others share a subset of that process's pages.
+func (r *reader) addMissingToFamily(family []*process) {
 	var counted, unlisted, exclusive, mostShared int64
 	for _, p := range family {
-		p.anonymous += p.unlisted
+		p.anonymous += p.missingFromSmaps
 		own := p.anonymous
 		if len(family) > 1 {
 			own = min(own, r.exclusiveBytes(p))
 		}
 		counted += p.Own.Private + p.Own.LazyFree
-		unlisted += p.unlisted
+		unlisted += p.missingFromSmaps
 		exclusive += own
 		mostShared = max(mostShared, p.anonymous-own)
 	}
 	missing := max(0, min(exclusive+mostShared-counted, unlisted))
 	for _, p := range family {
-		share := int64(float64(missing) * float64(p.unlisted) / float64(unlisted))
+		share := int64(float64(missing) * float64(p.missingFromSmaps) / float64(unlisted))
 		p.Own.Private += share
 		p.PSS += share
 	}
 }
 
-// exclusiveBytes returns the anonymous memory that no other process maps. What cannot be read counts as shared.
+// exclusiveBytes returns the anonymous memory that only p maps. Pages that cannot be read count as shared.
 func (r *reader) exclusiveBytes(p *process) (bytes int64) {
 	var partlyListed []mapping
 	_ = r.scanFile(p, "smaps", func(m *mapping) {
-		mayHide := p.unlisted > 0 && m.writable && m.inode == 0 && m.length-m.rss >= int64(shm.HugePageSize)
-		if mayHide && m.length/sparsest <= p.anonymous {
+		mayHide := p.missingFromSmaps > 0 && m.writable && m.inode == 0 && m.length-m.rss >= int64(shm.HugePageSize)
+		if mayHide && m.length/maxSparseness <= p.anonymous {
 			partlyListed = append(partlyListed, *m)
 		} else {
 			bytes += min(m.anonymous, m.privateClean+m.privateDirty)

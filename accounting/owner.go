@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A scan waits squeueTimeout for Slurm's controller. If that gives no answer, no scan asks again for squeueRetryDelay.
+// A scan waits squeueTimeout for Slurm's controller. After a failure, no scan runs squeue for squeueRetryDelay.
 const (
 	squeueTimeout    = 3 * time.Second
 	squeueRetryDelay = time.Minute
@@ -23,7 +23,7 @@ const (
 
 var slurmUIDCgroup = regexp.MustCompile(`/uid_(\d+)/[^/]+$`)
 
-// jobUID returns the owner of the job that a process leads.
+// jobUID returns the owner of the job whose main process is p.
 func (p *ProcessSample) jobUID() int {
 	if p.SlurmOwner != nil {
 		return *p.SlurmOwner
@@ -31,10 +31,10 @@ func (p *ProcessSample) jobUID() int {
 	return p.UID
 }
 
-// slurmOwners finds out whose a Slurm job is while only root has processes in it, as between two steps.
+// slurmOwners finds the owner of a Slurm job in which only root has processes, as happens between two steps.
 type slurmOwners struct {
 	uids  map[string]int // by job ID, for the jobs of the last scan
-	retry time.Time
+	retry time.Time      // when squeue may be run again
 }
 
 // mark sets SlurmOwner in root's processes of the Slurm jobs in scope.
@@ -45,7 +45,7 @@ func (o *slurmOwners) mark(s *scan, members map[string][]*ProcessSample, scope S
 		if kindOf(id) != SlurmJob || job[0].Bystander {
 			continue
 		}
-		first := leader(job)
+		first := mainProcess(job)
 		uid, known := o.uids[id]
 		if first.UID != 0 {
 			uid, known = first.UID, true
@@ -58,9 +58,10 @@ func (o *slurmOwners) mark(s *scan, members map[string][]*ProcessSample, scope S
 			idle = append(idle, id)
 		}
 	}
-	// Whoever enforces limits on Slurm's jobs must not wait for the controller. Another /proc may be another cluster's.
+	// A caller that enforces limits on all Slurm jobs must not wait for the controller. And a /proc that is not ours
+	// may belong to another cluster.
 	if s.ownPIDs && (scope.kind != slurmJobs || scope.oneUser) {
-		maps.Copy(uids, o.ask(idle))
+		maps.Copy(uids, o.query(idle))
 	}
 	o.uids = uids
 	for id, uid := range uids {
@@ -72,8 +73,8 @@ func (o *slurmOwners) mark(s *scan, members map[string][]*ProcessSample, scope S
 	}
 }
 
-// ownerInCgroups finds the uid in the path of a job's cgroup on v1. On v2, older versions of Slurm give the user
-// the cgroup of each task, and so that of the sleep in the extern step.
+// ownerInCgroups finds a job's owner from its cgroups. On v1 the uid is in the cgroup's path. On v2, older versions of
+// Slurm make the user the owner of each task's cgroup, including that of the sleep in the extern step.
 func (s *scan) ownerInCgroups(job []*ProcessSample) (uid int, found bool) {
 	for _, p := range job {
 		place := s.byPID[p.PID].place
@@ -99,8 +100,8 @@ func (s *scan) cgroupOwner(cgroupPath string) int {
 	return int(status.Uid)
 }
 
-// ask returns the owners of some jobs from one call of squeue. A job that the controller hides stays root's.
-func (o *slurmOwners) ask(ids []string) map[string]int {
+// query returns the owners of the given jobs, from one call of squeue. A job that the controller hides gets uid 0.
+func (o *slurmOwners) query(ids []string) map[string]int {
 	numbers := map[string]string{}
 	for _, id := range ids {
 		number, _, _ := strings.Cut(strings.TrimPrefix(id, jobID(SlurmJob, "")), "@")
@@ -123,6 +124,7 @@ func (o *slurmOwners) ask(ids []string) map[string]int {
 	return uids
 }
 
+// squeueOwners runs squeue, and returns the owners' uids by job number.
 func squeueOwners(numbers []string) (map[string]int, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), squeueTimeout)
 	defer cancel()

@@ -29,14 +29,14 @@ func TestASilentControllerIsAskedAgainOnlyLater(t *testing.T) {
 	ids := []string{"slurm:7", "slurm:7@n2", "slurm:8", "slurm:s5K1KKYAYG5D00"}
 	var owners slurmOwners
 	fakeCommand(t, "squeue", "exec sleep 1000")
-	owners.ask(ids)
+	owners.query(ids)
 	t.Setenv("SQUEUE_USERS", "other")
 	fakeCommand(t, "squeue", `[ -n "$SQUEUE_USERS" ] || echo 7 1234`)
-	if got := owners.ask(ids); len(got) != 0 {
+	if got := owners.query(ids); len(got) != 0 {
 		t.Errorf("at once got %v", got)
 	}
 	owners.retry = time.Now()
-	if got, want := owners.ask(ids), map[string]int{"slurm:7": 1234, "slurm:7@n2": 1234, "slurm:8": 0}; !maps.Equal(got, want) {
+	if got, want := owners.query(ids), map[string]int{"slurm:7": 1234, "slurm:7@n2": 1234, "slurm:8": 0}; !maps.Equal(got, want) {
 		t.Errorf("later got %v, want %v", got, want)
 	}
 }

@@ -9,21 +9,22 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 )
 
-// placement is what its cgroups say about a process.
+// placement is what a process's cgroups say about its job. Processes in the same cgroups may share one placement.
 type placement struct {
-	// memory is the path of its memory cgroup.
+	// memory is the path of the process's memory cgroup.
 	memory string
-	// job is the ID of the job that a cgroup stands for, if any. A Slurm job's may still hold a SLUID.
+	// job is the ID of the job that one of the cgroups stands for, if any. For a Slurm job it may hold a SLUID, the
+	// unique name that Slurm 26.05 uses in place of the job number; see numberSLUIDs.
 	job string
-	// jobCgroup is that job's memory cgroup. It is empty if only another controller of v1 knows the job.
+	// jobCgroup is that job's memory cgroup. It is empty if the job has a cgroup only in another hierarchy of v1.
 	jobCgroup string
-	// slurmCgroup is a Slurm job's cgroup in whichever hierarchy, and slurmNode the node that it names, if any.
+	// slurmCgroup is a Slurm job's cgroup in any hierarchy. slurmNode is the node name in that path, if it has one.
 	slurmCgroup, slurmNode string
 	// scheduled says that job is a cgroup that a scheduler other than Slurm made for one job.
 	scheduled bool
 }
 
-// Each pattern's first group is the job's cgroup, and the next that matches is its name.
+// In each pattern, the first group is the path of the job's cgroup, and the next group that matches is the job's name.
 var (
 	slurmCgroup = regexp.MustCompile(`^(.*?/(?:slurm(?:_[^/]+)?/uid_\d+|[^/]*slurmstepd\.scope)/` +
 		`(?:job_(\d+)|(s[0-9A-HJKMNP-TV-Z]{13})))(?:/|$)`)
@@ -36,20 +37,21 @@ var (
 // slurmNodeName matches the cgroup of a job under a Slurm that was built to run several nodes on one host.
 var slurmNodeName = regexp.MustCompile(`/(?:slurm_([^/]+)/uid_\d+|([^/]+)_slurmstepd\.scope)/[^/]+$`)
 
-// userManager matches a cgroup below a user's own systemd, where names need not differ from other users'.
+// userManager matches a cgroup below a user's own systemd instance. Two users may have the same names there.
 var userManager = regexp.MustCompile(`/user@(\d+)\.service/`)
 
-// hostUnit matches the units in which people and schedulers start commands that have nothing to do with each other.
+// hostUnit matches the systemd units that are not jobs, because people and schedulers start unrelated commands in them.
 var hostUnit = regexp.MustCompile(`^unit:(?:` +
 	`(?:init|(?:session|app|vte-spawn|tmux-spawn|ptyxis-spawn|kitty)-.*|.*slurmstepd)\.scope|` +
 	`(?:user|sshd?|(?:serial-|console-|container-)?getty|crond?|atd|slurmd|gnome-terminal-server|app-.*|` +
 	schedulerUnits + `)(?:@.*)?\.service` +
 	`)$`)
 
-// locate finds a process's placement.
-func (r *reader) locate(p *process) {
+// readPlacement reads /proc/PID/cgroup and sets p.place. Each distinct text is parsed once per reader.
+func (r *reader) readPlacement(p *process) {
 	text, _ := r.readFile(p, "cgroup", len(r.buffer)) // a kernel may have no cgroups
-	if p.place = r.placements[string(text)]; p.place == nil {
+	p.place = r.placements[string(text)]
+	if p.place == nil {
 		p.place = newPlacement(cgroup.ParseMembership(string(text)))
 		if kind := kindOf(p.place.job); kind != SlurmJob && kind != ContainerJob {
 			r.placeByCgroup(p.place)
@@ -71,7 +73,8 @@ func newPlacement(membership cgroup.Membership) *placement {
 				continue
 			}
 			if name := strings.Join(match[2:], ""); !hostUnit.MatchString(jobID(rule.kind, name)) {
-				chosen := rule.kind == UnitJob || rule.kind == ContainerJob && match[2] == "" // rather than a random ID
+				// A name that the user chose, unlike a random container ID, needs the uid to be unique.
+				chosen := rule.kind == UnitJob || rule.kind == ContainerJob && match[2] == ""
 				if user := userManager.FindStringSubmatch(match[1]); user != nil && chosen {
 					name = user[1] + "/" + name
 				}
@@ -92,8 +95,9 @@ func newPlacement(membership cgroup.Membership) *placement {
 	return &place
 }
 
-// placeByCgroup takes another scheduler's cgroup for a job, or else the nearest with a limit of its own, if that lies
-// below any that systemd made. That is how unknown schedulers, and people, confine a job.
+// placeByCgroup recognizes the cgroup that a scheduler other than Slurm made for a job. Failing that, it treats the
+// nearest cgroup with a limit of its own as the job, provided that it lies below every cgroup that systemd made. That
+// is how unknown schedulers, and people, confine a job.
 func (s *scan) placeByCgroup(place *placement) {
 	if match := schedulerCgroup.FindStringSubmatch(place.memory); match != nil {
 		place.job, place.jobCgroup, place.scheduled = jobID(CgroupJob, match[1]), match[1], true

@@ -21,17 +21,18 @@ const (
 	maxCommand       = 4 * size.KiB
 )
 
-// process is a ProcessSample in the making.
+// process is a ProcessSample that is being read, with the state that only the scan needs. A scan takes each process
+// through readIdentity, describe, measure and recheck, in that order.
 type process struct {
 	ProcessSample
-	// thread is the pid, or that of a live thread if the first has exited.
+	// thread names the directory to read. It is the pid, or the id of a live thread if the main thread has exited.
 	thread int
 	gone   bool
 	stat   procfile.Stat
-	before procfile.Status
+	before procfile.Status // as read before any process was measured
 	place  *placement
-	// unlisted is the anonymous memory that its status showed and its mappings did not.
-	unlisted int64
+	// missingFromSmaps is the anonymous memory that the process's status showed and its mappings did not.
+	missingFromSmaps int64
 	// slurmJobID is from the environment, which the process can alter.
 	slurmJobID string
 }
@@ -40,15 +41,16 @@ func newProcess(pid int) *process {
 	return &process{ProcessSample: ProcessSample{PID: pid}, thread: pid, place: &placement{}}
 }
 
-// find reads a process's place in the tree.
-func (r *reader) find(p *process) {
+// readIdentity reads /proc/PID/stat, which has the process's name, start time and parent.
+func (r *reader) readIdentity(p *process) {
 	found, ok := r.readStat(p)
-	p.stat, p.gone = found, !ok
+	p.stat = found
+	p.gone = !ok
 	p.Parent, p.ProcessGroup, p.Started, p.Name = found.Parent, found.Group, found.Started, found.Name
 	if found.Virtual != 0 || found.Threads <= 1 {
 		return
 	}
-	// Its first thread has exited, which leaves the process's own files empty.
+	// The main thread has exited, which leaves the files under /proc/PID empty. Those of a live thread still work.
 	threads, _ := r.numberedEntries(r.path(p, "task")) // none if the rest have exited too
 	for _, thread := range threads {
 		if live, _ := r.readStat(newProcess(thread)); live.Virtual != 0 {
@@ -58,7 +60,7 @@ func (r *reader) find(p *process) {
 	}
 }
 
-// describe reads what names and groups a process, and takes the look that comes before any is measured.
+// describe reads what is needed to name a process and to find its job, and its status before measuring.
 func (r *reader) describe(p *process) {
 	environment, _ := r.readFile(p, "environ", maxEnvironment) // not shown to other users
 	for variable := range bytes.SplitSeq(environment, []byte{0}) {
@@ -70,7 +72,7 @@ func (r *reader) describe(p *process) {
 	}
 	arguments, _ := r.readFile(p, "cmdline", maxCommand)
 	p.Command = cmp.Or(string(bytes.ReplaceAll(bytes.TrimRight(arguments, "\x00"), []byte{0}, []byte(" "))), p.Name)
-	r.locate(p)
+	r.readPlacement(p)
 
 	var err error
 	p.before, err = r.readStatus(p)
@@ -80,7 +82,7 @@ func (r *reader) describe(p *process) {
 
 // measure reads what a process maps and what it holds open.
 func (r *reader) measure(p *process) {
-	// The parent's own reading stands for both, if it has one.
+	// A child of vfork runs in its parent's address space. If the parent is measured, that covers both.
 	parent := r.byPID[p.Parent]
 	if parent != nil && !parent.Bystander && parent.before.Virtual != 0 && r.shareAddressSpace(p, parent) {
 		p.BorrowsFrom, p.anonymous = parent.PID, p.before.Anonymous
@@ -92,6 +94,7 @@ func (r *reader) measure(p *process) {
 	}
 }
 
+// shareAddressSpace reports whether a child runs in its parent's address space, as it does after vfork.
 func (s *scan) shareAddressSpace(child, parent *process) bool {
 	if child.stat.StackBase == 0 || child.stat.StackBase != parent.stat.StackBase {
 		return false
@@ -103,19 +106,20 @@ func (s *scan) shareAddressSpace(child, parent *process) bool {
 			return order == 0
 		}
 	}
-	// Containers forbid kcmp. A forked child starts without its parent's file pages, so it differs in these.
+	// Containers often forbid kcmp, so compare the two status files instead. A child of fork starts without its
+	// parent's file pages, so its figures differ.
 	a, b := &child.before, &parent.before
 	return a.Virtual == b.Virtual && a.Files == b.Files && a.Anonymous == b.Anonymous && a.PageTables == b.PageTables
 }
 
-// readMappings reads the cheapest files that tell all. The kernel walks no page tables for maps, and
-// prints one entry for smaps_rollup where smaps has one for each mapping.
+// readMappings measures a process from the cheapest file that has enough detail. Reading maps walks no page tables, but
+// gives no figures. smaps_rollup has one entry for the whole process, and smaps has one for each mapping.
 func (r *reader) readMappings(p *process) error {
 	if p.Bystander {
 		return r.readEachMapping(p, "maps")
 	}
 	if p.before.Shmem == 0 && p.before.Hugetlb == 0 && !r.noRollup.Load() {
-		// A segment that the process has yet to touch shows only here.
+		// A mapped segment that the process has not touched yet shows in maps, but not in status or smaps_rollup.
 		mapsSegment := false
 		err := r.scanFile(p, "maps", func(m *mapping) {
 			_, isSegment := r.identify(p, m.name, m.device, m.inode)
@@ -131,6 +135,7 @@ func (r *reader) readMappings(p *process) error {
 	return r.readEachMapping(p, "smaps")
 }
 
+// readEachMapping adds every mapping to p. name is "maps" or "smaps".
 func (r *reader) readEachMapping(p *process, name string) error {
 	return r.scanFile(p, name, func(m *mapping) {
 		id, isSegment := r.mappedSegment(p, m)
@@ -143,7 +148,7 @@ func (r *reader) readEachMapping(p *process, name string) error {
 	})
 }
 
-// readRollup measures a process that maps no segment, and reports whether the sums were enough for that.
+// readRollup measures a process that maps no segment from smaps_rollup. It reports false if smaps must be read instead.
 func (r *reader) readRollup(p *process) bool {
 	var sum mapping
 	if err := r.scanFile(p, "smaps_rollup", func(m *mapping) { sum = *m }); err != nil || sum.length == 0 {
@@ -153,8 +158,8 @@ func (r *reader) readRollup(p *process) bool {
 		r.noRollup.Store(true)
 		return false
 	}
-	// It may have mapped a segment since. Clean anonymous pages would hide as many dirty ones of files,
-	// and the sums do not say whose pages are locked.
+	// The sums are not enough in three cases. The process may have mapped a segment since maps was read. Clean
+	// anonymous pages would hide as many dirty file pages. And the sums do not say which kind of page is locked.
 	if sum.pssShmem+sum.sharedHugetlb+sum.privateHugetlb > 0 || sum.pssDirty < sum.pssAnon || sum.lazyFree+sum.locked > 0 {
 		return false
 	}
@@ -171,9 +176,10 @@ func (r *reader) scanFile(p *process, name string, visit func(*mapping)) error {
 	return scanMappings(file, r.buffer, visit)
 }
 
-// finish takes the look that comes after every process was measured. One that has gone must be left out: those
-// read after it have inherited its share of their pages, and its files may have been those of its pid's next owner.
-func (r *reader) finish(p *process) {
+// recheck reads a process's status again, after every process has been measured. It marks a process that has exited as
+// gone. Such a process must be left out, because the processes that were read after it have inherited its share of
+// their pages, and because the files that were read may have belonged to a new process with its pid.
+func (r *reader) recheck(p *process) {
 	if p.Bystander && len(p.Holdings) == 0 {
 		return
 	}
@@ -192,15 +198,14 @@ func (r *reader) finish(p *process) {
 	}
 	unlisted := min(p.before.Anonymous, after.Anonymous) - p.anonymous
 	if unlisted >= int64(shm.HugePageSize) && p.BorrowsFrom == 0 && p.Unreadable == "" && !p.Bystander {
-		p.unlisted = unlisted
+		p.missingFromSmaps = unlisted
 	}
 	if p.SlurmDaemon && p.Unreadable != "" {
 		p.anonymous = after.Anonymous
 		p.Own = Breakdown{Private: after.Anonymous, Swap: after.Swap, PageTables: after.PageTables}
 	}
 	p.Released = max(0, p.before.Anonymous-after.Anonymous)
-	drift := after.Shmem + after.Hugetlb - p.before.Shmem - p.before.Hugetlb
-	p.SharedDrift = max(drift, -drift)
+	p.SharedDrift = distance(after.Shmem+after.Hugetlb, p.before.Shmem+p.before.Hugetlb)
 }
 
 // noteFailure records the first reason for which a process could not be read.

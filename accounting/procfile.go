@@ -12,10 +12,10 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// maxEnvironment is above what the kernel lets a program start with.
+// maxEnvironment is larger than any environment that the kernel lets a program start with.
 const maxEnvironment = 8 * size.MiB
 
-// readFile returns the start of one of a process's small files. The text lasts until the reader's next use.
+// readFile returns up to limit bytes of a file under /proc/PID. The text is valid until r.buffer is next used.
 func (r *reader) readFile(p *process, name string, limit int) ([]byte, error) {
 	return r.buffer.ReadFile(r.path(p, name), limit)
 }
@@ -26,7 +26,7 @@ func (r *reader) readStatus(p *process) (procfile.Status, error) {
 	return r.buffer.ReadStatus(r.dir(p))
 }
 
-// numberedEntries lists the pids, threads or descriptors in a directory, in order.
+// numberedEntries lists the pids, thread ids or file descriptors in a directory of /proc, in ascending order.
 func (r *reader) numberedEntries(dir string) ([]int, error) {
 	file, err := procfile.Open(dir)
 	if err != nil {

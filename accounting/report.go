@@ -9,7 +9,7 @@ import (
 // ReportVersion is the version of a report's JSON form.
 const ReportVersion = 1
 
-// Report is the memory of the jobs on one node. Sizes are in bytes, and one that could not be read is nil.
+// Report is the memory of the jobs on one node. Sizes are in bytes, and a size that could not be read is nil.
 // Names and commands are other processes' text: escape them before they reach a terminal.
 type Report struct {
 	Version int       `json:"version"`
@@ -45,7 +45,7 @@ type Job struct {
 	// UID and User are the job's owner. User is the number if it has no name.
 	UID  int    `json:"uid"`
 	User string `json:"user"`
-	// Command is that of the job's oldest process.
+	// Command is the command line of the job's oldest process.
 	Command string `json:"command"`
 	// Total is the job's fair share of the node's memory. It adds up over jobs.
 	Total *int64 `json:"total_bytes"`
@@ -54,19 +54,19 @@ type Job struct {
 	// Attributed is the memory that is certainly the job's own: its cgroup's unreclaimable charge and swap where it
 	// has a cgroup, or else what can be tied to its processes. Only this is a reason to stop a job.
 	Attributed *int64 `json:"attributed_bytes"`
-	// PSS and RSSSum are what other tools show.
+	// PSS and RSSSum are the sums of the processes' PSS and RSS, which is what other tools show.
 	PSS    *int64 `json:"pss_bytes"`
 	RSSSum *int64 `json:"rss_sum_bytes"`
 	// Breakdown is what Need is made of.
 	Breakdown *Breakdown `json:"breakdown"`
-	// Cgroup is nil unless the job has one of its own.
+	// Cgroup is nil unless the job has a cgroup of its own.
 	Cgroup *Cgroup `json:"cgroup"`
 	// Enclosing is nil unless the scope asked for [Scope.WithGrowth].
 	Enclosing *Enclosing `json:"-"`
-	// Complete is false if a process could not be read. The figures then cover the others.
+	// Complete is false if a process could not be read. The figures then cover the other processes.
 	Complete bool `json:"complete"`
 	// Exact is false if Total and Need are lower bounds, because some memory could not be seen.
-	// With [Scope.WithGrowth] it is also false if they may include a neighbour's memory.
+	// With [Scope.WithGrowth] it is also false if they may include the memory of a process outside the job.
 	Exact     bool      `json:"exact"`
 	Missing   []Missing `json:"missing"`
 	Processes []Process `json:"processes"`
@@ -79,15 +79,19 @@ func Tolerance(bytes int64) int64 { return max(bytes/100*3, 8*size.MiB) }
 
 // Enclosing describes the cgroup that a process tree runs in.
 type Enclosing struct {
-	// Path is as /proc/PID/cgroup names it. It is empty if no cgroup counts the tree's memory, and the node stands in.
+	// Path is as /proc/PID/cgroup names it. It is empty if no cgroup counts the tree's memory.
+	// The node's counters are used in that case.
 	Path string
-	// Shared is the shared memory that it held during the scan, and OthersShared the part that other processes held.
+	// Shared is the cgroup's shared memory during the scan. OthersShared is the part of it that processes outside the
+	// tree held.
 	Shared, OthersShared int64
-	// Neighbours are those processes, if they are few enough to poll. Mapped is the highest shared RSS among them.
+	// Neighbours are the pids of the processes outside the tree, if they are few enough to poll. Mapped is the highest
+	// shared RSS among them.
 	Neighbours []int
 	Mapped     int64
-	// Contended says that their shared memory has been seen to change in a way that Mapped did not follow.
-	// Busy says that polling them cannot follow their private memory: they are too many, or large ones come and go.
+	// Contended says that the shared memory of those processes has changed in a way that Mapped did not reflect. Busy
+	// says that polling cannot follow their private memory, because they are too many or because large processes start
+	// and exit.
 	Contended, Busy bool
 }
 
@@ -108,7 +112,7 @@ type Cgroup struct {
 	// LimitedBy is the cgroup and file that set it, such as "/batch/memory.max".
 	Limit     *int64 `json:"limit_bytes"`
 	LimitedBy string `json:"limited_by"`
-	// OOMKills counts the processes that the kernel has killed for want of memory.
+	// OOMKills counts the processes that the kernel has killed for lack of memory.
 	OOMKills *int64 `json:"oom_kills"`
 
 	charge *charge // nil without a memory controller
@@ -134,7 +138,7 @@ type Breakdown struct {
 	Kernel int64 `json:"kernel_bytes"`
 	Swap   int64 `json:"swap_bytes"`
 
-	// The kernel can reclaim the rest, which is in no need.
+	// The kernel can reclaim the memory in the remaining fields, so Need does not include it.
 
 	// DirtyFiles is mapped file pages that have yet to be written back.
 	DirtyFiles int64 `json:"dirty_file_bytes"`
@@ -185,13 +189,17 @@ type Process struct {
 	HighWater *int64 `json:"high_water_bytes"`
 	// Private is its share of heaps, stacks and pages copied on write.
 	Private *int64 `json:"private_bytes"`
-	// Anonymous is those pages whole, however many processes share them, with those given up by MADV_FREE.
+	// Anonymous counts those pages in full, however many processes share them. It includes pages freed by MADV_FREE.
 	Anonymous *int64 `json:"anonymous_bytes"`
 	// FreesLazily says that it has pages that were given up with MADV_FREE, which stay in its RSS.
 	FreesLazily bool `json:"frees_lazily,omitempty"`
 	// SlurmDaemon marks one of Slurm's own processes, which are charged to a job but are not its owner's.
 	SlurmDaemon bool `json:"slurm_daemon,omitempty"`
 }
+
+// MaxSharedWith is the most IDs in a [Segment.SharedWith]. Without a limit, a report would grow with the square
+// of the number of jobs that hold one segment.
+const MaxSharedWith = 16
 
 // Segment is one piece of shared memory that a job holds.
 type Segment struct {
@@ -213,9 +221,10 @@ type Segment struct {
 	HolderJobs []string `json:"-"`
 	// Owner is the user who owns it or, where that is hidden, the first process that holds it.
 	Owner string `json:"owner"`
-	// Foreign marks a segment that is older than the job, or that another user owns. Where the kernel's counters
-	// bound the job, a foreign file or System V segment counts only as far as they show that the job is charged for it.
+	// Foreign marks a segment that is older than the job, or that another user owns. If the job is measured with the
+	// kernel's counters, a foreign file or System V segment counts only as far as the job is charged for it.
 	Foreign bool `json:"foreign"`
-	// Orphan marks a leftover that certainly no process holds. Any other may be held by one that could not be read.
+	// Orphan marks a leftover that certainly no process holds. Any other leftover may be held by a process that could
+	// not be read.
 	Orphan bool `json:"orphan"`
 }

@@ -16,11 +16,11 @@ type Sample struct {
 	CgroupsOnly bool
 	// Processes are those that lived through the scan, in order of pid.
 	Processes []ProcessSample
-	// Sizes has the segments whose size could be seen.
+	// Sizes has the segments whose size the caller could read.
 	Sizes map[SegmentID]SegmentSize
-	// Cgroups has the jobs that have one of their own, by ID.
+	// Cgroups has the cgroup of each job that has a cgroup of its own, by job ID.
 	Cgroups map[string]*Cgroup
-	// EmptyJob is the ID of a cgroup that was asked for and holds no process.
+	// EmptyJob is the ID of a job to report even if it has no process, such as an empty cgroup that was asked for.
 	EmptyJob  string
 	Leftovers []Leftover
 	// Users has the names of the sample's uids.
@@ -30,7 +30,7 @@ type Sample struct {
 	boot time.Time
 	// sockets has the bytes in the buffers of each socket that has any, by inode.
 	sockets map[uint64]int64
-	// unheld bounds the kinds of shared memory that nobody holds.
+	// unheld is used to divide the shared memory that no process holds into kinds.
 	unheld unheldBounds
 	// growth is set for a scope with growth.
 	growth *growth
@@ -41,7 +41,7 @@ type Leftover struct {
 	Segment SegmentID
 	Name    string
 	SegmentSize
-	// Orphan says that no hidden process holds it either.
+	// Orphan says that certainly no process holds the segment, not even a hidden one.
 	Orphan bool
 }
 
@@ -56,15 +56,15 @@ type ProcessSample struct {
 	LaunchID string
 	// CgroupJob is the ID of the job that one of its cgroups stands for, if any.
 	CgroupJob string
-	// Job is the ID of its job. Where it is empty, [Derive] works it out.
+	// Job is the ID of the process's job. If it is empty, [Derive] works it out.
 	Job string
-	// SlurmDaemon marks one of Slurm's own processes. If it is unreadable, Own is from its status.
+	// SlurmDaemon marks one of Slurm's own processes. If such a process is unreadable, Own comes from its status file.
 	SlurmDaemon bool
-	// SlurmOwner is the uid of the user whose Slurm job a process of root's is in, if that is known.
+	// SlurmOwner is set for a process of root's in a Slurm job. It is the uid of the job's owner, if that is known.
 	SlurmOwner *int
 	// Scheduled marks a process in a job of PBS, Torque, Grid Engine, LSF or HTCondor.
 	Scheduled bool
-	// Bystander marks a process outside the scope. Only which segments it holds was read.
+	// Bystander marks a process outside the scope. The scan read which segments it holds, but not its memory.
 	Bystander bool
 	// Unreadable says why the process's memory could not be read. It is empty if it could.
 	Unreadable string
@@ -79,18 +79,17 @@ type ProcessSample struct {
 	Own      Breakdown
 	Holdings []Holding
 
-	// Released is the private memory that the process gave up during the scan,
-	// and SharedDrift is by how much its resident shared memory changed, either way.
-	// Processes read later may have counted those pages again.
+	// Released is the private memory that the process freed during the scan. SharedDrift is the absolute change in its
+	// resident shared memory. Processes that were read later may have counted those pages again.
 	Released, SharedDrift int64
 
-	// anonymous is the anonymous memory that it has resident, shared with other processes or not.
+	// anonymous is the process's resident anonymous memory, whether or not other processes share it.
 	anonymous int64
-	// sockets and pipes are the inodes of those that it has open.
+	// sockets and pipes are the inodes of the sockets and pipes that the process has open.
 	sockets, pipes []uint64
 }
 
-// couldBeParentOf is false for a process that took over the pid of the child's parent.
+// couldBeParentOf is false if p is younger than child, which means that p has reused the pid of child's parent.
 func (p *ProcessSample) couldBeParentOf(child *ProcessSample) bool { return p.Started <= child.Started }
 
 // members returns the processes in scope.
@@ -103,7 +102,7 @@ func (s *Sample) members() (members []*ProcessSample) {
 	return members
 }
 
-// mayHaveUnheld reports whether a counter has shared memory, some of which no process may hold.
+// mayHaveUnheld reports whether any job may have shared memory that no process holds.
 func (s *Sample) mayHaveUnheld() bool {
 	for _, figures := range s.Cgroups {
 		if figures != nil && figures.charge != nil && figures.charge.Shared > 0 {
@@ -130,7 +129,7 @@ const (
 // outlivesHolders reports whether segments of a kind can exist while no process holds them.
 func (k SegmentKind) outlivesHolders() bool { return k == Tmpfs || k == SysV }
 
-// SegmentID identifies a segment on a node. Names cannot: many segments share one.
+// SegmentID identifies a segment on a node. A name would not, since many segments can have the same name.
 type SegmentID struct {
 	Kind          SegmentKind
 	Device, Inode uint64
@@ -151,7 +150,7 @@ type SegmentSize struct {
 	created time.Time
 }
 
-// Holding is one mapping of a segment, or one descriptor of it, which has only a Segment and a Name.
+// Holding is one mapping of a segment, or one open descriptor of it. A descriptor has only Segment and Name.
 type Holding struct {
 	Segment SegmentID
 	Name    string
@@ -160,6 +159,6 @@ type Holding struct {
 	// RSS, PSS and Swapped leave out pages that were copied on write.
 	RSS, PSS, Swapped int64
 
-	pooled   bool // made of hugetlb pages
-	writable bool // so that the holder can add pages
+	hugetlb  bool // made of hugetlb pages
+	writable bool // the holder can add pages to the segment
 }

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	maxReaders = 4  // so that a scan leaves a large node's cores to its jobs
+	maxReaders = 4  // so that a scan leaves a large node's CPUs to its jobs
 	batch      = 16 // processes that a reader takes at a time
 )
 
@@ -26,10 +26,10 @@ type scan struct {
 	root string
 	// self is the caller's pid under root, or 0 if it has none there.
 	self int
-	// ownPIDs says that the pids under root are the ones that our system calls take.
+	// ownPIDs says that root shows our own pid namespace, so that its pids can be passed to system calls.
 	ownPIDs bool
 	cgroups cgroup.Hierarchy
-	// node reads the node's counters when they are first needed.
+	// node returns the node's counters, which it reads on the first call.
 	node    func() nodeCounters
 	byPID   map[int]*process
 	readers []*reader
@@ -37,14 +37,25 @@ type scan struct {
 	noRollup atomic.Bool
 }
 
-// reader is one of the goroutines of a scan, with what it has learnt so far.
+// reader holds the buffer and caches of one goroutine of a scan. Outside forEach, readers[0] belongs to the goroutine
+// that called Collect.
 type reader struct {
 	*scan
 	buffer     procfile.Buffer
 	placements map[string]*placement // by the text of /proc/PID/cgroup
-	segmentCache
+
+	// The remaining fields cache what the reader has learnt about segments, so that it asks the kernel once for each.
+
+	sizes map[SegmentID]SegmentSize
+	// deviceKinds has the mounted file systems without a disk, by minor number. The kind is "" for those that are
+	// neither tmpfs nor hugetlbfs.
+	deviceKinds     map[uint32]SegmentKind
+	mountNamespaces map[string]bool
+	lastMounts      *process // the process whose mounts were read last
+	sysv            map[uint64]sysvRow
 }
 
+// newScan prepares a scan. A cgroupRoot that is given must exist, but a system without cgroups is no error.
 func newScan(procRoot, cgroupRoot string) (*scan, error) {
 	procFS, err := procfs.NewFS(procRoot)
 	if err != nil {
@@ -65,12 +76,14 @@ func newScan(procRoot, cgroupRoot string) (*scan, error) {
 
 func (s *scan) addReader() {
 	s.readers = append(s.readers, &reader{
-		scan: s, buffer: make([]byte, 32*size.KiB), placements: map[string]*placement{}, segmentCache: newSegmentCache(),
+		scan: s, buffer: make([]byte, 32*size.KiB), placements: map[string]*placement{},
+		sizes: map[SegmentID]SegmentSize{}, deviceKinds: map[uint32]SegmentKind{}, mountNamespaces: map[string]bool{},
 	})
 }
 
-// each takes one step for every process, on several cores if there are many.
-func (s *scan) each(processes []*process, step func(*reader, *process)) {
+// forEach calls step for every process, and returns when all calls have. If the processes are many, the calls run on
+// several goroutines, so step may change only its own reader and its own process.
+func (s *scan) forEach(processes []*process, step func(*reader, *process)) {
 	var next atomic.Int64
 	work := func(r *reader) {
 		for {
@@ -100,7 +113,7 @@ func (s *scan) path(p *process, name string) string { return s.dir(p) + "/" + na
 
 func (s *scan) dir(p *process) string { return s.root + "/" + strconv.Itoa(p.thread) }
 
-// segmentSizes gathers what the readers have seen.
+// segmentSizes merges the segment sizes that the readers have measured. Of two measurements it keeps the larger.
 func (s *scan) segmentSizes() map[SegmentID]SegmentSize {
 	sizes := map[SegmentID]SegmentSize{}
 	for _, r := range s.readers {

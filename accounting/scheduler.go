@@ -11,11 +11,11 @@ import (
 var (
 	// nodeDaemons start the jobs of a node, each in a child of its own. LSF's res starts the tasks of a parallel job.
 	nodeDaemons = []string{"pbs_mom", "sge_execd", "sbatchd", "res", "condor_startd"}
-	// jobDaemons stay beside one job, as root or as the scheduler's own user. So does a fork of a node daemon.
+	// jobDaemons run beside one job, as root or as the scheduler's own user. A fork of a node daemon does the same.
 	jobDaemons = []string{"sge_shepherd", "condor_starter"}
 )
 
-// schedulerUnits are the usual units of the node daemons. They are no jobs even where the daemon is hidden from us.
+// schedulerUnits are the usual systemd units of the node daemons. They are never jobs, even if the daemon is hidden.
 const schedulerUnits = `pbs|pbs_mom|pbs_jobs|pbspro|torque-mom|gridengine-exec|sgeexecd[^@]*|sge_execd|lsfd|lsfd-sbatchd|condor`
 
 // schedulerCgroup matches the cgroup that a scheduler makes for one job, which need not have a limit.
@@ -26,14 +26,14 @@ var schedulerCgroup = regexp.MustCompile(`^(.*?/(?:` +
 	`condor_[^/]*slot\d[^/]*))(?:/|$)`)
 
 func isSchedulerDaemon(p *ProcessSample) bool {
-	if p.Name == "res" && p.UID != 0 { // the user's own, or some other program of so short a name
+	if p.Name == "res" && p.UID != 0 { // the user's own res, or an unrelated program with the same short name
 		return false
 	}
 	return slices.Contains(nodeDaemons, p.Name) || slices.Contains(jobDaemons, p.Name)
 }
 
-// markScheduled marks the processes of other schedulers' jobs. It takes every process out of a unit or a limited
-// cgroup that holds root's node daemon, since all the jobs of the node would be one there.
+// markScheduled marks the processes in the jobs of schedulers other than Slurm. If root's node daemon runs in a unit or
+// in a cgroup with a limit, that cgroup stops counting as a job, since it would merge all the jobs of the node.
 func (s *scan) markScheduled(processes []*process) {
 	var daemons []*process
 	shared := map[string]bool{}
@@ -42,7 +42,8 @@ func (s *scan) markScheduled(processes []*process) {
 			continue
 		}
 		daemons = append(daemons, p)
-		// Only root's daemon runs other users' jobs, and a user must not undo a job by naming a process.
+		// Only root's daemon runs other users' jobs. Checking the uid also keeps a user from dissolving a job by giving
+		// a process the name of a daemon.
 		if kind := kindOf(p.CgroupJob); p.UID == 0 && (kind == UnitJob || kind == CgroupJob && !p.place.scheduled) {
 			shared[p.CgroupJob] = true
 		}
@@ -59,6 +60,7 @@ func (s *scan) markScheduled(processes []*process) {
 	}
 }
 
+// isNodeDaemon reports whether p is a scheduler's node daemon itself, rather than a fork of it that runs one job.
 func (s *scan) isNodeDaemon(p *process) bool {
 	if !slices.Contains(nodeDaemons, p.Name) || !isSchedulerDaemon(&p.ProcessSample) {
 		return false

@@ -58,25 +58,29 @@ func (s Scope) OfUser(uid int) Scope {
 	return s
 }
 
-// Alone does not look for other jobs that hold the scope's segments. That makes a scan much cheaper on a
-// busy node. It leaves Need as it is, but Total then counts every segment whole.
+// Alone skips the search for other jobs that hold the scope's segments, which makes a scan much cheaper on a busy node.
+// Need is unaffected, but Total then counts every segment whole.
 func (s Scope) Alone() Scope {
 	s.alone = true
 	return s
 }
 
 // WithGrowth makes repeated scans of a tree find the memory that no process shows, such as closed files in a tmpfs.
-// If the tree has a cgroup to itself, that cgroup's charge bounds it. So does a Slurm job's for [Descendants].
-// Otherwise the tree gets the growth of the enclosing cgroup's counters since the collector's first scan, less what
-// other processes account for. A supervisor takes that first scan before it starts its command.
-// WithGrowth implies [Scope.Alone], and changes no other kind of scope.
+//
+// If the tree has a cgroup to itself, its need is at least that cgroup's unreclaimable charge. For [Descendants], a
+// Slurm job's cgroup counts as the tree's own. Otherwise the tree gets the growth of the enclosing cgroup's counters
+// since the collector's first scan, less what other processes account for. A supervisor should take that first scan
+// before it starts its command.
+//
+// WithGrowth implies [Scope.Alone]. It has no effect on a scope that is not a tree.
 func (s Scope) WithGrowth() Scope {
 	s.growth = s.kind == oneTree && !s.cgroupsOnly
 	s.alone = s.alone || s.growth
 	return s
 }
 
-// CgroupsOnly reads no process's mappings, which can stall a very large one. Only [Job.Cgroup] then has figures.
+// CgroupsOnly skips the mappings of every process, since reading them can stall a very large process. Only [Job.Cgroup]
+// and [Job.Attributed] then have figures.
 func (s Scope) CgroupsOnly() Scope {
 	s.cgroupsOnly, s.growth = true, false
 	return s

@@ -18,31 +18,16 @@ const (
 	blockSize     = 512 // the unit of st_blocks
 )
 
-// segmentCache holds what a scan has learnt about segments, so that it asks once for each.
-type segmentCache struct {
-	sizes map[SegmentID]SegmentSize
-	// deviceKinds has the mounted file systems without a disk, by minor number. Those not made of memory have "".
-	deviceKinds     map[uint32]SegmentKind
-	mountNamespaces map[string]bool
-	lastMounts      *process // whose mounts were looked at last
-	sysv            map[uint64]sysvRow
-}
-
-func newSegmentCache() segmentCache {
-	return segmentCache{
-		sizes: map[SegmentID]SegmentSize{}, deviceKinds: map[uint32]SegmentKind{}, mountNamespaces: map[string]bool{},
-	}
-}
-
-// isDiskless reports whether a device is one of those that the kernel numbers for file systems without a disk.
+// isDiskless reports whether a device number is an anonymous one (major 0), which the kernel gives to file systems
+// without a disk.
 func isDiskless(device uint64) bool { return device != 0 && unix.Major(device) == 0 }
 
-// identify returns the segment behind a file that a process maps or holds, if it is one.
+// identify returns the segment behind a file that a process maps or has open. It reports false for any other file.
 func (r *reader) identify(p *process, path string, device, inode uint64) (SegmentID, bool) {
 	if !isDiskless(device) {
 		return SegmentID{}, false
 	}
-	// The kernel keeps most kinds on mounts of its own, and only their names tell them apart.
+	// The kernel keeps most kinds of segment on internal mounts, where only the file's name tells the kind.
 	id := SegmentID{Device: device, Inode: inode, Kind: r.mountedKind(p, device)}
 	name, deleted := strings.CutSuffix(path, deletedSuffix)
 	switch {
@@ -51,7 +36,7 @@ func (r *reader) identify(p *process, path string, device, inode uint64) (Segmen
 		id.Kind = Memfd
 	case deleted && strings.HasPrefix(name, "/SYSV"):
 		id.Kind = SysV
-		id.Namespace, _ = os.Readlink(r.path(p, "ns/ipc")) // absent where the kernel has only one
+		id.Namespace, _ = os.Readlink(r.path(p, "ns/ipc")) // absent if the kernel has no IPC namespaces
 	case deleted && name == "/dev/zero", strings.HasPrefix(name, "[anon_shmem:"):
 		id.Kind = Anonymous
 	case deleted && name == "/anon_hugepage":
@@ -64,12 +49,13 @@ func (r *reader) identify(p *process, path string, device, inode uint64) (Segmen
 func (r *reader) mountedKind(p *process, device uint64) SegmentKind {
 	if _, known := r.deviceKinds[unix.Minor(device)]; !known && r.lastMounts != p {
 		r.lastMounts = p
-		r.learnMounts(p)
+		r.readMounts(p)
 	}
 	return r.deviceKinds[unix.Minor(device)]
 }
 
-func (r *reader) learnMounts(p *process) {
+// readMounts adds a process's mounts to deviceKinds, unless another process with the same view has been read.
+func (r *reader) readMounts(p *process) {
 	namespace, _ := os.Readlink(r.path(p, "ns/mnt"))
 	root, _ := os.Readlink(r.path(p, "root")) // a process is shown only the mounts below its root
 	if r.mountNamespaces[namespace+root] {
@@ -105,10 +91,10 @@ func segmentName(id SegmentID, path string) string {
 	}
 }
 
-// mappedSegment returns the segment behind a mapping, if any, and looks for its size.
+// mappedSegment returns the segment behind a mapping, if any. It also tries to store the segment's size in r.sizes.
 func (r *reader) mappedSegment(p *process, m *mapping) (SegmentID, bool) {
 	id, ok := r.identify(p, m.name, m.device, m.inode)
-	// Private hugetlb memory has a file behind it too, which matters only once a fork shares its pages.
+	// Private hugetlb memory is also backed by a file. It counts as a segment only once a fork shares its pages.
 	if !ok || id.Kind == Hugetlb && !m.shared && m.sharedHugetlb == 0 {
 		return id, false
 	}
@@ -122,7 +108,7 @@ func (r *reader) mappedSegment(p *process, m *mapping) (SegmentID, bool) {
 	}
 	for _, path := range paths {
 		if file, ok := statFile(r.path(p, path)); ok && file.device == id.Device && file.inode == id.Inode {
-			if file.regular() { // a container's /dev is a tmpfs
+			if file.regular() { // a container's /dev is a tmpfs, but its devices are not segments
 				r.sizes[id] = r.sizeOf(file)
 			}
 			return id, file.regular()
@@ -150,7 +136,7 @@ func (r *reader) readDescriptors(p *process) error {
 			continue
 		}
 		target, err := os.Readlink(path)
-		if err != nil || !strings.HasPrefix(target, "/") { // closed since, or an object of the kernel's
+		if err != nil || !strings.HasPrefix(target, "/") { // closed meanwhile, or an anonymous inode such as an eventfd
 			continue
 		}
 		if id, ok := r.identify(p, target, file.device, file.inode); ok {
@@ -166,6 +152,7 @@ func (r *reader) readDescriptors(p *process) error {
 	return nil
 }
 
+// fileInfo is what statx says about a file.
 type fileInfo struct {
 	path             string
 	device, inode    uint64
@@ -177,12 +164,12 @@ type fileInfo struct {
 
 func (f fileInfo) regular() bool { return f.kind == unix.S_IFREG }
 
-// statFile asks only the kernel's cache, so that a file on a dead network mount cannot stall the scan.
+// statFile calls statx with AT_STATX_DONT_SYNC, so that a file on a dead network mount cannot stall the scan.
 func statFile(path string) (fileInfo, bool) {
 	var stat unix.Statx_t
 	const wanted = unix.STATX_TYPE | unix.STATX_INO | unix.STATX_BLOCKS | unix.STATX_UID | unix.STATX_CTIME | unix.STATX_BTIME
 	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, wanted, &stat)
-	if stat.Mask&unix.STATX_BTIME == 0 { // tmpfs has none before Linux 5.18
+	if stat.Mask&unix.STATX_BTIME == 0 { // tmpfs has no birth time before Linux 5.18
 		stat.Btime = stat.Ctime
 	}
 	return fileInfo{
@@ -200,9 +187,11 @@ func (r *reader) sizeOf(file fileInfo) SegmentSize {
 	return measured
 }
 
-// swappedBytes returns how much of a memory file is swapped out, or 0 if the kernel will not say (before 6.5).
+// swappedBytes returns how much of a file in memory is swapped out. It returns 0 if that is unknown, as it is before
+// Linux 6.5, which added cachestat.
 func swappedBytes(file fileInfo) int64 {
-	// The path may lead elsewhere by now, and opening a device can have effects. So pin it, look, then open.
+	// The path may lead to another file by now, and opening a device can have side effects. So pin the file with
+	// O_PATH, check that it is the same file, and only then open it.
 	pin, err := unix.Open(file.path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0

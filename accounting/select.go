@@ -17,7 +17,8 @@ var (
 	slurmstepdTitle = regexp.MustCompile(`^\S*slurmstepd\S* .*\[(\d+)\.[^\]]*\]\s*$`)
 )
 
-// resolve puts the name in a scope into its one proper form.
+// resolve returns the scope in canonical form. A bare Slurm job number becomes a job ID, and a cgroup's job ID or
+// directory becomes the cgroup's path.
 func (s *scan) resolve(scope Scope) (Scope, error) {
 	if scope.kind == jobOfProcess {
 		scope.root = s.self
@@ -41,21 +42,22 @@ func (s *scan) resolve(scope Scope) (Scope, error) {
 	return scope, nil
 }
 
-// group gives every process its job, and marks those outside the scope.
-func (s *scan) group(processes []*process, scope Scope, owners *slurmOwners) {
-	// Seen from inside, a mere limit is the surroundings rather than a job, as a container is.
-	surroundings := ""
+// assignScope gives every process its job, and marks the processes outside the scope as bystanders.
+func (s *scan) assignScope(processes []*process, scope Scope, owners *slurmOwners) {
+	// If the caller itself runs in a cgroup that is a job only because it has a limit, that cgroup is more like a
+	// container than a job. The processes in it are grouped as if it were not there.
+	callersJob := ""
 	if self := s.byPID[s.self]; self != nil && scope.kind != jobOfProcess && kindOf(self.place.job) == CgroupJob {
-		surroundings = self.place.job
+		callersJob = self.place.job
 	}
 	if scope.kind == slurmJobs {
-		s.distrustUsers(processes)
+		s.dropForgeableIDs(processes)
 	}
 	numbered := numberSLUIDs(processes)
 	samples := make([]*ProcessSample, len(processes))
 	for i, p := range processes {
 		samples[i] = &p.ProcessSample
-		if p.place.job != surroundings {
+		if p.place.job != callersJob {
 			p.CgroupJob = cmp.Or(numbered[p.place.job], p.place.job)
 		}
 		p.SlurmDaemon = s.isSlurmDaemon(p)
@@ -85,7 +87,7 @@ func (s *scan) group(processes []*process, scope Scope, owners *slurmOwners) {
 	}
 	owners.mark(s, members, scope)
 	for _, job := range members {
-		if scope.oneUser && leader(job).jobUID() != scope.uid {
+		if scope.oneUser && mainProcess(job).jobUID() != scope.uid {
 			for _, p := range job {
 				p.Bystander = true
 			}
@@ -93,8 +95,8 @@ func (s *scan) group(processes []*process, scope Scope, owners *slurmOwners) {
 	}
 }
 
-// numberSLUIDs returns the usual ID of each job whose cgroup Slurm has named by a SLUID, which holds no job number.
-// The title of the job's slurmstepd has it. Only where that is hidden does a task's environment count.
+// numberSLUIDs maps the job IDs that hold a SLUID to IDs that hold the job number. The number comes from the process
+// title of the job's slurmstepd. Only if slurmstepd is hidden is a task's SLURM_JOB_ID used.
 func numberSLUIDs(processes []*process) map[string]string {
 	ids := map[string]string{}
 	for _, p := range processes {
@@ -110,8 +112,9 @@ func numberSLUIDs(processes []*process) map[string]string {
 	return ids
 }
 
-// distrustUsers forgets what a user could have forged, to pass memory off as another job's.
-func (s *scan) distrustUsers(processes []*process) {
+// dropForgeableIDs discards the Slurm job IDs that a user could have forged in order to pass memory off as another
+// job's: those from the environment, and those from a cgroup that root did not make.
+func (s *scan) dropForgeableIDs(processes []*process) {
 	checked := map[*placement]bool{}
 	for _, p := range processes {
 		p.slurmJobID = ""
@@ -124,7 +127,7 @@ func (s *scan) distrustUsers(processes []*process) {
 
 // madeByRoot reports whether a Slurm job's cgroup lies in a directory in which only root makes cgroups.
 func (s *scan) madeByRoot(place *placement) bool {
-	if place.jobCgroup == "" { // in another hierarchy of v1, whose top is root's
+	if place.jobCgroup == "" { // the cgroup is in another hierarchy of v1, whose top directory belongs to root
 		return strings.HasPrefix(place.slurmCgroup, "/slurm")
 	}
 	parent, err := s.cgroups.Group(path.Dir(place.jobCgroup))
@@ -132,7 +135,7 @@ func (s *scan) madeByRoot(place *placement) bool {
 	return err == nil && unix.Stat(parent.Dir, &status) == nil && status.Uid == 0
 }
 
-// isSlurmDaemon recognizes slurmd, slurmstepd, and the sleep with which that keeps a job's extern step alive.
+// isSlurmDaemon recognizes slurmd, slurmstepd, and the sleep that slurmstepd runs to keep a job's extern step alive.
 func (s *scan) isSlurmDaemon(p *process) bool {
 	if p.UID != 0 {
 		return false
@@ -142,28 +145,30 @@ func (s *scan) isSlurmDaemon(p *process) bool {
 		p.Name == "sleep" && parent != nil && parent.Name == "slurmstepd"
 }
 
-// readLaunchers reads the executables above a rank, for as long as they are the launcher's.
+// readLaunchers sets Executable in a rank's ancestors, up to the first that is not the launch command.
 func (s *scan) readLaunchers(rank *process) {
 	if rank.LaunchID == "" {
 		return
 	}
 	for p := s.byPID[rank.Parent]; p != nil && p.Executable == ""; p = s.byPID[p.Parent] {
-		if p.Executable, _ = os.Readlink(s.path(p, "exe")); !isLauncher(&p.ProcessSample) {
+		p.Executable, _ = os.Readlink(s.path(p, "exe")) // not shown to other users
+		if !isLauncher(&p.ProcessSample) {
 			return
 		}
 	}
 }
 
-// jobCgroups returns the path of each job in scope that has a cgroup of its own: the one that defines it, or
-// one that holds all its processes and no other.
+// jobCgroups returns, by job ID, the cgroup path of each job in scope that has a cgroup of its own. That is the cgroup
+// that defines the job, or else a cgroup that holds all of the job's processes and no others.
 func (s *scan) jobCgroups(processes []*process, scope Scope) map[string]string {
 	if scope.kind == oneCgroup {
 		return map[string]string{jobID(CgroupJob, scope.name): scope.name}
 	}
-	if scope.kind == oneTree && scope.alone { // its neighbours were not read
+	if scope.kind == oneTree && scope.alone { // the processes outside the tree were not read
 		return nil
 	}
-	paths, members, population := map[string]string{}, map[string][]*process{}, map[string]int{}
+	members := map[string][]*process{}
+	population := map[string]int{} // the number of processes in and below each cgroup
 	for _, p := range processes {
 		for above := p.place.memory; len(above) > 1; above = path.Dir(above) {
 			population[above]++
@@ -172,6 +177,7 @@ func (s *scan) jobCgroups(processes []*process, scope Scope) map[string]string {
 			members[p.Job] = append(members[p.Job], p)
 		}
 	}
+	paths := map[string]string{}
 	for job, inJob := range members {
 		defining := slices.IndexFunc(inJob, func(p *process) bool { return p.CgroupJob == job && p.place.jobCgroup != "" })
 		if defining >= 0 {
@@ -191,14 +197,15 @@ func (s *scan) jobCgroups(processes []*process, scope Scope) map[string]string {
 	return paths
 }
 
-// check refuses a sample that lacks the job that was asked for.
+// check returns an error if the sample lacks the job that was asked for. A cgroup without processes is still a job, and
+// check records it in sample.EmptyJob.
 func (s Scope) check(sample *Sample) error {
 	switch {
 	case slices.ContainsFunc(sample.Processes, func(p ProcessSample) bool { return !p.Bystander }):
 		return nil
 	case s.kind == wholeNode, s.kind == slurmJobs, s.withoutRoot:
 		return nil
-	case s.kind == oneCgroup && !s.oneUser: // it is charged for what its processes left behind
+	case s.kind == oneCgroup && !s.oneUser: // an empty cgroup is still charged for what its processes left behind
 		sample.EmptyJob = jobID(CgroupJob, s.name)
 		return nil
 	}

@@ -41,8 +41,9 @@ func CgroupOf(pid int) (*Cgroup, error) {
 		return nil, err
 	}
 	p := newProcess(pid)
-	s.readers[0].locate(p)
-	if s.readers[0].find(p); p.gone {
+	s.readers[0].readPlacement(p)
+	s.readers[0].readIdentity(p)
+	if p.gone {
 		return nil, fmt.Errorf("pid %d: %w", pid, ErrNoProcess)
 	}
 	figures := s.readCgroup(cmp.Or(p.place.jobCgroup, p.place.memory))

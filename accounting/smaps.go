@@ -16,10 +16,10 @@ import (
 // maxSmapsLine is far above the longest path that a mapping can usefully have.
 const maxSmapsLine = 16 * size.MiB
 
-// mapping is one entry of /proc/PID/smaps, in bytes. procfs reads only the sum of all entries.
+// mapping is one entry of /proc/PID/smaps, in bytes. The procfs module gives only the sum of all entries.
 type mapping struct {
 	start            uint64
-	name             string // only on a device without a disk, where segments live
+	name             string // set only on a diskless device, since only there can it be a segment
 	shared, writable bool
 	offset, length   int64
 	device, inode    uint64
@@ -93,7 +93,7 @@ func (m *mapping) parseHeader(addresses, rest []byte) bool {
 	return ok && from <= to
 }
 
-// parseFigure reads the value of a line like "Pss:  12 kB". Keys match whole, so that Pss_Dirty is no Pss.
+// parseFigure reads the value of a line like "Pss: 12 kB". It ignores unknown keys.
 func (m *mapping) parseFigure(key, rest []byte) bool {
 	var field *int64
 	switch string(key) {
@@ -136,7 +136,7 @@ func (m *mapping) parseFigure(key, rest []byte) bool {
 	return err == nil
 }
 
-// shareOf estimates the PSS of some of the mapping's shared pages, from the average over all of them.
+// shareOf estimates the PSS of sharedBytes of the mapping's shared pages, from the average over all its shared pages.
 func (m *mapping) shareOf(sharedBytes int64) int64 {
 	private := m.privateClean + m.privateDirty
 	if m.rss <= private || m.pss <= private {
@@ -145,8 +145,9 @@ func (m *mapping) shareOf(sharedBytes int64) int64 {
 	return int64(float64(sharedBytes) * float64(m.pss-private) / float64(m.rss-private))
 }
 
-// anonymousPSS is the part of the mapping's PSS that belongs to no file: all of a heap's, and elsewhere the
-// pages copied on write. Of one mapping the kernel gives only their RSS, which is more once a fork has shared them.
+// anonymousPSS returns the part of the mapping's PSS that belongs to no file. That is all of a heap, and in a file
+// mapping it is the pages copied on write. For a single mapping the kernel gives only the RSS of those pages, which
+// exceeds their PSS once a fork has shared them, so the result is then an estimate.
 func (m *mapping) anonymousPSS() int64 {
 	if m.hasPssAnon {
 		return min(m.pss, m.pssAnon)
@@ -158,6 +159,7 @@ func (m *mapping) anonymousPSS() int64 {
 	return min(m.pss, unshared+m.shareOf(m.anonymous-unshared))
 }
 
+// dirtyPSS returns the PSS of the mapping's dirty pages. Before Linux 6.0 it is an estimate.
 func (m *mapping) dirtyPSS() int64 {
 	if m.hasPssDirty {
 		return m.pssDirty
@@ -165,7 +167,7 @@ func (m *mapping) dirtyPSS() int64 {
 	return m.privateDirty + m.shareOf(m.sharedDirty)
 }
 
-// own returns the part of the mapping that lies in no segment.
+// own returns the part of the mapping that lies in no segment. ofSegment says that the mapping is of a segment.
 func (m *mapping) own(ofSegment bool) Breakdown {
 	// SwapPss never includes a segment's pages.
 	own := Breakdown{Private: m.anonymousPSS(), Swap: m.swapPss}
@@ -179,7 +181,7 @@ func (m *mapping) own(ofSegment bool) Breakdown {
 		own.DirtyFiles = min(files, max(0, m.dirtyPSS()-own.Private))
 		own.CleanFiles = files - own.DirtyFiles
 	}
-	// The kernel gives only the RSS of these pages, which a fork may have shared.
+	// The kernel gives only the RSS of the MADV_FREE pages, and a fork may have shared them.
 	unshared := min(m.lazyFree, m.privateClean)
 	own.LazyFree = min(own.Private, unshared+m.shareOf(m.lazyFree-unshared))
 	own.Private -= own.LazyFree
@@ -191,10 +193,10 @@ func (m *mapping) holding(id SegmentID) Holding {
 	held := Holding{
 		Segment: id, Name: segmentName(id, m.name), Offset: m.offset, Length: m.length,
 		RSS: max(0, m.rss-m.anonymous) + m.sharedHugetlb, PSS: m.pss - m.anonymousPSS(),
-		pooled: m.sharedHugetlb+m.privateHugetlb > 0, writable: m.shared && m.writable,
+		hugetlb: m.sharedHugetlb+m.privateHugetlb > 0, writable: m.shared && m.writable,
 	}
-	// In a private mapping these two are the process's own copies. In a shared one, "private" only
-	// means that nobody else has touched the page.
+	// In a private mapping, Private_Hugetlb and Swap are the process's own copies. In a shared mapping they belong to
+	// the segment, and "private" means only that no other process has touched the page.
 	if m.shared {
 		held.RSS += m.privateHugetlb
 		held.PSS += m.privateHugetlb

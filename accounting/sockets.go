@@ -29,8 +29,9 @@ var (
 	networkSockets = socketFamily{requestBytes: 56, flagsAt: 2, flags: 0x40, replyBytes: 72, inodeAt: 68, memoryAttribute: 7}
 )
 
-// leastNetworkBuffers is the node's total below which TCP and UDP are not worth the kernel's walk of their tables.
-const leastNetworkBuffers = size.MiB
+// minNetworkBuffers is the node's total of TCP and UDP buffers below which a scan does not list those sockets. Listing
+// them makes the kernel walk large hash tables.
+const minNetworkBuffers = size.MiB
 
 // readSockets returns the bytes in the buffers of each socket in our network namespace that has any, by inode.
 // It returns nothing if no process has a socket.
@@ -40,7 +41,7 @@ func (s *scan) readSockets(processes []*process) map[uint64]int64 {
 	}
 	buffers := map[uint64]int64{}
 	unixSockets.dump(unix.AF_UNIX, 0, s.readers[0].buffer, buffers)
-	if s.networkBuffers() >= leastNetworkBuffers {
+	if s.networkBuffers() >= minNetworkBuffers {
 		for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
 			networkSockets.dump(family, unix.IPPROTO_TCP, s.readers[0].buffer, buffers)
 			networkSockets.dump(family, unix.IPPROTO_UDP, s.readers[0].buffer, buffers)
@@ -49,7 +50,8 @@ func (s *scan) readSockets(processes []*process) map[uint64]int64 {
 	return buffers
 }
 
-// dump adds the sockets of one protocol. Where the kernel cannot list them, they show only in a cgroup's counters.
+// dump adds the sockets of one protocol to buffers. If the kernel cannot list them, their memory shows only in a
+// cgroup's counters.
 func (f socketFamily) dump(family, protocol byte, scratch []byte, buffers map[uint64]int64) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
 	if err != nil {
@@ -86,7 +88,7 @@ func (f socketFamily) dump(family, protocol byte, scratch []byte, buffers map[ui
 	}
 }
 
-// memoryIn returns the memory of the socket that some attributes describe.
+// memoryIn returns the size of a socket's buffers, from the netlink attributes of its reply.
 func (f socketFamily) memoryIn(attributes []byte) int64 {
 	for len(attributes) >= unix.SizeofRtAttr {
 		length := int(binary.NativeEndian.Uint16(attributes))
@@ -97,7 +99,7 @@ func (f socketFamily) memoryIn(attributes []byte) int64 {
 			return int64(binary.NativeEndian.Uint32(attributes[unix.SizeofRtAttr+4*index:]))
 		}
 		if binary.NativeEndian.Uint16(attributes[2:]) == f.memoryAttribute && length > unix.SizeofRtAttr+4*unix.SK_MEMINFO_WMEM_QUEUED {
-			// TCP has what is on its way in both figures for sending. Other protocols use only the first.
+			// TCP counts the data in flight in both WMEM_ALLOC and WMEM_QUEUED. Other protocols use only WMEM_ALLOC.
 			return figure(unix.SK_MEMINFO_RMEM_ALLOC) + max(figure(unix.SK_MEMINFO_WMEM_ALLOC), figure(unix.SK_MEMINFO_WMEM_QUEUED))
 		}
 		attributes = attributes[min(len(attributes), (length+unix.RTA_ALIGNTO-1)&^(unix.RTA_ALIGNTO-1)):]
@@ -105,7 +107,7 @@ func (f socketFamily) memoryIn(attributes []byte) int64 {
 	return 0
 }
 
-// socketBytes adds up the buffers of the sockets that some processes have open, each once.
+// socketBytes adds up the buffers of the distinct sockets that the processes have open.
 func socketBytes(processes []*ProcessSample, buffers map[uint64]int64) (bytes int64) {
 	counted := map[uint64]bool{}
 	for _, p := range processes {

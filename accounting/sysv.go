@@ -15,7 +15,8 @@ type sysvRow struct {
 	attached int64
 }
 
-// sizeSysV looks a segment up in the kernel's table, which lists only those of our own IPC namespace.
+// sizeSysV stores a System V segment's size in r.sizes, and reports whether it found the segment. The kernel's table
+// lists only the segments of our own IPC namespace.
 func (r *reader) sizeSysV(id SegmentID) bool {
 	if ours, _ := os.Readlink(r.root + "/self/ns/ipc"); ours != id.Namespace {
 		return false
@@ -30,7 +31,7 @@ func (r *reader) sizeSysV(id SegmentID) bool {
 	return ok
 }
 
-// readSysV reads /proc/sysvipc/shm, for which procfs has no reader, by shmid.
+// readSysV returns the rows of /proc/sysvipc/shm by shmid. The procfs module has no reader for that file.
 func (s *scan) readSysV() map[uint64]sysvRow {
 	const idColumn, attachedColumn, uidColumn, createdColumn, residentColumn, swapColumn = 1, 6, 7, 13, 14, 15
 	table, _ := os.ReadFile(s.root + "/sysvipc/shm") // without it, sizes are lower bounds

@@ -1,6 +1,6 @@
 package accounting
 
-// nameUsers gives a sample the names of the uids that its report can show.
+// nameUsers sets sample.Users to the names of all the uids that a report of the sample can show.
 func (c *Collector) nameUsers(sample *Sample, scope Scope) {
 	var uids []int
 	for i := range sample.Processes {
@@ -15,7 +15,7 @@ func (c *Collector) nameUsers(sample *Sample, scope Scope) {
 		uids = append(uids, leftover.UID)
 	}
 	if scope.withoutRoot {
-		sample.Users = c.users.Local(uids) // getent would be one more of a supervisor's descendants
+		sample.Users = c.users.Local(uids) // getent would be measured as one of the supervisor's descendants
 	} else {
 		sample.Users = c.users.Names(uids)
 	}

@@ -19,13 +19,14 @@ type Usage struct {
 	Reclaimable int64
 	// Anonymous is private memory, Shared is shmem, and Sockets is the buffers of TCP and UDP, which v1 does not charge.
 	Anonymous, Shared, Sockets int64
-	// Kernel is the kernel's own memory that is not in Reclaimable. On v1 that includes reclaimable slab.
+	// Kernel is the kernel's own memory that is not in Reclaimable. On v1 it includes reclaimable slab.
 	Kernel int64
 	// Hugetlb is the part from the pool of huge pages, which is charged only under memory_hugetlb_accounting.
 	Hugetlb int64
-	// Faulted is the most memory that all page faults so far can have brought in.
+	// Faulted is an upper bound on the memory that all page faults so far have brought in.
 	Faulted int64
-	// Peak is the highest that Charged has been, and Swap is what is in swap alone. Each is nil if the kernel keeps none.
+	// Peak is the highest that Charged has been. Swap is the memory that is in swap and not also in RAM. Each is nil if
+	// the kernel does not count it.
 	Peak, Swap *int64
 }
 
@@ -39,10 +40,11 @@ func (g Group) Usage() (Usage, error) {
 	return meter.Usage()
 }
 
-// Meter reads a cgroup's usage again and again. It keeps the files open, since opening them costs more than reading.
+// Meter reads a cgroup's usage repeatedly. It keeps the files open, since opening them costs more than reading them.
+// One goroutine may use it at a time.
 type Meter struct {
 	Group
-	files  map[string]procfile.File // negative for one that the kernel lacks
+	files  map[string]procfile.File // by name; negative if the file could not be opened
 	buffer procfile.Buffer
 	stat   map[string]int64
 }
@@ -61,10 +63,11 @@ func (m *Meter) Close() {
 	}
 }
 
+// read returns the current text of one of the cgroup's files, which it opens on first use.
 func (m *Meter) read(name string) (string, error) {
 	file, opened := m.files[name]
 	if !opened {
-		file, _ = procfile.Open(filepath.Join(m.Dir, name)) // reading it then fails
+		file, _ = procfile.Open(filepath.Join(m.Dir, name)) // a failure gives -1
 		m.files[name] = file
 	}
 	if file < 0 {
@@ -82,13 +85,13 @@ func (m *Meter) value(name string) (int64, error) {
 	return m.parse(name, strings.TrimSpace(text))
 }
 
-// Usage is [Group.Usage].
+// Usage reads the cgroup's counters. It fails if the cgroup has been removed or has no memory controller.
 func (m *Meter) Usage() (Usage, error) {
 	chargeFile, peakFile := fileNames[m.Version].charge, fileNames[m.Version].peak
 	// The peak is read first, so that a charge that is still growing is never taken for one that has fallen.
 	peak, peakErr := m.value(peakFile)
-	// Cache can grow or shrink between two reads. The lower of the charges on either side of the
-	// statistics keeps such cache from passing for unreclaimable memory.
+	// The page cache can grow or shrink between two reads. So the charge is read before and after memory.stat, and the
+	// lower value is used, which keeps such cache from being counted as unreclaimable.
 	before, err := m.value(chargeFile)
 	if err != nil {
 		return Usage{}, err
@@ -118,12 +121,14 @@ func (m *Meter) Usage() (Usage, error) {
 	return usage, nil
 }
 
-// fileCache takes the larger of two counts. The lists of file pages have the pages given up with MADV_FREE too,
-// but lack the newest pages of the cache, which wait in a batch on each CPU.
+// fileCache returns the larger of two estimates of the reclaimable page cache. listed is the size of the file LRU
+// lists. They include pages given up with MADV_FREE, but lack the newest pages of the cache, which wait in per-CPU
+// batches. The other estimate is the whole cache without its unreclaimable parts.
 func fileCache(listed, cached, shmem, unevictable int64) int64 {
 	return max(listed, cached-shmem-unevictable)
 }
 
+// breakdownV2 fills in the parts of a Usage from v2's memory.stat, which must be in m.stat.
 func (m *Meter) breakdownV2() Usage {
 	stat := m.stat
 	page := int64(os.Getpagesize())
@@ -133,7 +138,7 @@ func (m *Meter) breakdownV2() Usage {
 	}
 	usage.Reclaimable = stat["slab_reclaimable"] +
 		fileCache(stat["active_file"]+stat["inactive_file"], stat["file"], stat["shmem"], stat["unevictable"])
-	// Before Linux 5.18 the kernel's memory has no sum, and its pages in pipes have no line at all.
+	// Before Linux 5.18 there is no "kernel" line. The sum of the other lines is used then, which misses pipe buffers.
 	usage.Kernel = max(stat["kernel"]-stat["slab_reclaimable"], stat["slab_unreclaimable"]+stat["kernel_stack"]+stat["pagetables"])
 	if swap, err := m.value("memory.swap.current"); err == nil {
 		usage.Swap = new(max(0, swap-stat["swapcached"]))
@@ -141,6 +146,7 @@ func (m *Meter) breakdownV2() Usage {
 	return usage
 }
 
+// breakdownV1 fills in the parts of a Usage from v1's memory.stat, which must be in m.stat.
 func (m *Meter) breakdownV1(charged int64) Usage {
 	stat := m.stat
 	usage := Usage{Anonymous: stat["total_rss"], Shared: stat["total_shmem"], Faulted: stat["total_pgfault"] * int64(os.Getpagesize())}

@@ -1,7 +1,8 @@
-// Package gclimit keeps the runtime's soft memory limit at the live heap plus this process's share of what its cgroup
-// has left. Go's collector sees neither shared memory nor other processes, and lets a heap grow to twice what is live.
+// Package gclimit keeps Go's soft memory limit (see [debug.SetMemoryLimit]) at the live heap plus this process's share
+// of the memory that its cgroup has left. Without it a job could be killed for garbage: the garbage collector sees
+// neither shared memory nor other processes, and lets a heap grow to twice its live size.
 //
-// It does nothing if no cgroup sets a limit, if GOMEMLIMIT is set, or while the program has a limit of its own.
+// The package does nothing if no cgroup sets a limit, if GOMEMLIMIT is set, or while the program has set its own limit.
 package gclimit
 
 import (
@@ -11,32 +12,32 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/headroom"
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// The cgroup is read at the shortest interval while its headroom moves, and ever more rarely while it does not.
+// The cgroup is read at minInterval while its headroom changes. Otherwise the interval doubles, up to maxInterval.
 const (
-	shortestInterval = 10 * time.Millisecond
-	longestInterval  = 250 * time.Millisecond
+	minInterval = 10 * time.Millisecond
+	maxInterval = 250 * time.Millisecond
 )
 
-// Start begins to keep the limit, for the rest of the process's life. It may be called again.
-// The first reading comes after one interval, so that finding the cgroup does not delay the start of a job.
-func Start() { time.AfterFunc(shortestInterval, func() { processLimiter() }) }
+// Start begins to adjust the limit, until the process exits. Further calls have no effect. The first reading comes
+// after one interval, so that finding the cgroup does not delay the start of a job.
+func Start() { time.AfterFunc(minInterval, func() { processLimiter() }) }
 
-// Taken is Start for a process whose node has just taken some shared memory. If that is much, it first sets
-// the limit anew, since the heap could outgrow the new headroom before the next reading.
+// Taken is like Start, for a process whose node has just allocated the given amount of shared memory. If that is at
+// least 1 MiB, Taken updates the limit at once, since the heap could outgrow the smaller headroom before the next
+// reading.
 func Taken(bytes int) {
 	if l := processLimiter(); l != nil && bytes >= size.MiB {
 		l.step()
 	}
 }
 
-// processLimiter returns the one limiter, which it starts, or nil if this process needs none.
+// processLimiter returns the process's only limiter, which the first call starts. It returns nil if none is needed.
 var processLimiter = sync.OnceValue(func() *limiter {
 	if os.Getenv("GOMEMLIMIT") != "" {
 		return nil
@@ -45,7 +46,7 @@ var processLimiter = sync.OnceValue(func() *limiter {
 	if _, limited := limits.InCgroups(); !limited {
 		return nil
 	}
-	l := &limiter{limits: limits, limit: math.MaxInt64, interval: shortestInterval}
+	l := &limiter{limits: limits, limit: math.MaxInt64, interval: minInterval}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.timer = time.AfterFunc(0, l.step)
@@ -53,32 +54,33 @@ var processLimiter = sync.OnceValue(func() *limiter {
 	return l
 })
 
-// limiter runs from a timer, and leaves no goroutine for a leak check to find.
+// limiter adjusts the soft memory limit. It runs from a timer, so that a program's leak check finds no goroutine.
 type limiter struct {
 	limits headroom.Limits
 
+	// mu guards the fields below.
 	mu         sync.Mutex
 	timer      *time.Timer
 	interval   time.Duration
-	limit      int64        // as it was last set here; any other value is the program's
+	limit      int64        // the limit as last set here; any other value was set by the program
 	last       runtimeState // at the last update
-	available  int64        // likewise
-	share      int64        // likewise
+	available  int64        // the cgroup's headroom at the last update
+	share      int64        // the garbage allowed at the last update
 	growth     growth
-	processes  int // in the cgroup
+	processes  int // the number of processes in the cgroup
 	recountAt  time.Time
 	collecting bool // a collection that was forced here is under way
 }
 
-// step updates the limit, and sets the timer for the next step.
+// step updates the limit, and sets the timer for the next step. The caller must not hold l.mu.
 func (l *limiter) step() {
 	l.mu.Lock()
 	start := time.Now()
 	moved, idleOverLimit := l.update()
-	l.interval = min(2*l.interval, longestInterval)
+	l.interval = min(2*l.interval, maxInterval)
 	if moved {
-		// On a slow or crowded machine the readings must not take the collector's time.
-		l.interval = min(max(shortestInterval, 8*time.Since(start)), longestInterval)
+		// On a slow or oversubscribed machine, the readings must not take CPU time from the garbage collector.
+		l.interval = min(max(minInterval, 8*time.Since(start)), maxInterval)
 	}
 	l.timer.Reset(l.interval)
 	collect := idleOverLimit && !l.collecting
@@ -89,6 +91,7 @@ func (l *limiter) step() {
 	}
 }
 
+// collect forces a garbage collection, and returns the freed memory to the kernel.
 func (l *limiter) collect() {
 	debug.FreeOSMemory()
 	l.mu.Lock()
@@ -96,7 +99,8 @@ func (l *limiter) collect() {
 	l.collecting = false
 }
 
-// stepIfHeapChanged spares the cgroup's files the many collections of a heap that keeps its size.
+// stepIfHeapChanged runs after each garbage collection. It calls step only if the live heap has changed, so that a heap
+// of steady size that is collected often does not cause many readings of the cgroup.
 func (l *limiter) stepIfHeapChanged() {
 	now := readRuntime()
 	l.mu.Lock()
@@ -107,9 +111,9 @@ func (l *limiter) stepIfHeapChanged() {
 	}
 }
 
-// update sets the limit from new readings, and leaves it if one fails. It reports whether the headroom has moved,
-// and whether the process is over its limit and does not collect, as when it waits while another rank grows.
-// It needs l.mu.
+// update sets the limit from new readings. If a reading fails, the limit stays as it is. moved says that the headroom
+// has changed. idleOverLimit says that the process holds too much garbage and is not collecting it, as happens when it
+// waits while another rank grows. The caller holds l.mu.
 func (l *limiter) update() (moved, idleOverLimit bool) {
 	now := readRuntime()
 	if now.limit != l.limit {
@@ -119,12 +123,13 @@ func (l *limiter) update() (moved, idleOverLimit bool) {
 	if !ok {
 		return false, false
 	}
-	// While memory is being taken, expect as much again, and count what the heap has gained but may not have touched.
+	// While memory is being allocated, expect as much again before the next reading. Also count what the heap has
+	// gained, since the cgroup is not charged for pages that have not been touched yet.
 	expected := c
 	taking := max(l.available-c.available, 0) + max(now.needed-l.last.needed, 0)
 	expected.available = max(c.available-taking, 0)
 	l.share = share(now.heap, expected, func() int { return l.countProcesses(group) })
-	now.needed = l.growth.confirmed(now, l.share > leastShare(now.heap))
+	now.needed = l.growth.confirmed(now, l.share > floorShare(now.heap))
 	// Setting the limit stops the world, so a small change is not worth it.
 	if limit := now.needed + l.share; differ(limit, l.limit, l.share/16) {
 		l.setLimit(limit)
@@ -135,6 +140,7 @@ func (l *limiter) update() (moved, idleOverLimit bool) {
 	return moved, idleOverLimit
 }
 
+// setLimit sets the runtime's limit, unless the program has set its own. The caller holds l.mu.
 func (l *limiter) setLimit(limit int64) {
 	previous := debug.SetMemoryLimit(limit)
 	if previous != l.limit { // the program has just set its own
@@ -154,18 +160,16 @@ func (l *limiter) readCharges() (charges, cgroup.Group, bool) {
 	if err != nil {
 		return charges{}, room.Group, false
 	}
-	self, err := procfs.Self()
-	if err != nil {
-		return charges{}, room.Group, false
-	}
-	status, err := self.NewStatus()
-	// The program's code counts as reclaimable cache, but the job would all but stop without it.
+	buffer := make(procfile.Buffer, 4*size.KiB)
+	status, err := buffer.ReadStatus("/proc/self")
+	// The program's code counts as reclaimable cache, but the job would thrash without it, so it is not headroom.
 	const maxCode = 32 * size.MiB // the rest of the mapped files is taken for data
-	available := max(room.Available-min(int64(status.RssFile), maxCode), 0)
-	return charges{available: available, private: usage.Anonymous, own: int64(status.RssAnon)}, room.Group, err == nil
+	available := max(room.Available-min(status.Files, maxCode), 0)
+	return charges{available: available, private: usage.Anonymous, own: status.Anonymous}, room.Group, err == nil
 }
 
-// countProcesses spends at most a thousandth of the time on counting, which reads every cgroup below group.
+// countProcesses returns the number of processes in and below group. Counting reads every cgroup below group, so the
+// result is cached for a thousand times as long as the count took, up to a minute. The caller holds l.mu.
 func (l *limiter) countProcesses(group cgroup.Group) int {
 	if start := time.Now(); start.After(l.recountAt) {
 		l.processes = 0

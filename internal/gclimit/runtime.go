@@ -41,7 +41,7 @@ func readRuntime() runtimeState {
 	return state
 }
 
-// afterEachCollection calls fn soon after each collection from now on. Fn must not block.
+// afterEachCollection calls fn soon after each collection from now on. fn must not block.
 func afterEachCollection(fn func()) {
 	// An object with a pointer gets an allocation of its own, so the next collection frees it.
 	runtime.AddCleanup(new(*byte), func(struct{}) {

@@ -36,7 +36,7 @@ func TestSharesFitTheHeadroomWheneverEachIsRead(t *testing.T) {
 				heaps[i].garbage = random.Int64N(2) * random.Int64N(headroom/int64(len(heaps)))
 			}
 			for i, bytes := range shares(heaps, headroom) {
-				if bytes > leastShare(heaps[i]) {
+				if bytes > floorShare(heaps[i]) {
 					largest[i] = max(largest[i], bytes)
 				}
 			}

@@ -18,16 +18,16 @@ type Limits struct {
 
 // Room is what is left under one limit.
 type Room struct {
-	Available int64        // with reclaimable cache and usable swap; never negative
+	Available int64        // includes reclaimable cache and usable swap; never negative
 	Limit     int64        // the limit, or the machine's memory
 	Setting   string       // the file that holds Limit, such as "memory.max"; "" for the machine's memory
-	Group     cgroup.Group // whose file that is
+	Group     cgroup.Group // the cgroup that has that file
 }
 
 // Own returns the limits of the calling process.
 func Own() Limits { return Find(procfs.DefaultMountPoint, "/", os.Getpid()) }
 
-// Find returns the limits of a process. The cgroups' mount points are taken to lie under root.
+// Find returns the limits of a process. root is put before the cgroups' mount points, and is "/" except in tests.
 func Find(procDir, root string, pid int) Limits {
 	proc, err := procfs.NewFS(procDir)
 	if err != nil {
@@ -50,7 +50,7 @@ func (l Limits) Shortage(need int64) (Room, bool) {
 	return machine, machine.Available < need
 }
 
-// InCgroups returns the cgroups' limit with the least room, if they set any.
+// InCgroups returns the cgroup limit with the least room. It reports false if no cgroup sets a limit.
 func (l Limits) InCgroups() (Room, bool) {
 	_, swap := l.machine()
 	return l.tightestCgroup(cgroup.Unlimited, swap)
@@ -68,7 +68,7 @@ func (l Limits) machine() (room Room, swap int64) {
 	return Room{Available: cgroup.Unlimited}, 0
 }
 
-// tightestCgroup returns the cgroups' limit with the least room, if that is less than below.
+// tightestCgroup returns the cgroup limit with the least room. It reports false if every limit has at least below.
 func (l Limits) tightestCgroup(below, freeSwap int64) (tightest Room, found bool) {
 	swap := l.usableSwap(freeSwap)
 	for _, group := range l.lineage {
@@ -77,18 +77,20 @@ func (l Limits) tightestCgroup(below, freeSwap int64) (tightest Room, found bool
 			if !files.includesSwap {
 				room += swap
 			}
-			if !limited || room >= below { // the statistics are slow to read, and seldom needed
+			if !limited || room >= below { // there is room without reclaiming, so skip memory.stat, which is slow to read
 				continue
 			}
 			room = max(room+reclaimable(group), 0)
 			if room < below {
-				tightest, found, below = Room{room, limit, files.limit, group}, true, room
+				tightest, found = Room{room, limit, files.limit, group}, true
+				below = room
 			}
 		}
 	}
 	return tightest, found
 }
 
+// limitFiles lists the limits of each cgroup version, each with the file of the usage that it limits.
 var limitFiles = map[cgroup.Version][]struct {
 	limit, usage string
 	includesSwap bool
@@ -99,16 +101,18 @@ var limitFiles = map[cgroup.Version][]struct {
 	},
 	cgroup.V2: {
 		{"memory.max", "memory.current", false},
-		{"memory.high", "memory.current", false}, // past it a process is not killed, but all but stopped
+		{"memory.high", "memory.current", false}, // above this limit a process is not killed, but is throttled almost to a stop
 	},
 }
 
+// roomUnder returns one limit and the room left under it, which may be negative. It reports false if the limit is not
+// set.
 func roomUnder(group cgroup.Group, limitFile, usageFile string) (limit, room int64, limited bool) {
 	limit, err := group.Value(limitFile)
 	if err != nil || limit == cgroup.Unlimited {
 		return 0, 0, false
 	}
-	usage, _ := group.Value(usageFile) // if it is hidden, the limit itself still binds
+	usage, _ := group.Value(usageFile) // if the usage is hidden, the limit alone still applies
 	return limit, limit - usage, true
 }
 
@@ -131,7 +135,7 @@ func (l Limits) usableSwap(free int64) int64 {
 	return free
 }
 
-// reclaimable returns the cache that the kernel drops to make room. Segments are not on these lists.
+// reclaimable returns the cache that the kernel drops to make room. Shared memory is not on the file LRU lists.
 func reclaimable(group cgroup.Group) int64 {
 	stat, _ := group.Counters("memory.stat") // if it is hidden, count none
 	if group.Version == cgroup.V1 {

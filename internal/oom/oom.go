@@ -1,4 +1,4 @@
-// Package oom tells whether the kernel has killed processes in the caller's cgroup for lack of memory.
+// Package oom detects whether the kernel's OOM killer has killed processes in a cgroup.
 package oom
 
 import (
@@ -9,16 +9,16 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// Event is what is known of some kills. The kernel counts them by cgroup, and does not say whom it killed.
+// Event describes one or more OOM kills. The kernel counts them by cgroup, and does not say which process it killed.
 type Event struct {
 	Kills int64 `json:"kills"`
-	// Limit is the tightest among the cgroup and its ancestors, or nil if there is none. Peak is the highest
-	// charge, cache included, of the cgroup that has that limit, or else of the caller's; old kernels keep none.
+	// Limit is the lowest limit of the cgroup and its ancestors, or nil if there is none. Peak is the highest charge,
+	// cache included, of the cgroup that has that limit, or else of the watched cgroup. Old kernels keep no peak.
 	Limit *int64 `json:"limit_bytes"`
 	Peak  *int64 `json:"cgroup_peak_bytes"`
 }
 
-// Figures returns the limit and the peak for people.
+// Figures formats the limit and the peak for a message.
 func (e *Event) Figures() string {
 	text := "no cgroup limit"
 	if e.Limit != nil {
@@ -30,11 +30,12 @@ func (e *Event) Figures() string {
 	return text
 }
 
-// Watch remembers a cgroup's count of kills. The zero value sees none.
+// Watch counts a cgroup's OOM kills from some moment on. The zero value never sees a kill. One goroutine may use a
+// Watch at a time.
 type Watch struct {
-	lineage []cgroup.Group // from the nearest that counts
+	lineage []cgroup.Group // the nearest cgroup that counts kills, and then its ancestors
 	subtree *subtree       // nil where the cgroup's own counter is enough
-	before  int64
+	before  int64          // the kills that are not reported: those before Begin, and those claimed
 }
 
 // Begin starts to watch the caller's cgroup. Where that cannot be read, no kill is ever seen.
@@ -42,8 +43,8 @@ func Begin() Watch {
 	return begin(new(cgroup.Hierarchy).Of(os.Getpid()))
 }
 
-// BeginIn is Begin for the cgroup with a path. It covers the cgroups below that too, even those that are
-// created later and removed before the next call of Kills. On v1 that takes a goroutine, which lasts as long as the process.
+// BeginIn starts to watch the cgroup with the given path and its descendants, including those that are created later
+// and removed before the next call of Kills. On v1 that needs a goroutine, which runs until the process exits.
 func BeginIn(path string) Watch {
 	w := begin(new(cgroup.Hierarchy).Group(path))
 	if len(w.lineage) > 0 && w.lineage[0].Version == cgroup.V1 {
@@ -52,6 +53,7 @@ func BeginIn(path string) Watch {
 	return w
 }
 
+// begin starts to watch the result of a cgroup lookup. If the lookup failed, it returns the zero Watch.
 func begin(own cgroup.Group, err error) Watch {
 	if err != nil {
 		return Watch{}
@@ -65,8 +67,8 @@ func begin(own cgroup.Group, err error) Watch {
 	return Watch{}
 }
 
-// Kills returns the kills since Begin, or nil if there were none. The kernel counts each before it sends the signal.
-// While there are none, a call reads one file.
+// Kills returns the kills since Begin, or nil if there were none. The kernel counts a kill before it sends SIGKILL, so
+// the count is up to date once the victim has died. While there are no kills, a call reads one file.
 func (w *Watch) Kills() *Event {
 	if len(w.lineage) == 0 {
 		return nil
@@ -79,9 +81,10 @@ func (w *Watch) Kills() *Event {
 	event := &Event{Kills: seen}
 	tightest := cgroup.Unlimited
 	for _, group := range w.lineage {
-		// Of equal limits the outer is reached first.
+		// If two limits are equal, the outer cgroup reaches its limit first.
 		if limit := group.Limit(); limit <= tightest && limit != cgroup.Unlimited {
-			binding, tightest, event.Limit = group, limit, &limit
+			binding, tightest = group, limit
+			event.Limit = &limit
 		}
 	}
 	if peak, err := binding.Peak(); err == nil {
@@ -98,7 +101,8 @@ func (w *Watch) count() int64 {
 	return count
 }
 
-// Claim is Kills for a process that died of SIGKILL. It uses up one kill, which then explains no other death.
+// Claim is like Kills, for a caller that has seen a process die of SIGKILL. It uses up one kill, so that one kill never
+// explains two deaths.
 func (w *Watch) Claim() *Event {
 	event := w.Kills()
 	if event != nil {

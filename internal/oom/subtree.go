@@ -14,28 +14,32 @@ import (
 )
 
 const (
-	// The kernel notifies before it kills, so for settleTime after a notification the counters are read every shortPause.
-	shortPause = 2 * time.Millisecond
-	settleTime = time.Second
+	// The kernel sends an OOM notification before it kills. So for settleTime after a notification, the counters are
+	// read every fastPollInterval.
+	fastPollInterval = 2 * time.Millisecond
+	settleTime       = time.Second
 	// killTimeout is how long a kill may take to follow its notification: the kernel first writes a report to the console.
 	killTimeout = 10 * time.Second
-	// longPause is for a node that runs out of memory as a whole, which notifies no cgroup.
-	longPause = 250 * time.Millisecond
+	// slowPollInterval applies at other times. It catches a node that runs out of memory as a whole, which notifies no
+	// cgroup.
+	slowPollInterval = 250 * time.Millisecond
 )
 
-// subtree counts the OOM kills in and below a cgroup of v1. That version counts a kill only in the victim's own
-// cgroup, and the count is lost when the cgroup is removed, as Slurm does at the end of a step.
+// subtree counts the OOM kills in and below a cgroup on v1. Cgroup v1 counts a kill only in the victim's own cgroup,
+// and the count is lost when that cgroup is removed, as Slurm does at the end of a step.
 //
-// So subtree learns of new cgroups through inotify, and reads their counters as soon as the kernel notifies it of an OOM.
-// If a cgroup is removed even sooner, the kill is inferred: a limit in the subtree was reached, and the node's count rose.
+// So subtree learns of new cgroups through inotify, and reads their counters as soon as the kernel notifies it of an
+// OOM. If a cgroup is removed even sooner, subtree infers the kill from two facts: a limit in the subtree was reached,
+// and the node's count of kills rose.
 type subtree struct {
 	top            string
 	epoll, inotify int
 
-	mutex   sync.Mutex
-	members []*member          // each after its parent; the first is the parent of top, if that is visible
-	byDir   map[string]*member // those that are not removed
-	byWatch map[int]*member    // the same, by inotify watch descriptor
+	// mu guards the fields below.
+	mu      sync.Mutex
+	watches []*cgroupWatch          // each after its parent; the first is the parent of top, if that is visible
+	byDir   map[string]*cgroupWatch // the cgroups that have not been removed
+	byWatch map[int]*cgroupWatch    // the same, by inotify watch descriptor
 
 	total     int64 // the kills in the subtree, read or inferred
 	nodeKills int64 // the kills on the whole node that are accounted for
@@ -45,9 +49,9 @@ type subtree struct {
 	notified, removed time.Time // when a cgroup was last notified of an OOM, and when one was last removed
 }
 
-// watchSubtree follows the cgroups under a directory for as long as the process lives.
+// watchSubtree starts a goroutine that follows the cgroups under a directory until the process exits.
 func watchSubtree(top string) *subtree {
-	s := &subtree{top: top, byDir: map[string]*member{}, byWatch: map[int]*member{}}
+	s := &subtree{top: top, byDir: map[string]*cgroupWatch{}, byWatch: map[int]*cgroupWatch{}}
 	// Without these descriptors, new cgroups are still found whenever the node's count rises.
 	s.epoll, _ = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	s.inotify, _ = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
@@ -64,21 +68,22 @@ func watchSubtree(top string) *subtree {
 
 // kills returns the kills since watchSubtree.
 func (s *subtree) kills() int64 {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.update()
 	return s.total
 }
 
+// follow updates the count whenever a notification arrives or the poll interval passes. It never returns.
 func (s *subtree) follow() {
 	for {
-		s.mutex.Lock()
+		s.mu.Lock()
 		s.update()
-		pause := longPause
+		pause := slowPollInterval
 		if time.Since(s.notified) < settleTime {
-			pause = shortPause
+			pause = fastPollInterval
 		}
-		s.mutex.Unlock()
+		s.mu.Unlock()
 		_, err := unix.EpollWait(s.epoll, make([]unix.EpollEvent, 1), int(pause.Milliseconds()))
 		if err != nil && err != unix.EINTR {
 			time.Sleep(pause)
@@ -86,12 +91,15 @@ func (s *subtree) follow() {
 	}
 }
 
+// wakeOn makes follow wake up when fd is readable.
 func (s *subtree) wakeOn(fd int) {
-	_ = unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}) // else follow polls
+	_ = unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}) // on failure, follow still polls
 }
 
+// update adds the new kills to s.total, whether they were read or inferred. The caller holds s.mu.
 func (s *subtree) update() {
-	node, before := nodeKills(), s.total
+	node := nodeKills()
+	before := s.total
 	rose := node > s.nodeKills
 	if time.Since(s.notified) > killTimeout {
 		s.openOOMs = 0
@@ -100,9 +108,11 @@ func (s *subtree) update() {
 	if rose {
 		s.discover(s.top, nil) // in case inotify missed a cgroup
 	}
-	s.readMembers(rose || s.countsDue)
+	s.readCounters(rose || s.countsDue)
 	s.countsDue = rose
 
+	// Kills on the node that no counter explains belong to the subtree if it has just reached a limit and lost a
+	// cgroup.
 	s.nodeKills += s.total - before
 	unexplained := max(0, node-s.nodeKills)
 	s.nodeKills += unexplained
@@ -115,27 +125,28 @@ func (s *subtree) update() {
 	s.dropRemoved()
 }
 
-// readMembers reads the counters of the cgroups that were notified, or of all.
-func (s *subtree) readMembers(all bool) {
-	// The kernel notifies a parent before its children, so in this order no child is ahead of its parent.
-	for _, m := range slices.Backward(s.members) {
-		notices := m.notices
+// readCounters reads the counters of the cgroups that were notified, or of all cgroups. The caller holds s.mu.
+func (s *subtree) readCounters(all bool) {
+	// The kernel notifies a parent before its children. Reading the children first means that no child can appear to
+	// have a notification that its parent lacks.
+	for _, m := range slices.Backward(s.watches) {
+		notifications := m.notifications
 		signalled := m.readSignals()
 		if signalled || all {
 			s.recount(m)
 		}
-		if m.notices > notices {
+		if m.notifications > notifications {
 			s.notified = time.Now()
 		}
 	}
-	for _, m := range s.members {
+	for _, m := range s.watches {
 		s.openOOMs += m.newOOMs()
 	}
 }
 
-// dropRemoved closes the cgroups whose last signal has had time to arrive.
+// dropRemoved forgets the removed cgroups whose last signal has had time to arrive. The caller holds s.mu.
 func (s *subtree) dropRemoved() {
-	s.members = slices.DeleteFunc(s.members, func(m *member) bool {
+	s.watches = slices.DeleteFunc(s.watches, func(m *cgroupWatch) bool {
 		expired := m.isRemoved() && time.Since(m.removed) > settleTime
 		if expired {
 			m.close()
@@ -144,7 +155,8 @@ func (s *subtree) dropRemoved() {
 	})
 }
 
-// readDirectoryEvents adds the cgroups that were created, and notes when any was removed.
+// readDirectoryEvents drains inotify. It adds the cgroups that were created, and notes the time of any removal. The
+// caller holds s.mu.
 func (s *subtree) readDirectoryEvents() {
 	var buffer [4096]byte
 	for {
@@ -168,10 +180,11 @@ func (s *subtree) readDirectoryEvents() {
 	}
 }
 
-// discover adds a cgroup and those below it, and reads their counters.
-func (s *subtree) discover(dir string, parent *member) {
+// discover adds a cgroup and its descendants, and reads their counters. The caller holds s.mu, or has not yet started
+// follow.
+func (s *subtree) discover(dir string, parent *cgroupWatch) {
 	if known := s.byDir[dir]; known != nil {
-		s.recount(known) // which drops it, if this is a new cgroup of the same name
+		s.recount(known) // drops the known cgroup if a new one has taken its name
 	}
 	m := s.byDir[dir]
 	if m == nil {
@@ -191,19 +204,22 @@ func (s *subtree) discover(dir string, parent *member) {
 	}
 }
 
-// add returns nil if there is no such cgroup.
-func (s *subtree) add(dir string, parent *member) *member {
-	m, err := openMember(dir, parent)
+// add starts to watch one cgroup. It returns nil if there is no such cgroup. The caller holds s.mu, or has not yet
+// started follow.
+func (s *subtree) add(dir string, parent *cgroupWatch) *cgroupWatch {
+	m, err := openCgroupWatch(dir, parent)
 	if err != nil {
 		return nil
 	}
-	s.members = append(s.members, m)
+	s.watches = append(s.watches, m)
 	s.byDir[dir] = m
 	s.wakeOn(m.eventfd)
 	return m
 }
 
-func (s *subtree) recount(m *member) {
+// recount adds a cgroup's new kills to s.total, and stops watching its directory if it has been removed. The caller
+// holds s.mu, or has not yet started follow.
+func (s *subtree) recount(m *cgroupWatch) {
 	s.total += m.newKills()
 	if m.isRemoved() && s.byDir[m.dir] == m {
 		s.removed = m.removed
@@ -219,7 +235,8 @@ func nodeKills() int64 {
 	return killsIn(string(text))
 }
 
-// killsIn finds the count in the text of /proc/vmstat or memory.oom_control. It is on the first line of neither.
+// killsIn returns the oom_kill count in the text of /proc/vmstat or memory.oom_control. It relies on the count not
+// being on the first line.
 func killsIn(text string) int64 {
 	_, rest, _ := strings.Cut(text, "\noom_kill ")
 	number, _, _ := strings.Cut(rest, "\n")

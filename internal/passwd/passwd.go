@@ -1,5 +1,5 @@
-// Package passwd looks users up, also in a directory service such as LDAP. Without cgo, os/user reads only /etc/passwd,
-// so getent is asked about the rest.
+// Package passwd looks up users, including those of a directory service such as LDAP. Without cgo, os/user reads only
+// /etc/passwd, so this package runs getent for the other users.
 package passwd
 
 import (
@@ -17,21 +17,23 @@ import (
 var ErrNoUser = errors.New("no such user")
 
 const (
-	// A report waits namesTimeout for names, which it can do without, and after that asks nothing for retryDelay.
+	// A report can do without names, so it waits only namesTimeout for getent. After a timeout, getent is not run for
+	// retryDelay. A lookup by name cannot do without the answer, and waits uidTimeout.
 	namesTimeout = 2 * time.Second
 	retryDelay   = time.Minute
 	uidTimeout   = 20 * time.Second
 )
 
-// Cache remembers the names of uids, and which uids have none. The zero value is ready for one goroutine at a time.
+// Cache remembers the names of uids, and which uids have none. The zero value is ready to use. One goroutine may use it
+// at a time.
 type Cache struct {
 	names map[int]string // "" if /etc/passwd has none
 	asked map[int]bool   // getent has answered
 	retry time.Time
 }
 
-// Local returns the names of some uids as far as /etc/passwd has them, or getent has given them before.
-// A uid without a name has "".
+// Local returns the names of the uids from /etc/passwd and from earlier answers of getent. It never runs getent. A uid
+// without a name maps to "".
 func (c *Cache) Local(uids []int) map[int]string {
 	if c.names == nil {
 		c.names, c.asked = map[int]string{}, map[int]bool{}
@@ -54,7 +56,7 @@ func localName(uid int) string {
 	return account.Username
 }
 
-// Names is Local, with one call of getent for all the uids that are new and not in /etc/passwd.
+// Names is like Local, but also runs getent, once, for all the uids that are new and are not in /etc/passwd.
 func (c *Cache) Names(uids []int) map[int]string {
 	names := c.Local(uids)
 	var keys []string
@@ -73,7 +75,8 @@ func (c *Cache) Names(uids []int) map[int]string {
 	}
 	for uid, name := range names {
 		if name == "" {
-			names[uid], c.names[uid], c.asked[uid] = found[uid], found[uid], true
+			names[uid], c.names[uid] = found[uid], found[uid]
+			c.asked[uid] = true
 		}
 	}
 	return names
@@ -88,7 +91,7 @@ func UID(name string) (int, error) {
 	if err == nil && localName(uid) != "" {
 		return uid, nil
 	}
-	if name != "" && !strings.HasPrefix(name, "-") { // which getent would take for an option
+	if name != "" && !strings.HasPrefix(name, "-") { // getent would take a leading dash for an option
 		found, err := getent(uidTimeout, name)
 		if err != nil {
 			return 0, fmt.Errorf("user %q: %w", name, err)
@@ -100,13 +103,14 @@ func UID(name string) (int, error) {
 	return 0, fmt.Errorf("user %q: %w", name, ErrNoUser)
 }
 
-// getent returns the names of the accounts that some keys stand for, by uid. It fails only if the time runs out.
+// getent looks up user names or uids, and returns the names that it finds, by uid. It fails only on a timeout.
 func getent(timeout time.Duration, keys ...string) (map[int]string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	command := exec.CommandContext(ctx, "getent", append([]string{"passwd"}, keys...)...)
 	command.WaitDelay = 100 * time.Millisecond // a wrapper's child may hold the pipe open
-	// The status tells only that some key has no account, or that there is no getent and so no directory service.
+	// The exit status is ignored. A failure means only that some key has no account, or that getent is not installed,
+	// in which case there is no directory service either.
 	output, _ := command.Output()
 	if ctx.Err() != nil {
 		return nil, fmt.Errorf("getent gave no answer in %v", timeout)

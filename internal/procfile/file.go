@@ -1,5 +1,6 @@
-// Package procfile reads the small files of /proc and of cgroups that are read many times a second. With package os
-// and procfs's parsers, which take every field, that would cost several times what the kernel spends on them.
+// Package procfile reads the small files of /proc and of cgroups that are read many times a second. It exists for
+// speed: package os and the procfs module, which parses every field, would cost several times what the kernel spends on
+// producing the files.
 package procfile
 
 import (
@@ -11,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// File is an open file.
+// File is an open file descriptor.
 type File int
 
 // Open opens a file for reading.
@@ -27,9 +28,11 @@ func Open(path string) (File, error) {
 	}
 }
 
+// Read implements [io.Reader].
 func (f File) Read(buffer []byte) (int, error) {
 	for {
-		switch n, err := unix.Read(int(f), buffer); {
+		n, err := unix.Read(int(f), buffer)
+		switch {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			return 0, err
@@ -41,14 +44,14 @@ func (f File) Read(buffer []byte) (int, error) {
 	}
 }
 
-// Close closes the file. A file that was only read has nothing to report then.
+// Close closes the file. It returns no error, since closing a file that was only read cannot lose data.
 func (f File) Close() { _ = unix.Close(int(f)) }
 
 // Buffer holds the text of one file at a time, and grows as needed. It must not be empty.
 type Buffer []byte
 
-// ReadFile returns up to limit bytes of a file that the kernel hands over in full reads, which maps and smaps
-// are not. The text lasts until the buffer's next use.
+// ReadFile returns up to limit bytes of a file. It takes a short read for the end of the file, so it must not be used
+// for maps or smaps, which the kernel returns in pieces. The text is valid until the buffer's next use.
 func (b *Buffer) ReadFile(path string, limit int) ([]byte, error) {
 	file, err := Open(path)
 	if err != nil {
@@ -62,7 +65,7 @@ func (b *Buffer) ReadFile(path string, limit int) ([]byte, error) {
 	return text, nil
 }
 
-// Read is ReadFile for a file that is kept open. Each call gives the file's present text.
+// Read is like ReadFile for a file that is kept open. Each call returns the file's current text from the start.
 func (b *Buffer) Read(file File, limit int) ([]byte, error) {
 	for filled := 0; ; {
 		end := min(limit, len(*b))

@@ -6,9 +6,9 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// The flags of a Stat.
+// The bits of [Stat.Flags].
 const (
-	FlagForked       = 0x00000040 // PF_FORKNOEXEC: it has started no program of its own
+	FlagForked       = 0x00000040 // PF_FORKNOEXEC: the process has not called exec since its fork
 	FlagKernelThread = 0x00200000 // PF_KTHREAD
 )
 
@@ -42,15 +42,16 @@ func (b *Buffer) ReadStat(dir string) (Stat, bool) {
 
 // Status is a part of /proc/PID/status, in bytes.
 type Status struct {
-	// ThreadGroup is the pid of the process, where the directory is that of one of its threads.
+	// ThreadGroup is the pid of the process. It differs from the directory's number if that is a thread's id.
 	UID, ThreadGroup                                 int
 	Virtual, RSS, HighWater, Anonymous, Files, Shmem int64
 	Hugetlb, PageTables, Swap                        int64
-	// Asleep says that the process has one thread, which is not at work in the kernel or outside it.
+	// Asleep says that the process has only one thread, which is neither running (R) nor in an uninterruptible wait
+	// (D).
 	Asleep bool
 }
 
-// maxStatus is above the longest list of groups.
+// maxStatus is larger than a status file with the longest possible list of groups.
 const maxStatus = 8 * size.MiB
 
 // ReadStatus reads the status file in a process's directory.

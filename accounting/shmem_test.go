@@ -8,32 +8,32 @@ import (
 
 func TestLedgerTakesNothingOfABusyNeighbour(t *testing.T) {
 	// steady and freeing are readings beside a neighbour that is awake. Sizes are in MiB.
-	steady := func(counter, explained int64) ledgerReading {
-		return ledgerReading{counter: counter * size.MiB, explained: explained * size.MiB, awake: true}
+	steady := func(counter, explained int64) shmemReading {
+		return shmemReading{counter: counter * size.MiB, explained: explained * size.MiB, awake: true}
 	}
-	freeing := func(counter int64) ledgerReading {
-		return ledgerReading{counter: counter * size.MiB, awake: true, freeing: true}
+	freeing := func(counter int64) shmemReading {
+		return shmemReading{counter: counter * size.MiB, awake: true, freeing: true}
 	}
 	empty, left := steady(0, 0), steady(48, 0)
 	for name, c := range map[string]struct {
-		first, second []ledgerReading
+		first, second []shmemReading
 		unexplained   int64
 	}{
-		"a closed segment that is about to be freed": {[]ledgerReading{empty}, []ledgerReading{steady(64, 0), empty}, 0},
+		"a closed segment that is about to be freed": {[]shmemReading{empty}, []shmemReading{steady(64, 0), empty}, 0},
 		"a segment that is freed slowly": {
-			[]ledgerReading{empty},
-			[]ledgerReading{steady(64, 0), freeing(56), freeing(48), freeing(40), freeing(32), freeing(16), empty},
+			[]shmemReading{empty},
+			[]shmemReading{steady(64, 0), freeing(56), freeing(48), freeing(40), freeing(32), freeing(16), empty},
 			0,
 		},
-		"a segment that came and went during the first reading": {[]ledgerReading{steady(40, 64), empty}, []ledgerReading{empty}, 0},
+		"a segment that came and went during the first reading": {[]shmemReading{steady(40, 64), empty}, []shmemReading{empty}, 0},
 		"a closed segment during the first reading": {
-			[]ledgerReading{steady(64, 0), empty}, []ledgerReading{left, left, left, left, left}, 48,
+			[]shmemReading{steady(64, 0), empty}, []shmemReading{left, left, left, left, left}, 48,
 		},
-		"older memory": {[]ledgerReading{left, left}, []ledgerReading{left}, 0},
+		"older memory": {[]shmemReading{left, left}, []shmemReading{left}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var ledger sharedLedger
-			for _, readings := range [][]ledgerReading{c.first, c.second} {
+			var ledger shmemTracker
+			for _, readings := range [][]shmemReading{c.first, c.second} {
 				taken := 1
 				for taken < len(readings) && !ledger.isSettledBy(readings[:taken]) {
 					taken++

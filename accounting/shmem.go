@@ -1,0 +1,294 @@
+package accounting
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+// maxFollowed bounds the closed segments that a scan looks up by name. maxListed bounds the names that a scan lists in
+// one directory. Segments beyond these bounds show only in the kernel's counter.
+const (
+	maxFollowed = 512
+	maxListed   = 20_000
+)
+
+// A rise that another process may have caused counts once it has lasted for minReadings. While memory is being freed, a
+// scan takes up to maxReadings.
+const (
+	minReadings = 5
+	maxReadings = 12
+)
+
+// shmemTracker divides the growth of the shmem counter, of a cgroup or of the node, between a job and the other
+// processes that the counter covers.
+//
+// Once a process has been seen to hold a segment, the segment is an entry, and counts as that process's for as long as
+// it exists. The counter is then the sum of the entries, the baseline and the unexplained growth. The unexplained
+// growth may be the job's, such as files that the job wrote and closed between two scans.
+type shmemTracker struct {
+	began   time.Time
+	uid     int
+	entries map[SegmentID]*shmemEntry
+	// earlierFiles has, by tmpfs directory, the total size of the user's files from before the job.
+	earlierFiles map[string]int64
+	// earlierSysV has the System V segments that existed before the job, by id. Their creation times are whole seconds,
+	// which is too coarse to tell whether they are older than the job.
+	earlierSysV map[uint64]sysvRow
+
+	// baseline is the part of the counter that no entry explains and that is older than the job.
+	baseline int64
+	// contended says that the shared memory of the other processes has been seen to change.
+	contended bool
+	// accepted is the reading that the latest scan used. It is nil before the first scan.
+	accepted *shmemReading
+	// unexplained is the growth of the counter that no entry accounts for. uncertainty is how much larger it may be.
+	unexplained, uncertainty int64
+}
+
+// shmemEntry is a segment that the job or another process has been seen to hold.
+type shmemEntry struct {
+	name string
+	// initial is the size at which a segment from before the job was first seen. bytes is the segment's size now.
+	initial, bytes int64
+	foreign        bool
+	// heldByJob and heldByOthers say that the job, or another process, has held the segment at some time.
+	heldByJob, heldByOthers bool
+	// prefilled is what the segment contained before it was first seen held. Any process may have written that.
+	prefilled int64
+}
+
+// shmemReading is how the counter was divided at one moment.
+type shmemReading struct {
+	// The counter is read before and after the other processes. counter is the lower of the two values, and drift is
+	// their difference.
+	counter, drift int64
+	// explained is the sum of all entries, and others is the sum of those that other processes have held.
+	explained, others int64
+	// awake says that another process may have been running. freeing says that another process's memory was being
+	// freed.
+	awake, freeing bool
+}
+
+// remainder returns the part of the counter that no entry explains.
+func (r shmemReading) remainder() int64 { return r.counter - r.explained }
+
+func (r shmemReading) isSteady() bool { return !r.freeing && r.drift < noiseThreshold }
+
+// uncertainty returns how far remainder may be off.
+func (r shmemReading) uncertainty() int64 {
+	if r.freeing {
+		return r.counter + r.drift
+	}
+	return r.drift
+}
+
+// newShmemTracker starts to track a job that began at the given time. A supervisor calls it before the job starts, so
+// it can then note which files and System V segments already exist.
+func newShmemTracker(r *reader, root *process, scope Scope, began time.Time) shmemTracker {
+	status, _ := r.readStatus(root) // a root that has gone fails the scan later
+	t := shmemTracker{began: began, uid: status.UID, entries: map[SegmentID]*shmemEntry{}}
+	if !scope.withoutRoot {
+		return t
+	}
+	t.earlierSysV = r.readSysV()
+	t.earlierFiles = map[string]int64{}
+	for _, dir := range []string{sharedDir, filepath.Clean(os.TempDir())} {
+		top, _ := statFile(r.root + "/self/root" + dir)
+		if !isDiskless(top.device) || r.mountedKind(root, top.device) != Tmpfs || dir != sharedDir && within(dir, sharedDir) {
+			continue
+		}
+		if bytes, _ := t.usersFiles(r, dir); bytes >= noiseThreshold {
+			t.earlierFiles[dir] = bytes
+		}
+	}
+	return t
+}
+
+// backdate makes the System V segments that existed before the job look older than the job.
+func (t *shmemTracker) backdate(sizes map[SegmentID]SegmentSize) {
+	for id, measured := range sizes {
+		if _, earlier := t.earlierSysV[id.Inode]; earlier && id.Kind == SysV {
+			measured.created = t.began.Add(-time.Second)
+			sizes[id] = measured
+		}
+	}
+}
+
+// read updates the entries from the segments that the job and the other processes hold, and returns a reading. before
+// and after are the counter's values before and after the other processes were read.
+func (t *shmemTracker) read(r *reader, ours, theirs map[SegmentID]*segmentUse, before, after int64) shmemReading {
+	t.record(theirs, false)
+	t.record(ours, true)
+	t.followUnheld(r, ours, theirs)
+	now := shmemReading{counter: min(before, after), drift: distance(before, after)}
+	for _, entry := range t.entries {
+		now.explained += entry.bytes
+		if entry.heldByOthers {
+			now.others += entry.bytes
+		}
+	}
+	t.contended = t.contended || t.accepted != nil && distance(now.others, t.accepted.others) >= noiseThreshold
+	return now
+}
+
+// isSettledBy reports whether the readings that a scan has taken so far are enough, or another must confirm them.
+func (t *shmemTracker) isSettledBy(readings []shmemReading) bool {
+	now, earlier := readings[len(readings)-1], readings[:len(readings)-1]
+	switch {
+	case len(readings) == maxReadings:
+		return true
+	case t.accepted == nil: // the first scan sets the baseline, and needs a steady reading
+		confirms := func(r shmemReading) bool {
+			return r.isSteady() && distance(r.remainder(), now.remainder()) < noiseThreshold
+		}
+		return now.isSteady() && (!now.awake || distance(now.remainder(), 0) < noiseThreshold || slices.ContainsFunc(earlier, confirms))
+	case now.remainder()-t.baseline < t.unexplained+noiseThreshold: // there is no rise to confirm
+		return true
+	default:
+		return !now.freeing && (len(readings) >= minReadings || !now.awake && !t.contended)
+	}
+}
+
+// accept chooses one of a scan's readings, and updates the baseline and the unexplained growth from it. It normally
+// chooses the lowest reading. At the first scan it chooses the last reading if that is steady, and otherwise the least
+// uncertain one.
+func (t *shmemTracker) accept(readings []shmemReading) {
+	lowest := slices.MinFunc(readings, func(a, b shmemReading) int { return cmp.Compare(a.remainder()+a.drift, b.remainder()+b.drift) })
+	previous := t.accepted
+	if previous == nil { // an error in the baseline would affect every later scan
+		lowest = readings[len(readings)-1]
+		if !lowest.isSteady() {
+			lowest = slices.MinFunc(readings, func(a, b shmemReading) int { return cmp.Compare(a.uncertainty(), b.uncertainty()) })
+		}
+	}
+	t.accepted = &lowest
+	switch {
+	case previous == nil:
+		// If another process grew while it was read, the entries explain more than the lower counter value.
+		t.baseline = min(max(lowest.remainder(), 0), lowest.remainder()+lowest.drift)
+	// When memory from before the job is freed, the baseline must fall, or it would hide as much of the job's growth. A
+	// lower remainder is trusted only if nothing has moved since the previous scan.
+	case lowest.drift+distance(lowest.counter, previous.counter)+distance(lowest.explained, previous.explained) < noiseThreshold:
+		t.baseline = min(t.baseline, lowest.remainder())
+	}
+	unexplained := max(0, lowest.remainder()-t.baseline)
+	if slices.ContainsFunc(readings, func(r shmemReading) bool { return !r.freeing }) {
+		t.unexplained = unexplained
+	} else { // every reading may include memory that is being freed, so a rise is not accepted
+		t.unexplained = min(unexplained, t.unexplained)
+	}
+	t.uncertainty = unexplained - t.unexplained
+	if t.contended {
+		t.uncertainty += lowest.drift
+	}
+}
+
+// attribute adds to g the job's shared memory outside the segments that the job holds now. A closed segment that only
+// the job has held is attributed to it. The unexplained growth, and closed segments that another process may have
+// filled, count towards the need but are not attributed.
+func (t *shmemTracker) attribute(r *reader, g *growth, ours map[SegmentID]*segmentUse, e *enclosingCgroup) {
+	var held int64
+	uncertain := t.unexplained
+	g.contested = map[SegmentID]bool{}
+	for id, entry := range t.entries {
+		contested := entry.heldByOthers || e.hasOtherAllocators && entry.prefilled >= max(noiseThreshold, entry.bytes/2)
+		switch {
+		case !entry.heldByJob:
+		case entry.foreign && id.Kind.outlivesHolders():
+			uncertain += max(0, entry.bytes-entry.initial)
+		case ours[id] != nil:
+			g.contested[id] = contested
+			held += entry.bytes
+		case contested:
+			uncertain += entry.bytes
+		case id.Kind == Tmpfs:
+			g.unheld.TmpfsFiles += entry.bytes
+		default:
+			g.unheld.OtherShared += entry.bytes
+		}
+	}
+	g.attributed = g.unheld.Need()
+	// The job cannot have more shared memory than the cgroup is charged for.
+	uncertain = max(0, min(uncertain, t.accepted.counter-held-g.attributed))
+	if e.hasOtherJobs { // otherwise the cgroup is the job's own, and its charge includes such files
+		uncertain = t.withReplaced(r, uncertain)
+	}
+	g.unheld.OtherShared += uncertain
+	g.Shared, g.OthersShared = t.accepted.counter, t.accepted.others
+}
+
+// record creates or updates the entries of segments that the job holds, if ours is true, or that other processes hold.
+func (t *shmemTracker) record(segments map[SegmentID]*segmentUse, ours bool) {
+	for id, use := range segments {
+		if use.hugetlb { // hugetlb pages are not in the shmem counter
+			continue
+		}
+		entry := t.entries[id]
+		if entry == nil {
+			entry = &shmemEntry{foreign: use.isForeign(t.began, t.uid)}
+			if id.Kind.outlivesHolders() && (!use.writable || t.unexplained >= use.Resident/2) {
+				entry.prefilled = use.Resident
+			}
+			t.entries[id] = entry
+			if use.predates(t.began) {
+				entry.initial = use.Resident
+				t.baseline -= entry.initial // the segment was in the baseline, and now has an entry
+			}
+		}
+		entry.name, entry.bytes = use.Name, use.Resident
+		entry.heldByJob = entry.heldByJob || ours
+		entry.heldByOthers = entry.heldByOthers || !ours
+	}
+}
+
+// followUnheld measures by name the entries that no process holds any more. It drops the entries that have been freed,
+// and those beyond maxFollowed.
+func (t *shmemTracker) followUnheld(r *reader, ours, theirs map[SegmentID]*segmentUse) {
+	followed := 0
+	for id, entry := range t.entries {
+		if ours[id] != nil || theirs[id] != nil {
+			continue
+		}
+		measured, exists := r.lookUp(id, entry.name)
+		if exists && followed == maxFollowed {
+			t.baseline += entry.initial
+		}
+		if !exists || followed == maxFollowed {
+			delete(t.entries, id)
+			continue
+		}
+		followed++
+		entry.bytes = measured.Allocated - measured.Swapped
+	}
+}
+
+// usersFiles returns two total sizes of the user's files in a directory. unchanged is the files that have not changed
+// since the job began. changed is the other files, except those that an entry already counts in full.
+func (t *shmemTracker) usersFiles(r *reader, dir string) (unchanged, changed int64) {
+	for file := range r.filesIn(dir, maxListed) {
+		entry := t.entries[SegmentID{Kind: Tmpfs, Device: file.device, Inode: file.inode}]
+		switch {
+		case file.uid != t.uid:
+		case !file.changed.After(t.began):
+			unchanged += file.allocated
+		case entry == nil || entry.foreign && !entry.heldByOthers:
+			changed += file.allocated
+		}
+	}
+	return unchanged, changed
+}
+
+// withReplaced returns growth plus the size of the files that have replaced files from before the job. A job that
+// overwrites the files of its last run needs that memory, although the counter does not grow.
+func (t *shmemTracker) withReplaced(r *reader, growth int64) int64 {
+	var gone, written int64
+	for dir, earlier := range t.earlierFiles {
+		unchanged, changed := t.usersFiles(r, dir)
+		gone += earlier - unchanged
+		written += changed
+	}
+	return max(growth, min(written, growth+gone))
+}
