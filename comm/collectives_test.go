@@ -168,11 +168,9 @@ func TestReductionsSum(t *testing.T) {
 	})
 }
 
-// folded combines the data of the first ranks, one by one.
+// folded is the reference reduction: it combines the data of the first ranks one after another.
 //
 //go:norace
-
-// folded is the reference reduction: it combines the data of the first ranks one after another.
 func folded(combine func(a, b int64) int64, ranks, length int) []int64 {
 	sum := pattern(0, length)
 	for rank := 1; rank < ranks; rank++ {

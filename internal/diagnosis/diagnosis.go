@@ -12,37 +12,37 @@ import (
 )
 
 const (
-	// settleTime is how long a rank's page must have stayed the same for its wait to count. Pages are written at
-	// different moments, so younger waits can form a cycle that never existed.
+	// settleTime is how long a rank's status page must have stayed the same before its waits count. Ranks write their
+	// pages at different moments, so more recent waits could form a cycle that never existed.
 	settleTime = time.Second
-	// mostGroups keeps a summary short when all ranks do different things.
-	mostGroups = 12
+	// maxGroups keeps a summary short when all ranks are doing different things.
+	maxGroups = 12
 )
 
-// Run is one parallel program, as far as it was observed.
+// Run is the diagnosis of one parallel program, as far as its ranks were observed.
 type Run struct {
 	ID   string `json:"run"`
 	Size int    `json:"size"`
-	// Ranks are in order. Unseen are the ranges of the others, which are on other nodes.
+	// Ranks are the observed ranks, in order. Unseen has the ranges of the others, which are on other nodes.
 	Ranks  []Rank `json:"ranks"`
 	Unseen string `json:"unseen"`
 	// Groups are in order of size, largest first.
 	Groups []Group `json:"groups"`
-	// Deadlocked are the ranks that wait, in the end, only for each other.
+	// Deadlocked are the ranks that wait only for each other, or for ranks that do.
 	Deadlocked []int `json:"deadlocked"`
-	// Findings are sentences for people, the gravest first. They are safe for a terminal.
+	// Findings are sentences for the user, the most serious first. They have no control characters.
 	Findings []string `json:"findings"`
 
 	byNumber map[int]*Rank
 }
 
-// Group is ranks that do the same thing.
+// Group is a set of ranks that are doing the same thing.
 type Group struct {
 	Ranks []int  `json:"ranks"`
 	Doing string `json:"doing"`
 }
 
-// Diagnose sorts ranks into their runs, and explains each.
+// Diagnose sorts ranks by the program that they belong to, and diagnoses each program.
 func Diagnose(ranks []Rank) []Run {
 	byRun := map[string][]Rank{}
 	for _, r := range ranks {
@@ -66,20 +66,23 @@ func diagnose(id string, ranks []Rank) Run {
 	waits := run.newGraph()
 	run.Deadlocked = waits.deadlocked()
 	run.explainDeadlock()
-	run.explainOddOne()
-	run.explainHoldUps(waits)
+	run.explainOutliers()
+	run.explainBlockers(waits)
 	run.explainBudgets()
-	if moving := run.where(hasRecentTraffic); len(moving) > 0 {
-		run.find("messages are moving at %s", named(moving))
+	if moving := run.ranksWhere(hasRecentTraffic); len(moving) > 0 {
+		run.addFinding("messages are moving at %s", nameRanks(moving))
 	}
 	return run
 }
 
-func (run *Run) find(format string, values ...any) {
-	run.Findings = append(run.Findings, sentence(format, values...))
+// addFinding formats a finding, and makes it a sentence with a capital letter and a full stop.
+func (run *Run) addFinding(format string, values ...any) {
+	text := fmt.Sprintf(format, values...)
+	run.Findings = append(run.Findings, strings.ToUpper(text[:1])+text[1:]+".")
 }
 
-func (run *Run) where(holds func(*Rank) bool) []int {
+// ranksWhere returns the numbers of the observed ranks that satisfy a condition, in order.
+func (run *Run) ranksWhere(holds func(*Rank) bool) []int {
 	numbers := []int{}
 	for i := range run.Ranks {
 		if holds(&run.Ranks[i]) {
@@ -97,17 +100,19 @@ func hasRecentTraffic(r *Rank) bool {
 		r.Written.Sub(r.LastTraffic) < settleTime
 }
 
+// unseen formats the ranks that were not observed. It walks the gaps, because Size comes from another process and may
+// be huge.
 func (run *Run) unseen() string {
 	var gaps []string
 	next := 0
 	for _, r := range run.Ranks {
 		if r.Number() > next {
-			gaps = append(gaps, span(next, r.Number()-1))
+			gaps = append(gaps, formatRange(next, r.Number()-1))
 		}
 		next = r.Number() + 1
 	}
 	if next < run.Size {
-		gaps = append(gaps, span(next, run.Size-1))
+		gaps = append(gaps, formatRange(next, run.Size-1))
 	}
 	return strings.Join(gaps, ",")
 }
@@ -118,7 +123,8 @@ func (run *Run) groups() []Group {
 	for _, r := range run.Ranks {
 		doing := r.Doing()
 		if _, known := index[doing]; !known {
-			index[doing], groups = len(groups), append(groups, Group{Doing: doing})
+			index[doing] = len(groups)
+			groups = append(groups, Group{Doing: doing})
 		}
 		group := &groups[index[doing]]
 		group.Ranks = append(group.Ranks, r.Number())
@@ -127,8 +133,8 @@ func (run *Run) groups() []Group {
 	return groups
 }
 
-// explainOddOne names the few that keep most ranks in a collective.
-func (run *Run) explainOddOne() {
+// explainOutliers names the minority of ranks that are doing something else while all others wait in a collective.
+func (run *Run) explainOutliers() {
 	most := run.Groups[0]
 	if len(run.Groups) != 2 || len(most.Ranks) == len(run.Groups[1].Ranks) {
 		return
@@ -138,18 +144,18 @@ func (run *Run) explainOddOne() {
 			return
 		}
 	}
-	// With ranks unseen, or on a smaller communicator, those outside the call need not be the ones that it lacks.
+	// The minority need not be the cause if some ranks are unseen, or if the collective is not on the world.
 	if odd := run.Groups[1]; run.Unseen == "" && run.byNumber[most.Ranks[0]].Waits[0].Communicator == 0 {
-		run.find("%s: %s, while %s %s", subject(Ranges(odd.Ranks), "is the odd one out", "are the odd ones out"),
+		run.addFinding("%s: %s, while %s %s", subject(Ranges(odd.Ranks), "is the odd one out", "are the odd ones out"),
 			odd.Doing, subject(Ranges(most.Ranks), "is", "are"), most.Doing)
 	}
 }
 
-// explainHoldUps names the ranks at the ends of the chains of waits.
-func (run *Run) explainHoldUps(waits graph) {
+// explainBlockers names the ranks at which the chains of waits end, and the ranks that they block.
+func (run *Run) explainBlockers(waits waitForGraph) {
 	for _, cause := range []struct {
 		one, many string
-		always    bool // it is news even if nobody waits
+		always    bool // report the state even if no rank is blocked by it
 		holds     func(*Rank) bool
 	}{
 		{"is stopped by a signal or a debugger", "are stopped by a signal or a debugger", true,
@@ -162,17 +168,17 @@ func (run *Run) explainHoldUps(waits graph) {
 		{"waits while another goroutine computes", "wait while other goroutines compute", false,
 			func(r *Rank) bool { return r.isSettled() && r.Busy }},
 	} {
-		ranks := run.where(cause.holds)
+		ranks := run.ranksWhere(cause.holds)
 		who := subject(Ranges(ranks), cause.one, cause.many)
-		if held := waits.heldUpBy(ranks); len(held) > 0 {
-			run.find("%s, and that holds up %s", who, named(held))
+		if held := waits.blockedBy(ranks); len(held) > 0 {
+			run.addFinding("%s, and that holds up %s", who, nameRanks(held))
 		} else if len(ranks) > 0 && (cause.always || run.byNumber[ranks[0]].State == Waiting) {
-			run.find("%s", who)
+			run.addFinding("%s", who)
 		}
 	}
 }
 
-// explainBudgets names the receiver that holds up the most senders.
+// explainBudgets names the receiver whose full budget stalls the most senders.
 func (run *Run) explainBudgets() {
 	var worst *Rank
 	for i := range run.Ranks {
@@ -182,24 +188,24 @@ func (run *Run) explainBudgets() {
 		}
 	}
 	if worst != nil && len(run.Deadlocked) == 0 {
-		run.find("rank %d is behind: it has yet to receive %s, and its budget of %s stalls %s", worst.Number(),
+		run.addFinding("rank %d is behind: it has yet to receive %s, and its budget of %s stalls %s", worst.Number(),
 			size.Format(worst.Queued), size.Format(worst.Budget), subject(worst.StalledSenders(), "", ""))
 	}
 }
 
-// Summary returns a line for each group, and one that says of the unseen ranks why they are.
+// Summary returns a line for each group. If some ranks are unseen, a last line lists them with the text unseen.
 func (run *Run) Summary(unseen string) []string {
 	var rows [][2]string
-	for _, group := range run.Groups[:min(len(run.Groups), mostGroups)] {
-		rows = append(rows, [2]string{named(group.Ranks), group.Doing})
+	for _, group := range run.Groups[:min(len(run.Groups), maxGroups)] {
+		rows = append(rows, [2]string{nameRanks(group.Ranks), group.Doing})
 	}
-	if more := len(run.Groups) - mostGroups; more > 0 {
+	if more := len(run.Groups) - maxGroups; more > 0 {
 		rows = append(rows, [2]string{"others", fmt.Sprintf("in %d more groups", more)})
 	}
 	if run.Unseen != "" {
 		rows = append(rows, [2]string{subject(run.Unseen, "", ""), unseen})
 	}
-	const widest = 24 // a longer list does not push the other lines aside
+	const widest = 24 // a longer list of ranks does not widen the column for the other lines
 	width := 0
 	for _, row := range rows {
 		width = max(width, min(len(row[0]), widest))

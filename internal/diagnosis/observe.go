@@ -1,12 +1,11 @@
-// Package diagnosis explains what the ranks of a running job wait for, from their status pages.
+// Package diagnosis explains a hang: it reads the status pages of a job's ranks, and finds out who waits for whom.
 //
-// [Observe] reads a node. [Diagnose] reads nothing, and takes the ranks of any number of nodes.
+// [Observe] reads the pages on one node. [Diagnose] does no I/O, and takes the ranks of any number of nodes.
 package diagnosis
 
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"syscall"
 	"time"
 
@@ -23,14 +22,15 @@ type State string
 
 // The states.
 const (
-	Computing State = "computing" // it waits in no call of the library
+	Computing State = "computing" // not blocked in any call of the library
 	Waiting   State = "waiting"
 	Stopped   State = "stopped" // by a signal or a debugger
-	Silent    State = "silent"  // its page is stale for another reason
-	Gone      State = "gone"    // it has ended, or left the job
+	Silent    State = "silent"  // not stopped, but its status page is stale
+	Gone      State = "gone"    // ended, or left the job
 )
 
-// Rank is a rank's page, and what its node knows about it. Its PID is the observer's, where that is known.
+// Rank is a rank's status page, together with what the observer knows about the process. Its PID is in the observer's
+// PID namespace if the process could be identified.
 type Rank struct {
 	status.Rank
 	State State `json:"state"`
@@ -38,15 +38,15 @@ type Rank struct {
 	Run string `json:"run"`
 }
 
-// Number is the rank's number in the world.
+// Number returns the rank's number in the world.
 func (r *Rank) Number() int { return r.Rank.Rank }
 
-// segment is the pages of one node, and the processes that are known to hold them.
+// segment is the message segment of one job on this node: its status pages, and the processes known to have it open.
 type segment struct {
 	inode   uint64
 	pages   []status.Rank
-	holders map[int][]int // by the pid that a process has for itself
-	nested  bool          // some holder is in another pid namespace
+	holders map[int][]int // the observer's PIDs, by the PID that the process has in its own namespace
+	nested  bool          // some holder is in another PID namespace
 }
 
 type observer struct {
@@ -56,15 +56,15 @@ type observer struct {
 	visited  map[int]bool
 }
 
-// Observe returns the ranks among the processes, and the other ranks on their nodes.
-// It passes over a process that is no rank or cannot be read.
+// Observe returns the ranks among the processes in pids, and the other ranks of their jobs on this node. It skips a
+// process that is not a rank or cannot be read.
 func Observe(procRoot string, pids []int) []Rank {
 	proc, err := procfs.NewFS(procRoot)
 	if err != nil {
 		return nil
 	}
 	o := observer{procRoot, proc, map[uint64]*segment{}, map[int]bool{}}
-	now := time.Now() // before any page is read, so that a slow reader makes none stale
+	now := time.Now() // taken before any page is read, so that a slow reader does not make pages look stale
 	for _, pid := range pids {
 		o.visit(pid, true)
 	}
@@ -72,13 +72,13 @@ func Observe(procRoot string, pids []int) []Rank {
 	for _, s := range o.segments {
 		for _, page := range s.pages {
 			o.visit(page.PID, false)
-			ranks = append(ranks, o.judge(s, page, now))
+			ranks = append(ranks, o.classify(s, page, now))
 		}
 	}
 	return ranks
 }
 
-// visit notes which segment a process holds. It reads one that is new only if asked to.
+// visit records which segment a process has open. It reads the pages of a new segment only if readNew is set.
 func (o *observer) visit(pid int, readNew bool) {
 	if o.visited[pid] {
 		return
@@ -89,23 +89,21 @@ func (o *observer) visit(pid int, readNew bool) {
 		return
 	}
 	defer file.Close()
-	inode := inodeOf(file)
+	var stat syscall.Stat_t
+	_ = syscall.Fstat(int(file.Fd()), &stat) // cannot fail on an open file
+	inode := stat.Ino
 	if o.segments[inode] == nil && readNew {
 		pages, _ := status.Parse(file) // a segment that is not ready has no ranks yet
 		o.segments[inode] = &segment{inode: inode, pages: pages, holders: map[int][]int{}}
 	}
 	if s := o.segments[inode]; s != nil {
 		own := o.ownPID(pid)
-		s.holders[own], s.nested = append(s.holders[own], pid), s.nested || own != pid
+		s.holders[own] = append(s.holders[own], pid)
+		s.nested = s.nested || own != pid
 	}
 }
 
-func inodeOf(file *os.File) uint64 {
-	var stat syscall.Stat_t
-	_ = syscall.Fstat(int(file.Fd()), &stat) // it is open
-	return stat.Ino
-}
-
+// ownPID returns the PID that a process has in its own PID namespace.
 func (o *observer) ownPID(pid int) int {
 	if process, err := o.proc.Proc(pid); err == nil {
 		if s, err := process.NewStatus(); err == nil && len(s.NSpids) > 0 {
@@ -124,10 +122,11 @@ func (o *observer) isStopped(pid int) bool {
 	return err == nil && (stat.State == "T" || stat.State == "t")
 }
 
-func (o *observer) judge(s *segment, page status.Rank, now time.Time) Rank {
+// classify determines a rank's state from its page and its process.
+func (o *observer) classify(s *segment, page status.Rank, now time.Time) Rank {
 	r := Rank{Rank: page, State: Computing, Run: fmt.Sprintf("%08x", cmp.Or(uint64(page.Run), s.inode))}
 	holders := s.holders[page.PID]
-	if len(holders) == 1 { // ranks with a namespace each may all have one pid
+	if len(holders) == 1 { // ranks that each have a PID namespace may all report the same PID
 		r.PID = holders[0]
 	}
 	switch {

@@ -13,13 +13,19 @@ import (
 //
 //	header:  | magic 8 | version 4 | ranks 4 |
 //	page:    | checksum of the rest 8 | the other fields of page |
+
+// The status area is a header followed by one page for each rank of the node. Each takes pageSize bytes, in the
+// machine's byte order:
 //
-// A reader that meets a page while it is being written finds the checksum wrong, and reads again.
+//	header:  | magic 8 | version 4 | ranks 4 |
+//	page:    | checksum of the rest 8 | the other fields of page |
+//
+// There is no lock. A reader that copies a page while the rank writes it finds the checksum wrong, and reads again.
 const (
 	pageSize = 1024
 	version  = 1
 
-	// MaxWaits and MaxStalled are how many a page has room for.
+	// MaxWaits and MaxStalled are the most waits and stalled senders that a page lists.
 	MaxWaits   = 12
 	MaxStalled = 32
 )
@@ -52,22 +58,23 @@ type wait struct {
 	communicator uint64
 }
 
-// AreaSize returns the bytes that the pages of so many ranks take.
+// AreaSize returns the size of the status area for a node with that many ranks, rounded up to 4 KiB.
 func AreaSize(ranks int) int {
 	const unit = 4096
 	return ((1+ranks)*pageSize + unit - 1) / unit * unit
 }
 
-// Writer writes one rank's page.
+// Writer writes one rank's page. It is not safe for concurrent use.
 type Writer struct {
 	memory []byte
 	draft  [1]page
 }
 
-// NewWriter returns the writer of the nth page in an area for so many ranks. The first one writes the header.
+// NewWriter returns the writer of page nth in the status area of a node with that many ranks. The call for page 0 also
+// writes the header.
 func NewWriter(area []byte, nth, ranks int) *Writer {
 	if nth == 0 {
-		_, _ = binary.Encode(area, binary.NativeEndian, header{magic, version, uint32(ranks)}) // an area has room
+		_, _ = binary.Encode(area, binary.NativeEndian, header{magic, version, uint32(ranks)}) // cannot fail: the area is large enough
 	}
 	return &Writer{memory: area[(1+nth)*pageSize:][:pageSize]}
 }
@@ -97,7 +104,7 @@ func (w *Writer) Write(r *Rank) {
 
 func checksum(page []byte) uint64 { return uint64(crc32.ChecksumIEEE(page[8:])) }
 
-// decode reports false for a page that is half written, was never written, or makes no sense.
+// decode parses a page. It reports false if the page is half written, was never written, or has impossible values.
 func decode(memory []byte) (Rank, bool) {
 	pages := make([]page, 1)
 	copy(elem.Bytes(pages), memory)

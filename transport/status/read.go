@@ -11,14 +11,15 @@ import (
 	"syscall"
 )
 
-// ErrNoRank is returned for a process that is no rank of a job, or not yet.
+// ErrNoRank is returned for a process that is not a rank of a job, or has not joined one yet.
 var ErrNoRank = errors.New("it is not a rank of a onecopy job")
 
-// maxRanks is far more than a node runs.
+// maxRanks bounds the work that a corrupt header can cause. It is far more ranks than a node runs.
 const maxRanks = 1 << 16
 
-// Read returns the pages of all the ranks on the node of a process, which must be one of them and the caller's own.
-// The proc file system is at procRoot. A rank that has ended leaves its last page.
+// Read returns the pages of all ranks that share a node with the process pid. That process must be a rank, and must
+// belong to the caller's user. The proc file system is mounted at procRoot. A rank that has ended leaves its last page
+// behind.
 func Read(procRoot string, pid int) ([]Rank, error) {
 	segment, err := Open(procRoot, pid)
 	if err != nil {
@@ -28,7 +29,7 @@ func Read(procRoot string, pid int) ([]Rank, error) {
 	return Parse(segment)
 }
 
-// Open opens the segment that [Read] reads.
+// Open opens the message segment of the process pid, for [Parse].
 func Open(procRoot string, pid int) (*os.File, error) {
 	dir := filepath.Join(procRoot, strconv.Itoa(pid), "fd")
 	entries, err := os.ReadDir(dir)
@@ -40,13 +41,13 @@ func Open(procRoot string, pid int) (*os.File, error) {
 		if target, _ := os.Readlink(path); target != "/memfd:"+SegmentLabel+" (deleted)" {
 			continue
 		}
-		// The descriptor may have become a pipe meanwhile, which must not hold the reader up.
+		// The process may have reused the descriptor meanwhile. O_NONBLOCK keeps a pipe from blocking the open.
 		return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	}
 	return nil, fmt.Errorf("pid %d: %w", pid, ErrNoRank)
 }
 
-// Parse reads the pages from a segment.
+// Parse reads the pages from a segment. It leaves out a page that is still invalid after three attempts.
 func Parse(segment io.ReaderAt) ([]Rank, error) {
 	var h header
 	if err := binary.Read(io.NewSectionReader(segment, 0, pageSize), binary.NativeEndian, &h); err != nil || h.Magic != magic {

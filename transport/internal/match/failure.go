@@ -205,15 +205,11 @@ func (m *Machine) reportPeerError(op *Op, err error) {
 	}
 	if failed, ok := errors.AsType[*RankFailedError](err); ok {
 		m.onPeerError(op.channel.Peer(failed.Rank), true)
-		return
-	}
-	if left, ok := errors.AsType[*RankLeftError](err); ok {
+	} else if left, ok := errors.AsType[*RankLeftError](err); ok {
 		m.onPeerError(op.channel.Peer(left.Rank), false)
-		return
-	}
-	// The arguments are reversed to match only the bare ErrCut, which means that the peer withdrew. A local caller
-	// that withdraws an operation wraps the error.
-	if errors.Is(ErrCut, err) {
+	} else if errors.Is(ErrCut, err) {
+		// The arguments of Is are reversed to match only the bare ErrCut, which means that the peer withdrew.
+		// A local caller that withdraws an operation wraps the error.
 		m.onPeerError(int(op.peer.id), false)
 	}
 }

@@ -116,23 +116,19 @@ func (c *Channel) repostMatching(message key, upTo uint64) {
 	if c.probing.head == nil {
 		return
 	}
+	m := c.machine
 	for s := range shapes {
 		pattern := message.widen(s)
 		candidates, via := c.probing.candidates(pattern, byBoth)
 		for op := range candidates.all(via) {
 			if op.key == pattern && op.order <= upTo {
-				c.repost(op)
+				m.removePosted(op)
+				op.order = m.tick()
+				m.postedListOf(op).add(op)
+				m.rescheduleQueries()
 			}
 		}
 	}
-}
-
-func (c *Channel) repost(op *Op) {
-	m := c.machine
-	m.removePosted(op)
-	op.order = m.tick()
-	m.postedListOf(op).add(op)
-	m.rescheduleQueries()
 }
 
 func (o *declinedOffer) queue() *queue[declinedOffer] {
