@@ -42,11 +42,12 @@ func main() {
 	}
 }
 
-// command parses the first part of a command line, and then the later ones, each of which has another program.
+// command returns the cobra command. Cobra parses the part of the command line before the first ":". The command's RunE
+// then parses each of the later parts, which hold one more program each.
 func command(later *[][]string) *cobra.Command {
 	o := options.Options{Job: controller.Job{
 		Grace: 5 * time.Second, JoinTimeout: time.Minute, ExitTimeout: 15 * time.Second,
-		// TCP's backoff can double the silence of an outage, and the ranks survive one of up to a minute.
+		// The ranks survive an outage of up to a minute, and TCP's backoff can make the silence twice as long.
 		HostTimeout: 2 * time.Minute,
 	}}
 	var dryRun bool
@@ -61,17 +62,20 @@ func command(later *[][]string) *cobra.Command {
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			err := o.TakeApp(cmd.Flags())
-			for _, part := range *later {
-				if err == nil {
-					err = cmd.Flags().Parse(part)
-				}
-				if err == nil {
-					err = o.TakeApp(cmd.Flags())
-				}
-			}
-			if err != nil {
+			if err := o.AddApp(cmd.Flags()); err != nil {
 				return err
+			}
+			for _, part := range *later {
+				if err := cmd.Flags().Parse(part); err != nil {
+					return err
+				}
+				if isOn(cmd, "help") || isOn(cmd, "version") {
+					cmd.SetArgs(part)
+					return cmd.Execute() // cobra prints the help or the version, and does not call RunE again
+				}
+				if err := o.AddApp(cmd.Flags()); err != nil {
+					return err
+				}
 			}
 			job, err := o.Resolve(cmd.Flags().Changed)
 			if err != nil {
@@ -111,7 +115,7 @@ func command(later *[][]string) *cobra.Command {
 	flags.Var((*options.Duration)(&o.Job.JoinTimeout), "join-timeout", "how long ranks wait for another to join; 0 is for ever")
 	flags.Var((*options.Duration)(&o.Job.ExitTimeout), "exit-timeout", "how long the first rank to fail gets to clean up and print its error")
 	flags.Var((*options.Duration)(&o.Job.HostTimeout), "host-timeout", "how long a host may be silent before it counts as lost")
-	// The flags of other launchers are put into these, where no flag of launch says the same.
+	// These hidden flags receive the flags of other launchers that have no documented equivalent in launch.
 	flags.StringVar(&o.MapBy, "map-by", "", "")
 	flags.BoolVar(&o.Place.OnlySSH, "only-ssh", false, "")
 	flags.Lookup("map-by").Hidden, flags.Lookup("only-ssh").Hidden = true, true
@@ -120,3 +124,5 @@ func command(later *[][]string) *cobra.Command {
 	cmd.InitDefaultVersionFlag()
 	return cmd
 }
+
+func isOn(cmd *cobra.Command, flag string) bool { return cmd.Flag(flag).Value.String() == "true" }

@@ -3,8 +3,6 @@ package hostlist
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"regexp"
 	"strings"
 
@@ -13,24 +11,21 @@ import (
 
 const maxLineLength = 1 << 20
 
-// ReadFile reads a hostfile. A line has hosts as Parse takes them, which is the form of Hydra ("node:4") and of PBS
-// (a line for each slot), or a host and its settings, as for Open MPI ("node slots=4"), or the columns of
-// Grid Engine's PE_HOSTFILE. A # starts a comment.
+// ReadFile reads a hostfile, in which # starts a comment. Each line has one of these forms:
+//   - hosts as Parse takes them, as for Hydra ("node:4") and PBS (one line for each slot)
+//   - a host and its settings, as for Open MPI ("node slots=4")
+//   - the columns of Grid Engine's PE_HOSTFILE
 func ReadFile(path string) ([]Host, error) {
-	file, err := os.Open(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	return read(path, file)
+	return parseFile(path, text)
 }
 
-func read(path string, file io.Reader) ([]Host, error) {
-	text, err := textfile.Decode(path, file)
-	if err != nil {
-		return nil, err
-	}
-	var hosts collection
+// parseFile parses the text of a hostfile. The path is only for error messages.
+func parseFile(path, text string) ([]Host, error) {
+	hosts := collection{index: map[string]int{}}
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
@@ -64,7 +59,7 @@ func (c *collection) addLine(line string) error {
 		line = spacedSign.ReplaceAllString(line, "$1$2")
 	}
 	items := splitItems(line)
-	// A space is no separator of hosts here, or a mistyped setting would become one.
+	// Count the hosts as if the line had no spaces. If a space separated hosts, a mistyped setting would become a host.
 	listed := len(splitItems(strings.Join(strings.Fields(line), "")))
 	var entries []entry
 	for _, item := range items {
@@ -93,12 +88,13 @@ func (c *collection) addLine(line string) error {
 	return nil
 }
 
-// entry is the hosts of one pattern, with their settings.
+// entry is one host pattern of a line, with its settings.
 type entry struct {
 	pattern         string
 	slots, maxSlots int
 }
 
+// allowedSlots returns the entry's slots. They default to max_slots, and cannot exceed it.
 func (e *entry) allowedSlots() int {
 	if e.maxSlots != 0 && (e.slots == 0 || e.slots > e.maxSlots) {
 		return e.maxSlots

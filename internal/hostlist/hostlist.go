@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -13,7 +14,7 @@ import (
 
 // The limits of a list.
 const (
-	MaxHosts = 100_000 // different ones
+	MaxHosts = 100_000 // distinct hosts
 	MaxSlots = 1 << 22 // on all hosts together
 
 	maxNameLength = 320 // a user and a domain name
@@ -25,23 +26,23 @@ type Host struct {
 	Name string
 	// Slots is the number of ranks that the host takes, or 0 if the list does not say.
 	Slots int
-	// Most is the number of ranks that it may not exceed when there are more ranks than slots, or 0 for no limit.
-	Most int
+	// MaxSlots is the most ranks that the host takes when the job is oversubscribed, or 0 for no limit.
+	MaxSlots int
 }
 
-// Add gives the host the slots of another mention of it.
+// Add merges another entry for the same host into h. An entry without a count has one slot.
 func (h *Host) Add(other Host) {
 	mine, theirs := max(h.Slots, 1), max(other.Slots, 1)
-	if h.Most != 0 || other.Most != 0 {
-		h.Most = max(h.Most, mine) + max(other.Most, theirs)
+	if h.MaxSlots != 0 || other.MaxSlots != 0 {
+		h.MaxSlots = max(h.MaxSlots, mine) + max(other.MaxSlots, theirs)
 	}
 	h.Slots = mine + theirs
 }
 
-// Parse reads a list such as "login,node[01-04,07]:8". A host that is named again keeps its first place, and its
-// slots add up: each mention without a count is one.
+// Parse reads a list such as "login,node[01-04,07]:8". A host that appears again keeps its first position, and its
+// slots add up. An entry without a count adds one slot.
 func Parse(list string) ([]Host, error) {
-	var hosts collection
+	hosts := collection{index: map[string]int{}}
 	for _, item := range splitItems(list) {
 		pattern, slots, err := cutSlots(item)
 		if err == nil {
@@ -76,9 +77,7 @@ func ParseCounts(text string) ([]int, error) {
 		case nodes > MaxHosts-len(counts):
 			return nil, errTooManyHosts
 		}
-		for range nodes {
-			counts = append(counts, count)
-		}
+		counts = append(counts, slices.Repeat([]int{count}, nodes)...)
 	}
 	return counts, nil
 }
@@ -106,7 +105,8 @@ func splitItems(list string) []string {
 	return items
 }
 
-// cutSlots takes the count off "name:4", or off Slurm's "name*4". The colons of an IPv6 address are its own.
+// cutSlots splits "name:4", or Slurm's "name*4", into the name and the count. It does not split at the colons of an
+// IPv6 address.
 func cutSlots(item string) (pattern string, slots int, err error) {
 	at := strings.LastIndexAny(item, ":*")
 	if _, host := cutUser(item); at < 0 || isIPv6(host) {
@@ -130,7 +130,7 @@ func parseSlots(text string) (int, error) {
 	return slots, nil
 }
 
-// cutUser returns "user@", or nothing, and the rest.
+// cutUser splits "user@host" into "user@" and "host". The user is empty if there is no "@".
 func cutUser(name string) (user, host string) {
 	at := strings.LastIndexByte(name, '@') + 1
 	return name[:at], name[at:]
@@ -156,15 +156,15 @@ func isWord(text string) bool { return word.MatchString(text) }
 
 var word = regexp.MustCompile(`^\w[\w.-]*$`)
 
-// collection merges the mentions of hosts.
+// collection is a list of hosts in which repeated entries are merged.
 type collection struct {
 	list  []Host
-	index map[string]int
-	slots int
+	index map[string]int // positions in list, by user and lower-case name
+	slots int            // the total of all hosts
 }
 
 // addAll adds the hosts that a pattern stands for.
-func (c *collection) addAll(pattern string, slots, most int) error {
+func (c *collection) addAll(pattern string, slots, maxSlots int) error {
 	if len(pattern) > maxLineLength {
 		return fmt.Errorf("%.60q... is longer than %d characters, which is the limit", pattern, maxLineLength)
 	}
@@ -175,36 +175,35 @@ func (c *collection) addAll(pattern string, slots, most int) error {
 		}
 	}
 	if isIPv6(host) {
-		return c.add(user, unbracket(host), slots, most)
+		return c.add(user, unbracket(host), slots, maxSlots)
 	}
 	return expand(host, func(name string) error {
 		if !isWord(name) {
 			return fmt.Errorf("%.60q is not a host name: one has letters, digits, '.', '_' and '-', and starts with a letter or digit", pattern)
 		}
-		return c.add(user, name, slots, most)
+		return c.add(user, name, slots, maxSlots)
 	})
 }
 
-func (c *collection) add(user, host string, slots, most int) error {
+func (c *collection) add(user, host string, slots, maxSlots int) error {
 	if len(user)+len(host) > maxNameLength {
 		return nameTooLong(user + host)
 	}
-	if c.slots += max(slots, 1); c.slots > MaxSlots {
+	c.slots += max(slots, 1)
+	if c.slots > MaxSlots {
 		return errTooManySlots
 	}
-	key, mention := user+strings.ToLower(host), Host{user + host, slots, most}
+	key := user + strings.ToLower(host)
+	added := Host{user + host, slots, maxSlots}
 	if i, seen := c.index[key]; seen {
-		c.list[i].Add(mention)
+		c.list[i].Add(added)
 		return nil
 	}
 	if len(c.list) == MaxHosts {
 		return errTooManyHosts
 	}
-	if c.index == nil {
-		c.index = map[string]int{}
-	}
 	c.index[key] = len(c.list)
-	c.list = append(c.list, mention)
+	c.list = append(c.list, added)
 	return nil
 }
 

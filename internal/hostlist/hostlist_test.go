@@ -11,6 +11,15 @@ import (
 	"golang.org/x/text/encoding/unicode"
 )
 
+// read saves text as a file with the given name in a new working directory, and reads that file.
+func read(t *testing.T, name, text string) ([]Host, error) {
+	t.Chdir(t.TempDir())
+	if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return ReadFile(name)
+}
+
 // show writes hosts as "name/slots", or the error.
 func show(hosts []Host, err error) string {
 	if err != nil {
@@ -41,7 +50,7 @@ func TestListsReadTheSameInAFile(t *testing.T) {
 		if got := show(Parse(list)); got != want {
 			t.Errorf("list %q: got %s, want %s", list, got, want)
 		}
-		if got := show(read("f", strings.NewReader(list))); got != want {
+		if got := show(read(t, "f", list)); got != want {
 			t.Errorf("file %q: got %s, want %s", list, got, want)
 		}
 	}
@@ -72,7 +81,7 @@ func TestFormsOfAHostfile(t *testing.T) {
 			t.Errorf("%q: got %s", text, got)
 		}
 	}
-	if got := show(read("f", strings.NewReader("a:2 user=me"))); got != "me@a/2" {
+	if got := show(read(t, "f", "a:2 user=me")); got != "me@a/2" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -104,7 +113,7 @@ func TestABadLineIsNamed(t *testing.T) {
 		strings.Repeat("a", 400):     "320 characters",
 		strings.Repeat("a,", 600000): "1048576 characters",
 	} {
-		got := show(read("hosts.txt", strings.NewReader("good\r\n\r\n"+line+"\n")))
+		got := show(read(t, "hosts.txt", "good\r\n\r\n"+line+"\n"))
 		if !strings.HasPrefix(got, "error: hosts.txt:3: ") || !strings.Contains(got, want) || len(got) > 300 {
 			t.Errorf("%.40q: got %.400s, want %s", line, got, want)
 		}
@@ -113,9 +122,9 @@ func TestABadLineIsNamed(t *testing.T) {
 
 func TestEmptyAndEndlessInput(t *testing.T) {
 	for got, want := range map[string]string{
-		show(Parse(" , ")): "names no host",
-		show(read("f", strings.NewReader("# none\n"))): "f names no host",
-		show(ReadFile("/dev/zero")):                    "32",
+		show(Parse(" , ")):             "names no host",
+		show(read(t, "f", "# none\n")): "f names no host",
+		show(ReadFile("/dev/zero")):    "32",
 	} {
 		if !strings.HasPrefix(got, "error: ") || !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)
@@ -140,7 +149,7 @@ func FuzzRead(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		hosts, err := read("f", strings.NewReader(text))
+		hosts, err := parseFile("f", text)
 		if err != nil {
 			return
 		}

@@ -15,13 +15,15 @@ type piece struct {
 	spans []span
 }
 
-// expand visits the names that a pattern such as "rack[1-2]n[01-16,20]" stands for. It counts them first.
+// expand calls visit for each name that a pattern such as "rack[1-2]n[01-16,20]" stands for. It checks the number of
+// names before it generates any.
 func expand(pattern string, visit func(name string) error) error {
 	var pieces []piece
 	names, length, rest := 1, 0, pattern
 	for {
 		text, after, opened := strings.Cut(rest, "[")
-		if length += len(text); length > maxNameLength {
+		length += len(text)
+		if length > maxNameLength {
 			return nameTooLong(pattern)
 		}
 		if !opened {
@@ -39,10 +41,13 @@ func expand(pattern string, visit func(name string) error) error {
 			return fmt.Errorf("%.60q: %w", pattern, err)
 		}
 		pieces = append(pieces, piece{text, spans})
-		names, length, rest = names*count, length+1, after
+		names *= count
+		length++ // a number has at least one digit
+		rest = after
 	}
 }
 
+// parseSpans reads the text between brackets, such as "01-16,20", and counts the numbers in it.
 func parseSpans(numbers string) (spans []span, count int, err error) {
 	const digits = 9 // so that a number fits any int
 	for item := range strings.SplitSeq(numbers, ",") {
@@ -62,7 +67,8 @@ func parseSpans(numbers string) (spans []span, count int, err error) {
 		if last < first {
 			return nil, 0, fmt.Errorf("the range %s-%s runs backwards", from, to)
 		}
-		if count += last - first + 1; count > MaxHosts {
+		count += last - first + 1
+		if count > MaxHosts {
 			return nil, 0, errTooManyHosts
 		}
 		spans = append(spans, span{first, last, len(from)})
@@ -70,6 +76,7 @@ func parseSpans(numbers string) (spans []span, count int, err error) {
 	return spans, count, nil
 }
 
+// combine calls visit for each name in the Cartesian product of the pieces.
 func combine(prefix string, pieces []piece, suffix string, visit func(string) error) error {
 	if len(pieces) == 0 {
 		return visit(prefix + suffix)

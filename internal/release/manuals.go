@@ -27,7 +27,8 @@ func Execute(command *cobra.Command) error {
 	)
 	for _, c := range append(command.Commands(), command) {
 		// The help becomes Markdown, where it takes four spaces to keep a table's lines apart.
-		c.Long, c.DisableAutoGenTag = strings.ReplaceAll(c.Long, "\n  ", "\n    "), true
+		c.Long = strings.ReplaceAll(c.Long, "\n  ", "\n    ")
+		c.DisableAutoGenTag = true
 	}
 	header := &doc.GenManHeader{Source: "onecopy " + command.Version, Manual: "onecopy"}
 	return errors.Join(err, doc.GenManTree(command, header, man))

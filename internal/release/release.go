@@ -1,4 +1,4 @@
-// Package release gives the commands their version, and the packages their man pages and completions.
+// Package release sets the commands' version, and generates the man pages and shell completions for packaging.
 package release
 
 import (
@@ -10,7 +10,7 @@ import (
 // version is set by the linker in packaging/build.
 var version string
 
-// Stamp gives a command its --version. That has no short form, since -v means verbose to mpiexec.
+// Stamp adds --version to a command. The flag has no short form, since -v means verbose to mpiexec.
 func Stamp(command *cobra.Command) {
 	command.Version = version
 	if info, ok := debug.ReadBuildInfo(); ok && version == "" {

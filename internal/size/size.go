@@ -1,5 +1,5 @@
-// Package size reads and prints byte counts, always in binary units, as Slurm and the kernel do.
-// It is written out here because the library links nothing beyond x/sys and procfs.
+// Package size reads and prints byte counts, always in binary units, as Slurm and the kernel do. It does not use a
+// third-party module, because programs that import the library should link as few as possible.
 package size
 
 import (
@@ -22,7 +22,7 @@ const prefixes = "KMGTPE"
 
 // Parse reads a count such as "4096", "64k", "1.5G", "16 MB" or "16MiB". Every prefix is a power of 1024.
 func Parse(text string) (int64, error) {
-	// Compiled here rather than at start-up, which every rank of every job would pay for.
+	// The expression is compiled here rather than at start-up, where every rank of every job would pay for it.
 	syntax := regexp.MustCompile(`^(\d+\.?\d*|\.\d+)\s*(?:([` + prefixes + `])I?)?B?$`)
 	match := syntax.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
 	if match == nil {

@@ -1,4 +1,4 @@
-// Package textfile reads small files that a person may have saved from any editor.
+// Package textfile reads small text files, whichever encoding (UTF-8 or UTF-16) and line ends an editor has used.
 package textfile
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-const largest = 32 * size.MiB
+const maxSize = 32 * size.MiB
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
@@ -24,14 +24,9 @@ func Read(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	return Decode(path, file)
-}
-
-// Decode is Read for a file that is open.
-func Decode(path string, file io.Reader) (string, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), largest+1))
-	if len(text) > largest {
-		return "", fmt.Errorf("%s is larger than %s, which is the limit", path, size.Format(largest))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxSize+1))
+	if len(text) > maxSize {
+		return "", fmt.Errorf("%s is larger than %s, which is the limit", path, size.Format(maxSize))
 	}
 	return lineEnds.Replace(string(text)), err
 }

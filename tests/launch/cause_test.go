@@ -13,11 +13,12 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
-// longCleanUp outlasts the second that a rank gets after hanging up, and the half second after SIGTERM.
+// longCleanUp is longer than the second that a rank gets after closing its PMI socket, plus the half second after
+// SIGTERM.
 const longCleanUp = 1600 * time.Millisecond
 
-// failSlowly has rank 2 close a communicator for which the others wait, and clean up before it prints its error.
-// Args says which it closes, and how the others end.
+// failSlowly has rank 2 close a communicator on which the others wait, and then clean up slowly before it prints its
+// error. The arguments say which communicator it closes, and how the other ranks end.
 func failSlowly(args []string) error {
 	ctx := context.Background()
 	world, err := comm.Init(ctx)
@@ -32,7 +33,8 @@ func failSlowly(args []string) error {
 	}
 	c := world
 	if args[0] == "dup" {
-		if c, err = world.Dup(ctx); err != nil {
+		c, err = world.Dup(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -50,7 +52,8 @@ func failSlowly(args []string) error {
 	return errors.Join(err, world.Close())
 }
 
-// failHoldingALock has the others find out from shared memory, and not from a message, that rank 2 has given up.
+// failHoldingALock has rank 2 close a window while it holds a lock, so the others learn of that from shared memory and
+// not from a message.
 func failHoldingALock(ctx context.Context, world *comm.Comm) error {
 	w, err := rma.Allocate[int](ctx, world, 1)
 	if err != nil {

@@ -14,7 +14,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
-// Each rank of these scripts has three sleeps, which outlast the test's patience and ignore all that they can.
+// Each rank of these scripts starts three sleeps, which last longer than the test's timeout and ignore the usual
+// signals.
 const (
 	wrapped  = `trap "" TERM HUP INT IO; (sleep 300 &); sh -c "sleep 300; :" & sleep 300; :`
 	detached = `trap "" TERM HUP INT IO; (setsid sleep 300 &); setsid sh -c "sleep 300; :" & sleep 300; :`
@@ -46,8 +47,8 @@ func checkNothingOutlivesAKill(t *testing.T, prefix []string) {
 			for _, name := range c.victims {
 				pids = append(pids, m.pids(t, name)...)
 			}
-			// All are stopped first, so that none can react to another's death. The agent is killed
-			// before the reaper, whose death would wake it.
+			// All victims are stopped first, so that none can react to another's death. The agent is killed before the
+			// reaper, because the reaper's death would orphan the agent's process group and so resume the agent.
 			slices.Reverse(pids)
 			for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
 				for _, pid := range pids {
@@ -64,7 +65,7 @@ func checkNothingOutlivesAKill(t *testing.T, prefix []string) {
 	}
 }
 
-func TestLeftoversOfASuccessMayFinishButNotStay(t *testing.T) {
+func TestBackgroundProcessesGetASecondAfterASuccess(t *testing.T) {
 	t.Parallel()
 	m := newMarker(t)
 	got := harness.Run(t, script(t, 2, `setsid sleep 300 & (sleep 0.05; echo late) &`), string(m))

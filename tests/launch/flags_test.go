@@ -39,6 +39,7 @@ func TestCommandLinesOfOtherLaunchers(t *testing.T) {
 		{"", "-host localhost --host localhost:2 SHOW", "", "0; 1; 2"},
 		{"", "-ppn 1 -n 2 --oversubscribe --allow-run-as-root -genvall SHOW", "", "0; 1"},
 		{"", "-l --map-by ppr:2:node --bind-to none SHOW", "", "[0] 0; [1] 1"},
+		{"", "-l=false --oversubscribe=true -env=A=1 -n 1 SHOW : --help=false -n 1 SHOW", "$A", "0 1; 1"},
 		{"", "-n 2 SHOW", local, "0 0/2 0/2; 1 1/2 1/2"},
 		{"SLURM_PROCID=0 SLURM_LOCALID=0", "-n 2 SHOW", local, "0 0/2 0/2 0 0; 1 1/2 1/2 1 1"},
 	} {
@@ -60,10 +61,25 @@ func TestPlansOfOtherLaunchers(t *testing.T) {
 		"-H a:2,b:2 -n 1 x : -n 3 y":            `a 2 0-1 ssh b 2 2-3 ssh APPNUM COUNT RANKS PROGRAM 0 1 0 "x" 1 3 1-3 "y"`,
 		"-H b -n 1 x : -H b,a:2 -n 3 y":         `b 2 0-1 ssh a 2 2-3 ssh APPNUM COUNT RANKS PROGRAM 0 1 0 "x" 1 3 1-3 "y"`,
 		"-H a --map-by socket --rank-by core x": "a 1 0 ssh",
+		"-H a --map-by slot --bind-to core x":   "a 1 0 ssh",
+		"-H a:4,b -n 1 x : -ppn 2 -n 3 y":       `a 2 0-1 ssh b 2 2-3 ssh APPNUM COUNT RANKS PROGRAM 0 1 0 "x" 1 3 1-3 "y"`,
+		"-H a,b -N 2 -n 1 x : -N 2 -n 3 y":      `a 2 0-1 ssh b 2 2-3 ssh APPNUM COUNT RANKS PROGRAM 0 1 0 "x" 1 3 1-3 "y"`,
 	} {
 		if got := runWords(t, "--dry-run "+words, ""); strings.Join(strings.Fields(got.Stdout), " ") != "HOST COUNT RANKS VIA "+want {
 			t.Errorf("%s: %+v", words, got)
 		}
+	}
+}
+
+func TestHelpAndVersionWorkAfterAColon(t *testing.T) {
+	t.Parallel()
+	for _, flag := range []string{"--help", "-h", "--version"} {
+		want := runWords(t, flag, "")
+		if want.Code != 0 || want.Stdout == "" {
+			t.Fatalf("%s: %+v", flag, want)
+		}
+		expect(t, runWords(t, "-n 1 SHOW : "+flag+" -n 1 SHOW", ""), want)
+		expect(t, runWords(t, "-n 1 SHOW : "+flag, ""), want)
 	}
 }
 
@@ -87,6 +103,12 @@ func TestWhatWouldRunAnotherJobIsRefused(t *testing.T) {
 		"-n 1 -genvnone SHOW":                      "env -i",
 		"-n 1 -hostz a SHOW":                       "unknown flag -hostz",
 		"-n 1 -genv":                               "-genv lacks a value",
+		"-n 1 --mca=pml SHOW":                      "needs 2 values",
+		"-n 1 --oversubscribe=false SHOW":          "cannot turn it off",
+		"-n 1 --bynode=false SHOW":                 "cannot turn it off",
+		"-ppn 1 -n 1 SHOW : -N 2 -n 1 SHOW":        "hold for the whole job",
+		"-byslot -n 1 SHOW : -bynode -n 1 SHOW":    "hold for the whole job",
+		"-bynode -n 1 x : --map-by slot -n 1 x":    "hold for the whole job",
 	} {
 		if got := runWords(t, words, ""); got.Code != 2 || got.Stdout != "" || !strings.Contains(got.Stderr, want) {
 			t.Errorf("%s: %+v; want %q", words, got, want)

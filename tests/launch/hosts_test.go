@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,7 +17,8 @@ import (
 const login = `printf 'Welcome\r\n\001\002 no newline'; echo notice >&2; cd /
 	exec env -i PATH=/usr/bin:/bin LAUNCHER_TEST="$LAUNCHER_TEST" HOSTNAME=$1 sh -c "$2"`
 
-// hosts returns the flags for a job on hosts that a shell script stands in for. It gets a host and a command.
+// hosts returns the flags for a job on several hosts, with a shell script in place of ssh. The script gets a host and a
+// command.
 func hosts(list, ssh string, flags ...string) []string {
 	return append([]string{"--hosts", list, "--ssh", "sh -c '" + strings.ReplaceAll(ssh, "'", `'\''`) + "' ssh"}, flags...)
 }
@@ -151,7 +153,7 @@ func TestRemoteRanksGetArgumentsEnvironmentAndDirectory(t *testing.T) {
 	const text = `printf "[%s]" $HOSTNAME $ONECOPY_NODE "$(pwd)" "$MINE" "$SET" "$DISPLAY" "$SSH_TTY" $ONECOPY_INTERFACE $ONECOPY_PORT_RANGE "$@"; echo`
 	flags := hosts("a,b", `echo "$@" >>`+log+"; "+login, "-x", "SET=a,b=c", "-x", "DISPLAY", "--interface", "lo", "--port-range", "5000:5001")
 	command := harness.Launch(t, 2, []string{"sh", "-c", text, "sh", "", "a b", `'"$(x)\`, "\xff*"}, flags...)
-	got := harness.Succeed(t, append([]string{"env", "-C", dir}, command...), "MINE=my own", "HOSTNAME=controller", "DISPLAY=:1", "SSH_TTY=tty")
+	got := harness.Succeed(t, append([]string{"env", "-C", dir}, command...), "MINE=my own", "HOSTNAME=login1", "DISPLAY=:1", "SSH_TTY=tty")
 	rest := "[" + dir + `][my own][a,b=c][:1][][lo][5000-5001][][a b]['"$(x)\]` + "[\xff*]\n"
 	if want := "[a][0]" + rest + "[b][1]" + rest; sortedLines(got.Stdout) != want {
 		t.Errorf("got  %q\nwant %q", got.Stdout, want)
@@ -167,7 +169,7 @@ func TestHandshakesAreBounded(t *testing.T) {
 	t.Parallel()
 	m := newMarker(t)
 	p := harness.Start(t, launch(t, append(hosts("n[1-100]", "exec sleep 300"), "true")...), string(m))
-	for range 3 { // the count stays there
+	for range 3 { // the count must stay at the limit
 		m.await(t, "sleep", 32)
 	}
 	p.Signal(syscall.SIGTERM)
@@ -222,15 +224,33 @@ func TestRemoteFailureNamesRankHostAndCause(t *testing.T) {
 	}
 }
 
+func TestBindOneCoreAssignsCoresRoundRobin(t *testing.T) {
+	t.Parallel()
+	const cpus = "echo $PMI_RANK $(grep Cpus_allowed_list /proc/self/status)"
+	cores := len(countLines(harness.Succeed(t, []string{"sh", "-c", siblingsOfAllowedCPUs}).Stdout))
+	byRank := make([]string, 2*cores)
+	for line := range strings.Lines(harness.Succeed(t, script(t, 2*cores, cpus, "--bind", "one-core")).Stdout) {
+		number, list, _ := strings.Cut(line, " ")
+		rank, err := strconv.Atoi(number)
+		harness.Check(t, err)
+		byRank[rank] = list
+	}
+	if len(countLines(strings.Join(byRank, ""))) != cores || !slices.Equal(byRank[:cores], byRank[cores:]) {
+		t.Errorf("on %d cores, the ranks have %q", cores, byRank)
+	}
+}
+
+// siblingsOfAllowedCPUs prints one line for each core that the shell may use.
+const siblingsOfAllowedCPUs = `for cpu in $(grep Cpus_allowed_list /proc/self/status | cut -f2 | tr , ' '); do
+	for n in $(seq ${cpu%-*} ${cpu#*-}); do cat /sys/devices/system/cpu/cpu$n/topology/thread_siblings_list; done; done | sort -u`
+
 func TestBindGivesRanksCoresOfTheirOwn(t *testing.T) {
 	t.Parallel()
-	const cores = `for cpu in $(grep Cpus_allowed_list /proc/self/status | cut -f2 | tr , ' '); do
-		for n in $(seq ${cpu%-*} ${cpu#*-}); do cat /sys/devices/system/cpu/cpu$n/topology/thread_siblings_list; done; done | sort -u`
-	all := sortedLines(harness.Succeed(t, []string{"sh", "-c", cores}).Stdout)
+	all := sortedLines(harness.Succeed(t, []string{"sh", "-c", siblingsOfAllowedCPUs}).Stdout)
 	count := strings.Count(all, "\n")
 	for _, n := range []int{1, min(2, count), 2 * count} {
 		want := sortedLines(strings.Repeat(all, max(1, n/count)))
-		if got := sortedLines(harness.Succeed(t, script(t, n, cores, "--bind", "core")).Stdout); got != want || count == 0 {
+		if got := sortedLines(harness.Succeed(t, script(t, n, siblingsOfAllowedCPUs, "--bind", "core")).Stdout); got != want || count == 0 {
 			t.Errorf("%d ranks have the cores %q, want %q", n, got, want)
 		}
 	}

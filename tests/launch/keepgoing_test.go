@@ -13,7 +13,7 @@ func awaitError(t *testing.T, p *harness.Process, text string) {
 	harness.Eventually(t, "launch says "+text, func() bool { return strings.Contains(p.Stderr(), text) })
 }
 
-func TestKeepGoingTellsOfEachFailureWhileTheOthersRun(t *testing.T) {
+func TestKeepGoingReportsEachFailureWhileTheOthersRun(t *testing.T) {
 	t.Parallel()
 	const text = `case $PMI_RANK in
 		0) read go; touch $DIR/go; read end; echo survived;;
@@ -31,7 +31,7 @@ func TestKeepGoingTellsOfEachFailureWhileTheOthersRun(t *testing.T) {
 		Stderr: "launch: rank 2 exited with status 3\nlaunch: rank 1 was killed by SIGKILL\n"})
 }
 
-func TestKeepGoingTellsOfTheCauseBeforeItsVictims(t *testing.T) {
+func TestKeepGoingReportsTheCauseBeforeItsVictims(t *testing.T) {
 	got := harness.Run(t, harness.Launch(t, 4, harness.Program("domino", "kill"), "--keep-going"))
 	_, first, _ := strings.Cut(got.Stderr, "launch: ")
 	if got.Code != 137 || !strings.HasPrefix(first, "rank 2 was killed") || strings.Count(got.Stderr, "launch: ") != 4 {
@@ -42,9 +42,9 @@ func TestKeepGoingTellsOfTheCauseBeforeItsVictims(t *testing.T) {
 func TestKeepGoingEndsAJobThatCannotGoOn(t *testing.T) {
 	t.Parallel()
 	for args, want := range map[string]harness.Result{
-		"abort 5":   {Code: 5, Stderr: `launch: rank 1 aborted the job with code 5: "out of \x1b[2Jluck"` + "\n"},
-		"hang-up":   {Code: 1, Stderr: "launch: rank 1 left the job without finalizing\n"},
-		"stay-away": {Code: 1, Stderr: "launch: rank 1 exited without joining the job, while other ranks wait for it\n"},
+		"abort 5":    {Code: 5, Stderr: `launch: rank 1 aborted the job with code 5: "out of \x1b[2Jluck"` + "\n"},
+		"hang-up":    {Code: 1, Stderr: "launch: rank 1 left the job without finalizing\n"},
+		"never-join": {Code: 1, Stderr: "launch: rank 1 exited without joining the job, while other ranks wait for it\n"},
 	} {
 		program := harness.Program("misbehave", strings.Fields(args)...)
 		expect(t, harness.Run(t, harness.Launch(t, 3, program, "--keep-going")), want)

@@ -14,7 +14,7 @@ const hostTimeout = 1500 * time.Millisecond
 
 func TestRemoteRanksEndWithTheLauncherOrTheirAgent(t *testing.T) {
 	t.Parallel()
-	// Stopping the two cats cuts the network, and tells neither side.
+	// Stopping the two cats simulates a network outage, of which neither side is notified.
 	const network = `cat | setsid sh -c "$2" | cat`
 	for name, c := range map[string]struct {
 		ssh, victim string
@@ -45,7 +45,7 @@ func TestRemoteRanksEndWithTheLauncherOrTheirAgent(t *testing.T) {
 	}
 }
 
-func TestStoppedLauncherIsNoLoss(t *testing.T) {
+func TestStoppedLauncherDoesNotLoseAHost(t *testing.T) {
 	t.Parallel()
 	m := newMarker(t)
 	p := harness.Start(t, script(t, 1, "exec cat", hosts("a", login, "--host-timeout", hostTimeout.String())...), string(m))
@@ -64,7 +64,7 @@ func TestStoppedLauncherIsNoLoss(t *testing.T) {
 	expect(t, p.Wait(), harness.Result{})
 }
 
-func TestBlockedReaderIsNoLoss(t *testing.T) {
+func TestBlockedReaderDoesNotLoseAHost(t *testing.T) {
 	t.Parallel()
 	flags := hosts("a,b", login, "--host-timeout", hostTimeout.String())
 	m := newMarker(t)
@@ -76,11 +76,11 @@ func TestBlockedReaderIsNoLoss(t *testing.T) {
 	expect(t, p.Wait(), harness.Result{Stdout: "6000000\n"})
 }
 
-func TestKeepGoingOutlivesAHost(t *testing.T) {
+func TestKeepGoingSurvivesALostHost(t *testing.T) {
 	t.Parallel()
 	const text = `case $PMI_RANK in 0) read line; echo survived;; 1) kill -9 $PPID;; esac`
 	p := harness.Start(t, script(t, 2, text, hosts("a,b", login, "--keep-going")...))
-	harness.Eventually(t, "the loss is told", func() bool { return p.Stderr() != "" })
+	harness.Eventually(t, "launch reports the lost host", func() bool { return p.Stderr() != "" })
 	_ = p.Stdin.Close()
 	if got := p.Wait(); got.Code != 1 || got.Stdout != "survived\n" || !strings.HasPrefix(got.Stderr, "launch: lost rank 1 on b: ") {
 		t.Errorf("%+v", got)

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 	})
 }
 
-// exchange has each rank read what the next one has put.
+// exchange has each rank put a PMI value, and print the value of the next rank.
 func exchange([]string) error {
 	ctx := context.Background()
 	c, err := pmi.FromEnv()
@@ -50,7 +50,7 @@ func exchange([]string) error {
 // misbehave has rank 1 do what args say, while the others wait for it in the barrier.
 func misbehave(args []string) error {
 	ctx := context.Background()
-	if args[0] == "stay-away" && os.Getenv(pmi.RankVariable) == "1" {
+	if args[0] == "never-join" && os.Getenv(pmi.RankVariable) == "1" {
 		return nil
 	}
 	c, err := pmi.FromEnv()
@@ -85,8 +85,8 @@ func misbehave(args []string) error {
 	return err
 }
 
-// domino has rank 2 die, by SIGKILL or with status 3, while the others watch it through sockets of their own.
-// They then report its death, as the library does, and exit with 1.
+// domino has rank 2 die, by SIGKILL or with status 3, while the other ranks watch it through their own sockets. They
+// then report its death to launch, as the library does, and exit with 1.
 func domino(args []string) error {
 	ctx, address := context.Background(), "@domino-"+os.Getenv(jobenv.Job)
 	c, err := pmi.FromEnv()
@@ -134,7 +134,7 @@ func expect(t *testing.T, got, want harness.Result) {
 	}
 }
 
-// marker is an environment setting that tells one test's processes from all others.
+// marker is an environment setting that distinguishes one test's processes from all others.
 type marker string
 
 func newMarker(t *testing.T) marker {
@@ -160,7 +160,7 @@ func (m marker) processes(t *testing.T) []procfs.ProcStat {
 	return marked
 }
 
-// pids returns the marked processes that have a name.
+// pids returns the pids of the marked processes that have the given name.
 func (m marker) pids(t *testing.T, name string) (pids []int) {
 	t.Helper()
 	for _, p := range m.processes(t) {

@@ -28,7 +28,7 @@ func TestEachLineHasOneTag(t *testing.T) {
 	}
 }
 
-// It is not parallel, since a writer that is starved for a second loses its turn.
+// This test is not parallel, because a rank that gets no CPU for a second in mid-line lets other ranks write.
 func TestLongLinesOfDifferentHostsStayWhole(t *testing.T) {
 	const text = `for i in 1 2 3; do head -c 2000000 /dev/zero | tr '\0' $PMI_RANK; echo; done`
 	counts := countLines(harness.Succeed(t, script(t, 3, text, hosts("a,b,localhost", login)...)).Stdout)
@@ -39,7 +39,7 @@ func TestLongLinesOfDifferentHostsStayWhole(t *testing.T) {
 	}
 }
 
-func TestRemotePromptIsShownAndSilencesNoHost(t *testing.T) {
+func TestRemotePromptIsShownAndDoesNotBlockOtherHosts(t *testing.T) {
 	t.Parallel()
 	const text = `if [ $PMI_RANK = 0 ]; then printf "name? "; read a; touch $GATE; read b
 		else until [ -e $GATE ]; do sleep 0.01; done; echo news; fi`

@@ -23,7 +23,8 @@ func onOneCPU(t *testing.T) []string {
 	return []string{"taskset", "-c", fmt.Sprint(cpu)}
 }
 
-// inBothSessionLayouts runs a check of a script with two ranks, which puts prefix before launch's command line.
+// inBothSessionLayouts runs check once with each of two ranks in its own session, and once with both in one session.
+// The check must put prefix before launch's command line.
 func inBothSessionLayouts(t *testing.T, check func(t *testing.T, prefix []string)) {
 	t.Parallel()
 	for name, prefix := range map[string][]string{"own sessions": nil, "one session": onOneCPU(t)} {

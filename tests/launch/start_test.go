@@ -125,7 +125,8 @@ func TestSimulatedNodesHoldConsecutiveRanks(t *testing.T) {
 	for nodes, want := range map[string]string{"1": "0:0 1:0 2:0 3:0 4:0", "2": "0:0 1:0 2:0 3:1 4:1", "5": "0:0 1:1 2:2 3:3 4:4"} {
 		command := script(t, 5, "echo $PMI_RANK:$ONECOPY_NODE", "--simulate-nodes", nodes)
 		words := strings.Fields(harness.Succeed(t, command, "ONECOPY_NODE=outer").Stdout)
-		if slices.Sort(words); strings.Join(words, " ") != want {
+		slices.Sort(words)
+		if strings.Join(words, " ") != want {
 			t.Errorf("%s nodes: got %q, want %q", nodes, words, want)
 		}
 	}
@@ -148,7 +149,7 @@ func raceDetector() bool {
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-func TestOnlyACrowdGetsSlackTimers(t *testing.T) {
+func TestTimerSlackIsRaisedOnlyWhenOversubscribed(t *testing.T) {
 	t.Parallel()
 	const text = `[ $PMI_RANK != 0 ] || cat /proc/self/timerslack_ns`
 	usual := harness.Succeed(t, []string{"cat", "/proc/self/timerslack_ns"}).Stdout

@@ -7,7 +7,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
-func TestStatusIsNeverThatOfRanksWeEnd(t *testing.T) {
+func TestStatusNeverComesFromARankThatLaunchKilled(t *testing.T) {
 	t.Parallel()
 	command := script(t, 4, `[ $PMI_RANK = 1 ] && exit 3; exec sleep 300`)
 	for i := 0; i < 200 && !t.Failed(); i++ {
@@ -32,7 +32,7 @@ func TestCauseIsReportedAndNotItsVictims(t *testing.T) {
 	}
 }
 
-func TestRankThatLetsTheOthersDown(t *testing.T) {
+func TestRankThatAbortsOrLeavesEarly(t *testing.T) {
 	t.Parallel()
 	const abort = `: "out of \x1b[2Jluck"` + "\n"
 	for args, want := range map[string]harness.Result{
@@ -43,7 +43,7 @@ func TestRankThatLetsTheOthersDown(t *testing.T) {
 		"hang-up":             {Code: 1, Stderr: "launch: rank 1 left the job without finalizing\n"},
 		"hang-up-and-explain": {Code: 9, Stderr: "my last words\nlaunch: rank 1 exited with status 9\n"},
 		"finalize":            {Code: 1, Stderr: "launch: rank 1 finalized while other ranks wait for it\n"},
-		"stay-away":           {Code: 1, Stderr: "launch: rank 1 exited without joining the job, while other ranks wait for it\n"},
+		"never-join":          {Code: 1, Stderr: "launch: rank 1 exited without joining the job, while other ranks wait for it\n"},
 		"join-again": {Code: 1, Stderr: "this process has already joined its job, and can do so only once\n" +
 			"launch: rank 1 exited with status 1\n"},
 	} {

@@ -37,7 +37,7 @@ func TestLinesStayWhole(t *testing.T) {
 	}
 }
 
-// It is not parallel, since a writer that is starved for a second loses its turn.
+// This test is not parallel, because a rank that gets no CPU for a second in mid-line lets other ranks write.
 func TestLongLinesStayWholeWhenBothStreamsShareAPipe(t *testing.T) {
 	const text = `line() { head -c 1000000 /dev/zero | tr '\0' $PMI_RANK; echo; }; line; line >&2`
 	counts := countLines(harness.Succeed(t, piped(`"$@" 2>&1`, script(t, 4, text))).Stdout)
@@ -70,7 +70,7 @@ func TestInputReachesRankZeroExactly(t *testing.T) {
 	expect(t, harness.Run(t, piped(`seq 3 | { "$@"; cat; }`, script(t, 2, "read line; :"))), harness.Result{Stdout: "2\n3\n"})
 }
 
-func TestUnansweredPromptDoesNotSilenceOtherRanks(t *testing.T) {
+func TestUnansweredPromptDoesNotBlockOtherRanks(t *testing.T) {
 	t.Parallel()
 	gate := "GATE=" + t.TempDir() + "/gate"
 	const text = `if [ $PMI_RANK = 0 ]; then printf "name? "; read a; touch $GATE; read b
@@ -83,7 +83,8 @@ func TestUnansweredPromptDoesNotSilenceOtherRanks(t *testing.T) {
 
 func TestABufferedLineOfRankZeroIsNoPrompt(t *testing.T) {
 	t.Parallel()
-	// Rank 0 ends its line only after the other's is out, so it cannot keep the floor for that long.
+	// Rank 0 ends its line only after rank 1's line has appeared. If launch took it for a prompt, it would appear
+	// first.
 	const text = `if [ $PMI_RANK = 0 ]; then head -c $BYTES /dev/zero; sleep 0.2; touch $GATE; read a <$GATE.end; echo
 		else until [ -e $GATE ]; do sleep 0.01; done; echo news; fi`
 	for bytes, shell := range map[int]string{4096: `"$@"`, 8192: `"$@"`, 100: `"$@" </dev/null`} {
@@ -113,12 +114,15 @@ func (m marker) awaitIdle(t *testing.T) {
 	harness.Eventually(t, "the job is idle", func() bool {
 		cpu := uint(0)
 		for _, stat := range m.processes(t) {
-			if cpu += stat.UTime + stat.STime; stat.State != "S" {
+			cpu += stat.UTime + stat.STime
+			if stat.State != "S" {
 				quiet = 0
 			}
 		}
-		if quiet++; cpu != lastCPU {
-			quiet, lastCPU = 0, cpu
+		quiet++
+		if cpu != lastCPU {
+			quiet = 0
+			lastCPU = cpu
 		}
 		return quiet > 20
 	})
@@ -174,10 +178,10 @@ func TestTimeoutEndsAJobWhoseMessageNobodyReads(t *testing.T) {
 func TestASlowReaderGetsAllThatAFilterHolds(t *testing.T) {
 	t.Parallel()
 	m := newMarker(t)
-	// That is more than launch and the pipes can hold.
+	// The background process writes more than launch and the pipes can buffer.
 	const text = `[ $PMI_RANK = 0 ] && head -c 1900000 /dev/zero &`
 	p := harness.Start(t, piped(`exec 7<&0; "$@" | { read <&7; wc -c; }`, script(t, 2, text)), string(m))
-	time.Sleep(1500 * time.Millisecond) // longer than leftovers get
+	time.Sleep(1500 * time.Millisecond) // longer than the second that background processes get
 	_ = p.Stdin.Close()
 	expect(t, p.Wait(), harness.Result{Stdout: "1900000\n"})
 

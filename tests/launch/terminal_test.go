@@ -68,7 +68,8 @@ func TestTerminal(t *testing.T) {
 		harness.Check(t, err)
 		for !strings.Contains(screen, step[1]) {
 			n, err := master.Read(buffer)
-			if screen += string(buffer[:n]); err != nil {
+			screen += string(buffer[:n])
+			if err != nil {
 				t.Fatalf("no %q in %q: %v", step[1], screen, err)
 			}
 		}

@@ -34,7 +34,8 @@ func BenchmarkResultsThroughStdout(b *testing.B) {
 			{float64(got.MostResident-got.FirstResident) / size.MiB, 4, "MiB-growth"},
 			{100 * got.BlockedCPU.Seconds() / results.BlockedFor.Seconds(), 2.5, "%CPU-blocked"}, // one clock tick
 		} {
-			if b.ReportMetric(figure.value, figure.unit); figure.value > figure.most {
+			b.ReportMetric(figure.value, figure.unit)
+			if figure.value > figure.most {
 				b.Errorf("%.4g %s, and the target is at most %.4g", figure.value, figure.unit, figure.most)
 			}
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
-// Figures is what Measure saw. Memory and CPU time are those of launch, its reaper and its agent together.
+// Figures are the results of Measure. Memory and CPU time are the sums for the controller, the reaper and the agent.
 type Figures struct {
 	Tenths        [10]time.Duration // how long each tenth of the output took
 	FirstResident int               // bytes, after the first tenth
@@ -22,7 +22,8 @@ type Figures struct {
 	BlockedCPU    time.Duration     // spent during BlockedFor, half way
 }
 
-// BlockedFor is how long the reader stays away, after the same time for the buffers to fill.
+// BlockedFor is how long the reader blocks while CPU time is measured. Before that, it blocks equally long so that the
+// buffers fill.
 const BlockedFor = 500 * time.Millisecond
 
 // Measure runs the job as the reader of its output, and checks every line. Lines must be a multiple of ten.
@@ -51,11 +52,13 @@ func Measure(t testing.TB, ranks, lines int) (f Figures) {
 				start = time.Now()
 			}
 		}
-		if f.Tenths[tenth] = time.Since(start); tenth == len(f.Tenths)-1 {
+		f.Tenths[tenth] = time.Since(start)
+		if tenth == len(f.Tenths)-1 {
 			break
 		}
 		resident, _ := usage(t, cmd.Process.Pid)
-		if f.MostResident = max(f.MostResident, resident); tenth == 0 {
+		f.MostResident = max(f.MostResident, resident)
+		if tenth == 0 {
 			f.FirstResident = resident
 		}
 		if tenth == 4 {
@@ -78,7 +81,7 @@ func blockedCPU(t testing.TB, launch int) time.Duration {
 	return after - before
 }
 
-// usage adds up launch, its child the reaper, and that one's child the agent.
+// usage adds up the controller and its first two descendants, which are the reaper and the agent.
 func usage(t testing.TB, launch int) (resident int, cpu time.Duration) {
 	t.Helper()
 	process, err := procfs.NewProc(launch)

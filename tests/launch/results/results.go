@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	// Name is what Main must be called among the harness's programs.
+	// Name is the name under which Main must be registered with the harness.
 	Name = "results"
 	// LineLen is the size of a task, and of the line that results from it.
 	LineLen = 16 << 10
 )
 
-// Command returns the command line of a job that writes so many lines.
+// Command returns the command line of a job that writes the given number of lines.
 func Command(lines int) []string { return harness.Program(Name, strconv.Itoa(lines)) }
 
 // Main is a rank of the job.
@@ -43,7 +43,8 @@ func master(ctx context.Context, world *comm.Comm, lines int) error {
 	task, result := bytes.Repeat([]byte{'x'}, LineLen), make([]byte, LineLen)
 	sends, given := make([]comm.Request, world.Size()), 0
 	give := func(worker int) {
-		if given++; given > lines {
+		given++
+		if given > lines {
 			task = nil
 		}
 		sends[worker] = comm.Issend(world, task, worker, 0)

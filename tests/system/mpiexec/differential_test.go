@@ -37,7 +37,7 @@ const (
 	both = hydra | openMPI
 )
 
-// In these @1 and @2 are two other hosts, and ./a and ./b are show.
+// In commandLines, @1 and @2 stand for two other hosts, and ./a and ./b are copies of the script show.
 var commandLines = []struct {
 	peers      peers
 	env, words string
@@ -58,6 +58,7 @@ var commandLines = []struct {
 	{hydra, "", "-f colons -n 3 ./a"},
 	{hydra, "", "-machinefile colons -n 2 ./a"},
 	{hydra, "HYDRA_HOST_FILE=colons", "-n 3 ./a"},
+	{hydra, "", "-hosts @1:4,@2:4 -n 2 ./a : -ppn 2 -n 2 ./b"},
 	{hydra, "", "-ppn 2 ./a"},
 	{hydra, "", "-ppn 1 -n 3 ./a"},
 	{hydra, "", "-n 2 -env A 4 ./a"},

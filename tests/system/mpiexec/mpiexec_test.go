@@ -1,6 +1,6 @@
 //go:build system
 
-// Package mpiexec runs the library under the launchers of MPICH and Open MPI.
+// Package mpiexec compares launch with MPICH's mpiexec and Open MPI's mpirun, and runs the library under both.
 package mpiexec
 
 import (

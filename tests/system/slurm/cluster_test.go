@@ -148,7 +148,7 @@ func (j job) wantEnd(want string) {
 	j.t.Helper()
 	var state string
 	harness.Eventually(j.t, "job "+j.id+" ends", func() bool {
-		time.Sleep(time.Second) // each question costs the emulator dearly
+		time.Sleep(time.Second) // each squeue call is expensive under emulation
 		state = j.field("%T")
 		return !slices.Contains([]string{"PENDING", "RUNNING", "COMPLETING"}, state)
 	})

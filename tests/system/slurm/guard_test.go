@@ -15,8 +15,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/manual"
 )
 
-// startGuard runs shmtop guard --slurm as its systemd unit would. Readings cost the emulator so much that the guard
-// takes them up to a minute apart, so most checks start it once their job is over its allocation.
+// startGuard runs shmtop guard --slurm as its systemd unit would. Under emulation a sample is so expensive that the
+// guard takes samples up to a minute apart, so most checks start the guard after their job has exceeded its allocation.
 func startGuard(t *testing.T) *harness.Process {
 	t.Helper()
 	guard := harness.Start(t, manual.Service(t, inRepository("."), "shmtop-guard.service"))
@@ -35,7 +35,8 @@ func testGuard(t *testing.T) {
 	fits := submit(t, `sbatch --nodes=2 --ntasks-per-node=3 --mem=176M --wrap "`+holding(tableBytes/size.MiB, "release")+`"`)
 	fits.awaitOutput("holding", 6)
 
-	// A user who has been given a cgroup imitates that job's in it, with enough memory to put the job over.
+	// A user with a delegated cgroup creates a look-alike of that job's cgroup in it, with enough memory to put the job
+	// over its allocation.
 	const given = "/sys/fs/cgroup/given"
 	harness.Check(t, os.Mkdir(given, 0o755))
 	harness.Check(t, os.Chown(given, guest.UID, guest.UID))
@@ -55,7 +56,7 @@ func testGuard(t *testing.T) {
 		"slurm:"+fits.id+"@n1: guarding, with an allocation of 176 MiB", "slurm:"+fits.id+"@n2: guarding")
 	harness.WantText(t, overruns.output(), "shmtop guard:")
 
-	// The readings that stopped the one job covered the other too.
+	// The samples that stopped the first job also covered the second.
 	write(t, "release", "")
 	fits.wantEnd("COMPLETED")
 	if strings.Count(guard.Stderr(), "warning") != 1 {

@@ -20,7 +20,8 @@ func wantRanks(t *testing.T, options string, want ...string) {
 	j := submit(t, "sbatch "+options+" job.sh")
 	j.awaitOutput("status", 1)
 	got := slices.Sorted(strings.SplitSeq(strings.TrimSpace(j.output()), "\n"))
-	if want = append(want, "status 0"); !slices.Equal(got, want) {
+	want = append(want, "status 0")
+	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
-// wantSuggestion checks that a suggestion covers a need, without being generous.
+// wantSuggestion checks that a suggestion covers the need, and does not exceed it by much.
 func wantSuggestion(t *testing.T, suggested string, needMiB int64) {
 	t.Helper()
 	bytes, err := size.Parse(suggested)

@@ -26,7 +26,7 @@ const (
 	checksVariable  = "ONECOPY_TEST_CHECKS"
 )
 
-// site is what a check needs added to slurm.conf.
+// site holds the lines that a check needs in slurm.conf.
 type site string
 
 const (

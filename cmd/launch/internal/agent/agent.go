@@ -1,15 +1,16 @@
-// Package agent starts the ranks of one node, relays their PMI requests and output, and leaves nothing running.
-// All decisions about the job are the controller's.
+// Package agent starts the ranks of one node, relays their PMI requests and output, and leaves no process running.
+// The controller makes all decisions about the job.
 //
-//	controller ── reaper ── agent ── ranks, in the agent's process group or each in a session ── whatever they start
+//	controller ── reaper ── agent ── ranks, in the agent's process group or each in a session ── their descendants
 //
-// The reaper and the agent are subreapers, so no process can leave their tree. Whoever dies, another cleans up:
+// The reaper and the agent are subreapers (PR_SET_CHILD_SUBREAPER), so no process can leave their tree.
+// Whichever part is lost, another part cleans up:
 //
-//	the controller   the agent reads the end of its input, and kills its descendants
-//	the agent   the reaper inherits them and kills them
-//	the reaper  the controller closes the agent's input
-//	the network the agent misses the controller's heartbeats and exits, and the reaper kills what it leaves
-//	all three   the kernel kills the ranks and their process groups (see tripwire)
+//	the controller  the agent reads the end of its input, and kills its descendants
+//	the agent       the reaper inherits the agent's descendants and kills them
+//	the reaper      the controller closes the agent's input
+//	the network     the agent misses the controller's heartbeats and exits, and the reaper kills the rest
+//	all three       the kernel kills the ranks and their process groups (see killPipe)
 package agent
 
 import (
@@ -19,6 +20,7 @@ import (
 	"os/signal"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -29,57 +31,63 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
 )
 
+// agent is the state of the agent process.
 type agent struct {
 	spec       wire.Spec
 	controller *wire.Conn
 	outputs    [wire.Streams]*output
 	input      chan []byte // for a rank 0 that is not on the controller's host
 	values     pmi.Cache
-	relays     sync.WaitGroup // the goroutines that send what ranks write
-	oom        oom.Watch      // for the main goroutine only
+	relays     sync.WaitGroup         // the goroutines that send what ranks write
+	ranks      []atomic.Pointer[rank] // by local rank; nil until the rank has started
 
-	terminals       terminals // for the main goroutine only
-	tripwire        tripwire  // for the main goroutine only
-	openMPISettings *os.File  // kept open after a refusal, so that its writers wait; see refuseOpenMPI
-
-	mu    sync.Mutex
-	ranks map[int]*rank // by number
-	byPid map[int]*rank // those not yet reaped; for the main goroutine only
+	// Only the main goroutine uses the remaining fields.
+	oom             oom.Watch
+	ownSessions     bool // each rank leads a POSIX session; see wantOwnSessions
+	terminals       terminals
+	killPipe        killPipe
+	openMPISettings *os.File      // kept open after a refusal, so that its writers stay blocked; see refuseOpenMPI
+	byPid           map[int]*rank // the ranks that have not been reaped
 }
 
-// serve runs the agent until the job is over or the controller is lost.
-func serve() error {
-	runtime.LockOSThread() // a rank's parent-death signal comes when the thread that started it ends
-	a := &agent{controller: wire.NewConn(os.Stdin, os.Stdout), ranks: map[int]*rank{}, byPid: map[int]*rank{}, oom: oom.Begin()}
+// runAgent runs the agent until the job is over or the controller is lost.
+func runAgent() error {
+	// The kernel sends a rank its parent-death signal when the thread that started the rank exits.
+	runtime.LockOSThread()
+	a := &agent{controller: wire.NewConn(os.Stdin, os.Stdout), byPid: map[int]*rank{}, oom: oom.Begin()}
 	a.input = make(chan []byte, wire.Window)
 	a.controller.Greet()
-	var err error
-	if a.spec, err = a.controller.ReceiveSpec(); err != nil {
+	spec, err := a.controller.ReceiveSpec()
+	if err != nil {
 		return err
 	}
+	a.spec = spec
+	a.ranks = make([]atomic.Pointer[rank], spec.Count)
 	unix.CloseOnExec(a.spec.StdinFD)
 	if a.spec.Silence > 0 {
-		go a.controller.Beat(context.Background(), a.spec.Silence)
+		go a.controller.SendHeartbeats(context.Background(), a.spec.Silence)
 		go a.exitOnSilence()
 	}
-	a.tripwire, err = newTripwire()
+	a.killPipe, err = newKillPipe()
 	if err != nil {
 		return fmt.Errorf("tying the ranks to the agent: %w", err)
 	}
 	if a.spec.Size > 1 {
-		_ = a.refuseOpenMPI() // it fails only where /proc is another pid namespace's, which must not stop other programs
+		// This fails only if /proc belongs to another PID namespace. Other programs must still start there.
+		_ = a.refuseOpenMPI()
 	}
 	a.terminals = newTerminals(a.spec.Terminals)
 	for stream := range wire.Streams {
 		a.outputs[stream] = newOutput(a.controller, stream, a.spec.ShowPrompts)
 	}
 
-	orders, lost := make(chan wire.Frame, 64), make(chan error, 1)
-	go func() { lost <- a.listen(orders) }()
-	if err := a.supervise(orders, lost); err != nil {
+	commands := make(chan wire.Frame, 64)
+	lost := make(chan error, 1)
+	go func() { lost <- a.receive(commands) }()
+	if err := a.supervise(commands, lost); err != nil {
 		return err
 	}
-	if err := killDescendants(a.ended); err != nil {
+	if err := killDescendants(a.recordExit); err != nil {
 		return err
 	}
 
@@ -90,7 +98,7 @@ func serve() error {
 	}()
 	for {
 		select {
-		case <-orders: // nobody is left to signal
+		case <-commands: // no process is left to signal
 		case err := <-lost:
 			return err
 		case <-sent:
@@ -100,15 +108,17 @@ func serve() error {
 	}
 }
 
-// exitOnSilence does not leave it to the main goroutine, which may be stuck in sending to the lost controller.
+// exitOnSilence exits the process when the controller's heartbeats stop. It does not hand that to the main goroutine,
+// which may be blocked sending to the lost controller.
 func (a *agent) exitOnSilence() {
 	a.controller.AwaitSilence(context.Background(), a.spec.Silence)
 	fmt.Fprintf(os.Stderr, "its agent heard nothing from launch for %v (--host-timeout)\n", a.spec.Silence)
 	os.Exit(1)
 }
 
-// listen serves the controller's frames until it is gone, and passes on those that concern processes.
-func (a *agent) listen(orders chan<- wire.Frame) error {
+// receive handles the controller's frames until the connection ends. It passes the frames that start, signal or kill
+// processes to the main goroutine.
+func (a *agent) receive(commands chan<- wire.Frame) error {
 	for {
 		f, err := a.controller.Receive()
 		if err != nil {
@@ -117,60 +127,56 @@ func (a *agent) listen(orders chan<- wire.Frame) error {
 		switch f.Kind {
 		case wire.Reply:
 			for _, number := range a.values.Reply(f.Rank, string(f.Data)) {
-				a.mu.Lock()
-				r := a.ranks[number]
-				a.mu.Unlock()
-				r.reply(f.Data)
+				a.ranks[number-a.spec.First].Load().reply(f.Data)
 			}
-		case wire.Written:
-			a.outputs[f.Value].written()
+		case wire.OutputAck:
+			a.outputs[f.Value].acknowledge()
 		case wire.Inspect:
-			go a.sendPages()
+			go a.sendStatusPages()
 		case wire.Input:
 			a.input <- f.Data
 		case wire.Signal:
 			if number := syscall.Signal(f.Value); number == unix.SIGSTOP || number == unix.SIGCONT {
-				a.controller.Excuse(number == unix.SIGSTOP) // the controller stops with its job
+				a.controller.SetPeerStopped(number == unix.SIGSTOP) // the controller stops with its job
 			}
-			orders <- f
+			commands <- f
 		default:
-			orders <- f
+			commands <- f
 		}
 	}
 }
 
-// supervise starts and reaps the ranks. After a Deadline or Linger frame it returns when that passes or no process is left.
-func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
+// supervise starts and reaps the ranks. After a Deadline or Linger frame, it returns when the deadline passes or no
+// process is left. It runs on the main goroutine.
+func (a *agent) supervise(commands <-chan wire.Frame, lost <-chan error) error {
 	childEnded := make(chan os.Signal, 1)
 	signal.Notify(childEnded, unix.SIGCHLD)
 
-	slackenTimers(a.spec.Count)
+	setTimerSlack(a.spec.Count)
 	programs, err := preparePrograms(a.spec)
 	if err != nil {
 		last := programs[len(programs)-1]
-		a.notStarted(last, max(last.app.First, a.spec.First), err)
+		a.reportNotStarted(last, max(last.app.First, a.spec.First), err)
 	} else {
-		ownSessions := programs.wantOwnSessions(a.spec.Count)
-		for _, p := range programs {
-			p.ownSession = ownSessions
-		}
+		a.ownSessions = programs.wantOwnSessions(a.spec.Count)
 		a.controller.Send(wire.Frame{Kind: wire.Ready})
 	}
 
-	// Starting is one case among the others, so that a failure does not wait for hundreds of ranks to start.
+	// Each turn of the loop starts at most one rank, so that a failure is handled without waiting for hundreds of ranks
+	// to start.
 	var toStart chan int
 	var deadline <-chan time.Time
 	var lingering *linger
 	for {
 		select {
 		case number := <-toStart:
-			program := programs.of(number)
+			program := programs.forRank(number)
 			if err := a.start(program, number); err != nil {
-				a.notStarted(program, number, err)
+				a.reportNotStarted(program, number, err)
 				toStart = nil
 			}
 			continue
-		case f := <-orders:
+		case f := <-commands:
 			switch f.Kind {
 			case wire.Begin:
 				toStart = make(chan int, a.spec.Count)
@@ -181,39 +187,44 @@ func (a *agent) supervise(orders <-chan wire.Frame, lost <-chan error) error {
 				signalDescendants(syscall.Signal(f.Value))
 			default:
 				grace := time.Duration(f.Value) * time.Millisecond
-				if toStart, deadline, lingering = nil, time.After(grace), nil; f.Kind == wire.Linger {
+				toStart, lingering = nil, nil
+				deadline = time.After(grace)
+				if f.Kind == wire.Linger {
 					lingering = newLinger(a.outputs[:], a.spec.Count, grace)
 				}
 			}
 		case <-childEnded:
 		case <-deadline:
-			if lingering != nil && lingering.isHeldUp() {
+			if lingering != nil && lingering.isBlockedOnReader() {
 				deadline = time.After(lingering.grace)
 				continue
 			}
-			a.controller.Send(wire.Frame{Kind: wire.Overdue})
+			a.controller.Send(wire.Frame{Kind: wire.DeadlineExceeded})
 			return nil
 		case err := <-lost:
 			return err
 		}
-		if left := reap(a.ended); !left && deadline != nil {
+		hasChildren := reap(a.recordExit)
+		if !hasChildren && deadline != nil {
 			return nil
 		}
 	}
 }
 
-func (a *agent) notStarted(p *program, number int, err error) {
+func (a *agent) reportNotStarted(p *program, number int, err error) {
 	status, reason := p.explain(err)
 	a.controller.Send(wire.Frame{Kind: wire.NotStarted, Rank: number, Value: status, Data: []byte(reason)})
 }
 
-func (a *agent) ended(pid int, status unix.WaitStatus) {
+// recordExit handles a reaped child. Children that are not ranks are adopted orphans, and are ignored.
+func (a *agent) recordExit(pid int, status unix.WaitStatus) {
 	if r, ok := a.byPid[pid]; ok {
 		delete(a.byPid, pid)
-		r.ended(exit{status, a.likelyCause(status)})
+		r.recordExit(exit{status, a.likelyCause(status)})
 	}
 }
 
+// likelyCause returns a note for the user if the OOM killer has probably killed the rank, and otherwise "".
 func (a *agent) likelyCause(status unix.WaitStatus) string {
 	if status.Signal() == unix.SIGKILL {
 		if event := a.oom.Claim(); event != nil {

@@ -16,7 +16,7 @@ type core struct {
 	cpus   []int
 }
 
-// usableCores returns the cores in this thread's affinity, socket by socket.
+// usableCores returns the cores in this thread's CPU affinity, sorted by socket.
 func usableCores() (cores []core, err error) {
 	var allowed unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
@@ -40,13 +40,14 @@ func usableCores() (cores []core, err error) {
 	return cores, nil
 }
 
-// topology returns "" where /sys does not say, and each CPU is then a core.
+// topology reads one of a CPU's topology files. It returns "" if /sys lacks the file; each CPU then counts as a core.
 func topology(cpu int, file string) string {
 	text, _ := os.ReadFile(fmt.Sprintf("/sys/devices/system/cpu/cpu%d/topology/%s", cpu, file))
 	return strings.TrimSpace(string(text))
 }
 
-// shareOf returns the CPUs for one of a node's ranks: an equal run of cores, or one core if they are too few.
+// shareOf returns the CPUs for one of a node's ranks: an equal share of consecutive cores, or one core if there are
+// more ranks than cores.
 func shareOf(cores []core, index, ranks int) *unix.CPUSet {
 	first := index * len(cores) / ranks
 	end := max(first+1, (index+1)*len(cores)/ranks)

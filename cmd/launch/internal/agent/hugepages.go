@@ -9,14 +9,17 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/thp"
 )
 
-// Transparent huge pages cost each Go process about 5 MiB that its runtime does not count. They are avoided where that
-// is a real part of a cgroup's limit: in launch itself below smallJob, and in the ranks' heaps below smallRank for each.
+// Transparent huge pages cost each Go process about 5 MiB that its runtime does not count. launch avoids them where
+// that is a noticeable part of a cgroup's memory limit: in the controller if the limit is below smallJob, and in the
+// ranks' heaps if the limit is below smallRank for each rank.
 const (
 	smallJob  = 2 * size.GiB
 	smallRank = 256 * size.MiB
 )
 
-func hugePagesCrowd(limit int64) bool {
+// shouldAvoidHugePages reports whether the kernel uses huge pages without being asked, and the cgroup's memory limit is
+// below limit.
+func shouldAvoidHugePages(limit int64) bool {
 	if !thp.AreAutomatic() {
 		return false
 	}
@@ -24,17 +27,19 @@ func hugePagesCrowd(limit int64) bool {
 	return limited && room.Limit < limit
 }
 
-// RestartIfMemoryIsShort starts launch again without huge pages. It must be called before any input is read.
+// RestartIfMemoryIsShort re-executes launch without huge pages if its cgroup's memory limit is small. It must be called
+// before any input is read.
 func RestartIfMemoryIsShort() {
 	if thp.Restarted() {
-		thp.Allow() // the runtime has its pages by now, and the programs that launch starts must not inherit the setting
-	} else if hugePagesCrowd(smallJob) {
+		// The runtime has mapped its memory by now, and the programs that launch starts must not inherit the setting.
+		thp.Allow()
+	} else if shouldAvoidHugePages(smallJob) {
 		thp.Restart()
 	}
 }
 
-// WithoutHugePages runs a function that starts the reaper, so that it and the agent get no huge pages.
-// It reports whether the agent must allow them again for the ranks.
+// WithoutHugePages calls start with huge pages disabled, so that the reaper and the agent inherit that setting. It
+// reports whether the agent must enable huge pages again for the ranks.
 func WithoutHugePages(start func() error) (restore bool, err error) {
 	if !thp.AreAutomatic() {
 		return false, start()
@@ -44,11 +49,11 @@ func WithoutHugePages(start func() error) (restore bool, err error) {
 	return true, start()
 }
 
-// heapSettings returns what so many ranks need in their environment to keep huge pages out of Go's heap.
-// Unlike thp.Disable, that leaves them to windows and to other languages.
+// heapSettings returns the environment settings that keep huge pages out of the Go heaps of a node's ranks, if memory
+// is short. Unlike thp.Disable, these settings still allow huge pages for windows and for other languages.
 func heapSettings(ranks int) []string {
 	godebug := os.Getenv("GODEBUG")
-	if strings.Contains(godebug, "disablethp=") || !hugePagesCrowd(int64(ranks)*smallRank) {
+	if strings.Contains(godebug, "disablethp=") || !shouldAvoidHugePages(int64(ranks)*smallRank) {
 		return nil
 	}
 	return []string{"GODEBUG=" + strings.TrimPrefix(godebug+",disablethp=1", ",")}

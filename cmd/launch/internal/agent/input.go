@@ -6,8 +6,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 )
 
-// relayInput returns a descriptor that yields the data of the Input frames. The controller sends no more than
-// wire.Window of them ahead of what the pipe has taken, so a rank that reads slowly slows the source.
+// relayInput returns the read end of a pipe that carries the data of the Input frames. The controller sends at most
+// wire.Window frames ahead of the pipe, so a rank that reads slowly also slows the source of the input.
 func relayInput(controller *wire.Conn, input <-chan []byte) (int, error) {
 	pair, err := pipe()
 	if err != nil {
@@ -21,9 +21,9 @@ func relayInput(controller *wire.Conn, input <-chan []byte) (int, error) {
 				return
 			}
 			if _, err := file.Write(data); err != nil {
-				return // rank 0 wants no more
+				return // rank 0 has closed its input
 			}
-			controller.Send(wire.Frame{Kind: wire.Taken})
+			controller.Send(wire.Frame{Kind: wire.InputAck})
 		}
 	}()
 	return pair[0], nil

@@ -6,15 +6,17 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// lingerBytes is how much the leftovers of each rank may write under a slow reader: far more than the pipes of
-// a filter such as tee can hold, and yet an end to one that writes for ever.
+// lingerBytes is how much the background processes of each rank may still write while a slow reader extends their
+// deadline. It is far more than the pipes of a filter such as tee can hold, but it stops a process that writes for
+// ever.
 const lingerBytes = size.MiB
 
-// linger is the time after the last rank, in which the filters of their output finish.
+// linger tracks the time after the last rank has exited, during which background processes such as output filters may
+// finish.
 type linger struct {
 	outputs []*output
 	grace   time.Duration
-	limit   int64 // for the bytes that the outputs have sent
+	limit   int64 // the deadline is not extended once the outputs have sent this many bytes
 }
 
 func newLinger(outputs []*output, ranks int, grace time.Duration) *linger {
@@ -26,11 +28,12 @@ func newLinger(outputs []*output, ranks int, grace time.Duration) *linger {
 	return l
 }
 
-// isHeldUp reports whether output has had to wait for the reader since the last call, and is within the limit.
-func (l *linger) isHeldUp() bool {
+// isBlockedOnReader reports whether output has waited for the reader since the last call, and is still below the limit.
+func (l *linger) isBlockedOnReader() bool {
 	stalled, sent := false, int64(0)
 	for _, o := range l.outputs {
-		stalled = o.stalled.Swap(false) || o.isFull() || stalled
+		wasStalled := o.stalled.Swap(false)
+		stalled = stalled || wasStalled || o.isFull()
 		sent += o.sent.Load()
 	}
 	return stalled && sent < l.limit

@@ -15,19 +15,19 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
 )
 
-// Open MPI does not speak PMI-1. Without its own launcher each process silently becomes a singleton, a job of one.
-// The program's file does not show that under a wrapper or an interpreter, so the agent has Open MPI report itself:
-// two MCA parameters make MPI_Init write its settings to a pipe of the agent's. They are about 20 KiB and the pipe
-// holds one page, so a singleton waits in MPI_Init until the job is ended.
+// Open MPI does not speak PMI-1. Without its own launcher, each process silently becomes a singleton: a job with one
+// rank. Inspecting the executable cannot detect Open MPI under a wrapper or an interpreter, so the agent makes Open MPI
+// report itself. Two MCA parameters make MPI_Init write its settings to a pipe that the agent reads. The settings are
+// about 20 KiB and the pipe holds one page, so a singleton blocks in MPI_Init until the job is ended.
 
 // singletonHeader is in the comment that begins the settings, if MPI_COMM_WORLD has one rank.
 const singletonHeader = "(out of a total of 1)"
 
-// refuseOpenMPI fails the job when one of its processes starts Open MPI as a singleton.
-// It adds to the ranks' environment, so it comes before the programs are prepared.
+// refuseOpenMPI arranges for the job to fail when one of its processes starts Open MPI as a singleton. It adds to the
+// ranks' environment, so it must be called before preparePrograms.
 func (a *agent) refuseOpenMPI() error {
-	var c channels
-	settings, writeEnd := c.open(pipe()) // the write end stays open, so that the pipe outlasts each writer
+	var c descriptorPairs
+	settings, writeEnd := c.add(pipe()) // the write end stays open, so that no writer's exit ends the pipe
 	if c.err != nil {
 		return c.err
 	}
@@ -35,8 +35,9 @@ func (a *agent) refuseOpenMPI() error {
 	if _, err := unix.FcntlInt(writeEnd, unix.F_SETPIPE_SZ, os.Getpagesize()); err != nil {
 		return err
 	}
-	// Open MPI truncates the file, and a copy of the environment may outlive this pid, as in a batch job that a rank
-	// submits. A path through a descriptor of /proc/self cannot lead to a file that another process has open.
+	// Open MPI truncates the file that it is given, and a copy of the environment may outlive the agent, as in a batch
+	// job that a rank submits. If the pid is then reused, /proc/PID/fd/N could name another process's file. A path
+	// through a descriptor of /proc/self cannot.
 	self, err := unix.Open("/proc/self", unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -62,14 +63,14 @@ func (a *agent) refuseOpenMPI() error {
 	return nil
 }
 
-// findSingleton returns the rank and the program of a process that has the pipe open. It finds none if all such
+// findSingleton returns the rank and the program name of a process that has the pipe open. It finds nothing if all such
 // processes belong to an mpirun that a rank has started.
 func findSingleton(spec wire.Spec, pipe string) (rank int, name string, found bool) {
 	underMpirun := false
 	for _, stat := range descendants() {
 		process, err := procfs.NewProc(stat.PID)
 		if err != nil {
-			continue // it has just ended
+			continue // the process has just exited
 		}
 		files, _ := process.FileDescriptorTargets()
 		if !slices.Contains(files, pipe) {

@@ -16,61 +16,64 @@ const (
 	minBuffer = 4 << 10
 	maxBuffer = 64 << 10
 
-	// promptDelay is how long rank 0's unfinished line is held back. It alone has input to ask for.
+	// promptDelay is how long rank 0's unfinished line is held back before it is shown as a prompt. Only rank 0 has
+	// input, so no other rank prompts.
 	promptDelay = 30 * time.Millisecond
-	// stdioBlock divides the sizes of the usual output buffers. A write of a full one ends mid-line, and is no prompt.
+	// stdioBlock divides the usual sizes of output buffers. Flushing a full buffer ends mid-line, but is not a prompt.
 	stdioBlock = 4 << 10
-	// floorPatience is how long, in all, other ranks wait for a rank that is idle in a line already partly sent.
-	floorPatience = time.Second
+	// partialLineTimeout is the total time that other ranks wait for a rank that is idle in the middle of a line.
+	partialLineTimeout = time.Second
 )
 
-// output merges one stream of all ranks, line by line. It adds and drops no byte.
+// output merges one stream of all the node's ranks, line by line. It neither adds nor drops bytes.
 type output struct {
-	controller *wire.Conn
-	stream     wire.Stream
-	inFlight   chan struct{} // a token for each frame that the controller has not yet written
-	floor      sync.Mutex    // held by the rank whose turn it is
-	prompts    bool          // rank 0's unfinished lines are shown
+	controller  *wire.Conn
+	stream      wire.Stream
+	inFlight    chan struct{} // a semaphore, with a token for each frame that the controller has not acknowledged
+	lineMu      sync.Mutex    // held by the rank that is sending a line
+	showPrompts bool          // rank 0's unfinished lines are shown
 
 	sent    atomic.Int64 // bytes
 	stalled atomic.Bool  // a frame has had to wait for the controller
 }
 
 func newOutput(controller *wire.Conn, stream wire.Stream, prompts bool) *output {
-	return &output{controller: controller, stream: stream, prompts: prompts, inFlight: make(chan struct{}, wire.Window)}
+	return &output{controller: controller, stream: stream, showPrompts: prompts, inFlight: make(chan struct{}, wire.Window)}
 }
 
 func (o *output) isFull() bool { return len(o.inFlight) == cap(o.inFlight) }
 
-func (o *output) written() { <-o.inFlight }
+func (o *output) acknowledge() { <-o.inFlight }
 
-// speaker is one rank's place in an output.
-type speaker struct {
+// rankOutput is one rank's side of an output. Only that rank's relay goroutine uses it.
+type rankOutput struct {
 	*output
 	rank     int
-	hasFloor bool          // a line is partly sent, and others wait for its end
-	idle     time.Duration // how long they have waited for the rank to write, in this line
+	ownsLine bool          // the rank has sent part of a line, and holds lineMu
+	idle     time.Duration // how long the rank has been idle in this line
 }
 
-// relay sends what a rank writes, until its pipe or pseudo-terminal ends. While it waits to send, that fills and slows the rank.
+// relay sends what a rank writes, until the rank's pipe or pseudo-terminal is closed. While relay waits for credit, the
+// pipe fills up and slows the rank.
 func (o *output) relay(rank int, pipe *os.File) {
 	defer pipe.Close()
-	s := speaker{output: o, rank: rank}
+	s := rankOutput{output: o, rank: rank}
 	held := make([]byte, 0, minBuffer) // an unfinished line
 	var heldSince time.Time
-	burst, mayPrompt := 0, false // burst counts the bytes since the pipe was last empty
+	burst := 0 // the bytes read since the pipe was last empty
+	mayPrompt := false
 	for {
 		start := time.Now()
 		var deadline time.Time
 		switch {
-		case s.hasFloor:
-			deadline = start.Add(floorPatience - s.idle)
+		case s.ownsLine:
+			deadline = start.Add(partialLineTimeout - s.idle)
 		case mayPrompt && len(held) > 0:
 			deadline = heldSince.Add(promptDelay)
 		}
 		_ = pipe.SetReadDeadline(deadline)
 		n, err := pipe.Read(held[len(held):cap(held)])
-		if s.hasFloor {
+		if s.ownsLine {
 			s.idle += time.Since(start)
 		}
 		if len(held) == 0 {
@@ -79,7 +82,8 @@ func (o *output) relay(rank int, pipe *os.File) {
 		held = held[:len(held)+n]
 		full := len(held) == cap(held)
 		burst += n
-		if mayPrompt = rank == 0 && o.prompts && burst%stdioBlock != 0; !full {
+		mayPrompt = rank == 0 && o.showPrompts && burst%stdioBlock != 0
+		if !full {
 			burst = 0
 		}
 
@@ -89,14 +93,15 @@ func (o *output) relay(rank int, pipe *os.File) {
 			return
 		}
 		due := bytes.LastIndexByte(held, '\n') + 1
-		if due == 0 && (err != nil || s.hasFloor || len(held) >= maxBuffer) {
+		if due == 0 && (err != nil || s.ownsLine || len(held) >= maxBuffer) {
 			due = len(held)
 		}
 		if due > 0 {
 			s.send(held[:due])
-			held, heldSince = held[:copy(held, held[due:])], time.Now()
+			held = held[:copy(held, held[due:])]
+			heldSince = time.Now()
 		}
-		if s.idle >= floorPatience {
+		if s.idle >= partialLineTimeout {
 			s.abandonLine()
 		}
 		if full && cap(held) < maxBuffer {
@@ -105,40 +110,42 @@ func (o *output) relay(rank int, pipe *os.File) {
 	}
 }
 
-// send sends data, and keeps the floor unless it ends a line.
-func (s *speaker) send(data []byte) {
+// send sends data. If data ends in the middle of a line, the rank keeps lineMu, so that other ranks wait for the rest.
+func (s *rankOutput) send(data []byte) {
 	if len(data) == 0 {
 		return
 	}
-	if !s.hasFloor {
-		s.floor.Lock()
-		s.hasFloor = true
+	if !s.ownsLine {
+		s.lineMu.Lock()
+		s.ownsLine = true
 	}
 	s.sendFrame(data)
 	if data[len(data)-1] == '\n' {
 		s.idle = 0
-		s.yield()
+		s.releaseLine()
 	}
 }
 
-func (s *speaker) sendFrame(data []byte) {
+// sendFrame waits for credit and sends one Output frame. The caller holds s.lineMu.
+func (s *rankOutput) sendFrame(data []byte) {
 	full := s.isFull()
-	if s.inFlight <- struct{}{}; full {
+	s.inFlight <- struct{}{}
+	if full {
 		s.stalled.Store(true)
 	}
 	s.sent.Add(int64(len(data)))
 	s.controller.Send(wire.Frame{Kind: wire.Output, Rank: s.rank, Value: int(s.stream), Data: data})
 }
 
-// abandonLine lets other ranks, here and on other nodes, write before the end of a line that is partly sent.
-func (s *speaker) abandonLine() {
-	if s.hasFloor {
+// abandonLine lets other ranks, on this node and on others, write although this rank's line is unfinished.
+func (s *rankOutput) abandonLine() {
+	if s.ownsLine {
 		s.sendFrame(nil)
-		s.yield()
+		s.releaseLine()
 	}
 }
 
-func (s *speaker) yield() {
-	s.hasFloor = false
-	s.floor.Unlock()
+func (s *rankOutput) releaseLine() {
+	s.ownsLine = false
+	s.lineMu.Unlock()
 }

@@ -26,23 +26,22 @@ const (
 	statusNotFound  = 127
 )
 
-// program is what the node's ranks of one app have in common.
+// program holds what a node's ranks of one wire.App have in common.
 type program struct {
-	spec   wire.Spec
-	app    wire.App
-	path   string     // empty until it is found
-	cores  []core     // nil unless ranks are bound
-	gpus   [][]string // for each of the node's ranks, the settings that name its GPUs
-	env    []string
-	passed []uintptr // descriptors from 3 up that launch's caller left open; the PMI socket follows them
+	spec      wire.Spec
+	app       wire.App
+	path      string     // empty until prepare has found the executable
+	cores     []core     // nil unless ranks are bound
+	gpus      [][]string // for each of the node's ranks, the settings that name its GPUs
+	env       []string
+	inherited []uintptr // descriptors from 3 up that launch's caller left open; the PMI socket follows them
 
-	ownSession bool // each rank leads a POSIX session; see wantOwnSessions
 }
 
-// programs are a node's, in the order of their ranks.
+// programs are the programs of one node, in the order of their ranks.
 type programs []*program
 
-// preparePrograms returns the node's programs. After an error the last is the one at fault.
+// preparePrograms returns the node's programs. If it returns an error, the last program is the one that failed.
 func preparePrograms(spec wire.Spec) (all programs, err error) {
 	if spec.AllowHugePages {
 		thp.Allow()
@@ -61,18 +60,19 @@ func preparePrograms(spec wire.Spec) (all programs, err error) {
 	return all, nil
 }
 
-func (all programs) of(rank int) *program {
+func (all programs) forRank(rank int) *program {
 	return all[slices.IndexFunc(all, func(p *program) bool { return rank < p.app.First+p.app.Count })]
 }
 
 func setAll(env []string) {
 	for _, setting := range env {
 		name, value, _ := strings.Cut(setting, "=")
-		_ = os.Setenv(name, value) // it refuses only what no program could look up
+		_ = os.Setenv(name, value) // Setenv refuses only names that no program could look up
 	}
 }
 
-// prepare gives this process the app's directory and environment, and finds the program in them.
+// prepare changes this process to the app's directory and environment, finds the executable there, and builds the
+// ranks' environment.
 func (p *program) prepare() (err error) {
 	spec, dir := p.spec, p.app.Dir
 	setAll(p.app.Env)
@@ -82,7 +82,8 @@ func (p *program) prepare() (err error) {
 		}
 	}
 	if spec.Bind != wire.BindNone {
-		if p.cores, err = usableCores(); err != nil {
+		p.cores, err = usableCores()
+		if err != nil {
 			return err
 		}
 	}
@@ -97,10 +98,10 @@ func (p *program) prepare() (err error) {
 	}
 	p.path = path
 	for fd := uintptr(3); isInherited(fd); fd++ {
-		p.passed = append(p.passed, fd)
+		p.inherited = append(p.inherited, fd)
 	}
 
-	own := []string{fmt.Sprint(pmi.FDVariable, "=", 3+len(p.passed)), fmt.Sprint(pmi.SizeVariable, "=", spec.Size)}
+	own := []string{fmt.Sprint(pmi.FDVariable, "=", 3+len(p.inherited)), fmt.Sprint(pmi.SizeVariable, "=", spec.Size)}
 	if os.Getenv("GOMAXPROCS") == "" {
 		cpus := runtime.GOMAXPROCS(0)
 		if spec.Bind == wire.BindOneCore {
@@ -110,9 +111,9 @@ func (p *program) prepare() (err error) {
 	}
 	own = append(own, fmt.Sprint("MPI_LOCALNRANKS=", spec.Count), fmt.Sprint("OMPI_COMM_WORLD_LOCAL_SIZE=", spec.Count))
 	own = append(own, heapSettings(spec.Count)...)
-	// MPICH would take these two, left by an outer launcher, as a call to join that launcher's job.
+	// If an outer launcher has left these two variables, MPICH would try to join that launcher's job.
 	dropped := []string{"PMI_PORT", "PMIX_NAMESPACE"}
-	for _, setting := range slices.Concat(own, p.envOf(spec.First)) {
+	for _, setting := range slices.Concat(own, p.rankEnv(spec.First)) {
 		dropped = append(dropped, variableOf(setting))
 	}
 	p.env = slices.DeleteFunc(os.Environ(), func(s string) bool { return slices.Contains(dropped, variableOf(s)) })
@@ -120,13 +121,14 @@ func (p *program) prepare() (err error) {
 	return nil
 }
 
-// envOf returns the settings that differ from rank to rank.
-func (p *program) envOf(rank int) []string {
+// rankEnv returns the settings that differ from rank to rank.
+func (p *program) rankEnv(rank int) []string {
 	local := rank - p.spec.First
 	env := []string{
 		fmt.Sprint(pmi.RankVariable, "=", rank), fmt.Sprint("MPI_LOCALRANKID=", local), fmt.Sprint("OMPI_COMM_WORLD_LOCAL_RANK=", local),
 	}
-	// These would describe the batch script, or the agent's step. Outside Slurm they would make programs look for it.
+	// The inherited values describe the batch script or the agent's step, so they are replaced. Outside Slurm they are
+	// not set, because programs would then assume that they run under Slurm.
 	if os.Getenv("SLURM_JOB_ID")+os.Getenv("SLURM_PROCID")+os.Getenv("SLURM_LOCALID") != "" {
 		env = append(env, fmt.Sprint("SLURM_PROCID=", rank), fmt.Sprint("SLURM_LOCALID=", local))
 	}
@@ -147,14 +149,15 @@ func isInherited(fd uintptr) bool {
 	return err == nil && flags&unix.FD_CLOEXEC == 0
 }
 
-// threadsPerRank shares the CPUs among the ranks. With a single thread, a rank that computes would hold up
-// its own messages.
+// threadsPerRank returns a rank's GOMAXPROCS: its share of the CPUs, but at least 2. With a single thread, a rank that
+// computes would delay its own messages.
 func threadsPerRank(cpus, ranks int) int { return max(2, (cpus+ranks-1)/ranks) }
 
-// spawn starts one rank and returns its pid.
-func (p *program) spawn(number int, stdin, stdout, stderr, socket uintptr) (int, error) {
+// spawn starts one rank and returns its pid. It must run on the main goroutine, which is locked to its thread.
+func (p *program) spawn(number int, ownSession bool, stdin, stdout, stderr, socket uintptr) (int, error) {
 	if p.cores != nil {
-		// The rank inherits the affinity of this thread, which does nothing but start and reap.
+		// The rank inherits this thread's affinity. Changing it is harmless, since the thread only starts and reaps
+		// ranks.
 		index, shares := number-p.spec.First, p.spec.Count
 		if p.spec.Bind == wire.BindOneCore {
 			index, shares = index%len(p.cores), len(p.cores)
@@ -165,9 +168,9 @@ func (p *program) spawn(number int, stdin, stdout, stderr, socket uintptr) (int,
 	}
 	return syscall.ForkExec(p.path, p.app.Command, &syscall.ProcAttr{
 		Dir:   p.app.Dir,
-		Env:   slices.Concat(p.env, p.envOf(number)),
-		Files: slices.Concat([]uintptr{stdin, stdout, stderr}, p.passed, []uintptr{socket}),
-		Sys:   &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL, Setsid: p.ownSession},
+		Env:   slices.Concat(p.env, p.rankEnv(number)),
+		Files: slices.Concat([]uintptr{stdin, stdout, stderr}, p.inherited, []uintptr{socket}),
+		Sys:   &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL, Setsid: ownSession},
 	})
 }
 

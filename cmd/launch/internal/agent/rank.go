@@ -2,17 +2,19 @@ package agent
 
 import (
 	"bufio"
+	"cmp"
 	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
 )
 
-// replyPatience bounds the wait for a rank that sends requests and never reads the replies.
-const replyPatience = time.Second
+// replyTimeout bounds the wait for a rank that sends requests and never reads the replies.
+const replyTimeout = time.Second
 
 // rank is the agent's side of one started rank.
 type rank struct {
@@ -24,52 +26,49 @@ type rank struct {
 // exit is how a rank ended.
 type exit struct {
 	status unix.WaitStatus
-	cause  string // empty unless the status hides one
+	cause  string // a likely cause that the status does not show, or empty
 }
 
-// start starts one rank and the goroutines that relay what it writes.
+// start starts one rank and the goroutines that relay what it writes. It runs on the main goroutine.
 func (a *agent) start(p *program, number int) (err error) {
-	var c channels
+	var c descriptorPairs
 	defer func() { c.release(err != nil) }()
 
-	socket, theirSocket := c.open(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
-	stdout, theirStdout := c.open(a.terminals.open(wire.Stdout))
-	stderr, theirStderr := (*os.File)(nil), theirStdout
+	socket, rankSocket := c.add(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
+	stdout, rankStdout := c.add(a.terminals.open(wire.Stdout))
+	stderr, rankStderr := (*os.File)(nil), rankStdout
 	if !a.spec.MergeOutput {
-		stderr, theirStderr = c.open(a.terminals.open(wire.Stderr))
+		stderr, rankStderr = c.add(a.terminals.open(wire.Stderr))
 	}
 	if c.err != nil {
 		return c.err
 	}
 	stdin := a.spec.StdinFD
 	if number != 0 {
-		if stdin, err = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
-			return err
-		}
+		stdin, err = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	} else if stdin == 0 {
-		if stdin, err = relayInput(a.controller, a.input); err != nil {
-			return err
-		}
+		stdin, err = relayInput(a.controller, a.input)
 	}
-	defer unix.Close(stdin)
-	if p.ownSession {
-		if err := a.tripwire.renew(); err != nil {
-			return err
-		}
-	}
-	pid, err := p.spawn(number, uintptr(stdin), theirStdout, theirStderr, theirSocket)
 	if err != nil {
 		return err
 	}
-	if p.ownSession {
-		_ = a.tripwire.arm(pid) // the group exists, since the rank has not been reaped
+	defer unix.Close(stdin)
+	if a.ownSessions {
+		if err := a.killPipe.renew(); err != nil {
+			return err
+		}
+	}
+	pid, err := p.spawn(number, a.ownSessions, uintptr(stdin), rankStdout, rankStderr, rankSocket)
+	if err != nil {
+		return err
+	}
+	if a.ownSessions {
+		_ = a.killPipe.arm(pid) // the group exists, since the rank has not been reaped
 	}
 
 	r := &rank{number: number, socket: socket, exit: make(chan exit, 1)}
 	a.byPid[pid] = r
-	a.mu.Lock()
-	a.ranks[number] = r
-	a.mu.Unlock()
+	a.ranks[number-a.spec.First].Store(r)
 	a.relays.Go(func() { r.relayRequests(a.controller, &a.values) })
 	a.relays.Go(func() { a.outputs[wire.Stdout].relay(number, stdout) })
 	if stderr != nil {
@@ -78,8 +77,8 @@ func (a *agent) start(p *program, number int) (err error) {
 	return nil
 }
 
-// relayRequests sends the rank's PMI lines and then its status, so that the controller judges an exit knowing
-// all that came before it.
+// relayRequests sends the rank's PMI lines and then its exit status. One goroutine sends both, so the controller has
+// seen all of a rank's requests when it learns of the exit.
 func (r *rank) relayRequests(controller *wire.Conn, values *pmi.Cache) {
 	lines := bufio.NewReaderSize(r.socket, pmi.MaxLine)
 	for {
@@ -87,7 +86,8 @@ func (r *rank) relayRequests(controller *wire.Conn, values *pmi.Cache) {
 		if err != nil {
 			break
 		}
-		if reply, forward := values.Request(r.number, string(line)); forward {
+		reply, forward := values.Request(r.number, string(line))
+		if forward {
 			controller.Send(wire.Frame{Kind: wire.Request, Rank: r.number, Data: line})
 		} else if reply != "" {
 			r.reply([]byte(reply))
@@ -100,48 +100,46 @@ func (r *rank) relayRequests(controller *wire.Conn, values *pmi.Cache) {
 }
 
 func (r *rank) reply(line []byte) {
-	_ = r.socket.SetWriteDeadline(time.Now().Add(replyPatience))
+	_ = r.socket.SetWriteDeadline(time.Now().Add(replyTimeout))
 	if _, err := r.socket.Write(line); os.IsTimeout(err) {
 		_ = r.socket.Close()
 	}
 }
 
-// ended records the rank's status. It also ends the socket, which the rank's children may hold open;
-// what the rank has written can still be read.
-func (r *rank) ended(end exit) {
+// recordExit hands the rank's exit status to relayRequests. It also shuts the socket down for reading, because the
+// rank's children may hold it open. What the rank has already written can still be read.
+func (r *rank) recordExit(end exit) {
 	r.exit <- end
-	if raw, err := r.socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RD) })
-	}
+	_ = fdpass.Control(r.socket, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_RD) }) // it may be closed already
 }
 
-// channels collects the pipes and the socket of a rank while they are being made, and the first error.
-type channels struct {
-	ours   []*os.File
-	theirs []int
-	err    error
+// descriptorPairs collects a rank's pipes and socket while they are being created, and keeps the first error.
+type descriptorPairs struct {
+	agentEnds []*os.File
+	rankEnds  []int
+	err       error
 }
 
-// open takes a new pair of descriptors. Ours goes to Go's poller; the rank's stays blocking.
-func (c *channels) open(pair [2]int, err error) (ours *os.File, theirs uintptr) {
+// add takes a new pair of descriptors. The agent's end is made non-blocking for Go's poller; the rank's end stays
+// blocking.
+func (c *descriptorPairs) add(pair [2]int, err error) (ours *os.File, theirs uintptr) {
 	if err == nil {
 		err = unix.SetNonblock(pair[0], true)
 		ours = os.NewFile(uintptr(pair[0]), "rank")
-		c.ours, c.theirs = append(c.ours, ours), append(c.theirs, pair[1])
+		c.agentEnds = append(c.agentEnds, ours)
+		c.rankEnds = append(c.rankEnds, pair[1])
 	}
-	if c.err == nil {
-		c.err = err
-	}
+	c.err = cmp.Or(c.err, err)
 	return ours, uintptr(pair[1])
 }
 
-// release closes the rank's ends, and ours too if the rank did not start.
-func (c *channels) release(failed bool) {
-	for _, fd := range c.theirs {
+// release closes the rank's ends, and the agent's ends too if the rank did not start.
+func (c *descriptorPairs) release(failed bool) {
+	for _, fd := range c.rankEnds {
 		_ = unix.Close(fd)
 	}
 	if failed {
-		for _, file := range c.ours {
+		for _, file := range c.agentEnds {
 			_ = file.Close()
 		}
 	}

@@ -8,10 +8,10 @@ import (
 	"strings"
 )
 
-// Where Linux's autogroups are in effect, a POSIX session gets the CPU share of one process. That cuts both ways:
+// Where Linux's autogroups are in effect, a POSIX session gets the CPU share of one process. Both choices have a cost:
 //
-//   - Ranks in one session lose against other load, and one that polls without yielding, as MPICH's do, spends the
-//     share of the rank that it waits for.
+//   - Ranks in one session together get only one share against other load. A rank that polls without yielding, as
+//     MPICH's do, also uses up the share of the rank that it waits for.
 //   - sched_yield does not hand the CPU to another session. onecopy's ranks rely on it when they share a CPU, and
 //     their barrier is then over 20 times slower in separate sessions.
 
@@ -20,8 +20,8 @@ func (all programs) wantOwnSessions(ranks int) bool {
 	return ranks > 1 && !slices.ContainsFunc(all, func(p *program) bool { return p.mayYieldToPeers(ranks) })
 }
 
-// mayYieldToPeers reports whether the program may be one of onecopy's whose ranks take turns on a CPU.
-// A script or a wrapper can start any program, so for those only the number of ranks decides.
+// mayYieldToPeers reports whether the program may use onecopy, whose ranks call sched_yield when they share a CPU. A
+// script or a wrapper can start any program, so for those the answer is yes only if the node is oversubscribed.
 func (p *program) mayYieldToPeers(ranks int) bool {
 	oversubscribed := ranks > runtime.NumCPU()
 	path := p.path

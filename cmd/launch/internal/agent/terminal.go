@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -10,40 +11,42 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 )
 
-// terminals makes the descriptors to which ranks write. A stream that launch shows on a terminal gets a
-// pseudo-terminal, because C and Python hold back what they print to a pipe, and lose it when the rank is killed.
+// terminals creates the descriptors to which ranks write. A stream that launch shows on a terminal gets a
+// pseudo-terminal, because C and Python buffer what they print to a pipe, and lose it when the rank is killed.
 type terminals struct {
-	of    [wire.Streams]wire.Terminal
-	spare int // how many more pseudo-terminals the job may take
+	streams   [wire.Streams]wire.Terminal
+	available int // how many more pseudo-terminals the job may take
 }
 
 func newTerminals(of [wire.Streams]wire.Terminal) terminals {
-	t := terminals{of: of}
+	t := terminals{streams: of}
 	if of[wire.Stdout].Present || of[wire.Stderr].Present {
-		// The kernel's limit is for the whole machine, and logins fail once it is reached.
-		t.spare = (ptySetting("max", 4096) - ptySetting("reserve", 1024) - ptySetting("nr", 0)) / 2
+		// The kernel's limit is for the whole machine, and logins fail once it is reached, so a job takes at most half
+		// of the free pseudo-terminals.
+		t.available = (ptySetting("max", 4096) - ptySetting("reserve", 1024) - ptySetting("nr", 0)) / 2
 	}
 	return t
 }
 
-// open returns the agent's end and the rank's end of one stream. They are a pipe if no pseudo-terminal can be had.
+// open returns the agent's end and the rank's end of one stream: a pseudo-terminal if the stream needs one and one is
+// available, and otherwise a pipe.
 func (t *terminals) open(stream wire.Stream) ([2]int, error) {
-	if t.of[stream].Present && t.spare > 0 {
-		pair, err := openPseudoTerminal(t.of[stream])
+	if t.streams[stream].Present && t.available > 0 {
+		pair, err := openPseudoTerminal(t.streams[stream])
 		if err == nil {
-			t.spare--
+			t.available--
 			return pair, nil
 		}
 	}
 	return pipe()
 }
 
-// ptySetting returns a number from /proc/sys/kernel/pty, or the usual one where a container hides it.
-func ptySetting(name string, usual int) int {
+// ptySetting returns a number from /proc/sys/kernel/pty, or fallback if a container hides the file.
+func ptySetting(name string, fallback int) int {
 	text, _ := os.ReadFile("/proc/sys/kernel/pty/" + name)
 	value, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	if err != nil {
-		return usual
+		return fallback
 	}
 	return value
 }
@@ -67,13 +70,12 @@ func openSlave(master int, like wire.Terminal) (int, error) {
 		return 0, err
 	}
 	modes.Oflag &^= unix.OPOST // launch's own terminal adds the carriage returns
-	if err := unix.IoctlSetTermios(master, unix.TCSETS, modes); err != nil {
-		return 0, err
-	}
-	if err := unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, &unix.Winsize{Row: like.Rows, Col: like.Columns}); err != nil {
-		return 0, err
-	}
-	if err := unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0); err != nil {
+	err = errors.Join(
+		unix.IoctlSetTermios(master, unix.TCSETS, modes),
+		unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, &unix.Winsize{Row: like.Rows, Col: like.Columns}),
+		unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0), // unlockpt
+	)
+	if err != nil {
 		return 0, err
 	}
 	// The slave is write-only, so that a program that reads it gets an error and does not wait for ever.

@@ -3,108 +3,130 @@ package controller
 import (
 	"slices"
 	"time"
-
-	"github.com/onecopy-hpc/onecopy/internal/pmi"
 )
 
-// peerError is a rank's report that an operation has failed because of a peer.
-type peerError struct {
-	pmi.PeerError
-	at time.Time
+const (
+	// simultaneousWithin is the interval within which two signs of failure count as simultaneous, so that their order
+	// means nothing.
+	simultaneousWithin = 80 * time.Millisecond
+	// hangUpTimeout is how long a rank that has closed its PMI socket unannounced gets to print its error and exit.
+	hangUpTimeout = time.Second
+)
+
+// causeFinder finds the root cause of a job's failure: the rank that failed first. A failure spreads to other ranks
+// within microseconds, faster than reports reach the controller, so the first report may come from a victim. Ranks that
+// use onecopy report which peer made them fail (see peererror.go). For other programs, only the timing is known.
+//
+// A causeFinder never reads the clock. Its callers pass the time, so tests can simulate it.
+type causeFinder struct {
+	exitTimeout time.Duration  // for a rank that has announced its failure, or that others blame
+	exited      []bool         // by rank
+	failing     []*failingRank // by rank; nil for one that has shown no sign of failure
+	peerErrors  [][]peerError  // by rank, oldest first
+
+	candidates []*failingRank // the possible root causes, in the order of their first sign of failure
+	first      *failingRank   // the first candidate whose failure became known; no candidates are added after that
+	awaited    int            // the rank for which the last call of rootCause was waiting
 }
 
-// notePeerError keeps a rank's report, and drops those that are too old to explain a failure.
-func (j *judge) notePeerError(rank int, e pmi.PeerError, now time.Time) {
-	kept := j.peerErrors[rank]
-	if len(j.suspects) == 0 {
-		kept = slices.DeleteFunc(kept, func(old peerError) bool { return j.isStale(old, now) })
+// failingRank is a rank that has shown a sign of failure: it has announced one, closed its PMI socket, or exited badly.
+type failingRank struct {
+	rank      int
+	since     time.Time // when it showed the first sign
+	failure   *Failure  // nil while the rank has hung up and still runs
+	known     time.Time // when failure was set
+	announced bool      // the rank announced its failure before any peer could notice it
+}
+
+func newCauseFinder(size int, exitTimeout time.Duration) causeFinder {
+	return causeFinder{exitTimeout: exitTimeout, exited: make([]bool, size), failing: make([]*failingRank, size), peerErrors: make([][]peerError, size)}
+}
+
+// markFailing returns the record of a failing rank, and creates it if needed. A rank that is not also a candidate can
+// be the root cause only if a peer error points to it.
+func (c *causeFinder) markFailing(rank int, now time.Time) *failingRank {
+	if c.failing[rank] == nil {
+		c.failing[rank] = &failingRank{rank: rank, since: now}
 	}
-	j.peerErrors[rank] = append(kept, peerError{e, now})
+	return c.failing[rank]
 }
 
-// isStale reports whether the rank has outlived an error, at the time of the job's first sign of failure.
-func (j *judge) isStale(e peerError, failing time.Time) bool {
-	return failing.Sub(e.at) > max(j.exitTimeout, exitPatience)
-}
-
-// deadline is until when the peer of an error may show a failure of its own. A peer that has left may still be
-// cleaning up. The news of one that is dead is on its way, unless it is only stopped or cut off.
-func (j *judge) deadline(e peerError) time.Time {
-	if e.Dead {
-		return j.suspects[0].since.Add(exitPatience)
+// markCandidate is markFailing for a rank that may be the root cause. Once some failure is known, later signs count as
+// its consequences, so they add no candidates.
+func (c *causeFinder) markCandidate(rank int, now time.Time) *failingRank {
+	if c.failing[rank] == nil && c.first == nil {
+		c.candidates = append(c.candidates, c.markFailing(rank, now))
 	}
-	return j.suspects[0].since.Add(j.exitTimeout)
+	return c.markFailing(rank, now)
 }
 
-// explanation returns the first of a rank's reports whose peer has failed or still may.
-func (j *judge) explanation(rank int, now time.Time) (peerError, bool) {
-	for _, e := range j.peerErrors[rank] {
-		mayFail := !j.exited[e.Peer] && now.Before(j.deadline(e))
-		if !j.isStale(e, j.suspects[0].since) && (j.signs[e.Peer] != nil || mayFail) {
-			return e, true
-		}
+// recordFailure records how a rank has failed. Only its first failure counts.
+func (c *causeFinder) recordFailure(s *failingRank, failure *Failure, now time.Time) {
+	if s.failure != nil {
+		return
 	}
-	return peerError{}, false
-}
-
-// trace follows the reports back from the first suspect, and returns the rank at which the failure began.
-// If that rank has shown no sign yet, it also returns until when to wait for one.
-func (j *judge) trace(now time.Time) (rank int, wait time.Time) {
-	rank = j.suspects[0].rank
-	var chain []peerError
-	position := map[int]int{} // by rank, that of its report in chain
-	for {
-		if start, seen := position[rank]; seen {
-			if e, found := j.wayOut(chain[start:], position, now); found {
-				chain, rank = append(chain, e), e.Peer
-				continue
-			}
-			first := slices.MinFunc(chain[start:], compareInCycle)
-			chain, rank = append(chain, first), first.Peer
-			break
-		}
-		e, explained := j.explanation(rank, now)
-		if !explained {
-			break
-		}
-		position[rank] = len(chain)
-		chain, rank = append(chain, e), e.Peer
+	s.failure, s.known = failure, now
+	if c.first == nil && slices.Contains(c.candidates, s) {
+		c.first = s
 	}
-	if j.signs[rank] == nil {
-		wait = j.deadline(chain[len(chain)-1])
+}
+
+// rootCause returns the job's failure. If that is still undecided, it returns the time at which to call it again, which
+// is zero if nothing is wrong.
+func (c *causeFinder) rootCause(now time.Time) (*Failure, time.Time) {
+	if len(c.candidates) == 0 {
+		return nil, time.Time{}
 	}
-	return rank, wait
-}
-
-// wayOut returns a report by a rank of a cycle about a live rank that the trace has not met, and that has failed or
-// still may. The cycle may have been closed by an error that the program expected.
-func (j *judge) wayOut(cycle []peerError, met map[int]int, now time.Time) (peerError, bool) {
-	for _, member := range cycle {
-		for _, e := range j.peerErrors[member.Peer] {
-			_, seen := met[e.Peer]
-			mayFail := !j.exited[e.Peer] && now.Before(j.deadline(e))
-			if !seen && !e.Dead && !j.isStale(e, j.suspects[0].since) && (j.signs[e.Peer] != nil || mayFail) {
-				return e, true
-			}
-		}
-	}
-	return peerError{}, false
-}
-
-// foundDeadOn reports whether an operation of a rank has failed for the death of a peer on a node.
-func (j *judge) foundDeadOn(n *node, rank int) bool {
-	return slices.ContainsFunc(j.peerErrors[rank], func(e peerError) bool {
-		return e.Dead && e.Peer >= n.First && e.Peer < n.First+n.Count
-	})
-}
-
-// compareInCycle puts the report that began a cycle first. A rank that leaves and then cleans up may find its victims dead.
-func compareInCycle(a, b peerError) int {
+	cause, wait := c.trace(now)
+	c.awaited = cause
 	switch {
-	case a.Dead == b.Dead:
-		return a.at.Compare(b.at)
-	case b.Dead:
-		return -1
+	case !wait.IsZero():
+		return nil, wait
+	case cause != c.candidates[0].rank:
+		return c.rootCauseAmong([]*failingRank{c.failing[cause]}, now)
 	}
-	return 1
+	return c.rootCauseAmong(slices.DeleteFunc(slices.Clone(c.candidates), func(s *failingRank) bool {
+		_, explained := c.explanation(s.rank, now)
+		return explained && s.rank != cause
+	}), now)
+}
+
+// rootCauseAmong is rootCause for candidates that blame no peer. It decides by timing. Among the candidates that failed
+// simultaneously with the earliest, it prefers one that was killed by a signal, then the earliest if it announced its
+// failure, and then the first to exit.
+func (c *causeFinder) rootCauseAmong(candidates []*failingRank, now time.Time) (*Failure, time.Time) {
+	earliest := candidates[0]
+	together := earliest.since.Add(simultaneousWithin)
+	undecided := false
+	var first *failingRank // the candidate whose failure became known first
+	for _, s := range candidates {
+		switch {
+		case s.since.After(together):
+		case s.failure == nil:
+			undecided = true
+		case s.failure.Signal != 0: // a peer's failure makes a rank exit, but does not kill it
+			return s.failure, time.Time{}
+		case first == nil || s.known.Before(first.known):
+			first = s
+		}
+	}
+	limit := earliest.since.Add(hangUpTimeout)
+	if earliest.announced {
+		limit = earliest.since.Add(c.exitTimeout)
+	}
+	switch {
+	case earliest.announced && earliest.failure == nil && now.Before(limit):
+		return nil, limit
+	case earliest.announced && earliest.failure != nil:
+		return earliest.failure, time.Time{}
+	case undecided && now.Before(together):
+		return nil, together
+	case !earliest.announced && first != nil && !first.known.After(together):
+		return first.failure, time.Time{}
+	case earliest.failure != nil:
+		return earliest.failure, time.Time{}
+	case now.Before(limit):
+		return nil, limit
+	}
+	return rankFailure(earliest.rank, 1, "left the job without finalizing"), time.Time{}
 }

@@ -1,5 +1,5 @@
-// Package controller is the process that the user starts. It speaks to the agent of each node, serves PMI's store and
-// barrier, writes the job's output, and decides when the job ends and with what status.
+// Package controller is the process that the user starts. It talks to the agent of each node, serves PMI's key-value
+// store and barrier, writes the job's output, and decides when the job ends and with what status.
 package controller
 
 import (
@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/agent"
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/place"
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
@@ -24,11 +25,12 @@ const (
 	failureGrace = 500 * time.Millisecond
 	// leftoverGrace is how long processes that outlive the last rank get to finish, such as a filter of its output.
 	leftoverGrace = time.Second
-	// outputGrace is how long a stalled reader can keep launch alive after the ranks of an interrupted job are gone.
+	// outputGrace is how long launch waits for a stalled reader after the ranks of an interrupted job are gone.
 	outputGrace = time.Second
-	// waitNotice is when the user hears for which rank a failing job is waiting.
+	// waitNotice is the time after which launch says for which rank a failing job is waiting.
 	waitNotice = 3 * time.Second
-	// repeatAfter tells a second Ctrl-C from one that arrives twice, from the terminal and from a parent.
+	// repeatAfter is the least time between two SIGINTs that count as two Ctrl-Cs. One Ctrl-C can arrive twice, from
+	// the terminal and from a parent that forwards it.
 	repeatAfter = 200 * time.Millisecond
 )
 
@@ -39,37 +41,39 @@ func Run(job Job) *Failure {
 		sinks.report("--output-dir: " + err.Error())
 		return &Failure{Status: 1}
 	}
-	s := &supervisor{job: job, sinks: sinks, faults: make(chan *Failure)}
-	signals := catchSignals()
-	if err := s.start(); err != nil {
-		s.failure = &Failure{Status: 1, Message: fmt.Sprint("cannot start the agent: ", err)}
+	c := &controller{job: job, sinks: sinks, failures: make(chan *Failure)}
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // so that a closed reader makes Write return an error
+	signals := agent.Catch(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGCONT)
+	if err := c.start(); err != nil {
+		c.failure = &Failure{Status: 1, Message: fmt.Sprint("cannot start the agent: ", err)}
 	} else {
-		s.supervise(signals)
+		c.supervise(signals)
 	}
-	s.nodes.close()
+	c.nodes.close()
 	signal.Stop(signals)
-	s.reportEnd()
-	if s.survived != nil && (s.failure == nil || !s.failure.isCtrlC() && !s.timedOut) {
-		return s.survived
+	c.reportEnd()
+	if c.firstFailure != nil && (c.failure == nil || !c.failure.isCtrlC() && !c.timedOut) {
+		return c.firstFailure
 	}
-	return s.failure
+	return c.failure
 }
 
-// reportEnd prints launch's last words. After an interrupt or the timeout, a stalled reader does not hold it for long.
-func (s *supervisor) reportEnd() {
+// reportEnd prints launch's final messages. After an interrupt or the timeout, it waits at most outputGrace for a
+// stalled reader.
+func (c *controller) reportEnd() {
 	var giveUp <-chan time.Time
-	if s.giveUp != nil {
+	if c.exitDeadline != nil {
 		giveUp = time.After(outputGrace)
 	}
 	reported := make(chan struct{})
 	go func() {
 		defer close(reported)
-		s.sinks.reportNotes()
+		c.sinks.flushMessages()
 		switch {
-		case s.failure == nil && s.overdue:
-			s.sinks.report(fmt.Sprintf("killed background processes that still ran %v after the last rank", leftoverGrace))
-		case s.failure != nil && s.failure.Message != "":
-			s.sinks.report(s.describe(s.failure))
+		case c.failure == nil && c.deadlineExceeded:
+			c.sinks.report(fmt.Sprintf("killed background processes that still ran %v after the last rank", leftoverGrace))
+		case c.failure != nil && c.failure.Message != "":
+			c.sinks.report(c.describe(c.failure))
 		}
 	}()
 	select {
@@ -78,80 +82,70 @@ func (s *supervisor) reportEnd() {
 	}
 }
 
-type supervisor struct {
-	job    Job
-	faults chan *Failure // from other goroutines
-	nodes  nodes
-	sinks  *sinks
-	ranks  *ranks
+// controller is the state of a running job. Only the goroutine that calls Run changes it; other goroutines send frames
+// and failures to that goroutine through channels.
+type controller struct {
+	job      Job
+	failures chan *Failure // from other goroutines
+	nodes    nodes
+	sinks    *sinks
+	ranks    *rankTable
 
-	stopReaching context.CancelFunc // gives up the hosts that have not answered
-	ready        int                // agents that wait for Begin, or have had it
-	joining      joinWatch
-	inspection   inspection
+	cancelConnects context.CancelFunc // stops connecting to the hosts that have not answered
+	ready          int                // the number of agents that have sent Ready
+	joining        joinWatch
+	inspection     inspection
 
-	survived    *Failure // with KeepGoing, that of the first rank to fail
-	failure     *Failure // the one that ends the job; what ranks do after it is our doing
-	ending      bool     // the agents have their deadline
-	overdue     bool     // some process did not meet it
-	timedOut    bool
-	interrupted time.Time
-	giveUp      <-chan time.Time
+	firstFailure     *Failure // with KeepGoing, the failure of the first rank to fail
+	failure          *Failure // the failure that ends the job; later failures are caused by launch's own signals
+	ending           bool     // a Deadline or Linger frame has been sent
+	deadlineExceeded bool     // an agent had to kill processes at that deadline
+	timedOut         bool
+	interrupted      time.Time        // when the first terminating signal arrived
+	exitDeadline     <-chan time.Time // when launch exits even if agents or output are unfinished; nil for never
 }
 
-func catchSignals() chan os.Signal {
-	// Asking for SIGPIPE turns a closed reader into an error from Write.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
-	signals := make(chan os.Signal, 16)
-	for _, s := range []os.Signal{
-		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGTSTP, unix.SIGCONT,
-	} {
-		if !signal.Ignored(s) { // as under nohup
-			signal.Notify(signals, s)
-		}
+// describe returns the message for a failure. It names the rank's host unless the whole job runs on this machine.
+func (c *controller) describe(f *Failure) string {
+	if c.job.Plan.IsLocal() {
+		return f.format("")
 	}
-	return signals
+	return f.format(c.nodes.forRank(f.rank).Host)
 }
 
-// describe words a failure. In a job that is not all on this machine, it says where a rank ran.
-func (s *supervisor) describe(f *Failure) string {
-	if s.job.Plan.IsLocal() {
-		return f.sentence("")
-	}
-	return f.sentence(s.nodes.of(f.rank).Host)
-}
-
-// start makes the nodes, and starts the agent of this machine if it has ranks.
-func (s *supervisor) start() (err error) {
+// start creates the nodes and the PMI server, and starts the agent of this machine if it has ranks.
+func (c *controller) start() (err error) {
 	id := fmt.Sprintf("%d-%s", os.Getpid(), strings.ToLower(rand.Text()[:8]))
 	var counts []int
-	for i, where := range s.job.Plan {
-		spec := s.job.spec(id, i, s.sinks.merged)
-		spec.Terminals = s.sinks.terminals
+	for i, where := range c.job.Plan {
+		spec := c.job.spec(id, i, c.sinks.merged)
+		spec.Terminals = c.sinks.terminals
 		n := newNode(where, spec)
-		s.nodes, counts = append(s.nodes, n), append(counts, n.Count)
+		c.nodes = append(c.nodes, n)
+		counts = append(counts, n.Count)
 		if n.Route == place.Local {
-			err = n.startHere()
+			err = n.startLocal()
 		}
 	}
-	server := pmi.NewServer(id, counts, s.nodes.reply)
-	for _, app := range s.job.Apps[1:] {
+	server := pmi.NewServer(id, counts, c.nodes.reply)
+	for _, app := range c.job.Apps[1:] {
 		server.AddApp(app.First)
 	}
-	s.ranks = newRanks(s.job.Plan.Size(), s.job.ExitTimeout, server)
+	c.ranks = newRankTable(c.job.Plan.Size(), c.job.ExitTimeout, server)
 	return err
 }
 
-// supervise returns when the agents are gone and the output is written, or when the user will wait no longer.
-func (s *supervisor) supervise(signals <-chan os.Signal) {
-	reaching, stop := context.WithCancel(context.Background())
+// supervise is the controller's event loop. It returns when the agents are gone and the output is written, or at
+// c.exitDeadline.
+func (c *controller) supervise(signals <-chan os.Signal) {
+	connecting, stop := context.WithCancel(context.Background())
 	defer stop()
-	s.stopReaching = stop
+	c.cancelConnects = stop
 	frames := make(chan wire.Frame)
-	go s.nodes.relay(reaching, s.job.SSH, s.sinks, frames, s.faults)
+	go c.nodes.relay(connecting, c.job.SSH, c.sinks, frames, c.failures)
 	var askAgain, explainWait, timeout <-chan time.Time
-	if s.job.Timeout > 0 {
-		timeout = time.After(s.job.Timeout)
+	if c.job.Timeout > 0 {
+		timeout = time.After(c.job.Timeout)
 	}
 	for {
 		select {
@@ -159,156 +153,150 @@ func (s *supervisor) supervise(signals <-chan os.Signal) {
 			if !ok {
 				return
 			}
-			s.observe(f)
-		case failure := <-s.faults:
-			s.fault(failure)
+			c.handleFrame(f)
+		case failure := <-c.failures:
+			c.handleFailure(failure)
 		case <-timeout:
-			s.timeOut()
-		case <-s.inspection.over:
-			s.endInspection()
-		case <-s.joining.tick:
-			s.checkJoining()
+			c.timeOut()
+		case <-c.inspection.deadline:
+			c.endInspection()
+		case <-c.joining.tick:
+			c.checkJoining()
 		case received := <-signals:
 			if number, ok := received.(syscall.Signal); ok {
-				s.pass(number)
+				c.forwardSignal(number)
 			}
 		case <-askAgain:
 		case <-explainWait:
-			s.explainWait()
-		case <-s.giveUp:
+			c.explainWait()
+		case <-c.exitDeadline:
 			return
 		}
-		if s.ending {
+		if c.ending {
 			continue
 		}
-		s.watchJoining()
-		switch failure, again := s.verdict(time.Now()); {
+		c.watchJoining()
+		switch failure, again := c.fatalFailure(time.Now()); {
 		case failure != nil:
-			s.fail(failure)
+			c.fail(failure)
 		case !again.IsZero():
 			askAgain = time.After(time.Until(again))
 			if explainWait == nil {
 				explainWait = time.After(waitNotice)
 			}
-		case s.ranks.running == 0:
-			s.ending = true
-			s.nodes.broadcast(wire.Linger, int(leftoverGrace.Milliseconds()))
+		case c.ranks.running == 0:
+			c.ending = true
+			c.nodes.broadcast(wire.Linger, int(leftoverGrace.Milliseconds()))
 		}
 	}
 }
 
-func (s *supervisor) observe(f wire.Frame) {
+func (c *controller) handleFrame(f wire.Frame) {
 	switch f.Kind {
-	case wire.Overdue:
-		s.overdue = true
-	case wire.Pages:
-		s.takePages(f)
+	case wire.DeadlineExceeded:
+		c.deadlineExceeded = true
+	case wire.StatusPages:
+		c.addStatusPages(f)
 	case wire.Ready:
-		if s.ready++; s.ready == len(s.nodes) && !s.ending {
-			s.begin()
+		c.ready++
+		if c.ready == len(c.nodes) && !c.ending {
+			c.begin()
 		}
 	default:
-		s.ranks.observe(f, time.Now())
+		c.ranks.handleFrame(f, time.Now())
 	}
 }
 
-// begin starts the ranks. None starts before all can, so a bad host or a missing program leaves no work half done.
-func (s *supervisor) begin() {
-	s.nodes.broadcast(wire.Begin, 0)
-	if first := s.nodes[0]; first.Route != place.Local {
+// begin starts the ranks. It is called once all agents are ready, so that a bad host or a missing program fails the job
+// before any rank has done part of the work.
+func (c *controller) begin() {
+	c.nodes.broadcast(wire.Begin, 0)
+	if first := c.nodes[0]; first.Route != place.Local {
+		signal.Ignore(unix.SIGTTIN) // in the background, reading the terminal then fails instead of stopping launch
 		go func() {
-			if err := first.feed(newStandardInput()); err != nil {
-				s.faults <- &Failure{Status: 1, Message: "the job's input is lost: " + err.Error()}
+			if err := first.forwardInput(standardInput{}); err != nil {
+				c.failures <- &Failure{Status: 1, Message: "the job's input is lost: " + err.Error()}
 			}
 		}()
 	}
 }
 
-// fault handles a failure that is no rank's own. With KeepGoing, a job that has begun outlives a host.
-func (s *supervisor) fault(failure *Failure) {
-	switch lost := failure.lost; {
-	case lost != nil && s.job.KeepGoing && len(s.nodes) > 1 && s.ready == len(s.nodes) && !s.ending:
-		s.ranks.lose(failure, time.Now())
-	case lost != nil && s.failure != nil && s.failure.ofRank && s.ranks.foundDeadOn(lost, s.failure.rank):
-		s.failure = failure // the ranks gave the host up before launch did
+// handleFailure handles a failure of a host, or of the job's input or output. With KeepGoing, a job whose ranks have
+// started survives the loss of a host.
+func (c *controller) handleFailure(failure *Failure) {
+	switch lost := failure.lostNode; {
+	case lost != nil && c.job.KeepGoing && len(c.nodes) > 1 && c.ready == len(c.nodes) && !c.ending:
+		c.ranks.failNode(failure, time.Now())
+	case lost != nil && c.failure != nil && c.failure.ofRank && c.ranks.foundDeadOn(lost, c.failure.rank):
+		c.failure = failure // the rank failed because it noticed the lost host before launch did
 	default:
-		s.fail(failure)
+		c.fail(failure)
 	}
 }
 
-// verdict returns the failure that ends the job, or else the time to ask again, if any.
-// With KeepGoing it tells of the failures that the job survives: the cause first, and from then on each as it comes.
-func (s *supervisor) verdict(now time.Time) (*Failure, time.Time) {
-	if s.survived == nil {
-		first, again := s.ranks.verdict(now)
-		if first == nil || !s.job.KeepGoing {
+// fatalFailure returns the failure that ends the job, or else the time at which to call it again, if any. With
+// KeepGoing it also prints the failures that the job survives: first the root cause, and then each one as it happens.
+func (c *controller) fatalFailure(now time.Time) (*Failure, time.Time) {
+	if c.firstFailure == nil {
+		first, again := c.ranks.rootCause(now)
+		if first == nil || !c.job.KeepGoing {
 			return first, again
 		}
-		s.survived = first
-		s.ranks.blame(first)
+		c.firstFailure = first
+		c.ranks.setRootCause(first)
 	}
-	for _, failure := range s.ranks.takeNews() {
-		if failure != s.ranks.fatal {
-			s.sinks.note(s.describe(failure))
+	for _, failure := range c.ranks.takeUnreported() {
+		if failure != c.ranks.fatal {
+			c.sinks.reportAsync(c.describe(failure))
 		}
 	}
-	return s.ranks.fatal, time.Time{}
+	return c.ranks.fatal, time.Time{}
 }
 
 // explainWait says why a job that is failing has not ended yet.
-func (s *supervisor) explainWait() {
-	if !s.ending && s.survived == nil {
-		what := fmt.Sprintf("may be why the job is failing, and gets %v to exit (--exit-timeout)", s.job.ExitTimeout)
-		s.sinks.note(s.describe(rankFailure(s.ranks.awaited, 1, what)))
+func (c *controller) explainWait() {
+	if !c.ending && c.firstFailure == nil {
+		what := fmt.Sprintf("may be why the job is failing, and gets %v to exit (--exit-timeout)", c.job.ExitTimeout)
+		c.sinks.reportAsync(c.describe(rankFailure(c.ranks.awaited, 1, what)))
 	}
 }
 
-func (s *supervisor) fail(failure *Failure) {
-	if s.failure == nil {
-		s.failure = failure
-		s.end(min(s.job.Grace, failureGrace), unix.SIGTERM, unix.SIGCONT)
+// fail ends the job with a failure, unless it has already failed.
+func (c *controller) fail(failure *Failure) {
+	if c.failure == nil {
+		c.failure = failure
+		c.end(min(c.job.Grace, failureGrace), unix.SIGTERM, unix.SIGCONT)
 	}
 }
 
 // end tells the agents to send signals, and to kill what is left after grace.
-func (s *supervisor) end(grace time.Duration, signals ...syscall.Signal) {
-	s.ending = true
-	s.stopReaching()
-	s.nodes.broadcast(wire.Deadline, int(grace.Milliseconds())) // first, so that no rank starts after the signal
+func (c *controller) end(grace time.Duration, signals ...syscall.Signal) {
+	c.ending = true
+	c.cancelConnects()
+	c.nodes.broadcast(wire.Deadline, int(grace.Milliseconds())) // first, so that no rank starts after the signal
 	for _, number := range signals {
-		s.nodes.broadcast(wire.Signal, int(number))
+		c.nodes.broadcast(wire.Signal, int(number))
 	}
 }
 
-// pass passes on a signal that was sent to launch.
-func (s *supervisor) pass(number syscall.Signal) {
+// forwardSignal handles a signal that was sent to launch.
+func (c *controller) forwardSignal(number syscall.Signal) {
 	switch {
 	case number == unix.SIGTSTP:
-		s.nodes.broadcast(wire.Signal, int(unix.SIGSTOP))
-		s.nodes.flush()
+		c.nodes.broadcast(wire.Signal, int(unix.SIGSTOP))
+		c.nodes.flush()
 		_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
 	case number == unix.SIGCONT, number == unix.SIGUSR1, number == unix.SIGUSR2:
-		s.nodes.broadcast(wire.Signal, int(number))
-	case s.interrupted.IsZero():
-		s.interrupted, s.giveUp = time.Now(), time.After(s.job.Grace+outputGrace)
-		if s.failure == nil {
-			s.failure = signalFailure(number)
-			s.end(s.job.Grace, number, unix.SIGCONT)
+		c.nodes.broadcast(wire.Signal, int(number))
+	case c.interrupted.IsZero():
+		c.interrupted = time.Now()
+		c.exitDeadline = time.After(c.job.Grace + outputGrace)
+		if c.failure == nil {
+			c.failure = signalFailure(number)
+			c.end(c.job.Grace, number, unix.SIGCONT)
 		}
-	case number == unix.SIGINT && time.Since(s.interrupted) > repeatAfter:
-		s.end(0)
-		s.giveUp = time.After(outputGrace)
+	case number == unix.SIGINT && time.Since(c.interrupted) > repeatAfter:
+		c.end(0)
+		c.exitDeadline = time.After(outputGrace)
 	}
-}
-
-func (f *Failure) isCtrlC() bool { return f.Signal == unix.SIGINT && f.Message == "" }
-
-// Exit ends this process with the failure's status.
-func (f *Failure) Exit() {
-	// A shell leaves its loop or script after Ctrl-C only if the command died of the signal.
-	if f.isCtrlC() {
-		_ = unix.Kill(os.Getpid(), unix.SIGINT)
-		time.Sleep(time.Second)
-	}
-	os.Exit(f.Status)
 }

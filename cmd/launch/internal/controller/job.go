@@ -17,7 +17,7 @@ type Job struct {
 	Apps []wire.App
 	Plan place.Plan
 	Env  []string // "NAME=value", for all ranks
-	SSH  string   // a command for the shell, to which a host and a command are added
+	SSH  string   // a shell command, to which a host and the remote command are appended
 
 	Grace       time.Duration // between a signal that ends the job and SIGKILL
 	Timeout     time.Duration // for the whole job, or 0
@@ -49,20 +49,21 @@ func (job Job) Describe(w io.Writer) error {
 	return table.Flush()
 }
 
-// spec returns what the agent of one node is to do.
+// spec returns the instructions for the agent of the node at index in the plan.
 func (job Job) spec(id string, index int, mergeOutput bool) wire.Spec {
 	n := job.Plan[index]
 	spec := wire.Spec{
-		Env:   slices.Concat(carriedEnv(n.Route), job.Env, []string{jobenv.Job + "=" + id}),
+		Env:   slices.Concat(forwardedEnv(n.Route), job.Env, []string{jobenv.Job + "=" + id}),
 		First: n.First, Count: n.Count, Size: job.Plan.Size(),
-		MergeOutput: mergeOutput, ShowPrompts: isAttended(), Bind: job.Bind, SimulatedNodes: job.SimulatedNodes,
+		MergeOutput: mergeOutput, ShowPrompts: isInteractive(), Bind: job.Bind, SimulatedNodes: job.SimulatedNodes,
 	}
 	for _, app := range job.Apps {
 		if app.First < n.First+n.Count && n.First < app.First+app.Count {
 			spec.Apps = append(spec.Apps, app)
 		}
 	}
-	if len(job.Plan) > 1 { // hosts may be containers on one kernel
+	// Different hosts may be containers on one kernel, which the ranks could mistake for one node.
+	if len(job.Plan) > 1 {
 		spec.Env = append(spec.Env, fmt.Sprint(jobenv.Node, "=", index))
 	}
 	if n.Route != place.Local {

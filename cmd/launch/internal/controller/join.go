@@ -9,51 +9,54 @@ import (
 
 const (
 	joinTick = 100 * time.Millisecond
-	// joinNotice is when the user hears whom the others are waiting for.
+	// joinNotice is the time after which launch says for which rank the others are waiting.
 	joinNotice = 10 * time.Second
 )
 
-// joinWatch times how long ranks have waited for others to join, since the last one did.
-// It counts ticks, so that time for which the job was stopped does not count.
+// joinWatch measures how long ranks have waited for others to join, counted from the last rank that joined. It counts
+// ticks instead of reading the clock, so time during which the job was stopped does not count.
 type joinWatch struct {
-	tick     <-chan time.Time // nil while nobody waits
+	tick     <-chan time.Time // nil while no rank waits
 	waited   time.Duration
 	absent   int
 	complete bool
 	noticed  bool
 }
 
-// watchJoining starts the next tick if one is due.
-func (s *supervisor) watchJoining() {
-	if w := &s.joining; w.tick == nil && !w.complete && s.ranks.server.Waiting() > 0 {
+// watchJoining schedules the next tick if ranks are waiting for others to join.
+func (c *controller) watchJoining() {
+	if w := &c.joining; w.tick == nil && !w.complete && c.ranks.server.Waiting() > 0 {
 		w.tick = time.After(joinTick)
 	}
 }
 
-// checkJoining handles a tick.
-func (s *supervisor) checkJoining() {
-	w := &s.joining
+// checkJoining handles a tick: it names a rank that has not joined, and fails the job after the join timeout.
+func (c *controller) checkJoining() {
+	w := &c.joining
 	var absent []int
-	for rank := range s.job.Plan.Size() {
-		if s.ranks.server.Phase(rank) == pmi.Absent {
+	for rank := range c.job.Plan.Size() {
+		if c.ranks.server.Phase(rank) == pmi.Absent {
 			absent = append(absent, rank)
 		}
 	}
-	if w.waited += joinTick; len(absent) != w.absent {
+	w.waited += joinTick
+	if len(absent) != w.absent {
 		w.waited, w.absent = 0, len(absent)
 	}
-	if w.tick, w.complete = nil, len(absent) == 0 || s.ending; w.complete {
+	w.tick = nil
+	w.complete = len(absent) == 0 || c.ending
+	if w.complete {
 		return
 	}
 	what := fmt.Sprintf("has not joined the job, and others have waited %v for it", w.waited)
 	if len(absent) > 1 {
 		what += fmt.Sprintf(" and for %d more", len(absent)-1)
 	}
-	switch limit := s.job.JoinTimeout; {
+	switch limit := c.job.JoinTimeout; {
 	case limit > 0 && w.waited >= limit:
-		s.fail(rankFailure(absent[0], 1, what+" (--join-timeout)"))
+		c.fail(rankFailure(absent[0], 1, what+" (--join-timeout)"))
 	case w.waited >= joinNotice && !w.noticed:
 		w.noticed = true
-		s.sinks.note(s.describe(rankFailure(absent[0], 1, what+" so far")))
+		c.sinks.reportAsync(c.describe(rankFailure(absent[0], 1, what+" so far")))
 	}
 }

@@ -14,60 +14,62 @@ import (
 )
 
 const (
-	// hangUpPatience is how long ssh or srun gets to end after its input has, and then again after SIGTERM.
-	hangUpPatience = 2 * time.Second
-	maxComplaint   = 400
+	// closeTimeout is how long ssh or srun gets to exit after its input is closed, and again after SIGTERM.
+	closeTimeout  = 2 * time.Second
+	maxStderrTail = 400
 )
 
-// link is the process through which an agent is reached: its reaper, ssh or srun.
+// link is the child process through which the controller talks to an agent: the local reaper, ssh or srun.
 type link struct {
 	cmd       *exec.Cmd
 	remote    bool
-	input     *os.File // closing it makes the agent kill all that it runs
+	input     *os.File // closing this pipe makes the agent kill the node's processes
 	output    *os.File
 	exited    chan struct{}
-	complaint tail // the standard error of a remote link
-	closing   sync.Once
+	stderr    tail // the standard error of a remote link
+	closeOnce sync.Once
 }
 
 func startLink(cmd *exec.Cmd, remote bool) (*link, error) {
-	theirInput, input, err := os.Pipe()
+	childInput, input, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	defer theirInput.Close()
-	output, theirOutput, err := os.Pipe()
+	defer childInput.Close()
+	output, childOutput, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	defer theirOutput.Close()
+	defer childOutput.Close()
 
 	l := &link{cmd: cmd, remote: remote, input: input, output: output, exited: make(chan struct{})}
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirInput, theirOutput, os.Stderr
-	// In a session of its own, so that signals from the terminal reach the ranks once, through the controller.
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = childInput, childOutput, os.Stderr
+	// The child gets its own session, so that signals from the terminal reach the ranks only once, through the
+	// controller.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if remote {
-		cmd.SysProcAttr.Pdeathsig = unix.SIGTERM // one that is still connecting would not see its input end
-		cmd.Stderr = &l.complaint
+		cmd.SysProcAttr.Pdeathsig = unix.SIGTERM // an ssh that is still connecting would not notice that its input is closed
+		cmd.Stderr = &l.stderr
 		cmd.WaitDelay = 200 * time.Millisecond // ssh's ControlPersist holds the pipe open
 	}
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	go func() {
-		_ = cmd.Wait() // a missing Done frame tells of a bad end
+		_ = cmd.Wait() // a failure is detected by the missing Done frame
 		_ = input.Close()
 		close(l.exited)
 	}()
 	return l, nil
 }
 
-// close ends the link and waits for that. A remote one gets patience to end by itself.
-func (l *link) close(patience time.Duration) {
-	l.closing.Do(func() {
+// close ends the link and waits for its process to exit. A remote link gets timeout to exit by itself before SIGTERM.
+// Any goroutine may call close, more than once.
+func (l *link) close(timeout time.Duration) {
+	l.closeOnce.Do(func() {
 		_ = l.input.Close()
 		if !l.remote {
-			_ = l.output.Close() // the agent must not wait to send what nobody reads
+			_ = l.output.Close() // or the agent could block on a pipe that nobody reads
 			<-l.exited
 			return
 		}
@@ -76,22 +78,23 @@ func (l *link) close(patience time.Duration) {
 			select {
 			case <-l.exited:
 				return
-			case <-time.After(patience):
+			case <-time.After(timeout):
 				_ = unix.Kill(-l.cmd.Process.Pid, signal)
 				_ = unix.Kill(-l.cmd.Process.Pid, unix.SIGCONT)
-				patience = hangUpPatience
+				timeout = closeTimeout
 			}
 		}
 		<-l.exited
 	})
 }
 
-// lastWords says why a closed link has ended, in at most so many of its own last lines.
-func (l *link) lastWords(most int) string {
-	lines := strings.FieldsFunc(l.complaint.take(), func(r rune) bool { return r == '\n' || r == '\r' })
+// exitReason says why the link has ended, using at most maxLines of the last lines of its standard error. The link must
+// be closed.
+func (l *link) exitReason(maxLines int) string {
+	lines := strings.FieldsFunc(l.stderr.take(), func(r rune) bool { return r == '\n' || r == '\r' })
 	switch {
 	case len(lines) > 0:
-		return strings.Map(printable, strings.Join(lines[max(0, len(lines)-most):], "; "))
+		return strings.Map(printable, strings.Join(lines[max(0, len(lines)-maxLines):], "; "))
 	case l.cmd.ProcessState.Success():
 		return "its agent has ended"
 	}
@@ -105,7 +108,7 @@ func printable(r rune) rune {
 	return ' '
 }
 
-// tail keeps the end of what is written to it.
+// tail is a writer that keeps only the last maxStderrTail bytes.
 type tail struct {
 	mu   sync.Mutex
 	text []byte
@@ -115,11 +118,11 @@ func (t *tail) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.text = append(t.text, p...)
-	t.text = t.text[max(0, len(t.text)-maxComplaint):]
+	t.text = t.text[max(0, len(t.text)-maxStderrTail):]
 	return len(p), nil
 }
 
-// take returns the text, and forgets it.
+// take returns the text and clears it.
 func (t *tail) take() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -14,33 +14,34 @@ import (
 
 const noRank = -1
 
-// ranks follows what the ranks do: it serves their PMI requests, and tells the judge what counts as a failure.
-type ranks struct {
-	judge
-	server  *pmi.Server
-	running int // ranks that have not exited, started or not
-	left    int // the first rank that can no longer come to a barrier, or noRank
+// rankTable tracks the state of the ranks. It serves their PMI requests, and tells the causeFinder which events are
+// failures.
+type rankTable struct {
+	causeFinder
+	server    *pmi.Server
+	running   int // the number of ranks that have not exited, including those not yet started
+	firstGone int // the first rank that can no longer enter a PMI barrier, or noRank
 
-	// For a job that outlives a failure:
-	hasFailed []bool     // by rank
-	news      []*Failure // not yet told; one for each rank at most
-	fatal     *Failure   // the first that the other ranks cannot get past
+	// These fields matter only with KeepGoing.
+	hasFailed  []bool     // by rank
+	unreported []*Failure // failures not yet printed; at most one for each rank
+	fatal      *Failure   // the first failure that the other ranks cannot survive
 }
 
-func newRanks(size int, exitTimeout time.Duration, server *pmi.Server) *ranks {
-	return &ranks{judge: newJudge(size, exitTimeout), server: server, running: size, left: noRank, hasFailed: make([]bool, size)}
+func newRankTable(size int, exitTimeout time.Duration, server *pmi.Server) *rankTable {
+	return &rankTable{causeFinder: newCauseFinder(size, exitTimeout), server: server, running: size, firstGone: noRank, hasFailed: make([]bool, size)}
 }
 
-// observe takes an agent's frame about a rank.
-func (r *ranks) observe(f wire.Frame, now time.Time) {
+// handleFrame handles an agent's frame about a rank.
+func (r *rankTable) handleFrame(f wire.Frame, now time.Time) {
 	switch f.Kind {
 	case wire.Request:
 		if e, ok := pmi.ParsePeerError(string(f.Data)); ok && e.Peer < len(r.exited) {
-			r.notePeerError(f.Rank, e, now)
+			r.recordPeerError(f.Rank, e, now)
 			return
 		}
 		if pmi.IsFailureNotice(string(f.Data)) {
-			r.suspect(f.Rank, now).resigned = true
+			r.markCandidate(f.Rank, now).announced = true
 		}
 		if err := r.server.Handle(f.Rank, string(f.Data)); err != nil {
 			status := 1
@@ -50,8 +51,8 @@ func (r *ranks) observe(f wire.Frame, now time.Time) {
 			r.failJob(rankFailure(f.Rank, status, err.Error()), now)
 		}
 	case wire.HungUp:
-		if r.isMember(f.Rank) {
-			r.suspect(f.Rank, now)
+		if r.isJoined(f.Rank) {
+			r.markCandidate(f.Rank, now)
 		}
 	case wire.Exited:
 		r.running--
@@ -61,30 +62,30 @@ func (r *ranks) observe(f wire.Frame, now time.Time) {
 				failure.Message += ", " + string(f.Data)
 			}
 			r.failRank(failure, now)
-		} else if r.isMember(f.Rank) {
+		} else if r.isJoined(f.Rank) {
 			r.failRank(rankFailure(f.Rank, 1, "exited with status 0 without finalizing"), now)
 		}
 	case wire.NotStarted:
 		r.failJob(rankFailure(f.Rank, f.Value, "cannot start "+string(f.Data)), now)
 	}
 
-	if r.left == noRank && (f.Kind == wire.Exited || r.server.Phase(f.Rank) == pmi.Finalized) {
-		r.left = f.Rank
+	if r.firstGone == noRank && (f.Kind == wire.Exited || r.server.Phase(f.Rank) == pmi.Finalized) {
+		r.firstGone = f.Rank
 	}
-	if r.left != noRank && r.server.Waiting() > 0 {
+	if r.firstGone != noRank && r.server.Waiting() > 0 {
 		what := "exited without joining the job, while other ranks wait for it"
-		if r.server.Phase(r.left) == pmi.Finalized {
+		if r.server.Phase(r.firstGone) == pmi.Finalized {
 			what = "finalized while other ranks wait for it"
 		}
-		r.failJob(rankFailure(r.left, 1, what), now)
+		r.failJob(rankFailure(r.firstGone, 1, what), now)
 	}
 }
 
-// lose notes that the ranks of a node are gone with their agent, as one failure.
-func (r *ranks) lose(failure *Failure, now time.Time) {
-	n := failure.lost
+// failNode records the loss of a node's agent as one failure of all the node's ranks.
+func (r *rankTable) failNode(failure *Failure, now time.Time) {
+	n := failure.lostNode
 	first := slices.Index(r.exited[n.First:n.First+n.Count], false)
-	if first < 0 { // only some of their output can be missing
+	if first < 0 { // all its ranks have exited, but some of their output may be lost
 		r.fatal = cmp.Or(r.fatal, failure)
 		first = 0
 	}
@@ -100,63 +101,63 @@ func (r *ranks) lose(failure *Failure, now time.Time) {
 		}
 		r.exited[rank], r.hasFailed[rank] = true, true
 	}
-	if r.left == noRank {
-		r.left = failure.rank
+	if r.firstGone == noRank {
+		r.firstGone = failure.rank
 	}
 }
 
-// failRank notes a failure that the other ranks might survive.
-func (r *ranks) failRank(failure *Failure, now time.Time) {
-	// A rank that has finalized brings down no other, so it is no rival to one that has hung up.
-	if len(r.suspects) == 0 || r.server.Phase(failure.rank) != pmi.Finalized {
-		r.suspect(failure.rank, now)
+// failRank records a failure that the other ranks might survive.
+func (r *rankTable) failRank(failure *Failure, now time.Time) {
+	// A rank that has finalized cannot make others fail, so it does not compete with earlier candidates.
+	if len(r.candidates) == 0 || r.server.Phase(failure.rank) != pmi.Finalized {
+		r.markCandidate(failure.rank, now)
 	}
-	r.failed(r.sign(failure.rank, now), failure, now)
+	r.recordFailure(r.markFailing(failure.rank, now), failure, now)
 	if !r.hasFailed[failure.rank] {
-		r.hasFailed[failure.rank], r.news = true, append(r.news, failure)
+		r.hasFailed[failure.rank] = true
+		r.unreported = append(r.unreported, failure)
 	}
 }
 
-// failJob notes a failure that they cannot.
-func (r *ranks) failJob(failure *Failure, now time.Time) {
+// failJob records a failure that the other ranks cannot survive.
+func (r *rankTable) failJob(failure *Failure, now time.Time) {
 	r.failRank(failure, now)
-	if r.fatal == nil {
-		r.fatal = failure
-	}
+	r.fatal = cmp.Or(r.fatal, failure)
 }
 
-// blame puts the verdict at the head of the news. Its rank may only have hung up, and then it will come to no barrier.
-func (r *ranks) blame(cause *Failure) {
+// setRootCause moves the root cause to the head of the unreported failures. Its rank may only have closed its PMI
+// socket and not exited, but it will enter no more barriers either way.
+func (r *rankTable) setRootCause(cause *Failure) {
 	r.hasFailed[cause.rank] = true
-	r.news = slices.Insert(slices.DeleteFunc(r.news, func(f *Failure) bool { return f.rank == cause.rank }), 0, cause)
-	if r.left == noRank {
-		r.left = cause.rank
+	r.unreported = slices.Insert(slices.DeleteFunc(r.unreported, func(f *Failure) bool { return f.rank == cause.rank }), 0, cause)
+	if r.firstGone == noRank {
+		r.firstGone = cause.rank
 	}
 	if r.fatal == nil && r.server.Waiting() > 0 {
 		r.fatal = cause
 	}
 }
 
-func (r *ranks) takeNews() []*Failure {
-	news := r.news
-	r.news = nil
-	return news
+func (r *rankTable) takeUnreported() []*Failure {
+	failures := r.unreported
+	r.unreported = nil
+	return failures
 }
 
-// verdict is the judge's. After a resignation it leaves the others a moment to print errors of their own:
-// bad input fails all ranks at once, and only one of them may know why.
-func (r *ranks) verdict(now time.Time) (*Failure, time.Time) {
-	failure, again := r.judge.verdict(now)
-	if failure != nil && r.running > 0 && r.suspects[0].resigned {
-		if together := r.suspects[0].since.Add(togetherWithin); now.Before(together) {
+// rootCause is causeFinder.rootCause, except that it waits a moment after an announced failure, so that other ranks can
+// print their own errors. Bad input fails all ranks at once, and perhaps only one of them knows why.
+func (r *rankTable) rootCause(now time.Time) (*Failure, time.Time) {
+	failure, again := r.causeFinder.rootCause(now)
+	if failure != nil && r.running > 0 && r.candidates[0].announced {
+		if together := r.candidates[0].since.Add(simultaneousWithin); now.Before(together) {
 			return nil, together
 		}
 	}
 	return failure, again
 }
 
-// isMember reports whether a rank has joined and not finalized, so that others count on it.
-func (r *ranks) isMember(rank int) bool {
+// isJoined reports whether a rank has joined and not finalized, so that other ranks depend on it.
+func (r *rankTable) isJoined(rank int) bool {
 	phase := r.server.Phase(rank)
 	return phase == pmi.Joined || phase == pmi.InBarrier
 }

@@ -11,16 +11,16 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 )
 
-// sink writes one stream of the job. It runs apart from the rest, since its reader may stall.
-// An agent keeps the lines of its own ranks whole, and the sink those of different nodes.
+// sink writes one stream of the job. It has its own goroutine, because the stream's reader may stall. Each agent keeps
+// the lines of its own ranks from mixing, and the sink does the same for different nodes.
 type sink struct {
-	stream wire.Stream
-	layout layout
-	queue  chan chunk  // has room for all that the agents may send ahead
-	notes  chan string // launch's own messages, with room for all that a job can cause
-	floor  *node       // the node whose line is partly written, if any
-	held   []chunk     // those of other nodes, which wait for the end of that line
-	err    error
+	stream    wire.Stream
+	writer    outputWriter
+	queue     chan chunk  // has room for a full window from every agent
+	messages  chan string // launch's own messages; nil unless this sink writes to standard error
+	lineOwner *node       // the node whose line is partly written, if any
+	held      []chunk     // chunks of other nodes, which wait for the end of that line
+	err       error
 }
 
 // chunk is the content of an Output frame.
@@ -30,35 +30,37 @@ type chunk struct {
 	from *node
 }
 
+// sinks holds the sinks of both streams, and prints launch's own messages.
 type sinks struct {
-	of     [wire.Streams]*sink
-	merged bool    // both streams lead to one place, such as a terminal
-	errors *stream // where launch's messages appear
-	notes  chan string
+	streams  [wire.Streams]*sink
+	merged   bool          // stdout and stderr are the same file, such as a terminal
+	stderr   *streamWriter // where launch's messages appear
+	messages chan string
 
-	terminals [wire.Streams]wire.Terminal // those on which the ranks' output appears
+	terminals [wire.Streams]wire.Terminal // the terminals on which the ranks' output appears
 }
 
 func newSinks(job Job) (*sinks, error) {
-	all := &sinks{merged: job.OutputDir == "" && isSameFile(os.Stdout, os.Stderr), notes: make(chan string, job.Plan.Size()+2)}
+	all := &sinks{merged: job.OutputDir == "" && isSameFile(os.Stdout, os.Stderr), messages: make(chan string, job.Plan.Size()+2)}
 	if job.OutputDir == "" {
 		all.terminals = [...]wire.Terminal{wire.Stdout: terminalOf(unix.Stdout), wire.Stderr: terminalOf(unix.Stderr)}
 	}
-	ofErrors := wire.Stderr
+	errorStream := wire.Stderr
 	if all.merged {
-		ofErrors = wire.Stdout
+		errorStream = wire.Stdout
 	}
 	var err error
 	for number, file := range map[wire.Stream]*os.File{wire.Stdout: os.Stdout, wire.Stderr: os.Stderr} {
-		own := &stream{file: file, tagged: job.TagOutput}
-		s := &sink{stream: number, layout: own, queue: make(chan chunk, len(job.Plan)*(wire.Window+1))}
-		if number == ofErrors {
-			all.errors, s.notes = own, all.notes
+		own := &streamWriter{file: file, tagged: job.TagOutput}
+		s := &sink{stream: number, writer: own, queue: make(chan chunk, len(job.Plan)*(wire.Window+1))}
+		if number == errorStream {
+			all.stderr = own
+			s.messages = all.messages
 		}
 		if job.OutputDir != "" && err == nil {
-			s.layout, err = newRankFiles(job.OutputDir, number, job.Plan.Size())
+			s.writer, err = newRankFiles(job.OutputDir, number, job.Plan.Size())
 		}
-		all.of[number] = s
+		all.streams[number] = s
 	}
 	return all, err
 }
@@ -69,14 +71,15 @@ func isSameFile(a, b *os.File) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
-// note is report for a job that still runs. It does not wait for the reader.
-func (all *sinks) note(message string) { all.notes <- message }
+// reportAsync is report for a job that is still running. It never blocks, because the channel has room for all the
+// messages that a job can cause.
+func (all *sinks) reportAsync(message string) { all.messages <- message }
 
-// reportNotes prints the notes that came too late for write.
-func (all *sinks) reportNotes() {
+// flushMessages prints the messages that were queued after the sink's goroutine had finished.
+func (all *sinks) flushMessages() {
 	for {
 		select {
-		case message := <-all.notes:
+		case message := <-all.messages:
 			all.report(message)
 		default:
 			return
@@ -87,66 +90,69 @@ func (all *sinks) reportNotes() {
 // report prints launch's own message, on a line of its own.
 func (all *sinks) report(message string) {
 	newline := ""
-	if all.errors.midLine.Swap(false) {
+	if all.stderr.midLine.Swap(false) {
 		newline = "\n"
 	}
 	_ = writeAll(os.Stderr, fmt.Appendf(nil, "%slaunch: %s\n", newline, message)) // there is nowhere else to say so
 }
 
-// release keeps the others from waiting for the end of a line from a node that is gone.
+// release ends the unfinished lines of a node that is gone, so that other nodes do not wait for them.
 func (all *sinks) release(n *node) {
-	for _, s := range all.of {
+	for _, s := range all.streams {
 		s.queue <- chunk{from: n}
 	}
 }
 
-// write empties the queue until it is closed, and hands the notes to report.
-func (s *sink) write(report func(note string), faults chan<- *Failure) {
+// run writes the queued chunks until the queue is closed, and passes launch's own messages to report.
+func (s *sink) run(report func(message string), failures chan<- *Failure) {
 	for {
 		select {
 		case c, ok := <-s.queue:
 			if !ok {
 				if s.err == nil {
-					s.check(s.layout.close(), faults)
+					s.check(s.writer.close(), failures)
 				}
 				return
 			}
-			s.take(c, faults)
-		case note := <-s.notes:
-			for range len(s.queue) { // these may be the last words of the rank that the note is about
-				s.take(<-s.queue, faults)
+			s.accept(c, failures)
+		case message := <-s.messages:
+			for range len(s.queue) { // first write the queued output, which may hold the failed rank's own error
+				s.accept(<-s.queue, failures)
 			}
-			report(note)
+			report(message)
 		}
 	}
 }
 
-// take writes all that may be written now that c has come.
-func (s *sink) take(c chunk, faults chan<- *Failure) {
+// accept writes c, unless another node is in the middle of a line, and then any held chunks that c has unblocked.
+func (s *sink) accept(c chunk, failures chan<- *Failure) {
 	s.held = append(s.held, c)
 	for {
-		i := slices.IndexFunc(s.held, func(c chunk) bool { return s.floor == nil || c.from == s.floor })
+		i := slices.IndexFunc(s.held, func(c chunk) bool { return s.lineOwner == nil || c.from == s.lineOwner })
 		if i < 0 {
 			return
 		}
-		c, s.floor = s.held[i], nil
+		c = s.held[i]
+		s.lineOwner = nil
 		s.held = slices.Delete(s.held, i, i+1)
 		if len(c.data) > 0 && c.data[len(c.data)-1] != '\n' {
-			s.floor = c.from
+			s.lineOwner = c.from
 		}
 		if len(c.data) > 0 && s.err == nil { // all that comes after an error is dropped
-			s.check(s.layout.write(c.rank, c.data), faults)
+			s.check(s.writer.write(c.rank, c.data), failures)
 		}
-		if c.data != nil { // release's is no frame
-			c.from.Send(wire.Frame{Kind: wire.Written, Value: int(s.stream)})
+		if c.data != nil { // a chunk from release is not a frame, and needs no acknowledgement
+			c.from.Send(wire.Frame{Kind: wire.OutputAck, Value: int(s.stream)})
 		}
 	}
 }
 
-func (s *sink) check(err error, faults chan<- *Failure) {
-	if s.err = err; errors.Is(err, unix.EPIPE) {
-		faults <- signalFailure(unix.SIGPIPE)
+// check records the result of a write, and fails the job if it is an error.
+func (s *sink) check(err error, failures chan<- *Failure) {
+	s.err = err
+	if errors.Is(err, unix.EPIPE) {
+		failures <- signalFailure(unix.SIGPIPE)
 	} else if err != nil {
-		faults <- &Failure{Status: 1, Message: "the job's output is lost: " + err.Error()}
+		failures <- &Failure{Status: 1, Message: "the job's output is lost: " + err.Error()}
 	}
 }

@@ -13,62 +13,65 @@ import (
 )
 
 const (
-	// timeoutStatus is that of timeout(1).
+	// timeoutStatus is the exit status after --timeout, the same as that of timeout(1).
 	timeoutStatus = 124
-	// inspectionPatience is how long the agents get to say what their ranks are doing.
-	inspectionPatience = time.Second
+	// inspectionTimeout is how long the agents get to say what their ranks are doing.
+	inspectionTimeout = time.Second
 )
 
-// inspection collects the ranks' pages between the timeout and the end of the job.
+// inspection collects the ranks' status pages between the timeout and the end of the job.
 type inspection struct {
-	over     <-chan time.Time // nil unless it is under way
+	deadline <-chan time.Time // nil unless an inspection is in progress
 	answered map[int]bool     // by a node's first rank
 	ranks    []diagnosis.Rank
 }
 
-// timeOut begins to end a job that has run for too long. Until endInspection, the ranks are as they were.
-func (s *supervisor) timeOut() {
-	if s.failure != nil { // the ranks are being ended already, but a stalled reader may hold launch
-		if s.giveUp == nil {
-			s.giveUp = time.After(s.job.Grace + outputGrace)
+// timeOut begins to end a job that has run for too long. The ranks get no signal until endInspection, so that their
+// status pages still show what they were waiting for.
+func (c *controller) timeOut() {
+	if c.failure != nil { // the job is already ending, but a stalled reader could block launch
+		if c.exitDeadline == nil {
+			c.exitDeadline = time.After(c.job.Grace + outputGrace)
 		}
 		return
 	}
-	s.timedOut = true
-	s.failure = &Failure{Status: timeoutStatus, Message: fmt.Sprintf("the job has not finished in %v (--timeout)", s.job.Timeout)}
-	if s.ready < len(s.nodes) || s.ending { // no rank has started, or none is left
-		s.endInspection()
+	c.timedOut = true
+	c.failure = &Failure{Status: timeoutStatus, Message: fmt.Sprintf("the job has not finished in %v (--timeout)", c.job.Timeout)}
+	if c.ready < len(c.nodes) || c.ending { // no rank has started, or none is left
+		c.endInspection()
 		return
 	}
-	s.inspection = inspection{over: time.After(inspectionPatience), answered: map[int]bool{}}
-	s.nodes.broadcast(wire.Inspect, 0)
+	c.inspection = inspection{deadline: time.After(inspectionTimeout), answered: map[int]bool{}}
+	c.nodes.broadcast(wire.Inspect, 0)
 }
 
-func (s *supervisor) takePages(f wire.Frame) {
+func (c *controller) addStatusPages(f wire.Frame) {
 	var ranks []diagnosis.Rank
-	if s.inspection.over == nil || json.Unmarshal(f.Data, &ranks) != nil {
+	if c.inspection.deadline == nil || json.Unmarshal(f.Data, &ranks) != nil {
 		return
 	}
-	s.inspection.ranks = append(s.inspection.ranks, ranks...)
-	if s.inspection.answered[f.Rank] = true; len(s.inspection.answered) == len(s.nodes) {
-		s.endInspection()
+	c.inspection.ranks = append(c.inspection.ranks, ranks...)
+	c.inspection.answered[f.Rank] = true
+	if len(c.inspection.answered) == len(c.nodes) {
+		c.endInspection()
 	}
 }
 
 // endInspection reports what the agents have answered so far, and ends the job.
-func (s *supervisor) endInspection() {
+func (c *controller) endInspection() {
 	var lines []string
-	for _, run := range diagnosis.Diagnose(s.inspection.ranks) {
+	for _, run := range diagnosis.Diagnose(c.inspection.ranks) {
 		lines = append(append(lines, run.Summary("not heard from")...), run.Findings...)
 	}
-	for _, n := range s.nodes {
-		if s.inspection.over != nil && !s.inspection.answered[n.First] {
-			lines = append(lines, fmt.Sprintf("The agent of %s on %s did not answer in %v.", n.Ranks(), n.Host, inspectionPatience))
+	for _, n := range c.nodes {
+		if c.inspection.deadline != nil && !c.inspection.answered[n.First] {
+			lines = append(lines, fmt.Sprintf("The agent of %s on %s did not answer in %v.", n.Ranks(), n.Host, inspectionTimeout))
 		}
 	}
 	if len(lines) > 0 {
-		s.sinks.note("what the ranks were doing at the timeout:\n  " + strings.Join(lines, "\n  "))
+		c.sinks.reportAsync("what the ranks were doing at the timeout:\n  " + strings.Join(lines, "\n  "))
 	}
-	s.inspection, s.giveUp = inspection{}, time.After(s.job.Grace+outputGrace)
-	s.end(s.job.Grace, unix.SIGTERM, unix.SIGCONT)
+	c.inspection = inspection{}
+	c.exitDeadline = time.After(c.job.Grace + outputGrace)
+	c.end(c.job.Grace, unix.SIGTERM, unix.SIGCONT)
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/place"
 )
 
-// App holds a program, and the values of the flags that apply to it alone. MPI numbers them by appnum.
+// App holds one program of the command line, and the values of the flags that apply only to it. MPI numbers a job's
+// programs by appnum.
 type App struct {
 	Command          []string
 	Ranks            int
@@ -20,8 +21,15 @@ type App struct {
 	Env              []string // NAME or NAME=value
 }
 
-// TakeApp ends the part of the command line that flags has just parsed, and makes it ready for the next.
-func (o *Options) TakeApp(flags *pflag.FlagSet) error {
+// placement holds the flags that map ranks to hosts. As in Hydra and Open MPI 4, they apply to the whole job, whichever
+// program they precede.
+type placement struct {
+	ranksPerNode int
+	mapBy        string
+}
+
+// AddApp adds the program that flags has just parsed, and resets the per-program flags for the next one.
+func (o *Options) AddApp(flags *pflag.FlagSet) error {
 	app := o.App
 	app.Command = flags.Args()
 	isBlank := func(value string) bool { return strings.TrimSpace(value) == "" }
@@ -42,49 +50,45 @@ func (o *Options) TakeApp(flags *pflag.FlagSet) error {
 		return errors.New("give one --hostfile, not several")
 	case app.Hosts != nil && app.Hostfiles != nil:
 		return errors.New("give --hosts or --hostfile, not both")
+	case o.earlier.ranksPerNode != 0 && o.earlier.ranksPerNode != o.Place.RanksPerNode, o.earlier.mapBy != "" && o.earlier.mapBy != o.MapBy:
+		return errors.New("--ranks-per-node (-ppn, -N) and --map-by hold for the whole job, so programs cannot differ in them; " +
+			"give each program its own --hosts with slots, as in --hosts a:2,b:2")
 	}
-	o.apps, o.App = append(o.apps, app), App{}
+	o.earlier = placement{o.Place.RanksPerNode, o.MapBy}
+	o.apps = append(o.apps, app)
+	o.App = App{}
 	flags.Lookup("np").Changed, flags.Lookup("wdir").Changed = false, false
 	return nil
 }
 
 func (a App) namesHosts() bool { return a.Hosts != nil || a.Hostfiles != nil }
 
-// request adds the app's hosts to what holds for the whole job.
+// request returns the job-wide request r with the app's hosts and a number of ranks filled in.
 func (a App) request(r place.Request, ranks int) place.Request {
 	r.Ranks, r.Hosts, r.Hostfile = ranks, strings.Join(a.Hosts, ","), strings.Join(a.Hostfiles, "")
 	return r
 }
 
-// plan places the ranks of all programs, and returns how many each has.
-func (o Options) plan() (plan place.Plan, sizes []int, err error) {
-	if len(o.apps) == 1 {
-		plan, err = o.makePlan(o.apps[0].request(o.Place, o.apps[0].Ranks))
-		if err != nil {
-			return nil, nil, err
-		}
-		return plan, []int{plan.Size()}, nil
-	}
+// plan places the ranks of all programs.
+func (o Options) plan() (place.Plan, error) {
 	total := 0
 	for _, app := range o.apps {
-		if app.Ranks == 0 {
-			return nil, nil, fmt.Errorf(`%q has no -n, which each program needs where ":" separates several; `+
+		if app.Ranks == 0 && len(o.apps) > 1 {
+			return nil, fmt.Errorf(`%q has no -n, which each program needs where ":" separates several; `+
 				"to give a program that word, put -- before the program", app.Command[0])
 		}
-		total, sizes = total+app.Ranks, append(sizes, app.Ranks)
+		total += app.Ranks
 	}
 	switch {
 	case total > place.MaxRanks:
-		err = fmt.Errorf("the programs have %d ranks, and a job has at most %d", total, place.MaxRanks)
+		return nil, fmt.Errorf("the programs have %d ranks, and a job has at most %d", total, place.MaxRanks)
 	case slices.ContainsFunc(o.apps[1:], App.namesHosts):
-		plan, err = o.planEach()
-	default:
-		plan, err = o.makePlan(o.apps[0].request(o.Place, total))
+		return o.planEach()
 	}
-	return plan, sizes, err
+	return o.makePlan(o.apps[0].request(o.Place, total))
 }
 
-// planEach places each program on hosts of its own. Neighbours on the command line may have one in common.
+// planEach places each program on its own hosts. Programs that are adjacent on the command line may share a host.
 func (o Options) planEach() (plan place.Plan, err error) {
 	first := 0
 	for _, app := range o.apps {
@@ -114,7 +118,8 @@ func (o Options) planEach() (plan place.Plan, err error) {
 	return plan, nil
 }
 
-// makePlan is place.Make, with Open MPI's --map-by node where that leaves each host's ranks consecutive.
+// makePlan is place.Make with support for Open MPI's --map-by node, which assigns ranks to hosts round-robin. It
+// refuses that policy if a host's ranks would not be consecutive.
 func (o Options) makePlan(r place.Request) (place.Plan, error) {
 	plan, err := place.Make(r)
 	if err != nil || o.MapBy != "node" {

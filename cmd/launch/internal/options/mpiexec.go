@@ -3,81 +3,109 @@ package options
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 )
 
-// foreignFlag is how launch takes a flag of Hydra's mpiexec or Open MPI's mpirun.
+// foreignFlag describes how launch translates a flag of Hydra's mpiexec or Open MPI's mpirun.
 type foreignFlag struct {
-	names  string // with spaces between them; each may have one dash or two
-	values int
-	// translate returns the flags of launch that do the same, or says what to write instead.
-	translate func(values []string) ([]string, error)
+	names string // separated by spaces; each may be written with one dash or two
+	// arity returns the number of values that the flag takes. Its argument is the rest of the command line, from the flag on.
+	arity     func(args []string) int
+	translate translator
 }
 
-func as(flag string) func([]string) ([]string, error) {
-	return func(values []string) ([]string, error) { return append([]string{flag}, values...), nil }
+func none([]string) int { return 0 }
+func one([]string) int  { return 1 }
+func two([]string) int  { return 2 }
+
+// nameAndValue is the arity of a flag that is either launch's --env NAME[=VALUE] or Hydra's -env NAME VALUE.
+func nameAndValue(args []string) int {
+	isFlag := func(word string) bool {
+		return strings.HasPrefix(word, "-") && strings.Trim(word, "-.0123456789") != ""
+	}
+	if args[0] == "--env" || len(args) < 3 || strings.Contains(args[1], "=") || isFlag(args[2]) {
+		return 1
+	}
+	return 2
 }
 
-func asSetting(flag string) func([]string) ([]string, error) {
-	return func(values []string) ([]string, error) { return []string{flag, strings.Join(values, "=")}, nil }
+// translator returns the flags of launch that do the same as a foreign flag, or an error that says what to write instead.
+// A flag of arity none still gets a value if it is written as --flag=value.
+type translator func(values []string) ([]string, error)
+
+// as translates a flag into one of launch's, with the same values.
+func as(flag string) translator {
+	return func(values []string) ([]string, error) {
+		return []string{strings.Join(append([]string{flag}, values...), "=")}, nil
+	}
 }
 
-func refuse(advice string) func([]string) ([]string, error) {
+// means translates a flag without values into fixed flags of launch, or into none if launch does that anyway.
+// Such a flag has no opposite, so a value such as "=false" is refused.
+func means(flags ...string) translator {
+	return func(values []string) ([]string, error) {
+		if isOn, _ := strconv.ParseBool(strings.Join(values, "")); len(values) > 0 && !isOn {
+			return nil, errors.New("launch cannot turn it off, so leave it out")
+		}
+		return flags, nil
+	}
+}
+
+func refuse(advice string) translator {
 	return func([]string) ([]string, error) { return nil, errors.New(advice) }
 }
-
-// always is for a flag that asks for what launch does anyway.
-func always([]string) ([]string, error) { return nil, nil }
 
 const (
 	bindAdvice  = "use --bind core for an equal share of the cores, --bind one-core, or --bind none"
 	placeAdvice = "use --hosts and --ranks-per-node; a host's ranks are consecutive"
 )
 
-// foreignFlags needs no entry for a flag that launch has under the same name, such as -np, -hostfile or -wdir.
+// foreignFlags lists the flags of other launchers. A flag that launch has under the same name, such as -np, -hostfile
+// or -wdir, needs no entry.
 var foreignFlags = []foreignFlag{
-	{"n c", 1, as("--np")},
-	{"H host hostlist", 1, as("--hosts")},
-	{"machinefile machinesfile default-hostfile", 1, as("--hostfile")},
-	{"ppn perhost N npernode", 1, as("--ranks-per-node")},
-	{"pernode", 0, as("--ranks-per-node=1")},
-	{"x", 1, as("--env")},
-	{"env", 2, asSetting("--env")},
-	{"genv", 2, asSetting("--genv")},
-	{"wd gwdir", 1, as("--wdir")},
-	{"l prepend-rank", 0, as("--tag-output")},
-	{"iface", 1, as("--interface")},
-	{"launcher-exec bootstrap-exec", 1, as("--ssh")},
-	{"disable-auto-cleanup enable-recovery", 0, as("--keep-going")},
-	{"byslot bycore", 0, always},
-	{"bynode", 0, as("--map-by=node")},
-	{"bind-to-none", 0, as("--bind=none")},
-	{"bind-to-core", 0, as("--bind=one-core")},
-	{"genvall envall oversubscribe allow-run-as-root use-hwthread-cpus q quiet disable-x", 0, always},
-	{"map-by", 1, mapBy},
-	{"bind-to", 1, oneOf(bindAdvice, map[string]string{"none": "--bind=none", "core": "--bind=one-core", "core:overload-allowed": "--bind=one-core"})},
-	{"rank-by", 1, oneOf(placeAdvice, map[string]string{"slot": "", "core": "", "fill": ""})},
-	{"launcher bootstrap", 1, oneOf("hosts are reached by srun or --ssh", map[string]string{"ssh": "--only-ssh", "slurm": ""})},
-	{"output", 1, oneOf("use --tag-output or --output-dir", map[string]string{"tag": "--tag-output", "rank": "--tag-output"})},
-	{"mca gmca prtemca pmixmca", 2, mca},
+	{"n c", one, as("--np")},
+	{"H host hostlist", one, as("--hosts")},
+	{"machinefile machinesfile default-hostfile", one, as("--hostfile")},
+	{"ppn perhost N npernode", one, as("--ranks-per-node")},
+	{"pernode", none, means("--ranks-per-node=1")},
+	{"x", one, as("--env")},
+	{"env", nameAndValue, as("--env")},
+	{"genv", nameAndValue, as("--genv")},
+	{"wd gwdir", one, as("--wdir")},
+	{"l prepend-rank", none, as("--tag-output")},
+	{"iface", one, as("--interface")},
+	{"launcher-exec bootstrap-exec", one, as("--ssh")},
+	{"disable-auto-cleanup enable-recovery", none, as("--keep-going")},
+	{"byslot bycore", none, means("--map-by=slot")},
+	{"bynode", none, means("--map-by=node")},
+	{"bind-to-none", none, means("--bind=none")},
+	{"bind-to-core", none, means("--bind=one-core")},
+	{"genvall envall oversubscribe allow-run-as-root use-hwthread-cpus q quiet disable-x", none, means()},
+	{"map-by", one, mapBy},
+	{"bind-to", one, oneOf(bindAdvice, map[string]string{"none": "--bind=none", "core": "--bind=one-core", "core:overload-allowed": "--bind=one-core"})},
+	{"rank-by", one, oneOf(placeAdvice, map[string]string{"slot": "", "core": "", "fill": ""})},
+	{"launcher bootstrap", one, oneOf("hosts are reached by srun or --ssh", map[string]string{"ssh": "--only-ssh", "slurm": ""})},
+	{"output", one, oneOf("use --tag-output or --output-dir", map[string]string{"tag": "--tag-output", "rank": "--tag-output"})},
+	{"mca gmca prtemca pmixmca", two, mca},
 
-	{"genvlist genvnone envlist envnone", 0, refuse("ranks get all variables, so leave it out, or run the program under env -i")},
-	{"configfile app", 0, refuse("put the programs on the command line, with \" : \" between them")},
-	{"outfile-pattern errfile-pattern outfile errfile output-filename output-directory", 0, refuse("use --output-dir")},
-	{"prepend-pattern timestamp-output xml", 0, refuse("use --tag-output")},
-	{"merge-stderr-to-stdout", 0, refuse("redirect with 2>&1")},
-	{"display display-map display-allocation report-bindings do-not-launch", 0, refuse("leave it out; --dry-run shows where ranks would run")},
-	{"rankfile rf npersocket nolocal skip-launch-node order-nodes", 0, refuse(placeAdvice)},
-	{"nooversubscribe", 0, refuse("give max_slots in a --hostfile")},
-	{"cpu-set cpu-list cpus-per-proc cpus-per-rank bind-to-socket bysocket membind binding", 0, refuse(bindAdvice)},
-	{"path prefix", 0, refuse("set the variables with --env, as in --env PATH")},
-	{"preload-binary preload-files", 0, refuse("copy the files first; every host needs them at the same paths")},
-	{"stdin", 0, refuse("leave it out; rank 0 reads the standard input")},
-	{"verbose print-all-exitcodes enable-x xterm usize pmi-port gpus-per-proc rmk demux", 0, refuse("launch has nothing like it, so leave it out")},
+	{"genvlist genvnone envlist envnone", none, refuse("ranks get all variables, so leave it out, or run the program under env -i")},
+	{"configfile app", none, refuse("put the programs on the command line, with \" : \" between them")},
+	{"outfile-pattern errfile-pattern outfile errfile output-filename output-directory", none, refuse("use --output-dir")},
+	{"prepend-pattern timestamp-output xml", none, refuse("use --tag-output")},
+	{"merge-stderr-to-stdout", none, refuse("redirect with 2>&1")},
+	{"display display-map display-allocation report-bindings do-not-launch", none, refuse("leave it out; --dry-run shows where ranks would run")},
+	{"rankfile rf npersocket nolocal skip-launch-node order-nodes", none, refuse(placeAdvice)},
+	{"nooversubscribe", none, refuse("give max_slots in a --hostfile")},
+	{"cpu-set cpu-list cpus-per-proc cpus-per-rank bind-to-socket bysocket membind binding", none, refuse(bindAdvice)},
+	{"path prefix", none, refuse("set the variables with --env, as in --env PATH")},
+	{"preload-binary preload-files", none, refuse("copy the files first; every host needs them at the same paths")},
+	{"stdin", none, refuse("leave it out; rank 0 reads the standard input")},
+	{"verbose print-all-exitcodes enable-x xterm usize pmi-port gpus-per-proc rmk demux", none, refuse("launch has nothing like it, so leave it out")},
 }
 
 // oneOf translates a flag by its value. A value that maps to "" asks for what launch does anyway.
-func oneOf(advice string, flags map[string]string) func([]string) ([]string, error) {
+func oneOf(advice string, flags map[string]string) translator {
 	return func(values []string) ([]string, error) {
 		flag, known := flags[strings.ToLower(values[0])]
 		if !known {
@@ -87,7 +115,8 @@ func oneOf(advice string, flags map[string]string) func([]string) ([]string, err
 	}
 }
 
-// mapBy leaves to Resolve the policies whose effect depends on the hosts or the binding.
+// mapBy translates Open MPI's --map-by. It passes a policy whose effect depends on the hosts or the binding to launch's
+// hidden --map-by flag, which Resolve checks.
 func mapBy(values []string) ([]string, error) {
 	parts := strings.Split(strings.TrimSuffix(strings.ToLower(values[0]), ":oversubscribe"), ":")
 	switch policy := parts[0]; {
@@ -95,15 +124,18 @@ func mapBy(values []string) ([]string, error) {
 		return nil, fmt.Errorf("for the number of ranks %s; for their cores %s", placeAdvice, bindAdvice)
 	case len(parts) == 3 && policy == "ppr" && parts[2] == "node":
 		return []string{"--ranks-per-node", parts[1]}, nil
-	case len(parts) > 1:
-	case policy == "" || policy == "slot" || policy == "core" || policy == "hwthread":
+	case len(parts) > 1: // launch supports no other modifier
+	case policy == "":
 		return nil, nil
+	case policy == "slot" || policy == "core" || policy == "hwthread":
+		return []string{"--map-by", "slot"}, nil
 	case policy == "node" || policy == "socket" || policy == "package" || policy == "numa" || policy == "l3cache":
 		return []string{"--map-by", policy}, nil
 	}
 	return nil, errors.New(placeAdvice)
 }
 
+// mca translates the few of Open MPI's MCA parameters that launch has an equivalent for.
 func mca(values []string) ([]string, error) {
 	switch values[0] {
 	case "btl_tcp_if_include", "oob_tcp_if_include":

@@ -24,19 +24,21 @@ const (
 
 // Options holds the values of the flags.
 type Options struct {
-	Job   controller.Job // the fields that are a flag's value as it stands
+	Job   controller.Job // the fields that flags set directly
 	Place place.Request
-	App   App // that of the part of the command line that is being parsed
+	App   App // the values for the program that is being parsed
 
 	Bind, MapBy, Interface, PortRange string
 	Env                               []string // NAME or NAME=value, for all programs
 
-	apps []App
+	apps    []App
+	earlier placement // what the flags of the programs in apps have set
 }
 
 var bindings = map[string]wire.Binding{"none": wire.BindNone, "core": wire.BindShare, "one-core": wire.BindOneCore}
 
-// Resolve returns the job that runs the programs that TakeApp has taken. Given reports whether a flag was on the command line.
+// Resolve returns the job that runs the programs added by AddApp. The function given reports whether a flag was on the
+// command line.
 func (o Options) Resolve(given func(flag string) bool) (job controller.Job, err error) {
 	if err := o.readTimeout(given); err != nil {
 		return job, err
@@ -45,17 +47,18 @@ func (o Options) Resolve(given func(flag string) bool) (job controller.Job, err 
 		return job, err
 	}
 	job = o.Job
-	job.Bind, job.SSH = bindings[strings.ToLower(o.Bind)], cmp.Or(job.SSH, controller.DefaultSSH)
-	o.Place.OnlyHere, o.Place.OnlySSH = given("simulate-nodes"), o.Place.OnlySSH || given("ssh")
-	plan, sizes, err := o.plan()
+	job.Bind = bindings[strings.ToLower(o.Bind)]
+	job.SSH = cmp.Or(job.SSH, controller.DefaultSSH)
+	o.Place.LocalOnly = given("simulate-nodes")
+	o.Place.OnlySSH = o.Place.OnlySSH || given("ssh")
+	job.Plan, err = o.plan()
 	if err != nil {
 		return job, err
 	}
-	job.Plan = plan
-	if size := plan.Size(); given("simulate-nodes") && (job.SimulatedNodes < 1 || job.SimulatedNodes > size) {
+	if size := job.Plan.Size(); given("simulate-nodes") && (job.SimulatedNodes < 1 || job.SimulatedNodes > size) {
 		return job, fmt.Errorf("--simulate-nodes is %d, but must be from 1 to the number of ranks, %d", job.SimulatedNodes, size)
 	}
-	job.Apps, err = o.resolveApps(sizes, plan.IsLocal())
+	job.Apps, err = o.resolveApps(job.Plan)
 	if err != nil {
 		return job, err
 	}
@@ -63,11 +66,13 @@ func (o Options) Resolve(given func(flag string) bool) (job controller.Job, err 
 	return job, err
 }
 
-func (o Options) resolveApps(sizes []int, isLocal bool) (apps []wire.App, err error) {
+// resolveApps gives each program its ranks, directory and environment.
+func (o Options) resolveApps(plan place.Plan) (apps []wire.App, err error) {
 	first := 0
-	for i, given := range o.apps {
-		app := wire.App{Command: given.Command, First: first, Count: sizes[i]}
-		if given.Dir != "" || !isLocal || len(o.apps) > 1 {
+	for _, given := range o.apps {
+		// Only a job's sole program can lack -n, and it then has all the ranks.
+		app := wire.App{Command: given.Command, First: first, Count: cmp.Or(given.Ranks, plan.Size())}
+		if given.Dir != "" || !plan.IsLocal() || len(o.apps) > 1 {
 			app.Dir, err = filepath.Abs(given.Dir)
 			if err != nil {
 				return nil, fmt.Errorf("finding the working directory: %w", err)
@@ -77,14 +82,15 @@ func (o Options) resolveApps(sizes []int, isLocal bool) (apps []wire.App, err er
 		if err != nil {
 			return nil, err
 		}
-		apps, first = append(apps, app), first+app.Count
+		apps = append(apps, app)
+		first += app.Count
 	}
 	return apps, nil
 }
 
-// readTimeout takes the variable that mpiexec and mpirun read in place of --timeout.
+// readTimeout uses MPIEXEC_TIMEOUT as the default of --timeout, as mpiexec and mpirun do.
 func (o *Options) readTimeout(given func(flag string) bool) error {
-	// To Hydra, -1 is no limit.
+	// In Hydra, -1 means no limit.
 	timeout := strings.TrimSpace(os.Getenv("MPIEXEC_TIMEOUT"))
 	if given("timeout") || timeout == "" || timeout == "-1" {
 		return nil
@@ -122,13 +128,13 @@ func (o Options) check(given func(flag string) bool) error {
 		return fmt.Errorf("--host-timeout is %v, but must be at least %v", job.HostTimeout, minHostTimeout)
 	case !isBinding:
 		return fmt.Errorf("--bind is %q, but must be none or core, or one-core", o.Bind)
-	case binding != wire.BindNone && o.MapBy != "" && o.MapBy != "node":
+	case binding != wire.BindNone && o.MapBy != "" && o.MapBy != "slot" && o.MapBy != "node":
 		return fmt.Errorf("--bind takes the cores in order, so leave out --map-by %s", o.MapBy)
 	}
 	return nil
 }
 
-// settings gives each NAME the value that it has here.
+// settings returns NAME=value for each entry. A bare NAME gets the value that it has in launch's environment.
 func settings(given []string) (env []string, err error) {
 	for _, setting := range given {
 		name, value, isSet := strings.Cut(setting, "=")

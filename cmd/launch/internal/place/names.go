@@ -12,7 +12,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/slurm"
 )
 
-// machine is what is known of this machine without asking a name server, which could take seconds for each host.
+// machine is what is known about this machine without DNS queries, which could take seconds for each host.
 type machine struct {
 	names     []string // as canonical returns them
 	addresses []netip.Addr
@@ -22,27 +22,25 @@ type machine struct {
 func thisMachine() machine {
 	hostname, _ := os.Hostname()
 	hostsFile, _ := os.ReadFile("/etc/hosts")
-	subnets, _ := net.InterfaceAddrs() // without any of these, ssh reaches this machine too
+	subnets, _ := net.InterfaceAddrs() // if any of these fails, this machine is still reached through ssh
 	m := machine{names: []string{"localhost", canonical(hostname), canonical(slurm.NodeName())}, hostsFile: string(hostsFile)}
 	for _, subnet := range subnets {
-		prefix, err := netip.ParsePrefix(subnet.String())
-		if err == nil {
+		if prefix, err := netip.ParsePrefix(subnet.String()); err == nil {
 			m.addresses = append(m.addresses, prefix.Addr())
 		}
 	}
 	return m
 }
 
-// canonical returns one spelling for all those of a name or an address.
+// canonical returns the canonical spelling of a host name or an IP address.
 func canonical(name string) string {
-	address, err := netip.ParseAddr(name)
-	if err == nil {
+	if address, err := netip.ParseAddr(name); err == nil {
 		return address.Unmap().String()
 	}
 	return strings.TrimSuffix(strings.ToLower(name), ".")
 }
 
-// shortName returns a name without its domain. An address has none.
+// shortName returns a name without its domain. It returns an IP address unchanged.
 func shortName(name string) string {
 	if _, err := netip.ParseAddr(name); err == nil {
 		return name
@@ -51,7 +49,7 @@ func shortName(name string) string {
 	return short
 }
 
-// withoutOwnUser takes "user@" off a host if that is who runs launch.
+// withoutOwnUser removes "user@" from a host if it names the user who runs launch.
 func withoutOwnUser(host string) string {
 	at := strings.LastIndexByte(host, '@')
 	if at < 0 {
@@ -64,10 +62,11 @@ func withoutOwnUser(host string) string {
 	return host[at+1:]
 }
 
-// among returns those of a job's hosts that are this machine.
-func (m machine) among(hosts []string) map[string]bool {
+// findIn returns the set of a job's hosts that are names of this machine.
+func (m machine) findIn(hosts []string) map[string]bool {
 	own, others := m.aliases()
-	// Where this machine's name has no domain, the job may add one. Two domains leave it open which is meant.
+	// If this machine's name has no domain, a host with the same name and a domain matches too. If the name appears
+	// with two different domains, it is ambiguous, and neither matches.
 	qualified := map[string][]string{}
 	for _, host := range slices.AppendSeq(slices.Clone(hosts), maps.Keys(own)) {
 		name := canonical(withoutOwnUser(host))
@@ -107,7 +106,7 @@ func (m machine) aliases() (own, others map[string]bool) {
 		for i, word := range words {
 			words[i] = canonical(word)
 		}
-		address, _ := netip.ParseAddr(words[0]) // the zero address is no interface's
+		address, _ := netip.ParseAddr(words[0]) // on error this is the zero address, which matches no interface
 		isOwn := slices.Contains(m.addresses, address) || slices.ContainsFunc(words[1:], func(name string) bool {
 			return slices.Contains(m.names, name) // its address may be on no interface, like Debian's 127.0.1.1
 		})

@@ -28,7 +28,7 @@ func TestThisMachineIsKnownByAllItsNames(t *testing.T) {
 			names: []string{"localhost", c.hostname}, hostsFile: c.hostsFile,
 			addresses: []netip.Addr{netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("fd00::1")},
 		}
-		if got := strings.Join(slices.Sorted(maps.Keys(m.among(strings.Fields(c.hosts)))), " "); got != c.want {
+		if got := strings.Join(slices.Sorted(maps.Keys(m.findIn(strings.Fields(c.hosts)))), " "); got != c.want {
 			t.Errorf("%s finds itself among %s as %q, want %q", c.hostname, c.hosts, got, c.want)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package place decides which ranks run on which host, and how each host is reached. It asks no name server.
+// Package place decides which ranks run on which host, and how each host is reached. It makes no DNS queries.
 package place
 
 import (
@@ -31,6 +31,9 @@ type Node struct {
 	Component    *slurm.Component // the part of the Slurm job that has the host, if the route is Srun
 }
 
+// HasRank reports whether a rank runs on the node.
+func (n Node) HasRank(rank int) bool { return n.First <= rank && rank < n.First+n.Count }
+
 // Range returns the node's ranks as "2" or "2-3".
 func (n Node) Range() string {
 	if n.Count == 1 {
@@ -56,22 +59,23 @@ func (p Plan) Size() int { return p[len(p)-1].First + p[len(p)-1].Count }
 // IsLocal reports whether the whole job runs on this machine.
 func (p Plan) IsLocal() bool { return len(p) == 1 && p[0].Route == Local }
 
-// Request is what the user has asked for. Zero means not stated.
+// Request is what the user has asked for. A zero field means that the user has not said.
 type Request struct {
 	Ranks, RanksPerNode int
 	Hosts, Hostfile     string
-	OnlyHere            bool // take no hosts from a scheduler
-	OnlySSH             bool // even in a Slurm allocation
+	LocalOnly           bool // take no hosts from a scheduler
+	OnlySSH             bool // use ssh even in a Slurm allocation
 }
 
 // Make makes a plan, from the request and from the scheduler's variables in the environment.
 func Make(r Request) (Plan, error) {
 	var job []*slurm.Component
 	var err error
-	if !r.OnlyHere {
-		if job, err = slurm.Components(); err != nil {
-			return nil, err
-		}
+	if !r.LocalOnly {
+		job, err = slurm.Components()
+	}
+	if err != nil {
+		return nil, err
 	}
 	hosts, tasks, err := r.hosts(job)
 	if err != nil {
@@ -84,14 +88,16 @@ func Make(r Request) (Plan, error) {
 		}
 		hosts = []routedHost{{Host: hostlist.Host{Name: "localhost"}, route: Local}}
 	}
-	plan, err := deal(hosts, ranks, r.RanksPerNode)
+	plan, err := assignRanks(hosts, ranks, r.RanksPerNode)
 	if len(plan) == 1 && plan[0].Route == Srun && plan[0].Host == slurm.NodeName() {
-		plan[0].Route, plan[0].Component = Local, nil // the batch script already has all of this node's share
+		// The batch script already has all of this node's resources, so no step is needed.
+		plan[0].Route, plan[0].Component = Local, nil
 	}
 	return plan, err
 }
 
-// hosts returns the hosts to use, if any, and the number of ranks that goes with them, if it is not one a slot.
+// hosts returns the hosts to use, if any. In a Slurm allocation it also returns the number of tasks, which is the
+// default number of ranks. If tasks is 0, the default is one rank for each slot.
 func (r Request) hosts(job []*slurm.Component) (hosts []routedHost, tasks int, err error) {
 	listed, err := r.listedHosts(len(job) > 0)
 	if err != nil {
@@ -126,7 +132,7 @@ func (r Request) listedHosts(inSlurm bool) ([]hostlist.Host, error) {
 		return hosts, nil
 	case r.Hostfile != "":
 		return hostlist.ReadFile(r.Hostfile)
-	case r.OnlyHere:
+	case r.LocalOnly:
 		return nil, nil
 	case inSlurm:
 		return hostsFromEnv(hydraHostfile)
@@ -134,18 +140,22 @@ func (r Request) listedHosts(inSlurm bool) ([]hostlist.Host, error) {
 	return hostsFromEnv(append([]hostVariable{hydraHostfile}, otherAllocations...)...)
 }
 
-// deal fills the slots in order, and goes round again while ranks are left. With no ranks stated it fills them once.
-func deal(hosts []routedHost, ranks, perNode int) (Plan, error) {
+// assignRanks fills the hosts' slots in order, and repeats that round-robin while ranks are left. Only the count for
+// each host comes from this; a host's ranks are always consecutive. If ranks is 0, every slot gets one rank.
+func assignRanks(hosts []routedHost, ranks, perNode int) (Plan, error) {
 	slots, room := 0, 0
 	for i := range hosts {
 		host := &hosts[i]
-		host.Slots, host.Most = cmp.Or(perNode, host.Slots, 1), cmp.Or(perNode, host.Most, MaxRanks)
-		slots, room = slots+host.Slots, room+host.Most
+		host.Slots = cmp.Or(perNode, host.Slots, 1)
+		host.MaxSlots = cmp.Or(perNode, host.MaxSlots, MaxRanks)
+		slots += host.Slots
+		room += host.MaxSlots
 	}
-	if len(hosts) == 1 && perNode > 0 { // to mpiexec, -ppn only says when to go on to the next host
-		hosts[0].Most, room = MaxRanks, MaxRanks
+	if len(hosts) == 1 && perNode > 0 { // as with mpiexec, -ppn does not limit a single host
+		hosts[0].MaxSlots, room = MaxRanks, MaxRanks
 	}
-	switch ranks = cmp.Or(ranks, slots); {
+	ranks = cmp.Or(ranks, slots)
+	switch {
 	case ranks > MaxRanks:
 		return nil, fmt.Errorf("the hosts have %d slots, and a job has at most %d ranks; give their number with -n", ranks, MaxRanks)
 	case ranks > room && perNode > 0:
@@ -155,14 +165,16 @@ func deal(hosts []routedHost, ranks, perNode int) (Plan, error) {
 	}
 	counts := make([]int, len(hosts))
 	for i, left := 0, ranks; left > 0; i = (i + 1) % len(hosts) {
-		more := min(left, hosts[i].Slots, hosts[i].Most-counts[i])
-		counts[i], left = counts[i]+more, left-more
+		more := min(left, hosts[i].Slots, hosts[i].MaxSlots-counts[i])
+		counts[i] += more
+		left -= more
 	}
 	var plan Plan
 	first := 0
 	for i, count := range counts {
 		if count > 0 {
-			plan, first = append(plan, Node{hosts[i].Name, hosts[i].route, first, count, hosts[i].component}), first+count
+			plan = append(plan, Node{hosts[i].Name, hosts[i].route, first, count, hosts[i].component})
+			first += count
 		}
 	}
 	return plan, nil

@@ -16,8 +16,8 @@ type routedHost struct {
 	component *slurm.Component // nil unless the route is Srun
 }
 
-// allocatedHosts returns the nodes of a Slurm job. One that is in two components appears twice, since each has its own
-// share of it.
+// allocatedHosts returns the nodes of a Slurm job. A node that is in two components appears twice, since each component
+// has its own share of the node.
 func allocatedHosts(job []*slurm.Component) (hosts []routedHost) {
 	for _, component := range job {
 		for _, host := range component.Hosts {
@@ -27,7 +27,8 @@ func allocatedHosts(job []*slurm.Component) (hosts []routedHost) {
 	return hosts
 }
 
-// route finds the way to each host. All names of one machine make one host, which keeps the first one's place and route.
+// route chooses how each host is reached. Different names of one machine are merged into one host, which keeps the
+// position and the route of the first name.
 func route(hosts []hostlist.Host, job []*slurm.Component) ([]routedHost, error) {
 	if len(hosts) == 1 && hosts[0].Name == "localhost" {
 		return []routedHost{{Host: hosts[0], route: Local}}, nil
@@ -36,8 +37,11 @@ func route(hosts []hostlist.Host, job []*slurm.Component) ([]routedHost, error) 
 	for i, host := range hosts {
 		names[i] = host.Name
 	}
-	isOwn := thisMachine().among(names)
-	allocated := byName(allocatedHosts(job))
+	isOwn := thisMachine().findIn(names)
+	allocated := map[string]routedHost{}
+	for _, node := range slices.Backward(allocatedHosts(job)) { // backward, so that a node's first component wins
+		allocated[canonical(node.Name)] = node
+	}
 	var routed []routedHost
 	positions := map[string]int{}
 	for _, host := range hosts {
@@ -52,7 +56,8 @@ func route(hosts []hostlist.Host, job []*slurm.Component) ([]routedHost, error) 
 			next.Name, next.route, next.component = node.Name, Srun, node.component
 			name = canonical(node.Name)
 		case isOwn[host.Name]:
-			next.route, name = Local, canonical(slurm.NodeName())
+			next.route = Local
+			name = canonical(slurm.NodeName())
 		case len(job) > 0:
 			return nil, notAllocated(host.Name, job)
 		}
@@ -64,15 +69,6 @@ func route(hosts []hostlist.Host, job []*slurm.Component) ([]routedHost, error) 
 		routed = append(routed, next)
 	}
 	return routed, nil
-}
-
-// byName indexes nodes by their canonical names. A node that is in two components counts as the first one's.
-func byName(nodes []routedHost) map[string]routedHost {
-	index := map[string]routedHost{}
-	for _, node := range slices.Backward(nodes) {
-		index[canonical(node.Name)] = node
-	}
-	return index
 }
 
 func notAllocated(host string, job []*slurm.Component) error {

@@ -14,10 +14,11 @@ type hostVariable struct {
 	read func(value string) ([]hostlist.Host, error)
 }
 
-// hydraHostfile is mpiexec's default for its host file, which it prefers to an allocation.
+// hydraHostfile names the default host file of Hydra's mpiexec. As in Hydra, it takes precedence over an allocation.
 var hydraHostfile = hostVariable{"HYDRA_HOST_FILE", hostlist.ReadFile}
 
-// otherAllocations are those of schedulers other than Slurm, and then mpirun's default host file.
+// otherAllocations lists, in order of precedence, the variables of schedulers other than Slurm, and then those that
+// name the default host file of Open MPI's mpirun.
 var otherAllocations = []hostVariable{
 	{"PBS_NODEFILE", hostlist.ReadFile},
 	{"PE_HOSTFILE", hostlist.ReadFile}, // Grid Engine
@@ -46,7 +47,7 @@ func hostsFromEnv(variables ...hostVariable) ([]hostlist.Host, error) {
 	return nil, nil
 }
 
-// parsePairs reads LSF's "a 4 b 2".
+// parsePairs reads LSF's list of hosts and slot counts, such as "a 4 b 2".
 func parsePairs(list string) ([]hostlist.Host, error) {
 	words := strings.Fields(list)
 	if len(words)%2 != 0 {

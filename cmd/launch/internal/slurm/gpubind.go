@@ -9,11 +9,11 @@ import (
 	"strings"
 )
 
-// gpuVariables are those in which Slurm lists a task's GPUs, for CUDA, ROCm, oneAPI and OpenCL.
+// gpuVariables are the variables in which Slurm lists a task's GPUs, for CUDA, ROCm, oneAPI and OpenCL.
 var gpuVariables = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL"}
 
-// BindGPUs returns, for each of a node's ranks, the settings that give it the GPUs that srun would give that task.
-// It divides those that this process has. A variable that is among the user's own settings is left alone.
+// BindGPUs divides this process's GPUs among a node's ranks as srun would among tasks, and returns the environment
+// settings for each rank. It leaves alone any variable that appears in userSettings.
 func BindGPUs(ranks int, userSettings []string) ([][]string, error) {
 	settings := make([][]string, ranks)
 	if os.Getenv("SLURM_JOB_ID") == "" {
@@ -66,7 +66,8 @@ func gpuBinding(group hetGroup) string {
 	return "none"
 }
 
-// devicesOf returns the devices of one of a node's ranks. Ranks that outnumber the devices go round them again.
+// devicesOf returns the devices of one local rank. If there are more ranks than devices, the devices are reused
+// round-robin.
 func devicesOf(rank int, binding string, devices []string) ([]string, error) {
 	kind, argument, _ := strings.Cut(binding, ":")
 	switch kind {
@@ -95,7 +96,8 @@ func devicesOf(rank int, binding string, devices []string) ([]string, error) {
 	return nil, fmt.Errorf("launch does not know %q; set SLURM_GPU_BIND to none, per_task, single, map_gpu or mask_gpu", kind)
 }
 
-// listedIDs returns the GPUs of a rank's item in a list such as "0*2,1" or "0x3,0xc", which repeats.
+// listedIDs returns a rank's GPU ids from a list such as "0*2,1" or "0x3,0xc". If there are more ranks than items, the
+// list repeats.
 func listedIDs(rank int, list string, ofMasks bool) ([]int, error) {
 	var items [][]int
 	for item := range strings.SplitSeq(list, ",") {
@@ -131,7 +133,8 @@ func setBits(mask uint64) (bits []int) {
 	return bits
 }
 
-// devicesWith finds devices by their ids. One that is listed under another name, such as a UUID, is found by position.
+// devicesWith finds devices by their ids. A device that is listed under another name, such as a UUID, is found by its
+// position.
 func devicesWith(ids []int, devices []string) (found []string, err error) {
 	for _, id := range ids {
 		switch {

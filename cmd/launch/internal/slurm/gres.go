@@ -15,8 +15,9 @@ import (
 // queryTimeout is how long scontrol may take.
 const queryTimeout = 30 * time.Second
 
-// gresOptions returns the options with which a step gets all of the component's generic resources (GRES) on a node.
-// A step without them inherits the job's request, which comes to the same only if that was for a number on each node.
+// gresOptions returns the srun options that give a step all of the component's generic resources (GRES) on a node.
+// Without these options a step inherits the job's request, which gives the same result only if the job requested a
+// number per node.
 func (c *Component) gresOptions(node string) ([]string, error) {
 	get := c.group.getenv
 	request := cmp.Or(get("SLURM_GPUS"), get("SLURM_GPUS_PER_TASK"), get("SLURM_GPUS_PER_SOCKET"), get("SLURM_NTASKS_PER_GPU"))
@@ -38,12 +39,12 @@ func (c *Component) queryGRES() (map[string]string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "scontrol", "--details", "show", "job", c.job)
-	var complaint strings.Builder
-	cmd.Env, cmd.Stderr = commandEnv(), &complaint
+	var stderr strings.Builder
+	cmd.Env, cmd.Stderr = commandEnv(), &stderr
 	cmd.WaitDelay = time.Second // a wrapper's child may hold the pipes open
 	details, err := cmd.Output()
 	if err != nil {
-		return nil, fmt.Errorf("%s (%w)", strings.Join(strings.Fields(complaint.String()), " "), err)
+		return nil, fmt.Errorf("%s (%w)", strings.Join(strings.Fields(stderr.String()), " "), err)
 	}
 	return parseGRES(string(details), c.job)
 }
@@ -52,12 +53,12 @@ var (
 	nodesLine = regexp.MustCompile(`^\s+Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S*)`)
 	// gresCount matches the count of a resource that has no device files, as in "bandwidth(CNT:100)".
 	gresCount = regexp.MustCompile(`\(CNT:(\w+)\)`)
-	// gresDevices matches which devices they are, as in "gpu:2(IDX:0,3)".
+	// gresDevices matches the list of device indexes, as in "gpu:2(IDX:0,3)".
 	gresDevices = regexp.MustCompile(`\([^)]*\)`)
 )
 
-// parseGRES returns what each node of a job has, in the form of --gres. The details may also be of the job's
-// other components or array tasks.
+// parseGRES reads the output of scontrol and returns the resources of each node of a job, in the form of --gres. It
+// skips the job's other components and array tasks, which the output may also describe.
 func parseGRES(details, job string) (map[string]string, error) {
 	gres := map[string]string{}
 	inJob := false

@@ -14,15 +14,15 @@ import (
 
 // Component is a part of a heterogeneous job, or the whole of an ordinary one.
 type Component struct {
-	// Nodelist is the component's nodes as Slurm wrote them, and Hosts is the same with their slots.
+	// Nodelist is the component's node list as Slurm wrote it. Hosts is the expanded list, with each node's slots.
 	Nodelist string
 	Hosts    []hostlist.Host
-	// Tasks is the number that the component asked for, or else that of its slots.
+	// Tasks is the number of tasks that the component requested, or else the number of its slots.
 	Tasks int
 
 	group hetGroup
-	job   string                            // the component's own number
-	gres  func() (map[string]string, error) // asks the controller at most once
+	job   string                            // the component's own job id
+	gres  func() (map[string]string, error) // each node's generic resources; runs scontrol at most once
 }
 
 // hetGroup is a component's position in a heterogeneous job, in decimal. It is empty in an ordinary job.
@@ -33,7 +33,7 @@ func (g hetGroup) getenv(name string) string {
 	if g == "" {
 		return os.Getenv(name)
 	}
-	// Where srun makes the allocation itself, it sets only the older names.
+	// When srun makes the allocation itself, it sets only the older _PACK_GROUP_ names.
 	return cmp.Or(os.Getenv(name+"_HET_GROUP_"+string(g)), os.Getenv(name+"_PACK_GROUP_"+string(g)))
 }
 
@@ -65,7 +65,8 @@ func hetGroups() []hetGroup {
 	for next := hetGroup("0"); next.job() != ""; next = hetGroup(strconv.Itoa(len(groups))) {
 		groups = append(groups, next)
 	}
-	// A job inherits the variables of a heterogeneous job that submitted it.
+	// A job inherits the variables of a heterogeneous job that submitted it, so the groups count only if this job is
+	// one of them.
 	if slices.ContainsFunc(groups, func(g hetGroup) bool { return g.job() == ordinary.job() }) {
 		return groups
 	}
@@ -82,7 +83,8 @@ func readComponent(group hetGroup) (*Component, error) {
 	}
 	c := &Component{Nodelist: group.nodelist(), Hosts: hosts, group: group, job: group.job()}
 	c.gres = sync.OnceValues(c.queryGRES)
-	// Inside a step, the first of these describes the step, which may have fewer nodes.
+	// Inside a step, SLURM_TASKS_PER_NODE describes the step, which may have fewer nodes than the job. It is then
+	// skipped.
 	for _, name := range []string{"SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"} {
 		if group.getenv(name) == "" {
 			continue

@@ -11,32 +11,36 @@ import (
 const hetGroupVariable = "ONECOPY_HET_GROUP"
 
 var (
-	// ofSlurm matches the settings that srun or scontrol may take as options. There are over a hundred, more in each
-	// release, and they are meant for a step of ranks. So all are withheld but those that forStep matches.
-	ofSlurm = regexp.MustCompile(`^(SLURMD?|SRUN|SCONTROL)_`)
-	// forStep matches those that find the controller and the job, or that mean the same for an agent as for its ranks.
-	forStep = regexp.MustCompile(`^SLURM_(CONF|JWT=|SACK_|CLUSTERS=|CLUSTER_NAME=|WORKING_CLUSTER=|STEPMGR=|NODE_ALIASES=|JOB_?ID=|` +
+	// slurmSetting matches the settings that srun or scontrol may take as options. There are over a hundred, with more
+	// in each release, and users set them for a step of ranks, not of agents. So launch withholds all of them from
+	// srun, except those that keptForStep matches.
+	slurmSetting = regexp.MustCompile(`^(SLURMD?|SRUN|SCONTROL)_`)
+	// keptForStep matches the settings that locate slurmctld and the job, or that mean the same for an agent as for its
+	// ranks.
+	keptForStep = regexp.MustCompile(`^SLURM_(CONF|JWT=|SACK_|CLUSTERS=|CLUSTER_NAME=|WORKING_CLUSTER=|STEPMGR=|NODE_ALIASES=|JOB_?ID=|` +
 		`SPANK_|NETWORK=|RESV_PORTS=|CPU_FREQ_REQ=|GPU_FREQ=|PROFILE=|ACCTG_FREQ=|TIMELIMIT=|OOM_KILL_STEP=|UMASK=|` +
 		`(TASK_)?(PRO|EPI)LOG=)|^(SLURM|SRUN)_CONTAINER`)
-	// ofThisTask matches those that describe the node, step or task in which launch runs, and are wrong in another.
-	ofThisTask = regexp.MustCompile(`^SLURMD_(NODENAME|TRES_)|^SLURM_(STEP_?ID=|STEP_(NODELIST|NUM_|TASKS_|LAUNCHER_|GPUS|RESV_)|` +
+	// taskSpecific matches the settings that describe the node, step or task in which launch runs, and would be wrong
+	// elsewhere.
+	taskSpecific = regexp.MustCompile(`^SLURMD_(NODENAME|TRES_)|^SLURM_(STEP_?ID=|STEP_(NODELIST|NUM_|TASKS_|LAUNCHER_|GPUS|RESV_)|` +
 		`PROCID=|LOCALID=|NODEID=|GTIDS=|TASK_PID=|TOPOLOGY_|\w+_ON_NODE=|JOB_GPUS=|SRUN_COMM_|LAUNCH_NODE_|PTY_|` +
 		`(CPU|MEM)_BIND_|MPI_TYPE=|PMI)`)
 )
 
 func isWithheld(setting string) bool {
-	return ofSlurm.MatchString(setting) && !forStep.MatchString(setting)
+	return slurmSetting.MatchString(setting) && !keptForStep.MatchString(setting)
 }
 
 // commandEnv returns the environment of srun and scontrol.
 func commandEnv() []string { return slices.DeleteFunc(os.Environ(), isWithheld) }
 
-// WithheldEnv returns the settings that a step does not bring to its agent, and that ranks should have.
+// WithheldEnv returns the settings that are withheld from srun, but that the ranks should have.
 func WithheldEnv() []string {
-	return slices.DeleteFunc(os.Environ(), func(setting string) bool { return !isWithheld(setting) || ofThisTask.MatchString(setting) })
+	return slices.DeleteFunc(os.Environ(), func(setting string) bool { return !isWithheld(setting) || taskSpecific.MatchString(setting) })
 }
 
-// Step returns the srun that runs a program once on a node, with all that the component has there.
+// Step returns the srun command that runs a program once on a node, with all the resources that the component has
+// there.
 func (c *Component) Step(node string, program []string) (*exec.Cmd, error) {
 	options := []string{
 		"--nodelist=" + node, "--nodes=1", "--ntasks=1",

@@ -7,10 +7,11 @@ import (
 )
 
 const (
-	// version changes with every change to the frames or to Spec. The form of the greeting never does.
-	version  = "1"
-	greeting = "onecopy-agent speaks protocol "
-	maxNoise = 1 << 20
+	// version must change with every change to the frames or to Spec. The form of the greeting must never change, so
+	// that any two versions can report their mismatch.
+	version        = "1"
+	greeting       = "onecopy-agent speaks protocol "
+	maxLoginOutput = 1 << 20
 )
 
 // Greet writes the line that comes before an agent's first frame.
@@ -20,7 +21,7 @@ func (c *Conn) Greet() { _, _ = io.WriteString(c.out, greeting+version+"\n") }
 // If the stream ends first, the error is that of the reader.
 func (c *Conn) AwaitGreeting() error {
 	var line []byte
-	for range maxNoise {
+	for range maxLoginOutput {
 		b, err := c.in.ReadByte()
 		if err != nil {
 			return err
@@ -31,16 +32,16 @@ func (c *Conn) AwaitGreeting() error {
 		}
 		if _, theirs, found := bytes.Cut(line, []byte(greeting)); found {
 			if string(theirs) != version {
-				return Violation(fmt.Sprintf("its launch speaks protocol %.20q and this one %q; install the same version on both", theirs, version))
+				return ProtocolError(fmt.Sprintf("its launch speaks protocol %.20q and this one %q; install the same version on both", theirs, version))
 			}
 			return nil
 		}
 		line = line[:0]
 	}
-	return Violation("its login printed more than 1 MiB, and started no agent")
+	return ProtocolError("its login printed more than 1 MiB, and started no agent")
 }
 
-// Violation is an error in what the other side has sent.
-type Violation string
+// ProtocolError is an error in what the other side has sent.
+type ProtocolError string
 
-func (v Violation) Error() string { return string(v) }
+func (e ProtocolError) Error() string { return string(e) }

@@ -7,46 +7,51 @@ import (
 	"time"
 )
 
-// beats is how many heartbeats in a row must be missed.
-const beats = 10
+// maxMissedHeartbeats is the number of heartbeat intervals in a timeout.
+const maxMissedHeartbeats = 10
 
-// ear notes that bytes have arrived. Whole frames would not do: a large one is slow on a slow link.
-type ear struct {
+// activityReader records that bytes have arrived. Any byte counts as a sign of life, because a whole frame can take
+// longer than the timeout on a slow network.
+type activityReader struct {
 	io.Reader
-	heard, excused atomic.Bool
+	received    atomic.Bool // bytes have arrived since AwaitSilence last checked
+	peerStopped atomic.Bool
 }
 
-func (e *ear) Read(p []byte) (int, error) {
-	n, err := e.Reader.Read(p)
-	e.heard.Store(true)
+func (r *activityReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.received.Store(true)
 	return n, err
 }
 
-// Beat sends heartbeats until ctx ends, for a peer that bears so much silence.
-func (c *Conn) Beat(ctx context.Context, silence time.Duration) {
-	for pause(ctx, silence/beats) {
+// SendHeartbeats sends heartbeats until ctx ends, often enough for a peer that has the given timeout.
+func (c *Conn) SendHeartbeats(ctx context.Context, timeout time.Duration) {
+	for sleep(ctx, timeout/maxMissedHeartbeats) {
 		c.Send(Frame{Kind: Heartbeat})
 	}
 }
 
-// AwaitSilence returns true once nothing has arrived for so long, or false when ctx ends. It counts pauses and
-// reads no clock, so the time for which this process was itself stopped is not held against the peer.
-func (c *Conn) AwaitSilence(ctx context.Context, silence time.Duration) bool {
-	for missed := 0; missed < beats; missed++ {
-		if !pause(ctx, silence/beats) {
+// AwaitSilence returns true once nothing has arrived for the timeout, or false when ctx ends. It counts intervals
+// instead of reading the clock, so time during which this process was stopped does not count against the peer.
+func (c *Conn) AwaitSilence(ctx context.Context, timeout time.Duration) bool {
+	for missed := 0; missed < maxMissedHeartbeats; missed++ {
+		if !sleep(ctx, timeout/maxMissedHeartbeats) {
 			return false
 		}
-		if c.ear.heard.Swap(false) || c.ear.excused.Load() {
+		received := c.activity.received.Swap(false)
+		if received || c.activity.peerStopped.Load() {
 			missed = -1
 		}
 	}
 	return true
 }
 
-// Excuse says whether the peer has announced its silence.
-func (c *Conn) Excuse(excused bool) { c.ear.excused.Store(excused) }
+// SetPeerStopped records whether the peer has announced that it is stopped, as by Ctrl-Z. AwaitSilence does not time
+// out while the peer is stopped.
+func (c *Conn) SetPeerStopped(stopped bool) { c.activity.peerStopped.Store(stopped) }
 
-func pause(ctx context.Context, d time.Duration) bool {
+// sleep waits for d, and returns false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false

@@ -1,6 +1,6 @@
-// Package wire is the protocol between launch's controller process and the agent of a node, which runs over the
-// agent's standard input and output. Either side takes the end of the stream for the other's death, and
-// between hosts also a long silence. The agent's first frame follows a line of text, its greeting.
+// Package wire is the protocol between launch's controller and the agent of a node. It runs over the agent's standard
+// input and output. Each side treats the end of the stream as the death of the other side, and between hosts a long
+// silence too. The agent writes one line of text, its greeting, before its first frame.
 //
 // A frame is big-endian:
 //
@@ -25,34 +25,34 @@ import (
 // Kind says what a frame means, and which of its fields count.
 type Kind byte
 
-// Heartbeat goes both ways, and only shows that its sender lives.
+// Heartbeat is sent in both directions, and only shows that its sender is alive.
 const Heartbeat Kind = 128
 
 // Frames from the controller.
 const (
-	Start    Kind = iota + 1 // the first frame; Data is a Spec
-	Reply                    // Data is a PMI line for Rank
-	Written                  // one Output frame of the Stream in Value has left the controller
-	Signal                   // send the signal in Value to all processes of the job
-	Deadline                 // start no more ranks; finish when no process is left, killing them after Value ms
-	Begin                    // all agents are Ready: start the ranks
-	Input                    // Data is for rank 0 to read; empty at the end
-	Inspect                  // answer with Pages
-	Linger                   // Deadline, but with more time for processes that a slow reader holds up
+	Start     Kind = iota + 1 // the first frame; Data is a Spec
+	Reply                     // Data is a PMI line for Rank
+	OutputAck                 // the controller has written one Output frame of the Stream in Value
+	Signal                    // send the signal in Value to all processes of the job
+	Deadline                  // start no more ranks; finish when all processes have exited, or kill them after Value ms
+	Begin                     // all agents are Ready: start the ranks
+	Input                     // Data is for rank 0 to read; empty at the end
+	Inspect                   // answer with StatusPages
+	Linger                    // like Deadline, but extended while a slow reader blocks the output
 )
 
-// Frames from the agent. A rank's Request frames come before its HungUp, and that before its Exited.
+// Frames from the agent. For each rank, the Request frames come first, then HungUp, then Exited.
 const (
-	Request    Kind = iota + 64 // Data is a PMI line from Rank
-	HungUp                      // Rank has closed its PMI socket
-	Exited                      // Rank has ended; Value is its wait status, and Data a likely cause, if one is known
-	NotStarted                  // Rank could not start; Value is an exit status, and Data says why
-	Output                      // Data is from Rank, for the Stream in Value; if empty, others need not wait for the end of its line
-	Overdue                     // the Deadline has passed, and processes are being killed
-	Done                        // no process is left and all output is sent
-	Ready                       // the working directory and the program are there
-	Taken                       // one Input frame has gone into rank 0's pipe
-	Pages                       // Data is a JSON list of diagnosis.Rank, for the node whose first rank is Rank
+	Request          Kind = iota + 64 // Data is a PMI line from Rank
+	HungUp                            // Rank has closed its PMI socket
+	Exited                            // Rank has ended; Value is its wait status, and Data a likely cause, if one is known
+	NotStarted                        // Rank could not start; Value is an exit status, and Data says why
+	Output                            // Data is from Rank, for the Stream in Value; empty Data releases an unfinished line
+	DeadlineExceeded                  // the Deadline has passed, and processes are being killed
+	Done                              // no process is left and all output is sent
+	Ready                             // the agent has found the working directory and the program
+	InputAck                          // one Input frame has gone into rank 0's pipe
+	StatusPages                       // Data is a JSON list of diagnosis.Rank, for the node whose first rank is Rank
 )
 
 // Stream is one of the job's outputs.
@@ -71,9 +71,9 @@ type Terminal struct {
 	Rows, Columns uint16
 }
 
-// Window is how many Output frames of one stream an agent may send before it must wait for Written.
-// The controller can thus always read on, and learns of a failure even while its own reader is stuck.
-// Input and Taken have the same window.
+// Window is the flow-control credit: an agent may send this many Output frames of one stream before it must wait for an
+// OutputAck. The controller has room for a whole window, so it can always keep reading, and learns of a failure even
+// while the reader of its own output is blocked. Input and InputAck use a window of the same size.
 const Window = 16
 
 const (
@@ -81,8 +81,8 @@ const (
 	maxData   = 16 << 20 // above what the kernel allows for a command line
 )
 
-// ErrGarbled is the error for bytes that are no frame.
-const ErrGarbled Violation = "something other than its agent writes to the connection; check what the login starts in the background"
+// ErrGarbled is the error for bytes that do not form a valid frame.
+const ErrGarbled ProtocolError = "something other than its agent writes to the connection; check what the login starts in the background"
 
 // Frame is one message.
 type Frame struct {
@@ -95,7 +95,7 @@ type Frame struct {
 type App struct {
 	Command      []string
 	Env          []string // "NAME=value", on top of the job's
-	Dir          string   // absolute; empty if the job's only program stays where the agent is
+	Dir          string   // absolute; empty if the job's only program runs in the agent's directory
 	First, Count int
 }
 
@@ -105,11 +105,11 @@ type Binding int
 // The bindings.
 const (
 	BindNone    Binding = iota
-	BindShare           // an equal run of its host's cores
-	BindOneCore         // the next core, going round
+	BindShare           // an equal share of the host's cores
+	BindOneCore         // one core, assigned round-robin
 )
 
-// Spec tells an agent what to run.
+// Spec tells an agent what to run. It is encoded with gob, so its field names are part of the protocol.
 type Spec struct {
 	Apps         []App    // those with ranks on this node
 	Env          []string // "NAME=value", on top of the agent's own environment
@@ -117,12 +117,12 @@ type Spec struct {
 	Size         int      // the ranks of the whole job
 	StdinFD      int      // a descriptor that the agent has inherited, for rank 0 to read; if 0, it reads Input frames
 	Bind         Binding
-	MergeOutput  bool // both streams lead to one place, so they travel as Stdout, in order
-	ShowPrompts  bool // somebody may answer or watch rank 0's unfinished line
+	MergeOutput  bool // stdout and stderr are the same file, so both are sent as Stdout to keep their order
+	ShowPrompts  bool // the job is interactive, so rank 0's unfinished lines are shown
 
 	AllowHugePages bool          // the agent was started with transparent huge pages disabled, which its ranks must not inherit
 	SimulatedNodes int           // if not 0, the ranks are told that they are on so many nodes
-	Silence        time.Duration // if not 0, both sides send heartbeats, and bear so long without them
+	Silence        time.Duration // the heartbeat timeout of both sides, or 0 for no heartbeats
 
 	Terminals [Streams]Terminal // where one is present, the ranks write that stream to a pseudo-terminal
 }
@@ -138,25 +138,25 @@ func (s Spec) Frame() Frame {
 
 // Conn is one end of the protocol. Many goroutines may send, and one may receive.
 type Conn struct {
-	in  *bufio.Reader
-	ear ear
+	in       *bufio.Reader
+	activity activityReader
 
-	sending sync.Mutex
-	out     io.Writer
-	buffer  []byte
+	sendMu sync.Mutex
+	out    io.Writer
+	buffer []byte
 }
 
 // NewConn returns a Conn that receives from in and sends to out.
 func NewConn(in io.Reader, out io.Writer) *Conn {
-	c := &Conn{ear: ear{Reader: in}, out: out}
-	c.in = bufio.NewReader(&c.ear)
+	c := &Conn{activity: activityReader{Reader: in}, out: out}
+	c.in = bufio.NewReader(&c.activity)
 	return c
 }
 
-// Send sends a frame. It reports no error, since Receive learns that the other side is gone.
+// Send sends a frame. It returns no error, because Receive finds out when the other side is gone.
 func (c *Conn) Send(f Frame) {
-	c.sending.Lock()
-	defer c.sending.Unlock()
+	c.sendMu.Lock()
+	defer c.sendMu.Unlock()
 	b := c.buffer[:0]
 	b = append(b, byte(f.Kind))
 	for _, field := range [...]int{f.Rank, f.Value, len(f.Data)} {
@@ -167,7 +167,7 @@ func (c *Conn) Send(f Frame) {
 	c.buffer = b
 }
 
-// Receive returns the next frame that is no heartbeat. The caller may keep its Data, which is never nil.
+// Receive returns the next frame, skipping heartbeats. The caller may keep the frame's Data, which is never nil.
 func (c *Conn) Receive() (Frame, error) {
 	for {
 		if f, err := c.receive(); err != nil || f.Kind != Heartbeat {

@@ -9,8 +9,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
 )
 
-func TestJudgeFindsTheCause(t *testing.T) {
-	const hangUp, exit1, exit3, killed, resign unix.WaitStatus = 0, 1 << 8, 3 << 8, 9, 0xffff
+func TestRootCause(t *testing.T) {
+	const hangUp, exit1, exit3, killed, announce unix.WaitStatus = 0, 1 << 8, 3 << 8, 9, 0xffff
 	const exit0, sawLeave, sawDie unix.WaitStatus = 0xfffe, 1 << 16, 2 << 16 // the last two are added to a peer
 	type event struct {
 		ms, rank int
@@ -21,7 +21,7 @@ func TestJudgeFindsTheCause(t *testing.T) {
 		ms     int
 		want   string
 	}{
-		"a lone exit is judged at once": {
+		"a lone exit is the cause at once": {
 			[]event{{0, 2, exit3}, {1, 0, killed}}, 0, "rank 2 exited with status 3"},
 		"a peer exits before the kill is reported": {
 			[]event{{0, 0, hangUp}, {1, 2, hangUp}, {2, 0, exit1}, {5, 2, killed}}, 5, "rank 2 was killed by SIGKILL"},
@@ -29,16 +29,16 @@ func TestJudgeFindsTheCause(t *testing.T) {
 			[]event{{0, 0, hangUp}, {1, 2, hangUp}, {2, 2, exit3}, {100, 0, exit1}}, 80, "rank 2 exited with status 3"},
 		"the cause exits after its peer": {
 			[]event{{0, 2, hangUp}, {1, 0, hangUp}, {101, 0, exit1}, {400, 2, exit3}}, 400, "rank 2 exited with status 3"},
-		"a rank resigns, and its peer exits first": {
-			[]event{{0, 2, resign}, {1, 0, hangUp}, {2, 0, exit1}, {300, 2, exit3}}, 300, "rank 2 exited with status 3"},
+		"a rank announces its failure, and its peer exits first": {
+			[]event{{0, 2, announce}, {1, 0, hangUp}, {2, 0, exit1}, {300, 2, exit3}}, 300, "rank 2 exited with status 3"},
 		"the cause never exits": {
 			[]event{{0, 2, hangUp}, {100, 0, killed}}, 1000, "rank 2 left the job without finalizing"},
-		"a rank resigns, and cleans up for long": {
-			[]event{{0, 2, resign}, {1, 0, sawDie + 2}, {2, 0, exit1}, {4000, 2, exit3}}, 4000, "rank 2 exited with status 3"},
-		"a rank resigns, and never exits": {
-			[]event{{0, 2, resign}}, 5000, "rank 2 left the job without finalizing"},
-		"a victim resigns and exits before any news of the dead rank": {
-			[]event{{0, 0, sawDie + 2}, {0, 0, resign}, {1, 0, exit1}, {500, 2, exit3}}, 500, "rank 2 exited with status 3"},
+		"a rank announces its failure, and cleans up for long": {
+			[]event{{0, 2, announce}, {1, 0, sawDie + 2}, {2, 0, exit1}, {4000, 2, exit3}}, 4000, "rank 2 exited with status 3"},
+		"a rank announces its failure, and never exits": {
+			[]event{{0, 2, announce}}, 5000, "rank 2 left the job without finalizing"},
+		"a victim announces its failure and exits before any news of the dead rank": {
+			[]event{{0, 0, sawDie + 2}, {0, 0, announce}, {1, 0, exit1}, {500, 2, exit3}}, 500, "rank 2 exited with status 3"},
 		"a victim exits between the cause's hang-up and its exit": {
 			[]event{{0, 2, hangUp}, {1, 0, sawDie + 2}, {2, 0, exit1}, {300, 2, exit3}}, 300, "rank 2 exited with status 3"},
 		"a rank that was given up never exits": {
@@ -61,33 +61,33 @@ func TestJudgeFindsTheCause(t *testing.T) {
 			[]event{{0, 0, sawLeave + 2}, {6000, 0, exit1}}, 6000, "rank 0 exited with status 1"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			j := newJudge(4, 5*time.Second)
+			finder := newCauseFinder(4, 5*time.Second)
 			for ms := range 20_000 {
 				now := time.Unix(1, 0).Add(time.Duration(ms) * time.Millisecond)
 				for _, e := range c.events {
 					switch {
 					case e.ms != ms:
 					case e.what == hangUp:
-						j.suspect(e.rank, now)
-					case e.what == resign:
-						j.suspect(e.rank, now).resigned = true
+						finder.markCandidate(e.rank, now)
+					case e.what == announce:
+						finder.markCandidate(e.rank, now).announced = true
 					case e.what == exit0:
-						j.exited[e.rank] = true
+						finder.exited[e.rank] = true
 					case e.what >= sawLeave:
-						j.notePeerError(e.rank, pmi.PeerError{Peer: int(e.what % sawLeave), Dead: e.what >= sawDie}, now)
+						finder.recordPeerError(e.rank, pmi.PeerError{Peer: int(e.what % sawLeave), Dead: e.what >= sawDie}, now)
 					default:
-						j.exited[e.rank] = true
-						j.failed(j.suspect(e.rank, now), exitFailure(e.rank, e.what), now)
+						finder.exited[e.rank] = true
+						finder.recordFailure(finder.markCandidate(e.rank, now), exitFailure(e.rank, e.what), now)
 					}
 				}
-				if failure, _ := j.verdict(now); failure != nil {
-					if failure.sentence("") != c.want || ms != c.ms {
-						t.Errorf("after %d ms: %s", ms, failure.sentence(""))
+				if failure, _ := finder.rootCause(now); failure != nil {
+					if failure.format("") != c.want || ms != c.ms {
+						t.Errorf("after %d ms: %s", ms, failure.format(""))
 					}
 					return
 				}
 			}
-			t.Error("no verdict")
+			t.Error("no root cause was found")
 		})
 	}
 }

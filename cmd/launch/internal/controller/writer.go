@@ -12,22 +12,22 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/launch/internal/wire"
 )
 
-// layout is the form in which one stream of the ranks is written.
-type layout interface {
+// outputWriter writes one stream of the ranks, either to launch's own stream or to a file for each rank.
+type outputWriter interface {
 	write(rank int, data []byte) error
 	close() error
 }
 
-// stream writes to one of launch's own streams.
-type stream struct {
+// streamWriter writes to one of launch's own streams.
+type streamWriter struct {
 	file    *os.File
 	tagged  bool
-	midLine atomic.Bool // launch's own messages end the line
+	midLine atomic.Bool // the last write ended mid-line; atomic because sinks.report ends such a line from another goroutine
 	last    int         // the rank that wrote last
 	buffer  []byte
 }
 
-func (s *stream) write(rank int, data []byte) error {
+func (s *streamWriter) write(rank int, data []byte) error {
 	midLine := s.midLine.Swap(data[len(data)-1] != '\n')
 	if s.tagged {
 		data = s.tag(rank, data, midLine)
@@ -35,23 +35,27 @@ func (s *stream) write(rank int, data []byte) error {
 	return writeAll(s.file, data)
 }
 
-// tag puts the rank before each line. No line holds the text of two ranks.
-func (s *stream) tag(rank int, data []byte, midLine bool) []byte {
-	b, tag := s.buffer[:0], "["+strconv.Itoa(rank)+"] "
+// tag puts the rank before each line. It ends another rank's unfinished line first, so that no line mixes two ranks.
+func (s *streamWriter) tag(rank int, data []byte, midLine bool) []byte {
+	b := s.buffer[:0]
+	tag := "[" + strconv.Itoa(rank) + "] "
 	if midLine && rank != s.last {
-		b, midLine = append(b, '\n'), false
+		b = append(b, '\n')
+		midLine = false
 	}
 	for line := range bytes.Lines(data) {
 		if !midLine {
 			b = append(b, tag...)
 		}
-		b, midLine = append(b, line...), false
+		b = append(b, line...)
+		midLine = false
 	}
-	s.buffer, s.last = b, rank
+	s.buffer = b
+	s.last = rank
 	return b
 }
 
-func (*stream) close() error { return nil }
+func (*streamWriter) close() error { return nil }
 
 // maxOpenFiles keeps a job of thousands of ranks within the limit on descriptors.
 const maxOpenFiles = 256
@@ -62,7 +66,7 @@ type rankFiles struct {
 	open        map[int]*os.File
 }
 
-// newRankFiles makes all the files empty, so that none holds the output of an earlier job.
+// newRankFiles creates or truncates all the files, so that none holds the output of an earlier job.
 func newRankFiles(dir string, of wire.Stream, ranks int) (*rankFiles, error) {
 	f := &rankFiles{dir: dir, suffix: [...]string{wire.Stdout: "out", wire.Stderr: "err"}[of], open: map[int]*os.File{}}
 	err := os.MkdirAll(dir, 0o777)
@@ -84,7 +88,8 @@ func (f *rankFiles) write(rank int, data []byte) (err error) {
 				return err
 			}
 		}
-		if file, err = os.OpenFile(f.path(rank), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666); err != nil {
+		file, err = os.OpenFile(f.path(rank), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
+		if err != nil {
 			return err
 		}
 		f.open[rank] = file
