@@ -33,6 +33,9 @@ func TestOnlyACycleThatNothingCanBreakIsADeadlock(t *testing.T) {
 		"a second wait":        {func(r []Rank) { r[0].Waits = append(r[0].Waits, recv(2)) }, ""},
 		"waits not listed":     {func(r []Rank) { r[0].WaitCount = 20 }, ""},
 		"in transfer":          {func(r []Rank) { r[0].Waits[0].Why = status.InTransfer }, ""},
+		"a lock":               {func(r []Rank) { r[0].Waits[0].Call = "Lock" }, ""},
+		"a flush":              {func(r []Rank) { r[0].Waits[0].Call = "Get or Flush" }, ""},
+		"a Complete":           {func(r []Rank) { r[0].Waits[0].Call = "Complete" }, ""},
 		"a peer elsewhere":     {func(r []Rank) { r[0].Waits[0].Peer = 9 }, ""},
 		"stopped":              {func(r []Rank) { r[0].State = Stopped }, ""},
 		"any source":           {func(r []Rank) { r[0].Waits[0].Peer = status.Any }, ""},
@@ -46,12 +49,15 @@ func TestOnlyACycleThatNothingCanBreakIsADeadlock(t *testing.T) {
 	}
 }
 
-func TestAnEpochThatCannotOpenOrEndGetsItsOwnAdvice(t *testing.T) {
+func TestEachKindOfCycleGetsItsOwnAdvice(t *testing.T) {
 	for calls, want := range map[[2]string]string{
 		{"Start", "Start"}:     "rank 1 is in Start for the Post of rank 0. Each calls Start before Post",
 		{"Wait", "Wait"}:       "rank 1 is in Wait for the Complete of rank 0. Each calls Wait before Complete",
 		{"Barrier", "Start"}:   "Rank 0 must first call Post on that window, with rank 1 among the origins",
 		{"Wait", "Recv"}:       "Rank 1 must first call Start and Complete on that window, with rank 0 among the targets",
+		{"Send", "Ssend"}:      "rank 1 is in Ssend of 0 B to rank 0, tag 0. Each sends before it receives",
+		{"Recv", "Probe"}:      "rank 1 is in Probe from rank 0, tag 0. Each receives before it sends",
+		{"Send", "Recv"}:       "Rank 1's receive does not match rank 0's send",
 		{"Barrier", "Barrier"}: "the same collectives",
 	} {
 		ranks := cycleOfTwo()
@@ -62,7 +68,7 @@ func TestAnEpochThatCannotOpenOrEndGetsItsOwnAdvice(t *testing.T) {
 	}
 }
 
-func TestAPageStaysText(t *testing.T) {
+func TestControlCharactersFromAPageAreEscaped(t *testing.T) {
 	ranks := cycleOfTwo()
 	ranks[0].Waits[0].Call, ranks[0].Size = "\x1b[2J%s\n", 1<<40
 	run := Diagnose(ranks)[0]

@@ -37,3 +37,22 @@ func TestViewsShareMemory(t *testing.T) {
 		t.Fatalf("view %v of %v", view, points)
 	}
 }
+
+func TestSliceRefusesMisalignedMemory(t *testing.T) {
+	defer func() {
+		if recover() == nil {
+			t.Error("Slice did not panic")
+		}
+	}()
+	Slice[uint64](Bytes(make([]uint64, 2))[1:])
+}
+
+func TestTypesThatShareACacheSlotAreToldApart(t *testing.T) {
+	other := lookUp((*int8)(nil))
+	for i := range recent {
+		recent[i].Store(other)
+	}
+	if Check[string]() == nil {
+		t.Error("string was accepted with the cached result of int8")
+	}
+}

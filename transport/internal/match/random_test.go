@@ -208,6 +208,9 @@ func TestRandomProgramsThatCancel(t *testing.T) {
 	if counts == nil {
 		return
 	}
+	if counts.directReceives == 0 {
+		t.Error("no program received a message directly")
+	}
 	for kind := Eager; kind <= Decline; kind++ {
 		if counts.frames[kind] == 0 {
 			t.Errorf("no program sent a frame of kind %d", kind)

@@ -134,7 +134,8 @@ const (
 	doNoticeEnd   verb = "notice end"
 )
 
-// action is one step by one rank. For doCancel, doWithdraw and doFailOnClose, nth picks one of its operations.
+// action is one step by one rank. For doCancel, doWithdraw and doFailOnClose, nth picks one of the rank's operations.
+// For doRecv, an odd nth tries the direct receive first.
 type action struct {
 	verb                              verb
 	rank, peer, space, tag, size, nth int
@@ -217,13 +218,36 @@ func (w *world) receive(a action) {
 		t.op = c.Probe(1, source, a.tag)
 	case doRecv:
 		t.buf = make([]byte, a.size)
-		t.op = c.Recv(Buffer{t.buf, a.elem()}, nil, source, a.tag)
+		if a.nth%2 == 1 && source != AnySource {
+			t.op = w.receiveDirect(t, c, source)
+		}
+		if t.op == nil {
+			t.op = c.Recv(Buffer{t.buf, a.elem()}, nil, source, a.tag)
+		}
 	default:
 		t.op = c.Recv(Buffer{Elem: a.elem()}, func(size int) []byte {
 			t.buf = make([]byte, size)
 			return t.buf
 		}, source, a.tag)
 	}
+}
+
+// receiveDirect tries the fast path by which a blocking receive reads the link itself. It returns nil if that is refused.
+func (w *world) receiveDirect(t *transfer, c *Channel, source int) *Op {
+	link := &w.wires[t.peer][t.rank]
+	if _, ok := c.CanBypassQueue(source); !ok || len(link.pieces) == 0 {
+		return nil
+	}
+	var status Status
+	next := link.pieces[0]
+	if len(next.data) != int(next.head.PayloadSize()) || !c.TryRecvDirect(Buffer{t.buf, t.elem()}, source, t.tag, &next.head, next.data, &status) {
+		return nil
+	}
+	link.pieces = link.pieces[1:]
+	if w.coverage != nil {
+		w.coverage.directReceives++
+	}
+	return c.machine.FinishedOp(status, nil)
 }
 
 // iprobe calls Iprobe, checks the result, and reports whether it found a message or an error.
@@ -349,8 +373,9 @@ func (w *world) runUntilQuiet() {
 
 // coverage counts the frames and states that a run has reached, so that a test can check that it exercised them.
 type coverage struct {
-	frames     [Closed + 1]int
-	interfered map[interference]int
+	frames         [Closed + 1]int
+	interfered     map[interference]int
+	directReceives int
 }
 
 type interference struct {
