@@ -2,6 +2,7 @@ package messages
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -48,4 +49,17 @@ func TestCounterGivesWhatOneProcessDoes(t *testing.T) {
 			t.Errorf("want %q, got %+v", want, got)
 		}
 	})
+}
+
+func TestTableReportsNodesWhoseFilesDiffer(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	for rank, content := range []string{"one copy", "ONE COPY"} {
+		harness.Check(t, os.WriteFile(fmt.Sprint(dir, "/", rank), []byte(content), 0o600))
+	}
+	command := []string{"sh", "-c", `exec "$0" "$1/$PMI_RANK"`, harness.Binary(t, "examples/table"), dir}
+	got := workload.Job{Links: workload.TCP, Ranks: 2}.Start(t, command).Wait()
+	if got.Code != 1 || strings.Count(got.Stderr, "the ranks disagree") != 1 {
+		t.Errorf("%+v", got)
+	}
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // A sleeping rank must be woken by its doorbell or its socket. If that is broken, the rank still finds its message at the
-// next round of housekeeping, so only a stopwatch would seem to tell the difference. But housekeeping also rewrites the
+// next round of housekeeping, so the test must tell the two apart without timing them. Housekeeping rewrites the
 // rank's status page. A rank that has its message while its page is unchanged was therefore woken by the sender.
 func TestSleepingRanksAreWoken(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {

@@ -1,10 +1,10 @@
 // Package growth compares the cost of each public operation among the usual number of requests, tags, communicators
 // or windows with its cost among ten times as many. It prints the ratios, worst first, and fails if one is above the target.
-// It runs real processes, and wants the machine to itself:
+// It runs real processes, and needs an otherwise idle machine:
 //
 //	go test ./tests/bench/growth -bench . -benchtime 1x -timeout 0 -v
 //
-// With -short each job runs once, which tries the benchmark and gives noisy ratios.
+// With -short each job runs once. That checks that the benchmark works, but its ratios are noisy.
 package growth
 
 import (

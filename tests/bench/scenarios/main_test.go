@@ -1,9 +1,9 @@
-// Package scenarios measures the promises of messaging at full size, and fails where one is missed.
-// Each benchmark is one run of real processes, and wants the machine to itself:
+// Package scenarios measures messaging under load at full size, and fails where a figure misses its target.
+// Each benchmark is one run of real processes, and needs an otherwise idle machine:
 //
 //	go test ./tests/bench/scenarios -bench . -benchtime 1x -timeout 0 -master 10m
 //
-// With -short the runs are small, which tries the benchmarks and says little about the promises.
+// With -short the runs are small. That checks that the benchmarks work, but their figures mean little.
 package scenarios
 
 import (

@@ -88,7 +88,10 @@ var faults = []fault{
 	}},
 	{name: "stutter-cancelling-ranks", prepare: cancelAtRandom, inject: stopRanksBriefly},
 	{name: "stall-cancelling-link", hosts: true, prepare: cancelAtRandom, inject: stallLink},
-	{name: "evict-cancelling-rank", allowedLoss: victimIfEvicted, prepare: func(r *run) { cancelAtRandom(r); useShortPeerTimeout(r) }, inject: stopTooLong},
+	{name: "evict-cancelling-rank", allowedLoss: victimIfEvicted, inject: stopTooLong, prepare: func(r *run) {
+		cancelAtRandom(r)
+		useShortPeerTimeout(r)
+	}},
 }
 
 const (
