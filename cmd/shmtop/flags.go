@@ -18,7 +18,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/users"
 )
 
-// selection is the flags that say what to measure.
+// selection holds the flags that say what to measure.
 type selection struct {
 	collector         accounting.Collector
 	pid               int
@@ -40,12 +40,13 @@ func addSelection(command *cobra.Command) *selection {
 	return s
 }
 
-// addSampling adds the flags of commands that measure again and again.
+// addSampling adds the flags of the commands that sample repeatedly.
 func (s *selection) addSampling(command *cobra.Command) {
 	command.Flags().VarP(&s.interval, "interval", "i", "`TIME` between samples, as 5 or 500ms")
 	command.Flags().BoolVar(&s.cgroupsOnly, "cgroup-only", false, "read only the cgroups' figures, and no smaps")
 }
 
+// sampler checks the flags, and returns a sampler for what they select.
 func (s *selection) sampler(command *cobra.Command) (*sampler.Sampler, error) {
 	given, scope := command.Flags().Changed, accounting.Node()
 	if given("proc") {
@@ -80,7 +81,7 @@ func (s *selection) sampler(command *cobra.Command) (*sampler.Sampler, error) {
 	return &sampler.Sampler{Collector: &s.collector, Scope: scope, Interval: time.Duration(s.interval)}, nil
 }
 
-// jobScope takes a job's ID, or any id that squeue prints, such as 4_5 or slurm:4+1.
+// jobScope returns the scope for a job's ID as shmtop prints it, or as squeue prints it, such as 4_5 or slurm:4+1.
 func jobScope(id string) (accounting.Scope, error) {
 	bare := strings.TrimPrefix(strings.TrimSpace(id), string(accounting.SlurmJob)+":")
 	if !slurm.IsCompoundID(bare) {
@@ -119,7 +120,7 @@ func (s *seconds) Set(text string) error {
 	return nil
 }
 
-// terminalWidth is 0 unless the output is a terminal.
+// terminalWidth returns the width of the terminal on standard output, or 0 if that is not a terminal.
 func terminalWidth() int {
 	width, _, err := term.GetSize(int(os.Stdout.Fd()))
 	if err != nil {

@@ -35,7 +35,7 @@ held to its allocation; run that as root.`,
 		DisableFlagsInUseLine: true,
 		Args:                  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			guard.OutliveReaders()
+			guard.SurviveSIGPIPE()
 			g := guard.Guard{Policy: limits.policy(), Interval: time.Duration(interval), Log: command.ErrOrStderr()}
 			var scope accounting.Scope
 			switch {
@@ -76,7 +76,7 @@ held to its allocation; run that as root.`,
 	return command
 }
 
-// enforcement is the flags that run and guard share.
+// enforcement holds the flags that run and guard share.
 type enforcement struct {
 	limit  needLimit
 	grace  seconds
@@ -94,7 +94,8 @@ func (e *enforcement) policy() guard.Policy {
 	return guard.Policy{Grace: time.Duration(e.grace), DryRun: e.dryRun}
 }
 
-// needLimit is a size in bytes. A tiny one is refused, since Slurm's users mean MiB by a bare number.
+// needLimit is the value of --limit, in bytes. A value under 1 MiB is refused, because Slurm's users mean MiB by a bare
+// number.
 type needLimit int64
 
 func (l *needLimit) Type() string { return "size" }

@@ -50,7 +50,8 @@ A limit that would kill or stall the job is refused, and nothing is changed.`,
 			options.Size = &bytes
 		}
 		if flags.Changed("margin") {
-			if options.Margin, err = limit.ParseMargin(*margin); err != nil {
+			options.Margin, err = limit.ParseMargin(*margin)
+			if err != nil {
 				return fmt.Errorf("--margin: %w", err)
 			}
 		}

@@ -1,4 +1,6 @@
 // Shmtop shows how much memory jobs really use, counting what their processes share once.
+//
+// This package only defines the commands and their flags, with one file for each. The work is done under internal.
 package main
 
 import (
@@ -21,8 +23,7 @@ func (e *exitError) Error() string { return fmt.Sprintf("exit status %d", e.stat
 func main() {
 	root := newRootCommand()
 	root.AddCommand(newRunCommand(), newSegmentsCommand(), newCleanCommand(), newServeCommand(), newRanksCommand())
-	root.AddCommand(newLimitCommand(), newDoctorCommand())
-	root.AddCommand(newGuardCommand(), newProbeCommand())
+	root.AddCommand(newLimitCommand(), newDoctorCommand(), newGuardCommand(), newProbeCommand())
 	release.Stamp(root)
 	err := release.Execute(root)
 	if err == nil {

@@ -33,11 +33,11 @@ job, on every node.`,
 			if options.Interval < 0 {
 				return &exitError{run.StatusFailed, fmt.Errorf("--interval %v is negative", options.Interval)}
 			}
-			if options.Limit, options.Policy = int64(limits.limit), limits.policy(); options.Limit == 0 {
-				if given := command.Flags().Changed; given("dry-run") || given("grace") {
-					return &exitError{run.StatusFailed, errors.New("--dry-run and --grace need a --limit")}
-				}
+			if given := command.Flags().Changed; limits.limit == 0 && (given("dry-run") || given("grace")) {
+				return &exitError{run.StatusFailed, errors.New("--dry-run and --grace need a --limit")}
 			}
+			options.Limit = int64(limits.limit)
+			options.Policy = limits.policy()
 			options.Summary = command.ErrOrStderr()
 			status, err := run.Run(arguments, options)
 			return &exitError{status, err}

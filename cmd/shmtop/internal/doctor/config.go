@@ -13,21 +13,21 @@ import (
 	"strings"
 	"time"
 
-	slurmtool "github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
 	"github.com/onecopy-hpc/onecopy/internal/textfile"
 )
 
 const (
-	// scontrolPatience is short because scontrol retries for a long time when the controller is down.
-	scontrolPatience = 10 * time.Second
-	mostFiles        = 1000
+	// scontrolTimeout is short because scontrol retries for a long time when the controller is down.
+	scontrolTimeout = 10 * time.Second
+	maxFiles        = 1000
 )
 
-// usualPlaces are where packages, a configless slurmd and a build from source keep slurm.conf.
-var usualPlaces = []string{"etc/slurm", "etc/slurm-llnl", "run/slurm/conf", "usr/local/etc"}
+// confDirs are the directories where packages, a configless slurmd and a build from source keep slurm.conf.
+var confDirs = []string{"etc/slurm", "etc/slurm-llnl", "run/slurm/conf", "usr/local/etc"}
 
-// slurm is the settings of slurm.conf and cgroup.conf together. Names are in lower case.
-type slurm struct {
+// slurmConfig holds the settings of slurm.conf and cgroup.conf together. Their names are in lower case.
+type slurmConfig struct {
 	settings    map[string]string
 	source      string
 	versionText string
@@ -35,12 +35,13 @@ type slurm struct {
 	filesRead   int
 }
 
-// readSlurm returns nil if the node has no Slurm.
-func readSlurm(ctx context.Context, options Options) (*slurm, error) {
+// readSlurm reads Slurm's settings from the controller, or else from its files. It returns nil if the node has no
+// Slurm.
+func readSlurm(ctx context.Context, options Options) (*slurmConfig, error) {
 	if options.SlurmVersion != "" && parseVersion(options.SlurmVersion) == nil {
 		return nil, fmt.Errorf("%q is not a version of Slurm, such as 23.11 or 23.02.7", options.SlurmVersion)
 	}
-	s := &slurm{settings: map[string]string{}}
+	s := &slurmConfig{settings: map[string]string{}}
 	path := cmp.Or(options.SlurmConf, findSlurmConf(options.Root))
 	if options.SlurmConf == "" {
 		s.parseShown(scontrol(ctx, "show", "config"))
@@ -66,7 +67,8 @@ func readSlurm(ctx context.Context, options Options) (*slurm, error) {
 			}
 		}
 	}
-	if s.versionText = cmp.Or(options.SlurmVersion, s.settings["slurm_version"]); s.versionText == "" {
+	s.versionText = cmp.Or(options.SlurmVersion, s.settings["slurm_version"])
+	if s.versionText == "" {
 		s.versionText = versionPattern.FindString(scontrol(ctx, "--version"))
 	}
 	s.version = parseVersion(s.versionText)
@@ -77,7 +79,7 @@ func findSlurmConf(root string) string {
 	if path := os.Getenv("SLURM_CONF"); path != "" {
 		return path
 	}
-	for _, dir := range usualPlaces {
+	for _, dir := range confDirs {
 		path := filepath.Join(root, dir, "slurm.conf")
 		if _, err := os.Stat(path); err == nil {
 			return path
@@ -86,16 +88,16 @@ func findSlurmConf(root string) string {
 	return ""
 }
 
-// scontrol returns nothing if the command is missing or fails.
+// scontrol runs scontrol and returns its output, which is empty if the command is missing or fails.
 func scontrol(ctx context.Context, arguments ...string) string {
-	ctx, cancel := context.WithTimeout(ctx, scontrolPatience)
+	ctx, cancel := context.WithTimeout(ctx, scontrolTimeout)
 	defer cancel()
-	output, _ := slurmtool.Output(ctx, "scontrol", arguments...)
+	output, _ := slurm.Output(ctx, "scontrol", arguments...)
 	return output
 }
 
 // parseShown reads the "Name = value" lines of scontrol show config.
-func (s *slurm) parseShown(text string) {
+func (s *slurmConfig) parseShown(text string) {
 	for line := range strings.Lines(text) {
 		name, value, _ := strings.Cut(line, "=")
 		if value = strings.TrimSpace(value); value != "" && value != "(null)" {
@@ -108,18 +110,19 @@ var (
 	comment    = regexp.MustCompile(`(^|[^\\])#.*`)
 	include    = regexp.MustCompile(`(?i)^include\s+"?([^"]+)"?$`)
 	assignment = regexp.MustCompile(`(\w+)\s*=\s*(?:"([^"]*)"|((?:,\s+|\S)*))`)
-	// What follows on such a line is about those nodes or that partition alone.
+	// The settings on a line that matches record apply only to those nodes or to that partition, so they are skipped.
 	record = regexp.MustCompile(`(?i)^(nodename|partitionname|nodeset|downnodes|frontendname)\s*=`)
 )
 
-// readFile reads one of Slurm's files, in which the last setting wins. Includes are relative to dir,
-// and parents are the files that led here.
-func (s *slurm) readFile(path, dir string, parents []string) error {
+// readFile reads one of Slurm's files. If a setting is repeated, the last value wins. Includes are relative to dir, and
+// parents are the files that include this one.
+func (s *slurmConfig) readFile(path, dir string, parents []string) error {
 	if slices.Contains(parents, path) {
 		return fmt.Errorf("%s includes itself", path)
 	}
-	if s.filesRead++; s.filesRead > mostFiles {
-		return fmt.Errorf("more than %d files are included", mostFiles)
+	s.filesRead++
+	if s.filesRead > maxFiles {
+		return fmt.Errorf("more than %d files are included", maxFiles)
 	}
 	text, err := textfile.Read(path)
 	if err != nil {
@@ -128,7 +131,8 @@ func (s *slurm) readFile(path, dir string, parents []string) error {
 	var pending strings.Builder
 	for index, line := range strings.Split(text+"\n", "\n") {
 		line, continued := strings.CutSuffix(strings.TrimSpace(comment.ReplaceAllString(line, "$1")), `\`)
-		if pending.WriteString(line); continued {
+		pending.WriteString(line)
+		if continued {
 			continue
 		}
 		line = pending.String()
@@ -148,7 +152,7 @@ func (s *slurm) readFile(path, dir string, parents []string) error {
 	return nil
 }
 
-func (s *slurm) include(name, dir string, parents []string) error {
+func (s *slurmConfig) include(name, dir string, parents []string) error {
 	name = strings.ReplaceAll(name, "%c", strings.ToLower(s.settings["clustername"]))
 	if !filepath.IsAbs(name) {
 		name = filepath.Join(dir, name)
@@ -166,21 +170,21 @@ func (s *slurm) include(name, dir string, parents []string) error {
 }
 
 // list returns the items of a setting, as they were written.
-func (s *slurm) list(name string) []string {
+func (s *slurmConfig) list(name string) []string {
 	return strings.Fields(strings.ReplaceAll(s.settings[strings.ToLower(name)], ",", " "))
 }
 
 // has reports whether a setting lists an item. A plugin may be named with or without its type, as in task/cgroup.
-func (s *slurm) has(name, item string) bool {
+func (s *slurmConfig) has(name, item string) bool {
 	return slices.ContainsFunc(s.list(name), func(listed string) bool { return strings.EqualFold(filepath.Base(listed), item) })
 }
 
-func (s *slurm) enabled(name string) bool {
+func (s *slurmConfig) enabled(name string) bool {
 	return slices.ContainsFunc([]string{"yes", "true", "up", "1"}, func(word string) bool { return s.has(name, word) })
 }
 
 // edited returns the line of slurm.conf that adds an item to a setting and drops others, keeping the rest.
-func (s *slurm) edited(name, add string, drop ...string) string {
+func (s *slurmConfig) edited(name, add string, drop ...string) string {
 	items := slices.DeleteFunc(s.list(name), func(listed string) bool {
 		return slices.ContainsFunc(append(drop, add), func(item string) bool { return strings.EqualFold(listed, item) })
 	})

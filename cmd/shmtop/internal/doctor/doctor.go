@@ -1,7 +1,9 @@
-// Package doctor says how a node's Slurm and kernel count shared memory, and which settings would put that right.
+// Package doctor implements shmtop doctor. It reports how a node's Slurm and kernel count shared memory, and which
+// settings would make them count it once.
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -27,7 +29,7 @@ const (
 	Problem Level = "problem"
 )
 
-// Count is how often a page that N processes share is counted.
+// Count is how many times a page that N processes share is counted.
 type Count string
 
 // The counts.
@@ -45,14 +47,14 @@ type Finding struct {
 	// Counted is set for the topics "reporting" and "enforcement".
 	Counted Count  `json:"counted,omitempty"`
 	Text    string `json:"text"`
-	// Fix is steps to take together, each a command or "FILE: SETTING".
+	// Fix lists steps that must all be taken. Each is a command, or has the form "FILE: SETTING".
 	Fix []string `json:"fix,omitempty"`
 }
 
-// Diagnosis is all that was found.
+// Diagnosis holds all the findings about a node.
 type Diagnosis struct {
 	Version int `json:"version"`
-	// SlurmSource is where Slurm's settings were read. It is empty, like Slurm, if there are none.
+	// SlurmSource is where Slurm's settings were read from. If the node has no Slurm, SlurmSource and Slurm are empty.
 	SlurmSource  string    `json:"slurm_source"`
 	SlurmVersion string    `json:"slurm_version"`
 	Slurm        []Finding `json:"slurm"`
@@ -76,17 +78,15 @@ func Examine(ctx context.Context, options Options) (*Diagnosis, error) {
 	return d, nil
 }
 
-const slurmsOwnFigure = "shmtop does not change the figure that Slurm itself records and enforces. Slurm's settings do, and so could " +
+const slurmFigureNote = "shmtop does not change the figure that Slurm itself records and enforces. Slurm's settings do, and so could " +
 	"a jobacct_gather plugin built for this exact version of Slurm; onecopy ships none. " +
 	"Job owners get the true figure, and a --mem for it, from shmtop run."
 
-// Print writes the diagnosis for a person, for a terminal of some width or, with 0, for a file.
+// Print writes the diagnosis as text for a terminal of the given width. A width of 0 means that the output is not a
+// terminal.
 func (d *Diagnosis) Print(out io.Writer, width int) error {
 	const labelWidth, narrowest, widest = 24, 60, 100
-	if width == 0 {
-		width = widest
-	}
-	width = min(max(width, narrowest), widest)
+	width = min(max(cmp.Or(width, widest), narrowest), widest)
 	var page strings.Builder
 	indent := strings.Repeat(" ", labelWidth)
 	section := func(heading string, findings []Finding) {
@@ -104,7 +104,7 @@ func (d *Diagnosis) Print(out io.Writer, width int) error {
 	} else {
 		section(fmt.Sprintf("%s, from %s", strings.TrimSpace("Slurm "+d.SlurmVersion), d.SlurmSource), d.Slurm)
 		page.WriteByte('\n')
-		section(slurmsOwnFigure, nil)
+		section(slurmFigureNote, nil)
 	}
 	page.WriteByte('\n')
 	section("Kernel", d.Kernel)
@@ -112,7 +112,7 @@ func (d *Diagnosis) Print(out io.Writer, width int) error {
 	return err
 }
 
-// wrap breaks text at spaces only, where the terminal libraries would also break a flag at its hyphens.
+// wrap breaks text into lines at spaces only. The terminal libraries would also break a flag at its hyphens.
 func wrap(text string, width int) string {
 	var lines []string
 	for word := range strings.FieldsSeq(show.Text(text)) {

@@ -13,8 +13,8 @@ const (
 	gatherParams = "JobAcctGatherParams"
 )
 
-// findings judges Slurm's settings on a node with some version of cgroups, which is 0 if it has none.
-func (s *slurm) findings(cgroups cgroup.Version) []Finding {
+// findings checks Slurm's settings for a node with the given version of cgroups. The version is 0 if the node has none.
+func (s *slurmConfig) findings(cgroups cgroup.Version) []Finding {
 	if s.has("CgroupPlugin", "v1") {
 		cgroups = cgroup.V1
 	} else if s.has("CgroupPlugin", "v2") {
@@ -40,8 +40,8 @@ func (s *slurm) findings(cgroups cgroup.Version) []Finding {
 	return findings
 }
 
-// polled returns how the figure that Slurm's gatherer polls counts shared memory, and why.
-func (s *slurm) polled(cgroups cgroup.Version) (Count, string) {
+// polled returns how the figure that Slurm's jobacct_gather plugin polls counts shared memory, and the reason.
+func (s *slurmConfig) polled(cgroups cgroup.Version) (Count, string) {
 	switch linux := s.has(gatherType, "linux"); {
 	case linux && s.has(gatherParams, "UsePss"):
 		return Once, "jobacct_gather/linux with UsePss adds up PSS, which misses only pages that nobody has mapped, hugetlb and swap"
@@ -69,23 +69,27 @@ func (s *slurm) polled(cgroups cgroup.Version) (Count, string) {
 	return NotAtAll, "before Slurm 23.11, jobacct_gather/cgroup reads anonymous memory alone, and up to 23.02.5 it counts huge pages twice"
 }
 
-func (s *slurm) gathers() bool { return len(s.list(gatherType)) > 0 && !s.has(gatherType, "none") }
+func (s *slurmConfig) gathers() bool {
+	return len(s.list(gatherType)) > 0 && !s.has(gatherType, "none")
+}
 
-func (s *slurm) countsCache(cgroups cgroup.Version) bool {
+func (s *slurmConfig) countsCache(cgroups cgroup.Version) bool {
 	return s.has(gatherType, "cgroup") && cgroups == cgroup.V2 && s.version.atLeast(23, 11) &&
 		(!s.version.atLeast(25, 11) || !s.has(gatherParams, "no_file_cache"))
 }
 
-// asksToConstrain reports what cgroup.conf says. A limit on swap brings one on RAM with it.
-func (s *slurm) asksToConstrain() bool {
+// asksToConstrain reports whether cgroup.conf asks for a memory limit. A limit on swap implies a limit on RAM.
+func (s *slurmConfig) asksToConstrain() bool {
 	return s.enabled("ConstrainRAMSpace") || s.enabled("ConstrainSwapSpace")
 }
 
-func (s *slurm) constrains() bool {
+// constrains reports whether Slurm really sets a memory limit on a job's cgroup.
+func (s *slurmConfig) constrains() bool {
 	return s.asksToConstrain() && s.has("TaskPlugin", "cgroup") && !s.has("CgroupPlugin", "disabled")
 }
 
-func (s *slurm) reporting(cgroups cgroup.Version) Finding {
+// reporting says how sstat and sacct count shared memory.
+func (s *slurmConfig) reporting(cgroups cgroup.Version) Finding {
 	count, why := s.polled(cgroups)
 	if s.has(gatherType, "cgroup") && cgroups == cgroup.V1 {
 		if s.version.atLeast(24, 11) {
@@ -107,7 +111,8 @@ func (s *slurm) reporting(cgroups cgroup.Version) Finding {
 	return f
 }
 
-func (s *slurm) enforcement(cgroups cgroup.Version) Finding {
+// enforcement says how shared memory counts against a job's allocation.
+func (s *slurmConfig) enforcement(cgroups cgroup.Version) Finding {
 	const where = "against a job's --mem"
 	count, why := s.polled(cgroups)
 	polls := s.has(gatherParams, "OverMemoryKill") && s.gathers()
@@ -137,7 +142,7 @@ func (s *slurm) enforcement(cgroups cgroup.Version) Finding {
 	return f
 }
 
-func (s *slurm) stepsToConstrain() (steps []string) {
+func (s *slurmConfig) stepsToConstrain() (steps []string) {
 	if !s.has("TaskPlugin", "cgroup") {
 		steps = append(steps, s.edited("TaskPlugin", "task/cgroup", "task/none", "none"))
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// version is the numbers of a release of Slurm or Linux.
+// version is a release of Slurm or Linux, such as [23, 2, 7].
 type version []int
 
 var versionPattern = regexp.MustCompile(`\d+\.\d+(\.\d+)?`)

@@ -11,20 +11,21 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
 )
 
-// The pause between questions about a job's allocation doubles each time: from firstRetry to longestRetry until there
-// is a figure, and from firstRefresh to longestRefresh after each new one.
+// Queries for a job's allocation use exponential backoff. The pause doubles from firstRetry to maxRetry until there is
+// an answer, and from firstRefresh to maxRefresh each time the answer changes.
 const (
-	firstRetry     = 2 * time.Second
-	firstRefresh   = 30 * time.Second
-	longestRetry   = time.Minute
-	longestRefresh = 5 * time.Minute
+	firstRetry   = 2 * time.Second
+	firstRefresh = 30 * time.Second
+	maxRetry     = time.Minute
+	maxRefresh   = 5 * time.Minute
 )
 
 // allocationQuery asks the controller how much memory a job has on this node.
 type allocationQuery struct {
 	job  string
 	node string // empty unless the job's cgroup names it
-	// nodes returns the names that this host may have. It keeps them, since the steps that show them may end.
+	// nodes returns the names that this host may have in Slurm. It caches them, because the steps that reveal them may
+	// end.
 	nodes func() []string
 }
 
@@ -53,11 +54,12 @@ func (q allocationQuery) ask() allocationAnswer {
 	if err != nil {
 		return allocationAnswer{asked: asked, err: err}
 	}
-	return allocationAnswer{asked: asked, bytes: q.share(allocations)}
+	return allocationAnswer{asked: asked, bytes: q.localBytes(allocations)}
 }
 
-// share picks this node's allocation. If the node's name cannot be found, it takes the highest, which stops no job that fits.
-func (q allocationQuery) share(allocations map[string]slurm.Allocation) int64 {
+// localBytes picks this node's allocation. If the node's name cannot be found, it takes the highest allocation, so that
+// no job within its allocation is stopped.
+func (q allocationQuery) localBytes(allocations map[string]slurm.Allocation) int64 {
 	if own, found := allocations[q.node]; found {
 		return own.Bytes
 	}
@@ -75,8 +77,8 @@ func (q allocationQuery) share(allocations map[string]slurm.Allocation) int64 {
 	return slices.Max(sizes)
 }
 
-// follow sends an answer at once, and then more and more rarely, until ctx ends.
-func (q allocationQuery) follow(ctx context.Context, slots requestSlots, answers chan<- allocationAnswer) {
+// poll queries the allocation at once and then with exponential backoff, and sends each answer, until ctx is done.
+func (q allocationQuery) poll(ctx context.Context, slots requestSlots, answers chan<- allocationAnswer) {
 	known := int64(-1)
 	for pause := firstRetry / 2; ; {
 		var answer allocationAnswer
@@ -86,11 +88,12 @@ func (q allocationQuery) follow(ctx context.Context, slots requestSlots, answers
 		}
 		switch {
 		case answer.err == nil && answer.bytes != known:
-			known, pause = answer.bytes, firstRefresh
+			known = answer.bytes
+			pause = firstRefresh
 		case known < 0:
-			pause = min(2*pause, longestRetry)
+			pause = min(2*pause, maxRetry)
 		default:
-			pause = min(2*pause, longestRefresh)
+			pause = min(2*pause, maxRefresh)
 		}
 		select {
 		case answers <- answer:

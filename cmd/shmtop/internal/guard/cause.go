@@ -7,7 +7,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// holder is a process, a segment or a kind of memory that no process shows, with the memory that is its own.
+// holder is something that can be blamed for a job's memory: a process, a segment, or a kind of memory that no process
+// shows.
 type holder struct {
 	key   holderKey
 	name  string
@@ -46,7 +47,8 @@ func holders(job accounting.Job) []holder {
 	return all
 }
 
-// cause names what holds the most, and what has grown the most since the job was within its limit, if it ever was.
+// cause names the holder with the most memory, and the holder that has grown the most since within. within is the last
+// reading in which the job was within its limit, or nil.
 func cause(job accounting.Job, within *accounting.Job) string {
 	before := map[holderKey]int64{}
 	if within != nil {
@@ -60,7 +62,8 @@ func cause(job accounting.Job, within *accounting.Job) string {
 		if h.bytes > largest.bytes {
 			largest = h
 		}
-		if h.bytes -= before[h.key]; h.bytes > grown.bytes {
+		h.bytes -= before[h.key]
+		if h.bytes > grown.bytes {
 			grown = h
 		}
 	}

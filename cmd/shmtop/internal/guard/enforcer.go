@@ -1,4 +1,3 @@
-// Package guard stops jobs whose own memory is over a limit.
 package guard
 
 import (
@@ -18,9 +17,9 @@ import (
 const (
 	// DefaultGrace is the usual time from TERM to KILL.
 	DefaultGrace = 10 * time.Second
-	// alertPause is the time between readings of a job that seems to be over its limit.
-	alertPause = 250 * time.Millisecond
-	// The readings in a row over the limit at which a job is warned, and stopped.
+	// alertInterval is the time between readings of a job that appears to be over its limit.
+	alertInterval = 250 * time.Millisecond
+	// A job is warned after warnAt consecutive readings over its limit, and stopped after stopAt.
 	warnAt, stopAt = 2, 3
 )
 
@@ -28,7 +27,7 @@ const (
 type Policy struct {
 	// Grace is the time from TERM to KILL.
 	Grace time.Duration
-	// DryRun only says what would be done.
+	// DryRun reports what would be done, and sends no signal.
 	DryRun bool
 }
 
@@ -40,26 +39,27 @@ type Breach struct {
 	DryRun bool   `json:"dry_run"`
 }
 
-// Enforcer holds one job to a limit.
+// Enforcer enforces a limit on one job: it warns, then sends SIGTERM, and after the grace period sends SIGKILL. It is
+// not safe for concurrent use.
 type Enforcer struct {
 	Policy
 	Limit int64
-	// Say gets a sentence, safe for a terminal, for each step that is taken.
+	// Say receives a message, safe for a terminal, for each step. It is called before the step's signal is sent.
 	Say func(string)
-	// Spare, if set, picks processes that are measured but never signalled.
-	Spare func(pid int) bool
+	// Exempt, if it is set, selects processes that are measured but never signalled.
+	Exempt func(pid int) bool
 	// Breach is set once the job is stopped.
 	Breach *Breach
 
-	over    int             // readings over the limit since one proved the job within it
-	within  *accounting.Job // that one
-	blind   int             // incomplete readings in a row
-	victims map[process]bool
-	killAt  time.Time
-	killed  bool
+	over       int              // readings over the limit since the last one that proved the job to be within it
+	within     *accounting.Job  // that last reading within the limit
+	incomplete int              // consecutive incomplete readings
+	victims    map[process]bool // the processes that are being stopped; nil until SIGTERM is sent
+	killAt     time.Time        // the end of the grace period
+	killed     bool             // whether SIGKILL has been sent
 }
 
-// Observe takes a reading, and acts on it if earlier ones agree.
+// Observe takes a reading of the job, and warns or signals if enough readings have been over the limit.
 func (e *Enforcer) Observe(job accounting.Job) {
 	if e.stopping() {
 		maps.Copy(e.victims, e.targets(job))
@@ -71,36 +71,44 @@ func (e *Enforcer) Observe(job accounting.Job) {
 	case e.exceeds(job):
 		e.over++
 		e.act(job)
-	case job.Attributed != nil && !isBlind(job):
-		e.over, e.within = 0, &job
+	case job.Attributed != nil && !isIncomplete(job):
+		e.over = 0
+		e.within = &job
 	}
 }
 
-// exceeds takes only what is certainly the job's own, and a lower bound of that as proof enough.
+// exceeds reports whether the job is over its limit. Only memory that is certainly the job's own counts, and a lower
+// bound that is over the limit is proof enough.
 func (e *Enforcer) exceeds(job accounting.Job) bool {
 	return job.Attributed != nil && *job.Attributed > e.Limit
 }
 
-// isBlind reports whether some of the job's own memory may be missing from a reading.
-// A cgroup's charge has the processes that cannot be read in it.
-func isBlind(job accounting.Job) bool {
+// isIncomplete reports whether some of the job's own memory may be missing from a reading. That is not so if the job
+// has its own cgroup, whose charge includes the processes that cannot be read.
+func isIncomplete(job accounting.Job) bool {
 	return !job.Complete && (job.Enclosing != nil || job.Cgroup == nil || job.Cgroup.Charged == nil)
 }
 
+// noteGaps warns about a process that stays unreadable. One incomplete reading means nothing, because every process is
+// unreadable for an instant during exec.
 func (e *Enforcer) noteGaps(job accounting.Job) {
-	if len(job.Missing) == 0 || !isBlind(job) {
-		e.blind = 0
-	} else if e.blind++; e.blind == warnAt { // any process is closed to us for an instant while it starts a program
+	if len(job.Missing) == 0 || !isIncomplete(job) {
+		e.incomplete = 0
+		return
+	}
+	e.incomplete++
+	if e.incomplete == warnAt {
 		e.say("process %d cannot be read (%s), so an overrun may go unseen", job.Missing[0].PID, job.Missing[0].Reason)
 	}
 }
 
+// act warns or sends SIGTERM, if the number of readings over the limit calls for either.
 func (e *Enforcer) act(job accounting.Job) {
 	if e.over != warnAt && e.over != stopAt {
 		return
 	}
 	need, why := size.Format(*job.Attributed), cause(job, e.within)
-	if isBlind(job) {
+	if isIncomplete(job) {
 		need = "at least " + need
 	}
 	state := fmt.Sprintf("needs %s, over its limit of %s", need, size.Format(e.Limit))
@@ -111,18 +119,20 @@ func (e *Enforcer) act(job accounting.Job) {
 	e.Breach = &Breach{Limit: e.Limit, Need: *job.Attributed, Cause: why, DryRun: e.DryRun}
 	targets := e.targets(job)
 	if e.DryRun {
-		e.say("%s; would send TERM to %s, and KILL after %v (dry run)", state, countProcesses(targets), e.Grace)
+		e.say("%s; would send TERM to %s, and KILL after %v (dry run)", state, show.Processes(len(targets)), e.Grace)
 		return
 	}
-	e.say("%s; sending TERM to %s", state, countProcesses(targets))
-	e.victims, e.killAt = targets, time.Now().Add(e.Grace)
+	e.say("%s; sending TERM to %s", state, show.Processes(len(targets)))
+	e.victims = targets
+	e.killAt = time.Now().Add(e.Grace)
 	e.signal(unix.SIGTERM)
 }
 
+// targets returns the job's processes that may be signalled.
 func (e *Enforcer) targets(job accounting.Job) map[process]bool {
-	targets, carriers := map[process]bool{}, outputCarriers(job.Processes)
+	targets, piped := map[process]bool{}, outputReaders(job.Processes)
 	for _, p := range job.Processes {
-		if !p.SlurmDaemon && p.PID != os.Getpid() && !carriers[p.PID] && (e.Spare == nil || !e.Spare(p.PID)) {
+		if !p.SlurmDaemon && p.PID != os.Getpid() && !piped[p.PID] && (e.Exempt == nil || !e.Exempt(p.PID)) {
 			targets[process{p.PID, p.Started}] = true
 		}
 	}
@@ -131,16 +141,17 @@ func (e *Enforcer) targets(job accounting.Job) map[process]bool {
 
 func (e *Enforcer) stopping() bool { return e.victims != nil }
 
-// escalate kills what has outlived the grace period, even if it has left the job meanwhile, as a tree's orphans do.
+// escalate sends SIGKILL to the victims that have outlived the grace period. That includes a victim that has left the
+// job meanwhile, as an orphan leaves a process tree.
 func (e *Enforcer) escalate() {
 	maps.DeleteFunc(e.victims, func(p process, _ bool) bool { return !p.alive() })
 	if len(e.victims) > 0 && !time.Now().Before(e.killAt) {
 		if !e.killed {
-			e.say("sending KILL to %s, still there %v after TERM", countProcesses(e.victims), e.Grace)
+			e.say("sending KILL to %s, still there %v after TERM", show.Processes(len(e.victims)), e.Grace)
 		}
 		e.signal(unix.SIGKILL)
 		e.killed = true
-		clear(e.victims) // one that is stuck in the kernel is not waited for
+		clear(e.victims) // do not wait for a process that is stuck in the kernel
 	}
 }
 
@@ -152,24 +163,25 @@ func (e *Enforcer) signal(signal unix.Signal) {
 	}
 }
 
-// Pause shortens the usual time until the next reading while one is needed to confirm or finish something.
-// Cost is what a reading takes, and at least as much again is left to the job.
+// Pause returns the time until the next reading. It is shorter than usual while a reading is needed to confirm an
+// overrun or to finish stopping the job. It is never shortened below cost, the CPU time of one reading.
 func (e *Enforcer) Pause(usual, cost time.Duration) time.Duration {
-	if len(e.victims) > 0 || e.over > 0 && e.over < stopAt && e.blind < warnAt {
-		return min(usual, max(alertPause, cost))
+	if len(e.victims) > 0 || e.over > 0 && e.over < stopAt && e.incomplete < warnAt {
+		return min(usual, max(alertInterval, cost))
 	}
 	return usual
 }
 
-// Settle is for when the job can no longer be read. It waits until all that got TERM have ended or been killed.
+// Settle waits until every process that got SIGTERM has ended or been killed. The caller calls it when there will be no
+// more readings.
 func (e *Enforcer) Settle() {
-	for e.escalate(); len(e.victims) > 0; e.escalate() {
-		time.Sleep(alertPause / 10)
+	e.escalate()
+	for len(e.victims) > 0 {
+		time.Sleep(alertInterval / 10)
+		e.escalate()
 	}
 }
 
 func (e *Enforcer) say(format string, values ...any) {
 	e.Say(show.Text(fmt.Sprintf(format, values...)))
 }
-
-func countProcesses(set map[process]bool) string { return show.Count(len(set), "process", "processes") }

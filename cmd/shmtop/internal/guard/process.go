@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// CheckPIDs fails where /proc belongs to another pid namespace, so that a signal would reach the wrong process.
+// CheckPIDs returns an error if /proc belongs to another pid namespace, where a signal would reach the wrong process.
 func CheckPIDs() error {
 	if self, err := procfs.Self(); err != nil || self.PID != os.Getpid() {
 		return errors.New("/proc is that of another pid namespace, so no process in it can be stopped from here: mount this namespace's own")
@@ -15,7 +15,7 @@ func CheckPIDs() error {
 	return nil
 }
 
-// process names one process for good: a later one with its pid has another start time.
+// process identifies a process uniquely. A later process that reuses the pid has another start time.
 type process struct {
 	pid     int
 	started uint64
@@ -30,8 +30,8 @@ func (p process) alive() bool {
 	return err == nil && stat.Starttime == p.started && (stat.State != "Z" || stat.NumThreads > 1)
 }
 
-// signal checks the start time after FindProcess has taken a pidfd, so the pid cannot change hands in between.
-// Before Linux 5.3 there is no pidfd, and the check stands alone.
+// signal sends a signal to exactly this process. It checks the start time after FindProcess has opened a pidfd, so the
+// pid cannot be reused in between. Before Linux 5.3 there are no pidfds, and only the check remains.
 func (p process) signal(signal os.Signal) error {
 	handle, err := os.FindProcess(p.pid)
 	if err != nil {

@@ -13,8 +13,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 )
 
-// mostRequests is how many requests of each kind, routine and urgent, may wait for the controller at once.
-const mostRequests = 4
+// maxRequests is how many requests of each kind, routine and urgent, may wait for the controller at once.
+const maxRequests = 4
 
 // slurmGuard reads the node, and hands each job's reading to a goroutine of that job's own.
 // Only those goroutines wait for the controller, so no answer delays the readings or another job.
@@ -81,7 +81,7 @@ func (s *slurmGuard) anyHasCrossed(hierarchy *cgroup.Hierarchy, jobs []accountin
 func newSlurmGuard(g Guard) *slurmGuard {
 	return &slurmGuard{
 		Guard: g, sooner: make(chan time.Duration, 1),
-		routine: make(requestSlots, mostRequests), urgent: make(requestSlots, mostRequests),
+		routine: make(requestSlots, maxRequests), urgent: make(requestSlots, maxRequests),
 	}
 }
 
@@ -97,7 +97,7 @@ func (g Guard) checkSlurm(unusable chan<- error) {
 			return
 		}
 		g.log("slurm", "Slurm's settings could not be read: "+err.Error())
-		time.Sleep(longestRefresh)
+		time.Sleep(maxRefresh)
 	}
 }
 
@@ -107,7 +107,7 @@ func (s *slurmGuard) distribute(reading sampler.Reading) {
 	for _, job := range reading.Report.Jobs {
 		watched := s.jobs[job.ID]
 		if watched == nil {
-			watched = s.watch(job)
+			watched = s.startJob(job)
 		}
 		present[job.ID] = watched
 		select {

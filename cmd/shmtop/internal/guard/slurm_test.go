@@ -107,7 +107,7 @@ func TestChangedAllocation(t *testing.T) {
 			t.Errorf("%d questions in an hour", count)
 		}
 		c.allocate(250)
-		want(pass(longestRefresh, 200), "allocation of 250 MiB", false)
+		want(pass(maxRefresh, 200), "allocation of 250 MiB", false)
 		if err := os.Remove(filepath.Join(c.dir, "answer")); err != nil {
 			t.Fatal(err)
 		}
@@ -132,11 +132,11 @@ func TestSlowControllerDelaysNoOtherJob(t *testing.T) {
 	c.write("asked", "")
 	c.write("slow", "")
 	needs := make([]int64, 20)
-	await("asked", "\n", mostRequests, needs...)
+	await("asked", "\n", maxRequests, needs...)
 	needs[0] = 200
 	await("log", "would send TERM", 1, needs...)
-	if asked := c.read("asked"); strings.Count(asked, "\n") != mostRequests+1 || !strings.Contains(asked, "job 7\n") {
-		t.Errorf("want %d routine questions, and one about job 7:\n%s", mostRequests, asked)
+	if asked := c.read("asked"); strings.Count(asked, "\n") != maxRequests+1 || !strings.Contains(asked, "job 7\n") {
+		t.Errorf("want %d routine questions, and one about job 7:\n%s", maxRequests, asked)
 	}
 }
 
@@ -174,7 +174,7 @@ func TestShareOfAnUnnamedNode(t *testing.T) {
 	allocations := map[string]slurm.Allocation{"n1": {Bytes: 1}, "n2": {Bytes: 2}, "n3": {Bytes: 3}}
 	for names, want := range map[string]int64{"host n2 n1": 2, "host": 3} {
 		q := allocationQuery{nodes: func() []string { return strings.Fields(names) }}
-		if got := q.share(allocations); got != want {
+		if got := q.localBytes(allocations); got != want {
 			t.Errorf("as %s: got %d, want %d", names, got, want)
 		}
 	}

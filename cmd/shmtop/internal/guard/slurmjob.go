@@ -15,10 +15,10 @@ import (
 const (
 	// confirmTimeout is how long a job that is over its allocation waits for the controller to say whether that has grown.
 	confirmTimeout = 3 * time.Second
-	// confirmedFor is how long that answer, or the lack of one, then stands.
+	// confirmedFor is how long that answer, or the failure to get one, stays valid.
 	confirmedFor = 10 * time.Second
-	// recordTimeout is how long TERM waits for the reason to reach the job's output and record.
-	// Slurm takes neither once the job has ended.
+	// recordTimeout is how long SIGTERM is delayed for the reason to reach the job's output and comment. Slurm accepts
+	// neither once the job has ended.
 	recordTimeout = 4 * time.Second
 )
 
@@ -28,17 +28,17 @@ type jobReading struct {
 	interval, cost time.Duration
 }
 
-// slurmJob holds one job on this node to its allocation.
+// slurmJob enforces the allocation of one job on this node.
 type slurmJob struct {
 	*slurmGuard
 	id         string
 	allocation allocationQuery
-	readings   chan jobReading // holds the latest one
+	readings   chan jobReading // buffers the latest reading
 	answers    chan allocationAnswer
 	end        context.CancelFunc
-	limit      atomic.Int64 // a copy of the enforcer's, for the guard's own goroutine
+	limit      atomic.Int64 // a copy of enforcer.Limit, for the goroutine that reads the node
 
-	// The rest belongs to the goroutine of run.
+	// The remaining fields belong to the goroutine that calls run.
 	enforcer    Enforcer  // its Limit is 0 while the job is not guarded
 	asked       time.Time // when the answer in use was asked for
 	confirmed   time.Time
@@ -47,15 +47,15 @@ type slurmJob struct {
 	recorded    bool
 }
 
-// watch starts the goroutines of a job that has appeared.
-func (s *slurmGuard) watch(job accounting.Job) *slurmJob {
+// startJob starts the goroutines for a job that has just appeared.
+func (s *slurmGuard) startJob(job accounting.Job) *slurmJob {
 	ctx, end := context.WithCancel(context.Background())
 	j := &slurmJob{
 		slurmGuard: s, id: job.ID, allocation: queryFor(job), end: end,
 		readings: make(chan jobReading, 1), answers: make(chan allocationAnswer),
 	}
 	j.enforcer = Enforcer{Policy: s.Policy, Say: func(text string) { j.say(ctx, text) }}
-	go j.allocation.follow(ctx, s.routine, j.answers)
+	go j.allocation.poll(ctx, s.routine, j.answers)
 	go j.run(ctx)
 	return j
 }
@@ -74,7 +74,8 @@ func (j *slurmJob) run(ctx context.Context) {
 	}
 }
 
-// accept makes an answer the job's limit. If the controller gave none, the last one stands.
+// accept makes the controller's answer the job's limit, unless a newer answer is in use. After an error, the previous
+// limit stays.
 func (j *slurmJob) accept(answer allocationAnswer) {
 	state := "guarding, with an allocation of " + size.Format(answer.bytes)
 	switch {
@@ -115,8 +116,9 @@ func (j *slurmJob) observe(ctx context.Context, reading jobReading) {
 	}
 }
 
+// readWithin asks for the next reading of the node to come within pause.
 func (j *slurmJob) readWithin(pause time.Duration) {
-	go func() { j.sooner <- pause }() // the node may be in the middle of a reading
+	go func() { j.sooner <- pause }() // must not block while the node is being read
 }
 
 // confirm asks for the allocation again, so that no job is warned or stopped by a limit that has been raised.
@@ -134,7 +136,8 @@ func (j *slurmJob) confirm(ctx context.Context) {
 	j.confirmed = time.Now()
 }
 
-// say logs a step and tells the job's owner. The enforcer announces TERM before it sends it, so this is where TERM waits.
+// say logs a step of the enforcer, and sends it to the job's output. The enforcer announces SIGTERM before sending it,
+// so say delays SIGTERM until the reason is recorded.
 func (j *slurmJob) say(ctx context.Context, text string) {
 	j.log(j.id, text)
 	if j.DryRun {
@@ -145,7 +148,7 @@ func (j *slurmJob) say(ctx context.Context, text string) {
 	go func() {
 		defer close(sent)
 		if earlier != nil {
-			<-earlier // the owner reads them in order
+			<-earlier // keep the notices in order
 		}
 		j.urgent.do(ctx, func() {
 			err := slurm.Notify(j.allocation.job, "shmtop guard: "+j.id+": "+text)
@@ -160,7 +163,8 @@ func (j *slurmJob) say(ctx context.Context, text string) {
 	}
 }
 
-// record puts a breach into Slurm's record of the job, and waits for that and the notices, but only for a while.
+// record writes a breach into the job's comment. It waits for that and for the pending notices, for at most
+// recordTimeout.
 func (j *slurmJob) record(ctx context.Context, breach Breach) {
 	reason := fmt.Sprintf("stopped: needs %s, over its allocation of %s", size.Format(breach.Need), size.Format(breach.Limit))
 	write := func() error {
@@ -173,8 +177,9 @@ func (j *slurmJob) record(ctx context.Context, breach Breach) {
 		defer close(done)
 		first := write()
 		<-noticesSent
-		time.Sleep(alertPause) // the controller passes a notice on only after it has answered
-		// Meanwhile shmtop run may have written back a comment that it had read before the reason was in it.
+		time.Sleep(alertInterval) // the controller delivers a notice only after it has answered
+		// The reason is written twice, because shmtop run may meanwhile have written back a comment that it read before
+		// the first write.
 		second := write()
 		if first != nil && second != nil {
 			j.log(j.id, "the reason is not in its comment: "+first.Error())

@@ -1,4 +1,6 @@
-// Package limit sets a cgroup's memory limit from what its job needs, unless that would harm the job.
+// Package limit implements shmtop limit: it sets a cgroup's memory limit from what its job needs, unless that would
+// harm the job. [Set] finds the cgroup (target.go), computes the limit, lists the files to write (plan.go), and writes
+// them.
 package limit
 
 import (
@@ -22,10 +24,10 @@ type Options struct {
 	DryRun     bool
 }
 
-// leastRoom is what a job needs, above what it holds, to run its code and make system calls.
-const leastRoom = 4 * size.MiB
+// minHeadroom is what a job needs, above the memory that it holds, to run its code and make system calls.
+const minHeadroom = 4 * size.MiB
 
-// Set limits the cgroup of the one job in scope, and tells out what it did.
+// Set limits the cgroup of the one job in scope, and prints what it did to out.
 func Set(out io.Writer, collector *accounting.Collector, scope accounting.Scope, options Options) error {
 	t, err := findTarget(collector, scope)
 	if err != nil {
@@ -36,7 +38,7 @@ func Set(out io.Writer, collector *accounting.Collector, scope accounting.Scope,
 		return err
 	}
 	wanted.bytes = roundUp(wanted.bytes, int64(os.Getpagesize())) // the kernel would round down
-	if least := roundUp(t.held()+leastRoom, size.MiB); wanted.bytes < least {
+	if least := roundUp(t.held()+minHeadroom, size.MiB); wanted.bytes < least {
 		return fmt.Errorf("a limit of %s would kill or stall the job: %s holds %s that the kernel cannot drop; the least is %dM",
 			size.Format(wanted.bytes), t.group.Path, size.Format(t.held()), least/size.MiB)
 	}
@@ -76,7 +78,7 @@ func Set(out io.Writer, collector *accounting.Collector, scope accounting.Scope,
 	return nil
 }
 
-// amount is a limit, and how it was arrived at.
+// amount is a limit, with an explanation of how it was computed.
 type amount struct {
 	bytes  int64
 	reason string
@@ -89,8 +91,8 @@ func (o Options) amount(job accounting.Job) (amount, error) {
 		return fromReport(o.ReportPath, o.Margin)
 	case o.Size == nil:
 		return fromJob(job, o.Margin)
-	case *o.Size > largest:
-		return amount{}, fmt.Errorf("a limit can be at most %s", size.Format(largest))
+	case *o.Size > maxSize:
+		return amount{}, fmt.Errorf("a limit can be at most %s", size.Format(maxSize))
 	case o.Margin == nil:
 		return amount{bytes: *o.Size, reason: "as given"}, nil
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/textfile"
 )
 
-// report is the part of a report of shmtop run that a limit rests on.
+// report is the part of a report of shmtop run that a limit is computed from.
 type report struct {
 	Version   int                  `json:"version"`
 	Peak      *int64               `json:"peak_bytes"`
@@ -38,8 +38,8 @@ func fromReport(path string, margin *Margin) (amount, error) {
 		return amount{}, fmt.Errorf("%s %w", path, err)
 	}
 	wanted := margin.addTo(*r.Peak+r.Breakdown.CleanFiles, "at the peak in "+path+", with mapped files")
-	// The run has seen every sample, so its own suggestion is the better default.
-	if suggested, err := size.Parse(r.Suggested); margin == nil && err == nil && suggested > *r.Peak && suggested <= largest {
+	// Without --margin, the report's own suggestion is better, because it is based on every sample of the run.
+	if suggested, err := size.Parse(r.Suggested); margin == nil && err == nil && suggested > *r.Peak && suggested <= maxSize {
 		wanted = amount{bytes: suggested, reason: fmt.Sprintf("as %s suggests for its peak of %s", path, size.Format(*r.Peak))}
 	}
 	if r.ExitCode != 0 {
@@ -50,7 +50,8 @@ func fromReport(path string, margin *Margin) (amount, error) {
 	return wanted, nil
 }
 
-// check returns the rest of a sentence that begins with the report's name.
+// check returns an error if the report is unusable. The error's text continues a sentence that begins with the report's
+// name.
 func (r report) check() error {
 	switch {
 	case r.Complete == nil:
@@ -61,7 +62,7 @@ func (r report) check() error {
 		return errors.New(strings.Join(append([]string{"is incomplete, so its peak may be too low"}, r.Gaps...), ": "))
 	case r.OOM != nil:
 		return errors.New("is of a run that ran out of memory, so its peak is too low: measure one with more room")
-	case r.Peak == nil || *r.Peak <= 0 || *r.Peak > largest || r.Breakdown.CleanFiles < 0 || r.Breakdown.CleanFiles > largest:
+	case r.Peak == nil || *r.Peak <= 0 || *r.Peak > maxSize || r.Breakdown.CleanFiles < 0 || r.Breakdown.CleanFiles > maxSize:
 		return errors.New("has no usable peak_bytes")
 	}
 	return nil

@@ -5,7 +5,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 )
 
-// amount is a size, with how well it is known.
+// amount is a size that may be unknown or only a lower bound.
 type amount struct {
 	bytes *int64 // nil if unknown
 	exact bool   // false for a lower bound
@@ -13,8 +13,8 @@ type amount struct {
 
 func (a amount) String() string { return show.Figure(a.bytes, a.exact) }
 
-// rank puts an unknown amount below every known one.
-func (a amount) rank() float64 {
+// sortKey orders an unknown amount below every known one.
+func (a amount) sortKey() float64 {
 	if a.bytes == nil {
 		return -1
 	}
@@ -27,7 +27,8 @@ func rssSum(job *accounting.Job) amount { return amount{job.RSSSum, job.Complete
 
 func saving(job *accounting.Job) amount { return amount{show.Saved(*job), job.Complete} }
 
-// need is what counts against the limit. The kernel's figure stands in where processes could not be read.
+// need returns the figure that counts against the limit. If some processes could not be read, the cgroup's
+// unreclaimable charge is used instead.
 func need(job *accounting.Job) amount {
 	if (job.Need == nil || !job.Complete) && job.Cgroup != nil && job.Cgroup.Unreclaimable != nil {
 		return amount{job.Cgroup.Unreclaimable, true}
@@ -35,13 +36,10 @@ func need(job *accounting.Job) amount {
 	return amount{job.Need, job.Exact}
 }
 
-// limit is nil for a job that has none.
-func limit(job *accounting.Job) *int64 {
-	if job.Cgroup == nil {
-		return nil
-	}
-	return job.Cgroup.Limit
-}
+// limit returns the limit of the job's cgroup, or nil if there is none.
+func limit(job *accounting.Job) *int64 { return show.CgroupOf(*job).Limit }
+
+func charged(job *accounting.Job) amount { return amount{show.CgroupOf(*job).Charged, true} }
 
 // fullness is need as a fraction of the job's limit, or else of the node's memory. It is negative if unknown.
 func fullness(job *accounting.Job, nodeMemory int64) float64 {
@@ -52,10 +50,10 @@ func fullness(job *accounting.Job, nodeMemory int64) float64 {
 	if room <= 0 {
 		return -1
 	}
-	return need(job).rank() / float64(room)
+	return need(job).sortKey() / float64(room)
 }
 
-// sum adds up an amount over jobs. One that is unknown makes the sum a lower bound.
+// sum adds up an amount over jobs. If the amount is unknown for any job, the sum is a lower bound.
 func sum(jobs []accounting.Job, of func(*accounting.Job) amount) amount {
 	var bytes int64
 	all := amount{exact: true}
@@ -68,11 +66,4 @@ func sum(jobs []accounting.Job, of func(*accounting.Job) amount) amount {
 		}
 	}
 	return all
-}
-
-func charged(job *accounting.Job) amount {
-	if job.Cgroup == nil {
-		return amount{}
-	}
-	return amount{job.Cgroup.Charged, true}
 }

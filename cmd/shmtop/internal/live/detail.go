@@ -11,22 +11,22 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 )
 
-// detailSections is the page of the opened job. A new pane is one more entry here.
+// detailSections returns the page that shows the opened job.
 func (m *model) detailSections() []section {
 	job, width := m.selected, m.width
-	title := foreign(job.ID)
+	title := escape(job.ID)
 	if job.User != "" {
-		title += " of " + foreign(job.User)
+		title += " of " + escape(job.User)
 	}
 	if m.hasEnded() {
 		title += ", as last seen"
 	}
 	return []section{
 		titled(title, width, m.summary(job)),
-		titled("Need over time", width, m.graph(clamp(m.bodyHeight()/5, 3, tallestGraph))),
+		titled("Need over time", width, m.graph(clamp(m.bodyHeight()/5, 3, maxGraphHeight))),
 		titled("Ranks", width, rankLines(m.runs[job.ID], width)),
 		titled(show.Count(len(job.Segments), "segment", "segments"), width, segmentLines(job, width)),
-		titled(show.Count(len(job.Processes), "process", "processes"), width, processLines(job, width)),
+		titled(show.Processes(len(job.Processes)), width, processLines(job, width)),
 	}
 }
 
@@ -34,11 +34,9 @@ func (m *model) summary(job *accounting.Job) []string {
 	const labelWidth = 9
 	var lines []string
 	add := func(label, format string, values ...any) {
-		for _, line := range wrap(fmt.Sprintf(format, values...), max(m.width-labelWidth, labelWidth)) {
-			lines, label = append(lines, accent.Styled(padRight(label, labelWidth))+line), ""
-		}
+		lines = append(lines, labelled(label, labelWidth, fmt.Sprintf(format, values...), m.width)...)
 	}
-	add("Command", "%s", cut(command(job.Command), 2*m.width))
+	add("Command", "%s", show.Truncate(command(job.Command), 2*m.width))
 	add("Total", "%s; RSS adds up to %s and sharing saves %s", total(job), rssSum(job), saving(job))
 	if job.Breakdown != nil {
 		add("Need", "%s = %s", amount{job.Need, job.Exact}, show.Parts(*job.Breakdown))
@@ -48,15 +46,15 @@ func (m *model) summary(job *accounting.Job) []string {
 		add("Cgroup", "%s charged, %s of it reclaimable; peak %s; swap %s",
 			known(group.Charged), known(group.Reclaimable), known(group.Peak), known(group.Swap))
 		if group.Limit != nil {
-			add("Limit", "%s, from %s", known(group.Limit), foreign(group.LimitedBy))
+			add("Limit", "%s, from %s", known(group.Limit), escape(group.LimitedBy))
 		}
 		if kills := group.OOMKills; kills != nil && *kills > 0 {
 			add("OOM", "%s killed for lack of memory", show.Count(int(*kills), "process was", "processes were"))
 		}
 	}
 	if len(job.Missing) > 0 {
-		add("Missing", "%s could not be read, such as %d: %s", show.Count(len(job.Missing), "process", "processes"),
-			job.Missing[0].PID, foreign(job.Missing[0].Reason))
+		add("Missing", "%s could not be read, such as %d: %s", show.Processes(len(job.Missing)),
+			job.Missing[0].PID, escape(job.Missing[0].Reason))
 	}
 	if slices.ContainsFunc(job.Segments, func(s accounting.Segment) bool { return !s.Exact }) {
 		add("At least", "the whole of a segment marked ≥ cannot be seen; root can see it")
@@ -65,11 +63,8 @@ func (m *model) summary(job *accounting.Job) []string {
 }
 
 func processLines(job *accounting.Job, width int) []string {
-	if len(job.Processes) == 0 {
-		return nil
-	}
 	type process = accounting.Process
-	// In order of pid, so that ranks of nearly one size do not trade places with each sample.
+	// Processes are sorted by pid, so that ranks of nearly the same size do not trade places with each sample.
 	processes := slices.SortedFunc(slices.Values(job.Processes), func(a, b process) int { return cmp.Compare(a.PID, b.PID) })
 	return table[process]{
 		{"PID", 7, true, 0, func(p process) string { return strconv.Itoa(p.PID) }},
@@ -82,9 +77,6 @@ func processLines(job *accounting.Job, width int) []string {
 }
 
 func segmentLines(job *accounting.Job, width int) []string {
-	if len(job.Segments) == 0 {
-		return nil
-	}
 	type segment = accounting.Segment
 	return table[segment]{
 		{"KIND", 9, false, 1, func(s segment) string { return fmt.Sprint(s.Kind) }},
@@ -94,8 +86,8 @@ func segmentLines(job *accounting.Job, width int) []string {
 			if s.SharedWithCount > 1 {
 				return show.Count(s.SharedWithCount, "job", "jobs")
 			}
-			return cmp.Or(foreign(strings.Join(s.SharedWith, "")), "-")
+			return cmp.Or(escape(strings.Join(s.SharedWith, "")), "-")
 		}},
-		{"NAME", 16, false, 0, func(s segment) string { return foreign(s.Name) }},
+		{"NAME", 16, false, 0, func(s segment) string { return escape(s.Name) }},
 	}.lines(job.Segments, width)
 }

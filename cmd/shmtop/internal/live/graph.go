@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
 const (
 	axisWidth = 10 // "1023 MiB ┤"
-	// A job is coloured as tight, and then as critical, from these fractions of its limit.
-	tightFrom, criticalFrom = 0.75, 0.9
+	// The gauge turns to the warning colour, and then to the alarm colour, at these fractions of the limit.
+	warningFraction, alarmFraction = 0.75, 0.9
 )
 
 var (
@@ -22,12 +23,13 @@ var (
 	wideningEighths = []rune("·▏▎▍▌▋▊▉█")
 )
 
-// eighths is how much of the cell at index is filled when fraction of cells is. Anything above 0 shows.
+// eighths returns how many eighths of the cell at index are filled, in a bar of cells cells that is filled to fraction.
+// It rounds up, so that any fraction above 0 is visible.
 func eighths(fraction float64, cells, index int) int {
 	return clamp(int(math.Ceil(min(fraction, 1)*float64(8*cells)))-8*index, 0, 8)
 }
 
-// gauge is a bar of a job's need against its limit, followed by the percentage.
+// gauge returns a bar that shows a job's need against its limit, followed by the percentage.
 func gauge(job *accounting.Job, nodeMemory int64, cells int) string {
 	fraction := fullness(job, nodeMemory)
 	if fraction < 0 {
@@ -44,14 +46,15 @@ func gauge(job *accounting.Job, nodeMemory int64, cells int) string {
 	case fraction > 0 && fraction < 0.01:
 		percent = "<1%"
 	}
-	style := calm
-	if fraction >= criticalFrom {
-		style, percent = alarm, percent+"!"
-	} else if fraction >= tightFrom {
+	style := healthy
+	if fraction >= alarmFraction {
+		style = alarm
+		percent += "!"
+	} else if fraction >= warningFraction {
 		style = warning
 	}
 	filled := strings.TrimRight(bar.String(), "·")
-	text := style.Styled(filled) + faint.Styled(bar.String()[len(filled):]) + " " + padLeft(percent, 4)
+	text := style.Styled(filled) + faint.Styled(bar.String()[len(filled):]) + " " + show.PadLeft(percent, 4)
 	if limit(job) == nil {
 		text += faint.Styled(" RAM")
 	}
@@ -67,7 +70,7 @@ func (m *model) graph(height int) []string {
 	}
 	needs, covered := past.plot(columns, min(m.asked, time.Second))
 	ceiling := slices.Max(needs)
-	// A distant limit would flatten the curve.
+	// The graph is scaled to the limit only if that is near, because a distant limit would flatten the curve.
 	if bytes := limit(m.selected); bytes != nil && *bytes > ceiling && *bytes/2 <= ceiling {
 		ceiling = *bytes
 	}
@@ -86,12 +89,12 @@ func (m *model) graph(height int) []string {
 				plot[i] = '?'
 			}
 		}
-		lines = append(lines, faint.Styled(padLeft(axis, axisWidth))+accent.Styled(padLeft(string(plot), columns)))
+		lines = append(lines, faint.Styled(show.PadLeft(axis, axisWidth))+accent.Styled(show.PadLeft(string(plot), columns)))
 	}
-	return append(lines, faint.Styled(padLeft(m.timeAxis(covered, len(needs)), m.width)))
+	return append(lines, faint.Styled(show.PadLeft(m.timeAxis(covered, len(needs)), m.width)))
 }
 
-// timeAxis labels the ends of a graph, the older one if there is room.
+// timeAxis labels the newer end of a graph, and also the older end if there is room.
 func (m *model) timeAxis(covered time.Duration, width int) string {
 	oldest, newest := "-"+covered.Round(time.Second).String(), "latest"
 	if m.hasEnded() {
@@ -100,5 +103,5 @@ func (m *model) timeAxis(covered time.Duration, width int) string {
 	if len(oldest)+len(newest) >= width {
 		return newest
 	}
-	return oldest + padLeft(newest, width-len(oldest))
+	return oldest + show.PadLeft(newest, width-len(oldest))
 }

@@ -1,5 +1,6 @@
 package live
 
+// meanings pairs each column title or mark with its explanation in the help.
 var meanings = [][2]string{
 	{titleTotal, "the job's fair share of the node's memory; it adds up over jobs"},
 	{titleNeed, "what the job cannot do without; limits and the graph use this"},
@@ -11,18 +12,12 @@ var meanings = [][2]string{
 
 func helpSections(width int) []section {
 	const termWidth = 12
-	explain := func(lines []string, term, meaning string) []string {
-		for _, line := range wrap(meaning, max(width-termWidth, termWidth)) {
-			lines, term = append(lines, accent.Styled(padRight(term, termWidth))+line), ""
-		}
-		return lines
-	}
 	var keys, figures []string
 	for _, binding := range listedKeys {
-		keys = explain(keys, binding.Help().Key, binding.Help().Desc)
+		keys = append(keys, labelled(binding.Help().Key, termWidth, binding.Help().Desc, width)...)
 	}
 	for _, entry := range meanings {
-		figures = explain(figures, entry[0], entry[1])
+		figures = append(figures, labelled(entry[0], termWidth, entry[1], width)...)
 	}
 	return []section{titled("Keys", width, keys), titled("Figures", width, figures)}
 }

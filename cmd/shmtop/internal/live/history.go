@@ -11,7 +11,7 @@ const (
 	unknownNeed   = -1
 )
 
-// history is the need of each job in the latest samples.
+// history holds the need of each job in the latest samples.
 type history struct {
 	times []time.Time
 	jobs  map[string]series
@@ -36,7 +36,7 @@ func (h *history) record(report *accounting.Report, kept *accounting.Job) {
 		if known := need(job).bytes; known != nil {
 			bytes = *known
 		}
-		// A kept job that comes back has missed samples, and starts afresh.
+		// A kept job that reappears has missed some samples, so its history starts again.
 		if len(past.times) > 0 && !past.times[len(past.times)-1].Equal(h.times[len(h.times)-2]) {
 			past = series{}
 		}
@@ -46,8 +46,8 @@ func (h *history) record(report *accounting.Report, kept *accounting.Job) {
 	h.jobs = jobs
 }
 
-// plot spaces the latest samples by their times, since their interval varies, over up to width columns of at
-// least step each. A column has the largest of its samples, or else repeats the one before.
+// plot resamples the latest needs into at most width columns, each covering at least step. Samples are placed by their
+// times, because the interval between them varies. A column holds its largest sample, or else repeats the previous one.
 func (s series) plot(width int, step time.Duration) (columns []int64, covered time.Duration) {
 	needs, times := last(s.needs, width), last(s.times, width)
 	covered = times[len(times)-1].Sub(times[0])

@@ -7,26 +7,26 @@ import (
 	tea "charm.land/bubbletea/v2"
 )
 
-const longestFilter = 200 // characters
+const maxFilterLength = 200 // characters
 
 var (
-	keyUp      = bind("↑ k", "move or scroll up", "up", "k")
-	keyDown    = bind("↓ j", "move or scroll down", "down", "j")
-	keyPageUp  = bind("PgUp b", "a page up", "pgup", "b")
-	keyPageOn  = bind("PgDn Space", "a page down", "pgdown", "space")
-	keyFirst   = bind("Home g", "to the top", "home", "g")
-	keyLast    = bind("End G", "to the bottom", "end", "G")
-	keyOpen    = bind("Enter → l", "open the selected job", "enter", "right", "l")
-	keyBack    = bind("Esc ←", "go back, or clear the filter", "esc", "left", "backspace")
-	keySection = bind("Tab", "next section of an opened job", "tab")
-	keySort    = bind("s", "sort by the next column", "s")
-	keyReverse = bind("r", "reverse the order", "r")
-	keyFilter  = bind("/", "filter by job, user, command or pid", "/")
-	keyHelp    = bind("? h", "show or hide this help", "?", "h", "f1")
-	keyQuit    = bind("q Ctrl-C", "quit", "q", "ctrl+c")
+	keyUp       = bind("↑ k", "move or scroll up", "up", "k")
+	keyDown     = bind("↓ j", "move or scroll down", "down", "j")
+	keyPageUp   = bind("PgUp b", "a page up", "pgup", "b")
+	keyPageDown = bind("PgDn Space", "a page down", "pgdown", "space")
+	keyFirst    = bind("Home g", "to the top", "home", "g")
+	keyLast     = bind("End G", "to the bottom", "end", "G")
+	keyOpen     = bind("Enter → l", "open the selected job", "enter", "right", "l")
+	keyBack     = bind("Esc ←", "go back, or clear the filter", "esc", "left", "backspace")
+	keySection  = bind("Tab", "next section of an opened job", "tab")
+	keySort     = bind("s", "sort by the next column", "s")
+	keyReverse  = bind("r", "reverse the order", "r")
+	keyFilter   = bind("/", "filter by job, user, command or pid", "/")
+	keyHelp     = bind("? h", "show or hide this help", "?", "h", "f1")
+	keyQuit     = bind("q Ctrl-C", "quit", "q", "ctrl+c")
 
-	// The help lists these. Its own key is in the footer.
-	listedKeys = []key.Binding{keyUp, keyDown, keyPageUp, keyPageOn, keyFirst, keyLast, keyOpen, keyBack, keySection,
+	// listedKeys are the keys that the help lists. The key for the help itself is shown in the footer.
+	listedKeys = []key.Binding{keyUp, keyDown, keyPageUp, keyPageDown, keyFirst, keyLast, keyOpen, keyBack, keySection,
 		keySort, keyReverse, keyFilter, keyQuit}
 )
 
@@ -35,15 +35,20 @@ func bind(label, meaning string, keys ...string) key.Binding {
 }
 
 func (m *model) press(pressed tea.KeyPressMsg) tea.Cmd {
+	if m.typing {
+		edited := m.editFilter(pressed)
+		if edited {
+			return nil
+		}
+	}
 	pageHeight := m.bodyHeight()
-	inList := !m.opened && !m.helping
+	inList := !m.opened && !m.showingHelp
 	if inList {
 		pageHeight = m.visibleRows()
 	}
 	switch {
 	case pressed.String() == "ctrl+z":
 		return tea.Suspend
-	case m.typing && m.edit(pressed):
 	case key.Matches(pressed, keyQuit):
 		return tea.Quit
 	case key.Matches(pressed, keyUp):
@@ -52,7 +57,7 @@ func (m *model) press(pressed tea.KeyPressMsg) tea.Cmd {
 		m.move(1)
 	case key.Matches(pressed, keyPageUp):
 		m.move(-pageHeight)
-	case key.Matches(pressed, keyPageOn):
+	case key.Matches(pressed, keyPageDown):
 		m.move(pageHeight)
 	case key.Matches(pressed, keyFirst):
 		m.move(-math.MaxInt32)
@@ -60,9 +65,9 @@ func (m *model) press(pressed tea.KeyPressMsg) tea.Cmd {
 		m.move(math.MaxInt32)
 	case key.Matches(pressed, keyBack):
 		m.back()
-	case m.typing:
+	case m.typing: // the remaining keys do nothing while a filter is being typed
 	case key.Matches(pressed, keyHelp):
-		m.helping, m.page = !m.helping, page{}
+		m.showingHelp, m.page = !m.showingHelp, page{}
 	case inList:
 		m.pressInList(pressed)
 	case key.Matches(pressed, keySection):
@@ -76,10 +81,10 @@ func (m *model) pressInList(pressed tea.KeyPressMsg) {
 	case key.Matches(pressed, keyOpen) && m.selected != nil:
 		m.opened, m.chosen, m.page = true, true, page{}
 	case key.Matches(pressed, keySort):
-		m.order, m.upward = (m.order+1)%len(orders), false
+		m.order, m.reversed = (m.order+1)%len(orders), false
 		m.sortRows()
 	case key.Matches(pressed, keyReverse):
-		m.upward = !m.upward
+		m.reversed = !m.reversed
 		m.sortRows()
 	case key.Matches(pressed, keyFilter):
 		m.typing = true
@@ -88,8 +93,8 @@ func (m *model) pressInList(pressed tea.KeyPressMsg) {
 
 func (m *model) back() {
 	switch {
-	case m.helping:
-		m.helping, m.page = false, page{}
+	case m.showingHelp:
+		m.showingHelp, m.page = false, page{}
 	case m.opened:
 		m.opened = false
 	default:
@@ -98,8 +103,8 @@ func (m *model) back() {
 	}
 }
 
-// edit applies a key to the filter, and reports whether it was one for editing.
-func (m *model) edit(pressed tea.KeyPressMsg) bool {
+// editFilter applies a key to the filter that is being typed, and reports whether it was an editing key.
+func (m *model) editFilter(pressed tea.KeyPressMsg) bool {
 	switch pressed.String() {
 	case "enter":
 		m.typing = false
@@ -108,7 +113,7 @@ func (m *model) edit(pressed tea.KeyPressMsg) bool {
 		m.setFilter(string(text[:max(len(text)-1, 0)]))
 	case "ctrl+u":
 		m.setFilter("")
-	case "left": // must not go back, which would lose the text
+	case "left": // ignored, because going back would discard the filter
 	default:
 		if pressed.Text == "" {
 			return false
@@ -120,6 +125,6 @@ func (m *model) edit(pressed tea.KeyPressMsg) bool {
 
 func (m *model) setFilter(filter string) {
 	text := []rune(filter)
-	m.filter = string(text[:min(len(text), longestFilter)])
+	m.filter = string(text[:min(len(text), maxFilterLength)])
 	m.arrange()
 }

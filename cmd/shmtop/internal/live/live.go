@@ -1,7 +1,8 @@
-// Package live is shmtop's full-screen view: a list of jobs, their history, and the inside of one job.
+// Package live is shmtop's full-screen view: a list of jobs, their history, and the details of one job. It is a Bubble
+// Tea program: model.go holds the state and Update, keys.go handles keys, and view.go renders the screen.
 //
-// It styles text with x/ansi, and must not import lipgloss or the bubbles that do. Under tmux, lipgloss runs
-// "tmux info" as it is initialized, so every shmtop command would wait for a child process before it started.
+// It styles text with x/ansi, and must not import lipgloss or the bubbles that do. Under tmux, lipgloss runs "tmux
+// info" as it is initialized, so every shmtop command would wait for a child process before it started.
 package live
 
 import (
@@ -28,12 +29,12 @@ func Run(ctx context.Context, s *sampler.Sampler) error {
 		return first.Err
 	}
 	view := newModel(s.Interval, time.Now)
-	view.take(first)
+	view.addReading(first)
 	program := tea.NewProgram(view, tea.WithContext(ctx), tea.WithFPS(framesPerSecond))
 	go func() {
 		for reading := range readings {
 			program.Send(reading)
-			if scopeEnded(reading.Err) {
+			if reading.JobGone() {
 				stop() // a later process with the same pid is not the job that was asked for
 				return
 			}

@@ -1,7 +1,6 @@
 package live
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -12,53 +11,54 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/diagnosis"
 )
 
-// model is all that the view knows. Update changes it, and View only reads it.
+// model is the state of the view. Update changes it and View only reads it, both on Bubble Tea's goroutine.
 type model struct {
 	clock         func() time.Time
 	width, height int
 
-	report  *accounting.Report         // the latest that succeeded
-	runs    map[string][]diagnosis.Run // those of report
+	report  *accounting.Report         // from the latest reading that succeeded
+	runs    map[string][]diagnosis.Run // the onecopy programs in that report
 	failure error                      // why the latest reading has no report
 	// asked is the interval that the user chose, and interval the one that the sampler keeps.
 	asked, interval time.Duration
 	history         history
 
-	order  int // index into orders
-	upward bool
-	filter string
-	rows   []*accounting.Job // the jobs that pass the filter, in order
-	top    int               // the first row on the screen
+	order    int // index into orders
+	reversed bool
+	filter   string
+	rows     []*accounting.Job // the jobs that pass the filter, in order
+	top      int               // the first row on the screen
 
-	// selected is one of rows, or nil if there are none. It outlives its job if the user chose it.
+	// selected is one of rows, or nil if there are none. chosen says that the user selected it, in which case it stays
+	// in the list after its job has ended.
 	selected *accounting.Job
 	chosen   bool
 	ended    time.Time // when the selected job was first missed; zero while it runs
 
-	opened, helping, typing bool
-	page                    page // the opened job or the help
+	opened, showingHelp, typing bool
+	page                        page // the opened job or the help
 }
 
-// second is the message that keeps the sample's age current.
-type second struct{}
+// tick is the message, sent once a second, that keeps the displayed age of the sample current.
+type tick struct{}
 
 func newModel(interval time.Duration, clock func() time.Time) *model {
 	return &model{clock: clock, asked: interval, report: &accounting.Report{}}
 }
 
-func (m *model) Init() tea.Cmd { return nextSecond() }
+func (m *model) Init() tea.Cmd { return nextTick() }
 
-func nextSecond() tea.Cmd {
-	return tea.Tick(time.Second, func(time.Time) tea.Msg { return second{} })
+func nextTick() tea.Cmd {
+	return tea.Tick(time.Second, func(time.Time) tea.Msg { return tick{} })
 }
 
 func (m *model) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 	var command tea.Cmd
 	switch message := message.(type) {
-	case second:
-		return m, nextSecond()
+	case tick:
+		return m, nextTick()
 	case sampler.Reading:
-		m.take(message)
+		m.addReading(message)
 	case tea.WindowSizeMsg:
 		m.width, m.height = message.Width, message.Height
 	case tea.KeyPressMsg:
@@ -74,31 +74,28 @@ func (m *model) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 	return m, command
 }
 
-// scopeEnded reports whether the one process, job or cgroup that is being sampled has gone.
-func scopeEnded(err error) bool {
-	return errors.Is(err, accounting.ErrNoProcess) || errors.Is(err, accounting.ErrNoJob) ||
-		errors.Is(err, accounting.ErrNoCgroup)
-}
-
-func (m *model) take(reading sampler.Reading) {
-	m.interval, m.failure = reading.Interval, nil
+// addReading makes a new reading the one that is shown. After a failure, the previous report stays on the screen.
+func (m *model) addReading(reading sampler.Reading) {
+	m.interval = reading.Interval
+	m.failure = nil
 	switch {
-	case scopeEnded(reading.Err):
+	case reading.JobGone():
 		m.report = &accounting.Report{Host: m.report.Host, Memory: m.report.Memory, Time: m.clock()}
-		m.chosen, m.runs = true, nil
+		m.runs = nil
+		m.chosen = true
 	case reading.Err != nil:
 		m.failure = reading.Err
 		return
 	default:
 		m.report, m.runs = reading.Report, reading.Runs
 	}
-	m.follow()
+	m.findSelected()
 	m.history.record(m.report, m.selected)
 	m.arrange()
 }
 
-// follow finds the selected job in a new report.
-func (m *model) follow() {
+// findSelected points selected at the same job in a new report, or notes that the job has ended.
+func (m *model) findSelected() {
 	if m.selected == nil {
 		return
 	}
@@ -141,7 +138,7 @@ func (m *model) cursor() int { return slices.Index(m.rows, m.selected) }
 
 // move scrolls the page if one is showing, and otherwise moves the selection.
 func (m *model) move(by int) {
-	if m.opened || m.helping {
+	if m.opened || m.showingHelp {
 		m.page.top += by
 		return
 	}
@@ -156,10 +153,10 @@ func (m *model) move(by int) {
 	}
 }
 
-// layOut renders the page, so that the passing seconds need not, and keeps the scrolling within bounds.
+// layOut renders the open page once, so that a tick need not render it again. It also keeps scrolling within bounds.
 func (m *model) layOut() {
 	switch {
-	case m.helping:
+	case m.showingHelp:
 		m.page.fill(helpSections(m.width), m.bodyHeight())
 	case m.opened:
 		m.page.fill(m.detailSections(), m.bodyHeight())
@@ -168,5 +165,5 @@ func (m *model) layOut() {
 	m.top = clamp(clamp(m.top, cursor-visible+1, cursor), 0, len(m.rows)-visible)
 }
 
-// clamp prefers low where the bounds cross.
+// clamp limits value to the range from low to high. It returns low if the range is empty.
 func clamp(value, low, high int) int { return max(low, min(value, high)) }

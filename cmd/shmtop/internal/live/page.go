@@ -1,6 +1,6 @@
 package live
 
-// section is a titled part of a page. One without lines is left out.
+// section is the lines of one part of a page, starting with its title. An empty section is left out.
 type section []string
 
 func titled(title string, width int, lines []string) section {
@@ -10,7 +10,7 @@ func titled(title string, width int, lines []string) section {
 	return append(section{rule(bold.Styled(title), width)}, lines...)
 }
 
-// page is sections, one below the other, that scroll.
+// page is a scrollable series of sections.
 type page struct {
 	lines  []string
 	starts []int // the first line of each section

@@ -12,7 +12,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// The screen is two lines of status, a body and a line of keys. A very low one is all body.
+// frameHeight is the two status lines above the body plus the line of keys below it. A very short screen has no frame.
 const frameHeight = 3
 
 func (m *model) framed() bool { return m.height > frameHeight+1 }
@@ -26,7 +26,7 @@ func (m *model) bodyHeight() int {
 
 func (m *model) View() tea.View {
 	var lines []string
-	if m.opened || m.helping {
+	if m.opened || m.showingHelp {
 		lines = m.page.lines[m.page.top:]
 	} else {
 		lines = m.list()
@@ -36,7 +36,7 @@ func (m *model) View() tea.View {
 		lines = slices.Concat([]string{m.heading(), m.notice()}, lines, []string{m.footer()})
 	}
 	for i, line := range lines {
-		lines[i] = cut(line, m.width)
+		lines[i] = show.Truncate(line, m.width)
 	}
 	view := tea.NewView(strings.Join(lines, "\n"))
 	view.AltScreen = true
@@ -53,30 +53,30 @@ func resize(lines []string, height int) []string {
 func (m *model) heading() string {
 	jobs := m.report.Jobs
 	host, _, _ := strings.Cut(m.report.Host, ".")
-	text := bold.Styled("shmtop") + " " + cut(foreign(host), m.width/6) + "  " + show.Count(len(jobs), "job", "jobs")
+	text := bold.Styled("shmtop") + " " + show.Truncate(escape(host), m.width/6) + "  " + show.Count(len(jobs), "job", "jobs")
 	if used := sum(jobs, total); used.bytes != nil {
 		text += ": " + bold.Styled(used.String())
 		if m.report.Memory > 0 {
 			text += " of " + size.Format(m.report.Memory)
 		}
-		text += ", sharing saves " + calm.Styled(sum(jobs, saving).String())
+		text += ", sharing saves " + healthy.Styled(sum(jobs, saving).String())
 	}
 	age := max(m.clock().Sub(m.report.Time), 0).Truncate(time.Second)
 	style := faint
 	if age > 2*m.interval+time.Second {
 		style = warning
 	}
-	return spread(text, style.Styled(age.String()+" ago"), m.width)
+	return justify(text, style.Styled(age.String()+" ago"), m.width)
 }
 
-// notice is what the user most needs to know about the figures below it.
+// notice returns the second status line: warnings about the figures, or else a hint on how to read them.
 func (m *model) notice() string {
 	var notes []string
 	if m.failure != nil {
-		notes = append(notes, alarm.Styled("Sampling failed: "+foreign(m.failure.Error())))
+		notes = append(notes, alarm.Styled("Sampling failed: "+escape(m.failure.Error())))
 	}
 	if m.hasEnded() {
-		notes = append(notes, warning.Styled(cut(foreign(m.selected.ID), m.width/2)+" ended at "+m.ended.Local().Format(time.TimeOnly)+"."))
+		notes = append(notes, warning.Styled(show.Truncate(escape(m.selected.ID), m.width/2)+" ended at "+m.ended.Local().Format(time.TimeOnly)+"."))
 	}
 	if m.interval > m.asked+m.asked/2 {
 		notes = append(notes, warning.Styled("Sampling slowed to every "+m.interval.Round(100*time.Millisecond).String()+" to spare the CPU."))
@@ -93,26 +93,26 @@ func (m *model) notice() string {
 }
 
 func (m *model) footer() string {
-	if m.opened || m.helping {
+	if m.opened || m.showingHelp {
 		position := ""
 		if shown, all := m.page.top+m.bodyHeight(), len(m.page.lines); all > m.bodyHeight() {
 			position = fmt.Sprintf("lines %d-%d of %d", m.page.top+1, shown, all)
 		}
-		return spread(hints("Esc back", "↑↓ scroll", "Tab section", "? help", "q quit"), faint.Styled(position), m.width)
+		return justify(hints("Esc back", "↑↓ scroll", "Tab section", "? help", "q quit"), faint.Styled(position), m.width)
 	}
 	left := hints("Enter open", "s sort", "r reverse", "/ filter", "? help", "q quit")
 	switch {
 	case m.typing:
-		left = "/" + foreign(m.filter) + highlight.Styled(" ") + "  " + hints("Enter keep", "Esc clear")
+		left = "/" + escape(m.filter) + highlight.Styled(" ") + "  " + hints("Enter keep", "Esc clear")
 	case m.filter != "":
-		left = warning.Styled("/"+foreign(m.filter)) + "  " + hints("Esc clear", "Enter open", "? help", "q quit")
-	case cells(left) > m.width-len("100/100 "):
+		left = warning.Styled("/"+escape(m.filter)) + "  " + hints("Esc clear", "Enter open", "? help", "q quit")
+	case show.Width(left) > m.width-len("100/100 "):
 		left = hints("? help", "q quit")
 	}
-	return spread(left, faint.Styled(fmt.Sprintf("%d/%d", m.cursor()+1, len(m.rows))), m.width)
+	return justify(left, faint.Styled(fmt.Sprintf("%d/%d", m.cursor()+1, len(m.rows))), m.width)
 }
 
-// hints styles pairs of a key and what it does.
+// hints formats pairs such as "q quit", each a key and its action.
 func hints(pairs ...string) string {
 	styled := make([]string, len(pairs))
 	for i, pair := range pairs {

@@ -13,6 +13,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -116,7 +117,7 @@ func TestViewStaysWithinTheScreen(t *testing.T) {
 			t.Fatalf("at %dx%d the view is %q", c.width, c.height, content)
 		}
 		for _, line := range lines {
-			if cells(line) > c.width || !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+			if show.Width(line) > c.width || !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return !unicode.IsGraphic(r) }) {
 				t.Fatalf("at %dx%d a line is %q", c.width, c.height, line)
 			}
 		}

@@ -21,10 +21,10 @@ func TestLabelsAreShortValidAndDistinct(t *testing.T) {
 			long := prefix + strings.Repeat(filler, 4000)
 			add(long + "1")
 			add(long + "2")
-			add(label(long+"1", longestID)) // an ID that imitates another's label
+			add(label(long+"1", maxIDBytes)) // an ID that imitates another's label
 		}
 	}
-	families, err := source(func() sampler.Reading { return reading }).registry().Gather()
+	families, err := collector(func() sampler.Reading { return reading }).registry().Gather()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,7 +42,7 @@ func TestLabelsAreShortValidAndDistinct(t *testing.T) {
 
 func TestAnOrdinaryLabelIsUnchanged(t *testing.T) {
 	for _, id := range []string{"slurm:123", "unit:計算.service", strings.Repeat("a", 252)} {
-		if got := label(id, longestID); got != id {
+		if got := label(id, maxIDBytes); got != id {
 			t.Errorf("%q became %q", id, got)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package metrics gives reports to Prometheus, as text or over HTTP.
+// Package metrics exports readings in Prometheus's format, as text or over HTTP.
 package metrics
 
 import (
@@ -15,7 +15,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 )
 
-// jobLabel is not "job", which Prometheus sets itself.
+// jobLabel is the label for a job's ID. It cannot be "job", because Prometheus sets that label itself.
 const jobLabel = "job_id"
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -50,14 +50,14 @@ var (
 	sampleInterval = describe("sample_interval_seconds", "The shortest time between two samples at present.")
 )
 
-// source is a Prometheus collector that takes its figures from a function.
-type source func() sampler.Reading
+// collector is a [prometheus.Collector] that gets its reading from a function.
+type collector func() sampler.Reading
 
-// Describe names no metric, since which ones exist depends on what can be read.
-func (source) Describe(chan<- *prometheus.Desc) {}
+// Describe describes no metric, which makes the collector unchecked. The set of metrics depends on what can be read.
+func (collector) Describe(chan<- *prometheus.Desc) {}
 
 // Collect sends one reading's metrics. A reading that failed fails the scrape.
-func (read source) Collect(metrics chan<- prometheus.Metric) {
+func (read collector) Collect(metrics chan<- prometheus.Metric) {
 	reading := read()
 	if reading.Err != nil {
 		metrics <- prometheus.NewInvalidMetric(jobInfo, reading.Err)
@@ -72,7 +72,7 @@ func (read source) Collect(metrics chan<- prometheus.Metric) {
 	}
 	for _, job := range report.Jobs {
 		out.job(job)
-		out.runs(label(job.ID, longestID), reading.Runs[job.ID])
+		out.runs(label(job.ID, maxIDBytes), reading.Runs[job.ID])
 	}
 	left := map[[2]string]int64{}
 	for _, s := range report.Leftovers {
@@ -83,28 +83,33 @@ func (read source) Collect(metrics chan<- prometheus.Metric) {
 	}
 }
 
-func (read source) registry() *prometheus.Registry {
+func (read collector) registry() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(read)
 	return registry
 }
 
+// sink is the channel on which a scrape's metrics are sent.
 type sink chan<- prometheus.Metric
+
+func (out sink) counter(metric *prometheus.Desc, value float64, labels ...string) {
+	out <- prometheus.MustNewConstMetric(metric, prometheus.CounterValue, value, labels...)
+}
 
 func (out sink) gauge(metric *prometheus.Desc, value float64, labels ...string) {
 	out <- prometheus.MustNewConstMetric(metric, prometheus.GaugeValue, value, labels...)
 }
 
 func (out sink) job(job accounting.Job) {
-	id := label(job.ID, longestID)
+	id := label(job.ID, maxIDBytes)
 	program, _, _ := strings.Cut(job.Command, " ") // arguments may hold secrets
-	out.gauge(jobInfo, 1, id, string(job.Kind), label(job.User, longestName), label(path.Base(program), longestName))
+	out.gauge(jobInfo, 1, id, string(job.Kind), label(job.User, maxNameBytes), label(path.Base(program), maxNameBytes))
 	out.gauge(processes, float64(len(job.Processes)), id)
 	truth := map[bool]float64{true: 1}
 	out.gauge(complete, truth[job.Complete], id)
 	out.gauge(exact, truth[job.Exact], id)
 
-	// What is unknown has no series.
+	// A figure that is unknown gets no series, rather than a value of 0.
 	known := func(metric *prometheus.Desc, bytes *int64) {
 		if bytes != nil {
 			out.gauge(metric, float64(*bytes), id)
@@ -126,14 +131,14 @@ func (out sink) job(job accounting.Job) {
 		known(peak, c.Peak)
 		known(limit, c.Limit)
 		if c.OOMKills != nil {
-			out <- prometheus.MustNewConstMetric(oomKills, prometheus.CounterValue, float64(*c.OOMKills), id)
+			out.counter(oomKills, float64(*c.OOMKills), id)
 		}
 	}
 }
 
 // Write writes a reading in the text format.
 func Write(w io.Writer, reading sampler.Reading) error {
-	families, err := source(func() sampler.Reading { return reading }).registry().Gather()
+	families, err := collector(func() sampler.Reading { return reading }).registry().Gather()
 	if err != nil {
 		return err
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/diagnosis"
 )
 
-// mostRanks bounds the series of one job, whose pages could claim any number of ranks.
-const mostRanks = 1024
+// maxRanks bounds the number of series for one job, whose status pages could claim any number of ranks.
+const maxRanks = 1024
 
 func describeRank(name, help string, labels ...string) *prometheus.Desc {
 	return describe("rank_"+name, help, append([]string{jobLabel, "run", "rank"}, labels...)...)
@@ -30,12 +30,12 @@ var (
 )
 
 func (out sink) runs(job string, runs []diagnosis.Run) {
-	room := mostRanks
+	room := maxRanks
 	for _, run := range runs {
 		if room <= 0 {
 			return
 		}
-		id := label(run.ID, longestID)
+		id := label(run.ID, maxIDBytes)
 		out.gauge(deadlocked, float64(len(run.Deadlocked)), job, id)
 		for _, r := range run.Ranks[:min(len(run.Ranks), room)] {
 			out.rank(r, job, id, strconv.Itoa(r.Number()))
@@ -50,9 +50,8 @@ func (out sink) rank(r diagnosis.Rank, labels ...string) {
 	out.gauge(rankBudget, float64(r.Budget), labels...)
 	out.gauge(rankStalled, float64(r.StalledCount), labels...)
 	out.gauge(rankQuiet, r.Written.Sub(r.LastTraffic).Seconds(), labels...)
-	for metric, count := range map[*prometheus.Desc]uint64{
-		sentMessages: r.Sent.Messages, sentBytes: r.Sent.Bytes, receivedMessages: r.Received.Messages, receivedBytes: r.Received.Bytes,
-	} {
-		out <- prometheus.MustNewConstMetric(metric, prometheus.CounterValue, float64(count), labels...)
-	}
+	out.counter(sentMessages, float64(r.Sent.Messages), labels...)
+	out.counter(sentBytes, float64(r.Sent.Bytes), labels...)
+	out.counter(receivedMessages, float64(r.Received.Messages), labels...)
+	out.counter(receivedBytes, float64(r.Received.Bytes), labels...)
 }

@@ -21,11 +21,11 @@ const DefaultAddress = loopback + ":9758"
 
 const (
 	loopback      = "127.0.0.1"
-	mostScrapes   = 16
+	maxScrapes    = 16
 	clientTimeout = time.Minute
 )
 
-// cache samples only when it is scraped, and no more often than the sampler allows.
+// cache holds the latest reading. It takes a new one only at a scrape, and no more often than the sampler allows.
 type cache struct {
 	sampler *sampler.Sampler
 
@@ -44,9 +44,10 @@ func (c *cache) read() sampler.Reading {
 	return c.latest
 }
 
-// Serve answers scrapes until ctx ends. The address is HOST:PORT, or a port on loopback. Log is told the URL.
+// Serve answers scrapes until ctx is done. address is HOST:PORT, or just a port on loopback. Serve prints its URL to
+// log.
 func Serve(ctx context.Context, address string, s *sampler.Sampler, log io.Writer) error {
-	if address == "" { // which net.Listen would take for every interface
+	if address == "" { // net.Listen would listen on every interface
 		return errors.New("the address to listen on is empty: give HOST:PORT or a port")
 	}
 	if _, err := strconv.Atoi(address); err == nil {
@@ -62,8 +63,8 @@ func Serve(ctx context.Context, address string, s *sampler.Sampler, log io.Write
 	}
 	routes := http.NewServeMux()
 	routes.Handle("GET /{$}", http.RedirectHandler("/metrics", http.StatusFound))
-	routes.Handle("GET /metrics", promhttp.HandlerFor(source(readings.read).registry(),
-		promhttp.HandlerOpts{MaxRequestsInFlight: mostScrapes}))
+	routes.Handle("GET /metrics", promhttp.HandlerFor(collector(readings.read).registry(),
+		promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
 	server := &http.Server{Handler: routes, ReadTimeout: clientTimeout, WriteTimeout: clientTimeout}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	fmt.Fprintf(log, "shmtop: serving http://%s/metrics\n", listener.Addr())

@@ -105,7 +105,7 @@ func (r *Report) dropSuggestion() {
 
 // ApplyAllocation records the job's allocation on the report's node. It recomputes the suggestion per CPU, and for the
 // figure that the site enforces.
-func (r *Report) ApplyAllocation(allocation slurm.Allocation, enforced slurm.Figure) {
+func (r *Report) ApplyAllocation(allocation slurm.Allocation, enforced slurm.KillPolicy) {
 	r.PerCPU = allocation.PerCPU
 	if allocation.Bytes > 0 {
 		r.Requested = &allocation.Bytes
@@ -113,7 +113,7 @@ func (r *Report) ApplyAllocation(allocation slurm.Allocation, enforced slurm.Fig
 	if r.SuggestedMem == nil {
 		return
 	}
-	r.suggest(map[slurm.Figure]Basis{slurm.KillsOnRSS: BasisRSS, slurm.KillsOnPSS: BasisPSS}[enforced])
+	r.suggest(map[slurm.KillPolicy]Basis{slurm.KillsOnRSS: BasisRSS, slurm.KillsOnPSS: BasisPSS}[enforced])
 	if cpus := Mebibytes(allocation.CPUs); cpus > 0 {
 		r.SuggestedMemPerCPU = new((*r.SuggestedMem + cpus - 1) / cpus)
 	}

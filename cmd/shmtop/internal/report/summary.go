@@ -54,7 +54,7 @@ func (r *Report) headline() string {
 	}
 	basis := show.Count(r.Samples, "sample", "samples")
 	if r.Source == peak.Sampled && r.Processes > 0 {
-		basis = show.Count(r.Processes, "process", "processes") + ", " + basis
+		basis = show.Processes(r.Processes) + ", " + basis
 	}
 	return fmt.Sprintf("shmtop: peak memory %s (%s in %.2f s)\n", figure, basis, r.Seconds)
 }
@@ -163,7 +163,7 @@ func (r *Report) describeEnding(l *lines) {
 		l.add(outcome, fmt.Sprintf("at %s, over the limit of %s: %s", size.Format(r.Limit.Need), size.Format(r.Limit.Limit), r.Limit.Cause))
 	}
 	if r.OOM != nil {
-		l.add("OOM", fmt.Sprintf("the kernel killed %s in this cgroup (%s)", show.Count(int(r.OOM.Kills), "process", "processes"), r.OOM.Figures()))
+		l.add("OOM", fmt.Sprintf("the kernel killed %s in this cgroup (%s)", show.Processes(int(r.OOM.Kills)), r.OOM.Figures()))
 	}
 	if !r.CutShort {
 		return

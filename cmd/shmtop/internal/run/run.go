@@ -50,7 +50,7 @@ func Run(command []string, options Options) (int, error) {
 		return startFailure(command[0], execCommand(command))
 	}
 	footprint := watch.ShrinkFootprint()
-	guard.OutliveReaders()
+	guard.SurviveSIGPIPE()
 	out, err := newOutput(place, options)
 	if err != nil {
 		return StatusFailed, err

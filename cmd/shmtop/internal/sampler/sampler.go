@@ -1,9 +1,11 @@
-// Package sampler measures memory again and again, without becoming a burden to the node.
+// Package sampler takes repeated readings of memory, and limits what they cost the node. A [Sampler] takes full samples
+// through package accounting. A [Poller] reads only the cheap counters that shmtop run uses between samples.
 package sampler
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -15,12 +17,12 @@ import (
 )
 
 const (
-	// costFactor is how many times its cost must pass from one sample to the next: 50 makes 2% of a core.
+	// costFactor is the minimum ratio of the time between samples to the CPU time of one sample. 50 gives 2% of a CPU.
 	costFactor = 50
-	// A sample that is slow without using a core contends for locks with the jobs, or for the cores of a full node.
-	// That slows sampling too, but within a bound, since shmtop may only have been suspended meanwhile.
-	delayFactor  = 10
-	longestDelay = time.Minute
+	// A sample that is slow without using CPU time is contending with the jobs for locks or for CPUs. The next sample
+	// then waits delayFactor times as long, but at most maxDelay, because shmtop may merely have been suspended.
+	delayFactor = 10
+	maxDelay    = time.Minute
 )
 
 // Reading is one sample, or the reason why there is none.
@@ -29,8 +31,14 @@ type Reading struct {
 	// Runs are the onecopy programs in each job of the report, by the job's ID.
 	Runs map[string][]diagnosis.Run
 	Err  error
-	// Cost is the processor time that the sample took, and Interval the time from its start to the next one's.
+	// Cost is the CPU time that the sample took, and Interval is the time from its start to the start of the next.
 	Cost, Interval time.Duration
+}
+
+// JobGone reports whether the reading failed because the selected process, job or cgroup no longer exists.
+func (r Reading) JobGone() bool {
+	return errors.Is(r.Err, accounting.ErrNoProcess) || errors.Is(r.Err, accounting.ErrNoJob) ||
+		errors.Is(r.Err, accounting.ErrNoCgroup)
 }
 
 // Sampler says what to measure and how often.
@@ -43,7 +51,7 @@ type Sampler struct {
 
 // Read takes one sample now. The caller should let the reading's Interval pass before the next.
 func (s *Sampler) Read() Reading {
-	// A scan and its garbage are spread over several threads.
+	// The cost is the whole process's CPU time, because a scan and its garbage collection use several threads.
 	start, spent := time.Now(), CPUTime(unix.CLOCK_PROCESS_CPUTIME_ID)
 	sample, err := s.Collector.Collect(s.Scope)
 	reading := Reading{Err: err}
@@ -52,10 +60,11 @@ func (s *Sampler) Read() Reading {
 		reading.Runs = s.runs(reading.Report)
 	}
 	reading.Cost = CPUTime(unix.CLOCK_PROCESS_CPUTIME_ID) - spent
-	reading.Interval = max(s.Interval, costFactor*reading.Cost, min(delayFactor*time.Since(start), longestDelay))
+	reading.Interval = max(s.Interval, costFactor*reading.Cost, min(delayFactor*time.Since(start), maxDelay))
 	return reading
 }
 
+// runs finds the onecopy programs in each job by their status pages, and diagnoses what their ranks wait for.
 func (s *Sampler) runs(report *accounting.Report) map[string][]diagnosis.Run {
 	runs := map[string][]diagnosis.Run{}
 	for _, job := range report.Jobs {
@@ -95,7 +104,7 @@ func (s *Sampler) Run(ctx context.Context) <-chan Reading {
 	return readings
 }
 
-// CPUTime returns what this process or thread has used, by CLOCK_PROCESS_CPUTIME_ID or CLOCK_THREAD_CPUTIME_ID.
+// CPUTime returns the CPU time of this process or thread. clock is CLOCK_PROCESS_CPUTIME_ID or CLOCK_THREAD_CPUTIME_ID.
 func CPUTime(clock int32) time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(clock, &now) // every Linux has these clocks

@@ -12,19 +12,20 @@ import (
 var csvHeader = strings.Fields(`time host id kind user processes total_bytes need_bytes pss_bytes rss_sum_bytes
 	complete exact charged_bytes reclaimable_bytes unreclaimable_bytes peak_bytes limit_bytes oom_kills command`)
 
-// CSV writes a series of reports under one header, with a row for each job. What is unknown is an empty cell.
+// CSV writes a series of reports under one header, with a row for each job. An unknown figure is an empty cell.
 type CSV struct {
 	started bool
 }
 
-// Write adds a report.
+// Write writes the rows of one report, after the header if this is the first.
 func (c *CSV) Write(w io.Writer, report *accounting.Report) error {
 	var rows [][]string
 	if !c.started {
-		rows, c.started = append(rows, csvHeader), true
+		rows = append(rows, csvHeader)
+		c.started = true
 	}
 	for _, job := range report.Jobs {
-		cgroup := cgroupOf(job)
+		cgroup := CgroupOf(job)
 		rows = append(rows, []string{
 			report.Time.Format("2006-01-02T15:04:05.000Z07:00"), textCell(report.Host),
 			textCell(job.ID), string(job.Kind), textCell(job.User), strconv.Itoa(len(job.Processes)),
@@ -44,7 +45,7 @@ func numberCell(n *int64) string {
 	return strconv.FormatInt(*n, 10)
 }
 
-// textCell puts an apostrophe before what a spreadsheet would run as a formula.
+// textCell escapes text, and puts an apostrophe before text that a spreadsheet would run as a formula.
 func textCell(raw string) string {
 	text := Text(raw)
 	if strings.IndexAny(strings.TrimSpace(text), "=+-@") == 0 {

@@ -3,18 +3,17 @@ package show
 import (
 	"io"
 	"strings"
-
-	"github.com/mattn/go-runewidth"
 )
 
 const (
 	gap = "  "
-	// A column of text is never wider than widestText, and never cut to less than narrowestText to fit a terminal.
-	widestText    = 160
-	narrowestText = 10
+	// A text column is at most maxTextWidth cells wide. To fit a terminal it is narrowed, but not below minTextWidth.
+	maxTextWidth = 160
+	minTextWidth = 10
 )
 
-// column is a heading, and whether its cells are text, which may be cut, or figures, which line up on the right.
+// column describes one column of a grid. Text is aligned to the left and may be truncated. Figures are aligned to the
+// right.
 type column struct {
 	heading string
 	text    bool
@@ -23,7 +22,7 @@ type column struct {
 func textColumn(heading string) column   { return column{heading, true} }
 func figureColumn(heading string) column { return column{heading, false} }
 
-// grid is a table in the making. Every cell passes through [Text] here.
+// grid builds a table whose columns are as wide as their contents. It escapes every cell with [Text].
 type grid struct {
 	columns []column
 	rows    [][]string
@@ -39,39 +38,39 @@ func newGrid(columns ...column) *grid {
 
 func (g *grid) add(cells ...string) {
 	for i := range cells {
-		cells[i] = runewidth.Truncate(Text(cells[i]), widestText, "…")
+		cells[i] = Truncate(Text(cells[i]), maxTextWidth)
 	}
 	g.rows = append(g.rows, cells)
 }
 
-// write fits the table into a number of terminal cells, unless that is 0.
+// write writes the table, narrowed to room terminal cells. A room of 0 means no limit.
 func (g *grid) write(w io.Writer, room int) {
 	widths := g.widths(room)
 	for _, row := range g.rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
 			if g.columns[i].text {
-				cells[i] = runewidth.FillRight(runewidth.Truncate(cell, widths[i], "…"), widths[i])
+				cells[i] = PadRight(Truncate(cell, widths[i]), widths[i])
 			} else {
-				cells[i] = runewidth.FillLeft(cell, widths[i])
+				cells[i] = PadLeft(cell, widths[i])
 			}
 		}
-		_, _ = io.WriteString(w, strings.TrimRight(strings.Join(cells, gap), " ")+"\n") // pages are built in memory
+		_, _ = io.WriteString(w, strings.TrimRight(strings.Join(cells, gap), " ")+"\n") // w is always a buffer in memory
 	}
 }
 
-// widths takes what does not fit from the widest columns of text.
+// widths returns the width of each column. If the table is wider than room, the widest text columns give up the excess.
 func (g *grid) widths(room int) []int {
 	widths := make([]int, len(g.columns))
 	excess := len(gap)*(len(widths)-1) - room
 	for i := range widths {
 		for _, row := range g.rows {
-			widths[i] = max(widths[i], runewidth.StringWidth(row[i]))
+			widths[i] = max(widths[i], Width(row[i]))
 		}
 		excess += widths[i]
 	}
 	for ; room > 0 && excess > 0; excess-- {
-		widest, most := -1, narrowestText
+		widest, most := -1, minTextWidth
 		for i, c := range g.columns {
 			if c.text && widths[i] > most {
 				widest, most = i, widths[i]

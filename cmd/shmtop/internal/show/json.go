@@ -27,8 +27,9 @@ func JSONLine[T any](w io.Writer, value T) error {
 	return writeEscaped(w, encoded)
 }
 
+// writeEscaped writes encoded JSON with every non-printing character escaped.
 func writeEscaped(w io.Writer, encoded []byte) error {
-	// The encoder escapes only the ASCII control characters, and terminals obey others too.
+	// encoding/json escapes only the ASCII control characters, but terminals act on others too.
 	var text strings.Builder
 	for _, r := range string(encoded) {
 		if r == '\n' || strconv.IsGraphic(r) {

@@ -1,6 +1,7 @@
 package show
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -9,7 +10,6 @@ import (
 	"time"
 
 	"github.com/charmbracelet/x/ansi"
-	"github.com/mattn/go-runewidth"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/internal/diagnosis"
@@ -17,10 +17,10 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport/status"
 )
 
-// Elsewhere is what is said of the ranks that have no page on this node.
+// Elsewhere describes the ranks that have no status page on this node.
 const Elsewhere = "on other nodes"
 
-// Queue returns a rank's queue against its budget.
+// Queue returns the size of a rank's unexpected queue and its budget, as in "256 B/16 MiB".
 func Queue(r diagnosis.Rank) string { return size.Format(r.Queued) + "/" + size.Format(r.Budget) }
 
 // Traffic returns a number of messages and the bytes in them.
@@ -28,7 +28,7 @@ func Traffic(t status.Traffic) string {
 	return fmt.Sprintf("%d (%s)", t.Messages, size.Format(t.Bytes))
 }
 
-// Quiet returns how long a rank had gone without traffic when it wrote its page.
+// Quiet returns how long a rank had gone without traffic when it wrote its status page.
 func Quiet(r diagnosis.Rank) string {
 	return r.Written.Sub(r.LastTraffic).Truncate(time.Second).String()
 }
@@ -54,11 +54,7 @@ func (l Layout) Ranks(w io.Writer, report *accounting.Report, runs map[string][]
 func (l Layout) runPage(job accounting.Job, run diagnosis.Run) string {
 	var page strings.Builder
 	title := Text(fmt.Sprintf("%s, %s: %s", job.ID, Count(run.Size, "rank", "ranks"), job.Command))
-	width := widestText
-	if l.Width > 0 {
-		width = l.Width
-	}
-	fmt.Fprintln(&page, runewidth.Truncate(title, width, "…"))
+	fmt.Fprintln(&page, Truncate(title, cmp.Or(l.Width, maxTextWidth)))
 	table := newGrid(figureColumn("RANK"), figureColumn("PID"), figureColumn("QUEUE/BUDGET"), figureColumn("SENT"),
 		figureColumn("RECEIVED"), figureColumn("QUIET"), textColumn("STALLS"), textColumn("DOING"))
 	for _, r := range run.Ranks {
@@ -74,7 +70,7 @@ func (l Layout) runPage(job accounting.Job, run diagnosis.Run) string {
 	return page.String()
 }
 
-// RanksJSON prints the same for programs.
+// RanksJSON prints the ranks and the diagnosis of each run as JSON.
 func RanksJSON(w io.Writer, report *accounting.Report, runs map[string][]diagnosis.Run) error {
 	type entry struct {
 		ID string `json:"id"`

@@ -14,10 +14,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// listedSegment is a segment with the holders in all the jobs of a report.
+// listedSegment is a segment together with its holders in all the jobs of a report.
 type listedSegment struct {
 	accounting.Segment
-	// Jobs are all that hold it. SharedWith and SharedWithCount are for those of them that the report leaves out.
+	// Jobs lists every job that holds the segment. Here SharedWith and SharedWithCount cover only those jobs that the
+	// report leaves out.
 	Jobs []string `json:"jobs"`
 }
 
@@ -38,7 +39,8 @@ func listSegments(report *accounting.Report) []*listedSegment {
 			listed := seen[id]
 			if listed == nil {
 				listed = newListedSegment(s, job.ID, reported)
-				list, seen[id] = append(list, listed), listed
+				seen[id] = listed
+				list = append(list, listed)
 			}
 			listed.Holders = append(listed.Holders, s.Holders...)
 		}
@@ -51,7 +53,8 @@ func listSegments(report *accounting.Report) []*listedSegment {
 	return list
 }
 
-// newListedSegment returns a segment of the job first, without its pids.
+// newListedSegment returns the entry for a segment that was first found in the job named first. The caller adds the
+// holders' pids.
 func newListedSegment(s accounting.Segment, first string, reported map[string]bool) *listedSegment {
 	jobs, leftOut := []string{first}, []string{}
 	for _, id := range s.HolderJobs {
@@ -75,7 +78,7 @@ func unreadProcesses(jobs []accounting.Job) int {
 	return unread
 }
 
-// SegmentsJSON writes each segment of a report once, for programs.
+// SegmentsJSON writes each segment of a report once, as JSON.
 func SegmentsJSON(w io.Writer, report *accounting.Report) error {
 	return JSON(w, struct {
 		Version  int              `json:"version"`
@@ -86,11 +89,12 @@ func SegmentsJSON(w io.Writer, report *accounting.Report) error {
 	}{report.Version, report.Host, report.Time, unreadProcesses(report.Jobs) == 0, listSegments(report)})
 }
 
-// Segments writes each segment of a report once, with who holds it.
+// Segments writes a table with each segment of a report once, and the jobs that hold it.
 func (l Layout) Segments(w io.Writer, report *accounting.Report) error {
 	var (
 		page             bytes.Buffer
-		orphans, unseen  int
+		orphans          int
+		unseen           bool
 		orphanedResident int64
 	)
 	g := newGrid(textColumn("KIND"), figureColumn("RESIDENT"), figureColumn("SWAPPED"), textColumn("OWNER"),
@@ -100,9 +104,12 @@ func (l Layout) Segments(w io.Writer, report *accounting.Report) error {
 		holders, processes := strings.Join(s.Jobs, ","), strconv.Itoa(len(s.Holders))
 		switch {
 		case s.Orphan:
-			holders, orphans, orphanedResident = "ORPHAN", orphans+1, orphanedResident+s.Resident
+			holders = "ORPHAN"
+			orphans++
+			orphanedResident += s.Resident
 		case len(s.Jobs) == 0:
-			holders, processes, unseen = "none seen", unknown, unseen+1
+			holders, processes = "none seen", unknown
+			unseen = true
 		}
 		g.add(string(s.Kind), Figure(&s.Resident, s.Exact), Figure(&s.Swapped, s.Exact), cmp.Or(s.Owner, unknown),
 			processes, holders, s.Name)
@@ -116,7 +123,7 @@ func (l Layout) Segments(w io.Writer, report *accounting.Report) error {
 		fmt.Fprintf(&page, "\nNobody holds %s in %s. Its owner can free one with rm or ipcrm.\n",
 			size.Format(orphanedResident), Count(orphans, "orphan", "orphans"))
 	}
-	if unseen > 0 {
+	if unseen {
 		fmt.Fprintln(&page, "\nWhere no holder is seen, there may be one that cannot be read from here.")
 	}
 	writeLegend(&page, report.Jobs)

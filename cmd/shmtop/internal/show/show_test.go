@@ -8,8 +8,6 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/mattn/go-runewidth"
-
 	"github.com/onecopy-hpc/onecopy/accounting"
 )
 
@@ -87,7 +85,7 @@ func TestRowsFitTheTerminal(t *testing.T) {
 			t.Fatal(err)
 		}
 		for line := range strings.SplitSeq(out.String(), "\n") {
-			if runewidth.StringWidth(line) > 80 {
+			if Width(line) > 80 {
 				t.Errorf("too wide: %s", line)
 			}
 		}

@@ -9,7 +9,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
-// StaleFiles lists what was done to stale files, as in "Removed", and returns the errors of those that resisted.
+// StaleFiles prints a line for each stale file, starting with done (such as "Removed"). It returns the errors of the
+// files that could not be removed.
 func StaleFiles(w io.Writer, done string, files []shm.StaleFile) error {
 	if len(files) == 0 {
 		fmt.Fprintln(w, "You have no stale onecopy files in /dev/shm.")

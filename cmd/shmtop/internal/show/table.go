@@ -21,7 +21,7 @@ const (
 
 // Layout says how tables are laid out.
 type Layout struct {
-	// Width is the terminal's, or 0 if rows need not fit one.
+	// Width is the terminal's width in cells, or 0 if rows may be of any length.
 	Width int
 	// CgroupsOnly shows the figures of the jobs' cgroups, for reports that have no others.
 	CgroupsOnly bool
@@ -29,7 +29,7 @@ type Layout struct {
 	Details bool
 }
 
-// Table writes a report for people.
+// Table writes a report as a human-readable table.
 func (l Layout) Table(w io.Writer, report *accounting.Report) error {
 	var page bytes.Buffer
 	switch {
@@ -73,7 +73,7 @@ func Parts(memory accounting.Breakdown) string {
 	return strings.Join(parts, " + ")
 }
 
-// Saved is what the job's processes would take on top if each had its own copy of the pages that it shares.
+// Saved returns how much more memory the job would use if each process had its own copy of the pages that it shares.
 func Saved(job accounting.Job) *int64 {
 	if !job.Complete || job.RSSSum == nil || job.PSS == nil {
 		return nil // the two sums may not cover the same processes
@@ -81,8 +81,8 @@ func Saved(job accounting.Job) *int64 {
 	return new(max(0, *job.RSSSum-*job.PSS))
 }
 
-// cgroupOf returns a job's cgroup, or one of which nothing is known.
-func cgroupOf(job accounting.Job) accounting.Cgroup {
+// CgroupOf returns a job's cgroup. For a job without one, it returns a cgroup whose figures are all unknown.
+func CgroupOf(job accounting.Job) accounting.Cgroup {
 	if job.Cgroup == nil {
 		return accounting.Cgroup{}
 	}
@@ -90,7 +90,7 @@ func cgroupOf(job accounting.Job) accounting.Cgroup {
 }
 
 func limit(job accounting.Job) string {
-	if bytes := cgroupOf(job).Limit; bytes != nil {
+	if bytes := CgroupOf(job).Limit; bytes != nil {
 		return size.Format(*bytes)
 	}
 	return none
@@ -110,7 +110,7 @@ func cgroupGrid(jobs []accounting.Job) *grid {
 	g := newGrid(textColumn("JOB"), figureColumn("CHARGED"), figureColumn("CACHE"), figureColumn("NEEDED"),
 		figureColumn("PEAK"), figureColumn("LIMIT"), figureColumn("OOM"), textColumn("COMMAND"))
 	for _, job := range jobs {
-		c, kills := cgroupOf(job), unknown
+		c, kills := CgroupOf(job), unknown
 		if c.OOMKills != nil {
 			kills = fmt.Sprint(*c.OOMKills)
 		}
@@ -135,7 +135,7 @@ func (l Layout) writeDetails(page io.Writer, job accounting.Job) {
 			fmt.Fprintf(page, "  limited to %s by %s\n", limit(job), Text(c.LimitedBy))
 		}
 		if c.OOMKills != nil && *c.OOMKills > 0 {
-			fmt.Fprintf(page, "  %s killed for lack of memory\n", Count(int(*c.OOMKills), "process", "processes"))
+			fmt.Fprintf(page, "  %s killed for lack of memory\n", Processes(int(*c.OOMKills)))
 		}
 	}
 
@@ -175,7 +175,7 @@ func writeLegend(page io.Writer, jobs []accounting.Job) {
 		unsized = unsized || slices.ContainsFunc(job.Segments, func(s accounting.Segment) bool { return !s.Exact })
 	}
 	if unread := unreadProcesses(jobs); unread > 0 {
-		fmt.Fprintf(page, "Incomplete: %s could not be read (%s).\n", Count(unread, "process", "processes"), Text(reason))
+		fmt.Fprintf(page, "Incomplete: %s could not be read (%s).\n", Processes(unread), Text(reason))
 	}
 	if unsized {
 		fmt.Fprintln(page, "Only root can see the whole of a segment with no name and no open descriptor.")
@@ -194,7 +194,8 @@ func Figure(bytes *int64, exact bool) string {
 	}
 }
 
-// WithoutDirectory leaves more of a narrow column to the program's name and arguments.
+// WithoutDirectory removes the directory from a command line's program, so that a narrow column shows its name and
+// arguments.
 func WithoutDirectory(command string) string {
 	program, _, _ := strings.Cut(command, " ")
 	if !filepath.IsAbs(program) {

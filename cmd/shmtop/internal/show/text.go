@@ -1,4 +1,4 @@
-// Package show prints reports, for people and for programs. It measures and derives nothing.
+// Package show formats accounting reports as tables, JSON and CSV. It measures and derives nothing.
 package show
 
 import (
@@ -6,10 +6,12 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/charmbracelet/x/ansi"
 )
 
-// Text makes another process's text safe for a terminal: control characters, invisible ones and invalid
-// bytes become escapes like \n and \x1b.
+// Text makes text from another process safe to print on a terminal. Control characters, invisible characters and
+// invalid bytes become escapes such as \n and \x1b.
 func Text(raw string) string {
 	var text strings.Builder
 	for len(raw) > 0 {
@@ -23,6 +25,25 @@ func Text(raw string) string {
 	}
 	return text.String()
 }
+
+// Width returns the number of terminal cells that text occupies. ANSI styles occupy none.
+func Width(text string) int { return ansi.StringWidthWc(text) }
+
+// Truncate shortens text to at most width terminal cells, and marks the cut with an ellipsis.
+func Truncate(text string, width int) string { return ansi.TruncateWc(text, width, "…") }
+
+// PadLeft aligns text to the right of width terminal cells.
+func PadLeft(text string, width int) string {
+	return strings.Repeat(" ", max(width-Width(text), 0)) + text
+}
+
+// PadRight aligns text to the left of width terminal cells.
+func PadRight(text string, width int) string {
+	return text + strings.Repeat(" ", max(width-Width(text), 0))
+}
+
+// Processes returns "1 process" or "5 processes".
+func Processes(n int) string { return Count(n, "process", "processes") }
 
 // Count returns "1 process" or "5 processes", given both forms of the noun.
 func Count(n int, one, many string) string {

@@ -12,7 +12,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// Allocation is what a job has on one node.
+// Allocation is what Slurm has allocated to a job on one node.
 type Allocation struct {
 	// Bytes is 0 if the job has no allocation of memory, or if that is not known.
 	Bytes int64
@@ -25,15 +25,15 @@ type Allocation struct {
 var (
 	recordStart = regexp.MustCompile(`(?m)^JobId=`)
 	nodeShare   = regexp.MustCompile(`(?m)^ +Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+)`)
-	// Where Slurm does not schedule memory, a node's share is 0 and only the request is left.
+	// If Slurm does not schedule memory, it shows Mem=0 for each node, and only the job's request gives a figure.
 	requestedMemory = regexp.MustCompile(`(?m)^ +MinCPUsNode=\d+ MinMemory(Node|CPU)=([\d.]+[MGTP]) `)
 )
 
-// cutCPUList is the length at which scontrol cuts a list of CPUs short.
-const cutCPUList = 127
+// maxCPUListLength is the length at which scontrol truncates a list of CPUs.
+const maxCPUListLength = 127
 
-// Allocations asks the controller what a job has on each of its nodes. The job is given by its own number,
-// and the other tasks of its array or components of its heterogeneous job are left out.
+// Allocations asks the controller for a job's allocation on each of its nodes. job is the job's own number. The other
+// tasks of its array, and the other components of its heterogeneous job, are left out.
 func Allocations(job string) (map[string]Allocation, error) {
 	if !isNumber(job) {
 		return nil, errors.New("its job number cannot be seen")
@@ -61,8 +61,8 @@ func isNumber(job string) bool {
 	return err == nil
 }
 
-// ownRecord picks a job out of its array or heterogeneous job. If there are not as many records as
-// there should be, some of their borders may be the owner's text, and none is trusted.
+// ownRecord picks one job's record out of those of its array or heterogeneous job. If the number of records is not
+// count, the owner may have forged a record's first line in a name or comment, so the whole text is returned.
 func ownRecord(details, job string, count int) string {
 	if records := recordStart.Split(details, -1)[1:]; len(records) == count {
 		for _, record := range records {
@@ -74,8 +74,9 @@ func ownRecord(details, job string, count int) string {
 	return details
 }
 
-// parseAllocations takes the lowest figures for each node. A job's name and comment can hold any lines,
-// but cannot take Slurm's own away, so forging one can only lower the owner's limit.
+// parseAllocations parses scontrol's details of a job, and takes the lowest figures that it finds for each node. A
+// job's name and comment can contain forged lines, but cannot remove Slurm's own, so a forgery can only lower the
+// owner's limit.
 func parseAllocations(record string) map[string]Allocation {
 	requested := map[string]int64{}
 	for _, line := range requestedMemory.FindAllStringSubmatch(record, -1) {
@@ -106,9 +107,10 @@ func parseAllocations(record string) map[string]Allocation {
 	return allocations
 }
 
-// countCPUs counts a list such as 0-2,5. If scontrol has cut the list short, the count is too low and whole is false.
+// countCPUs counts the CPUs in a list such as 0-2,5. If scontrol has truncated the list, the count is too low and whole
+// is false.
 func countCPUs(list string) (count int, whole bool) {
-	whole = len(list) < cutCPUList
+	whole = len(list) < maxCPUListLength
 	if !whole {
 		list = list[:max(0, strings.LastIndex(list, ","))]
 	}
@@ -116,7 +118,7 @@ func countCPUs(list string) (count int, whole bool) {
 	return len(cpus), whole
 }
 
-// lowest returns the lower of two figures, where one that is not above 0 is unknown.
+// lowest returns the lower of two figures, ignoring a figure that is unknown (0 or less).
 func lowest[T int | int64](a, b T) T {
 	if a > 0 && b > 0 {
 		return min(a, b)
@@ -124,7 +126,7 @@ func lowest[T int | int64](a, b T) T {
 	return max(a, b, 0)
 }
 
-// bytesOf is 0 for text that is no size.
+// bytesOf parses a size, and returns 0 for text that is not one.
 func bytesOf(text string) int64 {
 	bytes, err := size.Parse(text)
 	if err != nil {
@@ -133,18 +135,20 @@ func bytesOf(text string) int64 {
 	return bytes
 }
 
-// AllocationsFromEnvironment returns what Slurm's variables tell of the nodes of all components, for when the
-// controller does not answer. They do not follow a later change, and a step may have none for memory.
+// AllocationsFromEnvironment returns the allocations of all components' nodes according to Slurm's environment
+// variables. It is the fallback for a controller that does not answer: the variables do not follow a later change of
+// the allocation, and a step may have no variable for memory.
 func (p Place) AllocationsFromEnvironment() map[string]Allocation {
 	allocations := map[string]Allocation{}
 	for _, c := range p.Components {
 		perNode := bytesOf(os.Getenv("SLURM_MEM_PER_NODE"+c.suffix) + "M")
 		perCPU := bytesOf(os.Getenv("SLURM_MEM_PER_CPU"+c.suffix) + "M")
-		if perNode > 0 && perCPU > 0 { // one is inherited from the job that submitted this one, and nothing says which
+		// One of the two is inherited from the job that submitted this job, and nothing says which.
+		if perNode > 0 && perCPU > 0 {
 			perNode, perCPU = 0, 0
 		}
-		nodes, _ := Expand(c.Nodes)                                                        // a bad list holds no node
-		counts, _ := hostlist.ParseCounts(os.Getenv("SLURM_JOB_CPUS_PER_NODE" + c.suffix)) // nor a bad count a CPU
+		nodes, _ := Expand(c.Nodes)                                                        // a malformed list gives no nodes
+		counts, _ := hostlist.ParseCounts(os.Getenv("SLURM_JOB_CPUS_PER_NODE" + c.suffix)) // a malformed list gives no counts
 		if len(counts) != len(nodes) {
 			counts = make([]int, len(nodes))
 		}

@@ -8,17 +8,19 @@ import (
 	"strings"
 )
 
-// longestComment is the most bytes that Slurm takes.
-const longestComment = 1024
+// maxCommentBytes is the length of the longest comment that Slurm accepts.
+const maxCommentBytes = 1024
 
-// Each writer has one note in a job's comment, as "[TAG TEXT]", and leaves the other's alone.
+// shmtop run and shmtop guard each keep one note in a job's comment, in the form "[TAG TEXT]". Neither changes the
+// other's note.
 const (
 	runTag   = "shmtop"
 	guardTag = "shmtop-guard"
 )
 
-// Annotate puts a note at the end of a running job's comment, in place of an earlier one. The job is given by its own
-// number, and the rest of its array or heterogeneous job is left alone. It costs the controller up to two requests.
+// Annotate puts shmtop run's note at the end of a running job's comment, and removes its earlier note. job is the job's
+// own number, and the rest of its array or heterogeneous job is not changed. It makes at most two requests to the
+// controller.
 func Annotate(ctx context.Context, job, note string) error {
 	found, err := findRecord(ctx, job)
 	if err != nil {
@@ -31,9 +33,9 @@ func Annotate(ctx context.Context, job, note string) error {
 	return found.update(ctx, "Comment="+comment)
 }
 
-// RecordStop writes why the guard stops a running job into its comment, beside the note of [Annotate]. Unless the site
-// uses the job's AdminComment, the reason goes there too: the owner cannot change that, and sacct always keeps it.
-// Only an administrator may call it.
+// RecordStop adds the guard's reason for stopping a running job to the job's comment. Unless the site keeps something
+// else in AdminComment, the reason goes there too, because the owner cannot change that field and sacct always stores
+// it. The caller must be an administrator.
 func RecordStop(ctx context.Context, job, reason string) error {
 	found, err := findRecord(ctx, job)
 	if err != nil {
@@ -65,15 +67,15 @@ func withoutNote(comment, tag string) string {
 	return regexp.MustCompile(`^\[`+tag+` [^\[\]]*\] ?| ?\[`+tag+` [^\[\]]*\]`).ReplaceAllString(comment, "")
 }
 
-// withNote never cuts the user's own text.
+// withNote returns a comment with the tag's note replaced. It fails rather than truncate the user's own text.
 func withNote(comment, tag, note string) (string, error) {
 	comment = withoutNote(comment, tag)
 	if comment != "" {
 		comment += " "
 	}
 	comment += bracketed(tag, note)
-	if len(comment) > longestComment {
-		return "", fmt.Errorf("the job's own comment leaves no room within Slurm's %d bytes", longestComment)
+	if len(comment) > maxCommentBytes {
+		return "", fmt.Errorf("the job's own comment leaves no room within Slurm's %d bytes", maxCommentBytes)
 	}
 	return comment, nil
 }

@@ -6,7 +6,7 @@ import (
 )
 
 func TestNoteKeepsTheUsersComment(t *testing.T) {
-	full := strings.Repeat("x", longestComment-len(" [shmtop new]"))
+	full := strings.Repeat("x", maxCommentBytes-len(" [shmtop new]"))
 	for before, want := range map[string]string{
 		"":                                "[shmtop new]",
 		"[shmtop old]":                    "[shmtop new]",

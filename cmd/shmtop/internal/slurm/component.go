@@ -16,13 +16,13 @@ type Component struct {
 	// HetGroup is its position in a heterogeneous job, and -1 in an ordinary one.
 	HetGroup int
 
-	leader string // the number of the first component, by which srun knows them all
-	suffix string // what ends the names of the component's variables
+	leader string // the job number of the first component, by which srun addresses them all
+	suffix string // the suffix of the component's environment variables
 }
 
 // components reads the components of a job from the environment.
 func components(job string) []Component {
-	// Where srun makes the allocation itself, it sets only the older names.
+	// When srun makes the allocation itself, it sets only the older _PACK_GROUP_ variables.
 	for _, family := range []string{"_HET_GROUP_", "_PACK_GROUP_"} {
 		var found []Component
 		for group := range number(os.Getenv("SLURM_HET_SIZE")) {
@@ -36,7 +36,7 @@ func components(job string) []Component {
 			}
 			found = append(found, c)
 		}
-		if hasJob(found, job) { // otherwise they are those of the job that submitted this one
+		if hasJob(found, job) { // otherwise the variables are inherited from the job that submitted this one
 			return found
 		}
 	}
@@ -47,8 +47,8 @@ func hasJob(components []Component, job string) bool {
 	return slices.ContainsFunc(components, func(c Component) bool { return c.Job == job })
 }
 
-// OverlapCommand returns the srun that runs a program once on each of some of the component's nodes, in its cgroup.
-// The step takes nothing that the job's own steps could be kept waiting for.
+// OverlapCommand returns an srun command that runs a program once on each of the given nodes, inside the component's
+// cgroup. The step reserves no resources, so the job's own steps never wait for it.
 func (c Component) OverlapCommand(nodes []string, program ...string) *exec.Cmd {
 	job := []string{"--jobid=" + c.Job}
 	if c.leader != "" {

@@ -6,13 +6,14 @@ import (
 	"regexp"
 )
 
-// Figure is a measure of memory by which a site ends jobs that outgrow their allocation.
-type Figure int
+// KillPolicy is the measure of memory by which a site kills jobs that exceed their allocation.
+type KillPolicy int
 
-// The figures that Slurm can enforce.
+// The policies that Slurm can enforce.
 const (
-	// KillsOnCharge is the kernel's limit on the job's cgroup, a figure that is no higher, or no limit at all.
-	KillsOnCharge Figure = iota
+	// KillsOnCharge covers the kernel's limit on the job's cgroup, any figure that is no higher than the charge, and no
+	// limit at all.
+	KillsOnCharge KillPolicy = iota
 	// KillsOnRSS is OverMemoryKill with plain jobacct_gather/linux: the sum of the processes' RSS.
 	KillsOnRSS
 	// KillsOnPSS is the same with UsePss: the sum of their PSS.
@@ -27,18 +28,19 @@ func readConfig() (config, error) {
 	return config(text), err
 }
 
-// has reports whether a setting mentions a word. Both are regular expressions, and Slurm ignores their case.
+// has reports whether a setting's value contains a word. Both arguments are regular expressions, and case is ignored,
+// as Slurm ignores it.
 func (c config) has(setting, word string) bool {
 	return regexp.MustCompile(`(?mi)^(?:` + setting + `) *=.*\b` + word + `\b`).MatchString(string(c))
 }
 
-// KillsOn asks the controller which figure the site holds jobs to.
-func KillsOn() (Figure, error) {
+// KillsOn asks the controller which measure of memory the site enforces.
+func KillsOn() (KillPolicy, error) {
 	c, err := readConfig()
 	return c.killsOn(), err
 }
 
-func (c config) killsOn() Figure {
+func (c config) killsOn() KillPolicy {
 	const parameters = "JobAcctGatherParams"
 	switch {
 	case !c.has(parameters, "OverMemoryKill"), !c.has("JobAcctGatherType", "linux"), c.has(parameters, "NoShared?"):
@@ -49,10 +51,11 @@ func (c config) killsOn() Figure {
 	return KillsOnRSS
 }
 
-// ErrNoCgroups says that Slurm keeps jobs in no cgroups, which is how they are found.
+// ErrNoCgroups says that Slurm does not put jobs in cgroups. Without them, shmtop cannot find a job's processes.
 var ErrNoCgroups = errors.New("this Slurm keeps no job in a cgroup: set ProctrackType=proctrack/cgroup in slurm.conf")
 
-// CheckTracking returns [ErrNoCgroups], or why the controller could not be asked.
+// CheckTracking returns nil if Slurm puts jobs in cgroups. Otherwise it returns [ErrNoCgroups], or the error from
+// asking the controller.
 func CheckTracking() error {
 	c, err := readConfig()
 	if err == nil && !c.has("ProctrackType|TaskPlugin|JobAcctGatherType", "cgroup") {

@@ -13,19 +13,21 @@ import (
 const (
 	// noArrayTask is what Slurm puts for %a in a job that is no task of an array.
 	noArrayTask = "4294967294"
-	// widestNumber is the most digits that Slurm pads a number to.
-	widestNumber = 10
-	// arrayTimeout is how long a file's name waits for the controller.
+	// maxPadding is the largest number of digits that Slurm pads a number to.
+	maxPadding = 10
+	// arrayTimeout is how long FileName waits for the controller.
 	arrayTimeout = 5 * time.Second
 )
 
 var fileNameField = regexp.MustCompile(`%\d*.`)
 
-// FileName expands a pattern as sbatch does for --output: %j is the job's number, %A and %a its array and its index
-// there, %x its name, %u the user, %N the host's short name, and %% a percent sign. A width, as in %4a, pads a number
-// with zeros. Besides, %h is the host as given. Other letters stay as written, and so do a job's outside a job.
+// FileName expands a pattern as sbatch does for --output: %j is the job's number, %A and %a are its array and its index
+// in the array, %x is its name, %u the user, %N the host's short name, and %% a percent sign. A width, as in %4a, pads
+// a number with zeros. In addition, %h is the host as given. Unknown fields stay as written, and so do the fields of a
+// job when there is no job.
 //
-// The step of an [Component.OverlapCommand] has a name and variables of its own, so use the Place of its caller.
+// A step that [Component.OverlapCommand] starts has its own name and variables, so the process that starts it must
+// expand the pattern.
 func (p Place) FileName(pattern, host string) string {
 	return fileNameField.ReplaceAllStringFunc(pattern, func(field string) string {
 		width, letter := number(field[1:len(field)-1]), field[len(field)-1]
@@ -67,8 +69,8 @@ func (p Place) arrayTask() arrayTask {
 	return p.array()
 }
 
-// arrayTaskOf checks Slurm's variables with the controller. A job that an array's task has submitted inherits them,
-// and would overwrite that task's file.
+// arrayTaskOf reads a job's place in its array from Slurm's variables, and checks it with the controller. A job that an
+// array task submitted inherits that task's variables, and would otherwise overwrite the task's report.
 func arrayTaskOf(job string) arrayTask {
 	task := arrayTask{os.Getenv("SLURM_ARRAY_JOB_ID"), os.Getenv("SLURM_ARRAY_TASK_ID")}
 	if task.job == "" || task.job == job {
@@ -84,10 +86,10 @@ func arrayTaskOf(job string) arrayTask {
 }
 
 func padded(digits string, width int) string {
-	return strings.Repeat("0", max(0, min(width, widestNumber)-len(digits))) + digits
+	return strings.Repeat("0", max(0, min(width, maxPadding)-len(digits))) + digits
 }
 
-// pathElement changes a name so that it cannot lead to another directory.
+// pathElement makes a name safe to use in a path, so that it cannot lead to another directory.
 func pathElement(name string) string {
 	if strings.Trim(name, ".") == "" {
 		return "_" + name

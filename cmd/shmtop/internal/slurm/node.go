@@ -11,8 +11,8 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// LocalNodes returns the names that this host may have in Slurm, the surest first.
-// Daemons are the pids of the job's slurmstepd processes, and reading them takes root.
+// LocalNodes returns the names that this host may have in Slurm, most reliable first. daemons are the pids of the job's
+// slurmstepd processes, which only root can inspect.
 func LocalNodes(job string, daemons []int) []string {
 	for _, pid := range daemons {
 		if node := nodeOfSocket(job, pid); node != "" {
@@ -20,13 +20,13 @@ func LocalNodes(job string, daemons []int) []string {
 		}
 	}
 	aliases, _ := Output(context.Background(), "scontrol", "show", "aliases") // a dynamic node has none
-	host, _ := os.Hostname()                                                  // an empty name is no node's
+	host, _ := os.Hostname()                                                  // an empty name matches no node
 	short, _, _ := strings.Cut(host, ".")
 	return append(strings.Fields(aliases), host, short)
 }
 
-// nodeOfSocket reads the node's name from the socket on which a slurmstepd listens, which is named NODE_JOB.STEP.
-// That holds for dynamic nodes too, and unlike SLURMD_NODENAME the job's owner cannot change it.
+// nodeOfSocket reads the node's name from the Unix socket on which a slurmstepd listens, which is named NODE_JOB.STEP.
+// This works for dynamic nodes too, and the job's owner cannot change the name, unlike SLURMD_NODENAME.
 func nodeOfSocket(job string, pid int) string {
 	proc, err := procfs.NewProc(pid)
 	if err != nil {
@@ -41,7 +41,7 @@ func nodeOfSocket(job string, pid int) string {
 			nodes = append(nodes, match[2])
 		}
 	}
-	// Anybody can add a line to that table through a socket's name, so the lines must agree.
+	// Any user can forge a line of /proc/net/unix with a newline in a socket's name, so all matching lines must agree.
 	nodes = slices.Compact(nodes)
 	if len(nodes) != 1 {
 		return ""

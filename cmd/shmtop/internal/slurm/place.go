@@ -29,7 +29,7 @@ type Place struct {
 	IsTask bool
 	Task   int
 
-	name  string           // the job's, which its owner chose
+	name  string           // the job's name, which its owner chose
 	array func() arrayTask // asks the controller at most once
 }
 
@@ -38,7 +38,8 @@ func Here() Place {
 	return placeIn(stepOf(procfs.DefaultMountPoint, os.Getpid()))
 }
 
-// placeIn reads Slurm's variables, and drops those that the step in which the process runs shows to be inherited.
+// placeIn reads the place from Slurm's variables. actual is the step in which the process really runs, and variables
+// that contradict it are ignored as inherited from another job.
 func placeIn(actual stepID) Place {
 	job := os.Getenv("SLURM_JOB_ID")
 	if job == "" {
@@ -53,8 +54,8 @@ func placeIn(actual stepID) Place {
 	}
 	place.Nodes = strings.Join(lists, ",")
 
-	// SLURM_JOB_ID names the first component in all of them, and the others have higher numbers.
-	// A lower number is that of an older job, inside which salloc made this one.
+	// In a heterogeneous job, SLURM_JOB_ID names the first component everywhere, and the other components have higher
+	// numbers. So a cgroup with a lower number belongs to an older job, inside which salloc created this job.
 	if actual.job != "" && number(actual.job) < number(job) && !hasJob(place.Components, actual.job) {
 		return place
 	}
@@ -73,7 +74,7 @@ func placeIn(actual stepID) Place {
 // componentOn returns the number of the component that has a node, if any does.
 func componentOn(components []Component, node string) string {
 	for _, c := range components {
-		nodes, _ := Expand(c.Nodes) // a bad list holds no node
+		nodes, _ := Expand(c.Nodes) // a malformed list gives no nodes
 		if slices.Contains(nodes, node) {
 			return c.Job
 		}
@@ -81,7 +82,7 @@ func componentOn(components []Component, node string) string {
 	return ""
 }
 
-// number is 0 for text that is no number, such as a variable that is not set.
+// number parses an integer. It returns 0 for anything else, such as the value of a variable that is not set.
 func number(text string) int {
 	n, _ := strconv.Atoi(text)
 	return n

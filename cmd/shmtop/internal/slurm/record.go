@@ -9,18 +9,20 @@ import (
 	"strings"
 )
 
-// record is what squeue lists of one job.
+// record is squeue's listing of one job.
 type record struct {
 	number string
-	// id is like 4_5 for a task of an array and 4+1 for a component. Unlike the number, it never stands for several jobs.
+	// id is 4_5 for a task of an array, or 4+1 for a component. Unlike the number, it never stands for several jobs.
 	id string
 	// The job's owner may write comment, and only an administrator adminComment.
 	comment, adminComment string
 }
 
-// findRecord returns the record with a number or an id. Squeue lists the rest of an array or heterogeneous job too.
+// findRecord returns the record of the job with a given number or id. It skips the other jobs of the same array or
+// heterogeneous job, which squeue lists too.
 func findRecord(ctx context.Context, job string) (record, error) {
-	// Each field is printed at its full width and ends in a mark that the author of a comment cannot guess.
+	// Each field is printed at its full width and ends in a random delimiter, which the author of a comment cannot
+	// forge.
 	mark := "-" + rand.Text()
 	columns := []string{"JobID", "JobArrayID", "Comment", "admin_comment"}
 	format := strings.Join(columns, ":0"+mark+",") + ":0" + mark

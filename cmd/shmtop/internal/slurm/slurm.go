@@ -1,4 +1,5 @@
-// Package slurm asks Slurm about jobs, and tells it about them, through its own commands.
+// Package slurm queries and updates Slurm jobs by running Slurm's commands, and finds out where in a job this process
+// runs.
 package slurm
 
 import (
@@ -16,8 +17,8 @@ import (
 // commandTimeout is how long one of Slurm's commands may take.
 const commandTimeout = 20 * time.Second
 
-// Command returns one of Slurm's commands, without the variables that it would take for options.
-// It runs in a process group of its own, so Ctrl-C does not reach it, and the end of ctx kills the whole group.
+// Command returns a Slurm command whose environment lacks the variables that Slurm would read as options. The command
+// runs in its own process group, so that Ctrl-C does not reach it and cancelling ctx kills the whole group.
 func Command(ctx context.Context, name string, arguments ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, name, arguments...)
 	command.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
@@ -33,8 +34,8 @@ func Command(ctx context.Context, name string, arguments ...string) *exec.Cmd {
 // statusMark separates a command's output from its exit status.
 const statusMark = "\nexit status "
 
-// Output runs one of Slurm's commands. An error holds its complaint.
-// It works in a process that reaps all its children with wait4(-1).
+// Output runs a Slurm command and returns its standard output. If the command fails, the error holds its standard
+// error. Output works even in a process that reaps all its children with wait4(-1).
 func Output(ctx context.Context, name string, arguments ...string) (string, error) {
 	path, err := exec.LookPath(name)
 	if err != nil {
@@ -45,8 +46,8 @@ func Output(ctx context.Context, name string, arguments ...string) (string, erro
 	// A shell prints the exit status, because Wait loses it when another goroutine reaps the child first.
 	script := `"$@"; printf '` + statusMark + `%d' $?`
 	command := Command(ctx, "/bin/sh", append([]string{"-c", script, "sh", path}, arguments...)...)
-	var output, complaint strings.Builder
-	command.Stdout, command.Stderr = &output, &complaint
+	var output, stderr strings.Builder
+	command.Stdout, command.Stderr = &output, &stderr
 	command.WaitDelay = time.Second // a wrapper's child may hold the pipes open
 	err = command.Run()
 	text, succeeded := strings.CutSuffix(output.String(), statusMark+"0")
@@ -57,10 +58,10 @@ func Output(ctx context.Context, name string, arguments ...string) (string, erro
 	if at := strings.LastIndex(text, statusMark); at >= 0 {
 		reason = strings.TrimSpace(text[at:])
 	}
-	return "", fmt.Errorf("%s: %s", name, cmp.Or(strings.TrimSpace(complaint.String()), reason))
+	return "", fmt.Errorf("%s: %s", name, cmp.Or(strings.TrimSpace(stderr.String()), reason))
 }
 
-// Notify puts a message into a job's output. Only an administrator may.
+// Notify writes a message into a job's output. Only an administrator may do that.
 func Notify(job, message string) error {
 	_, err := Output(context.Background(), "scontrol", "notify", job, message)
 	return err

@@ -76,7 +76,7 @@ func TestAbandonedCommandIsKilled(t *testing.T) {
 func TestKillsOn(t *testing.T) {
 	for _, c := range []struct {
 		gatherer, parameters string
-		want                 Figure
+		want                 KillPolicy
 	}{
 		{"linux", "OverMemoryKill", KillsOnRSS},
 		{"linux", "usepss,overmemorykill", KillsOnPSS},

@@ -53,7 +53,7 @@ func Probe(input io.Reader, output io.Writer) error {
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, unix.SIGTERM)
 	signal.Ignore(unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
-	guard.OutliveReaders()
+	guard.SurviveSIGPIPE()
 	var request probeRequest
 	decoder := json.NewDecoder(input)
 	if err := decoder.Decode(&request); err != nil {

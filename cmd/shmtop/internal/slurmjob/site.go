@@ -20,7 +20,7 @@ type site struct {
 
 	mutex       sync.Mutex
 	allocations map[string]map[string]slurm.Allocation // by component and node
-	enforced    slurm.Figure
+	enforced    slurm.KillPolicy
 }
 
 // querySite queries the controller in the background, so that the command never waits for it.

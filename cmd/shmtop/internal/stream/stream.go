@@ -3,7 +3,6 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -22,13 +21,13 @@ const Formats = "table, json, jsonl, csv or prometheus"
 type Options struct {
 	Format string
 	Layout show.Layout
-	// Count is the number of samples, or 0 for no end.
+	// Count is the number of samples to print, or 0 for no limit.
 	Count int
-	// Out gets the samples, and Notes what is not part of the format.
+	// Out receives the samples, and Notes receives messages that are not part of the format.
 	Out, Notes io.Writer
 }
 
-// Print prints samples until there are enough, the selected job ends or ctx does.
+// Print prints samples until it has printed o.Count of them, the selected job ends or ctx is done.
 func Print(ctx context.Context, s *sampler.Sampler, o Options) error {
 	write, err := o.writer(s.Interval)
 	if err != nil {
@@ -45,7 +44,7 @@ func Print(ctx context.Context, s *sampler.Sampler, o Options) error {
 	defer stop()
 	printed, warned := 0, false
 	for reading := range s.Run(ctx) {
-		if printed > 0 && isGone(reading.Err) {
+		if printed > 0 && reading.JobGone() {
 			fmt.Fprintln(o.Notes, "shmtop: the job has ended")
 			return nil
 		}
@@ -55,7 +54,8 @@ func Print(ctx context.Context, s *sampler.Sampler, o Options) error {
 		if err := write(reading); err != nil {
 			return err
 		}
-		if printed++; printed == o.Count {
+		printed++
+		if printed == o.Count {
 			return nil
 		}
 		if reading.Interval > s.Interval && !warned {
@@ -66,11 +66,7 @@ func Print(ctx context.Context, s *sampler.Sampler, o Options) error {
 	return nil
 }
 
-func isGone(err error) bool {
-	return errors.Is(err, accounting.ErrNoProcess) || errors.Is(err, accounting.ErrNoJob) ||
-		errors.Is(err, accounting.ErrNoCgroup)
-}
-
+// writer returns the function that prints one reading in o.Format. asked is the interval that the user chose.
 func (o Options) writer(asked time.Duration) (func(sampler.Reading) error, error) {
 	ofReport := func(write func(io.Writer, *accounting.Report) error) func(sampler.Reading) error {
 		return func(r sampler.Reading) error { return write(o.Out, r.Report) }
@@ -97,7 +93,7 @@ func (o Options) writer(asked time.Duration) (func(sampler.Reading) error, error
 	return nil, fmt.Errorf("%q is no format: use %s", o.Format, Formats)
 }
 
-// heading tells one table of a series from the next.
+// heading returns the line that separates the tables of a series.
 func heading(r sampler.Reading, asked time.Duration) string {
 	text := r.Report.Time.Format(time.DateTime)
 	if r.Interval > asked {

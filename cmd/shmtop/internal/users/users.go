@@ -1,4 +1,4 @@
-// Package users finds the user that somebody names on the command line.
+// Package users resolves the user that is named on the command line.
 package users
 
 import (
@@ -8,7 +8,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/passwd"
 )
 
-// Find returns the uid for a name or a number. A number needs an account or, as in a container, a job.
+// Find returns the uid for a user name or a number. A number without an account, as in a container, is accepted only if
+// that uid owns a job.
 func Find(name string, collector *accounting.Collector) (int, error) {
 	uid, noAccount := passwd.UID(name)
 	if noAccount == nil {

@@ -96,7 +96,7 @@ func New(options Options, say func(string)) (*Watcher, error) {
 			return nil, err
 		}
 		// Our ancestors are not signalled, so the script that started us goes on as it would after any failed command.
-		w.enforcer = &guard.Enforcer{Policy: options.Policy, Limit: options.Limit, Say: say, Spare: func(pid int) bool {
+		w.enforcer = &guard.Enforcer{Policy: options.Policy, Limit: options.Limit, Say: say, Exempt: func(pid int) bool {
 			return descends(os.Getpid(), pid) || w.isProbe(pid)
 		}}
 	}

@@ -1,7 +1,10 @@
+// Package guard stops jobs whose own memory is over a limit.
+//
+// An [Enforcer] decides, from one job's readings, when to warn and when to send signals. [Guard.One] runs an enforcer
+// for one job, [Guard.Slurm] runs one for every Slurm job on the node, and shmtop run --limit runs its own.
 package guard
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -28,12 +31,12 @@ func (g Guard) sampler(scope accounting.Scope) *sampler.Sampler {
 	return &sampler.Sampler{Collector: &accounting.Collector{}, Scope: scope.Alone(), Interval: g.Interval}
 }
 
-// One holds a job to a limit until it has no process left, and reports whether it had to be stopped.
+// One enforces a limit on one job until the job has no process left, and reports whether the job had to be stopped.
 func (g Guard) One(scope accounting.Scope, limit int64) (stopped bool, err error) {
 	if err := CheckPIDs(); err != nil {
 		return false, err
 	}
-	// Without a cgroup, only a look at the neighbours tells whose a segment is.
+	// Without a cgroup, the other processes have to be scanned too, to tell which job a segment belongs to.
 	source := &sampler.Sampler{Collector: &accounting.Collector{}, Scope: scope.WithGrowth(), Interval: g.Interval}
 	began, reading := time.Now(), source.Read()
 	if reading.Err != nil {
@@ -52,7 +55,7 @@ func (g Guard) One(scope accounting.Scope, limit int64) (stopped bool, err error
 	e := &Enforcer{Policy: g.Policy, Limit: limit, Say: func(text string) { g.log(first.ID, text) }}
 	e.Say("guarding, with a limit of " + size.Format(limit))
 	var tracker peak.Tracker
-	for ; !ended(reading); reading = source.Read() {
+	for !ended(reading) {
 		if reading.Err != nil {
 			g.log(first.ID, "a reading failed: "+reading.Err.Error())
 		} else {
@@ -60,6 +63,7 @@ func (g Guard) One(scope accounting.Scope, limit int64) (stopped bool, err error
 			e.Observe(reading.Report.Jobs[0])
 		}
 		time.Sleep(e.Pause(reading.Interval, reading.Cost))
+		reading = source.Read()
 	}
 	e.Settle()
 	highest := tracker.Peak()
@@ -72,8 +76,5 @@ func (g Guard) One(scope accounting.Scope, limit int64) (stopped bool, err error
 }
 
 func ended(reading sampler.Reading) bool {
-	if err := reading.Err; err != nil {
-		return errors.Is(err, accounting.ErrNoProcess) || errors.Is(err, accounting.ErrNoJob) || errors.Is(err, accounting.ErrNoCgroup)
-	}
-	return len(reading.Report.Jobs[0].Processes) == 0
+	return reading.JobGone() || reading.Err == nil && len(reading.Report.Jobs[0].Processes) == 0
 }
