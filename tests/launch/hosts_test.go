@@ -185,6 +185,9 @@ func TestBadHostIsNamedAndNoRankStarts(t *testing.T) {
 		"silent":  {"exec sleep 300", cannot + "no answer for 2s (--host-timeout)\n"},
 		"version": {"echo onecopy-agent speaks protocol 0; exec sleep 300",
 			cannot + `its launch speaks protocol "0" and this one "1"; install the same version on both` + "\n"},
+		// After the greeting comes an Exited frame for rank 7, which is not on this host.
+		"garbled": {`printf 'onecopy-agent speaks protocol 1\nB\0\0\0\7\0\0\0\0\0\0\0\0'; exec sleep 300`, "launch: lost ranks 1-2 on b: " +
+			"something other than its agent writes to the connection; check what the login starts in the background\n"},
 		"endless": {"exec yes", cannot + "its login printed more than 1 MiB, and started no agent\n"},
 	} {
 		t.Run(name, func(t *testing.T) {

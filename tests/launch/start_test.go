@@ -110,7 +110,7 @@ func TestEnvironment(t *testing.T) {
 		got  []string
 		want string
 	}{
-		{show(2, "echo $PMI_RANK/$PMI_SIZE$PMIX_NAMESPACE", "PMI_RANK=7", "PMI_SIZE=9", "PMIX_NAMESPACE=x"), "0/2 1/2"},
+		{show(2, "echo $PMI_RANK/$PMI_SIZE$PMIX_NAMESPACE$PMI_PORT", "PMI_RANK=7", "PMI_PORT=y", "PMI_SIZE=9", "PMIX_NAMESPACE=x"), "0/2 1/2"},
 		{show(2, "echo $GOMAXPROCS", "GOMAXPROCS=1"), "1"},
 		{strings.Fields(harness.Succeed(t, piped(`"$@" 3<<<three 9<<<nine`, script(t, 1, "cat <&3; cat <&9"))).Stdout), "three nine"},
 	} {
