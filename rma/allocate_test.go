@@ -92,3 +92,14 @@ func TestATableCanBeReadButNotWritten(t *testing.T) {
 		must(w.Free(r.ctx))
 	})
 }
+
+func TestAWindowOverAClosedSharedWindowIsClosed(t *testing.T) {
+	settings[0].run(t, func(r *rank) {
+		shared := got(win.AllocateShared[int](r.ctx, r.Comm, 1))
+		w := got(rma.Over(r.ctx, r.Comm, shared))
+		defer w.Close()
+		must(w.Fence(r.ctx), shared.Close())
+		is(w.Put(r.ctx, []int{1}, r.next(1), 0), rma.ErrClosed)
+		r.barrier()
+	})
+}

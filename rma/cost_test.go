@@ -8,15 +8,15 @@ import (
 	"github.com/onecopy-hpc/onecopy/rma"
 )
 
-// prelude is what a job does before an operation is measured. None of it should change the cost.
-type prelude struct {
+// scenario is what a job does before an operation is measured. No scenario should change the operation's cost.
+type scenario struct {
 	name              string
 	death             bool
 	windows, requests int
 }
 
-// measure runs the body on rank 0, with a shared lock on rank 1, after a prelude.
-func (s setting) measure(t testing.TB, p prelude, body func(*rank, *rma.Window[int])) {
+// measure runs the body on rank 0, with a shared lock on rank 1, after a scenario.
+func (s setting) measure(t testing.TB, p scenario, body func(*rank, *rma.Window[int])) {
 	s.run(t, func(r *rank) {
 		for range p.windows {
 			_, done := open[int](r, 1)
@@ -56,8 +56,8 @@ var operations = []struct {
 	{"LockUnlock", func(r *rank, w *rma.Window[int]) { must(w.Lock(r.ctx, rma.Exclusive, 2), w.Unlock(r.ctx, 2)) }},
 }
 
-func TestOperationsOnANeighbourAllocateNothingAfterADeath(t *testing.T) {
-	settings[0].measure(t, prelude{death: true}, func(r *rank, w *rma.Window[int]) {
+func TestOperationsOnALocalPeerAllocateNothingAfterADeath(t *testing.T) {
+	settings[0].measure(t, scenario{death: true}, func(r *rank, w *rma.Window[int]) {
 		for _, op := range operations {
 			if allocations := testing.AllocsPerRun(1000, func() { op.run(r, w) }); allocations > 0 && !race.Enabled {
 				t.Errorf("%s allocates %v times", op.name, allocations)
@@ -67,10 +67,10 @@ func TestOperationsOnANeighbourAllocateNothingAfterADeath(t *testing.T) {
 }
 
 func BenchmarkOperations(b *testing.B) {
-	preludes := []prelude{{name: "fresh"}, {name: "death", death: true}, {name: "windows", windows: 300}, {name: "requests", requests: 100_000}}
+	scenarios := []scenario{{name: "fresh"}, {name: "death", death: true}, {name: "windows", windows: 300}, {name: "requests", requests: 100_000}}
 	for _, s := range settings[:2] {
 		for _, op := range operations {
-			for _, p := range preludes {
+			for _, p := range scenarios {
 				b.Run(s.name+"/"+op.name+"/"+p.name, func(b *testing.B) {
 					s.measure(b, p, func(r *rank, w *rma.Window[int]) {
 						for b.Loop() {

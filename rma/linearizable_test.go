@@ -73,7 +73,7 @@ func TestAtomicsAreLinearizable(t *testing.T) {
 			random, last := rand.New(rand.NewPCG(1, uint64(r.Rank()))), int64(0)
 			for i := range 400 {
 				if i%10 == 0 {
-					r.barrier() // or the neighbours would be done before the others began
+					r.barrier() // or the local peers would be done before the others began
 				}
 				a := action{value: random.Int64N(100), expected: last}
 				calls := map[string]func() int64{

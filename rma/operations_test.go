@@ -13,7 +13,7 @@ import (
 )
 
 func TestPutAndGetBetweenFences(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		const longest = 100_003
 		w, done := open[int64](r, longest+r.Rank())
 		defer done()
@@ -36,7 +36,7 @@ func TestPutAndGetBetweenFences(t *testing.T) {
 }
 
 func TestElementsLongerThanAMessage(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		type page struct {
 			Text [70_001]byte
 			Mark uint16
@@ -60,7 +60,8 @@ func checkOperators[T comm.Number](r *rank, want map[comm.Op]T) {
 			src, old, after := slices.Repeat([]T{3}, length), make([]T, length), make([]T, length)
 			must(rma.Accumulate(r.ctx, w, slices.Repeat([]T{6}, length), r.next(1), 0, comm.Replace))
 			err := rma.GetAccumulate(r.ctx, w, src, old, r.next(1), 0, op)
-			if same(err == nil, applies); applies {
+			same(err == nil, applies)
+			if applies {
 				must(rma.RgetAccumulate(r.ctx, w, nil, after, r.next(1), 0, comm.NoOp).Wait(r.ctx))
 				sameElements(old, slices.Repeat([]T{6}, length))
 				sameElements(after, slices.Repeat([]T{result}, length))
@@ -85,7 +86,7 @@ func results[T comm.Number](integer bool) map[comm.Op]T {
 
 func TestOperatorsApplyInOrder(t *testing.T) {
 	type celsius float32
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		checkOperators(r, results[int8](true))
 		checkOperators(r, results[uint16](true))
 		checkOperators(r, results[int32](true))
@@ -107,7 +108,7 @@ func checkSwaps[T rma.Integer](r *rank, extreme T) {
 }
 
 func TestCompareAndSwapAndOverflow(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		checkSwaps[uint8](r, math.MaxUint8)
 		checkSwaps[int32](r, -7)
 		checkSwaps[int32](r, math.MaxInt32)
@@ -116,7 +117,7 @@ func TestCompareAndSwapAndOverflow(t *testing.T) {
 }
 
 func TestSingleAndBulkUpdatesLoseNothing(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		const length, rounds = 3000, 100
 		w, done := open[float64](r, length)
 		defer done()
@@ -133,7 +134,8 @@ func TestSingleAndBulkUpdatesLoseNothing(t *testing.T) {
 		}
 		goroutines.Wait()
 		must(append(errs, w.UnlockAll(r.ctx))...)
-		if r.barrier(); r.Rank() == 0 {
+		r.barrier()
+		if r.Rank() == 0 {
 			same(w.Local()[length-2:], []float64{ranks * rounds, 2 * ranks * rounds})
 		}
 		must(w.Free(r.ctx))
@@ -141,7 +143,7 @@ func TestSingleAndBulkUpdatesLoseNothing(t *testing.T) {
 }
 
 func TestManyRequestsOverlap(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		const length = 600
 		w, done := open[int32](r, length)
 		defer done()
@@ -177,7 +179,7 @@ func TestManyRequestsOverlap(t *testing.T) {
 }
 
 func TestMisuseIsATypedErrorAtTheCaller(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		w, done := open[int](r, 4)
 		defer done()
 		one, to := []int{1}, r.next(2)
@@ -218,7 +220,7 @@ func TestMisuseIsATypedErrorAtTheCaller(t *testing.T) {
 }
 
 func TestOneRanksBadWindowFailsAll(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		_, err := rma.Allocate[int](r.ctx, r.Comm, 2-r.Rank())
 		fails[*win.RankError](err)
 		same(strings.Contains(err.Error(), "rank 3:"), true)
@@ -240,7 +242,8 @@ func TestOffsetsPastFourGiB(t *testing.T) {
 		s.run(t, func(r *rank) {
 			w := got(rma.Allocate[byte](r.ctx, r.Comm, 5<<30*(r.Rank()/3), rma.Lazy()))
 			defer w.Close()
-			if must(w.Fence(r.ctx)); r.Rank() == 0 {
+			must(w.Fence(r.ctx))
+			if r.Rank() == 0 {
 				must(w.Put(r.ctx, []byte{1}, 3, 1<<31), w.Put(r.ctx, []byte{2}, 3, 1<<32+8), w.Flush(r.ctx, 3))
 				back := []byte{9, 9, 9}
 				must(w.Get(r.ctx, back[:1], 3, 1<<31), w.Get(r.ctx, back[1:2], 3, 1<<32+8), w.Get(r.ctx, back[2:], 3, 8))

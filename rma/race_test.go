@@ -33,7 +33,8 @@ func awaitUnseen(counter *atomic.Int32, want int32) {
 	})
 }
 
-// run keeps all other calls of the ranks out of the way, since any message between the accesses could order them.
+// run makes the two accesses. It keeps the ranks from making any other call meanwhile, because a message between the
+// accesses could order them.
 func (u *unordered) run(r *rank, firstRank int, first func(), secondRank int, second func()) {
 	unseen(func() { u.ready.Add(1) })
 	awaitUnseen(&u.ready, ranks)
@@ -94,7 +95,7 @@ var races = map[string]struct {
 	}},
 }
 
-// Each race happens in a child, since it fails the process that has it.
+// Each race runs in a child process, because a race fails the process in which it happens.
 func TestTheRaceDetectorSeesWindows(t *testing.T) {
 	const variable = "RMA_TEST_RACE"
 	for name, race := range races {
@@ -161,7 +162,8 @@ func TestAVariableThatALockGuardsIsNoRace(t *testing.T) {
 		defer done()
 		for taken := false; !taken; time.Sleep(time.Millisecond) { // a contended lock is passed on by a message
 			must(w.Lock(r.ctx, rma.Exclusive, 0))
-			if taken = turn == r.Rank(); taken {
+			taken = turn == r.Rank()
+			if taken {
 				turn++
 			}
 			must(w.Unlock(r.ctx, 0))

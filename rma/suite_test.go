@@ -40,7 +40,8 @@ type rank struct {
 
 var errDies = errors.New("this rank dies on purpose")
 
-func conform(t *testing.T, test func(r *rank)) {
+// inEverySetting runs a test on every rank, once for each of the settings.
+func inEverySetting(t *testing.T, test func(r *rank)) {
 	t.Parallel()
 	for _, s := range settings {
 		t.Run(s.name, func(t *testing.T) { s.run(t, test) })
@@ -66,6 +67,7 @@ func must(errs ...error) {
 	}
 }
 
+// got returns the value of a call that must succeed.
 func got[T any](value T, err error) T {
 	must(err)
 	return value
@@ -86,6 +88,7 @@ func sameElements[T comparable](values, want []T) {
 	}
 }
 
+// fails checks that err is of type E.
 func fails[E error](err error) {
 	if found, ok := errors.AsType[E](err); !ok {
 		panic(fmt.Errorf("got %w; want a %T", err, found))
@@ -98,6 +101,7 @@ func is(err, want error) {
 	}
 }
 
+// blames checks that err reports the failure of a given rank.
 func blames(err error, dead int) {
 	if failure, ok := errors.AsType[*comm.RankFailedError](err); !ok || failure.Rank != dead {
 		panic(fmt.Errorf("got %w; want the failure of rank %d", err, dead))
@@ -122,12 +126,13 @@ func open[T any](r *rank, length int) (*rma.Window[T], func()) {
 	return w, func() { must(w.Close()) }
 }
 
-func (r *rank) barrier()        { must(r.Barrier(r.ctx)) }
-func (r *rank) next(by int) int { return (r.Rank() + by) % ranks }
-func (r *rank) tell(to int)     { must(comm.Send[byte](r.ctx, r.Comm, nil, to, 0)) }
-func (r *rank) hear(from int)   { got(comm.Recv[byte](r.ctx, r.Comm, nil, from, 0)) }
+func (r *rank) barrier()             { must(r.Barrier(r.ctx)) }
+func (r *rank) next(by int) int      { return (r.Rank() + by) % ranks }
+func (r *rank) signal(to int)        { must(comm.Send[byte](r.ctx, r.Comm, nil, to, 0)) }
+func (r *rank) awaitSignal(from int) { got(comm.Recv[byte](r.ctx, r.Comm, nil, from, 0)) }
 
-func (r *rank) ended() context.Context {
+// cancelled returns a context that has already ended.
+func (r *rank) cancelled() context.Context {
 	ctx, cancel := context.WithCancel(r.ctx)
 	cancel()
 	return ctx

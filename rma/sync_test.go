@@ -11,7 +11,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/rma"
 )
 
-func (r *rank) briefly(call func(context.Context) error) error {
+func (r *rank) withShortTimeout(call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
 	defer cancel()
 	return call(ctx)
@@ -28,7 +28,7 @@ func inGoroutines(n int, work func() error) {
 }
 
 func TestExclusiveLockGuardsAgainstRanksAndGoroutines(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		const goroutines, rounds = 3, 30
 		w, done := open[int](r, 1)
 		defer done()
@@ -41,26 +41,28 @@ func TestExclusiveLockGuardsAgainstRanksAndGoroutines(t *testing.T) {
 			}
 			return err
 		})
-		if r.barrier(); r.Rank() == 1 {
+		r.barrier()
+		if r.Rank() == 1 {
 			same(w.Local()[0], ranks*goroutines*rounds)
 		}
 	})
 }
 
 func TestSharedLocksAreCountedAndACancelledLockLeavesNothing(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		w, done := open[int](r, 1)
 		defer done()
 		exclusive := func(ctx context.Context) error { return w.Lock(ctx, rma.Exclusive, 0) }
 		must(w.Lock(r.ctx, rma.Shared, 0), w.LockAll(r.ctx), w.Lock(r.ctx, rma.Shared, 0))
 		r.barrier()
-		must(w.UnlockAll(r.ctx), w.Unlock(r.ended(), 0))
+		must(w.UnlockAll(r.ctx), w.Unlock(r.cancelled(), 0))
 		if r.Rank() != 3 {
-			must(w.Unlock(r.ended(), 0))
+			must(w.Unlock(r.cancelled(), 0))
 		}
 		r.barrier()
-		is(r.briefly(exclusive), context.DeadlineExceeded)
-		if r.barrier(); r.Rank() == 3 {
+		is(r.withShortTimeout(exclusive), context.DeadlineExceeded)
+		r.barrier()
+		if r.Rank() == 3 {
 			must(w.Unlock(r.ctx, 0))
 		}
 		must(exclusive(r.ctx), w.Unlock(r.ctx, 0), w.Free(r.ctx))
@@ -71,7 +73,7 @@ func TestOverlappingReadersDoNotStarveAWriter(t *testing.T)  { testWriterAmongRe
 func TestOverlappingLockAllsDoNotStarveAWriter(t *testing.T) { testWriterAmongReaders(t, true) }
 
 func testWriterAmongReaders(t *testing.T, all bool) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		w, done := open[int](r, 1)
 		defer done()
 		lock := func(ctx context.Context) error { return w.Lock(ctx, rma.Shared, 0) }
@@ -80,9 +82,9 @@ func testWriterAmongReaders(t *testing.T, all bool) {
 			lock, unlock = w.LockAll, w.UnlockAll
 		}
 		if r.Rank() == 2 {
-			r.hear(0)
-			r.hear(1)
-			r.hear(3)
+			r.awaitSignal(0)
+			r.awaitSignal(1)
+			r.awaitSignal(3)
 			must(w.Lock(r.ctx, rma.Exclusive, 0), w.Put(r.ctx, []int{1}, 0, 0), w.Unlock(r.ctx, 0))
 		} else {
 			var reading sync.Once
@@ -101,17 +103,17 @@ func testWriterAmongReaders(t *testing.T, all bool) {
 }
 
 func TestPostStartCompleteWait(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		w, done := open[int](r, 2)
 		defer done()
-		neighbours := []int{r.next(1), r.next(3), r.Rank(), r.next(1)}
-		is(r.briefly(func(ctx context.Context) error { return w.Start(ctx, neighbours) }), context.DeadlineExceeded)
+		peers := []int{r.next(1), r.next(3), r.Rank(), r.next(1)}
+		is(r.withShortTimeout(func(ctx context.Context) error { return w.Start(ctx, peers) }), context.DeadlineExceeded)
 		r.barrier()
 		for round := range 20 {
-			must(w.Post(neighbours))
+			must(w.Post(peers))
 			same(got(w.Test()), false) // this rank has yet to complete
-			fails[*rma.EpochError](w.Post(neighbours))
-			must(w.Start(r.ctx, neighbours))
+			fails[*rma.EpochError](w.Post(peers))
+			must(w.Start(r.ctx, peers))
 			fails[*rma.EpochError](w.Put(r.ctx, []int{1}, r.next(2), 0))
 			must(w.Put(r.ctx, []int{round}, r.next(1), 0), w.Put(r.ctx, []int{-round}, r.next(3), 1), w.Complete(r.ctx))
 			if round%2 == 0 {
@@ -128,7 +130,7 @@ func TestPostStartCompleteWait(t *testing.T) {
 func TestWaitersLearnOfAHoldersDeath(t *testing.T) {
 	for name, closesFirst := range map[string]bool{"killed": false, "closes the window as it fails": true} {
 		t.Run(name, func(t *testing.T) {
-			conform(t, func(r *rank) {
+			inEverySetting(t, func(r *rank) {
 				w, done := open[int](r, 1)
 				if r.Rank() != 1 || closesFirst {
 					defer done()
@@ -149,24 +151,24 @@ func TestWaitersLearnOfAHoldersDeath(t *testing.T) {
 }
 
 func TestWaitersLearnOfATargetsDeath(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		w, done := open[int](r, 1)
 		switch r.Rank() {
 		case 0:
 			must(w.Lock(r.ctx, rma.Exclusive, 1))
-			r.tell(2)
-			r.tell(1)
+			r.signal(2)
+			r.signal(1)
 			blames(errorOf(comm.Recv[byte](r.ctx, r.Comm, nil, 1, 0)), 1)
 			blames(w.Get(r.ctx, []int{0}, 1, 0), 1)
-			r.hear(2)
+			r.awaitSignal(2)
 			_ = w.Unlock(r.ctx, 1) // it may tell of the death, and releases either way
 		case 1:
-			r.hear(0)
+			r.awaitSignal(0)
 			panic(errDies)
 		case 2:
-			r.hear(0)
+			r.awaitSignal(0)
 			blames(w.Lock(r.ctx, rma.Shared, 1), 1)
-			r.tell(0)
+			r.signal(0)
 		case 3:
 			blames(w.Start(r.ctx, []int{1}), 1)
 			must(w.Post([]int{1}))
@@ -180,34 +182,38 @@ func TestWaitersLearnOfATargetsDeath(t *testing.T) {
 }
 
 func TestCloseEndsAWaitForALock(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		w, done := open[int](r, 1)
 		defer done()
 		if r.Rank() == 0 {
 			must(w.Lock(r.ctx, rma.Exclusive, 0))
 		}
-		if r.barrier(); r.Rank() != 0 {
+		r.barrier()
+		if r.Rank() != 0 {
 			defer time.AfterFunc(20*time.Millisecond, func() { _ = w.Close() }).Stop() // before or during the call
 			is(w.Lock(r.ctx, rma.Exclusive, 0), rma.ErrClosed)
 		}
-		if r.barrier(); r.Rank() == 0 {
+		r.barrier()
+		if r.Rank() == 0 {
 			must(w.Unlock(r.ctx, 0), w.Lock(r.ctx, rma.Exclusive, 0), w.Unlock(r.ctx, 0))
 		}
 	})
 }
 
-func TestATargetThatClosesKeepsARemoteWritersLockFromItsNeighbours(t *testing.T) {
+func TestATargetThatClosesKeepsARemoteWritersLockFromItsLocalPeers(t *testing.T) {
 	settings[2].run(t, func(r *rank) {
-		const target, neighbour, writer = 0, 1, ranks - 1
+		const target, localPeer, writer = 0, 1, ranks - 1
 		w, done := open[int](r, 1)
 		defer done()
 		if r.Rank() == writer {
 			must(w.Lock(r.ctx, rma.Exclusive, target), w.Put(r.ctx, []int{1}, target, 0), w.Flush(r.ctx, target))
 		}
-		if r.barrier(); r.Rank() == target {
+		r.barrier()
+		if r.Rank() == target {
 			must(w.Close())
 		}
-		if r.barrier(); r.Rank() == neighbour {
+		r.barrier()
+		if r.Rank() == localPeer {
 			fails[*comm.RankFailedError](w.Lock(r.ctx, rma.Shared, target))
 		}
 	})
@@ -217,10 +223,12 @@ func TestATargetThatHasClosedIsAnErrorAndNoHang(t *testing.T) {
 	settings[1].run(t, func(r *rank) {
 		w, done := open[int](r, 1)
 		defer done()
-		if must(w.Fence(r.ctx)); r.Rank() == 0 {
+		must(w.Fence(r.ctx))
+		if r.Rank() == 0 {
 			must(w.Close())
 		}
-		if r.barrier(); r.Rank() != 0 {
+		r.barrier()
+		if r.Rank() != 0 {
 			fails[*comm.RankLeftError](w.Get(r.ctx, []int{0}, 0, 0))
 		}
 	})

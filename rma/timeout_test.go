@@ -15,11 +15,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/rma"
 )
 
-// servedSettings are those in which the last rank reaches rank 0 by messages, and can queue them there.
-var servedSettings = []setting{settings[2], {"one node over own memory", "Create", 1, comm.DefaultRecvBudget}}
+// remoteSettings are those in which the last rank reaches rank 0 by messages, and can queue them there.
+var remoteSettings = []setting{settings[2], {"one node over own memory", "Create", 1, comm.DefaultRecvBudget}}
 
-// together runs subtests that mostly wait, without the limit that t.Parallel puts on their number.
-func together(t *testing.T, tests map[string]func(*testing.T)) {
+// runConcurrently runs subtests that mostly wait, without the limit that t.Parallel puts on their number.
+func runConcurrently(t *testing.T, tests map[string]func(*testing.T)) {
 	t.Parallel()
 	done := make(chan bool)
 	for name, test := range tests {
@@ -32,32 +32,32 @@ func together(t *testing.T, tests map[string]func(*testing.T)) {
 
 func TestTheNextHolderComesAfterQueuedOperations(t *testing.T) {
 	const target, next, first, length = 0, 1, ranks - 1, 1 << 19
-	// Each holder has two updates queued at the target. It calls letGo once it is done with the lock.
+	// Each holder has two updates queued at the target. It calls handOver when it is done with the lock.
 	holders := map[string]struct {
 		kind rma.LockKind
-		end  func(r *rank, w *rma.Window[int], letGo func())
+		end  func(r *rank, w *rma.Window[int], handOver func())
 	}{
-		"Unlock gives up": {rma.Exclusive, func(r *rank, w *rma.Window[int], letGo func()) {
+		"Unlock gives up": {rma.Exclusive, func(r *rank, w *rma.Window[int], handOver func()) {
 			read := make([]int, length-2)
 			request := w.Rget(r.ctx, read, target, 2)
-			is(w.Unlock(r.ended(), target), context.Canceled)
-			letGo()
+			is(w.Unlock(r.cancelled(), target), context.Canceled)
+			handOver()
 			must(request.Wait(r.ctx))
 			same(slices.Max(read), 0)
 		}},
-		"Unlock gives up, then Close": {rma.Exclusive, func(r *rank, w *rma.Window[int], letGo func()) {
-			is(w.Unlock(r.ended(), target), context.Canceled)
+		"Unlock gives up, then Close": {rma.Exclusive, func(r *rank, w *rma.Window[int], handOver func()) {
+			is(w.Unlock(r.cancelled(), target), context.Canceled)
 			must(w.Close())
-			letGo()
+			handOver()
 		}},
-		"Close with a shared lock": {rma.Shared, func(r *rank, w *rma.Window[int], letGo func()) {
+		"Close with a shared lock": {rma.Shared, func(r *rank, w *rma.Window[int], handOver func()) {
 			must(w.Close())
-			letGo()
+			handOver()
 		}},
 	}
 	tests := map[string]func(*testing.T){}
 	for name, holder := range holders {
-		for _, s := range servedSettings {
+		for _, s := range remoteSettings {
 			tests[name+"/"+s.name] = func(t *testing.T) {
 				s.run(t, func(r *rank) {
 					w, done := open[int](r, length)
@@ -65,16 +65,16 @@ func TestTheNextHolderComesAfterQueuedOperations(t *testing.T) {
 					switch r.Rank() {
 					case target:
 						resume := got(w.StallServer(r.ctx))
-						r.tell(first)
-						r.hear(next)
+						r.signal(first)
+						r.awaitSignal(next)
 						resume()
 					case first:
-						r.hear(target)
+						r.awaitSignal(target)
 						must(w.Lock(r.ctx, holder.kind, target))
 						must(rma.Accumulate(r.ctx, w, []int{1}, target, 0, comm.Sum), w.Put(r.ctx, []int{2}, target, 1))
-						holder.end(r, w, func() { r.tell(next) })
+						holder.end(r, w, func() { r.signal(next) })
 					case next:
-						r.hear(first)
+						r.awaitSignal(first)
 						// A lock that is handed on too early has this long to arrive.
 						resume := time.AfterFunc(700*time.Millisecond, func() { comm.Isend[byte](r.Comm, nil, target, 0) })
 						must(w.Lock(r.ctx, rma.Exclusive, target))
@@ -90,13 +90,14 @@ func TestTheNextHolderComesAfterQueuedOperations(t *testing.T) {
 			}
 		}
 	}
-	together(t, tests)
+	runConcurrently(t, tests)
 }
 
-// hurry calls again, with a new short timeout, for as long as a call gives the error of its context.
-func (r *rank) hurry(dice *rand.Rand, call func(context.Context) error) {
+// retryUnderTimeouts repeats a call, each time with a new short timeout, for as long as it returns the error of its
+// context.
+func (r *rank) retryUnderTimeouts(random *rand.Rand, call func(context.Context) error) {
 	for limit := time.Microsecond; ; limit += limit / 2 {
-		ctx, cancel := context.WithTimeout(r.ctx, time.Duration(dice.Int64N(int64(limit))))
+		ctx, cancel := context.WithTimeout(r.ctx, time.Duration(random.Int64N(int64(limit))))
 		err := call(ctx)
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) || r.ctx.Err() != nil {
@@ -108,21 +109,21 @@ func (r *rank) hurry(dice *rand.Rand, call func(context.Context) error) {
 
 func TestAnUpdateThatTimesOutHasNoEffect(t *testing.T) {
 	const rounds, length = 5, 40_000 // several pieces on either route
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		w, done := open[int](r, length)
 		defer done()
-		dice := rand.New(rand.NewPCG(1, uint64(r.Rank())))
+		random := rand.New(rand.NewPCG(1, uint64(r.Rank())))
 		ones, old := slices.Repeat([]int{1}, length), make([]int, length)
 		must(w.Fence(r.ctx))
 		for range rounds {
-			r.hurry(dice, func(ctx context.Context) error { return rma.Accumulate(ctx, w, ones, 0, 0, comm.Sum) })
-			r.hurry(dice, func(ctx context.Context) error { return rma.GetAccumulate(ctx, w, ones, old, 0, 0, comm.Sum) })
-			r.hurry(dice, func(ctx context.Context) error {
+			r.retryUnderTimeouts(random, func(ctx context.Context) error { return rma.Accumulate(ctx, w, ones, 0, 0, comm.Sum) })
+			r.retryUnderTimeouts(random, func(ctx context.Context) error { return rma.GetAccumulate(ctx, w, ones, old, 0, 0, comm.Sum) })
+			r.retryUnderTimeouts(random, func(ctx context.Context) error {
 				return rma.RgetAccumulate(ctx, w, ones, old, 0, 0, comm.Sum).Wait(r.ctx)
 			})
-			r.hurry(dice, func(ctx context.Context) error { return errorOf(rma.FetchAndOp(ctx, w, 1, 1, 0, comm.Sum)) })
-			r.hurry(dice, func(ctx context.Context) error { return w.Get(ctx, old, 2, 0) })
-			r.hurry(dice, w.FlushAll)
+			r.retryUnderTimeouts(random, func(ctx context.Context) error { return errorOf(rma.FetchAndOp(ctx, w, 1, 1, 0, comm.Sum)) })
+			r.retryUnderTimeouts(random, func(ctx context.Context) error { return w.Get(ctx, old, 2, 0) })
+			r.retryUnderTimeouts(random, w.FlushAll)
 		}
 		must(w.Fence(r.ctx))
 		switch r.Rank() {
@@ -137,24 +138,24 @@ func TestAnUpdateThatTimesOutHasNoEffect(t *testing.T) {
 
 func TestLocksAndEpochsWorkUnderShortTimeouts(t *testing.T) {
 	const rounds = 10
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		w, done := open[int](r, 2)
 		defer done()
-		dice := rand.New(rand.NewPCG(2, uint64(r.Rank())))
+		random := rand.New(rand.NewPCG(2, uint64(r.Rank())))
 		for round := range rounds {
 			value := []int{0}
-			r.hurry(dice, func(ctx context.Context) error { return w.Lock(ctx, rma.Exclusive, 0) })
-			r.hurry(dice, func(ctx context.Context) error { return w.Get(ctx, value, 0, 0) })
-			r.hurry(dice, func(ctx context.Context) error { return w.Put(ctx, []int{value[0] + 1}, 0, 0) })
-			if err := w.Unlock(r.ended(), 0); !errors.Is(err, context.Canceled) {
+			r.retryUnderTimeouts(random, func(ctx context.Context) error { return w.Lock(ctx, rma.Exclusive, 0) })
+			r.retryUnderTimeouts(random, func(ctx context.Context) error { return w.Get(ctx, value, 0, 0) })
+			r.retryUnderTimeouts(random, func(ctx context.Context) error { return w.Put(ctx, []int{value[0] + 1}, 0, 0) })
+			if err := w.Unlock(r.cancelled(), 0); !errors.Is(err, context.Canceled) {
 				must(err)
 			}
 
 			must(w.Post([]int{r.next(ranks - 1)}))
-			r.hurry(dice, func(ctx context.Context) error { return w.Start(ctx, []int{r.next(1)}) })
-			r.hurry(dice, func(ctx context.Context) error { return w.Put(ctx, []int{round}, r.next(1), 1) })
-			r.hurry(dice, w.Complete)
-			r.hurry(dice, w.Wait)
+			r.retryUnderTimeouts(random, func(ctx context.Context) error { return w.Start(ctx, []int{r.next(1)}) })
+			r.retryUnderTimeouts(random, func(ctx context.Context) error { return w.Put(ctx, []int{round}, r.next(1), 1) })
+			r.retryUnderTimeouts(random, w.Complete)
+			r.retryUnderTimeouts(random, w.Wait)
 			same(w.Local()[1], round)
 		}
 		must(w.Fence(r.ctx))
@@ -175,18 +176,18 @@ func TestAnUpdateThatStallsIsCutAndStillFlushed(t *testing.T) {
 		switch r.Rank() {
 		case target:
 			resume := got(w.StallServer(r.ctx))
-			r.tell(origin)
-			r.hear(origin)
+			r.signal(origin)
+			r.awaitSignal(origin)
 			resume()
 		case origin:
-			r.hear(target)
+			r.awaitSignal(target)
 			err := context.DeadlineExceeded
 			for errors.Is(err, context.DeadlineExceeded) && r.ctx.Err() == nil { // until one is sent in time
-				err = r.briefly(func(ctx context.Context) error { return errorOf(rma.FetchAndOp(ctx, w, 1, target, 0, comm.Sum)) })
+				err = r.withShortTimeout(func(ctx context.Context) error { return errorOf(rma.FetchAndOp(ctx, w, 1, target, 0, comm.Sum)) })
 			}
 			is(err, comm.ErrCut)
-			is(r.briefly(w.FlushAll), context.DeadlineExceeded)
-			r.tell(target)
+			is(r.withShortTimeout(w.FlushAll), context.DeadlineExceeded)
+			r.signal(target)
 		}
 		must(w.Fence(r.ctx))
 		if r.Rank() == target {
@@ -208,7 +209,7 @@ func TestAFenceThatTimesOutInItsFlushFailsEverywhere(t *testing.T) {
 		r.barrier()
 		if r.Rank() == origin {
 			must(rma.Accumulate(r.ctx, w, []int{1}, target, 0, comm.Sum))
-			is(r.briefly(w.Fence), context.DeadlineExceeded)
+			is(r.withShortTimeout(w.Fence), context.DeadlineExceeded)
 		} else {
 			fails[*comm.RankLeftError](w.Fence(r.ctx))
 		}
@@ -236,17 +237,17 @@ var absentPeerCalls = map[string]struct {
 	}},
 }
 
-func TestCallsEndAlikeUnderEveryContextBesideAnAbsentPeer(t *testing.T) {
+func TestCallsEndAlikeUnderEveryContextWithAnAbsentPeer(t *testing.T) {
 	tests := map[string]func(*testing.T){}
 	for _, absence := range []string{"finalizes", "closes", "frees", "dies"} {
 		for _, s := range []setting{settings[0], settings[4]} {
-			tests[absence+"/"+s.name] = func(t *testing.T) { s.run(t, func(r *rank) { callBesideAnAbsentPeer(r, absence) }) }
+			tests[absence+"/"+s.name] = func(t *testing.T) { s.run(t, func(r *rank) { callWithAnAbsentPeer(r, absence) }) }
 		}
 	}
-	together(t, tests)
+	runConcurrently(t, tests)
 }
 
-func callBesideAnAbsentPeer(r *rank, absence string) {
+func callWithAnAbsentPeer(r *rank, absence string) {
 	var calls []func() error
 	for _, name := range slices.Sorted(maps.Keys(absentPeerCalls)) {
 		c := absentPeerCalls[name]
@@ -307,13 +308,13 @@ func TestAnUpdateLostWithItsTargetSparesLaterEpochs(t *testing.T) {
 		switch r.Rank() {
 		case 0:
 			must(w.Lock(r.ctx, rma.Shared, 1), w.Put(r.ctx, []int{1}, 1, 0))
-			r.tell(1)
+			r.signal(1)
 			blames(errorOf(comm.Recv[byte](r.ctx, r.Comm, nil, 1, 0)), 1)
 			blames(w.Unlock(r.ctx, 1), 1)
 			must(w.Lock(r.ctx, rma.Shared, 2), w.Put(r.ctx, []int{1}, 2, 0), w.FlushAll(r.ctx), w.Unlock(r.ctx, 2))
 			must(w.Start(r.ctx, []int{2}), w.Complete(r.ctx))
 		case 1:
-			r.hear(0)
+			r.awaitSignal(0)
 			panic(errDies)
 		case 2:
 			must(w.Post([]int{0}), w.Wait(r.ctx))
@@ -330,16 +331,16 @@ func TestAWaitThatIsRepeatedStillTellsOfADeadOrigin(t *testing.T) {
 		switch r.Rank() {
 		case 0:
 			must(w.Post([]int{1, 2}))
-			r.tell(1)
+			r.signal(1)
 			blames(errorOf(comm.Recv[byte](r.ctx, r.Comm, nil, 1, 0)), 1)
-			is(r.briefly(w.Wait), context.DeadlineExceeded)
-			r.tell(2)
+			is(r.withShortTimeout(w.Wait), context.DeadlineExceeded)
+			r.signal(2)
 			blames(w.Wait(r.ctx), 1)
 		case 1:
-			r.hear(0)
+			r.awaitSignal(0)
 			panic(errDies)
 		case 2:
-			r.hear(0)
+			r.awaitSignal(0)
 			must(w.Start(r.ctx, []int{0}), w.Complete(r.ctx))
 		}
 		defer done()

@@ -48,7 +48,8 @@ func TestHeadroomIsThatOfTheTightestLimit(t *testing.T) {
 				"v1/job/memory.stat":  text("active_file 0\ntotal_active_file %d\ntotal_inactive_file %d\n", half, half),
 			}
 			for name, value := range test.files {
-				if tree[name] = text("%d\n", value*size.MiB); name[:2] == "v1" {
+				tree[name] = text("%d\n", value*size.MiB)
+				if name[:2] == "v1" {
 					tree["proc/self/mountinfo"] = text("30 20 0:26 / /v1 rw - cgroup none rw,memory\n")
 				}
 			}

@@ -23,8 +23,8 @@ var blockingCalls = map[string]func(context.Context, *comm.Comm, *win.Window[int
 	"Free":  func(ctx context.Context, _ *comm.Comm, w *win.Window[int]) error { return w.Free(ctx) },
 }
 
-// besideAbsentRank runs two ranks with a window. Rank 0 calls stay, and rank 1 calls leave and returns.
-func besideAbsentRank(t *testing.T, stay, leave func(context.Context, *comm.Comm, *win.Window[int]) error) (outcome error) {
+// withAbsentRank runs two ranks with a window. Rank 0 calls stay, and rank 1 calls leave and returns.
+func withAbsentRank(t *testing.T, stay, leave func(context.Context, *comm.Comm, *win.Window[int]) error) (outcome error) {
 	allocated := make(chan struct{})
 	commtest.Job{Ranks: 2}.Errors(t.Context(), func(ctx context.Context, world *comm.Comm) error {
 		w, err := win.AllocateShared[int](ctx, world, 1)
@@ -66,7 +66,7 @@ func TestCallsEndAlikeUnderEveryContextOnceAPeerHasGone(t *testing.T) {
 			}
 			for _, cancellable := range []bool{false, true} {
 				jobs.Go(func() {
-					err := besideAbsentRank(t, func(ctx context.Context, c *comm.Comm, w *win.Window[int]) error {
+					err := withAbsentRank(t, func(ctx context.Context, c *comm.Comm, w *win.Window[int]) error {
 						if !cancellable {
 							ctx = context.Background()
 						}
@@ -85,7 +85,7 @@ func TestCallsEndWithTheContextsErrorWhateverItsCause(t *testing.T) {
 	for callName, call := range blockingCalls {
 		for _, timeout := range []time.Duration{0, 5 * time.Millisecond} {
 			returned := make(chan struct{})
-			err := besideAbsentRank(t, func(ctx context.Context, c *comm.Comm, w *win.Window[int]) error {
+			err := withAbsentRank(t, func(ctx context.Context, c *comm.Comm, w *win.Window[int]) error {
 				defer close(returned)
 				ctx, cancel := context.WithTimeoutCause(ctx, timeout, errors.New("a cause"))
 				defer cancel()

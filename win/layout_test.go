@@ -7,7 +7,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
-func TestSharesCoverEveryPartExactlyOnce(t *testing.T) {
+func TestReservedRangesCoverEveryPartExactlyOnce(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 2000 {
 		partBytes := make([]int, 1+random.IntN(6))

@@ -78,16 +78,16 @@ func TestTooFewDescriptorsOnOneRankFailsOnAll(t *testing.T) {
 		r.wantRecovery() // makes the connections between the ranks, which take descriptors too
 		r.wantFailure(tryAllocate[byte](r, -1), 0, "negative")
 		// The owner needs the segment, a listener and a connection; the others a connection and the segment.
-		for culprit, needed := range []int{3, 2} {
+		for failedRank, needed := range []int{3, 2} {
 			for spare := range needed {
 				var err error
 				try := func() { err = tryAllocate[byte](r, 8) }
-				if r.me == culprit {
+				if r.me == failedRank {
 					withSpareDescriptors(r.T, spare, try)
 				} else {
 					try()
 				}
-				r.wantFailure(err, culprit, "too many open files")
+				r.wantFailure(err, failedRank, "too many open files")
 			}
 		}
 	})

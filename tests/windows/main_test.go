@@ -84,7 +84,8 @@ func withSpareDescriptors(t *testing.T, spare int, fn func()) {
 		if syscall.Fstat(limit, &stat) == nil {
 			continue
 		}
-		if spare--; spare < 0 {
+		spare--
+		if spare < 0 {
 			break
 		}
 	}

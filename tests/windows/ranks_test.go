@@ -69,11 +69,11 @@ func on[T any](r rank, which int, special, usual T) T {
 }
 
 // wantFailure checks that err blames a rank, that nothing was left behind, and that the next allocation works.
-func (r rank) wantFailure(err error, culprit int, words ...string) {
+func (r rank) wantFailure(err error, failedRank int, words ...string) {
 	r.Helper()
 	wantError(r.T, err, words...)
-	if blame, ok := errors.AsType[*win.RankError](err); !ok || blame.Rank != culprit {
-		r.Fatalf("got error %v; want it to blame rank %d", err, culprit)
+	if blame, ok := errors.AsType[*win.RankError](err); !ok || blame.Rank != failedRank {
+		r.Fatalf("got error %v; want it to blame rank %d", err, failedRank)
 	}
 	r.wantRecovery()
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
-// An answer and a hang-up can both come within one read. That shows only where a processor stalls, as in a guest on a busy host.
+// An answer and a hang-up can both come within one read. That shows only where a CPU stalls, as in a guest on a busy host.
 func testManyHandovers(t *testing.T) {
 	segment, err := shm.Create("handed", 1)
 	harness.Check(t, err)

@@ -56,7 +56,8 @@ func allocate(args []string) error {
 		w, err := win.AllocateShared[byte](ctx, world, *mebibytes*size.MiB, opts...)
 		if err != nil {
 			fmt.Println("refused:", err)
-			if w, err = win.AllocateShared[byte](ctx, world, size.MiB); err != nil {
+			w, err = win.AllocateShared[byte](ctx, world, size.MiB)
+			if err != nil {
 				return err
 			}
 			fmt.Println("the next one works")
@@ -104,7 +105,8 @@ func percentOn(node int, data []byte) int {
 		if errno != 0 {
 			panic(errno)
 		}
-		if samples++; int(elem.Slice[int32](answer)[0]) == node {
+		samples++
+		if int(elem.Slice[int32](answer)[0]) == node {
 			on++
 		}
 	}
