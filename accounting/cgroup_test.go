@@ -18,7 +18,7 @@ import (
 func TestCgroupsThatAreJobs(t *testing.T) {
 	const sluid = "s5K1KKYAYG5D00"
 	id := strings.Repeat("0123456789abcdef", 4)
-	// A bar ends the job's cgroup.
+	// A "|" marks where the path of the job's cgroup ends.
 	for text, job := range map[string]string{
 		"4:memory:/slurm/uid_1/job_7|/step_0/task_1\n0::/system.slice/slurmd.service":      "slurm:7",
 		"0::/\n4:cpu,memory:/slurm_n1/uid_1/job_7|":                                        "slurm:7",
@@ -129,7 +129,8 @@ func TestSlurmJobIsOneCompleteJobOfItsUser(t *testing.T) {
 			if unheld := job.Breakdown.OtherShared + job.Breakdown.TmpfsFiles; unheld != 300*mib {
 				t.Errorf("got %+v, want the cgroup's shared memory", job.Breakdown)
 			}
-			if wantCharge(t, job.Cgroup, "/system.slice/memory.max"); job.Cgroup.Peak != nil {
+			wantCharge(t, job.Cgroup, "/system.slice/memory.max")
+			if job.Cgroup.Peak != nil {
 				t.Error("a kernel without memory.peak has a peak")
 			}
 		}
@@ -149,7 +150,8 @@ func TestOtherUsersSlurmJobHasOnlyItsCgroup(t *testing.T) {
 	f.remove("11/smaps")
 	f.remove("12/smaps")
 	job := f.onlyJob(Node())
-	if wantCharge(t, job.Cgroup, "/system.slice/memory.max"); job.Need != nil || job.Complete {
+	wantCharge(t, job.Cgroup, "/system.slice/memory.max")
+	if job.Need != nil || job.Complete {
 		t.Errorf("got %+v", job)
 	}
 }
@@ -187,10 +189,12 @@ func TestCgroupsOnlyOpensNoMappings(t *testing.T) {
 		return n > 0
 	}
 	job := f.onlyJob(Node().CgroupsOnly())
-	if wantCharge(t, job.Cgroup, "/system.slice/memory.max"); opened() || job.Total != nil || job.RSSSum != nil {
+	wantCharge(t, job.Cgroup, "/system.slice/memory.max")
+	if opened() || job.Total != nil || job.RSSSum != nil {
 		t.Errorf("mappings were read: %+v", job)
 	}
-	if f.onlyJob(Node()); !opened() {
+	f.onlyJob(Node())
+	if !opened() {
 		t.Error("the watch missed a full scan")
 	}
 }
@@ -226,7 +230,7 @@ func TestScopeThatNamesNothingIsAnError(t *testing.T) {
 
 func TestOtherCgroups(t *testing.T) {
 	f := newFakeProc(t, fakeProcess{pid: 10}, fakeProcess{pid: 11}, fakeProcess{pid: 12}, fakeProcess{pid: 13}, fakeProcess{pid: 14})
-	for pid, dir := range map[int]string{10: "pbs.service/1", 11: "pbs.service/1", 12: "single", 13: "crowd", 14: "crowd"} {
+	for pid, dir := range map[int]string{10: "pbs.service/1", 11: "pbs.service/1", 12: "single", 13: "shared", 14: "shared"} {
 		f.write(fmt.Sprint(pid, "/cgroup"), "0::/"+dir+"\n")
 		f.cgroupFiles(dir, "memory.max", "max")
 	}
@@ -241,5 +245,37 @@ func TestOtherCgroups(t *testing.T) {
 	}
 	if want := []string{"cgroup:/pbs.service/1 true", "pid:12 true", "pid:13 false", "pid:14 false"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestSlurmJobsIgnoresACgroupThatRootDidNotMake(t *testing.T) {
+	f := newFakeProc(t, fakeProcess{pid: 10}, fakeProcess{pid: 11}, fakeProcess{pid: 12})
+	f.write("10/cgroup", "5:freezer:/slurm/uid_1/job_7\n")
+	f.write("11/cgroup", "5:freezer:/user/slurm/uid_1/job_8\n")
+	f.write("12/cgroup", "0::/user/slurmstepd.scope/job_9\n")
+	f.cgroupFiles("user/slurmstepd.scope/job_9", "memory.max", "max")
+	// If the test does not run as root, this fails, but the directory is then a user's already.
+	_ = os.Chown(filepath.Join(f.root, "cgroups/user/slurmstepd.scope"), 1, 1)
+	if job := f.onlyJob(SlurmJobs()); job.ID != "slurm:7" {
+		t.Errorf("got %s", job.ID)
+	}
+}
+
+func TestGrowthInASharedCgroupIsNeededButNotAttributed(t *testing.T) {
+	// Process 10 supervises 11. Process 5 belongs to another job.
+	f := newFakeProc(t, fakeProcess{pid: 5}, fakeProcess{pid: 10}, fakeProcess{pid: 11, parent: 10, smaps: heap(1024)})
+	for _, pid := range []string{"5", "10", "11"} {
+		f.write(pid+"/cgroup", "0::/login\n")
+	}
+	collector := Collector{ProcRoot: f.root, CgroupRoot: filepath.Join(f.root, "cgroups")}
+	var job Job
+	for _, shmem := range []int64{100, 148} {
+		f.cgroupFiles("login", "memory.current", mebibytes(shmem), "memory.stat", "shmem "+mebibytes(shmem))
+		job = Derive(must(collector.Collect(Descendants(10).WithGrowth()))).Jobs[0]
+	}
+	wantFigure(t, "need", job.Need, 49*mib)
+	wantFigure(t, "attributed", job.Attributed, mib)
+	if job.Exact || job.Cgroup != nil {
+		t.Errorf("got %+v", job)
 	}
 }

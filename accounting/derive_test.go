@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 )
 
 var window = SegmentID{Kind: Anonymous, Device: 1, Inode: 5}
@@ -26,8 +27,8 @@ func TestSegmentSharedBetweenJobs(t *testing.T) {
 	}
 }
 
-// Processes map and unmap pages while they are read in turn. The bound must never pass the pages that exist,
-// and when nothing moves it must find all that are mapped.
+// Processes map and unmap pages while a scan reads them one after another. The lower bound must never exceed the pages
+// that exist, and when nothing changes it must equal the pages that are mapped.
 func TestLowerBoundHoldsOnTornScans(t *testing.T) {
 	const pages, processes, pageSize = 24, 4, 12 // a page divides evenly among any number of mappers
 	random := rand.New(rand.NewPCG(1, 2))
@@ -123,5 +124,28 @@ func TestJobs(t *testing.T) {
 		if jobs[c.PID] != c.job {
 			t.Errorf("process %d is in %s, want %s", c.PID, jobs[c.PID], c.job)
 		}
+	}
+}
+
+func TestOnlyASegmentThatTheJobFilledIsAttributed(t *testing.T) {
+	boot := time.Unix(1000, 0)
+	earlier, later := boot.Add(-time.Hour), boot.Add(time.Hour)
+	file := SegmentID{Kind: Tmpfs, Device: 1, Inode: 5}
+	for name, c := range map[string]struct {
+		size       SegmentSize
+		writable   bool
+		attributed int64
+	}{
+		"the job's own":      {SegmentSize{Allocated: 100, created: later}, true, 100},
+		"read-only":          {SegmentSize{Allocated: 100, created: later}, false, 0},
+		"older than the job": {SegmentSize{Allocated: 100, created: earlier}, true, 0},
+		"another user's":     {SegmentSize{Allocated: 100, created: later, UID: 1}, true, 0},
+	} {
+		job := Derive(&Sample{
+			boot: boot, Sizes: map[SegmentID]SegmentSize{file: c.size},
+			Processes: []ProcessSample{{PID: 10, Holdings: []Holding{{Segment: file, writable: c.writable}}}},
+		}).Jobs[0]
+		wantFigure(t, name+": need", job.Need, 100)
+		wantFigure(t, name+": attributed", job.Attributed, c.attributed)
 	}
 }

@@ -75,7 +75,8 @@ func (f fakeProc) job(pid int) Job {
 	return Derive(sample).Jobs[0]
 }
 
-// entry returns an smaps entry of some KiB. File is what follows the permissions, and figures are like "Pss 4".
+// entry returns an smaps entry of the given size. file is the rest of the header line after the permissions, and each
+// figure is like "Pss 4".
 func entry(kibibytes int, permissions, file string, figures ...string) string {
 	const start = 0x7f0000000000
 	text := fmt.Sprintf("%x-%x %s %s\n", start, start+kibibytes*kib, permissions, file)

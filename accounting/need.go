@@ -89,7 +89,8 @@ func (job *Job) addSegments(t *jobTotals, sample *Sample, members []*ProcessSamp
 		if use.hugetlb {
 			t.hugetlb += segment.Resident
 		}
-		switch own := !segment.Foreign && len(use.holders) == 1 && sample.isFilledByHolder(use); {
+		own := !segment.Foreign && len(use.holders) == 1 && sample.isFilledByHolder(use)
+		switch {
 		case own && use.hugetlb:
 			t.attributedHugetlb += segment.Resident
 		case own:

@@ -105,7 +105,8 @@ func (o *otherProcesses) noteShared(held, freed int64) {
 }
 
 func (o *otherProcesses) describe(path string) Enclosing {
-	return Enclosing{Path: path, Neighbours: slices.Collect(maps.Keys(o.anonymous)), Mapped: o.mapped, Contended: o.contended, Busy: o.busy}
+	pids := slices.Collect(maps.Keys(o.anonymous))
+	return Enclosing{Path: path, Neighbours: pids, Mapped: o.mapped, Contended: o.contended, Busy: o.busy}
 }
 
 // readOthers reads the segments, sockets and page tables of the other processes in the cgroup.

@@ -82,21 +82,20 @@ func (s *scan) ownerInCgroups(job []*ProcessSample) (uid int, found bool) {
 			uid, err := strconv.Atoi(match[1])
 			return uid, err == nil
 		}
-		if uid := s.cgroupOwner(place.memory); uid != 0 && place.jobCgroup != "" {
+		if uid := s.cgroupOwner(place.memory); uid > 0 && place.jobCgroup != "" {
 			return uid, true
 		}
 	}
 	return 0, false
 }
 
-// cgroupOwner returns the uid of a cgroup's directory, or 0 if that cannot be seen.
+// cgroupOwner returns the uid of a cgroup's directory, or -1 if the directory is not visible.
 func (s *scan) cgroupOwner(cgroupPath string) int {
 	group, err := s.cgroups.Group(cgroupPath)
-	if err != nil {
-		return 0
-	}
 	var status unix.Stat_t
-	_ = unix.Stat(group.Dir, &status) // a failure leaves the uid at 0
+	if err != nil || unix.Stat(group.Dir, &status) != nil {
+		return -1
+	}
 	return int(status.Uid)
 }
 

@@ -25,7 +25,7 @@ func TestIdleJobOnV1IsTheOwners(t *testing.T) {
 	}
 }
 
-func TestASilentControllerIsAskedAgainOnlyLater(t *testing.T) {
+func TestSqueueIsNotRetriedRightAfterATimeout(t *testing.T) {
 	ids := []string{"slurm:7", "slurm:7@n2", "slurm:8", "slurm:s5K1KKYAYG5D00"}
 	var owners slurmOwners
 	fakeCommand(t, "squeue", "exec sleep 1000")

@@ -35,7 +35,8 @@ func TestRollupAgreesWithEachMapping(t *testing.T) {
 
 	r := must(newScan("/proc", "")).readers[0]
 	var fast, full *process
-	// Other programs that start and end move the share of libraries, so only a quiet moment counts.
+	// Other programs that start and exit change this process's share of the libraries. So the test passes as soon as
+	// one round of readings agrees.
 	for range 1000 {
 		fast, full = newProcess(shell.Process.Pid), newProcess(shell.Process.Pid)
 		again, mappings := newProcess(full.PID), int64(0)
@@ -53,7 +54,7 @@ func TestRollupAgreesWithEachMapping(t *testing.T) {
 	t.Errorf("the rollup gives %+v, and smaps %+v", fast.Own, full.Own)
 }
 
-func TestRollupIsReadOnlyWhereItTellsAll(t *testing.T) {
+func TestRollupIsUsedOnlyWhenItsSumsAreEnough(t *testing.T) {
 	untouched := entry(8, "rw-s", "0 00:1b 5 /dev/shm/w")
 	for name, c := range map[string]struct {
 		smaps   string
@@ -77,26 +78,40 @@ func TestManyProcessesAreEachCountedOnce(t *testing.T) {
 	wantFigure(t, "need", newFakeProc(t, siblings(count, heap(8)+shared)...).job(10).Need, count*12*kib)
 }
 
-// restart gives a pid to a process that starts later.
+// restart makes a pid belong to a new process, by giving it a later start time.
 func (f fakeProc) restart(pid int) {
 	name := fmt.Sprint(pid, "/stat")
 	f.write(name, strings.Replace(string(must(os.ReadFile(filepath.Join(f.root, name)))), fmt.Sprintf(" %d 4096 ", pid), " 999 4096 ", 1))
 }
 
-func TestPidReusedDuringAScanIsLeftOut(t *testing.T) {
-	f := newFakeProc(t, siblings(2, heap(100))...)
-	smaps := filepath.Join(f.root, "11/smaps")
-	f.remove("11/smaps")
-	if err := unix.Mkfifo(smaps, 0o600); err != nil {
-		t.Fatal(err)
+// duringScan calls change when a scan opens a process's smaps, and then lets the scan read the given text.
+func (f fakeProc) duringScan(pid int, smaps string, change func()) {
+	name := fmt.Sprint(pid, "/smaps")
+	f.remove(name)
+	if err := unix.Mkfifo(filepath.Join(f.root, name), 0o600); err != nil {
+		f.t.Fatal(err)
 	}
 	go func() {
-		pipe := must(os.OpenFile(smaps, os.O_WRONLY, 0)) // returns once the scan has come this far
+		pipe := must(os.OpenFile(filepath.Join(f.root, name), os.O_WRONLY, 0)) // returns once the scan opens the file
 		defer pipe.Close()
-		f.restart(11)
-		must(pipe.WriteString(heap(5000)))
+		change()
+		must(pipe.WriteString(smaps))
 	}()
+}
+
+func TestPidReusedDuringAScanIsLeftOut(t *testing.T) {
+	f := newFakeProc(t, siblings(2, heap(100))...)
+	f.duringScan(11, heap(5000), func() { f.restart(11) })
 	wantFigure(t, "need", f.job(10).Need, 100*kib)
+}
+
+func TestScanRecordsWhatAProcessFreesMeanwhile(t *testing.T) {
+	f := newFakeProc(t, fakeProcess{pid: 10, status: "RssAnon:\t100 kB\nRssShmem:\t50 kB\n"})
+	f.duringScan(10, heap(100), func() { f.write("10/status", "RssAnon:\t60 kB\nRssShmem:\t20 kB\n") })
+	collector := Collector{ProcRoot: f.root}
+	if p := must(collector.Collect(Tree(10))).Processes[0]; p.Released != 40*kib || p.SharedDrift != 30*kib {
+		t.Errorf("got %+v", p)
+	}
 }
 
 func TestPidReusedBetweenScansIsNotFollowed(t *testing.T) {
@@ -107,7 +122,7 @@ func TestPidReusedBetweenScansIsNotFollowed(t *testing.T) {
 	if _, err := collector.Collect(Tree(10)); !errors.Is(err, ErrNoProcess) {
 		t.Errorf("got %v", err)
 	}
-	// Nor does the newcomer inherit the children.
+	// The new process with that pid does not inherit the old one's children either.
 	wantFigure(t, "need", f.job(10).Need, 100*kib)
 }
 

@@ -8,8 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 var (
@@ -130,9 +128,7 @@ func (s *scan) madeByRoot(place *placement) bool {
 	if place.jobCgroup == "" { // the cgroup is in another hierarchy of v1, whose top directory belongs to root
 		return strings.HasPrefix(place.slurmCgroup, "/slurm")
 	}
-	parent, err := s.cgroups.Group(path.Dir(place.jobCgroup))
-	var status unix.Stat_t
-	return err == nil && unix.Stat(parent.Dir, &status) == nil && status.Uid == 0
+	return s.cgroupOwner(path.Dir(place.jobCgroup)) == 0
 }
 
 // isSlurmDaemon recognizes slurmd, slurmstepd, and the sleep that slurmstepd runs to keep a job's extern step alive.

@@ -6,8 +6,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-func TestLedgerTakesNothingOfABusyNeighbour(t *testing.T) {
-	// steady and freeing are readings beside a neighbour that is awake. Sizes are in MiB.
+func TestTransientSegmentsOfOtherProcessesAreNotGrowth(t *testing.T) {
+	// steady and freeing are readings taken while another process is running. Sizes are in MiB.
 	steady := func(counter, explained int64) shmemReading {
 		return shmemReading{counter: counter * size.MiB, explained: explained * size.MiB, awake: true}
 	}
@@ -32,19 +32,19 @@ func TestLedgerTakesNothingOfABusyNeighbour(t *testing.T) {
 		"older memory": {[]shmemReading{left, left}, []shmemReading{left}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var ledger shmemTracker
+			var tracker shmemTracker
 			for _, readings := range [][]shmemReading{c.first, c.second} {
 				taken := 1
-				for taken < len(readings) && !ledger.isSettledBy(readings[:taken]) {
+				for taken < len(readings) && !tracker.isSettledBy(readings[:taken]) {
 					taken++
 				}
-				if taken < len(readings) || !ledger.isSettledBy(readings) {
+				if taken < len(readings) || !tracker.isSettledBy(readings) {
 					t.Fatalf("the scan should end with reading %d, and not before", len(readings))
 				}
-				ledger.accept(readings)
+				tracker.accept(readings)
 			}
-			if ledger.unexplained != c.unexplained*size.MiB {
-				t.Errorf("%s is left to the job, want %d MiB", size.Format(ledger.unexplained), c.unexplained)
+			if tracker.unexplained != c.unexplained*size.MiB {
+				t.Errorf("%s is left to the job, want %d MiB", size.Format(tracker.unexplained), c.unexplained)
 			}
 		})
 	}

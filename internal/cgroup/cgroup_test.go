@@ -30,6 +30,7 @@ func TestLineageListsTheVisibleAncestors(t *testing.T) {
 		{"hybrid", hybridMounts, "4:memory:/job\n1:cpu:/other\n0::/other\n", V1, []string{"/sys/fs/cgroup/memory/job", "/sys/fs/cgroup/memory"}},
 		{"v1 in a container", containerMount, "4:memory:/docker/abc/a\n", V1, []string{"/sys/fs/cgroup/memory/a", "/sys/fs/cgroup/memory"}},
 		{"a space in the mount point", `30 20 0:26 / /my\040groups rw - cgroup2 none rw` + "\n", "0::/\n", V2, []string{"/my groups"}},
+		{"the highest of two mounts", "29 20 0:26 /job /near rw - cgroup2 none rw\n" + unifiedMount, "0::/job\n", V2, []string{"/sys/fs/cgroup/job", "/sys/fs/cgroup"}},
 		{"beside the container", containerMount, "4:memory:/docker/abcdef\n", V1, nil},
 		{"outside the cgroup namespace", unifiedMount, "0::/../job\n", V2, nil},
 		{"mounted from outside the namespace", "30 20 0:26 /.. /sys/fs/cgroup rw - cgroup2 none rw\n", "0::/\n", V2, nil},
@@ -88,5 +89,25 @@ func TestValuesKeepAbsentAndUnlimitedApartFromZero(t *testing.T) {
 	}
 	if got, err := group.Counters("stat"); err != nil || len(got) != 2 || got["anon"] != 5 || got["file"] != 7 {
 		t.Errorf("counters: got %v, %v", got, err)
+	}
+}
+
+func TestUsageOnV2(t *testing.T) {
+	group := Group{Version: V2, Dir: t.TempDir()}
+	err := os.CopyFS(group.Dir, fstest.MapFS{
+		"memory.current":      {Data: []byte("1000\n")},
+		"memory.swap.current": {Data: []byte("70\n")},
+		"memory.stat": {Data: []byte("anon 100\nfile 700\nshmem 200\nunevictable 50\nactive_file 400\n" +
+			"kernel 200\nslab_reclaimable 120\nslab_unreclaimable 30\nswapcached 20\n")},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := group.Usage()
+	if err != nil || got.Reclaimable != 450+120 || got.Kernel != 80 || *got.Swap != 50 || got.Peak != nil {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if got, err := (Group{Version: V2, Dir: t.TempDir()}).Usage(); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("a cgroup without the memory controller gave %+v, %v", got, err)
 	}
 }

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
@@ -46,7 +47,7 @@ type Meter struct {
 	Group
 	files  map[string]procfile.File // by name; negative if the file could not be opened
 	buffer procfile.Buffer
-	stat   map[string]int64
+	stat   map[string]int64 // memory.stat as last read
 }
 
 // Meter returns a meter for the cgroup, which must be closed.
@@ -92,16 +93,10 @@ func (m *Meter) Usage() (Usage, error) {
 	peak, peakErr := m.value(peakFile)
 	// The page cache can grow or shrink between two reads. So the charge is read before and after memory.stat, and the
 	// lower value is used, which keeps such cache from being counted as unreclaimable.
-	before, err := m.value(chargeFile)
-	if err != nil {
-		return Usage{}, err
-	}
-	stat, err := m.read("memory.stat")
-	if err != nil {
-		return Usage{}, err
-	}
-	after, err := m.value(chargeFile)
-	if err != nil {
+	before, beforeErr := m.value(chargeFile)
+	stat, statErr := m.read("memory.stat")
+	after, afterErr := m.value(chargeFile)
+	if err := cmp.Or(beforeErr, statErr, afterErr); err != nil {
 		return Usage{}, err
 	}
 	if err := m.parseCounters("memory.stat", stat, m.stat); err != nil {

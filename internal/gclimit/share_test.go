@@ -7,7 +7,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// shares returns what each heap gets, in a cgroup that would have so much headroom if there were no garbage.
+// shares returns each heap's share, in a cgroup that would have the given headroom if no heap held garbage.
 func shares(heaps []heap, headroom int64) []int64 {
 	c := charges{available: headroom}
 	for _, h := range heaps {
@@ -46,7 +46,7 @@ func TestSharesFitTheHeadroomWheneverEachIsRead(t *testing.T) {
 			sum += bytes
 		}
 		if sum > headroom {
-			t.Fatalf("%d bytes are dealt of %d, to %+v", sum, headroom, heaps)
+			t.Fatalf("%d bytes of %d are given to %+v", sum, headroom, heaps)
 		}
 	}
 }

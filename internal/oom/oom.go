@@ -48,7 +48,8 @@ func Begin() Watch {
 func BeginIn(path string) Watch {
 	w := begin(new(cgroup.Hierarchy).Group(path))
 	if len(w.lineage) > 0 && w.lineage[0].Version == cgroup.V1 {
-		w.subtree, w.before = watchSubtree(w.lineage[0].Dir), 0
+		w.subtree = watchSubtree(w.lineage[0].Dir)
+		w.before = 0 // a subtree counts from its creation
 	}
 	return w
 }

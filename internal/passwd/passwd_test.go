@@ -40,7 +40,7 @@ func TestNamesAsksOnceAndOnlyForWhatIsNotLocal(t *testing.T) {
 	}
 }
 
-func TestASilentDirectoryIsAskedAgainOnlyLater(t *testing.T) {
+func TestGetentIsNotRetriedRightAfterATimeout(t *testing.T) {
 	fakeGetent(t, "exec sleep 1000")
 	var cache Cache
 	uids := []int{700001}

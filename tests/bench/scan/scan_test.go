@@ -1,5 +1,5 @@
 // Package scan compares a scan of the whole node with smem's, and fails where a target is missed.
-// It needs smem, and wants the machine to itself:
+// It needs smem, and an otherwise idle machine:
 //
 //	go test ./tests/bench/scan -bench . -benchtime 1x
 //
@@ -36,30 +36,31 @@ func BenchmarkNodeScan(b *testing.B) {
 	populate(b, few)
 	var ours, smem []cost
 	for range rounds {
-		ours, smem = append(ours, scan(b, shmtop, few)), append(smem, run(b, []string{"smem"}))
+		ours = append(ours, scan(b, shmtop, few))
+		smem = append(smem, run(b, []string{"smem"}))
 	}
 	populate(b, 9*few)
-	var crowded []cost
+	var many []cost
 	for range rounds {
-		crowded = append(crowded, scan(b, shmtop, 10*few))
+		many = append(many, scan(b, shmtop, 10*few))
 	}
 
-	small, peer, large := summary(ours), summary(smem), summary(crowded)
+	small, peer, large := summary(ours), summary(smem), summary(many)
 	b.Logf("%d processes: %v (CPU %v), smem %v (CPU %v); %d: %v (CPU %v)",
 		few, small.wall, small.cpu, peer.wall, peer.cpu, 10*few, large.wall, large.cpu)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(small.cpu.Seconds()/peer.cpu.Seconds(), "CPU/smem's")
 	for _, target := range []struct {
-		unit         string
-		figure, most float64
+		unit          string
+		figure, bound float64
 	}{
 		{"time/smem's", small.wall.Seconds() / peer.wall.Seconds(), 1.0 / 3},
 		{"growth/10x", large.wall.Seconds() / small.wall.Seconds(), 12},
 		{"peak-MiB", float64(large.peak) / size.MiB, 100},
 	} {
 		b.ReportMetric(target.figure, target.unit)
-		b.Logf("%.3g %s, and the target is at most %.3g", target.figure, target.unit, target.most)
-		if target.figure > target.most {
+		b.Logf("%.3g %s, and the target is at most %.3g", target.figure, target.unit, target.bound)
+		if target.figure > target.bound {
 			b.Errorf("%s misses its target", target.unit)
 		}
 	}
@@ -134,7 +135,8 @@ func summary(costs []cost) cost {
 	var walls, cpus []time.Duration
 	var peak int64
 	for _, c := range costs {
-		walls, cpus, peak = append(walls, c.wall), append(cpus, c.cpu), max(peak, c.peak)
+		walls, cpus = append(walls, c.wall), append(cpus, c.cpu)
+		peak = max(peak, c.peak)
 	}
 	slices.Sort(walls)
 	slices.Sort(cpus)

@@ -65,14 +65,14 @@ type runReport struct {
 // run runs a command in the job under a shmtop run that takes one sample.
 func (j job) run(command []string) (runReport, harness.Result) {
 	line := slices.Concat(shmtop(j.t, "run", "--interval", "1h", "--report", reportPath, "--"), command)
-	result := harness.Run(j.t, spared(j.inside(line)))
+	result := harness.Run(j.t, withoutOOMKill(j.inside(line)))
 	j.t.Log(result.Stderr)
 	return takeReport(j.t), result
 }
 
-// spared keeps the OOM killer from a command and its children, but for a victim among them. On a busy host the first
-// victim can be so slow to exit that the kernel takes a second.
-func spared(command []string) []string {
+// withoutOOMKill protects a command and its children from the OOM killer, except for those wrapped in victim. On a busy
+// host the first victim can be so slow to exit that the kernel kills a second process.
+func withoutOOMKill(command []string) []string {
 	return append([]string{"choom", "-n", "-1000", "--"}, command...)
 }
 
@@ -107,14 +107,14 @@ func testOOMKill(t *testing.T, version cgroup.Version) {
 		t.Errorf("status %d, %+v", result.Code, report.OOM)
 	}
 
-	// The counter stands at 1 now, and stays there.
+	// The cgroup's count of OOM kills is now 1. That must not be blamed for a later SIGKILL.
 	report, result = j.run(rankOne("kill -KILL $$"))
 	if !strings.Contains(result.Stderr, "rank 1 was killed by SIGKILL\n") || strings.Contains(result.Stderr, "out of memory") || report.OOM != nil {
 		t.Errorf("another kill was taken for the kernel's: %+v", report.OOM)
 	}
 }
 
-// Cgroup v1 counts a kill only in the victim's own cgroup. These are laid out as Slurm does.
+// Cgroup v1 counts a kill only in the victim's own cgroup. The test's cgroups are laid out like Slurm's.
 func testOOMKillInAStep(t *testing.T) {
 	j := newJob(t, cgroup.V1)
 	j.Dir += "/slurm/uid_0/job_7"
@@ -127,7 +127,7 @@ func testOOMKillInAStep(t *testing.T) {
 		SLURM_STEP_NODELIST=n1 SLURM_TASK_PID=$$; exec "$@"`
 	line := slices.Concat([]string{"sh", "-c", firstTask, "sh"}, shmtop(t, "run", "--interval", "1h", "--"),
 		[]string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, j.Dir + "/step_1/cgroup.procs"}, victim(hold("heap", "100")))
-	harness.WantText(t, harness.Run(t, spared(j.inside(line))).Stderr, "killed 1 process in this cgroup (limit 64 MiB")
+	harness.WantText(t, harness.Run(t, withoutOOMKill(j.inside(line))).Stderr, "killed 1 process in this cgroup (limit 64 MiB")
 }
 
 // The ancestors of the user's shmtop are root's, and hidden from it.
@@ -161,5 +161,5 @@ func testCgroupPeak(t *testing.T, version cgroup.Version) {
 
 	shared := newJob(t, version)
 	shared.start(hold("heap", "1"))
-	wantIgnored("the peak of a cgroup with a stranger in it", shared, hold("spike", "64"))
+	wantIgnored("the peak of a cgroup with another process in it", shared, hold("spike", "64"))
 }

@@ -1,6 +1,6 @@
 //go:build system
 
-// Package memory holds shmtop's figures against the kernel's own, in real cgroups of both versions.
+// Package memory compares shmtop's figures with the kernel's own, in real cgroups of both versions.
 package memory
 
 import (
@@ -31,7 +31,7 @@ func testAll(t *testing.T, version cgroup.Version) {
 	}
 	t.Run("limit", func(t *testing.T) { testLimit(t, version) })
 	t.Run("doctor", func(t *testing.T) { testDoctor(t, version) })
-	// What does not depend on the version of cgroups is shared out between the boots.
+	// The checks that do not depend on the cgroup version are divided between the two guests.
 	if version == cgroup.V1 {
 		t.Run("limit recipes", func(t *testing.T) { testLimitRecipes(t, version) })
 		t.Run("serve unit", func(t *testing.T) { testServeUnit(t, version) })
@@ -40,9 +40,9 @@ func testAll(t *testing.T, version cgroup.Version) {
 		t.Run("hugetlb", func(t *testing.T) { testHugetlb(t, version) })
 	} else {
 		t.Run("swap", testSwap)
-		t.Run("busy neighbour", testBusyNeighbour)
+		t.Run("busy other process", testBusyOtherProcess)
 		t.Run("earlier files", testEarlierFiles)
-		t.Run("only the guilty", testOnlyTheGuiltyAreStopped)
+		t.Run("only attributed memory stops a job", testOnlyAttributedMemoryStopsAJob)
 		t.Run("hidepid", testRunLimitUnderHidepid)
 		t.Run("need", func(t *testing.T) { testNeed(t, version) })
 	}
@@ -54,7 +54,7 @@ func testAll(t *testing.T, version cgroup.Version) {
 }
 
 // compilePrograms builds the C programs on the host, and puts them in the PATH that the guest inherits.
-// A link to the repository goes with them.
+// It also puts a link to the repository in that directory; see inRepository.
 func compilePrograms(t *testing.T) {
 	if _, err := exec.LookPath("onecopy-hold"); err == nil {
 		return

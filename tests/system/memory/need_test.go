@@ -27,16 +27,16 @@ func measure(t *testing.T, command []string) accounting.Job {
 	return report.Jobs[0]
 }
 
-// sight is how much of a job's memory an ordinary user can see.
-type sight int
+// visibility is how much of a job's memory an ordinary user can see.
+type visibility int
 
 const (
-	exactly    sight = iota
-	asBound          // all of it, but with no way to be sure
-	onlyInPart       // some pages are in no mapping, of a segment whose size is hidden
+	exactly    visibility = iota
+	asBound               // all of it, but with no way to be sure
+	onlyInPart            // some pages are in no mapping, of a segment whose size is hidden
 )
 
-func wantNeed(t *testing.T, pid int, kernel int64, user sight) {
+func wantNeed(t *testing.T, pid int, kernel int64, user visibility) {
 	t.Helper()
 	command := shmtop(t, "--json", "--pid", fmt.Sprint(pid))
 	byRoot, byUser := measure(t, command), measure(t, guest.AsUser(command))
@@ -52,7 +52,7 @@ func wantNeed(t *testing.T, pid int, kernel int64, user sight) {
 }
 
 func testNeed(t *testing.T, version cgroup.Version) {
-	try := func(name string, command []string, user sight) {
+	try := func(name string, command []string, user visibility) {
 		t.Run(name, func(t *testing.T) {
 			j := newJob(t, version)
 			p := j.start(command)
@@ -61,7 +61,8 @@ func testNeed(t *testing.T, version cgroup.Version) {
 				t.Fatalf("the job holds only %s", size.Format(charged-reclaimable))
 			}
 			wantNeed(t, p.Pid, charged-reclaimable, exactly)
-			// Beside a stranger the job has no cgroup of its own, and only its processes tell.
+			// With another process in the cgroup, the job has no cgroup of its own, and its need comes from its
+			// processes alone.
 			j.start(hold("heap", "1"))
 			wantNeed(t, p.Pid, charged-reclaimable, user)
 		})
@@ -74,7 +75,7 @@ func testNeed(t *testing.T, version cgroup.Version) {
 	try("MPI_Win_allocate_shared", harness.Launch(t, 2, []string{"onecopy-window", "256"}), asBound)
 }
 
-// Huge pages are charged to no memory cgroup, so the pool's counters stand in.
+// Huge pages are charged to no memory cgroup, so the pool's counters give the expected figure.
 func testHugetlb(t *testing.T, version cgroup.Version) {
 	harness.Check(t, os.WriteFile("/proc/sys/vm/nr_hugepages", []byte("160"), 0o644))
 	j := newJob(t, version)
@@ -88,7 +89,7 @@ func testHugetlb(t *testing.T, version cgroup.Version) {
 	wantNeed(t, p.Pid, taken+charged-reclaimable, asBound)
 }
 
-// A job that is squeezed into half its size needs what it did before.
+// A job's need stays the same when a limit forces half of its memory into swap.
 func testSwap(t *testing.T) {
 	harness.Succeed(t, []string{"sh", "-c", "/sbin/mkswap /dev/ram0 && /sbin/swapon /dev/ram0"})
 	t.Cleanup(func() { harness.Succeed(t, []string{"/sbin/swapoff", "/dev/ram0"}) })

@@ -45,8 +45,8 @@ func (c *killCounter) want(when, kills string) {
 	}
 }
 
-// stopped runs a function while the counter cannot read anything, like one that waits for memory itself.
-func (c *killCounter) stopped(run func()) {
+// whileStopped runs a function while the counting process is stopped, as if that process were waiting for memory.
+func (c *killCounter) whileStopped(run func()) {
 	c.Signal(syscall.SIGSTOP)
 	harness.Eventually(c.t, "the counter stops", func() bool {
 		status, _ := os.ReadFile(fmt.Sprint("/proc/", c.Pid, "/status"))
@@ -88,11 +88,11 @@ func testOOMKillInARemovedCgroup(t *testing.T, version cgroup.Version) {
 
 	step := j.child("step", "1G")
 	counter.want("with a new step", "0")
-	counter.stopped(func() {
-		parent.child("neighbour", "1G").overrun()
+	counter.whileStopped(func() {
+		parent.child("sibling", "1G").overrun()
 		step.remove()
 	})
-	counter.want("after a neighbour's kill at the parent's limit", "0")
+	counter.want("after a sibling's kill at the parent's limit", "0")
 
 	step = j.child("step", "8M")
 	counter.want("with a step of the same name", "0") // a cgroup that is gone before it was seen leaves no trace of its own limit
@@ -100,7 +100,7 @@ func testOOMKillInARemovedCgroup(t *testing.T, version cgroup.Version) {
 	step.remove()
 	counter.want("after a kill at the step's limit", "1")
 
-	counter.stopped(func() {
+	counter.whileStopped(func() {
 		step = j.child("step", "1G")
 		step.overrun()
 		step.remove()
@@ -109,7 +109,7 @@ func testOOMKillInARemovedCgroup(t *testing.T, version cgroup.Version) {
 
 	step = j.child("step", "8M")
 	counter.want("with another step", "2")
-	counter.stopped(func() {
+	counter.whileStopped(func() {
 		step.overrun()
 		step.remove()
 		j.child("next", "1G").start(hold("heap", "1")) // meanwhile the kernel signals the removal

@@ -21,7 +21,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
-// removeLeftovers frees what the kinds of hold leave behind.
+// removeLeftovers frees the files and System V segments that testdata/hold.c leaves behind.
 func removeLeftovers(t *testing.T) {
 	harness.Succeed(t, []string{"sh", "-c", "rm -rf /dev/shm/files; ipcrm --all=shm"})
 }
@@ -37,7 +37,8 @@ func truthOf(t *testing.T, version cgroup.Version, command []string) int64 {
 	return charged - reclaimable
 }
 
-// runSampled runs a command under shmtop run, with a line that places it, until a sample has seen all its memory.
+// runSampled runs a command under shmtop run until a sample has seen all its memory. place wraps the command line so
+// that it runs in the wanted cgroup.
 func runSampled(t *testing.T, place func([]string) []string, command []string) (runReport, string) {
 	p := harness.Start(t, place(slices.Concat(shmtop(t, "run", "--report", reportPath, "--"), command)))
 	p.AwaitOutput("ready", 1)
@@ -48,15 +49,15 @@ func runSampled(t *testing.T, place func([]string) []string, command []string) (
 	return takeReport(t), summary
 }
 
-// wantTrue fails unless a peak is near the truth, and not below it if it is not exact.
-func wantTrue(t *testing.T, report runReport, truth int64) {
+// wantPeakNear fails unless a peak is near the truth, and not below it if it is not exact.
+func wantPeakNear(t *testing.T, report runReport, truth int64) {
 	t.Helper()
 	tolerance := accounting.Tolerance(truth)
-	least, most := truth-tolerance, truth+tolerance
+	low, high := truth-tolerance, truth+tolerance
 	if !report.Exact {
-		least, most = truth, truth+3*tolerance
+		low, high = truth, truth+3*tolerance
 	}
-	if report.Peak < least || report.Peak > most {
+	if report.Peak < low || report.Peak > high {
 		t.Errorf("the peak is %s (exact: %v), and the kernel says %s", size.Format(report.Peak), report.Exact, size.Format(truth))
 	}
 }
@@ -92,7 +93,7 @@ func testUnheldMemory(t *testing.T, version cgroup.Version) {
 			t.Run(c.kind+" in "+name, func(t *testing.T) {
 				defer removeLeftovers(t)
 				report, summary := runSampled(t, place, command)
-				wantTrue(t, report, truth)
+				wantPeakNear(t, report, truth)
 				if report.PeakSource == "sampled" {
 					harness.WantText(t, summary, c.part)
 				}
@@ -101,13 +102,13 @@ func testUnheldMemory(t *testing.T, version cgroup.Version) {
 	}
 }
 
-func testBusyNeighbour(t *testing.T) {
+func testBusyOtherProcess(t *testing.T) {
 	shared := newJob(t, cgroup.V2)
-	neighbour := harness.Start(t, shared.inside(hold("churn", "64")))
-	neighbour.AwaitOutput("ready", 1)
+	other := harness.Start(t, shared.inside(hold("churn", "64")))
+	other.AwaitOutput("ready", 1)
 	for _, kind := range []string{"heap", "exited-writer"} {
 		report, _ := runSampled(t, shared.inside, hold(kind, "48"))
-		wantTrue(t, report, 48*size.MiB)
+		wantPeakNear(t, report, 48*size.MiB)
 	}
 }
 
@@ -117,16 +118,16 @@ func testEarlierFiles(t *testing.T) {
 	shared.start(hold("closed-files", "48"))
 	reader := append([]string{"sh", "-c", `exec "$@" 3</dev/shm/files/0 4</dev/shm/files/1 5</dev/shm/files/2`, "sh"}, hold("heap", "8")...)
 	report, summary := runSampled(t, shared.inside, reader)
-	wantTrue(t, report, 8*size.MiB)
+	wantPeakNear(t, report, 8*size.MiB)
 	harness.WantText(t, summary, "18 MiB of shared memory that was there before")
 
 	// A rerun replaces the files with many small ones, which leaves the kernel's counter as it was.
 	const rerun = `head -c 48M /dev/zero | (rm /dev/shm/files/*; split -b 64K - /dev/shm/files/part); exec onecopy-hold heap 1`
 	report, _ = runSampled(t, shared.inside, []string{"sh", "-c", rerun})
-	wantTrue(t, report, 48*size.MiB)
+	wantPeakNear(t, report, 48*size.MiB)
 }
 
-func testOnlyTheGuiltyAreStopped(t *testing.T) {
+func testOnlyAttributedMemoryStopsAJob(t *testing.T) {
 	defer removeLeftovers(t)
 	limited := func(command []string) []string { return append(shmtop(t, "run", "--limit", "32M", "--"), command...) }
 	wantStopped := func(p *harness.Process) {
@@ -139,20 +140,21 @@ func testOnlyTheGuiltyAreStopped(t *testing.T) {
 	guarded := newJob(t, cgroup.V2).start(hold("closed-files", "48"))
 	wantStopped(harness.Start(t, guest.AsUser(shmtop(t, "guard", "--pid", fmt.Sprint(guarded.Pid), "--limit", "32M"))))
 
-	// A neighbour leaves the same files while an innocent job runs, which then opens 36 MiB of them.
-	// Its peak must allow for those. The rest are left out if a sample has seen the neighbour write them.
+	// Another process leaves the same files behind while a job runs, and the job then opens 36 MiB of them. The job's
+	// peak must include those, but the job must not be stopped for them. The other files are left out if a sample has
+	// seen the other process write them.
 	shared := newJob(t, cgroup.V2)
 	shared.start(hold("heap", "1"))
 	const reader = `echo waiting; read line; cd /dev/shm/files; exec onecopy-hold heap 8 3<0 4<1 5<2 6<3 7<4 8<5`
-	innocent := harness.Start(t, shared.inside(shmtop(t, "run", "--limit", "32M", "--report", reportPath, "--", "sh", "-c", reader)))
-	innocent.AwaitOutput("waiting", 1)
+	run := harness.Start(t, shared.inside(shmtop(t, "run", "--limit", "32M", "--report", reportPath, "--", "sh", "-c", reader)))
+	run.AwaitOutput("waiting", 1)
 	shared.start(hold("closed-files", "48"))
-	fmt.Fprintln(innocent.Stdin)
-	innocent.AwaitOutput("ready", 1)
+	fmt.Fprintln(run.Stdin)
+	run.AwaitOutput("ready", 1)
 	// A reading over the limit would bring a warning with the next.
-	awaitSamples(t, innocent.Pid, 3)
-	_ = innocent.Stdin.Close()
-	result := innocent.Wait()
+	awaitSamples(t, run.Pid, 3)
+	_ = run.Stdin.Close()
+	result := run.Wait()
 	if report := takeReport(t); strings.Contains(result.Stderr, "warning") || report.Exact || report.Peak < 44*size.MiB {
 		t.Errorf("got %+v", result)
 	}

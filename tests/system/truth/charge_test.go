@@ -40,8 +40,8 @@ func readCharge(cgroup string) (charge, error) {
 		errors.Join(beforeErr, statErr, afterErr, peakErr, parseErr)
 }
 
-// pollCharge reads a cgroup every few milliseconds. The function that it returns ends that, and gives the job's highest
-// unreclaimable charge. Others returns the most that was not the job's since its last call.
+// pollCharge reads a cgroup every few milliseconds, until the returned function is called. That function returns the
+// job's highest unreclaimable charge. others must return the most memory that was not the job's since its last call.
 func pollCharge(t *testing.T, cgroup string, others func() (int64, error)) (stop func() int64) {
 	var readings []charge
 	// The thread ends with the goroutine, so no other work inherits its priority.
@@ -62,8 +62,8 @@ func pollCharge(t *testing.T, cgroup string, others func() (int64, error)) (stop
 	}
 }
 
-// highestUnreclaimable also finds a spike between two readings, if it raised memory.peak.
-// It takes the most cache of the readings around such a spike off it.
+// highestUnreclaimable returns the highest unreclaimable charge among the readings. It also finds a spike between two
+// readings, if the spike raised memory.peak. From such a spike it subtracts the largest cache of the adjacent readings.
 func highestUnreclaimable(readings []charge) int64 {
 	var highest int64
 	for i, c := range readings {
@@ -83,7 +83,7 @@ func TestHighestUnreclaimable(t *testing.T) {
 		want     int64
 	}{
 		"cache":            {[]charge{{10, 0, 10, 0}, {90, 60, 90, 0}, {70, 60, 90, 0}}, 30},
-		"neighbour":        {[]charge{{50, 0, 50, 40}, {90, 0, 90, 60}, {40, 0, 90, 20}}, 30},
+		"other memory":     {[]charge{{50, 0, 50, 40}, {90, 0, 90, 60}, {40, 0, 90, 20}}, 30},
 		"spike":            {[]charge{{20, 10, 20, 0}, {20, 10, 90, 0}, {20, 10, 90, 0}}, 80},
 		"cache just freed": {[]charge{{80, 70, 80, 0}, {10, 0, 82, 0}, {10, 0, 82, 0}}, 12},
 		"cache just read":  {[]charge{{10, 0, 10, 0}, {10, 0, 80, 0}, {80, 70, 80, 0}}, 10},

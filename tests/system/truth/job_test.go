@@ -14,8 +14,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
-// roomyLimit is the memory limit of a job that is being measured. No program comes near it.
-const roomyLimit = 1500 * size.MiB
+// measuringLimit is the memory limit of a job that is being measured. No program comes near it.
+const measuringLimit = 1500 * size.MiB
 
 // job is one run of a command under shmtop run and GNU time.
 type job struct {
@@ -38,7 +38,7 @@ func newJob(t *testing.T, command []string) job {
 		"env", "-C", work, harness.Binary(t, "cmd/shmtop"), "run", "--report", dir + "/report", "--",
 		"/usr/bin/time", "-f", "%M", "-o", dir + "/time",
 	}
-	return job{t, dir, append(measured, command...), roomyLimit}
+	return job{t, dir, append(measured, command...), measuringLimit}
 }
 
 // wantFinished ends the test unless the command succeeded with all its processes.

@@ -52,7 +52,7 @@ func (p program) command() []string {
 	return []string{"env", "INPUT=" + filepath.Join(inputsDir, p.inputs), testdataDir + "/drive", p.name, "run"}
 }
 
-// prepareOnHost builds the neighbour and the inputs that are not yet cached, since the guest is too slow for that.
+// prepareOnHost builds the background process and the inputs that are not yet cached, since the guest is too slow for that.
 func prepareOnHost(t *testing.T) (testdata, inputs string) {
 	testdata, err := filepath.Abs("testdata")
 	harness.Check(t, err)
@@ -60,7 +60,7 @@ func prepareOnHost(t *testing.T) (testdata, inputs string) {
 	harness.Check(t, err)
 	inputs = filepath.Join(cache, "onecopy/truth")
 	harness.Check(t, os.MkdirAll(inputs, 0o755))
-	harness.Succeed(t, []string{"gcc", "-O1", "-Wall", "-o", inputs + "/neighbour", testdata + "/neighbour.c"})
+	harness.Succeed(t, []string{"gcc", "-O1", "-Wall", "-o", inputs + "/background", testdata + "/background.c"})
 	for _, p := range chosenPrograms(t, testdata) {
 		dir := filepath.Join(inputs, p.inputs)
 		if _, err := os.Stat(dir); err == nil {

@@ -1,7 +1,7 @@
 //go:build system
 
-// Package truth holds the peak and the suggestion of shmtop run against the kernel's own charge, for real programs.
-// docs/truth.md gives the method.
+// Package truth compares the peak and the suggested limit of shmtop run with the kernel's own charge (the ground
+// truth), for real programs. docs/truth.md describes the method.
 package truth
 
 import (
@@ -62,11 +62,11 @@ func chosenWays(t *testing.T) []way {
 }
 
 // testCalibration checks the suite's own measurement. It must find a known amount of memory, and count neither the
-// neighbour nor the cache of a file on disk.
+// background process nor the cache of a file on disk.
 func testCalibration(t *testing.T) {
 	const known, tolerance = 48 * size.MiB, 4 * size.MiB
 	script := fmt.Sprintf("fallocate -l %[1]d /dev/shm/known && head -c %[1]d /dev/zero >cached", known)
-	got := runBesideNeighbour(t, newJob(t, []string{"sh", "-c", script}))
+	got := runInSharedCgroup(t, newJob(t, []string{"sh", "-c", script}))
 	if got.truth < known-tolerance || got.truth > known+tolerance {
 		t.Errorf("the truth of %s is measured as %s", size.Format(known), size.Format(got.truth))
 	}
@@ -91,7 +91,7 @@ func testProgram(t *testing.T, p program, ways []way) row {
 	if len(suggestions) == 0 {
 		return r
 	}
-	// One rerun proves every suggestion: it has the smallest, and Slurm's processes take part of that.
+	// One rerun tests every suggestion, because it uses the smallest, and Slurm's processes take a part of that.
 	r.rerunLimit = slices.Min(suggestions)
 	r.rerunFinished = t.Run("rerun", func(t *testing.T) {
 		t.Logf("limit %s", size.Format(r.rerunLimit))

@@ -26,7 +26,7 @@ const (
 var allWays = []way{own, shared, slurm}
 
 func (w way) run(t *testing.T, j job) outcome {
-	return map[way]func(*testing.T, job) outcome{own: runInOwnCgroup, shared: runBesideNeighbour, slurm: runInSlurm}[w](t, j)
+	return map[way]func(*testing.T, job) outcome{own: runInOwnCgroup, shared: runInSharedCgroup, slurm: runInSlurm}[w](t, j)
 }
 
 func runInOwnCgroup(t *testing.T, j job) outcome {
@@ -38,24 +38,24 @@ func runInOwnCgroup(t *testing.T, j job) outcome {
 	return j.outcome(truth, result.Stderr)
 }
 
-// runBesideNeighbour takes the truth to be the cgroup's charge, less the neighbour's memory and shmtop's own.
-func runBesideNeighbour(t *testing.T, j job) outcome {
+// runInSharedCgroup takes the truth to be the cgroup's charge, less the background process's memory and shmtop's own.
+func runInSharedCgroup(t *testing.T, j job) outcome {
 	cgroup := newCgroup(t, j.limit)
-	neighbour := startNeighbour(t, cgroup)
+	background := startBackground(t, cgroup)
 	shmtop := harness.Start(t, inCgroup(cgroup, j.command))
 	var overhead int64
 	stop := pollCharge(t, cgroup, func() (int64, error) {
 		// An exiting process shows no memory while it is still charged for it, so the last figure stays.
 		overhead = cmp.Or(privateMemory(shmtop.Pid), overhead)
-		held, err := neighbour.mostHeld()
+		held, err := background.maxHeld()
 		return held + overhead, err
 	})
 	harness.Check(t, shmtop.Stdin.Close())
 	result := shmtop.Wait()
 	truth := stop()
 	j.wantFinished(cgroup, result.Code, result.Stdout+result.Stderr)
-	if !neighbour.running() {
-		t.Fatalf("the neighbour ended early: %s", neighbour.process.Stderr())
+	if !background.running() {
+		t.Fatalf("the background process ended early: %s", background.process.Stderr())
 	}
 	return j.outcome(truth, result.Stderr)
 }

@@ -20,7 +20,7 @@ int main(int argc, char **argv) {
 		fflush(stdout);
 		while (getchar() != EOF) {}
 	}
-	// A blocking barrier would spin on the cores that the measurement needs.
+	// A blocking barrier would spin on the CPUs that the measurement needs.
 	MPI_Request request;
 	MPI_Ibarrier(MPI_COMM_WORLD, &request);
 	for (int done = 0; !done; usleep(50000)) MPI_Test(&request, &done, MPI_STATUS_IGNORE);

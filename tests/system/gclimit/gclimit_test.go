@@ -1,7 +1,7 @@
 //go:build system
 
-// Package collector tests that Go's collector keeps a job within a real cgroup's limit.
-package collector
+// Package gclimit tests that Go's garbage collector keeps a job within a real cgroup's limit.
+package gclimit
 
 import (
 	"context"
@@ -37,7 +37,7 @@ func touched(bytes int) []byte {
 
 var dropped []byte
 
-// churn makes garbage beside a live heap of so many MiB, which it returns. It fails if the collector thrashes.
+// churn allocates garbage beside a live heap of the given size, which it returns. It fails if the collector thrashes.
 func churn(mebibytes string) ([]byte, error) {
 	count, err := strconv.Atoi(mebibytes)
 	live := touched(count * size.MiB)
@@ -54,7 +54,7 @@ func churn(mebibytes string) ([]byte, error) {
 	return live, err
 }
 
-// ranks loads a table of args[0] MiB. Each rank then churns, with its own of the other args.
+// ranks loads a table of args[0] MiB. Rank r then calls churn with a live heap of args[1+r] MiB.
 func ranks(args []string) error {
 	return comm.Run(func(ctx context.Context, world *comm.Comm) error {
 		mebibytes, _ := strconv.Atoi(args[0])
@@ -91,7 +91,7 @@ func inTurn([]string) error {
 	})
 }
 
-// named is ranks for one process without a communicator.
+// named is like ranks, for one process without a communicator.
 func named(args []string) error {
 	mebibytes, _ := strconv.Atoi(args[0])
 	table, err := win.LoadNamed(context.Background(), "collector", func(_ context.Context, alloc win.Alloc[byte]) error {
@@ -131,7 +131,7 @@ func inJob(t *testing.T, limit string, command []string) []string {
 	return append([]string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, job + "/task/cgroup.procs"}, command...)
 }
 
-// Each job is killed with GOMEMLIMIT=off.
+// The jobs are sized so that the OOM killer would end them if they ran with GOMEMLIMIT=off.
 func TestJobsFitTheirCgroup(t *testing.T) {
 	if !guest.Enter(t, guest.Options{Commands: []string{"cmd/launch"}}) {
 		return

@@ -1,4 +1,4 @@
-// neighbour LOG keeps allocating and freeing private memory, huge pages and shared memory, 2 MiB at a time.
+// background LOG keeps allocating and freeing private memory, huge pages and shared memory, 2 MiB at a time.
 // It appends '+' to LOG before each allocation and '-' after each release, so LOG bounds what it holds from above.
 // It prints "ready" while it holds nothing, and begins when its input ends.
 #define _GNU_SOURCE
@@ -49,10 +49,10 @@ static void step(struct region *r) {
 }
 
 int main(int argc, char **argv) {
-	if (argc != 2) errx(2, "usage: neighbour LOG");
+	if (argc != 2) errx(2, "usage: background LOG");
 	log_fd = open(argv[1], O_WRONLY | O_APPEND);
 	check(log_fd >= 0, argv[1]);
-	int memfd = memfd_create("neighbour", 0);
+	int memfd = memfd_create("background", 0);
 	check(memfd >= 0, "memfd_create");
 	// The capacities differ, so that the three kinds rise and fall out of step.
 	struct region regions[] = {map(17, -1, MADV_NOHUGEPAGE), map(23, -1, MADV_HUGEPAGE), map(29, memfd, MADV_NOHUGEPAGE)};
