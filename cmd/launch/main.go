@@ -33,7 +33,7 @@ func main() {
 	parts, err := options.Split(cmd.Flags(), os.Args[1:])
 	if err == nil {
 		later = parts[1:]
-		cmd.SetArgs(append([]string{}, parts[0]...)) // cobra would take nil for os.Args
+		cmd.SetArgs(append([]string{}, parts[0]...)) // never nil, which would make cobra parse os.Args
 		err = release.Execute(cmd)
 	}
 	if err != nil {
@@ -110,7 +110,7 @@ func command(later *[][]string) *cobra.Command {
 	flags.StringVar(&o.Job.OutputDir, "output-dir", "", "write each rank's output to rank-N.out and rank-N.err in `DIR`")
 	flags.BoolVar(&o.Job.KeepGoing, "keep-going", false, "let the others go on after a rank fails; the exit status still reports it")
 	flags.Var((*options.Duration)(&o.Job.Timeout), "timeout", "end the job after this time, with status 124")
-	flags.Lookup("timeout").DefValue = "" // or the help would promise one of 0s
+	flags.Lookup("timeout").DefValue = "" // hides the default, which the help would show as 0s
 	flags.Var((*options.Duration)(&o.Job.Grace), "grace", "how long ranks get to end after a signal such as Ctrl-C, or the timeout")
 	flags.Var((*options.Duration)(&o.Job.JoinTimeout), "join-timeout", "how long ranks wait for another to join; 0 is for ever")
 	flags.Var((*options.Duration)(&o.Job.ExitTimeout), "exit-timeout", "how long the first rank to fail gets to clean up and print its error")

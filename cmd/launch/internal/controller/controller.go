@@ -23,8 +23,8 @@ import (
 const (
 	// failureGrace is how long ranks get between SIGTERM and SIGKILL once the job has failed.
 	failureGrace = 500 * time.Millisecond
-	// leftoverGrace is how long processes that outlive the last rank get to finish, such as a filter of its output.
-	leftoverGrace = time.Second
+	// lingerGrace is how long processes that outlive the last rank get to finish, such as a filter of its output.
+	lingerGrace = time.Second
 	// outputGrace is how long launch waits for a stalled reader after the ranks of an interrupted job are gone.
 	outputGrace = time.Second
 	// waitNotice is the time after which launch says for which rank a failing job is waiting.
@@ -71,7 +71,7 @@ func (c *controller) reportEnd() {
 		c.sinks.flushMessages()
 		switch {
 		case c.failure == nil && c.deadlineExceeded:
-			c.sinks.report(fmt.Sprintf("killed background processes that still ran %v after the last rank", leftoverGrace))
+			c.sinks.report(fmt.Sprintf("killed background processes that still ran %v after the last rank", lingerGrace))
 		case c.failure != nil && c.failure.Message != "":
 			c.sinks.report(c.describe(c.failure))
 		}
@@ -186,7 +186,7 @@ func (c *controller) supervise(signals <-chan os.Signal) {
 			}
 		case c.ranks.running == 0:
 			c.ending = true
-			c.nodes.broadcast(wire.Linger, int(leftoverGrace.Milliseconds()))
+			c.nodes.broadcast(wire.Linger, int(lingerGrace.Milliseconds()))
 		}
 	}
 }

@@ -111,7 +111,7 @@ const (
 
 // Spec tells an agent what to run. It is encoded with gob, so its field names are part of the protocol.
 type Spec struct {
-	Apps         []App    // those with ranks on this node
+	Apps         []App    // the programs that have ranks on this node
 	Env          []string // "NAME=value", on top of the agent's own environment
 	First, Count int      // the ranks of this node
 	Size         int      // the ranks of the whole job
@@ -121,7 +121,7 @@ type Spec struct {
 	ShowPrompts  bool // the job is interactive, so rank 0's unfinished lines are shown
 
 	AllowHugePages bool          // the agent was started with transparent huge pages disabled, which its ranks must not inherit
-	SimulatedNodes int           // if not 0, the ranks are told that they are on so many nodes
+	SimulatedNodes int           // the value of --simulate-nodes, or 0
 	Silence        time.Duration // the heartbeat timeout of both sides, or 0 for no heartbeats
 
 	Terminals [Streams]Terminal // where one is present, the ranks write that stream to a pseudo-terminal
