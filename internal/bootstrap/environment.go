@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/pmi"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
@@ -76,9 +78,9 @@ func inSlurmStep() bool {
 	if os.Getenv(slurmSize) == "" || err == nil && (step < 0 || step >= firstSpecialStep) {
 		return false
 	}
-	// A script that was submitted from a step inherits that step's variables.
-	cgroups, _ := os.ReadFile("/proc/self/cgroup")
-	return !strings.Contains(string(cgroups), "/job_"+os.Getenv("SLURM_JOB_ID")+"/step_batch")
+	// A script that was submitted from a step inherits that step's variables, so only its cgroup shows that it is a batch script.
+	batch := "/job_" + os.Getenv("SLURM_JOB_ID") + "/step_batch"
+	return !slices.ContainsFunc(cgroup.ReadMembership("/proc/self").Paths, func(path string) bool { return strings.Contains(path, batch) })
 }
 
 func readSlurmEnv() (launchEnv, error) {

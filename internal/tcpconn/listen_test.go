@@ -3,7 +3,10 @@ package tcpconn
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 	"testing"
+
+	"github.com/onecopy-hpc/onecopy/internal/ports"
 )
 
 func device(name string, addresses ...string) netInterface {
@@ -32,4 +35,29 @@ func TestChooseAddresses(t *testing.T) {
 			t.Errorf("%q of %v: got %v, %v; want %s", c.wanted, c.interfaces, got, err, c.want)
 		}
 	}
+}
+
+func TestListenStaysOnLoopbackAndInItsRange(t *testing.T) {
+	listener, port, addresses, err := Listen(ListenConfig{LoopbackOnly: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	if got, want := listener.Addr().String(), fmt.Sprint("127.0.0.1:", port); got != want || fmt.Sprint(addresses) != "[127.0.0.1]" {
+		t.Errorf("listens on %s and offers %v; want only %s", got, addresses, want)
+	}
+	taken := ports.Range{First: port, Last: port}
+	for want, config := range map[string]ListenConfig{
+		"no port in the range": {LoopbackOnly: true, Ports: taken, LocalSize: 1},
+		"this node needs 2":    {LoopbackOnly: true, Ports: taken, LocalSize: 2},
+	} {
+		if _, _, _, err := Listen(config); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	other, _, _, err := Listen(ListenConfig{LoopbackOnly: true, Preferred: taken})
+	if err != nil {
+		t.Fatalf("a preferred port that is taken must not matter: %v", err)
+	}
+	_ = other.Close()
 }
