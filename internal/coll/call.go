@@ -56,7 +56,7 @@ const lengthMixer, detailMixer = 0x9e3779b97f4a7c15, 0xc2b2ae3d27d4eb4f
 
 func digestField(digest uint64) int { return int(digest>>(64-digestBits)) << countBits }
 
-// Package comm exports and documents these errors.
+// These errors are exported and documented by package comm.
 var (
 	ErrOverlap  = errors.New("another collective is running on this communicator: give each goroutine its own, with Dup")
 	ErrMismatch = errors.New("the arguments do not agree")

@@ -5,13 +5,6 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// A collective that needs scratch runs its whole algorithm once for each segment of the data:
-//
-//	for ; s.hasSegment(); s.segment++ {
-//		part := s.cut(len(data), size)
-//		...
-//	}
-
 // A collective that needs scratch memory runs its whole algorithm once for each segment of the data:
 //
 //	for ; s.hasSegment(); s.segment++ {

@@ -9,11 +9,6 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
-// The area is a header and then a page for each rank of the node, each of pageSize bytes, in the machine's byte order:
-//
-//	header:  | magic 8 | version 4 | ranks 4 |
-//	page:    | checksum of the rest 8 | the other fields of page |
-
 // The status area is a header followed by one page for each rank of the node. Each takes pageSize bytes, in the
 // machine's byte order:
 //

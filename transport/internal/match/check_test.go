@@ -108,7 +108,7 @@ func (w *world) checkFailed(rank int) {
 			if failed {
 				want = append(want, member)
 			}
-			require(c.group.HasFailed(member) == failed, "a group is wrong about a member's death")
+			require(c.group.HasFailed(member) == failed, "a group is wrong about a member's failure")
 		}
 		require(slices.Equal(c.group.Failed(), want), "a group's list of the dead is wrong")
 	}

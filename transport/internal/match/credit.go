@@ -3,10 +3,6 @@ package match
 // creditAccount is the credit that this rank has given one sender, in blocks counted from the start:
 //
 //	freed <= seen <= granted, and granted-freed <= base+loan
-
-// creditAccount is the credit that this rank has given one sender, in blocks counted from the start:
-//
-//	freed <= seen <= granted, and granted-freed <= base+loan
 //
 // The base shares, the loans and the room for indexes add up to no more than the budget (rule 6).
 type creditAccount struct {

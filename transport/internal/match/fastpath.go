@@ -38,7 +38,7 @@ func (c *Channel) FitsNextGrant(buf Buffer, rank int) bool {
 	return len(buf.Bytes) <= c.machine.tuning.eagerLimit && cost(len(buf.Bytes)) <= p.lastGrant && p.held.head == nil && !p.ended
 }
 
-// CanBypassQueue returns the peer that has a rank, and reports whether a new receive from that rank may read the link
+// CanBypassQueue returns the peer number of a rank, and reports whether a new receive from that rank may read the link
 // directly with TryRecvDirect. That is so if no posted receive could claim the next frame, no unexpected message could
 // match first, and the machine has no other work.
 func (c *Channel) CanBypassQueue(rank int) (peer int, ok bool) {

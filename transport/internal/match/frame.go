@@ -7,11 +7,6 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
-// Frame is the head of everything that travels between ranks. Links carry it as these 32 bytes, little-endian:
-//
-//	0      1       2        4         8     12     16     24   32
-//	| Kind | Flags | layout | Channel | Tag | size | Size | ID |
-
 // Frame is the header of everything that travels between ranks. Links carry it as these 32 bytes, little-endian:
 //
 //	0      1       2        4         8     12     16     24   32

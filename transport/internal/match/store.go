@@ -6,15 +6,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
-// store keeps unexpected messages in the budget's memory, outside the Go heap: there the collector would
-// double their cost and keep it long after a burst. Memory is handed out in blocks, the unit of credit.
-// A message takes one or more extents, each a run of blocks, so fragmentation wastes nothing:
-//
-//	first extent:  | extent | rest of message | data ...
-//	later extents: | extent | data ...
-
-// store is the allocator for unexpected messages. Its memory is outside the Go heap, where the garbage collector would
-// double the messages' cost and keep the memory long after a burst. It is a first-fit bitmap allocator of blocks,
+// store is the allocator for unexpected messages. Its memory is outside the Go heap, because the garbage collector
+// would double the messages' cost and keep the memory long after a burst. It is a first-fit bitmap allocator of blocks,
 // which are also the unit of credit. A message takes one or more extents, each a run of adjacent blocks, so
 // fragmentation never makes an allocation fail:
 //
