@@ -35,17 +35,11 @@ const (
 
 // lockCall is one call of Lock or LockAll.
 type lockCall struct {
+	name string // for errors
 	kind LockKind
 	all  bool
 	// backoffUntil is set by the call's first pause, so that the pauses of a LockAll at many targets do not add up.
 	backoffUntil time.Time
-}
-
-func (l *lockCall) name() string {
-	if l.all {
-		return "LockAll"
-	}
-	return "Lock"
 }
 
 func (h *localLock) count(all bool) *int {

@@ -48,7 +48,7 @@ func (w *Window[T]) Lock(ctx context.Context, kind LockKind, target int) error {
 	if kind != Shared && kind != Exclusive {
 		return fmt.Errorf("%d is not a kind of lock: use Shared or Exclusive", kind)
 	}
-	return w.withTarget(target, func(t *targetState) error { return w.lock(ctx, t, &lockCall{kind: kind}) })
+	return w.withTarget(target, func(t *targetState) error { return w.lock(ctx, t, &lockCall{name: "Lock", kind: kind}) })
 }
 
 // Unlock completes this rank's operations on a target and releases the lock, as MPI_Win_unlock does. It releases the
@@ -78,7 +78,7 @@ func (w *Window[T]) LockAll(ctx context.Context) error {
 		return err
 	}
 	defer w.leave()
-	call := lockCall{kind: Shared, all: true}
+	call := lockCall{name: "LockAll", kind: Shared, all: true}
 	for rank := range w.targets {
 		if err := w.lock(ctx, &w.targets[rank], &call); err != nil {
 			_ = w.unlockRanksBelow(ctx, rank)
@@ -126,7 +126,7 @@ func (w *window) unlockRanksBelow(ctx context.Context, count int) error {
 // lock is the body of Lock and LockAll, for one target.
 func (w *window) lock(ctx context.Context, t *targetState, l *lockCall) error {
 	if w.starting.Load() {
-		return &EpochError{l.name(), startIsOpen}
+		return &EpochError{l.name, startIsOpen}
 	}
 	if err := errors.Join(ctx.Err(), w.checkAlive(t.rank)); err != nil {
 		return err

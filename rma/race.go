@@ -47,17 +47,10 @@ func (r *raceState) raceUpdate() {
 	r.updates.Acquire()
 }
 
-// racePut reports a remote Put as a write by its caller. The server does the real write, but the server's accesses are
-// all ordered, so the detector would find no race among them.
-func (r *raceState) racePut(offset, length int) {
+// raceAccess reports a remote Put or Get as an access by its caller, with race.WriteBuffer or race.ReadBuffer.
+// The server does the real access, but the server's accesses are all ordered, so the detector finds no race among them.
+func (r *raceState) raceAccess(report func([]byte), offset, length int) {
 	if race.Enabled && offset+length <= len(r.peerMemory) {
-		race.WriteBuffer(r.peerMemory[offset:][:length])
-	}
-}
-
-// raceGet reports a remote Get as a read by its caller.
-func (r *raceState) raceGet(offset, length int) {
-	if race.Enabled && offset+length <= len(r.peerMemory) {
-		race.ReadBuffer(r.peerMemory[offset:][:length])
+		report(r.peerMemory[offset:][:length])
 	}
 }

@@ -28,6 +28,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/internal/private"
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -192,7 +193,7 @@ func (w *Window[T]) Put(ctx context.Context, src []T, target, offset int) error 
 	if t.direct {
 		copy(t.memory[offset*w.elemSize:], elem.Bytes(src))
 	} else {
-		t.racePut(offset*w.elemSize, len(src)*w.elemSize)
+		t.raceAccess(race.WriteBuffer, offset*w.elemSize, len(src)*w.elemSize)
 		err = w.sendUpdate(ctx, t, header{Call: callPut}, offset, elem.Bytes(src))
 	}
 	w.leave()
@@ -211,7 +212,7 @@ func (w *Window[T]) Get(ctx context.Context, dst []T, target, offset int) error 
 	if t.direct {
 		copy(elem.Bytes(dst), t.memory[offset*w.elemSize:])
 	} else {
-		t.raceGet(offset*w.elemSize, len(dst)*w.elemSize)
+		t.raceAccess(race.ReadBuffer, offset*w.elemSize, len(dst)*w.elemSize)
 		err = w.roundTrip(ctx, t, header{Call: callGet, Offset: int64(offset), Count: int64(len(dst))}, nil, elem.Bytes(dst))
 	}
 	w.leave()
@@ -234,7 +235,7 @@ func (w *Window[T]) Rget(ctx context.Context, dst []T, target, offset int) Reque
 		copy(elem.Bytes(dst), t.memory[offset*w.elemSize:])
 		return Request{}
 	}
-	t.raceGet(offset*w.elemSize, len(dst)*w.elemSize)
+	t.raceAccess(race.ReadBuffer, offset*w.elemSize, len(dst)*w.elemSize)
 	p := w.newPending(t)
 	p.start(ctx, header{Call: callGet, Offset: int64(offset), Count: int64(len(dst))}, nil, elem.Bytes(dst), false)
 	return Request{pending: p}

@@ -34,7 +34,7 @@ type collective struct {
 	nodes    nodeMap
 	options  options
 	requests []stepReport // every rank's arguments
-	offer    *shm.Offer   // set on an owner while it offers its segment
+	offer    *shm.Offer   // set on an owner once it offers its segment
 }
 
 // stepReport is what a rank tells the others at the end of a step. Each step uses a few of the fields.
@@ -113,13 +113,12 @@ func (call *collective) startOffer(segment *shm.Segment) (at offerAddress, err e
 	return at, err
 }
 
+// closeOffer ends the offer, if there is one. It may be called again.
 func (call *collective) closeOffer() error {
-	offer := call.offer
-	if offer == nil {
+	if call.offer == nil {
 		return nil
 	}
-	call.offer = nil
-	return offer.Close()
+	return call.offer.Close()
 }
 
 // nodeMap holds, for each rank, the owner of its node's segment: the lowest rank on that node.

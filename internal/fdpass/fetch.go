@@ -23,10 +23,12 @@ func Fetch(ctx context.Context, address string, count int) (note []byte, files [
 	var deadline time.Time
 	for {
 		note, files, err = fetchOnce(ctx, address, count)
-		if deadline.IsZero() {
+		if errors.Is(err, errBusy) && deadline.IsZero() {
 			deadline = time.Now().Add(busyTimeout)
 		}
-		if !errors.Is(err, errBusy) || time.Now().After(deadline) {
+		// EAGAIN means that the listener's backlog is full. No event signals when it has room again.
+		retry := errors.Is(err, unix.EAGAIN) || errors.Is(err, errBusy) && time.Now().Before(deadline)
+		if !retry {
 			return note, files, err
 		}
 		if err := backoff.Sleep(ctx); err != nil {
@@ -41,8 +43,12 @@ func fetchOnce(ctx context.Context, address string, count int) (note []byte, fil
 		return nil, nil, err
 	}
 	defer func() { _ = socket.Close() }()
-	if err := connect(ctx, socket, address); err != nil {
-		return nil, nil, err
+	err = Control(socket, func(fd int) error { return unix.Connect(fd, abstract(address)) })
+	if errors.Is(err, unix.ECONNREFUSED) {
+		return nil, nil, ErrGone
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("connecting to a socket: %w", err)
 	}
 	if err := Control(socket, checkPeer); err != nil {
 		return nil, nil, err
@@ -86,24 +92,6 @@ func fetchOnce(ctx context.Context, address string, count int) (note []byte, fil
 	}
 	CloseAll(files)
 	return nil, nil, err
-}
-
-func connect(ctx context.Context, socket *os.File, address string) error {
-	for backoff := (Backoff{}); ; {
-		err := Control(socket, func(fd int) error { return unix.Connect(fd, abstract(address)) })
-		switch {
-		case err == nil:
-			return nil
-		case errors.Is(err, unix.ECONNREFUSED):
-			return ErrGone
-		case !errors.Is(err, unix.EAGAIN):
-			return fmt.Errorf("connecting to a socket: %w", err)
-		}
-		// The listener's backlog is full, and no event signals when it has room again.
-		if err := backoff.Sleep(ctx); err != nil {
-			return err
-		}
-	}
 }
 
 func attachedFiles(rights []byte) []*os.File {

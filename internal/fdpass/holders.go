@@ -52,7 +52,7 @@ func watchHolders(ctx context.Context, address string) error {
 		}
 		// Hundreds of clients may wait for one loader, so search all processes only when the known holder no longer
 		// runs.
-		if len(found) != 1 || !isRunningHolder(found[0].pid, link) {
+		if len(found) != 1 || !found[0].stillRuns(link) {
 			found = findHolders(link)
 		}
 		stopped++
@@ -65,7 +65,7 @@ func watchHolders(ctx context.Context, address string) error {
 
 // holder is a process that has a listener open.
 type holder struct {
-	pid     int
+	process procfs.Proc
 	command string
 	stopped bool
 }
@@ -80,7 +80,7 @@ func (hs holders) String() string {
 		if h.stopped {
 			state = ", stopped"
 		}
-		names = append(names, fmt.Sprintf("process %d (%s%s)", h.pid, h.command, state))
+		names = append(names, fmt.Sprintf("process %d (%s%s)", h.process.PID, h.command, state))
 	}
 	if len(hs) > most {
 		names = append(names, fmt.Sprintf("%d more", len(hs)-most))
@@ -108,13 +108,10 @@ func findHolders(link string) (stopped holders) {
 	return stopped
 }
 
-func isRunningHolder(pid int, link string) bool {
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return false
-	}
-	h, holds := inspect(process, link)
-	return holds && !h.stopped
+// stillRuns reports whether a holder is running now, and still has the listener open.
+func (h holder) stillRuns(link string) bool {
+	now, holds := inspect(h.process, link)
+	return holds && !now.stopped
 }
 
 func inspect(process procfs.Proc, link string) (h holder, holds bool) {
@@ -123,7 +120,7 @@ func inspect(process procfs.Proc, link string) (h holder, holds bool) {
 		return holder{}, false
 	}
 	stat, err := process.Stat()
-	return holder{process.PID, stat.Comm, stat.State == "T" || stat.State == "t"}, err == nil
+	return holder{process, stat.Comm, stat.State == "T" || stat.State == "t"}, err == nil
 }
 
 // listenerLink returns what a descriptor of the listener at an address links to in /proc, or "" if that is unknown.
