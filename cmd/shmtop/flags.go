@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"strconv"
@@ -15,7 +16,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
-	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/users"
+	"github.com/onecopy-hpc/onecopy/internal/passwd"
 )
 
 // selection holds the flags that say what to measure.
@@ -69,7 +70,7 @@ func (s *selection) sampler(command *cobra.Command) (*sampler.Sampler, error) {
 		scope = accounting.InCgroup(s.cgroup)
 	}
 	if given("user") {
-		uid, err := users.Find(s.user, &s.collector)
+		uid, err := findUser(s.user, &s.collector)
 		if err != nil {
 			return nil, err
 		}
@@ -79,6 +80,22 @@ func (s *selection) sampler(command *cobra.Command) (*sampler.Sampler, error) {
 		scope = scope.CgroupsOnly()
 	}
 	return &sampler.Sampler{Collector: &s.collector, Scope: scope, Interval: time.Duration(s.interval)}, nil
+}
+
+// findUser returns the uid for a user name or a number. A number without an account, as in a container, is accepted only if
+// that uid owns a job.
+func findUser(name string, collector *accounting.Collector) (int, error) {
+	uid, noAccount := passwd.UID(name)
+	if noAccount == nil {
+		return uid, nil
+	}
+	if uid, err := strconv.Atoi(name); err == nil && uid >= 0 {
+		sample, err := collector.Collect(accounting.Node().OfUser(uid).CgroupsOnly())
+		if err != nil || len(accounting.Derive(sample).Jobs) > 0 {
+			return uid, err
+		}
+	}
+	return 0, noAccount
 }
 
 // jobScope returns the scope for a job's ID as shmtop prints it, or as squeue prints it, such as 4_5 or slurm:4+1.
@@ -94,12 +111,20 @@ func jobScope(id string) (accounting.Scope, error) {
 	return accounting.ByID(number), nil
 }
 
-func (s *selection) readOnce(command *cobra.Command) sampler.Reading {
-	source, err := s.sampler(command)
-	if err != nil {
-		return sampler.Reading{Err: err}
+// printOnce makes a command take one reading of what its flags select, and print the reading with write.
+func printOnce(command *cobra.Command, write func(io.Writer, sampler.Reading) error) {
+	selected := addSelection(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		source, err := selected.sampler(command)
+		if err != nil {
+			return err
+		}
+		reading := source.Read()
+		if reading.Err != nil {
+			return reading.Err
+		}
+		return write(command.OutOrStdout(), reading)
 	}
-	return source.Read()
 }
 
 // seconds is a positive duration whose unit may be left out, as with top and watch.

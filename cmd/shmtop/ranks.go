@@ -1,8 +1,11 @@
 package main
 
 import (
+	"io"
+
 	"github.com/spf13/cobra"
 
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 )
 
@@ -18,17 +21,12 @@ named. It works under any launcher, and does not disturb the job.`,
   shmtop ranks --job 81723 --json`,
 		Args: cobra.NoArgs,
 	}
-	selected := addSelection(command)
 	asJSON := command.Flags().Bool("json", false, "print the ranks and findings as JSON")
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		reading := selected.readOnce(command)
-		if reading.Err != nil {
-			return reading.Err
-		}
+	printOnce(command, func(out io.Writer, reading sampler.Reading) error {
 		if *asJSON {
-			return show.RanksJSON(command.OutOrStdout(), reading.Report, reading.Runs)
+			return show.RanksJSON(out, reading.Report, reading.Runs)
 		}
-		return show.Layout{Width: terminalWidth()}.Ranks(command.OutOrStdout(), reading.Report, reading.Runs)
-	}
+		return show.Layout{Width: terminalWidth()}.Ranks(out, reading.Report, reading.Runs)
+	})
 	return command
 }

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"io"
+
 	"github.com/spf13/cobra"
 
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
@@ -13,18 +16,13 @@ func newSegmentsCommand() *cobra.Command {
 		Short: "List shared segments and who holds them, with orphans marked",
 		Args:  cobra.NoArgs,
 	}
-	selected := addSelection(command)
 	asJSON := command.Flags().Bool("json", false, "print the list as JSON")
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		reading := selected.readOnce(command)
-		if reading.Err != nil {
-			return reading.Err
-		}
+	printOnce(command, func(out io.Writer, reading sampler.Reading) error {
 		if *asJSON {
-			return show.SegmentsJSON(command.OutOrStdout(), reading.Report)
+			return show.SegmentsJSON(out, reading.Report)
 		}
-		return show.Layout{Width: terminalWidth()}.Segments(command.OutOrStdout(), reading.Report)
-	}
+		return show.Layout{Width: terminalWidth()}.Segments(out, reading.Report)
+	})
 	return command
 }
 

@@ -109,13 +109,14 @@ func TestSeriesEndsWithItsJob(t *testing.T) {
 	series := harness.Start(t, shmtop(t, "--pid", fmt.Sprint(job.Pid), "--interval", "10ms"))
 	series.AwaitOutput("TOTAL", 1)
 	_ = job.Stdin.Close()
-	if result := series.Wait(); result.Code != 0 || !strings.Contains(result.Stderr, "the job has ended") {
+	result := series.Wait()
+	if result.Code != 0 || !strings.Contains(result.Stderr, "the job has ended") {
 		t.Errorf("got %+v", result)
 	}
 }
 
 func TestSelectByUser(t *testing.T) {
-	// It is a job of its own, since the tree that runs the tests may have another owner.
+	// The program runs as a separate job, because the process tree that runs the tests may belong to another user.
 	own := harness.Start(t, harness.Program("hold", "private", "0"), fmt.Sprint(jobenv.Job, "=own", os.Getpid()))
 	own.AwaitOutput("ready", 1)
 	pid := own.Pid

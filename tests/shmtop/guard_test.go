@@ -20,11 +20,13 @@ func startGuard(t *testing.T, job *harness.Process, flags ...string) *harness.Pr
 // wantInOrder fails unless the parts follow one another in a text.
 func wantInOrder(t *testing.T, text string, parts ...string) {
 	t.Helper()
-	rest, found := text, false
+	rest := text
 	for _, part := range parts {
-		if _, rest, found = strings.Cut(rest, part); !found {
+		_, after, found := strings.Cut(rest, part)
+		if !found {
 			t.Fatalf("%q is missing or out of order in:\n%s", part, text)
 		}
+		rest = after
 	}
 }
 
@@ -36,16 +38,20 @@ func TestGuardEnforcesNeedRatherThanRSS(t *testing.T) {
 	harness.Eventually(t, "the dry run decides", func() bool { return strings.Contains(dry.Stderr(), "would send TERM to 5 processes") })
 	wantInOrder(t, dry.Stderr(), "warning: needs", `memfd segment "window" holds 100 MiB`)
 
-	if result := startGuard(t, job, "--limit", "50M").Wait(); result.Code != 3 || strings.Contains(result.Stderr, "KILL") {
+	result := startGuard(t, job, "--limit", "50M").Wait()
+	if result.Code != 3 || strings.Contains(result.Stderr, "KILL") {
 		t.Errorf("got %+v", result)
 	}
-	if result := job.Wait(); result.Code != 128+15 {
+	result = job.Wait()
+	if result.Code != 128+15 {
 		t.Errorf("the job ended with %+v", result)
 	}
-	if result := roomy.Wait(); result.Code != 0 || strings.Contains(result.Stderr, "warning") {
+	result = roomy.Wait()
+	if result.Code != 0 || strings.Contains(result.Stderr, "warning") {
 		t.Errorf("a job with 500 MiB of RSS and one copy of 100 MiB: %+v", result)
 	}
-	if result := dry.Wait(); result.Code != 0 {
+	result = dry.Wait()
+	if result.Code != 0 {
 		t.Errorf("the dry run ended with %+v", result)
 	}
 }
@@ -83,14 +89,15 @@ func TestRunLimitDryRunLetsTheCommandFinish(t *testing.T) {
 	job := harness.Start(t, append(shmtop(t, "run", "--limit", "10M", "--dry-run", "--"), harness.Program("hold", "private", "30")...))
 	harness.Eventually(t, "the dry run decides", func() bool { return strings.Contains(job.Stderr(), "would send TERM") })
 	_ = job.Stdin.Close()
-	if result := job.Wait(); result.Code != 0 || !strings.Contains(result.Stderr, "would stop") {
+	result := job.Wait()
+	if result.Code != 0 || !strings.Contains(result.Stderr, "would stop") {
 		t.Errorf("got %+v", result)
 	}
 }
 
-func TestRunLimitSparesWhatCarriesItsOutput(t *testing.T) {
+func TestRunLimitDoesNotSignalItsOutputPipeline(t *testing.T) {
 	t.Parallel()
-	// Shmtop takes the shell's place, so the pipeline is part of what it measures.
+	// The shell execs shmtop, so the pipeline becomes part of the process tree that shmtop measures.
 	const script = `mkfifo "$0"; (cat | cat) <"$0" & exec "$@" >"$0" 2>&1`
 	line := slices.Concat([]string{"sh", "-c", script, filepath.Join(t.TempDir(), "pipe")},
 		shmtop(t, "run", "--limit", "20M", "--"), harness.Program("hold", "private", "30"))
@@ -103,14 +110,17 @@ func TestLimitsHoldWhenNobodyReadsTheMessages(t *testing.T) {
 		const script = `mkfifo "$0"; exec 3<>"$0" 2>"$0" 3<&-; exec "$@"`
 		return harness.Start(t, append([]string{"sh", "-c", script, filepath.Join(t.TempDir(), "pipe")}, line...)).Wait().Code
 	}
-	if code := unread(append(shmtop(t, "run", "--limit", "20M", "--"), harness.Program("hold", "private", "30")...)); code != 128+15 {
+	code := unread(append(shmtop(t, "run", "--limit", "20M", "--"), harness.Program("hold", "private", "30")...))
+	if code != 128+15 {
 		t.Errorf("run ended with %d", code)
 	}
 	job := startReady(t, 1, "hold", "private", "30")
-	if code := unread(shmtop(t, "guard", "--pid", strconv.Itoa(job.Pid), "--interval", "20ms", "--limit", "20M")); code != 3 {
+	code = unread(shmtop(t, "guard", "--pid", strconv.Itoa(job.Pid), "--interval", "20ms", "--limit", "20M"))
+	if code != 3 {
 		t.Errorf("guard ended with %d", code)
 	}
-	if code := unread(shmtop(t, "run", "sh", "-c", "kill -PIPE $$")); code != 128+13 {
+	code = unread(shmtop(t, "run", "sh", "-c", "kill -PIPE $$"))
+	if code != 128+13 {
 		t.Errorf("a command that should die of SIGPIPE ended with %d", code)
 	}
 }

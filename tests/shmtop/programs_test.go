@@ -39,7 +39,7 @@ func mebibytes(argument string) int {
 	return n * mib
 }
 
-// touch maps memory and writes to each page. It keeps off the Go heap, which the race detector would multiply.
+// touch maps memory and writes to each page. It avoids the Go heap, whose size the race detector would multiply.
 func touch(fd, bytes, flags int) error {
 	if bytes == 0 {
 		return nil
@@ -61,7 +61,7 @@ func newMemfd(name string, bytes int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), err
 }
 
-// ready says so, and waits until the input ends.
+// ready prints "ready", and waits until standard input ends.
 func ready() error {
 	fmt.Println("ready")
 	_, err := io.Copy(io.Discard, os.Stdin)
@@ -181,7 +181,7 @@ func holdSysV(bytes int) error {
 	for i := 0; i < len(memory); i += os.Getpagesize() {
 		memory[i] = 1
 	}
-	return unix.Madvise(memory, unix.MADV_DONTNEED) // the pages stay, in nobody's RSS
+	return unix.Madvise(memory, unix.MADV_DONTNEED) // the pages stay resident, but are in no process's RSS
 }
 
 func mapFirstPage(path string) error {

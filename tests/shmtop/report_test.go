@@ -34,7 +34,7 @@ func decode[T any](t *testing.T, text string) T {
 func startReady(t *testing.T, processes int, name string, args ...string) *harness.Process {
 	t.Helper()
 	p := harness.Start(t, harness.Program(name, args...))
-	t.Cleanup(func() { _ = p.Stdin.Close() }) // which ends its children too
+	t.Cleanup(func() { _ = p.Stdin.Close() }) // this ends the program's children too
 	p.AwaitOutput("ready", processes)
 	return p
 }
@@ -142,7 +142,7 @@ func TestJobsShareTheTotalButNotTheNeed(t *testing.T) {
 }
 
 func TestVforkCountsOnce(t *testing.T) {
-	// A lease on a program holds a child between its vfork and its exec.
+	// A lease on the program's file blocks the child between its vfork and its exec.
 	program := filepath.Join(t.TempDir(), "leased")
 	if err := os.WriteFile(program, []byte("#!/bin/sh\n"), 0o755); err != nil {
 		t.Fatal(err)

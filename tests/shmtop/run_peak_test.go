@@ -16,7 +16,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 )
 
-// spike MIB WAY holds memory for 50 ms and gives it back. It begins at a byte of input, or at its end.
+// spike MIB WAY holds memory for 50 ms and then frees it. It starts when it reads a byte of input, or the end of its
+// input.
 func spike(args []string) error {
 	fmt.Println("waiting")
 	_, _ = os.Stdin.Read(make([]byte, 1))
@@ -69,7 +70,7 @@ func TestRunCatchesASpikeBetweenSamples(t *testing.T) {
 		r.AwaitOutput("waiting", 1)
 		harness.Eventually(t, "shmtop has taken its one sample", r.isAsleep)
 		report, result := r.finish()
-		wantMiB(t, "peak in "+way+" pages", report.Peak, 300, 350+report.doubtfulMiB())
+		wantMiB(t, "peak in "+way+" pages", report.Peak, 300, 350+report.uncertainMiB())
 		if report.PeakSource != "rusage" || !strings.Contains(result.Stderr, "(rusage)") {
 			t.Errorf("got %+v\n%s", report, result.Stderr)
 		}
@@ -77,7 +78,7 @@ func TestRunCatchesASpikeBetweenSamples(t *testing.T) {
 }
 
 func TestRunCatchesTheSpikeOfAProcessThatItNeverReaps(t *testing.T) {
-	// The process has had its spike before it becomes a child of shmtop, which takes the shell's place.
+	// The process has its spike first. It becomes a child of shmtop only afterwards, when the shell execs shmtop.
 	const script = `exec 3<&0; s=$1; d=$2; shift 2; mkfifo "$d/out"
 		(echo; cat <&3) | "$@" >"$d/out" &
 		exec 4<"$d/out"; read a <&4; read b <&4; exec "$s" run --report /dev/stdout true`
@@ -85,7 +86,7 @@ func TestRunCatchesTheSpikeOfAProcessThatItNeverReaps(t *testing.T) {
 	output := p.AwaitOutput("\n}", 1)
 	_ = p.Stdin.Close()
 	report := decode[runReport](t, output)
-	wantMiB(t, "peak", report.Peak, 100, 150+report.doubtfulMiB())
+	wantMiB(t, "peak", report.Peak, 100, 150+report.uncertainMiB())
 	if report.PeakSource != "vmhwm" {
 		t.Errorf("got %+v", report)
 	}
@@ -103,12 +104,14 @@ func TestRunDoesNotTakeFileCacheForNeed(t *testing.T) {
 	const readTwice = `for pass in 1 2; do dd if="$0" of=/dev/null bs=20M; done`
 	report, result := startRun(t, "sh", "-c", readTwice, file.Name()).finish()
 	asked, _ := strconv.ParseInt(strings.TrimSuffix(report.SuggestedMem, "M"), 10, 64)
-	if wantMiB(t, "suggestion", asked*mib, 32, 63+2*report.doubtfulMiB()); result.Code != 0 {
+	wantMiB(t, "suggestion", asked*mib, 32, 63+2*report.uncertainMiB())
+	if result.Code != 0 {
 		t.Error(result.Stderr)
 	}
-	// Mapped, the file is in the process's maximum RSS, and no sample has seen that it was a file.
+	// When the file is mapped, it is part of the process's maximum RSS, and no sample has shown that it was a file.
 	report, result = startRunEvery(t, "1h", harness.Program("scan", file.Name())...).finish()
-	if wantMiB(t, "peak", report.Peak, 0, 128+report.doubtfulMiB()); result.Code != 0 {
+	wantMiB(t, "peak", report.Peak, 0, 128+report.uncertainMiB())
+	if result.Code != 0 {
 		t.Error(result.Stderr)
 	}
 }

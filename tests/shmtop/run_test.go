@@ -32,8 +32,8 @@ type runReport struct {
 	PeakBreakdown accounting.Breakdown `json:"peak_breakdown"`
 }
 
-// doubtfulMiB is the part of an inexact peak that may be the memory of other tests, which share our cgroup.
-func (r runReport) doubtfulMiB() int64 {
+// uncertainMiB is the part of an inexact peak that may be the memory of other tests, which share our cgroup.
+func (r runReport) uncertainMiB() int64 {
 	if r.Exact {
 		return 0
 	}
@@ -115,7 +115,7 @@ func TestRunReportsOneCopy(t *testing.T) {
 	if report.Version != 1 || !report.Complete || report.PeakSource != "sampled" || report.ExitCode != 0 {
 		t.Errorf("got %+v", report)
 	}
-	wantMiB(t, "peak", report.Peak, 250, 399+report.doubtfulMiB())
+	wantMiB(t, "peak", report.Peak, 250, 399+report.uncertainMiB())
 	wantMiB(t, "sum of RSS", report.PeakRSSSum, 1050, 1300)
 	asked, _ := strconv.ParseInt(strings.TrimSuffix(report.SuggestedMem, "M"), 10, 64)
 	wantMiB(t, "suggestion", asked*mib, report.Peak/mib*6/5, report.Peak/mib*3/2)
@@ -128,7 +128,7 @@ func TestRunReportsOneCopy(t *testing.T) {
 
 func TestRunNeverCountsAWindowTwiceWhileProcessesComeAndGo(t *testing.T) {
 	report, result := startRun(t, harness.Program("churn", "128")...).finish()
-	wantMiB(t, "peak", report.Peak, 128, 230+report.doubtfulMiB())
+	wantMiB(t, "peak", report.Peak, 128, 230+report.uncertainMiB())
 	if !report.Complete || result.Code != 0 {
 		t.Error(result.Stderr)
 	}
@@ -164,7 +164,7 @@ func TestReportOnStandardOutputKeepsTheCommandsOutput(t *testing.T) {
 	}
 }
 
-func TestRunPassesSignalsOn(t *testing.T) {
+func TestRunForwardsSignals(t *testing.T) {
 	r := startRun(t, harness.Program("signals")...)
 	r.AwaitOutput("ready", 1)
 	for _, signal := range []unix.Signal{unix.SIGUSR1, unix.SIGUSR2, unix.SIGTERM} {
@@ -172,7 +172,8 @@ func TestRunPassesSignalsOn(t *testing.T) {
 		r.AwaitOutput(fmt.Sprint("got ", signal), 1)
 	}
 	fmt.Fprintln(r.Stdin)
-	if _, result := r.finish(); result.Code != 0 || strings.Count(result.Stdout, "got") != 3 {
+	_, result := r.finish()
+	if result.Code != 0 || strings.Count(result.Stdout, "got") != 3 {
 		t.Errorf("got %+v", result)
 	}
 }
@@ -220,7 +221,8 @@ func TestKillingRunLeavesThePeakSoFar(t *testing.T) {
 		return decode[runReport](t, string(text)).Peak >= 64*mib
 	})
 	r.Signal(unix.SIGKILL)
-	if report, _ := r.finish(); report.Peak < 64*mib || !report.CutShort || report.SuggestedMem != "" {
+	report, _ := r.finish()
+	if report.Peak < 64*mib || !report.CutShort || report.SuggestedMem != "" {
 		t.Errorf("got %+v", report)
 	}
 }
@@ -232,7 +234,7 @@ func TestRunLeavesTheCommandItsHugePages(t *testing.T) {
 	}
 }
 
-func TestRunDoesNotTakeAClientForTheJob(t *testing.T) {
+func TestRunIsIncompleteWhenWorkStartsElsewhere(t *testing.T) {
 	client := filepath.Join(t.TempDir(), "srun")
 	if err := os.WriteFile(client, []byte("#!/bin/sh\necho ready\nread line\n"), 0o755); err != nil {
 		t.Fatal(err)
@@ -240,13 +242,14 @@ func TestRunDoesNotTakeAClientForTheJob(t *testing.T) {
 	r := startRun(t, client)
 	r.AwaitOutput("ready", 1)
 	r.awaitSamples()
-	if report, result := r.finish(); report.Complete || report.SuggestedMem != "" || !strings.Contains(result.Stderr, "srun ran") {
+	report, result := r.finish()
+	if report.Complete || report.SuggestedMem != "" || !strings.Contains(result.Stderr, "srun ran") {
 		t.Errorf("got %+v\n%s", report, result.Stderr)
 	}
 }
 
 func TestRunOnALoginNodeIsCompleteOnlyWithSrun(t *testing.T) {
-	// Asked for a probe, it answers as one on an idle node would.
+	// When this fake srun is asked to start a probe, it answers as a probe on an idle node would.
 	const srun = `#!/bin/sh
 case $1 in --jobid=*) ;; *) echo ready; read line; exit 0;; esac
 echo '{"Node":"n1"}'

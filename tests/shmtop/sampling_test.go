@@ -37,7 +37,7 @@ func fakeProc(t *testing.T, processes int) string {
 	return root
 }
 
-// blockSmaps makes a process's smaps a pipe, which holds up whoever opens it, and returns its path.
+// blockSmaps replaces a process's smaps with a FIFO, which blocks any process that opens it, and returns its path.
 func blockSmaps(t *testing.T, root string) string {
 	t.Helper()
 	path := root + "/10/smaps"
@@ -159,7 +159,8 @@ func TestExporterFollowsARealJob(t *testing.T) {
 		return status == http.StatusInternalServerError && strings.Contains(text, "no such process")
 	})
 	server.Signal(syscall.SIGTERM)
-	if result := server.Wait(); result.Code != 0 {
+	result := server.Wait()
+	if result.Code != 0 {
 		t.Errorf("got %+v", result)
 	}
 }

@@ -39,7 +39,7 @@ func TestSegmentsAreListedOnceWithTheirHolders(t *testing.T) {
 	}
 	lines := strings.Split(harness.Succeed(t, shmtop(t, "segments")).Stdout, "\n")
 	if !slices.ContainsFunc(lines, func(line string) bool {
-		// Whether it is certain depends on what this user may read.
+		// Whether the file is marked as an orphan depends on which processes this user may read.
 		return strings.HasSuffix(line, left) && (strings.Contains(line, "ORPHAN") || strings.Contains(line, "none seen"))
 	}) {
 		t.Errorf("%s is not marked in %q", left, lines)
@@ -57,7 +57,7 @@ func TestCleanRemovesOnlyOurStaleFiles(t *testing.T) {
 	stale, shown := prefix+"\n\x1b[2J", prefix+`\n\x1b[2J (1 MiB)`
 	t.Cleanup(func() { _ = os.Remove(stale) })
 
-	// Every launch on this machine tidies too, and may be faster.
+	// Any launch command on this machine also removes stale files, and may do so first.
 	reports := func(want string, remains bool, arguments ...string) func() bool {
 		return func() bool {
 			harness.Check(t, os.WriteFile(stale, make([]byte, mib), info.Mode()&(fs.ModePerm|fs.ModeSticky)))

@@ -100,7 +100,8 @@ func scontrol(ctx context.Context, arguments ...string) string {
 func (s *slurmConfig) parseShown(text string) {
 	for line := range strings.Lines(text) {
 		name, value, _ := strings.Cut(line, "=")
-		if value = strings.TrimSpace(value); value != "" && value != "(null)" {
+		value = strings.TrimSpace(value)
+		if value != "" && value != "(null)" {
 			s.settings[strings.ToLower(strings.TrimSpace(name))] = value
 		}
 	}

@@ -28,7 +28,7 @@ const (
 	constrain  = "ConstrainRAMSpace=yes\n"
 )
 
-// node builds a node with cgroup v2, and with only the scontrol that its files have in bin.
+// node builds the root directory of a node with cgroup v2. The node has scontrol only if its files include one in bin.
 func node(t *testing.T, own files) string {
 	root := t.TempDir()
 	t.Setenv("PATH", filepath.Join(root, "bin"))

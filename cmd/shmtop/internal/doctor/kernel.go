@@ -14,7 +14,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// kernel is a node as /proc and /sys show it.
+// kernel holds what /proc and /sys show of a node.
 type kernel struct {
 	root    string
 	mounts  []*procfs.MountInfo
@@ -28,7 +28,8 @@ func readKernel(root string) (*kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	if k.mounts, err = proc.GetMounts(); err != nil {
+	k.mounts, err = proc.GetMounts()
+	if err != nil {
 		return nil, err
 	}
 	k.memory, _ = proc.Meminfo() // hidden by subset=pid, and then all nil

@@ -12,7 +12,8 @@ import (
 )
 
 func TestOnlyConfirmedReadingsCount(t *testing.T) {
-	// o is over the limit and w is within it. Capitals are incomplete, and ? has no figure.
+	// Each letter is a reading: o is over the limit and w is within it. A capital is an incomplete reading, and ? has
+	// no figure.
 	for readings, want := range map[string]string{
 		"o": "", "owowow": "", "WWW???": "", "oow": "warning", "ooo": "warning would", "OOO": "warning would", "oW?o": "warning",
 	} {

@@ -27,10 +27,6 @@ func (g Guard) log(job, text string) {
 	fmt.Fprintln(g.Log, time.Now().Format(time.DateTime), show.Text(job+": "+text))
 }
 
-func (g Guard) sampler(scope accounting.Scope) *sampler.Sampler {
-	return &sampler.Sampler{Collector: &accounting.Collector{}, Scope: scope.Alone(), Interval: g.Interval}
-}
-
 // One enforces a limit on one job until the job has no process left, and reports whether the job had to be stopped.
 func (g Guard) One(scope accounting.Scope, limit int64) (stopped bool, err error) {
 	if err := CheckPIDs(); err != nil {

@@ -16,19 +16,19 @@ import (
 // maxRequests is how many requests of each kind, routine and urgent, may wait for the controller at once.
 const maxRequests = 4
 
-// slurmGuard reads the node, and hands each job's reading to a goroutine of that job's own.
-// Only those goroutines wait for the controller, so no answer delays the readings or another job.
+// slurmGuard reads the node, and gives each job's reading to that job's own goroutine. Only those goroutines wait for
+// the controller, so a slow answer delays neither the readings nor another job.
 type slurmGuard struct {
 	Guard
 	jobs map[string]*slurmJob
 	// Urgent requests are about a job that is over its allocation, and do not queue behind routine ones.
 	routine, urgent requestSlots
-	// sooner takes the pause after which a job wants its next reading.
+	// sooner receives the pause after which a job wants its next reading.
 	sooner chan time.Duration
 }
 
-// Slurm holds every Slurm job on this node to its allocation. It returns only if this node has no Slurm,
-// or one whose jobs cannot be found.
+// Slurm enforces the allocation of every Slurm job on this node. It returns only if the node has no Slurm, or if Slurm
+// does not put jobs in cgroups.
 func (g Guard) Slurm() error {
 	if err := CheckPIDs(); err != nil {
 		return err
@@ -36,7 +36,8 @@ func (g Guard) Slurm() error {
 	unusable := make(chan error, 1)
 	go g.checkSlurm(unusable)
 	g.log("slurm", "guarding every job on this node")
-	s, source := newSlurmGuard(g), g.sampler(accounting.SlurmJobs())
+	s := newSlurmGuard(g)
+	source := &sampler.Sampler{Collector: &accounting.Collector{}, Scope: accounting.SlurmJobs().Alone(), Interval: g.Interval}
 	hierarchy := new(cgroup.Hierarchy)
 	for {
 		reading := source.Read()
@@ -61,8 +62,8 @@ func (g Guard) Slurm() error {
 	}
 }
 
-// anyHasCrossed reports whether the charge of a job that was within its allocation at the last reading is now over it.
-// Readings of a full node can be far apart, and this costs next to nothing.
+// anyHasCrossed reports whether a job that was within its allocation at the last reading now has a cgroup charge above
+// it. This check is cheap, and covers the long pauses between the readings of a busy node.
 func (s *slurmGuard) anyHasCrossed(hierarchy *cgroup.Hierarchy, jobs []accounting.Job) bool {
 	return slices.ContainsFunc(jobs, func(job accounting.Job) bool {
 		limit := s.jobs[job.ID].limit.Load()
@@ -85,7 +86,8 @@ func newSlurmGuard(g Guard) *slurmGuard {
 	}
 }
 
-// checkSlurm sends the reason why no job could ever be guarded, if there is one. A controller that is down is none.
+// checkSlurm sends an error on unusable if no job can ever be guarded on this node. If the controller is merely down,
+// it tries again later.
 func (g Guard) checkSlurm(unusable chan<- error) {
 	for {
 		err := slurm.CheckTracking()
@@ -101,7 +103,8 @@ func (g Guard) checkSlurm(unusable chan<- error) {
 	}
 }
 
-// distribute starts and ends the jobs' goroutines, and gives each its reading. It never waits.
+// distribute starts a goroutine for each new job, ends those of the jobs that have gone, and gives each job its
+// reading. It never blocks.
 func (s *slurmGuard) distribute(reading sampler.Reading) {
 	present := map[string]*slurmJob{}
 	for _, job := range reading.Report.Jobs {
@@ -111,7 +114,7 @@ func (s *slurmGuard) distribute(reading sampler.Reading) {
 		}
 		present[job.ID] = watched
 		select {
-		case <-watched.readings: // a reading that still waits is out of date
+		case <-watched.readings: // drop a reading that the job has not taken yet
 		default:
 		}
 		watched.readings <- jobReading{job, reading.Interval, reading.Cost}

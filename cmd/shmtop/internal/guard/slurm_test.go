@@ -18,13 +18,14 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// controller stands in for scontrol, since no Slurm that the tests can run changes a running job's memory.
+// controller is a fake scontrol. It is needed because no Slurm that the tests can run changes a running job's memory.
 type controller struct {
 	t   *testing.T
 	dir string
 }
 
-// newController's scontrol prints the file "answer" and fails without it. It waits while the file "slow" exists.
+// newController puts a fake scontrol on the PATH. The fake prints the file "answer", fails if that file is missing, and
+// waits while the file "slow" exists.
 func newController(t *testing.T) controller {
 	c := controller{t, t.TempDir()}
 	c.write("scontrol", "#!/bin/sh\ncd "+c.dir+"\necho \"$*\" >>asked\nwhile [ -e slow ]; do sleep 0.1; done\ncat answer\n")
@@ -47,7 +48,8 @@ func (c controller) allocate(mebibytes int) {
 	c.write("answer", fmt.Sprintf("JobId=7 JobName=a\n     Nodes=n1 CPU_IDs=0 Mem=%d GRES=\n", mebibytes))
 }
 
-// guard returns a dry run that logs to the file "log", and a function that gives it readings of jobs 7 and up.
+// guard starts a dry-run guard that logs to the file "log". It returns a function that feeds the guard one reading of
+// jobs 7, 8 and so on.
 func (c controller) guard() (read func(needsMiB ...int64)) {
 	log, err := os.Create(filepath.Join(c.dir, "log"))
 	if err != nil {
@@ -79,7 +81,7 @@ func TestChangedAllocation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c.t = t
 		read := c.guard()
-		// pass gives readings for a while, and returns the log of that time.
+		// pass feeds the guard one reading a second for a while, and returns what it logged meanwhile.
 		pass := func(duration time.Duration, needMiB int64) string {
 			before := len(c.read("log"))
 			for range duration / time.Second {
@@ -104,7 +106,7 @@ func TestChangedAllocation(t *testing.T) {
 		c.write("asked", "")
 		pass(time.Hour, 200)
 		if count := strings.Count(c.read("asked"), "\n"); count > 16 {
-			t.Errorf("%d questions in an hour", count)
+			t.Errorf("%d queries in an hour", count)
 		}
 		c.allocate(250)
 		want(pass(maxRefresh, 200), "allocation of 250 MiB", false)
@@ -136,11 +138,11 @@ func TestSlowControllerDelaysNoOtherJob(t *testing.T) {
 	needs[0] = 200
 	await("log", "would send TERM", 1, needs...)
 	if asked := c.read("asked"); strings.Count(asked, "\n") != maxRequests+1 || !strings.Contains(asked, "job 7\n") {
-		t.Errorf("want %d routine questions, and one about job 7:\n%s", maxRequests, asked)
+		t.Errorf("want %d routine queries, and one about job 7:\n%s", maxRequests, asked)
 	}
 }
 
-func TestAChargeThatCrossesTheAllocationBringsAReading(t *testing.T) {
+func TestAChargeThatCrossesTheAllocationTriggersAReading(t *testing.T) {
 	root := t.TempDir()
 	write := func(name, text string) {
 		path := filepath.Join(root, name)
@@ -170,7 +172,7 @@ func TestAChargeThatCrossesTheAllocationBringsAReading(t *testing.T) {
 	}
 }
 
-func TestShareOfAnUnnamedNode(t *testing.T) {
+func TestAllocationOfAnUnnamedNode(t *testing.T) {
 	allocations := map[string]slurm.Allocation{"n1": {Bytes: 1}, "n2": {Bytes: 2}, "n3": {Bytes: 3}}
 	for names, want := range map[string]int64{"host n2 n1": 2, "host": 3} {
 		q := allocationQuery{nodes: func() []string { return strings.Fields(names) }}

@@ -25,13 +25,14 @@ type setting struct {
 
 func (s setting) String() string { return path.Join(s.group.Path, s.file) }
 
-// bound is a setting with its present value.
+// bound is a setting together with its present value.
 type bound struct {
 	setting
 	value int64
 }
 
-// boundsOf returns a cgroup's hard limit and then its second one. One that the kernel lacks is unlimited.
+// boundsOf returns a cgroup's hard limit, and then its second limit: memory.high on v2, or the memsw limit on v1. A
+// limit that the kernel lacks is unlimited.
 func boundsOf(group cgroup.Group) []bound {
 	second := bound{setting{group, control.HighFile}, cgroup.Unlimited}
 	if group.Version == cgroup.V1 {
@@ -51,14 +52,15 @@ func (b bound) harm() string {
 	return fmt.Sprintf("%s kills it at %s", b.setting, size.Format(b.value))
 }
 
-// plan is the files to write, in order.
+// plan lists the files to write, in order, and the notes to print.
 type plan struct {
 	changes []bound
 	notes   []string
 }
 
-// newPlan moves the group's hard limit, and with it every limit in and below the group that repeats it:
-// Slurm writes a job's limit to memory.high or memsw too, and again on each step.
+// newPlan plans to change the group's hard limit, and every limit in and below the group that has the same value. Slurm
+// copies a job's limit to memory.high or memsw, and to each step. newPlan fails if another limit would stop the job
+// first.
 func newPlan(group cgroup.Group, limit int64) (plan, error) {
 	var p plan
 	old := group.Limit()
@@ -86,14 +88,14 @@ func newPlan(group cgroup.Group, limit int64) (plan, error) {
 			p.notes = append(p.notes, "a part of the job keeps its own limit: "+hard.harm())
 		}
 	}
-	// Version 1 never lets memsw be below the hard limit, so on the way up it goes first.
+	// Cgroup v1 never lets the memsw limit be below the hard limit, so memsw must be raised first.
 	if group.Version == cgroup.V1 && limit > old {
 		slices.Reverse(p.changes)
 	}
 	return p, nil
 }
 
-// checkPermission finds a file that cannot be written before any has been.
+// checkPermission checks that every file can be written, so that a plan is not carried out only in part.
 func (p plan) checkPermission() error {
 	for _, c := range p.changes {
 		if err := unix.Faccessat(unix.AT_FDCWD, filepath.Join(c.group.Dir, c.file), unix.W_OK, unix.AT_EACCESS); err != nil {

@@ -12,15 +12,17 @@ import (
 // target is the cgroup to limit.
 type target struct {
 	group cgroup.Group
-	kind  accounting.JobKind // of the job as it was named
-	job   accounting.Job     // all that is in the cgroup
+	kind  accounting.JobKind // the kind of the job that the user named
+	job   accounting.Job     // everything in the cgroup, as one job
 }
 
-// held is the memory that the kernel cannot drop. What it has swapped out must be able to come back.
+// held returns the memory that the kernel cannot reclaim. It includes swap, because swapped pages must be able to come
+// back.
 func (t target) held() int64 {
 	return *t.job.Cgroup.Unreclaimable + *cmp.Or(t.job.Cgroup.Swap, new(int64))
 }
 
+// findTarget returns the cgroup of the job in scope. It fails unless the job has that cgroup to itself.
 func findTarget(collector *accounting.Collector, scope accounting.Scope) (target, error) {
 	var failure error
 	read := func(scope accounting.Scope) (job accounting.Job) {
@@ -44,7 +46,8 @@ func findTarget(collector *accounting.Collector, scope accounting.Scope) (target
 		return target{}, errors.New("the root cgroup holds every process, and takes no limit from here: name a job's cgroup")
 	}
 
-	// Processes come and go: a stranger is one that is in the cgroup both before and after the job is listed.
+	// Processes start and end meanwhile. A process is proven to be outside the job only if it is in the cgroup both
+	// before and after the job's processes are listed.
 	whole := accounting.InCgroup(named.Cgroup.Path)
 	before, members, after := read(whole.CgroupsOnly()), read(scope.CgroupsOnly()), read(whole.Alone())
 	if failure != nil {

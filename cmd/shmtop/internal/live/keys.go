@@ -35,12 +35,7 @@ func bind(label, meaning string, keys ...string) key.Binding {
 }
 
 func (m *model) press(pressed tea.KeyPressMsg) tea.Cmd {
-	if m.typing {
-		edited := m.editFilter(pressed)
-		if edited {
-			return nil
-		}
-	}
+	edited := m.typing && m.editFilter(pressed)
 	pageHeight := m.bodyHeight()
 	inList := !m.opened && !m.showingHelp
 	if inList {
@@ -49,6 +44,7 @@ func (m *model) press(pressed tea.KeyPressMsg) tea.Cmd {
 	switch {
 	case pressed.String() == "ctrl+z":
 		return tea.Suspend
+	case edited:
 	case key.Matches(pressed, keyQuit):
 		return tea.Quit
 	case key.Matches(pressed, keyUp):

@@ -16,7 +16,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// console drives a model as a terminal and a sampler would, on a clock of its own.
+// console drives a model as a terminal and a sampler would, with a fake clock.
 type console struct {
 	*model
 	t   *testing.T
@@ -31,7 +31,7 @@ func newConsole(t *testing.T, jobs ...accounting.Job) *console {
 	return c
 }
 
-// sharing is a job of five processes that share all their memory.
+// sharing returns a job of five processes that share all their memory.
 func sharing(id string, mebibytes int64) accounting.Job {
 	bytes := mebibytes * size.MiB
 	job := accounting.Job{ID: id, User: "root", Command: "/bin/run-" + id, Complete: true, Exact: true,
@@ -69,7 +69,7 @@ func (c *console) keys(keys ...string) (command tea.Cmd) {
 	return command
 }
 
-// screen is the view without its styles, and with each run of spaces as one.
+// screen returns the view without its styles, and with each run of spaces collapsed.
 func (c *console) screen() string {
 	lines := strings.Split(ansi.Strip(c.View().Content), "\n")
 	for i, line := range lines {

@@ -90,7 +90,8 @@ func TestCgroupFiguresStandInWhereNoProcessIsRead(t *testing.T) {
 
 var styles = regexp.MustCompile(`\x1b\[[0-9;]*m`)
 
-// Whatever the size, the keys and the names, the view fills the screen exactly, with text and its own styles alone.
+// For any screen size, keys and job names, the view must fill the screen exactly, and contain no escape sequences but
+// its own styles.
 func TestViewStaysWithinTheScreen(t *testing.T) {
 	const hostile = "計算\x1b[2J\x1b[8m\x1b]0;title\a\n\t\xff\u202e\u009b🧪e\u0301"
 	odd := limited(sharing(hostile, 700), 600)

@@ -20,8 +20,8 @@ type enclosingTracker struct {
 	ifQuiet, ifContended candidate
 	// othersActive says that the RSS of the other processes has changed since the job began.
 	othersActive bool
-	// othersFreedShared says that shared memory has since been freed which neither the job's RSS nor tmpfs showed.
-	// That memory probably belonged to another process.
+	// othersFreedShared says that, after othersActive was set, shared memory was freed which neither the job's RSS nor
+	// tmpfs showed. That memory probably belonged to another process.
 	othersFreedShared bool
 	// sampledSince says that a sample has been taken since the candidates were recorded.
 	sampledSince bool
@@ -51,18 +51,18 @@ type candidate struct {
 }
 
 func countersOf(poll Poll) counters {
-	t := counters{shared: poll.Usage.Shared - poll.OthersMapped, tmpfs: poll.Tmpfs, othersRSS: poll.OthersAnonymous + poll.OthersMapped}
-	t.private = poll.Usage.Unreclaimable() - poll.Usage.Shared - poll.Usage.Kernel - poll.Usage.Sockets - poll.OthersAnonymous
+	c := counters{shared: poll.Usage.Shared - poll.OthersMapped, tmpfs: poll.Tmpfs, othersRSS: poll.OthersAnonymous + poll.OthersMapped}
+	c.private = poll.Usage.Unreclaimable() - poll.Usage.Shared - poll.Usage.Kernel - poll.Usage.Sockets - poll.OthersAnonymous
 	for _, p := range poll.Processes {
-		t.mapped += p.Shared
-		t.maxMapped = max(t.maxMapped, p.Shared)
-		t.anonymous += p.Anonymous
+		c.mapped += p.Shared
+		c.maxMapped = max(c.maxMapped, p.Shared)
+		c.anonymous += p.Anonymous
 	}
 	// On cgroup v1 the kernel's count includes reclaimable slab, and without a cgroup it is the whole node's.
 	if poll.Usage.Version == cgroup.V2 {
-		t.kernel = poll.Usage.Kernel + poll.Usage.Sockets
+		c.kernel = poll.Usage.Kernel + poll.Usage.Sockets
 	}
-	return t
+	return c
 }
 
 // addPoll takes a poll, and returns the job's private memory according to the cgroup's counters. If polls can follow
@@ -108,7 +108,7 @@ func (e *enclosingTracker) freed(memory accounting.Breakdown, sampled accounting
 // estimate takes the need that follows from the job's RSS at the latest poll, and the bytes that the job may have
 // rewritten without a rise in RSS. It returns how much more the job may need, the part of that which probably belongs
 // to the job, and any peak that passed while the latest sample was being taken.
-func (e *enclosingTracker) estimate(need, rewritten, segments int64, sampled accounting.Enclosing) (more, probable, missed int64) {
+func (e *enclosingTracker) estimate(need, rewritten, segments int64, sampled accounting.Enclosing) (more, likelyOwn, missed int64) {
 	if e.sampledSince {
 		missed = e.missedPeak(sampled)
 		e.resetCandidates()
@@ -160,6 +160,7 @@ func (e *enclosingTracker) missedPeak(enclosing accounting.Enclosing) int64 {
 
 // addSample moves the baseline to a new sample. It returns the peak that the sample came too late to see, or 0.
 func (e *enclosingTracker) addSample(enclosing accounting.Enclosing) int64 {
-	e.atSample, e.sampledSince = e.atSampleStart, true
+	e.atSample = e.atSampleStart
+	e.sampledSince = true
 	return e.missedPeak(enclosing)
 }

@@ -32,8 +32,7 @@ type Peak struct {
 	Breakdown *accounting.Breakdown `json:"peak_breakdown"`
 	Processes int                   `json:"peak_processes"`
 	RSSSum    *int64                `json:"peak_rss_sum_bytes"`
-	// Foreign is the shared memory in the largest sample that is left out of the peak because the job did not create
-	// it.
+	// Foreign is the shared memory in the largest sample that the job did not create. The peak leaves it out.
 	Foreign  int64    `json:"foreign_bytes"`
 	Timeline Timeline `json:"timeline"`
 	Samples  int      `json:"samples"`
@@ -42,8 +41,7 @@ type Peak struct {
 // Poll is one reading of the counters that are cheap enough to read between samples.
 type Poll struct {
 	Processes []Process
-	// Usage is that of the job's own cgroup, or else of the cgroup that encloses the job. It is nil if it could not be
-	// read.
+	// Usage is that of the job's own cgroup, or else of the enclosing cgroup. It is nil if it could not be read.
 	Usage *cgroup.Usage
 	// Tmpfs is the number of bytes that /dev/shm and the temporary directory hold in memory.
 	Tmpfs int64
@@ -200,7 +198,8 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	if t.latest == nil {
 		return
 	}
-	previous, previousProbable := t.polledNeed, t.likelyOwn
+	previous, previousLikelyOwn := t.polledNeed, t.likelyOwn
+	// Estimate the need from the processes' RSS, and then replace or correct it with the cgroup's counters.
 	private, spike := t.processes.addPoll(poll.Processes, t.latest.Breakdown.Segments)
 	need := estimate{bytes: t.processes.nonPrivate + private, source: VmHWM, exact: t.latest.Exact, padded: true}
 	ceiling := cgroup.Unlimited
@@ -212,7 +211,7 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 		need = t.addEnclosingCgroup(poll, need)
 	}
 	t.polledNeed = need.bytes
-	t.rise = t.polledNeed + t.likelyOwn - previous - previousProbable
+	t.rise = t.polledNeed + t.likelyOwn - previous - previousLikelyOwn
 	t.processes.noteLargest(poll.Processes, t.polledNeed)
 	// The cgroup's peak shows the spikes that these two figures only guess at.
 	if need.source == Cgroup {
@@ -220,6 +219,7 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	}
 	t.highest.spike.raise(estimate{bytes: min(spike.need(previous, t.polledNeed), ceiling), source: VmHWM, padded: true})
 
+	// The sum of RSS is tracked too, because some sites kill on it.
 	var rssSum int64
 	for _, p := range poll.Processes {
 		rssSum += p.RSS
@@ -254,9 +254,9 @@ func (t *Tracker) addEnclosingCgroup(poll Poll, need estimate) estimate {
 	need.bytes -= freed
 	byCounters -= freed
 	rewritten := max(0, min(byCounters-need.bytes, t.processes.rewritable))
-	more, probable, missed := t.enclosing.estimate(need.bytes, rewritten, t.mappable, t.enclosingState())
+	unconfirmed, likelyOwn, missed := t.enclosing.estimate(need.bytes, rewritten, t.mappable, t.enclosingState())
 	t.recordMissedSpike(missed)
-	t.unconfirmed, t.likelyOwn = more, probable
+	t.unconfirmed, t.likelyOwn = unconfirmed, likelyOwn
 	if poll.Usage.Version != cgroup.V2 {
 		t.unconfirmed += t.cgroup.kernelGrowth()
 	}
@@ -276,8 +276,7 @@ func (t *Tracker) hasOwnCgroup() bool {
 	return t.latest != nil && t.latest.Cgroup != nil && t.latest.Cgroup.Charged != nil
 }
 
-// AddExit takes the highest maximum RSS that wait4 reported for the job's processes. The caller calls it after the last
-// poll.
+// AddExit takes the highest maximum RSS that wait4 reported for the job's processes. Call it after the last poll.
 func (t *Tracker) AddExit(maxRSS int64) {
 	var segments int64
 	if t.largest != nil {

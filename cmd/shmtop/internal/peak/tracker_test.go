@@ -12,7 +12,7 @@ import (
 
 const mib = size.MiB
 
-// step is one reading, given to a tracker. All its sizes are in MiB.
+// step gives one reading to a tracker. The functions that return steps take their sizes in MiB.
 type step func(*Tracker)
 
 // member is a process in a sample.
@@ -45,7 +45,7 @@ func sample(shared int64, members ...member) step {
 	return sampleOf(jobOf(shared, members...))
 }
 
-// ownSample is that of a job with one process and a cgroup of its own.
+// ownSample returns a sample of a job with one process and its own cgroup.
 func ownSample(version cgroup.Version, private int64) step {
 	job := jobOf(0, member{1, private, private, false})
 	job.Cgroup = &accounting.Cgroup{Version: int(version), Charged: job.Need}
@@ -81,10 +81,10 @@ func TestPeakOfReadings(t *testing.T) {
 		exact       bool
 	}{
 		"the largest sample": {[]step{small, sample(700, member{1, 9, 9, false}), small}, 709, 709, Sampled, true},
-		"a height between samples is added to the shared memory": {
+		"a maximum between samples is added to the shared memory": {
 			[]step{sample(100, member{1, 5, 5, false}), poll(status(1, 110, 5, 110)), poll(status(1, 305, 200, 305)), small}, 300, 300, VmHWM, true,
 		},
-		"the heights of several processes add up": {
+		"the maxima of several processes add up": {
 			[]step{small, poll(status(1, 5, 5, 5), status(2, 100, 100, 100), status(3, 100, 100, 100))}, 205, 205, VmHWM, true,
 		},
 		"a fork adds nothing": {
@@ -106,7 +106,7 @@ func TestPeakOfReadings(t *testing.T) {
 		"the spikes of several processes between two polls add up": {
 			[]step{small, poll(status(1, 5, 5, 5), status(2, 5, 5, 5)), poll(status(1, 5, 5, 105), status(2, 5, 5, 105))}, 210, 218, VmHWM, false,
 		},
-		"heights that may have overlapped between two polls": {
+		"maxima that may have overlapped between two polls": {
 			[]step{small, poll(status(1, 35, 35, 35), status(2, 5, 5, 5)), poll(status(1, 5, 5, 35), status(2, 35, 35, 35))}, 70, 78, VmHWM, false,
 		},
 		"a sample during which the job forked has too little": {
@@ -124,17 +124,17 @@ func TestPeakOfReadings(t *testing.T) {
 		"a heap that is mapped three times": {
 			[]step{sample(256, member{1, 20, 20, false}), poll(status(1, 280, 20, 280)), poll(status(1, 540, 20, 540)), exit(790)}, 276, 276, Sampled, true,
 		},
-		"pages given up with MADV_FREE stay in RSS": {
+		"pages freed with MADV_FREE stay in RSS": {
 			[]step{sample(0, member{1, 36, 68, true}), poll(status(1, 68, 68, 68)), poll(status(1, 324, 324, 324)), exit(324)}, 36, 36, Sampled, true,
 		},
-		"pages given up before a sample has shown any": {
+		"pages freed before a sample has shown any": {
 			[]step{
 				small, charged(500, 0, 0), small, charged(531, 32, 0, status(1, 68, 68, 68)), charged(530, 64, 0, status(1, 100, 100, 100)),
 				sample(0, member{1, 4, 100, true}), exit(104),
 			}, 36, 44, Rusage, false,
 		},
 		"the charge between samples": {[]step{ownSample(cgroup.V2, 5), charged(5, 0, 5), charged(200, 40, 240)}, 200, 200, Cgroup, true},
-		"the charge just before a neighbour is seen": {
+		"the charge just before another process enters the cgroup": {
 			[]step{ownSample(cgroup.V2, 5), charged(5, 0, 5), charged(60, 0, 60), small}, 60, 68, Cgroup, false,
 		},
 		"a spike in the cgroup's peak": {
@@ -165,7 +165,7 @@ func TestPeakOfReadings(t *testing.T) {
 	}
 }
 
-func TestReclaimableSlabOfV1IsNoNeed(t *testing.T) {
+func TestReclaimableSlabOnV1IsNotCounted(t *testing.T) {
 	var tracker Tracker
 	ownSample(cgroup.V1, 5)(&tracker)
 	charged(5, 0, 5)(&tracker)
@@ -179,27 +179,28 @@ func TestReclaimableSlabOfV1IsNoNeed(t *testing.T) {
 	}
 }
 
-func TestOnlyGrowthThatPollsCannotDivideAsksForASampleAtOnce(t *testing.T) {
+func TestSharedGrowthWantsASampleAtOnceAndPrivateGrowthWaits(t *testing.T) {
 	tracker := Tracker{SamplesOnDemand: true}
 	sample(0, member{1, 5, 5, false})(&tracker)
 	for _, c := range []struct {
 		private, shared int64
-		wants, climbing bool
+		wants, growing  bool
 	}{{5, 0, false, true}, {50, 0, false, true}, {50, 0, true, false}, {50, 100, true, true}} {
 		tracker.AddPoll(0, Poll{Processes: []Process{status(1, c.private, c.private, c.private)}, Usage: &cgroup.Usage{Charged: (c.private + c.shared) * mib, Shared: c.shared * mib}})
-		if tracker.WantsSample() != c.wants || tracker.IsGrowing() != c.climbing || *tracker.Peak().Bytes != c.private*mib {
-			t.Errorf("%+v: wants %v, climbing %v, peak %d", c, tracker.WantsSample(), tracker.IsGrowing(), *tracker.Peak().Bytes)
+		if tracker.WantsSample() != c.wants || tracker.IsGrowing() != c.growing || *tracker.Peak().Bytes != c.private*mib {
+			t.Errorf("%+v: wants %v, growing %v, peak %d", c, tracker.WantsSample(), tracker.IsGrowing(), *tracker.Peak().Bytes)
 		}
 	}
 }
 
-func TestSharedMemoryThatNoSampleCameInTimeForErrsHigh(t *testing.T) {
-	// The counter, each of the job's two processes, the tmpfs and a neighbour show so many MiB.
-	shared := func(counter, mapped, tmpfs, neighbour int64) step {
+func TestUnsampledSharedMemoryErrsHigh(t *testing.T) {
+	// shared returns a poll with these MiB of shared memory: in the cgroup's counter, mapped by each of the job's two
+	// processes, in tmpfs, and mapped by another process.
+	shared := func(counter, mapped, tmpfs, other int64) step {
 		processes := []Process{status(1, 5, 5, 5), status(2, 0, 0, 0)}
 		processes[0].Shared, processes[1].Shared = mapped*mib, mapped*mib
 		return func(t *Tracker) {
-			t.AddPoll(0, Poll{processes, &cgroup.Usage{Charged: counter * mib, Shared: counter * mib}, tmpfs * mib, neighbour * mib, 0})
+			t.AddPoll(0, Poll{processes, &cgroup.Usage{Charged: counter * mib, Shared: counter * mib}, tmpfs * mib, other * mib, 0})
 		}
 	}
 	job := jobOf(0, member{1, 5, 5, false})
@@ -221,13 +222,13 @@ func TestSharedMemoryThatNoSampleCameInTimeForErrsHigh(t *testing.T) {
 				shared(100, 0, 0, 0), next,
 			}, false, 133,
 		},
-		"a busy neighbour's":              {[]step{shared(100, 0, 0, 0), none, next}, true, 5},
-		"a window beside that neighbour":  {[]step{shared(150, 100, 0, 50), none, next}, true, 113},
+		"a busy process's":                {[]step{shared(100, 0, 0, 0), none, next}, true, 5},
+		"a window beside that process":    {[]step{shared(150, 100, 0, 50), none, next}, true, 113},
 		"a window beside unmapped memory": {[]step{shared(300, 100, 0, 0), none, next}, true, 113},
-		"an active neighbour's, which no sample has seen": {
+		"an active process's, which no sample has seen": {
 			[]step{shared(50, 0, 0, 50), shared(100, 0, 0, 0), none, next}, false, 5,
 		},
-		"files beside that neighbour":     {[]step{shared(150, 0, 100, 0), none, next}, true, 113},
+		"files beside that process":       {[]step{shared(150, 0, 100, 0), none, next}, true, 113},
 		"files of another cgroup":         {[]step{shared(0, 0, 100, 0), none, next}, true, 5},
 		"mappings of what was there, too": {[]step{shared(50, 100, 0, 50), none, next}, true, 5},
 	} {
@@ -275,12 +276,12 @@ func TestEstimatesFromBeforeMADVFreeWasSeenAreDropped(t *testing.T) {
 }
 
 func TestPagesCopiedOnWriteBetweenSamples(t *testing.T) {
-	// A parent and its child share 100 MiB, beside a neighbour.
-	family := func(copied, neighbour int64) step {
+	// A parent and its child share 100 MiB, in a cgroup with one other process.
+	family := func(copied, other int64) step {
 		return func(t *Tracker) {
 			t.AddPoll(0, Poll{
 				Processes: []Process{status(1, 100, 100, 100), forked(status(2, 100, 100, 100))},
-				Usage:     &cgroup.Usage{Charged: (100 + copied + neighbour) * mib}, OthersAnonymous: neighbour * mib,
+				Usage:     &cgroup.Usage{Charged: (100 + copied + other) * mib}, OthersAnonymous: other * mib,
 			})
 		}
 	}
@@ -297,7 +298,7 @@ func TestPagesCopiedOnWriteBetweenSamples(t *testing.T) {
 	}
 }
 
-func TestNothingSeenIsNoPeak(t *testing.T) {
+func TestEmptySampleGivesNoPeak(t *testing.T) {
 	var tracker Tracker
 	sample(0)(&tracker)
 	if got := tracker.Peak(); got.Bytes != nil || got.Source != None {
@@ -305,7 +306,7 @@ func TestNothingSeenIsNoPeak(t *testing.T) {
 	}
 }
 
-func TestNeedBeforeAnybodyWatched(t *testing.T) {
+func TestEarlierPeak(t *testing.T) {
 	for name, c := range map[string]struct{ peak, cache, faulted, want int64 }{
 		"a spike":                  {300, 10, 320, 300},
 		"a file in tmpfs, removed": {300, 10, 20, 290},
@@ -334,7 +335,7 @@ func TestTimelineKeepsASpikeHoweverLongTheRun(t *testing.T) {
 	}
 }
 
-func TestAStateThatLastsDescribesThePeak(t *testing.T) {
+func TestBreakdownComesFromASteadySample(t *testing.T) {
 	mapped := func(mebibytes int64) step { return sample(mebibytes, member{pid: 1}) }
 	unheld := func(mebibytes int64) step {
 		job := jobOf(0)
@@ -359,7 +360,7 @@ func TestAStateThatLastsDescribesThePeak(t *testing.T) {
 	}
 }
 
-// Beside a neighbour whose shared memory changes, only the job's own RSS tells that its shared memory has grown.
+// When the shared memory of other processes changes too, only the job's own RSS shows that the job's has grown.
 func TestASegmentThatGrowsDuringASampleCountsOnce(t *testing.T) {
 	sampled := func(mapped, other int64) step {
 		job := jobOf(mapped, member{pid: 1})

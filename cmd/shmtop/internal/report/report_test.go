@@ -55,7 +55,7 @@ func TestSuggestionStaysNearTheTruth(t *testing.T) {
 	}
 }
 
-func TestSuggestionInTheSitesTerms(t *testing.T) {
+func TestSuggestionFollowsAllocationAndKillPolicy(t *testing.T) {
 	r := measured(100, 0, 0)
 	r.ApplyAllocation(slurm.Allocation{Bytes: 400 * mib, CPUs: 3, PerCPU: true}, slurm.KillsOnCharge)
 	wantText(t, r, "400 MiB, of which it needed 100 MiB (25%)", "--mem-per-cpu=43M", "--mem=128M")
@@ -120,7 +120,7 @@ func TestWriteKeepsALinkAndAMode(t *testing.T) {
 	}
 }
 
-func TestFollowSavesOnlyAHigherPeak(t *testing.T) {
+func TestAutosaveSavesOnlyAHigherPeak(t *testing.T) {
 	peaks, saved := make(chan int64), make(chan int64, 9)
 	stop := Autosave(func() *Report { return measured(<-peaks, 0, 0) }, SaveRate{time.Millisecond, 1 << 30}, func(_ context.Context, r *Report) {
 		saved <- *r.Bytes / mib

@@ -18,39 +18,44 @@ import (
 )
 
 const (
-	// mostNew is how many of the newest pids a poll looks at. The next sample finds any others.
-	mostNew = 64
-	// mostTurns is the most polls from one reading of an idle process to the next.
-	mostTurns = 8
+	// maxNewPIDs is how many of the newest pids a poll checks for new members. The next sample finds any others.
+	maxNewPIDs = 64
+	// maxIdleStride is the largest number of polls from one reading of an idle process to the next.
+	maxIdleStride = 8
 )
 
-// Poller reads a job's cheapest counters, which walks no page tables and lists no directory.
+// Poller reads a job's cheap counters. It walks no page tables and lists no directory. It is not safe for concurrent
+// use.
 type Poller struct {
 	// root is the parent of the job's first processes.
 	root int
-	// meter is nil where the node's counters stand in for a cgroup's.
+	// meter reads the job's own or enclosing cgroup. If it is nil, the node's counters in /proc/meminfo are used
+	// instead.
 	meter *cgroup.Meter
-	// wholeCgroup, if set, marks the job's processes in /proc/PID/cgroup. Slurm's tasks descend from none that we know.
-	wholeCgroup string
-	members     map[int]*member
-	polls       int
-	lastPID     int
-	// tmpfs has the usual places for scratch files that are in memory, and neighbours the other processes to watch.
-	// Both are for a job without a cgroup of its own.
-	tmpfs      []string
-	neighbours []int
-	buffer     procfile.Buffer
+	// cgroupPrefix, if it is set, identifies the job's processes by their cgroup path. That is needed for Slurm's
+	// tasks, which do not descend from any known member.
+	cgroupPrefix string
+	members      map[int]*member
+	polls        int
+	lastPID      int
+	// tmpfs lists the usual scratch directories that are in memory, and others lists the pids of the other processes in
+	// the enclosing cgroup. Both matter only for a job without its own cgroup.
+	tmpfs  []string
+	others []int
+	buffer procfile.Buffer
 }
 
 // member is one of the job's processes.
 type member struct {
-	// Process is as it was last read.
+	// Process holds the latest reading.
 	peak.Process
-	// slight says that it had next to no memory of its own at the latest sample, and has not changed since.
-	slight bool
+	// idle says that the process had under 1 MiB of private memory at the latest sample, and that its RSS has not
+	// changed since.
+	idle bool
 }
 
-// NewPoller returns a poller for the job whose processes descend from root. It lasts as long as this process.
+// NewPoller returns a poller for the job whose processes descend from root. There is no Close: a poller's files stay
+// open until this process ends.
 func NewPoller(root int) *Poller {
 	p := &Poller{root: root, members: map[int]*member{}, buffer: make(procfile.Buffer, 4*size.KiB)}
 	p.lastPID = p.newestPID()
@@ -65,23 +70,24 @@ func NewPoller(root int) *Poller {
 	return p
 }
 
-// Follow takes the job's processes from a sample, and its cgroup from the first that has one.
-func (p *Poller) Follow(job accounting.Job) {
+// AddSample updates the list of the job's processes from a sample. The first sample that names a cgroup also selects
+// the cgroup to poll.
+func (p *Poller) AddSample(job accounting.Job) {
 	for _, process := range job.Processes {
 		p.add(process.PID, true)
 		if m := p.members[process.PID]; m != nil {
-			m.slight = process.Private != nil && *process.Private < size.MiB
+			m.idle = process.Private != nil && *process.Private < size.MiB
 		}
 	}
 	if job.Enclosing == nil {
 		if job.Cgroup != nil {
-			p.wholeCgroup = job.Cgroup.Path + "/"
+			p.cgroupPrefix = job.Cgroup.Path + "/"
 		}
 		return
 	}
-	p.neighbours = nil
+	p.others = nil
 	if job.Cgroup == nil {
-		p.neighbours = append([]int{p.root}, job.Enclosing.Neighbours...)
+		p.others = append([]int{p.root}, job.Enclosing.Neighbours...)
 	}
 	if p.meter != nil || job.Enclosing.Path == "" {
 		return
@@ -98,10 +104,10 @@ func (p *Poller) add(pid int, isMember bool) {
 	if p.members[pid] != nil {
 		return
 	}
-	if !isMember && p.wholeCgroup != "" {
+	if !isMember && p.cgroupPrefix != "" {
 		cgroups, _ := p.buffer.ReadFile(processDir(pid)+"/cgroup", len(p.buffer)) // empty if it has ended
 		isMember = slices.ContainsFunc(cgroup.ParseMembership(string(cgroups)).Paths, func(path string) bool {
-			return strings.HasPrefix(path, p.wholeCgroup)
+			return strings.HasPrefix(path, p.cgroupPrefix)
 		})
 	}
 	stat, exists := p.buffer.ReadStat(processDir(pid))
@@ -113,7 +119,7 @@ func (p *Poller) add(pid int, isMember bool) {
 // Read polls the job.
 func (p *Poller) Read() peak.Poll {
 	newest := p.newestPID()
-	for pid := max(p.lastPID, newest-mostNew) + 1; pid <= newest; pid++ {
+	for pid := max(p.lastPID, newest-maxNewPIDs) + 1; pid <= newest; pid++ {
 		p.add(pid, false)
 	}
 	p.lastPID = newest
@@ -125,16 +131,18 @@ func (p *Poller) Read() peak.Poll {
 			poll.Tmpfs += int64(stat.Blocks-stat.Bfree) * stat.Bsize
 		}
 	}
-	for _, pid := range p.neighbours {
+	for _, pid := range p.others {
 		status, _ := p.buffer.ReadStatus(processDir(pid)) // empty if it has ended
 		poll.OthersAnonymous += status.Anonymous
 		poll.OthersMapped = max(poll.OthersMapped, status.Shmem)
 	}
-	// A pool of idle workers must not slow the polls of the rest, so they take turns.
+	// Idle processes are read in turn, so that a large pool of idle workers does not slow down the polls.
 	p.polls++
-	turns := min(1+len(p.members)/16, mostTurns)
+	stride := min(1+len(p.members)/16, maxIdleStride)
 	for pid, m := range p.members {
-		if isDue := !m.slight || m.RSS == 0 || (p.polls+pid)%turns == 0; isDue && !p.refresh(m) {
+		isDue := !m.idle || m.RSS == 0 || (p.polls+pid)%stride == 0
+		isLive := !isDue || p.refresh(m)
+		if !isLive {
 			delete(p.members, pid)
 			continue
 		}
@@ -143,14 +151,15 @@ func (p *Poller) Read() peak.Poll {
 	return poll
 }
 
-// refresh reports false for a process that has ended, or that is only a thread.
+// refresh reads a member's status again. It reports false if the process has ended, or if the pid is only a thread's.
 func (p *Poller) refresh(m *member) bool {
 	status, _ := p.buffer.ReadStatus(processDir(m.PID)) // empty if it has ended
-	m.slight = m.slight && (m.RSS == 0 || m.RSS == status.RSS)
+	m.idle = m.idle && (m.RSS == 0 || m.RSS == status.RSS)
 	m.RSS, m.Anonymous, m.Shared, m.HighWater = status.RSS, status.Anonymous, status.Shmem, status.HighWater
 	return status.RSS > 0 && status.ThreadGroup == m.PID
 }
 
+// usage returns the counters of the cgroup, or else of the node. It returns nil if they cannot be read.
 func (p *Poller) usage() *cgroup.Usage {
 	if p.meter != nil {
 		if usage, err := p.meter.Usage(); err == nil {
@@ -167,7 +176,7 @@ func (p *Poller) usage() *cgroup.Usage {
 	return &cgroup.Usage{Charged: info.Sum("Active(anon)", "Inactive(anon)") + kernel, Shared: info.Sum("Shmem"), Kernel: kernel}
 }
 
-// newestPID returns the pid that the kernel gave out last, or 0 if it does not say.
+// newestPID returns the pid that the kernel assigned last, from /proc/loadavg, or 0 if that file is hidden.
 func (p *Poller) newestPID() int {
 	load, _ := p.buffer.ReadFile(procfs.DefaultMountPoint+"/loadavg", len(p.buffer)) // hidden by subset=pid
 	return int(procfile.LeadingNumber(load[bytes.LastIndexByte(load, ' ')+1:]))

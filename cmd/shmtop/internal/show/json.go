@@ -10,28 +10,22 @@ import (
 )
 
 // JSON writes a value as indented JSON that is also safe for a terminal.
-func JSON[T any](w io.Writer, value T) error {
-	encoded, err := json.MarshalIndent(value, "", "  ")
-	if err != nil {
-		return err
-	}
-	return writeEscaped(w, encoded)
-}
+func JSON[T any](w io.Writer, value T) error { return writeJSON(w, value, "  ") }
 
 // JSONLine is [JSON] on one line.
-func JSONLine[T any](w io.Writer, value T) error {
-	encoded, err := json.Marshal(value)
-	if err != nil {
+func JSONLine[T any](w io.Writer, value T) error { return writeJSON(w, value, "") }
+
+// writeJSON writes a value as JSON, with every non-printing character escaped.
+func writeJSON[T any](w io.Writer, value T, indent string) error {
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetIndent("", indent)
+	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	return writeEscaped(w, encoded)
-}
-
-// writeEscaped writes encoded JSON with every non-printing character escaped.
-func writeEscaped(w io.Writer, encoded []byte) error {
 	// encoding/json escapes only the ASCII control characters, but terminals act on others too.
 	var text strings.Builder
-	for _, r := range string(encoded) {
+	for _, r := range encoded.String() {
 		if r == '\n' || strconv.IsGraphic(r) {
 			text.WriteRune(r)
 			continue
@@ -40,6 +34,6 @@ func writeEscaped(w io.Writer, encoded []byte) error {
 			fmt.Fprintf(&text, `\u%04x`, unit)
 		}
 	}
-	_, err := fmt.Fprintln(w, text.String())
+	_, err := io.WriteString(w, text.String())
 	return err
 }

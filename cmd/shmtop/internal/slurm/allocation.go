@@ -128,10 +128,7 @@ func lowest[T int | int64](a, b T) T {
 
 // bytesOf parses a size, and returns 0 for text that is not one.
 func bytesOf(text string) int64 {
-	bytes, err := size.Parse(text)
-	if err != nil {
-		return 0
-	}
+	bytes, _ := size.Parse(text)
 	return bytes
 }
 

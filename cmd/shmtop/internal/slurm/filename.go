@@ -49,9 +49,9 @@ func (p Place) FileName(pattern, host string) string {
 		case 'j':
 			return padded(p.Job, width)
 		case 'A':
-			return padded(cmp.Or(p.arrayTask().job, p.Job), width)
+			return padded(cmp.Or(p.array().job, p.Job), width)
 		case 'a':
-			return padded(cmp.Or(p.arrayTask().index, noArrayTask), width)
+			return padded(cmp.Or(p.array().index, noArrayTask), width)
 		case 'x':
 			return pathElement(p.name)
 		}
@@ -61,13 +61,6 @@ func (p Place) FileName(pattern, host string) string {
 
 // arrayTask is a job's place in an array. It is empty for any other job.
 type arrayTask struct{ job, index string }
-
-func (p Place) arrayTask() arrayTask {
-	if p.array == nil {
-		return arrayTask{}
-	}
-	return p.array()
-}
 
 // arrayTaskOf reads a job's place in its array from Slurm's variables, and checks it with the controller. A job that an
 // array task submitted inherits that task's variables, and would otherwise overwrite the task's report.

@@ -8,7 +8,7 @@ import (
 )
 
 func TestLocalNodes(t *testing.T) {
-	standIn(t, "scontrol", "echo alias")
+	fakeCommand(t, "scontrol", "echo alias")
 	dir := t.TempDir()
 	for _, name := range []string{"cloud_3_7.4294967291", "other_77.0"} {
 		socket, err := net.Listen("unix", dir+"/"+name)

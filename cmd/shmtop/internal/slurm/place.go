@@ -21,11 +21,11 @@ type Place struct {
 	Nodes, Node string
 	// Components has one element in an ordinary job.
 	Components []Component
-	// Step is empty unless srun started this process or an ancestor.
-	// Tasks and StepNodes are that step's, over all its components.
+	// Step is empty unless srun started this process or an ancestor. Tasks and StepNodes describe that step, across all
+	// its components.
 	Step, StepNodes string
 	Tasks           int
-	// IsTask says that srun started this very process, as the task numbered Task in the whole step.
+	// IsTask says that srun started this process directly. Task is the task's number within the whole step.
 	IsTask bool
 	Task   int
 

@@ -12,7 +12,8 @@ import (
 const heterogeneous = "JOB_ID=7 HET_SIZE=2 JOB_ID_HET_GROUP_0=7 JOB_ID_HET_GROUP_1=8 " +
 	"JOB_NODELIST_HET_GROUP_0=n1 JOB_NODELIST_HET_GROUP_1=n2 "
 
-// setVariables replaces Slurm's variables by these, which lack the prefix SLURM_. NODE stands for SLURMD_NODENAME.
+// setVariables replaces all of Slurm's variables. The names are given without the prefix SLURM_, and NODE stands for
+// SLURMD_NODENAME.
 func setVariables(t *testing.T, variables string) {
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "SLURM") {
@@ -90,7 +91,7 @@ func TestStepOf(t *testing.T) {
 
 func TestFileName(t *testing.T) {
 	// Job 8 is a task of array 4, and any other is an ordinary job.
-	standIn(t, "squeue", `for format; do m=${format##*:0}; done; echo "8${m}4_5$m$m$m"; echo "9${m}9$m$m$m"`)
+	fakeCommand(t, "squeue", `for format; do m=${format##*:0}; done; echo "8${m}4_5$m$m$m"; echo "9${m}9$m$m$m"`)
 	const array = " ARRAY_JOB_ID=4 ARRAY_TASK_ID=5"
 	for _, c := range []struct{ variables, pattern, want string }{
 		{"JOB_ID=8" + array, "%j-%A-%a-%4a-%12j", "8-4-5-0005-0000000008"},

@@ -18,8 +18,8 @@ func writeFile(t *testing.T, path, text string) {
 	}
 }
 
-// standIn puts a script on the PATH in place of one of Slurm's commands.
-func standIn(t *testing.T, name, script string) {
+// fakeCommand puts a script on the PATH in place of one of Slurm's commands.
+func fakeCommand(t *testing.T, name, script string) {
 	t.Helper()
 	dir := t.TempDir()
 	writeFile(t, filepath.Join(dir, name), "#!/bin/sh\n"+script+"\n")
@@ -27,7 +27,7 @@ func standIn(t *testing.T, name, script string) {
 }
 
 func TestOutputWhileAnotherGoroutineReaps(t *testing.T) {
-	standIn(t, "scontrol", `echo answer; [ -z "$2" ] || echo "$2" >&2; exit $1`)
+	fakeCommand(t, "scontrol", `echo answer; [ -z "$2" ] || echo "$2" >&2; exit $1`)
 	reaped := make(chan struct{})
 	t.Cleanup(func() { <-reaped })
 	go func() {
@@ -53,12 +53,12 @@ func TestAbandonedCommandIsKilled(t *testing.T) {
 	if err := syscall.Mkfifo(fifo, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	standIn(t, "squeue", "sleep 300 >"+fifo)
+	fakeCommand(t, "squeue", "sleep 300 >"+fifo)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	failed := make(chan error)
 	go func() { failed <- Annotate(ctx, "7", "note") }()
-	held, err := os.Open(fifo) // returns once the stand-in runs
+	held, err := os.Open(fifo) // returns once the fake command runs
 	if err != nil {
 		t.Fatal(err)
 	}

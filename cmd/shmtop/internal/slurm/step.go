@@ -15,7 +15,8 @@ import (
 // Later versions of Slurm print the same numbers as negative ones.
 const firstSpecialStep = 0xfffffff0
 
-// In both patterns the first group is the job's number, which a cgroup named by a SLUID lacks, and the second is the step.
+// In both patterns, the first group is the job's number and the second is the step. A cgroup that is named by a SLUID
+// has no job number.
 var (
 	stepCgroup   = regexp.MustCompile(`/(?:slurm(?:_[^/]+)?/uid_\d+|[^/]*slurmstepd\.scope)/(?:job_(\d+)|s\w{13})/step_(\w+)`)
 	stepdCommand = regexp.MustCompile(`^\S*slurmstepd\S* .*\[(\d+)\.(\w+)[^\]]*\]\s*$`)
@@ -24,21 +25,17 @@ var (
 // stepID names a step, as in 7.0 or 7.batch. A part that is not known is empty.
 type stepID struct{ job, step string }
 
-// isSrunStep reports whether a step's name is that of one that srun starts.
+// isSrunStep reports whether a step was started by srun, unlike the batch, extern and interactive steps.
 func isSrunStep(step string) bool {
 	number, err := strconv.ParseUint(step, 10, 32)
 	return err == nil && number < firstSpecialStep
 }
 
-// stepOf finds the step that a process runs in, from its cgroup or else the slurmstepd above it.
-// Unlike Slurm's variables, neither is inherited from the job that submitted this one.
+// stepOf finds the step that a process runs in, from its cgroup or else from the slurmstepd among its ancestors. Unlike
+// Slurm's variables, these are not inherited from the job that submitted this job.
 func stepOf(procRoot string, pid int) stepID {
 	var id stepID
 	fs, err := procfs.NewFS(procRoot)
-	if err != nil {
-		return id
-	}
-	proc, err := fs.Proc(pid)
 	if err != nil {
 		return id
 	}
@@ -47,12 +44,13 @@ func stepOf(procRoot string, pid int) stepID {
 			id = stepID{match[1], match[2]}
 		}
 	}
+	proc, err := fs.Proc(pid)
 	for id.job == "" && err == nil {
 		command, _ := proc.CmdLine() // none if it has ended
 		if match := stepdCommand.FindStringSubmatch(strings.Join(command, " ")); match != nil {
 			return stepID{match[1], match[2]}
 		}
-		stat, _ := proc.Stat() // the parent is then 0, which ends the search
+		stat, _ := proc.Stat() // if it has ended, PPID is 0, which ends the search
 		proc, err = fs.Proc(stat.PPID)
 	}
 	return id
@@ -60,11 +58,7 @@ func stepOf(procRoot string, pid int) stepID {
 
 // IsTaskOf reports whether srun started a process as a task of a step.
 func IsTaskOf(pid int, step string) bool {
-	fs, err := procfs.NewDefaultFS()
-	if err != nil {
-		return false
-	}
-	proc, err := fs.Proc(pid)
+	proc, err := procfs.NewProc(pid)
 	if err != nil {
 		return false
 	}

@@ -35,6 +35,8 @@ type Job struct {
 	options    Options
 	components []*component
 	site       *site
+	// steps are the components' probe steps, without those that are nil.
+	steps []*probeStep
 }
 
 // component is one component of a heterogeneous job, or the whole of an ordinary job. It has its own cgroup on each
@@ -104,17 +106,13 @@ func (j *Job) startProbes() {
 		}
 	}
 	starting.Wait()
-	for probes := range j.allProbes {
-		if probes.srun != nil {
-			j.watcher.IgnoreProbe(probes.srun.Pid)
-		}
-	}
-}
-
-func (j *Job) allProbes(yield func(*probeStep) bool) {
 	for _, c := range j.components {
-		if c.probes != nil && !yield(c.probes) {
-			return
+		if c.probes == nil {
+			continue
+		}
+		j.steps = append(j.steps, c.probes)
+		if c.probes.srun != nil {
+			j.watcher.IgnoreProbe(c.probes.srun.Pid)
 		}
 	}
 }
@@ -129,8 +127,8 @@ func (j *Job) Start(ended <-chan watch.Exit) <-chan watch.Exit {
 		if j.measuresAllTasks() && end.Status == 0 { // a failure must reach Slurm at once, without waiting for the other tasks
 			end.AwaitStep = j.place.Step
 		}
-		for probes := range j.allProbes {
-			probes.close(end)
+		for _, step := range j.steps {
+			step.close(end)
 		}
 		passed <- end
 	}()
@@ -144,8 +142,8 @@ func (j *Job) Await(local *report.Report) {
 	if j.measuresAllTasks() && *local.ExitCode == 0 {
 		timeout = 0
 	}
-	for probes := range j.allProbes {
-		probes.await(timeout)
+	for _, step := range j.steps {
+		step.await(timeout)
 	}
 	j.site.await()
 }
@@ -153,7 +151,7 @@ func (j *Job) Await(local *report.Report) {
 // Combine merges this node's report with the latest reports of the other nodes. Any goroutine may call it after Start.
 func (j *Job) Combine(local *report.Report) *report.Report {
 	wholeJob, remote := j.watcher.Coverage()
-	if !wholeJob && !slices.ContainsFunc(j.components, func(c *component) bool { return c.probes != nil }) {
+	if !wholeJob && len(j.steps) == 0 {
 		if j.place.Tasks > 1 {
 			local.AddLargeGap(fmt.Sprintf("this is 1 of %d tasks; to measure them all: srun shmtop run -- PROGRAM", j.place.Tasks))
 		}

@@ -131,7 +131,7 @@ func (w *Watcher) finishSample(s *schedule, reading sampler.Reading) {
 	}
 	w.record(s.sampledAt, reading)
 	if reading.Err == nil {
-		w.poller.Follow(w.latest)
+		w.poller.AddSample(w.latest)
 		if w.enforcer != nil {
 			w.enforcer.Observe(w.latest)
 		}

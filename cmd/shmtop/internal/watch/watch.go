@@ -77,11 +77,7 @@ type Watcher struct {
 // New returns a watcher. The caller must call it before the command starts, because the growth of the kernel's counters
 // is measured from that moment. say receives a message for each step that is taken to enforce the limit.
 func New(options Options, say func(string)) (*Watcher, error) {
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return nil, err
-	}
-	self, err := proc.Self()
+	self, err := procfs.Self()
 	if err != nil {
 		return nil, fmt.Errorf("finding this process in /proc: %w", err)
 	}
@@ -108,7 +104,7 @@ func New(options Options, say func(string)) (*Watcher, error) {
 		return nil, reading.Err
 	}
 	w.latest = reading.Report.Jobs[0]
-	w.poller.Follow(w.latest)
+	w.poller.AddSample(w.latest)
 	w.tracker.AddSample(0, w.latest)
 	poll := w.poller.Read()
 	w.tracker.AddPoll(0, poll)

@@ -28,7 +28,7 @@ func reportOn(jobs ...accounting.Job) *report.Report {
 	return r
 }
 
-func TestOnlyALastingRefusalMakesARunIncomplete(t *testing.T) {
+func TestOnlyRepeatedReadFailuresMakeARunIncomplete(t *testing.T) {
 	refused := sampled(1)
 	refused.Missing = []accounting.Missing{{PID: 7, Reason: "smaps: permission denied"}}
 	if r := reportOn(refused, sampled(9), refused); !r.Complete {
@@ -77,15 +77,15 @@ func TestUnreadWorkGetsNoSuggestion(t *testing.T) {
 	}
 }
 
-func TestReadingsSlowDownToTwoPercentOfACore(t *testing.T) {
-	young := samplePacer()
-	if got := young.pause(100*time.Millisecond, time.Millisecond); got > 5*time.Millisecond {
-		t.Errorf("a young job waits %v", got)
+func TestReadingsSlowDownToTwoPercentOfACPU(t *testing.T) {
+	early := samplePacer()
+	if got := early.pause(100*time.Millisecond, time.Millisecond); got > 5*time.Millisecond {
+		t.Errorf("a job that has just started waits %v", got)
 	}
-	// A job that always has a new height gets every sample out of turn that can be afforded.
+	// Simulate a job that always has a new maximum, and so gets every extra sample that the budget allows.
 	for _, cost := range []time.Duration{time.Millisecond, 20 * time.Millisecond, 500 * time.Millisecond} {
 		const run = time.Hour
-		var spare burstBudget
+		var burst burstBudget
 		polls, samples := pollPacer(), samplePacer()
 		var spent, nextSample time.Duration
 		for age := startupPhase; age < run; age += polls.pause(age, cost/10) {
@@ -93,9 +93,9 @@ func TestReadingsSlowDownToTwoPercentOfACore(t *testing.T) {
 			if age >= nextSample {
 				spent += cost
 				nextSample = age + samples.pause(age, cost)
-			} else if spare.allows(age, false) {
+			} else if burst.allows(age, false) {
 				spent += cost
-				spare.spent += cost
+				burst.spent += cost
 			}
 		}
 		if share := spent.Seconds() / run.Seconds(); share > 0.02 || share < 0.01 {
