@@ -2,17 +2,17 @@
 package headroom
 
 import (
+	"bytes"
 	"os"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 )
 
 // Limits is what bounds a process's memory: the machine, and its cgroup with all visible ancestors.
 // A limit that cannot be read is taken not to exist: containers hide some, and must still be able to allocate.
 type Limits struct {
-	proc    *procfs.FS
+	meminfo string // the path of /proc/meminfo
 	lineage []cgroup.Group
 }
 
@@ -25,15 +25,11 @@ type Room struct {
 }
 
 // Own returns the limits of the calling process.
-func Own() Limits { return Find(procfs.DefaultMountPoint, "/", os.Getpid()) }
+func Own() Limits { return Find("/proc", "/", os.Getpid()) }
 
 // Find returns the limits of a process. root is put before the cgroups' mount points, and is "/" except in tests.
 func Find(procDir, root string, pid int) Limits {
-	proc, err := procfs.NewFS(procDir)
-	if err != nil {
-		return Limits{}
-	}
-	limits := Limits{proc: &proc}
+	limits := Limits{meminfo: procDir + "/meminfo"}
 	hierarchy := cgroup.Hierarchy{ProcRoot: procDir, MountPrefix: root}
 	if group, err := hierarchy.Of(pid); err == nil {
 		limits.lineage = group.Lineage()
@@ -58,14 +54,13 @@ func (l Limits) InCgroups() (Room, bool) {
 
 // machine returns the room in the machine's memory and swap, and how much of it is swap.
 func (l Limits) machine() (room Room, swap int64) {
-	if l.proc != nil {
-		info, err := l.proc.Meminfo()
-		if err == nil && info.MemTotalBytes != nil && info.MemAvailableBytes != nil && info.SwapFreeBytes != nil {
-			swap = int64(*info.SwapFreeBytes)
-			return Room{Available: int64(*info.MemAvailableBytes) + swap, Limit: int64(*info.MemTotalBytes)}, swap
-		}
+	text, _ := os.ReadFile(l.meminfo) // empty if it is hidden
+	if !bytes.Contains(text, []byte("MemAvailable:")) {
+		return Room{Available: cgroup.Unlimited}, 0
 	}
-	return Room{Available: cgroup.Unlimited}, 0
+	info := procfile.Meminfo(text)
+	swap = info.Sum("SwapFree")
+	return Room{Available: info.Sum("MemAvailable") + swap, Limit: info.Sum("MemTotal")}, swap
 }
 
 // tightestCgroup returns the cgroup limit with the least room. It reports false if every limit has at least below.
