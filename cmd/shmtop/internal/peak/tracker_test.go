@@ -381,3 +381,20 @@ func TestASegmentThatGrowsDuringASampleCountsOnce(t *testing.T) {
 		t.Errorf("a job of 48 MiB has a peak of %s", size.Format(got))
 	}
 }
+
+// At a fixed interval, no sample comes in time to show whose shared memory the counter has, so only the job's RSS counts.
+func TestUnmappedSharedMemoryCountsOnlyWithSamplesOnDemand(t *testing.T) {
+	for onDemand, want := range map[bool]int64{true: 113, false: 5} {
+		tracker := Tracker{SamplesOnDemand: onDemand}
+		small := sample(0, member{1, 5, 5, false})
+		small(&tracker)
+		for _, shared := range []int64{0, 100, 0} {
+			usage := cgroup.Usage{Charged: shared * mib, Shared: shared * mib}
+			tracker.AddPoll(0, Poll{Processes: []Process{status(1, 5, 5, 5)}, Usage: &usage})
+		}
+		small(&tracker)
+		if got := *tracker.Peak().Bytes; got != want*mib {
+			t.Errorf("samples on demand = %v: got %s, want %d MiB", onDemand, size.Format(got), want)
+		}
+	}
+}

@@ -134,3 +134,27 @@ func TestAutosaveSavesOnlyAHigherPeak(t *testing.T) {
 		t.Error("want the first peak and the last")
 	}
 }
+
+func TestMergeKeepsAKillOnANodeWithALowerPeak(t *testing.T) {
+	killed, local := measured(100, 0, 0), measured(400, 0, 0)
+	killed.OOM = &oom.Event{Kills: 1}
+	local.MarkEnded(0, false)
+	whole := Merge([]Part{{Node: "n1", Report: local}, {Node: "n2", Report: killed}})
+	whole.CopyExit(local)
+	wantText(t, whole, "the kernel killed 1 process", "nothing is suggested")
+}
+
+func TestNoteSaysHowTheRunEnded(t *testing.T) {
+	for want, end := range map[string]func(*Report){
+		"peak=100M suggested_mem=128M": func(r *Report) { r.MarkEnded(0, false) },
+		"peak=100M so_far":             (*Report).MarkRunning,
+		"peak=100M killed":             func(r *Report) { r.MarkEnded(unix.WaitStatus(unix.SIGKILL), false) },
+		"peak=100M cut_short":          func(r *Report) { r.MarkEnded(3<<8, false) },
+	} {
+		r := measured(100, 0, 0)
+		end(r)
+		if got := r.Note(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -91,3 +91,14 @@ func TestRowsFitTheTerminal(t *testing.T) {
 		}
 	}
 }
+
+func TestWidthIsInTerminalCells(t *testing.T) {
+	for text, want := range map[string]int{"≥1 MiB": 6, "計算": 4, "e\u0301": 1, "\x1b[1mbold\x1b[m": 4} {
+		if got := Width(text); got != want {
+			t.Errorf("%q is %d cells wide, want %d", text, got, want)
+		}
+	}
+	if got := PadRight(Truncate("計算計算", 6), 6); got != "計算… " {
+		t.Errorf("got %q", got)
+	}
+}

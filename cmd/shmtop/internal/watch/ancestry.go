@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// AwaitAncestorExit waits until an ancestor of this process has exited. It reports false, at once, for any other pid
-// and before Linux 5.3.
+// AwaitAncestorExit waits until the ancestor of this process with the given pid has exited, and then reports true. It
+// reports false at once if pid is not an ancestor, or if the kernel has no pidfds (before Linux 5.3).
 func AwaitAncestorExit(pid int) bool {
 	pidfd, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
@@ -20,20 +20,23 @@ func AwaitAncestorExit(pid int) bool {
 		return false
 	}
 	for {
-		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
+		_, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1)
+		if !errors.Is(err, unix.EINTR) {
 			return err == nil
 		}
 	}
 }
 
-// descends reports whether a process is ancestor, or can be seen to descend from it.
+// descends reports whether pid is ancestor itself, or can be seen to descend from it. It follows the chain of parents.
 func descends(pid, ancestor int) bool {
 	for at, lost := pid, pid; at != ancestor; {
 		parent, err := parentOf(at)
 		switch {
 		case err == nil && parent != 0:
 			at = parent
-		case err != nil && at != lost && errors.Is(unix.Kill(at, 0), unix.ESRCH): // its children have a new parent by now
+		case err != nil && at != lost && errors.Is(unix.Kill(at, 0), unix.ESRCH):
+			// The process at has exited, so its children have a new parent. Start again, but only once for each such
+			// process.
 			at, lost = pid, at
 		default:
 			return false

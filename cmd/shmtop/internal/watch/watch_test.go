@@ -103,3 +103,17 @@ func TestReadingsSlowDownToTwoPercentOfACPU(t *testing.T) {
 		}
 	}
 }
+
+// Without a sample after the command's exit, the memory that the command left behind would be missed.
+func TestWatchSamplesAfterTheExit(t *testing.T) {
+	w, err := New(Options{Interval: time.Hour}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ended := make(chan Exit, 1)
+	ended <- Exit{}
+	r := w.Watch(ended)
+	if r.Samples != 3 {
+		t.Errorf("got %d samples, want the baseline, one at the start and one after the exit", r.Samples)
+	}
+}
