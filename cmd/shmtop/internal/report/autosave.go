@@ -16,7 +16,7 @@ const (
 )
 
 // SaveRate says how often a report is saved while the peak grows. The time between two saves is the longer of
-// MinInterval and the run's age divided by AgeDivisor, so even a long run is saved only a few hundred times.
+// MinInterval and the run's age divided by AgeDivisor, so saves become rarer as a run goes on.
 type SaveRate struct {
 	MinInterval time.Duration
 	AgeDivisor  int
