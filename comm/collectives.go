@@ -6,41 +6,17 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/coll"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
-	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// collectives is the part of a Comm that runs them. The field keeps coll's methods out of this package's API.
-type collectives struct{ sequence coll.Sequence }
-
-func (c *Comm) initCollectives() {
-	c.sequence.Init(c.group, laneCollectives, func(rank int) int { return c.job.endpoint.Node(c.group.Peer(rank)) })
-}
-
-func (c *Comm) nodeOf(rank int) int { return c.sequence.Node(rank) }
-
-func (c *Comm) barrierOn(ctx context.Context, channel *transport.Channel) error {
-	return c.sequence.BarrierOn(ctx, channel)
-}
-
-// pauseCollectives keeps collectives from starting until resumeCollectives.
-func (c *Comm) pauseCollectives() error {
-	if err := c.checkCaller(); err != nil {
-		return err
-	}
-	return c.sequence.Pause()
-}
-
-func (c *Comm) resumeCollectives() { c.sequence.Resume() }
-
-// checkCaller returns why the caller may take part in nothing collective, if so.
+// checkCaller returns an error if the caller may not take part in a collective now.
 func (c *Comm) checkCaller() error {
 	if c.closed.Load() || c.job.world.closed.Load() {
 		return ErrClosed
 	}
-	return c.checkNotInLoader()
+	return c.group.CheckNotInLoader()
 }
 
-// checkCollective returns the datatype for a collective on elements of type T, if that may begin.
+// checkCollective returns the datatype for a collective on elements of type T, or the reason why the collective may not begin.
 func checkCollective[T any](c *Comm, what coll.Call) (elem.Datatype, error) {
 	if err := c.checkCaller(); err != nil {
 		return 0, fmt.Errorf("%v: %w", what, err)
@@ -53,7 +29,7 @@ func (c *Comm) Barrier(ctx context.Context) error {
 	if err := c.checkCaller(); err != nil {
 		return fmt.Errorf("%v: %w", coll.Barrier, err)
 	}
-	return c.sequence.Barrier(ctx)
+	return c.collectives.Barrier(ctx)
 }
 
 // Bcast copies the root's buf to every other rank's, which has the same length. It crosses the network once per node.
@@ -62,7 +38,7 @@ func Bcast[T any](ctx context.Context, c *Comm, buf []T, root int) error {
 	if err != nil {
 		return err
 	}
-	return c.sequence.Bcast(ctx, datatype, elem.Bytes(buf), root)
+	return c.collectives.Bcast(ctx, datatype, elem.Bytes(buf), root)
 }
 
 // Gather gives the root all of the ranks' send slices, which have one length, one after the other in recv.
@@ -72,7 +48,7 @@ func Gather[T any](ctx context.Context, c *Comm, send, recv []T, root int) error
 	if err != nil {
 		return err
 	}
-	return c.sequence.Gather(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), root)
+	return c.collectives.Gather(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), root)
 }
 
 // Gatherv is Gather for parts of different lengths: rank i sends counts[i] elements. Only the root's counts are read.
@@ -81,7 +57,7 @@ func Gatherv[T any](ctx context.Context, c *Comm, send, recv []T, counts []int, 
 	if err != nil {
 		return err
 	}
-	return c.sequence.Gatherv(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), counts, root)
+	return c.collectives.Gatherv(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), counts, root)
 }
 
 // Scatter cuts the root's send into equal parts, and gives each rank its part in recv.
@@ -91,7 +67,7 @@ func Scatter[T any](ctx context.Context, c *Comm, send, recv []T, root int) erro
 	if err != nil {
 		return err
 	}
-	return c.sequence.Scatter(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), root)
+	return c.collectives.Scatter(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), root)
 }
 
 // Scatterv is Scatter for parts of different lengths: rank i receives counts[i] elements. Only the root's counts are read.
@@ -100,7 +76,7 @@ func Scatterv[T any](ctx context.Context, c *Comm, send, recv []T, counts []int,
 	if err != nil {
 		return err
 	}
-	return c.sequence.Scatterv(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), counts, root)
+	return c.collectives.Scatterv(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), counts, root)
 }
 
 // Allgather gives every rank all of the ranks' send slices, which have one length, one after the other in recv.
@@ -110,7 +86,7 @@ func Allgather[T any](ctx context.Context, c *Comm, send, recv []T) error {
 	if err != nil {
 		return err
 	}
-	return c.sequence.Allgather(ctx, datatype, elem.Bytes(send), elem.Bytes(recv))
+	return c.collectives.Allgather(ctx, datatype, elem.Bytes(send), elem.Bytes(recv))
 }
 
 // Allgatherv is Allgather for parts of different lengths: rank i sends counts[i] elements. All ranks give the same counts.
@@ -119,7 +95,7 @@ func Allgatherv[T any](ctx context.Context, c *Comm, send, recv []T, counts []in
 	if err != nil {
 		return err
 	}
-	return c.sequence.Allgatherv(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), counts)
+	return c.collectives.Allgatherv(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), counts)
 }
 
 // Alltoall cuts send into equal parts, and gives part j of rank i to rank j, as part i of its recv.
@@ -129,7 +105,7 @@ func Alltoall[T any](ctx context.Context, c *Comm, send, recv []T) error {
 	if err != nil {
 		return err
 	}
-	return c.sequence.Alltoall(ctx, datatype, elem.Bytes(send), elem.Bytes(recv))
+	return c.collectives.Alltoall(ctx, datatype, elem.Bytes(send), elem.Bytes(recv))
 }
 
 // Alltoallv is Alltoall for parts of different lengths: the caller sends sendCounts[i] elements to rank i,
@@ -139,5 +115,5 @@ func Alltoallv[T any](ctx context.Context, c *Comm, send, recv []T, sendCounts, 
 	if err != nil {
 		return err
 	}
-	return c.sequence.Alltoallv(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), sendCounts, recvCounts)
+	return c.collectives.Alltoallv(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), sendCounts, recvCounts)
 }

@@ -7,11 +7,14 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/onecopy-hpc/onecopy/internal/coll"
+	"github.com/onecopy-hpc/onecopy/internal/group"
+	"github.com/onecopy-hpc/onecopy/internal/lane"
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// Values that stand in for a rank, a tag or a color. None is -1, so that an index gone wrong is an error.
+// Values that stand in for a rank, a tag or a color. None of them is -1, so that a rank that is off by one gives an error.
 const (
 	AnySource = transport.AnySource // receive from any rank
 	ProcNull  = transport.ProcNull  // send to or receive from nobody: succeeds at once
@@ -24,50 +27,27 @@ const MaxTag = transport.MaxTag
 
 // Comm is a numbered set of ranks. Its messages and collectives match those of no other.
 type Comm struct {
-	job      *job
-	group    *transport.Group
-	messages *transport.Channel
-	collectives
+	groupField  // by which packages win and rma get group
+	job         *job
+	group       *group.Group
+	messages    *transport.Channel
+	collectives coll.Sequence
 
-	shrinkGroup       atomic.Pointer[transport.Group] // for the next Shrink; nil before the first
+	shrinkGroup       atomic.Pointer[group.Group] // for the next Shrink; nil before the first
 	closed, finalized atomic.Bool
 }
 
-// The lanes of a communicator's group.
-const (
-	laneMessages    = 0
-	laneCollectives = transport.ShareLane
-	laneShrink      = iota
-	laneLastBarrier
-	laneLastRollCall
-	laneProtocol // for a package above this one, which serves its peers until all have finalized
-	laneRetiring // for the same package, but it closes when this rank starts to finalize
-)
+type groupField = private.Field[*group.Group]
 
-func init() {
-	private.Channel = func(c private.Comm) *transport.Channel { return c.(*Comm).group.Channel(laneProtocol) }
-	private.RetiringChannel = func(c private.Comm) *transport.Channel { return c.(*Comm).group.Channel(laneRetiring) }
-	private.BeginLoader = func(c private.Comm, waiting []int) func() {
-		on, _ := c.(*Comm)
-		return beginLoader(on, waiting)
-	}
-	private.NodeOf = func(c private.Comm) private.Node {
-		j := c.(*Comm).job
-		return private.Node{Job: j.endpoint.JobID(), Index: j.world.Node(j.world.Rank())}
-	}
-}
-
-func (j *job) newComm(group *transport.Group) *Comm {
-	c := &Comm{job: j, group: group, messages: group.Channel(laneMessages)}
-	c.initCollectives()
+func (j *job) newComm(g *group.Group) *Comm {
+	c := &Comm{groupField: private.NewField(g), job: j, group: g, messages: g.Channel(lane.Messages)}
+	c.collectives.Init(g)
 	return c
 }
 
-// channelFor returns a channel that serves one call, under whose name the rank's status shows its waits.
-func channelFor(call string, group *transport.Group, lane int) *transport.Channel {
-	channel := group.Channel(lane)
-	channel.NameCalls(func(int) string { return call })
-	return channel
+// channelFor returns the channel on a lane that serves only one call. The rank's status page shows waits on it as that call.
+func channelFor(call string, g *group.Group, lane int) *transport.Channel {
+	return g.NamedChannel(lane, func(int) string { return call })
 }
 
 // Rank returns the caller's number, from 0 to Size()-1.
@@ -82,13 +62,13 @@ func (c *Comm) Node(rank int) int {
 	if rank < 0 || rank >= c.Size() {
 		return Undefined
 	}
-	return c.nodeOf(rank)
+	return c.collectives.Node(rank)
 }
 
 // Translate returns the number that a rank of c has in another communicator, if it is in both.
 func (c *Comm) Translate(rank int, to *Comm) (int, bool) {
 	if rank >= 0 && rank < c.Size() && to != nil {
-		if translated, ok := to.group.RankOf(c.group.Peer(rank)); ok {
+		if translated, ok := c.group.Translate(rank, to.group); ok {
 			return translated, true
 		}
 	}
@@ -107,14 +87,14 @@ func (c *Comm) SplitShared(ctx context.Context) (*Comm, error) {
 }
 
 // Split returns the communicator of the ranks that give the same color, ordered by key and then by rank.
-// It is collective. A color is not negative, but for Undefined, which gives nil.
+// It is collective. A color must not be negative, except for Undefined, with which the caller gets nil.
 func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	type choice struct {
 		color, key int
-		member     transport.Member
+		member     group.Member
 	}
-	group := c.job.endpoint.NewGroup()
-	mine := choice{color, key, transport.Member{Peer: int32(c.group.Peer(c.Rank())), ID: group.ID()}}
+	g, member := c.group.New()
+	mine := choice{color, key, member}
 	choices := make([]choice, c.Size())
 	err := Allgather(ctx, c, []choice{mine}, choices)
 	for rank, ch := range choices {
@@ -123,7 +103,7 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 		}
 	}
 	if err != nil || color == Undefined {
-		group.Close()
+		g.Close()
 		if err != nil {
 			err = fmt.Errorf("making a communicator: %w", err)
 		}
@@ -131,12 +111,12 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	}
 	choices = slices.DeleteFunc(choices, func(ch choice) bool { return ch.color != color })
 	slices.SortStableFunc(choices, func(a, b choice) int { return cmp.Compare(a.key, b.key) })
-	members := make([]transport.Member, len(choices))
+	members := make([]group.Member, len(choices))
 	for rank, ch := range choices {
 		members[rank] = ch.member
 	}
-	group.Connect(members)
-	split := c.job.newComm(group)
-	split.sequence.First = members[0]
+	g.Connect(members)
+	split := c.job.newComm(g)
+	split.collectives.First = members[0]
 	return split, nil
 }

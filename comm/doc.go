@@ -5,7 +5,7 @@
 //
 // # Memory
 //
-// A rank's memory for messages that it has not asked for stays within one budget ([WithRecvBudget]).
+// A rank's memory for unexpected messages, which no receive has asked for yet, stays within one budget ([WithRecvBudget]).
 // Senders wait instead. A program that would finish with no buffering at all finishes at any budget.
 //
 // # Goroutines

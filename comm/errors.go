@@ -15,6 +15,9 @@ var (
 	// or its context has ended and the other end has stalled for 2 s. A sender also gets it if its receiver stalls
 	// before it has said whether they have matched. It never matches the error of a context.
 	ErrCut = transport.ErrCut
+	// ErrEvicted is the outcome of every call of a rank that the job goes on without, though the rank runs. It was stopped or
+	// cut off for longer than the peer timeout, or one of its connections broke. The rank cannot recover, and should exit.
+	ErrEvicted = transport.ErrEvicted
 	// ErrStaleRequest is returned for a request whose outcome has been taken, through it or through a copy.
 	ErrStaleRequest = transport.ErrStaleRequest
 	// ErrOverlap is returned for a collective that is called while another runs on the same communicator.

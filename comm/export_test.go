@@ -5,11 +5,12 @@ import (
 	"runtime"
 
 	"github.com/onecopy-hpc/onecopy/internal/coll"
+	"github.com/onecopy-hpc/onecopy/internal/lane"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
 // SetSegmentSize lets short data take the paths of long ones. All ranks give the same size.
-func (c *Comm) SetSegmentSize(bytes int) { c.sequence.SetSegmentSize(bytes) }
+func (c *Comm) SetSegmentSize(bytes int) { c.collectives.SetSegmentSize(bytes) }
 
 // DropScratch makes the next collectives allocate their scratch anew.
 func DropScratch() {
@@ -20,11 +21,12 @@ func DropScratch() {
 
 // LeadShrinkPartly plays rank 0 of a communicator's first Shrink, and stops after so many proposals and commits.
 func (c *Comm) LeadShrinkPartly(ctx context.Context, sends int) error {
-	channel, followers := c.group.Channel(laneShrink), c.Size()-1
-	list := make([]attendee, c.Size())
-	list[0] = attendee{int32(c.group.Peer(0)), c.job.endpoint.NewGroup().ID(), c.job.endpoint.NewGroup().ID()}
+	channel, followers := c.group.Channel(lane.Shrink), c.Size()-1
+	list := make([]participant, c.Size())
+	_, list[0].Shrunk = c.group.New()
+	_, list[0].Next = c.group.New()
 	for rank := 1; rank <= followers; rank++ {
-		if _, err := channel.Recv(ctx, bufferOf(list[rank:rank+1]), rank, tagPresent); err != nil {
+		if _, err := channel.Recv(ctx, bufferOf(list[rank:rank+1]), rank, tagJoin); err != nil {
 			return err
 		}
 	}

@@ -121,7 +121,7 @@ func TestAFinalizeThatCannotWaitFailsTheRank(t *testing.T) {
 	conform(t, 4, func(r *rank) {
 		switch r.Rank() {
 		case 1:
-			defer func() { _ = r.world.Finalize(r.ctx) }() // during a panic
+			defer r.world.Finalize(r.ctx) //nolint:errcheck // only a call that is itself deferred sees the panic
 			r.die()
 		case 2:
 			r.is(r.world.Finalize(r.soon(moment)), context.Canceled)

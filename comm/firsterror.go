@@ -8,9 +8,10 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/bootstrap"
 )
 
-// A rank that fails makes its peers fail, often before it has printed why: its deferred Close comes before the rest
+// A rank that fails makes its peers fail, often before it has printed why, because its deferred Close comes before the rest
 // of its clean-up. A launcher that ends the job at the first exit would then lose the one error that matters.
-// launch hears of every peer error, and waits for the rank at which the failure began. Under others, Run does its best.
+// Ranks report every peer error to launch, which waits for the rank at which the failure began.
+// Under other launchers, Run prints the error early and delays the ranks that fail only because of it.
 
 // cleanUpTimeout is how long Run waits for the other ranks, which may not be failing at all.
 const cleanUpTimeout = 15 * time.Second
@@ -24,7 +25,7 @@ func (j *job) notePeerError(peer int, dead bool) {
 }
 
 // protectFirstError runs before a rank that fails with err closes the world, under a launcher that would not wait.
-// The rank prints an error that may be the first. If a peer has left, it lets that peer come to its end.
+// It prints an error that may be the first. If a peer has left, it waits for that peer to finish its clean-up.
 func (j *job) protectFirstError(ctx context.Context, err error) {
 	_, died := errors.AsType[*RankFailedError](err)
 	_, left := errors.AsType[*RankLeftError](err)

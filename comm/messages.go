@@ -52,7 +52,7 @@ func Ssend[T any](ctx context.Context, c *Comm, buf []T, dst, tag int) error {
 func Isend[T any](c *Comm, buf []T, dst, tag int) Request {
 	datatype, err := elem.DatatypeOf[T]()
 	if err != nil {
-		return c.messages.Reject(err)
+		return c.group.FailedRequest(err)
 	}
 	return c.messages.Isend(typedBuffer(buf, datatype), dst, tag, transport.Standard)
 }
@@ -61,7 +61,7 @@ func Isend[T any](c *Comm, buf []T, dst, tag int) Request {
 func Issend[T any](c *Comm, buf []T, dst, tag int) Request {
 	datatype, err := elem.DatatypeOf[T]()
 	if err != nil {
-		return c.messages.Reject(err)
+		return c.group.FailedRequest(err)
 	}
 	return c.messages.Isend(typedBuffer(buf, datatype), dst, tag, transport.Synchronous)
 }
@@ -76,12 +76,12 @@ func Recv[T any](ctx context.Context, c *Comm, buf []T, src, tag int) (Status, e
 		return Status{}, err
 	}
 	status, err := c.messages.Recv(ctx, typedBuffer(buf, datatype), src, tag)
-	showWrite(buf, status, err)
+	raceWriteReceived(buf, status, err)
 	return status, err
 }
 
-// showWrite shows the race detector what a receive has written, since the kernel may have made the copy.
-func showWrite[T any](buf []T, status Status, err error) {
+// raceWriteReceived shows the race detector what a receive has written, since the kernel may have made the copy.
+func raceWriteReceived[T any](buf []T, status Status, err error) {
 	if race.Enabled && err == nil {
 		race.WriteBuffer(elem.Bytes(buf[:status.Count]))
 	}
@@ -90,11 +90,11 @@ func showWrite[T any](buf []T, status Status, err error) {
 // Irecv starts a Recv. Leave buf alone until the request's outcome is taken, or it is cancelled.
 func Irecv[T any](c *Comm, buf []T, src, tag int) Request {
 	if mappings.IsReadOnly(elem.Bytes(buf)) {
-		return c.messages.Reject(mappings.ErrReadOnly)
+		return c.group.FailedRequest(mappings.ErrReadOnly)
 	}
 	datatype, err := elem.DatatypeOf[T]()
 	if err != nil {
-		return c.messages.Reject(err)
+		return c.group.FailedRequest(err)
 	}
 	return c.messages.Irecv(typedBuffer(buf, datatype), src, tag)
 }
@@ -136,7 +136,7 @@ func Sendrecv[T any](ctx context.Context, c *Comm, send []T, dst, sendTag int, r
 		send = slices.Clone(send)
 	}
 	status, err := c.messages.Sendrecv(ctx, typedBuffer(send, datatype), dst, sendTag, typedBuffer(recv, datatype), src, recvTag)
-	showWrite(recv, status, err)
+	raceWriteReceived(recv, status, err)
 	return status, err
 }
 

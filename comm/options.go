@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -31,7 +32,7 @@ type settings struct {
 	ctx      context.Context
 }
 
-// WithRecvBudget sets the memory that this rank may spend on messages that it has not asked for, envelopes included.
+// WithRecvBudget sets the memory that this rank may spend on unexpected messages, their envelopes included.
 // With 0 every send waits for its receive, which shows whether a program depends on buffering.
 // The default is ONECOPY_RECV_BUDGET, or else DefaultRecvBudget.
 func WithRecvBudget(bytes int64) Option { return func(s *settings) { s.RecvBudget = bytes } }
@@ -50,9 +51,15 @@ func WithContext(ctx context.Context) Option { return func(s *settings) { s.ctx 
 // Ranks are on one node if they can share memory and give the same node. Abort then panics instead of exiting.
 func WithPlace(rank, size int, node string, exchange transport.Exchange) Option {
 	return func(s *settings) {
-		s.Node, s.launcher = node, bootstrap.Given{Rank: rank, Size: size, Exchange: exchange}
+		s.Node = node
+		s.launcher = bootstrap.Given{Rank: rank, Size: size, Exchange: exchange}
 	}
 }
+
+// WithInProcess says whether other ranks of the job are goroutines of this process, as they may be with WithPlace.
+// A rank that waits then lets them run at once, where it would otherwise poll for up to a millisecond first.
+// The default is false, except under package commtest.
+func WithInProcess(inProcess bool) Option { return func(s *settings) { s.InProcess = inProcess } }
 
 func readSettings(opts []Option) (settings, error) {
 	s := settings{ctx: context.Background(), Config: transport.Config{
@@ -63,6 +70,7 @@ func readSettings(opts []Option) (settings, error) {
 	err := errors.Join(
 		fromEnv(jobenv.RecvBudget, &s.RecvBudget, size.Parse),
 		fromEnv(jobenv.PeerTimeout, &s.PeerTimeout, time.ParseDuration),
+		fromEnv(jobenv.KeepThreadsInPlace, &s.KeepThreadsInPlace, strconv.ParseBool),
 		fromEnv(jobenv.PortRange, &s.Ports, ports.Parse))
 	if err != nil {
 		return s, err
@@ -71,7 +79,8 @@ func readSettings(opts []Option) (settings, error) {
 		opt(&s)
 	}
 	if s.launcher == nil {
-		if s.launcher, err = bootstrap.Find(s.Config); err != nil {
+		s.launcher, err = bootstrap.Find(s.Config)
+		if err != nil {
 			return s, err
 		}
 	}
@@ -79,11 +88,15 @@ func readSettings(opts []Option) (settings, error) {
 	return s, nil
 }
 
+// fromEnv parses an environment variable into a setting, unless the variable is empty.
 func fromEnv[T any](name string, setting *T, parse func(string) (T, error)) (err error) {
-	if text := strings.TrimSpace(os.Getenv(name)); text != "" {
-		if *setting, err = parse(text); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
+	text := strings.TrimSpace(os.Getenv(name))
+	if text == "" {
+		return nil
+	}
+	*setting, err = parse(text)
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
 }

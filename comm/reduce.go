@@ -10,7 +10,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
 )
 
-// byOp and byFunc have a coll.Combiner as a method: unlike a closure that a function returns, it stays on the stack.
+// byOp and byFunc provide a coll.Combiner as a method. A method value stays on the stack, where a returned closure would be allocated.
 type (
 	byOp[T Number] struct{ op Op }
 	byFunc[T any]  func(a, b T) T
@@ -43,7 +43,7 @@ func Reduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op, root 
 	if err != nil {
 		return err
 	}
-	return c.sequence.Reduce(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.KindOf(op), byOp[T]{op}.combine, root)
+	return c.collectives.Reduce(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.KindOf(op), byOp[T]{op}.combine, root)
 }
 
 // Allreduce is Reduce with the result on every rank, the same to the last bit.
@@ -52,7 +52,7 @@ func Allreduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) er
 	if err != nil {
 		return err
 	}
-	return c.sequence.Allreduce(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.KindOf(op), byOp[T]{op}.combine)
+	return c.collectives.Allreduce(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.KindOf(op), byOp[T]{op}.combine)
 }
 
 // ReduceFunc is Reduce for any element type, with a function such as [MinLoc]. The function must be associative,
@@ -65,7 +65,7 @@ func ReduceFunc[T any](ctx context.Context, c *Comm, send, recv []T, combine fun
 	if err != nil {
 		return err
 	}
-	return c.sequence.Reduce(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.Custom, byFunc[T](combine).combine, root)
+	return c.collectives.Reduce(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.Custom, byFunc[T](combine).combine, root)
 }
 
 // AllreduceFunc is ReduceFunc with the result on every rank.
@@ -77,7 +77,7 @@ func AllreduceFunc[T any](ctx context.Context, c *Comm, send, recv []T, combine 
 	if err != nil {
 		return err
 	}
-	return c.sequence.Allreduce(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.Custom, byFunc[T](combine).combine)
+	return c.collectives.Allreduce(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.Custom, byFunc[T](combine).combine)
 }
 
 var errNilFunc = errors.New("the function that combines elements is nil")
@@ -89,7 +89,7 @@ func Scan[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error {
 	if err != nil {
 		return err
 	}
-	return c.sequence.Scan(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.KindOf(op), byOp[T]{op}.combine)
+	return c.collectives.Scan(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.KindOf(op), byOp[T]{op}.combine)
 }
 
 // Exscan is Scan without the rank's own send. On rank 0 recv is ignored, and stays as it is.
@@ -98,7 +98,7 @@ func Exscan[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error
 	if err != nil {
 		return err
 	}
-	return c.sequence.Exscan(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.KindOf(op), byOp[T]{op}.combine)
+	return c.collectives.Exscan(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.KindOf(op), byOp[T]{op}.combine)
 }
 
 // ReduceScatter combines the ranks' send slices as Reduce does, cuts the result into equal parts,
@@ -109,7 +109,7 @@ func ReduceScatter[T Number](ctx context.Context, c *Comm, send, recv []T, op Op
 	if err != nil {
 		return err
 	}
-	return c.sequence.ReduceScatter(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.KindOf(op), byOp[T]{op}.combine)
+	return c.collectives.ReduceScatter(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), reduce.KindOf(op), byOp[T]{op}.combine)
 }
 
 // ReduceScatterv is ReduceScatter for parts of different lengths: rank i receives counts[i] elements.
@@ -119,5 +119,5 @@ func ReduceScatterv[T Number](ctx context.Context, c *Comm, send, recv []T, coun
 	if err != nil {
 		return err
 	}
-	return c.sequence.ReduceScatterv(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), counts, reduce.KindOf(op), byOp[T]{op}.combine)
+	return c.collectives.ReduceScatterv(ctx, datatype, elem.Bytes(send), elem.Bytes(recv), counts, reduce.KindOf(op), byOp[T]{op}.combine)
 }

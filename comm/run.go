@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"runtime/debug"
 	"sync/atomic"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/internal/bootstrap"
 	"github.com/onecopy-hpc/onecopy/internal/gclimit"
+	"github.com/onecopy-hpc/onecopy/internal/group"
+	"github.com/onecopy-hpc/onecopy/internal/lane"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -29,10 +30,10 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 	if err != nil {
 		return nil, err
 	}
-	return join(ctx, s)
+	return joinJob(ctx, s)
 }
 
-func join(ctx context.Context, s settings) (*Comm, error) {
+func joinJob(ctx context.Context, s settings) (*Comm, error) {
 	j := &job{launcher: s.launcher}
 	s.OnPeerError = j.notePeerError
 	endpoint, err := transport.Open(ctx, s.Config)
@@ -42,7 +43,7 @@ func join(ctx context.Context, s settings) (*Comm, error) {
 	}
 	gclimit.Start()
 	j.endpoint = endpoint
-	j.world = j.newComm(endpoint.World())
+	j.world = j.newComm(group.World(endpoint))
 	return j.world, nil
 }
 
@@ -54,7 +55,7 @@ func Run(fn func(context.Context, *Comm) error, opts ...Option) (err error) {
 		return err
 	}
 	ctx := s.ctx
-	world, err := join(ctx, s)
+	world, err := joinJob(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -82,58 +83,53 @@ func panicError(rank int, value any) error {
 }
 
 // Finalize waits until every live rank has called it too, and closes the communicator. On the world it delivers
-// this rank's sends, and ends its part in the job in good order. If ctx ends first, or a panic is unwinding
-// the caller, it is Close.
-func (c *Comm) Finalize(ctx context.Context) (err error) {
+// this rank's sends, and ends its part in the job in good order. If ctx ends first, Finalize acts as Close.
+//
+// Call Finalize when the rank has succeeded, and defer Close for all other cases.
+// If Finalize itself is deferred, as in "defer world.Finalize(ctx)", it also acts as Close during a panic.
+func (c *Comm) Finalize(ctx context.Context) error {
 	if c.finalized.Load() {
 		return nil
 	}
 	defer func() { _ = c.Close() }()
-	if c.closed.Load() {
-		return fmt.Errorf("finalizing: %w", ErrClosed)
+	if value := recover(); value != nil {
+		panic(value)
 	}
-	if panicking() {
-		return errors.New("finalizing during a panic")
-	}
-	if err := c.checkNotInLoader(); err != nil {
-		return fmt.Errorf("finalizing: %w", err)
-	}
-	if err = c.awaitLiveRanks(ctx); err == nil && c == c.job.world {
-		if err = c.job.endpoint.Leave(); err == nil {
-			err = c.job.launcher.Finalize(ctx)
-		}
-	}
-	if err != nil {
+	if err := c.finalize(ctx); err != nil {
 		return fmt.Errorf("finalizing: %w", err)
 	}
 	c.finalized.Store(true)
 	return nil
 }
 
-// awaitLiveRanks has channels of its own, since the others may be broken or in use.
+func (c *Comm) finalize(ctx context.Context) error {
+	if c.closed.Load() {
+		return ErrClosed
+	}
+	if err := c.group.CheckNotInLoader(); err != nil {
+		return err
+	}
+	if err := c.awaitLiveRanks(ctx); err != nil || c != c.job.world {
+		return err
+	}
+	if err := c.job.endpoint.Leave(); err != nil {
+		return err
+	}
+	return c.job.launcher.Finalize(ctx)
+}
+
+// awaitLiveRanks returns once every live rank has called it. It has lanes of its own, since the others may be broken or in use.
+// It tries a barrier first, and falls back on the slower agreement if a rank has died.
 func (c *Comm) awaitLiveRanks(ctx context.Context) error {
-	barrier, rollCall := channelFor("Finalize", c.group, laneLastBarrier), channelFor("Finalize", c.group, laneLastRollCall)
-	c.group.Retire(barrier, rollCall, c.group.Channel(laneProtocol))
-	if err := c.barrierOn(ctx, barrier); err == nil {
-		// All have come, so any who still call the roll can do without this rank.
+	barrier, agreement := channelFor("Finalize", c.group, lane.FinalBarrier), channelFor("Finalize", c.group, lane.FinalAgreement)
+	c.group.Retire(lane.FinalBarrier, lane.FinalAgreement, lane.RMAPassive)
+	if err := c.collectives.BarrierOn(ctx, barrier); err == nil {
+		// All ranks have come, so any that go on to the agreement can do without this rank.
 		return nil
 	}
 	barrier.Close()
-	_, err := callRoll(ctx, c.group, rollCall, attendee{})
+	_, err := agree(ctx, c.group, agreement, participant{})
 	return err
-}
-
-// panicking reports whether the caller runs as a deferred function of a goroutine that panics.
-// Unlike recover, it works at any depth and leaves the panic alone.
-func panicking() bool {
-	callers := make([]uintptr, 32)
-	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers)])
-	for {
-		frame, more := frames.Next()
-		if frame.Function == "runtime.gopanic" || !more {
-			return frame.Function == "runtime.gopanic"
-		}
-	}
 }
 
 // Close frees the communicator on this rank, and ends its unfinished operations with ErrClosed. It never waits for
@@ -147,8 +143,8 @@ func (c *Comm) Close() error {
 		return c.job.endpoint.Close()
 	}
 	c.group.Close()
-	if group := c.shrinkGroup.Load(); group != nil {
-		group.Close()
+	if g := c.shrinkGroup.Load(); g != nil {
+		g.Close()
 	}
 	return nil
 }

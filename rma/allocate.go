@@ -12,6 +12,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/collerr"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/lane"
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/race"
@@ -111,10 +112,9 @@ func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory memorySource
 	}
 	defer node.Close()
 	w.rank, w.localRank = c.Rank(), node.Rank()
-	w.channel = private.Channel(w.comm)
-	w.channel.NameCalls(callOfTag)
-	w.active = private.RetiringChannel(w.comm)
-	w.active.NameCalls(w.callOfActiveTag)
+	w.group = private.Of(w.comm)
+	w.channel = w.group.NamedChannel(lane.RMAPassive, callOfTag)
+	w.active = w.group.NamedChannel(lane.RMAActive, w.callOfActiveTag)
 	w.targets = make([]targetState, c.Size())
 	for rank := range w.targets {
 		w.targets[rank].rank = rank

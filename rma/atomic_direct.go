@@ -10,7 +10,6 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
-	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
@@ -153,8 +152,8 @@ func (w *window) takeBulkLock(ctx context.Context, c *controlBlock) error {
 	for tries := 0; ; tries++ {
 		holder := c.bulkLock.Load()
 		free := holder == 0
-		if !free && w.channel.HasFailed(w.localPeers[holder-1]) {
-			if err := private.Evicted(w.comm); err != nil {
+		if !free && w.group.HasFailed(w.localPeers[holder-1]) {
+			if err := w.group.Evicted(); err != nil {
 				return err
 			}
 			free = true
@@ -187,8 +186,8 @@ func (w *window) beginBulk(ctx context.Context, t *targetState) error {
 // awaitUpdaters waits until a local peer has stopped using CPU atomics, or is dead.
 func (w *window) awaitUpdaters(ctx context.Context, updaters *atomic.Uint64, rank int) error {
 	for tries := 0; updaters.Load() != 0; tries++ { // sync: updaters
-		if w.channel.HasFailed(rank) {
-			return private.Evicted(w.comm)
+		if w.group.HasFailed(rank) {
+			return w.group.Evicted()
 		}
 		if err := w.pause(ctx, tries); err != nil {
 			return err

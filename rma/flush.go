@@ -6,7 +6,7 @@ import "context"
 // needs an epoch on the target.
 func (w *Window[T]) Flush(ctx context.Context, target int) error {
 	if uint(target) < uint(len(w.targets)) {
-		if t := &w.targets[target]; t.direct && w.isOpen(t) && !w.closing.Load() && !w.channel.HasFailed(target) {
+		if t := &w.targets[target]; t.direct && w.isOpen(t) && !w.closing.Load() && !w.group.HasFailed(target) {
 			return nil
 		}
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
-	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -134,8 +133,8 @@ func (w *window) lock(ctx context.Context, t *targetState, l *lockCall) error {
 	first, err := t.join(ctx, w.lifetime, l)
 	if first {
 		err = w.acquire(ctx, t, l.kind)
-		if holder, ok := errors.AsType[*comm.RankFailedError](err); ok && !w.channel.HasFailed(holder.Rank) {
-			private.NoteLeft(w.comm, holder.Rank) // the holder closed the window, and no failed message has told the launcher
+		if holder, ok := errors.AsType[*comm.RankFailedError](err); ok && !w.group.HasFailed(holder.Rank) {
+			w.group.ReportPeerLeft(holder.Rank) // the holder closed the window, and no failed message has told the launcher
 		}
 	}
 	if err == nil {

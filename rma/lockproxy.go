@@ -87,7 +87,7 @@ func (s *server) runProxy(ctx context.Context, proxy *lockProxy, origin int, h h
 		// rank.
 		l.slot().origin.Store(uint32(s.own.rank))
 		l.abandon()
-	case left || !s.channel.HasFailed(origin):
+	case left || !s.group.HasFailed(origin):
 		l.abandon()
 	default:
 		l.slot().state.Or(slotDead)

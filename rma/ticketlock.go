@@ -93,7 +93,7 @@ func (l locker) acquire(ctx context.Context, kind LockKind) (outcome, error) {
 			own.state.Store(state | slotHeld)
 			// Other lockers skip the slot of an evicted rank unless it is held. Storing slotHeld before this check
 			// ensures that either they see the slot held, or this rank sees its own eviction.
-			if !l.window.channel.IsEvicted() {
+			if l.window.group.Evicted() == nil {
 				l.target.raceLock(state)
 				return result, nil
 			}
@@ -126,7 +126,7 @@ func (l locker) findPredecessor(mine uint64) (ahead int, seen uint64, result out
 		if i >= len(w.localPeers) {
 			rank = int64(slots[i].origin.Load())
 		}
-		switch dead := w.channel.HasFailed(host); {
+		switch dead := w.group.HasFailed(host); {
 		case state&slotClosed != 0:
 			return -1, 0, outcome{Problem: holderClosed, Rank: rank}
 		case state&slotDead != 0:
@@ -155,7 +155,7 @@ func (l locker) waitFor(ctx context.Context, mine uint64, ahead int, seen uint64
 		_, tag := l.wakeAddress(l.index)
 		sleeping, cancel := cancelWhenChanged(ctx, func() bool {
 			aheadNow, seenNow, _ := l.findPredecessor(mine)
-			return aheadNow != ahead || seenNow != seen || w.channel.HasFailed(l.target.rank)
+			return aheadNow != ahead || seenNow != seen || w.group.HasFailed(l.target.rank)
 		})
 		// Whatever ends this receive, the caller scans the slots again. If the receive fails, the predecessor's process
 		// has gone and its slot is final, or soon will be. The short sleep keeps the caller from spinning until then.

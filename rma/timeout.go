@@ -55,7 +55,7 @@ func (w *window) runStep(ctx context.Context, t *targetState, begun bool, step f
 			return err
 		}
 		stalls++
-		if w.channel.IsRunning(t.rank) {
+		if w.group.IsRunning(t.rank) {
 			stalls = 0
 		}
 	}

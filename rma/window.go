@@ -26,8 +26,8 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/group"
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
-	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
@@ -42,6 +42,7 @@ type Window[T any] struct {
 type window struct {
 	// These fields do not change after setUp.
 	comm    *comm.Comm         // a duplicate, so that the window's messages match no others
+	group   *group.Group       // of comm
 	channel *transport.Channel // carries requests, replies and lock wake-ups
 	// active carries the messages of Post and Complete. It closes when Free begins, which fails a peer's Start or Wait.
 	active         *transport.Channel
@@ -119,7 +120,7 @@ func (w *window) find(rank int) (*targetState, error) {
 func (w *window) begin(call string, rank, offset, count int, updates bool) (*targetState, error) {
 	if w.activeCalls.Add(1) > 0 && w.borrowed == nil && uint(rank) < uint(len(w.targets)) {
 		if t := &w.targets[rank]; uint(offset) <= uint(t.length) && count <= t.length-offset && !t.readOnly &&
-			w.isOpen(t) && !w.channel.HasFailed(rank) {
+			w.isOpen(t) && !w.group.HasFailed(rank) {
 			return t, nil
 		}
 	}
@@ -155,7 +156,7 @@ func (w *window) beginSlow(call string, rank, offset, count int, updates bool) (
 }
 
 func (w *window) checkAlive(rank int) error {
-	if w.channel.HasFailed(rank) {
+	if w.group.HasFailed(rank) {
 		return w.unlessEvicted(&comm.RankFailedError{Rank: rank})
 	}
 	return nil
@@ -163,7 +164,7 @@ func (w *window) checkAlive(rank int) error {
 
 // unlessEvicted returns err, which blames another rank, unless this rank has been evicted. All other ranks look dead to
 // an evicted rank, so the eviction is then the true error.
-func (w *window) unlessEvicted(err error) error { return cmp.Or(private.Evicted(w.comm), err) }
+func (w *window) unlessEvicted(err error) error { return cmp.Or(w.group.Evicted(), err) }
 
 // Local returns this rank's part, or nil after Close. Another rank's operation is visible in the part once that rank
 // has completed it, and has then synchronized with this rank by a fence, lock, barrier or message.

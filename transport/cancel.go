@@ -4,106 +4,83 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
-	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
+	"github.com/onecopy-hpc/onecopy/transport/internal/progress"
 )
 
-// A call whose context has ended cuts its message only if the peer has neither moved it nor been seen to run for stallLimit.
-// That time is counted in steps, each with a poll, so that a pause of this process is not blamed on the peer.
-const (
-	stallLimit = 2 * time.Second
-	stallSteps = 20
-)
-
-// giveUp ends a request whose caller has stopped waiting, and takes its outcome. One that has not matched ends with
-// the given error and no effect. One that has, or may have, goes on while it makes progress. The caller holds the lock.
-func (e *Endpoint) giveUp(r Request, ended error) (Status, error) {
-	op := r.op
-	awaitsAnswer := e.machine.Cancel(op)
+// withdraw ends the request of a blocking call whose context has ended, and takes the outcome.
+// A request that has not matched ends with ctxErr, and has no effect. A request that has matched, or may have, goes on
+// for as long as its peer does not stall. The caller holds the lock.
+func (e *Endpoint) withdraw(r Request, ctxErr error) (Status, error) {
+	machine, op := e.engine.Machine, r.handle.Op
+	awaitsAnswer := machine.Cancel(op)
 	if awaitsAnswer || op.Matched() {
-		e.awaitWhileMoving(r)
+		e.awaitUnlessStalled(r.handle)
 	}
 	if op.Finished == 0 {
-		// A caller takes the context's error to mean that nothing has happened, so this must not match it.
-		e.machine.Withdraw(op, fmt.Errorf("%w: its peer stalled for %v after the call was given up (%s)", ErrCut, stallLimit, ended.Error()))
+		// A caller takes the context's error to mean that nothing has happened, so this error must not match that one.
+		machine.Withdraw(op, fmt.Errorf("%w: its peer stalled for %v after the call was given up (%s)", ErrCut, e.stallLimit, ctxErr.Error()))
 	}
-	status, err := e.collect(r)
+	status, err := e.takeOutcome(r)
 	if errors.Is(err, ErrCancelled) {
-		err = ended
+		err = ctxErr
 	}
 	return status, err
 }
 
-// awaitWhileMoving returns when the request has finished or stalled.
-func (e *Endpoint) awaitWhileMoving(r Request) {
-	op := r.op
-	for stalls := 0; op.Finished == 0 && stalls < stallSteps; {
-		progress := op.Progress()
-		e.awaitFor(r, stallLimit/stallSteps)
-		stalls++
-		// Asking after the peer is costly, so it begins only when half of the time has passed.
-		if op.Finished == 0 && (op.Progress() != progress || stalls > stallSteps/2 && e.isWorthAwaiting(op)) {
-			stalls = 0
+// awaitUnlessStalled returns when an operation has finished, or its peer has stalled. The caller holds the lock.
+func (e *Endpoint) awaitUnlessStalled(h progress.Handle) {
+	var before uint64
+	await := func(ctx context.Context) bool {
+		if !h.IsDone() {
+			before = h.Op.Progress()
 		}
+		return e.engine.Wait(ctx, []progress.Handle{h}, progress.KeepWaiting) == nil || h.IsDone()
 	}
+	advanced := func() bool { return h.Op.Progress() != before }
+	isRunning := func() bool {
+		peer, _ := h.Op.Peer()
+		// Data that is all in a socket may or may not arrive, and only the receiver can tell. The peer timeout bounds that wait.
+		return h.Op.AwaitsFIN() && !e.engine.Node.Serves(peer) || e.isRunning(peer)
+	}
+	backoff.UntilStalled(e.stallLimit, await, advanced, isRunning)
 }
 
-// isWorthAwaiting reports whether an operation that does not move is likely to finish all the same.
-func (e *Endpoint) isWorthAwaiting(op *match.Op) bool {
-	peer, _ := op.Peer()
-	// Data in a socket may or may not arrive in time, and only the receiver can tell. The peer timeout bounds that wait.
-	return op.AwaitsFIN() && !e.isLocal(peer) || e.isRunning(peer)
-}
-
-// IsRunning reports whether a member's process is known to be at work, so that it will answer in the end.
-// One with many busy goroutines can take any time over that. Of a rank on another node, only a later call can know it.
-func (c *Channel) IsRunning(rank int) bool {
-	c.endpoint.lock()
-	defer c.endpoint.unlock()
-	return c.endpoint.isRunning(c.channel.Peer(rank))
-}
-
+// isRunning reports whether a peer's process is known to be at work. The caller holds the lock.
 func (e *Endpoint) isRunning(peer int) bool {
-	switch {
-	case e.closed || e.cohabit || peer == e.rank: // goroutines of this process have had as many turns as the caller
+	// That this process runs says nothing of a rank within it.
+	if e.engine.IsShutDown() || e.config.InProcess || peer == e.config.Rank {
 		return false
-	case e.isLocal(peer):
-		return e.node.IsRunning(peer)
-	default:
-		return e.mesh.IsRunning(peer)
 	}
+	return e.engine.Links.To(peer).IsRunning(peer)
 }
 
-// awaitFor waits for a request that is being withdrawn. A peer that has closed the channel still answers for those.
-func (e *Endpoint) awaitFor(r Request, patience time.Duration) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	_, _ = e.awaitAny(ctx, []Request{r}, false) // the caller looks at the request itself
-}
+// outcomeKeeper is a waiter that only keeps an operation's outcome readable, while another goroutine may take that outcome.
+type outcomeKeeper struct{}
 
-// pin keeps an operation's outcome readable while somebody else may collect it.
-type pin struct{}
-
-func (pin) Wake() {}
+func (outcomeKeeper) Wake() {}
 
 // Cancel withdraws the request, unless it is too late, and reports whether it did. If so, the buffer is free,
 // and the outcome is ErrCancelled. The receiver of a send may have to agree. If it has not answered within 2 s,
 // Cancel reports false, and the request goes on until the answer makes it succeed or end with ErrCancelled.
 func (r Request) Cancel() bool {
-	if r.op == nil {
+	e, op := r.endpoint, r.handle.Op
+	if e == nil {
 		return false
 	}
-	e, op := r.endpoint, r.op
-	e.lock()
-	defer e.unlock()
-	if op.Generation != r.generation || op.Finished != 0 {
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	if r.handle.IsDone() {
 		return false
 	}
-	op.Waiters = append(op.Waiters, pin{})
-	defer removeWaiter(op, pin{})
-	if e.machine.Cancel(op) {
-		e.awaitFor(r, stallLimit)
+	op.Waiters = append(op.Waiters, outcomeKeeper{})
+	defer progress.RemoveWaiter(op, outcomeKeeper{})
+	awaitsAnswer := e.engine.Machine.Cancel(op)
+	if awaitsAnswer {
+		ctx, cancel := context.WithTimeout(context.Background(), e.stallLimit)
+		defer cancel()
+		_ = e.engine.Wait(ctx, []progress.Handle{r.handle}, progress.KeepWaiting) // the operation shows how the wait ended
 	}
 	cancelled := op.Finished != 0 && errors.Is(op.Err, ErrCancelled)
 	if cancelled {

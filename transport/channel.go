@@ -9,6 +9,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+	"github.com/onecopy-hpc/onecopy/transport/internal/progress"
 )
 
 // Values that stand in for a rank or a tag.
@@ -36,28 +37,28 @@ const (
 	Synchronous Mode = true  // and not before a receive has matched it
 )
 
-// Channel carries messages among the members of a group. Of two messages from one rank that match a receive,
-// it takes the earlier; of two receives that match a message, the earlier takes it.
+// Channel carries messages among the members of a group. If two messages from one rank match a receive,
+// the receive takes the earlier message. If two receives match a message, the earlier receive takes it.
 type Channel struct {
 	endpoint   *Endpoint
+	engine     *progress.Engine // the endpoint's. The caller of each unexported method holds its lock
 	channel    *match.Channel
-	rank, size int
-	lane       int
-	circle     *circle // nil unless Share can use notices
+	size, lane int
 }
 
 var nullStatus = Status{Source: ProcNull, Tag: AnyTag}
 
-// plain reports whether an operation names a member and a tag, and can go to the machine without a closer look.
-func (c *Channel) plain(datatype, rank, tag int) bool {
-	return uint(rank) < uint(c.size) && uint(tag) <= MaxTag && elem.Datatype(datatype).Valid() && !c.endpoint.closed
+// isOrdinary reports whether an operation has valid arguments and no wildcard. It is the quick form of checkArguments.
+func (c *Channel) isOrdinary(datatype, rank, tag int) bool {
+	return uint(rank) < uint(c.size) && uint(tag) <= MaxTag && elem.Datatype(datatype).Valid() && !c.engine.IsShutDown()
 }
 
-// screen returns the finished operation for arguments that the machine must not see, or nil.
-func (c *Channel) screen(datatype, rank, tag int, receiving bool) *match.Op {
+// checkArguments returns nil if an operation is to go to the match machine. For bad arguments or ProcNull,
+// it returns an operation that has finished.
+func (c *Channel) checkArguments(datatype, rank, tag int, receiving bool) *match.Op {
 	var err error
 	switch {
-	case c.endpoint.closed:
+	case c.engine.IsShutDown():
 		err = ErrClosed
 	case !elem.Datatype(datatype).Valid():
 		err = fmt.Errorf("an element has %d bytes, and must have from 1 to %d", datatype, elem.MaxSize)
@@ -68,39 +69,41 @@ func (c *Channel) screen(datatype, rank, tag int, receiving bool) *match.Op {
 	case rank != ProcNull:
 		return nil
 	}
-	return c.endpoint.machine.FinishedOp(nullStatus, err)
+	return c.engine.Machine.FinishedOp(nullStatus, err)
 }
 
-// creditPatience is how long a caller that is going to wait anyway polls for credit, before it sends an envelope.
-// With a narrow window that makes one round trip for each message instead of several.
-const creditPatience = 50 * time.Microsecond
+// creditTimeout is how long a blocking send polls for credit, before it falls back on the rendezvous protocol.
+// With little credit, that makes one round trip for each message instead of several.
+const creditTimeout = 50 * time.Microsecond
 
-// startSend returns nil if the send is over already.
-func (c *Channel) startSend(buf Buffer, dst, tag int, mode Mode, patience time.Duration) *match.Op {
-	if !c.plain(buf.Elem, dst, tag) {
-		return c.screen(buf.Elem, dst, tag, false)
+// startSend returns the operation of a send, or nil if the send has finished already. Blocking says that the caller is going to wait.
+func (c *Channel) startSend(buf Buffer, dst, tag int, mode Mode, blocking bool) *match.Op {
+	if !c.isOrdinary(buf.Elem, dst, tag) {
+		return c.checkArguments(buf.Elem, dst, tag, false)
 	}
 	if mode == Standard {
 		if op, sent := c.channel.TrySendEager(buf, dst, tag); sent {
 			return op
 		}
 	}
-	e := c.endpoint
-	e.pollOnce() // credit may have come
-	if mode == Standard && patience > 0 && c.channel.FitsNextGrant(buf, dst) {
-		for start := time.Now(); time.Since(start) < patience && !e.closed; e.pollOnce() {
-			if op, sent := c.channel.TrySendEager(buf, dst, tag); sent {
-				return op
-			}
-			e.missed()
+	c.engine.PollOnce() // credit may have come
+	if mode == Standard && blocking && c.channel.FitsNextGrant(buf, dst) {
+		var op *match.Op
+		sent := c.engine.PollUntil(creditTimeout, creditTimeout, func() (sent bool) {
+			op, sent = c.channel.TrySendEager(buf, dst, tag)
+			return sent
+		})
+		if sent {
+			return op
 		}
 	}
 	return c.channel.Send(buf, dst, tag, bool(mode))
 }
 
+// startRecv returns the operation of a receive. If allocate is not nil, it supplies the buffer.
 func (c *Channel) startRecv(buf Buffer, allocate func(int) []byte, src, tag int) *match.Op {
-	if !c.plain(buf.Elem, src, tag) {
-		if op := c.screen(buf.Elem, src, tag, true); op != nil {
+	if !c.isOrdinary(buf.Elem, src, tag) {
+		if op := c.checkArguments(buf.Elem, src, tag, true); op != nil {
 			return op
 		}
 	}
@@ -114,92 +117,84 @@ func (c *Channel) Send(ctx context.Context, buf Buffer, dst, tag int, mode Mode)
 	if err != nil {
 		return err
 	}
-	e := c.endpoint
-	e.lock()
+	c.engine.Lock()
 	var op *match.Op
 	sent := false
-	if mode == Standard && c.plain(buf.Elem, dst, tag) {
+	// This repeats the first step of startSend, to save a call for nearly every message.
+	if mode == Standard && c.isOrdinary(buf.Elem, dst, tag) {
 		op, sent = c.channel.TrySendEager(buf, dst, tag)
 	}
 	if !sent {
-		op = c.startSend(buf, dst, tag, mode, creditPatience)
+		op = c.startSend(buf, dst, tag, mode, true)
 	}
 	if op != nil {
-		_, err = e.complete(ctx, op)
+		_, err = c.endpoint.complete(ctx, op)
 	}
-	e.unlock()
+	c.engine.Unlock()
 	return err
 }
 
 // Isend starts a send. The buffer is the endpoint's until the request has finished.
 func (c *Channel) Isend(buf Buffer, dst, tag int, mode Mode) Request {
-	e := c.endpoint
-	e.lock()
-	op := c.startSend(buf, dst, tag, mode, 0)
+	c.engine.Lock()
+	op := c.startSend(buf, dst, tag, mode, false)
 	if op == nil {
-		op = e.machine.FinishedOp(c.channel.SendStatus(buf, tag), nil)
+		op = c.engine.Machine.FinishedOp(c.channel.SendStatus(buf, tag), nil)
 	}
-	r := e.request(op)
+	r := c.endpoint.request(op)
 	if c.checksRaces(dst) {
-		e.races.addIsend(op, buf)
+		c.endpoint.races.addIsend(op, buf)
 	}
-	if e.mesh != nil && e.mesh.Dirty() && e.inBurst() {
-		e.mu.Unlock()
-	} else {
-		e.unlock()
-	}
+	c.engine.UnlockAfterIsend()
 	return r
 }
 
-// Recv receives a message. An ended ctx means what it does to Send.
-func (c *Channel) Recv(ctx context.Context, buf Buffer, src, tag int) (Status, error) {
+// Recv receives a message. The end of ctx means the same as for Send.
+func (c *Channel) Recv(ctx context.Context, buf Buffer, src, tag int) (status Status, err error) {
 	if err := ctx.Err(); err != nil {
 		return Status{}, err
 	}
-	e := c.endpoint
-	e.lock()
-	var status Status
-	var err error
-	if !c.recvNow(buf, src, tag, &status) {
-		status, err = e.complete(ctx, c.startRecv(buf, nil, src, tag))
+	c.engine.Lock()
+	received := c.recvFastPath(buf, src, tag, &status)
+	if !received {
+		status, err = c.endpoint.complete(ctx, c.startRecv(buf, nil, src, tag))
 	}
-	e.unlock()
+	c.engine.Unlock()
 	return status, err
 }
 
-// RecvNew is Recv into the memory that allocate returns for the message's size. It must not call the endpoint.
+// RecvNew is Recv into the memory that allocate returns for the message's size. Allocate must not call the endpoint.
 func (c *Channel) RecvNew(ctx context.Context, datatype int, allocate func(size int) []byte, src, tag int) (Status, error) {
 	if err := ctx.Err(); err != nil {
 		return Status{}, err
 	}
-	e := c.endpoint
-	e.lock()
-	defer e.unlock()
-	return e.complete(ctx, c.startRecv(Buffer{Elem: datatype}, allocate, src, tag))
+	c.engine.Lock()
+	defer c.engine.Unlock()
+	return c.endpoint.complete(ctx, c.startRecv(Buffer{Elem: datatype}, allocate, src, tag))
 }
 
 // Irecv starts a receive. The buffer is the endpoint's until the request has finished.
 func (c *Channel) Irecv(buf Buffer, src, tag int) Request {
-	e := c.endpoint
 	target := buf
 	if c.checksRaces(src) {
 		buf.Bytes = make([]byte, len(buf.Bytes))
 	}
-	e.lock()
+	c.engine.Lock()
 	var status Status
 	var r Request
-	if c.plain(buf.Elem, src, tag) && c.recvReady(buf, src, tag, &status) {
-		r = e.request(e.machine.FinishedOp(status, nil))
+	received := c.isOrdinary(buf.Elem, src, tag) && c.irecvFastPath(buf, src, tag, &status)
+	if received {
+		r = c.endpoint.request(c.engine.Machine.FinishedOp(status, nil))
 	} else {
-		r = e.request(c.startRecv(buf, nil, src, tag))
-		if e.machine.HasBacklog() {
-			e.pollOnce() // a wildcard's questions to stalled senders
+		r = c.endpoint.request(c.startRecv(buf, nil, src, tag))
+		if c.engine.Machine.HasBacklog() {
+			c.engine.PollOnce() // a wildcard receive may have to ask the senders that are out of credit
 		}
 	}
 	if c.checksRaces(src) {
-		e.races.addIrecv(r.op, target, buf.Bytes)
+		c.endpoint.races.addIrecv(r.handle.Op, target, buf.Bytes)
 	}
-	e.unlock()
+	c.engine.Unlock()
 	return r
 }
 
@@ -210,40 +205,39 @@ func (c *Channel) Sendrecv(ctx context.Context, send Buffer, dst, sendTag int, r
 		return Status{}, err
 	}
 	e := c.endpoint
-	e.lock()
-	defer e.unlock()
-	if !c.plain(recv.Elem, src, recvTag) {
-		// A call that is refused must send nothing.
-		if op := c.screen(recv.Elem, src, recvTag, true); op != nil {
-			if status, err := e.collect(e.request(op)); err != nil {
+	c.engine.Lock()
+	defer c.engine.Unlock()
+	// The receive's arguments are checked first, because a call that is refused must send nothing.
+	if !c.isOrdinary(recv.Elem, src, recvTag) {
+		if op := c.checkArguments(recv.Elem, src, recvTag, true); op != nil {
+			if status, err := e.complete(ctx, op); err != nil {
 				return status, err
 			}
 		}
 	}
-	// The send goes first since the peer is waiting; nothing is read from it until the receive is posted.
-	sending := c.startSend(send, dst, sendTag, Standard, 0)
+	// The send starts first, since the peer is waiting for it.
+	sending := c.startSend(send, dst, sendTag, Standard, false)
 	if sending != nil && sending.Err != nil {
-		return e.collect(e.request(sending))
+		return e.complete(ctx, sending)
 	}
-	if sending == nil {
-		var status Status
-		if c.recvNow(recv, src, recvTag, &status) {
-			return status, nil
-		}
+	var status Status
+	received := sending == nil && c.recvFastPath(recv, src, recvTag, &status)
+	if received {
+		return status, nil
 	}
 	receiving := c.startRecv(recv, nil, src, recvTag)
 	if sending != nil {
 		if _, err := e.complete(ctx, sending); err != nil {
-			return e.abandonReceive(ctx, e.request(receiving), err)
+			return e.withdrawReceive(ctx, e.request(receiving), err)
 		}
 	}
 	return e.complete(ctx, receiving)
 }
 
-// abandonReceive ends the receive of a Sendrecv whose send has failed. A caller that gets the error of ctx
-// does not look at the buffer, so that error is not given once a message has been taken.
-func (e *Endpoint) abandonReceive(ctx context.Context, receiving Request, sendErr error) (Status, error) {
-	status, err := e.giveUp(receiving, sendErr)
+// withdrawReceive ends the receive of a Sendrecv whose send has failed. A caller that gets the error of ctx
+// does not look at the buffer, so that error is not returned once a message has been received. The caller holds the lock.
+func (e *Endpoint) withdrawReceive(ctx context.Context, receiving Request, sendErr error) (Status, error) {
+	status, err := e.withdraw(receiving, sendErr)
 	switch {
 	case ctx.Err() == nil || !errors.Is(sendErr, ctx.Err()):
 		return status, sendErr
@@ -259,49 +253,39 @@ func (c *Channel) Probe(ctx context.Context, datatype, src, tag int) (Status, er
 	if err := ctx.Err(); err != nil {
 		return Status{}, err
 	}
-	e := c.endpoint
-	e.lock()
-	defer e.unlock()
-	op := c.screen(datatype, src, tag, true)
+	c.engine.Lock()
+	defer c.engine.Unlock()
+	op := c.checkArguments(datatype, src, tag, true)
 	if op == nil {
 		op = c.channel.Probe(datatype, src, tag)
 	}
-	return e.complete(ctx, op)
+	return c.endpoint.complete(ctx, op)
 }
 
-// Iprobe is Probe without the wait. Repeated, it finds every message that has been sent.
+// Iprobe is Probe without the wait. If it is called repeatedly, it finds every message that has been sent.
 func (c *Channel) Iprobe(datatype, src, tag int) (Status, bool, error) {
-	e := c.endpoint
-	e.lock()
-	defer e.unlock()
-	if op := c.screen(datatype, src, tag, true); op != nil {
-		status, err := e.collect(e.request(op))
+	c.engine.Lock()
+	defer c.engine.Unlock()
+	if op := c.checkArguments(datatype, src, tag, true); op != nil {
+		status, err := c.endpoint.takeOutcome(c.endpoint.request(op))
 		return status, err == nil, err
 	}
-	moved := e.pollOnce()
+	moved := c.engine.PollOnce()
 	status, found, err := c.channel.Iprobe(datatype, src, tag)
 	if found || err != nil {
-		showMessage(c.lane)
+		raceAcquireMessage(c.lane)
 	}
 	if !found && !moved {
-		e.missed()
+		c.engine.YieldAfterMiss()
 	}
 	return status, found, err
 }
 
-// Reject returns a request that has failed with err, for a caller whose own checks refuse to start one.
-func (c *Channel) Reject(err error) Request {
-	e := c.endpoint
-	e.lock()
-	defer e.unlock()
-	return e.request(e.machine.FinishedOp(nullStatus, err))
-}
-
-// Close ends this rank's part in the channel: its operations fail with ErrClosed, and what is sent to it is dropped.
+// Close ends this rank's part in the channel. Its operations fail with ErrClosed, and messages to it are dropped.
 func (c *Channel) Close() {
-	c.endpoint.lock()
-	defer c.endpoint.unlock()
-	if !c.endpoint.closed {
+	c.engine.Lock()
+	defer c.engine.Unlock()
+	if !c.engine.IsShutDown() {
 		c.channel.Close()
 		c.endpoint.races.releaseFinished()
 	}

@@ -3,6 +3,7 @@ package transport
 import (
 	"errors"
 
+	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
@@ -15,6 +16,9 @@ var (
 	ErrCut = match.ErrCut
 	// ErrClosed is the outcome of an operation on a channel that this rank has closed.
 	ErrClosed = match.ErrClosed
+	// ErrEvicted is the outcome of every operation of a rank that the job goes on without, though the rank runs.
+	// It was stopped or cut off for longer than the peer timeout, or one of its connections broke.
+	ErrEvicted = failure.ErrEvicted
 	// ErrStaleRequest is returned for a request whose outcome has been taken, through it or through a copy.
 	ErrStaleRequest = errors.New("the request was already completed by Wait or Test")
 )

@@ -12,17 +12,19 @@ type Exchange interface {
 }
 
 // InProcess returns an Exchange for each rank of a job whose ranks are goroutines of this process.
+// Such ranks should also set Config.InProcess.
 func InProcess(size int) []Exchange {
 	up, down := make([]chan []byte, size), make([]chan []byte, size)
 	exchanges := make([]Exchange, size)
 	for rank := range exchanges {
-		up[rank], down[rank] = make(chan []byte, 1), make(chan []byte, 1)
+		up[rank] = make(chan []byte, 1)
+		down[rank] = make(chan []byte, 1)
 		exchanges[rank] = &inProcess{rank, up, down}
 	}
 	return exchanges
 }
 
-// inProcess needs room for one value in each direction, since the calls alternate.
+// inProcess is an Exchange over Go channels. Each needs room for one value, since the calls of Gather and Broadcast alternate.
 type inProcess struct {
 	rank     int
 	up, down []chan []byte
@@ -35,10 +37,11 @@ func (x *inProcess) Gather(ctx context.Context, value []byte) ([][]byte, error) 
 	}
 	values := make([][]byte, len(x.up))
 	for rank, from := range x.up {
-		var err error
-		if values[rank], err = take(ctx, from); err != nil {
+		value, err := receiveValue(ctx, from)
+		if err != nil {
 			return nil, err
 		}
+		values[rank] = value
 	}
 	return values, nil
 }
@@ -49,10 +52,10 @@ func (x *inProcess) Broadcast(ctx context.Context, value []byte) ([]byte, error)
 			to <- value
 		}
 	}
-	return take(ctx, x.down[x.rank])
+	return receiveValue(ctx, x.down[x.rank])
 }
 
-func take(ctx context.Context, from <-chan []byte) ([]byte, error) {
+func receiveValue(ctx context.Context, from <-chan []byte) ([]byte, error) {
 	select {
 	case value := <-from:
 		return value, nil

@@ -4,16 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
+	"github.com/onecopy-hpc/onecopy/internal/ports"
 	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 	"github.com/onecopy-hpc/onecopy/shm"
+	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
+	"github.com/onecopy-hpc/onecopy/transport/internal/join"
+	"github.com/onecopy-hpc/onecopy/transport/internal/link"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+	"github.com/onecopy-hpc/onecopy/transport/internal/progress"
+	"github.com/onecopy-hpc/onecopy/transport/internal/shmcoll"
 	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
+	"github.com/onecopy-hpc/onecopy/transport/internal/tcplink"
 	"github.com/onecopy-hpc/onecopy/transport/status"
 )
 
@@ -21,151 +27,145 @@ import (
 const (
 	MaxRecvBudget  = 256 * size.GiB
 	MinPeerTimeout = time.Second
-	MaxRanks       = 1 << 22
+	MaxRanks       = join.MaxRanks
 )
+
+// PortRange is the ports from First to Last. The zero value leaves the choice to the library.
+type PortRange = ports.Range
 
 // Config is a rank's place in a job, and its settings.
 type Config struct {
 	Rank, Size int
-	// Exchange is how the ranks find each other. A job of one needs none.
+	// Exchange is how the ranks find each other. A job of one rank needs none.
 	Exchange Exchange
-	// RecvBudget is the memory for messages that no receive has asked for, in bytes. With 0 every send waits for its receive.
+	// RecvBudget is the memory for unexpected messages, in bytes. With 0 every send waits for its receive.
 	RecvBudget int64
-	// Node keeps ranks apart that could share memory: they are on one node only if it is the same for both.
+	// Node separates ranks that could share memory: two ranks are on one node only if Node is the same for both.
 	Node string
 	// PeerTimeout is how long a rank on another node may be silent before it counts as dead. With 0 it never does.
 	PeerTimeout time.Duration
 	// Interface, if not empty, is the network interface or the subnet to use between nodes.
 	Interface string
-	// Ports is where to listen, in a job of several nodes. Each rank takes one.
+	// Ports is where to listen, in a job of several nodes. Each rank takes one port.
 	Ports PortRange
-	// OnPeerError, if not nil, is told of each rank of the world for which an operation fails: it is dead, or else it has
-	// left the channel or withdrawn a message. It is called under the endpoint's lock, before the operation ends.
+	// InProcess says that other ranks are goroutines of this process. A rank that waits then lets them run at once,
+	// where it would otherwise poll for up to a millisecond first.
+	InProcess bool
+	// KeepThreadsInPlace forbids the library to move a waiting thread to another CPU of the thread's affinity mask.
+	// By default it does that when ranks compete for one CPU while another CPU has less to do.
+	KeepThreadsInPlace bool
+	// OnPeerError, if not nil, is told of each rank of the world because of which an operation fails. That rank is dead,
+	// or else it has closed the channel or withdrawn a message. OnPeerError is called before the operation ends,
+	// and must not call the endpoint.
 	OnPeerError func(peer int, dead bool)
+}
+
+func (c *Config) check() error {
+	switch {
+	case c.Size < 1 || c.Size > MaxRanks || c.Rank < 0 || c.Rank >= c.Size:
+		return fmt.Errorf("there is no rank %d in a job of %d (at most %d)", c.Rank, c.Size, MaxRanks)
+	case c.RecvBudget < 0 || c.RecvBudget > MaxRecvBudget:
+		return fmt.Errorf("the receive budget is %s, and must be from 0 to %s", size.Format(c.RecvBudget), size.Format(MaxRecvBudget))
+	case c.PeerTimeout != 0 && c.PeerTimeout < MinPeerTimeout:
+		return fmt.Errorf("the peer timeout is %v, and must be 0 for never, or at least %v", c.PeerTimeout, MinPeerTimeout)
+	case c.Exchange == nil && c.Size > 1:
+		return errors.New("a job of several ranks needs an Exchange")
+	}
+	return nil
 }
 
 // Open joins a job. Every rank calls it, and it returns once all have.
 func Open(ctx context.Context, config Config) (*Endpoint, error) {
-	switch {
-	case config.Size < 1 || config.Size > MaxRanks || config.Rank < 0 || config.Rank >= config.Size:
-		return nil, fmt.Errorf("there is no rank %d in a job of %d (at most %d)", config.Rank, config.Size, MaxRanks)
-	case config.RecvBudget < 0 || config.RecvBudget > MaxRecvBudget:
-		return nil, fmt.Errorf("the receive budget is %s, and must be from 0 to %s", size.Format(config.RecvBudget), size.Format(MaxRecvBudget))
-	case config.PeerTimeout != 0 && config.PeerTimeout < MinPeerTimeout:
-		return nil, fmt.Errorf("the peer timeout is %v, and must be 0 for never, or at least %v", config.PeerTimeout, MinPeerTimeout)
-	case config.Exchange == nil && config.Size > 1:
-		return nil, errors.New("a job of several ranks needs an Exchange")
+	if err := config.check(); err != nil {
+		return nil, err
 	}
-	_, cohabit := config.Exchange.(*inProcess)
 	if config.Exchange == nil {
 		config.Exchange = InProcess(1)[0]
 	}
-	e := &Endpoint{rank: config.Rank, cohabit: cohabit, stopped: make(chan struct{})}
-	if err := e.join(ctx, config); err != nil {
-		if e.mesh != nil {
-			e.lock()
-			e.mesh.Close()
-			e.unlock()
-			e.mesh.Wait()
-		}
-		if e.alarm != nil {
-			e.alarm.close()
-		}
-		_ = e.release()
+	e := &Endpoint{config: config, stallLimit: backoff.StallLimit}
+	// A node's segment has the status pages of its ranks, followed by all that shmlink lays out.
+	newSegment := func(locals int) (*shm.Segment, error) {
+		return shm.Create(status.SegmentLabel, status.AreaSize(locals)+shmlink.SegmentSize(config.Size, locals))
+	}
+	err := e.job.Run(ctx, join.Config{
+		Rank: config.Rank, Size: config.Size, Exchange: config.Exchange,
+		Node: config.Node, Interface: config.Interface, Ports: config.Ports, NewSegment: newSegment,
+	}, func() error { return e.start(ctx) })
+	if err != nil {
+		e.abandon()
 		return nil, err
 	}
-	e.nextRound = time.Now().Add(e.roundInterval())
-	go e.serve()
+	e.engine.Run()
 	return e, nil
 }
 
-// join takes three rounds: where the ranks are, how to reach them, and that all are ready.
-func (e *Endpoint) join(ctx context.Context, config Config) (err error) {
-	place, err := locate(config.Node)
-	if err != nil {
-		return err
+// abandon frees what a failed Open has taken.
+func (e *Endpoint) abandon() {
+	if e.engine != nil {
+		e.engine.Lock()
+		e.engine.Shutdown()
+		e.engine.Unlock()
+		e.engine.Close()
 	}
-	plan, err := agreeOnPlan(ctx, config, place)
-	if err != nil {
-		return err
+	if e.job.Listener != nil {
+		_ = e.job.Listener.Close()
 	}
-	e.nodeOf = plan.nodeOf
-	locals := plan.ranksOn(e.nodeOf[e.rank])
-	e.crowding = min(plan.Nodes[e.Node(e.rank)].Crowding, maxCrowding)
-
-	var mine contact
-	var listener net.Listener
-	if len(plan.Nodes) > 1 {
-		if listener, mine.Port, mine.Addresses, err = listen(config, &plan, slices.Index(locals, e.rank), len(locals)); err != nil {
-			return err
-		}
-		defer func() {
-			if err != nil {
-				_ = listener.Close()
-			}
-		}()
-	}
-	// The node's lowest rank makes the segment, and offers it until the others are ready.
-	if locals[0] != e.rank {
-		mine.Addresses = nil
-	} else if e.segment, err = shm.Create(status.SegmentLabel, status.AreaSize(len(locals))+shmlink.SegmentSize(config.Size, len(locals))); err != nil {
-		return err
-	} else if len(locals) > 1 {
-		offer, err := e.segment.Offer()
-		if err != nil {
-			return err
-		}
-		defer offer.Close()
-		mine.Offer = offer.Address()
-	}
-	book, err := plan.agreeOnDirectory(ctx, config, mine)
-	if err != nil {
-		return err
-	}
-	if e.segment == nil {
-		if e.segment, err = shm.Fetch(ctx, book.Nodes[e.Node(e.rank)].Offer); err != nil {
-			return fmt.Errorf("getting the node's message segment from rank %d: %w", locals[0], err)
-		}
-	}
-	if err = e.start(config, locals, plan.Secret); err != nil {
-		return err
-	}
-	if listener != nil {
-		if err = e.openMesh(config, plan.Secret, listener, &book); err != nil {
-			return err
-		}
-		e.closeRing(ctx)
-	}
-	_, err = agree(ctx, config, struct{}{}, func([]struct{}) (struct{}, error) { return struct{}{}, nil })
-	return err
+	_ = e.freeMemory()
 }
 
-// start sets up all that is local, once the segment is in hand.
-func (e *Endpoint) start(config Config, locals []int, secret []byte) error {
-	memory, err := e.segment.Map(shm.ReadWrite)
+// start builds the parts of the endpoint, connects them to each other, and starts the links.
+func (e *Endpoint) start(ctx context.Context) error {
+	config, job := &e.config, &e.job
+	memory, err := job.Segment.Map(shm.ReadWrite)
 	if err != nil {
 		return err
 	}
-	e.segment.AvoidHugePages()
-	pages := status.AreaSize(len(locals))
-	e.publisher = newPublisher(status.NewWriter(memory[:pages], slices.Index(locals, e.rank), len(locals)), config, secret)
-	node, err := shmlink.Open(shmlink.Config{Segment: memory[pages:], Self: e.rank, Peers: config.Size, Locals: locals})
+	job.Segment.AvoidHugePages()
+	e.budget, err = mapBudget(config.RecvBudget)
 	if err != nil {
 		return err
 	}
-	e.node, e.peers = node, node.Peers()
-	if config.RecvBudget > 0 {
-		const flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
-		if e.budget, err = unix.Mmap(-1, 0, int(config.RecvBudget), unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {
-			return fmt.Errorf("mapping the receive budget of %s: %w", size.Format(config.RecvBudget), err)
-		}
-		_ = unix.Madvise(e.budget, unix.MADV_NOHUGEPAGE) // fails only where there are none
+	statusSize := status.AreaSize(len(job.Locals))
+	node, err := shmlink.Open(shmlink.Config{Segment: memory[statusSize:], Self: config.Rank, Peers: config.Size, Locals: job.Locals})
+	if err != nil {
+		return err
 	}
-	e.machine = match.New(match.Config{Self: e.rank, Peers: config.Size, Memory: e.budget, Connect: e.connect, OnPeerError: config.OnPeerError})
-	e.world = e.newGroup(e.machine.World())
-	e.world.circle = e.newCircle(e.world.group)
-	e.publish()
-	node.Announce(e.machine.BaseCredit())
-	e.alarm, err = openAlarm(node.Bell())
-	return err
+	links := link.NewSet(node)
+	machine := match.New(match.Config{Self: config.Rank, Peers: config.Size, Memory: e.budget, Connect: links.Connect, OnPeerError: config.OnPeerError})
+	e.engine = progress.New(progress.Config{
+		Machine: machine, Links: links, Node: node, Peers: failure.NewDetector(node.Peers(), links, machine, job.NodeOf),
+		Housekeeping: e.housekeeping, RanksPerCPU: job.RanksPerCPU, InProcess: config.InProcess, MoveThreads: !config.KeepThreadsInPlace,
+	})
+	e.collSlots = shmcoll.NewPool(e.engine, config.Rank)
+	e.world = e.newGroup(machine.World(), shmcoll.WorldSlot)
+	e.world.slots = e.collSlots.Connect(machine.World(), func(int) shmcoll.Slot { return shmcoll.WorldSlot })
+	e.publisher = newPublisher(status.NewWriter(memory[:statusSize], slices.Index(job.Locals, config.Rank), len(job.Locals)), config, job.Secret)
+	e.publisher.publish(machine)
+	if job.Listener == nil {
+		return e.engine.Start()
+	}
+
+	mesh, err := tcplink.Open(tcplink.Config{
+		Identity: tcpconn.Identity{Version: tcpconn.ProtocolVersion, Secret: job.Secret, Rank: config.Rank, Size: config.Size},
+		Listener: job.Listener, Peers: node.Peers(), Route: job.Route,
+		Timeout: config.PeerTimeout, RoundInterval: e.engine.HousekeepingInterval(),
+	})
+	if err != nil {
+		return err
+	}
+	links.Add(mesh)
+	if err := e.engine.Start(); err != nil {
+		return err
+	}
+	// The failure detector's ring is closed now, while the next rank is sure to live. Later, that rank's death could pass for
+	// silence: an address that refuses may be another host's, and an address that leads nowhere never answers.
+	if next := (config.Rank + 1) % config.Size; !node.Serves(next) {
+		ctx, cancel := context.WithTimeout(ctx, ringTimeout)
+		defer cancel()
+		mesh.AwaitLink(ctx, next)
+	}
+	return nil
 }
+
+// ringTimeout is how long Open waits for the connection to the next rank. A dial that takes longer goes on, under the peer timeout.
+const ringTimeout = 2 * time.Second

@@ -9,45 +9,53 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 	"github.com/onecopy-hpc/onecopy/transport/status"
 )
 
-// busyShare is the part of a processor, as a divisor, from which a process does more than wait.
-const busyShare = 20
+const (
+	// A process counts as busy if it uses more than a CPU divided by busyDivisor. One that only waits uses less.
+	busyDivisor = 20
+	// idleAfter is for how long a process must not have been busy, before it is taken to have nothing more to do.
+	idleAfter = 2 * time.Second
+)
 
-// idleAfter is for how long a process must only have waited, before it is taken to have nothing more to do.
-const idleAfter = 2 * time.Second
-
-// publisher keeps the rank's status page up to date.
+// publisher keeps the rank's status page up to date, for shmtop and for launch's diagnosis of a hang.
 type publisher struct {
-	page   *status.Writer
-	latest status.Rank
-	spent  time.Duration // the process's processor time when latest was written
-	busyAt time.Time     // when latest last had Busy set
+	page    *status.Writer
+	latest  status.Rank
+	cpuTime time.Duration // of the process, when latest was written
+	busyAt  time.Time     // when latest last had Busy set
 }
 
-func (p *publisher) isIdle() bool { return p.latest.Written.Sub(p.busyAt) >= idleAfter }
-
-func newPublisher(page *status.Writer, config Config, secret []byte) publisher {
-	var run uint32
-	if len(secret) > 0 { // only a job of several nodes has one
-		digest := sha256.Sum256(secret)
-		run = binary.BigEndian.Uint32(digest[:]) | 1
-	}
-	return publisher{page: page, busyAt: time.Now(), latest: status.Rank{
-		Run: run, Changed: time.Now(),
-		Rank: config.Rank, Size: config.Size, PID: os.Getpid(), Budget: config.RecvBudget, LastTraffic: time.Now(),
+func newPublisher(page *status.Writer, config *Config, secret []byte) publisher {
+	now := time.Now()
+	return publisher{page: page, busyAt: now, latest: status.Rank{
+		Run: jobID(secret), Rank: config.Rank, Size: config.Size, PID: os.Getpid(), Budget: config.RecvBudget, Changed: now, LastTraffic: now,
 		Stalled: make([]int, 0, status.MaxStalled), Waits: make([]status.Wait, 0, status.MaxWaits),
 	}}
 }
 
-func (e *Endpoint) publish() {
-	r := &e.publisher.latest
+// jobID derives a public number from a job's secret. It is 0 only for a job of one node, which has no secret.
+func jobID(secret []byte) uint32 {
+	if len(secret) == 0 {
+		return 0
+	}
+	digest := sha256.Sum256(secret)
+	return binary.BigEndian.Uint32(digest[:]) | 1
+}
+
+func (p *publisher) isIdle() bool { return p.latest.Written.Sub(p.busyAt) >= idleAfter }
+
+// publish writes the machine's present state to the page. The caller holds the engine's lock.
+func (p *publisher) publish(machine *match.Machine) {
+	r, now := &p.latest, time.Now()
 	sent, received := r.Sent, r.Received
-	var room [status.MaxWaits]status.Wait
-	waits, now := append(room[:0], r.Waits...), time.Now()
-	if e.machine.Report(r); r.Sent != sent || r.Received != received {
-		r.LastTraffic, r.Changed = now, now
+	waits := append(make([]status.Wait, 0, status.MaxWaits), r.Waits...)
+	machine.Report(r)
+	if r.Sent != sent || r.Received != received {
+		r.LastTraffic = now
+		r.Changed = now
 	}
 	// The machine reports its waits in no fixed order.
 	if len(waits) != len(r.Waits) || slices.ContainsFunc(r.Waits, func(w status.Wait) bool { return !slices.Contains(waits, w) }) {
@@ -55,19 +63,12 @@ func (e *Endpoint) publish() {
 	}
 	var clock unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &clock) // every Linux has this clock
-	spent := time.Duration(clock.Nano())
-	r.Busy = spent-e.publisher.spent > now.Sub(r.Written)/busyShare
+	cpuTime := time.Duration(clock.Nano())
+	r.Busy = cpuTime-p.cpuTime > now.Sub(r.Written)/busyDivisor
 	if r.Busy {
-		e.publisher.busyAt = now
+		p.busyAt = now
 	}
-	r.Written, e.publisher.spent = now, spent
-	e.publisher.page.Write(r)
-}
-
-// NameCalls makes the rank's status show an operation on a protocol's channel as the call that name gives for its tag,
-// and not as a send or receive. It leaves out those that get "". Name must be quick, and must not call the endpoint.
-func (c *Channel) NameCalls(name func(tag int) string) {
-	c.endpoint.lock()
-	defer c.endpoint.unlock()
-	c.channel.SetNamer(name)
+	p.cpuTime = cpuTime
+	r.Written = now
+	p.page.Write(r)
 }

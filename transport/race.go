@@ -2,14 +2,15 @@ package transport
 
 import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/lane"
 	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
 // raceChecker shows the race detector that the buffer of a program's Isend or Irecv is in use until its outcome is taken.
-// The real copy is no help there: the kernel may make it, or the caller's own goroutine. So a goroutine touches
-// the buffer, and nothing is ordered after that but the taking of the outcome. The endpoint's lock guards the checker,
-// which is empty unless the detector is built in.
+// The real copy cannot show that, since the kernel or the caller's own goroutine may make the copy. So the checker starts
+// a goroutine that touches the buffer, and only the taking of the outcome is ordered after that goroutine.
+// The engine's lock guards the checker, which is empty unless the detector is built in.
 type raceChecker struct {
 	pending map[*match.Op]pendingBuffer
 }
@@ -22,7 +23,9 @@ type pendingBuffer struct {
 }
 
 // checksRaces reports whether a request with a rank uses a program's own buffer under the race detector.
-func (c *Channel) checksRaces(rank int) bool { return race.Enabled && c.lane == 0 && rank != ProcNull }
+func (c *Channel) checksRaces(rank int) bool {
+	return race.Enabled && c.lane == lane.Messages && rank != ProcNull
+}
 
 func (rc *raceChecker) add(op *match.Op, pending pendingBuffer, touch func()) {
 	if rc.pending == nil {
@@ -66,19 +69,20 @@ func (rc *raceChecker) releaseFinished() {
 	}
 }
 
-// showMessage orders the caller after the sender of a message that it has learnt of. Collectives show their own order:
-// by their messages a slow rank would come after the next collective of a fast one, and no race between the two be seen.
-func showMessage(lane int) {
-	if lane != ShareLane {
+// raceAcquireMessage orders the caller after the sender of a message on a lane, for the race detector.
+// Collectives declare their own order. By their messages, a slow rank would come after a fast rank's next collective,
+// and the detector would miss a race between the two.
+func raceAcquireMessage(on int) {
+	if on != lane.Collectives {
 		race.Acquire()
 	}
 }
 
-// showOutcome is showMessage for a finished operation.
-func showOutcome(op *match.Op) {
+// raceAcquireOutcome is raceAcquireMessage for a finished operation.
+func raceAcquireOutcome(op *match.Op) {
 	if op.Err != nil {
 		race.Acquire()
-	} else if lane, known := op.Lane(); known {
-		showMessage(lane)
+	} else if on, known := op.Lane(); known {
+		raceAcquireMessage(on)
 	}
 }

@@ -7,59 +7,73 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+	"github.com/onecopy-hpc/onecopy/transport/internal/progress"
 )
 
 // Request is a send or receive under way. It is a small value. The zero Request is inactive, and counts as finished.
 // The outcome can be taken once; after that the request and its copies give ErrStaleRequest.
 type Request struct {
-	endpoint   *Endpoint
-	op         *match.Op
-	generation uint64
+	endpoint *Endpoint // nil if the request is inactive
+	handle   progress.Handle
 }
 
-func (e *Endpoint) request(op *match.Op) Request { return Request{e, op, op.Generation} }
+// The caller of each method of Endpoint in this file holds the engine's lock.
 
-// collect takes the outcome of a request that is finished or stale.
-func (e *Endpoint) collect(r Request) (Status, error) {
-	if r.op.Generation != r.generation {
+func (e *Endpoint) request(op *match.Op) Request {
+	return Request{e, progress.Handle{Op: op, Generation: op.Generation}}
+}
+
+// takeOutcome returns the outcome of a request that is done, and lets the machine reuse its operation.
+func (e *Endpoint) takeOutcome(r Request) (Status, error) {
+	if r.handle.IsStale() {
 		return Status{}, ErrStaleRequest
 	}
+	op := r.handle.Op
 	if race.Enabled {
-		e.races.release(r.op)
-		showOutcome(r.op)
+		e.races.release(op)
+		raceAcquireOutcome(op)
 	}
-	status, err := r.op.Status, r.op.Err
-	e.machine.Release(r.op)
+	status, err := op.Status, op.Err
+	e.engine.Machine.Release(op)
 	return status, err
 }
 
-// complete waits for an operation that no request refers to, and withdraws it if ctx ends.
-func (e *Endpoint) complete(ctx context.Context, op *match.Op) (Status, error) {
-	r := e.request(op)
-	if op.Finished != 0 {
-		return e.collect(r)
-	}
-	if _, err := e.await(ctx, []Request{r}); err != nil {
-		return e.giveUp(r, err)
-	}
-	return e.collect(r)
+// takeEntry is takeOutcome for an entry of a list, which it makes inactive.
+func (e *Endpoint) takeEntry(r *Request) (Status, error) {
+	status, err := e.takeOutcome(*r)
+	*r = Request{}
+	return status, err
 }
 
-// Wait waits for the outcome. If ctx ends first only the wait ends: the request goes on, and keeps its buffer.
-func (r Request) Wait(ctx context.Context) (Status, error) {
-	if r.op == nil {
+// await returns nil once an active request is done, or else the error of ctx.
+func (e *Endpoint) await(ctx context.Context, r Request) error {
+	if r.handle.Op.Finished != 0 {
+		return nil
+	}
+	return e.engine.Wait(ctx, []progress.Handle{r.handle}, progress.FailOperation)
+}
+
+// complete waits for the operation of a blocking call and takes its outcome. If ctx ends, it withdraws the operation.
+func (e *Endpoint) complete(ctx context.Context, op *match.Op) (Status, error) {
+	r := e.request(op)
+	if err := e.await(ctx, r); err != nil {
+		return e.withdraw(r, err)
+	}
+	return e.takeOutcome(r)
+}
+
+// Wait waits for the outcome. If ctx ends first, only the wait ends: the request goes on, and keeps its buffer.
+func (r Request) Wait(ctx context.Context) (status Status, err error) {
+	e := r.endpoint
+	if e == nil {
 		return nullStatus, nil
 	}
-	e := r.endpoint
-	e.lock()
-	if r.op.Finished == 0 {
-		if _, err := e.await(ctx, []Request{r}); err != nil {
-			e.unlock()
-			return Status{}, err
-		}
+	e.engine.Lock()
+	err = e.await(ctx, r)
+	if err == nil {
+		status, err = e.takeOutcome(r)
 	}
-	status, err := e.collect(r)
-	e.unlock()
+	e.engine.Unlock()
 	return status, err
 }
 
@@ -72,7 +86,7 @@ func (r Request) Test() (Status, bool, error) {
 	return status, done, err
 }
 
-// endpointOf returns the endpoint of the active requests, or nil if there are none.
+// endpointOf returns the endpoint of the active requests, or nil if there are none. They must all have the same.
 func endpointOf(reqs []Request) (*Endpoint, error) {
 	var e *Endpoint
 	for i := range reqs {
@@ -85,13 +99,6 @@ func endpointOf(reqs []Request) (*Endpoint, error) {
 	return e, nil
 }
 
-// take collects an entry's outcome, and makes the entry inactive.
-func (e *Endpoint) take(r *Request) (Status, error) {
-	status, err := e.collect(*r)
-	*r = Request{}
-	return status, err
-}
-
 // WaitAll waits for all of the requests, even after one has failed, makes their entries inactive and joins
 // their errors. If ctx ends, the entries that have not finished stay active.
 func WaitAll(ctx context.Context, reqs []Request) error {
@@ -99,22 +106,22 @@ func WaitAll(ctx context.Context, reqs []Request) error {
 	if e == nil {
 		return err
 	}
-	e.lock()
-	defer e.unlock()
-	var ended error
-	for i := range reqs {
-		if op := reqs[i].op; op != nil && op.Finished == 0 && ended == nil {
-			_, ended = e.await(ctx, reqs[i:i+1])
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	var ctxErr error
+	for i := 0; i < len(reqs) && ctxErr == nil; i++ {
+		if r := &reqs[i]; r.endpoint != nil && !r.handle.IsDone() {
+			ctxErr = e.await(ctx, *r)
 		}
 	}
 	err = e.takeFinished(reqs)
-	if anyEndpoint(reqs) == nil { // the last one finished as ctx ended
-		ended = nil
+	if ctxErr != nil && anyEndpoint(reqs) == nil { // the last request finished just as ctx ended
+		ctxErr = nil
 	}
 	if err != nil {
-		return errors.Join(err, ended)
+		return errors.Join(err, ctxErr)
 	}
-	return ended
+	return ctxErr
 }
 
 // TestAll is WaitAll if all of the requests have finished. Otherwise it reports false, and changes nothing.
@@ -123,13 +130,13 @@ func TestAll(reqs []Request) (bool, error) {
 	if e == nil {
 		return err == nil, err
 	}
-	e.lock()
-	defer e.unlock()
-	moved := e.pollOnce()
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	moved := e.engine.PollOnce()
 	for i := range reqs {
-		if reqs[i].op != nil && earliest(reqs[i:i+1]) < 0 {
+		if reqs[i].endpoint != nil && !reqs[i].handle.IsDone() {
 			if !moved {
-				e.missed()
+				e.engine.YieldAfterMiss()
 			}
 			return false, nil
 		}
@@ -137,13 +144,14 @@ func TestAll(reqs []Request) (bool, error) {
 	return true, e.takeFinished(reqs)
 }
 
+// takeFinished takes the outcome of each entry that is done, and joins their errors.
 func (e *Endpoint) takeFinished(reqs []Request) error {
 	var errs []error
 	for i := range reqs {
-		if earliest(reqs[i:i+1]) < 0 {
+		if !reqs[i].handle.IsDone() {
 			continue
 		}
-		if _, err := e.take(&reqs[i]); err != nil {
+		if _, err := e.takeEntry(&reqs[i]); err != nil {
 			errs = append(errs, fmt.Errorf("request %d: %w", i, err))
 		}
 	}

@@ -15,17 +15,20 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
+	"github.com/onecopy-hpc/onecopy/transport/internal/join"
 )
 
-// tampering is an Exchange that lets a test see and change the directory that a rank is given.
-type tampering struct {
+// editingExchange is an Exchange that lets a test see and change the directory that a rank is given.
+type editingExchange struct {
 	Exchange
-	edit func(*directory)
+	edit func(*join.Directory)
 }
 
-func (x tampering) Broadcast(ctx context.Context, value []byte) ([]byte, error) {
+func (x editingExchange) Broadcast(ctx context.Context, value []byte) ([]byte, error) {
 	value, err := x.Exchange.Broadcast(ctx, value)
-	var result struct{ Value directory }
+	var result struct{ Value join.Directory }
 	if err != nil || json.Unmarshal(value, &result) != nil || result.Value.Ports == nil {
 		return value, err
 	}
@@ -49,7 +52,7 @@ func tryJob(t *testing.T, nodes string, adjust func(*Config)) ([]*Endpoint, []er
 	defer cancel()
 	var ranks sync.WaitGroup
 	for rank, exchange := range InProcess(len(nodes)) {
-		config := Config{Rank: rank, Size: len(nodes), Exchange: exchange, RecvBudget: 1 << 20, Node: nodes[rank : rank+1]}
+		config := Config{Rank: rank, Size: len(nodes), Exchange: exchange, InProcess: true, RecvBudget: 1 << 20, Node: nodes[rank : rank+1]}
 		if adjust != nil {
 			adjust(&config)
 		}
@@ -65,33 +68,33 @@ func tryJob(t *testing.T, nodes string, adjust func(*Config)) ([]*Endpoint, []er
 	return endpoints, errs
 }
 
-func patient(t *testing.T) context.Context {
+func testContext(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-// pass sends a message of a length from one endpoint to another, and checks it.
-func pass(t *testing.T, from, to *Endpoint, length int) {
+// sendAndCheck sends a message of a length from one endpoint to another, and checks it.
+func sendAndCheck(t *testing.T, from, to *Endpoint, length int) {
 	t.Helper()
 	sent, got := make([]byte, length), make([]byte, length)
 	for i := range sent {
 		sent[i] = byte(i%251 + length)
 	}
-	sending := from.World().Channel(0).Isend(Buffer{Bytes: sent, Elem: 1}, to.rank, 0, Standard)
-	_, recvErr := to.World().Channel(0).Recv(patient(t), Buffer{Bytes: got, Elem: 1}, from.rank, 0)
-	_, sendErr := sending.Wait(patient(t))
+	sending := from.World().Channel(0).Isend(Buffer{Bytes: sent, Elem: 1}, to.config.Rank, 0, Standard)
+	_, recvErr := to.World().Channel(0).Recv(testContext(t), Buffer{Bytes: got, Elem: 1}, from.config.Rank, 0)
+	_, sendErr := sending.Wait(testContext(t))
 	if recvErr != nil || sendErr != nil || !slices.Equal(sent, got) {
-		t.Errorf("%d bytes from rank %d to %d: %v, %v", length, from.rank, to.rank, sendErr, recvErr)
+		t.Errorf("%d bytes from rank %d to %d: %v, %v", length, from.config.Rank, to.config.Rank, sendErr, recvErr)
 	}
 }
 
 func awaitFailure(t *testing.T, e *Endpoint, source, want int) (reason string) {
 	t.Helper()
-	_, err := e.World().Channel(0).Recv(patient(t), Buffer{Elem: 1}, source, 99)
+	_, err := e.World().Channel(0).Recv(testContext(t), Buffer{Elem: 1}, source, 99)
 	failure, ok := errors.AsType[*RankFailedError](err)
 	if !ok || failure.Rank != want {
-		t.Fatalf("rank %d got %v; want the failure of rank %d", e.rank, err, want)
+		t.Fatalf("rank %d got %v; want the failure of rank %d", e.config.Rank, err, want)
 	}
 	return failure.Reason
 }
@@ -100,7 +103,7 @@ func TestEveryLengthCrossesEveryLink(t *testing.T) {
 	job := openJob(t, "aab", nil)
 	for _, to := range job {
 		for length := 0; length < 5<<20; length += 1 + length/7 {
-			pass(t, job[0], to, length)
+			sendAndCheck(t, job[0], to, length)
 		}
 	}
 }
@@ -111,7 +114,7 @@ func TestRanksThatCallEachOtherAtOnceGetOneConnection(t *testing.T) {
 		var pairs sync.WaitGroup
 		for _, from := range job {
 			for _, to := range job {
-				pairs.Go(func() { pass(t, from, to, 100) })
+				pairs.Go(func() { sendAndCheck(t, from, to, 100) })
 			}
 		}
 		pairs.Wait()
@@ -121,26 +124,14 @@ func TestRanksThatCallEachOtherAtOnceGetOneConnection(t *testing.T) {
 	}
 }
 
-// With many neighbours the rings are narrow, and a receiver has fewer wide areas than busy senders.
-func TestBusyRingsShareTheWideAreas(t *testing.T) {
-	job := openJob(t, strings.Repeat("a", 70), nil)
-	for round := range 3 {
-		var receivers sync.WaitGroup
-		for _, from := range job[50:] {
-			receivers.Go(func() { pass(t, from, job[0], 300_000+round+from.rank) })
-		}
-		receivers.Wait()
-	}
-}
-
 func TestAReceiverThatTakesNothingHoldsUpNobodyElse(t *testing.T) {
 	job := openJob(t, "aaaaaaaa", nil)
 	for _, stopped := range job[2:] {
-		stopped.lock()
-		defer stopped.unlock()
-		job[0].World().Channel(0).Isend(Buffer{Bytes: make([]byte, 50_000), Elem: 1}, stopped.rank, 0, Standard)
+		stopped.engine.Lock()
+		defer stopped.engine.Unlock()
+		job[0].World().Channel(0).Isend(Buffer{Bytes: make([]byte, 50_000), Elem: 1}, stopped.config.Rank, 0, Standard)
 	}
-	pass(t, job[0], job[1], 3<<20)
+	sendAndCheck(t, job[0], job[1], 3<<20)
 }
 
 func TestNewsOfADeathReachesRanksThatNeverTalkedToIt(t *testing.T) {
@@ -149,13 +140,13 @@ func TestNewsOfADeathReachesRanksThatNeverTalkedToIt(t *testing.T) {
 	for _, e := range slices.Delete(slices.Clone(job), 2, 3) {
 		awaitFailure(t, e, AnySource, 2)
 	}
-	pass(t, job[1], job[3], 10)
+	sendAndCheck(t, job[1], job[3], 10)
 }
 
 func TestStrayConnectionsDoNoHarm(t *testing.T) {
 	var port atomic.Uint32
 	job := openJob(t, "ab", func(c *Config) {
-		c.Exchange = tampering{c.Exchange, func(d *directory) { port.Store(uint32(d.Ports[1])) }}
+		c.Exchange = editingExchange{c.Exchange, func(d *join.Directory) { port.Store(uint32(d.Ports[1])) }}
 	})
 	for i := range 400 { // more than may wait at once; most stay open and silent
 		conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", port.Load()))
@@ -167,7 +158,7 @@ func TestStrayConnectionsDoNoHarm(t *testing.T) {
 			_, _ = io.WriteString(conn, strings.Repeat([]string{"GET / HTTP/1.1\r\n", "onecopy\x00", "\xff"}[i/10%3], 30))
 		}
 	}
-	pass(t, job[0], job[1], 1000)
+	sendAndCheck(t, job[0], job[1], 1000)
 	if failed := job[1].World().Failed(); failed != nil {
 		t.Errorf("failed ranks: %v", failed)
 	}
@@ -223,12 +214,12 @@ func TestASilentPeerFailsAndAnIdleOneDoesNot(t *testing.T) {
 	job := openJob(t, "ab", func(c *Config) {
 		rank := c.Rank
 		c.PeerTimeout = 2 * time.Second
-		c.Exchange = tampering{c.Exchange, func(d *directory) {
+		c.Exchange = editingExchange{c.Exchange, func(d *join.Directory) {
 			proxies[rank] = startProxy(t, "127.0.0.1:0", d.Ports[1-rank])
 			d.Ports[1-rank] = proxies[rank].port()
 		}}
 	})
-	pass(t, job[0], job[1], 10)
+	sendAndCheck(t, job[0], job[1], 10)
 	idle, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 	defer cancel()
 	if _, err := job[0].World().Channel(0).Recv(idle, Buffer{Elem: 1}, 1, 0); !errors.Is(err, context.DeadlineExceeded) {
@@ -246,13 +237,13 @@ func TestASilentPeerFailsAndAnIdleOneDoesNot(t *testing.T) {
 func TestTheNextAddressIsTriedWhenOneLeadsElsewhere(t *testing.T) {
 	var otherJobsPort atomic.Uint32
 	other := openJob(t, "ab", func(c *Config) {
-		c.Exchange = tampering{c.Exchange, func(d *directory) { otherJobsPort.Store(uint32(d.Ports[1])) }}
+		c.Exchange = editingExchange{c.Exchange, func(d *join.Directory) { otherJobsPort.Store(uint32(d.Ports[1])) }}
 	})
 	job := openJob(t, "ab", func(c *Config) {
 		if c.Rank != 0 {
 			return
 		}
-		c.Exchange = tampering{c.Exchange, func(d *directory) {
+		c.Exchange = editingExchange{c.Exchange, func(d *join.Directory) {
 			// First another job's rank 1, then a listener that never speaks, then a refusal, and last the peer.
 			startProxy(t, fmt.Sprint("127.0.0.2:", d.Ports[1]), uint16(otherJobsPort.Load()))
 			startProxy(t, fmt.Sprint("127.0.0.3:", d.Ports[1]), d.Ports[1]).frozen.Store(true)
@@ -263,19 +254,19 @@ func TestTheNextAddressIsTriedWhenOneLeadsElsewhere(t *testing.T) {
 		}}
 	})
 	// Rank 1 stays out of it until the message is there, so that it is rank 0 that calls.
-	if err := job[0].World().Channel(0).Send(patient(t), Buffer{Elem: 1}, 1, 5, Standard); err != nil {
+	if err := job[0].World().Channel(0).Send(testContext(t), Buffer{Elem: 1}, 1, 5, Standard); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := job[1].World().Channel(0).Recv(patient(t), Buffer{Elem: 1}, 0, 5); err != nil {
+	if _, err := job[1].World().Channel(0).Recv(testContext(t), Buffer{Elem: 1}, 0, 5); err != nil {
 		t.Fatal(err)
 	}
-	pass(t, other[0], other[1], 10)
+	sendAndCheck(t, other[0], other[1], 10)
 }
 
 func TestAnEarlyDeathIsNoticedThoughAnAddressLeadsNowhere(t *testing.T) {
 	job := openJob(t, "ab", func(c *Config) {
 		if c.Rank == 0 {
-			c.Exchange = tampering{c.Exchange, func(d *directory) {
+			c.Exchange = editingExchange{c.Exchange, func(d *join.Directory) {
 				startProxy(t, fmt.Sprint("127.0.0.2:", d.Ports[1]), d.Ports[0]).frozen.Store(true)
 				d.Nodes[1].Addresses = append(d.Nodes[1].Addresses, netip.AddrFrom4([4]byte{127, 0, 0, 2}))
 			}}
@@ -292,21 +283,21 @@ func TestASendThatAStoppedPeerMayHaveMatchedIsNotCalledCancelled(t *testing.T) {
 	message := func() Buffer { return Buffer{Bytes: make([]byte, 8), Elem: 1} }
 	first, second := to.Irecv(message(), 0, 1), to.Irecv(message(), 0, 2)
 
-	job[1].lock()
+	job[1].engine.Lock()
 	sending := from.Isend(message(), 1, 1, Synchronous)
 	cancelled := sending.Cancel()
-	brief, cancel := context.WithTimeout(t.Context(), stallLimit/stallSteps)
+	brief, cancel := context.WithTimeout(t.Context(), backoff.StallLimit/20)
 	defer cancel()
 	sendErr := from.Send(brief, message(), 1, 2, Synchronous)
-	job[1].unlock()
+	job[1].engine.Unlock()
 
-	if _, err := first.Wait(patient(t)); err != nil || cancelled {
+	if _, err := first.Wait(testContext(t)); err != nil || cancelled {
 		t.Errorf("Cancel gave %v, and the receive %v", cancelled, err)
 	}
-	if _, err := sending.Wait(patient(t)); err != nil {
+	if _, err := sending.Wait(testContext(t)); err != nil {
 		t.Error(err)
 	}
-	if _, err := second.Wait(patient(t)); !errors.Is(err, ErrCut) || !errors.Is(sendErr, ErrCut) || errors.Is(sendErr, brief.Err()) {
+	if _, err := second.Wait(testContext(t)); !errors.Is(err, ErrCut) || !errors.Is(sendErr, ErrCut) || errors.Is(sendErr, brief.Err()) {
 		t.Errorf("Send gave %v, and its receive %v", sendErr, err)
 	}
 }
@@ -330,38 +321,17 @@ func TestABufferThatWasGivenBackIsNotRead(t *testing.T) {
 	job := openJob(t, "aa", nil)
 	from, to := job[0].World().Channel(0), job[1].World().Channel(0)
 	for _, giveBack := range []func(sent Buffer){
-		func(sent Buffer) { _ = from.Send(patient(t), sent, 1, 0, Standard) },
+		func(sent Buffer) { _ = from.Send(testContext(t), sent, 1, 0, Standard) },
 		func(sent Buffer) { from.Isend(sent, 1, 0, Standard).Cancel() }, // too late, but it frees the buffer
 	} {
 		sent, got := bytes.Repeat([]byte{7}, 60_000), make([]byte, 60_000)
 		receiving := to.Irecv(Buffer{Bytes: got, Elem: 1}, 0, 0)
-		job[1].lock()
+		job[1].engine.Lock()
 		giveBack(Buffer{Bytes: sent, Elem: 1})
 		clear(sent)
-		job[1].unlock()
-		if _, err := receiving.Wait(patient(t)); err != nil || bytes.Count(got, []byte{7}) != len(got) {
+		job[1].engine.Unlock()
+		if _, err := receiving.Wait(testContext(t)); err != nil || bytes.Count(got, []byte{7}) != len(got) {
 			t.Errorf("%d of %d bytes are right: %v", bytes.Count(got, []byte{7}), len(got), err)
-		}
-	}
-}
-
-func TestPortsTravelAsRuns(t *testing.T) {
-	want := portList{40000, 40001, 40002, 7, 65535, 50000, 50001}
-	var got portList
-	text, err := json.Marshal(want)
-	if err = errors.Join(err, json.Unmarshal(text, &got)); err != nil || !slices.Equal(got, want) || bytes.Count(text, []byte("[")) != 5 {
-		t.Errorf("%v came back as %v from %s: %v", want, got, text, err)
-	}
-}
-
-func TestRanksBoundToProcessorsOfTheirOwnAreNoCrowd(t *testing.T) {
-	for want, sets := range map[int][]string{1: {"1", "2", "4", "8"}, 2: {"3", "3", "3", "3"}, 4: {"10", "10", "10", "10"}} {
-		var places []place
-		for _, set := range sets {
-			places = append(places, place{Version: protocolVersion, Processors: set})
-		}
-		if p, err := makePlan(places); err != nil || p.Nodes[0].Crowding != want {
-			t.Errorf("%v gave %+v, %v; want %d to a processor", sets, p, err, want)
 		}
 	}
 }

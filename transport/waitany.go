@@ -9,20 +9,23 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+	"github.com/onecopy-hpc/onecopy/transport/internal/progress"
 )
 
 // WaitAny and TestAny scan a short list at every call. The operations of a long list are attached to a completion queue,
 // so that a call costs the same at any length. The caller may change its list between calls. A new request in the entry
-// that was last taken, or at the end, is attached at once. Any other change is found by the next scan.
+// that was last taken, or at the end of the list, is attached at once. Any other change is found by the next scan.
+//
+// The caller of each method of Endpoint in this file holds the engine's lock.
 const (
-	longestShortList = 64
+	maxShortList = 64
 	// scanCost is about the time that a scan takes for each entry.
 	scanCost = 20 * time.Nanosecond
-	// scanShare is the part of the time, as a divisor, that goes to scans while the queue has requests to give.
-	scanShare = 8
-	// pollCost is how long a wait polls the queue, for each entry, before it sleeps on every request. It is several
-	// times the cost of that, or else two ranks with long lists would keep each other asleep.
-	pollCost = 20 * scanCost
+	// scanInterval is the time between two scans of a long list, for each entry. So scans take an eighth of the time.
+	scanInterval = 8 * scanCost
+	// pollTime is how long a wait polls the queue, for each entry, before it sleeps on every request. It is several
+	// times the cost of going to sleep, or else two ranks with long lists would keep each other asleep.
+	pollTime = 20 * scanCost
 )
 
 // WaitAny waits for one of the requests, the one that finished first, and makes its entry inactive.
@@ -32,13 +35,13 @@ func WaitAny(ctx context.Context, reqs []Request) (int, Status, error) {
 	if e == nil {
 		return -1, Status{}, nil
 	}
-	e.lock()
-	defer e.unlock()
+	e.engine.Lock()
+	defer e.engine.Unlock()
 	i, err := e.awaitFirst(ctx, reqs)
 	if err != nil {
 		return -1, Status{}, err
 	}
-	status, err := e.takeEntry(reqs, i)
+	status, err := e.takeChosen(reqs, i)
 	return i, status, err
 }
 
@@ -48,17 +51,17 @@ func TestAny(reqs []Request) (int, Status, bool, error) {
 	if e == nil {
 		return -1, Status{}, true, nil
 	}
-	e.lock()
-	defer e.unlock()
-	moved := e.pollOnce()
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	moved := e.engine.PollOnce()
 	i, err := e.firstFinished(reqs)
 	if i < 0 {
 		if !moved {
-			e.missed()
+			e.engine.YieldAfterMiss()
 		}
 		return -1, Status{}, false, err
 	}
-	status, err := e.takeEntry(reqs, i)
+	status, err := e.takeChosen(reqs, i)
 	return i, status, true, err
 }
 
@@ -73,7 +76,7 @@ func anyEndpoint(reqs []Request) *Endpoint {
 }
 
 // coarseToFine yields each index below n once, with ever smaller strides. In whatever order a list is emptied,
-// a search in this order soon meets what is left of it.
+// a search in this order soon meets what is left of the list.
 func coarseToFine(n int) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		if n == 0 || !yield(0) {
@@ -89,30 +92,35 @@ func coarseToFine(n int) iter.Seq[int] {
 	}
 }
 
-// awaitFirst is await for a list that has not been checked. The caller holds the lock, as for all that follows.
+// awaitFirst is firstFinished, but waits until a request is done or ctx ends.
 func (e *Endpoint) awaitFirst(ctx context.Context, reqs []Request) (int, error) {
-	if len(reqs) > longestShortList {
-		for start := time.Now(); time.Since(start) < time.Duration(len(reqs))*pollCost && ctx.Err() == nil; {
-			i, err := e.firstFinished(reqs)
-			if i >= 0 || err != nil {
-				return i, err
-			}
-			moved := e.pollOnce()
-			yield := !moved && (e.crowded() || time.Since(start) > pollAloneFor)
-			if yield || e.woke || e.contenders.Load() != 0 {
-				e.stepAside(yield)
-			}
-		}
+	first, err := e.firstFinished(reqs)
+	if first < 0 && err == nil && len(reqs) > maxShortList {
+		timeout := time.Duration(len(reqs)) * pollTime
+		e.engine.PollUntil(timeout, timeout, func() bool {
+			first, err = e.firstFinished(reqs)
+			return first >= 0 || err != nil || ctx.Err() != nil
+		})
+	}
+	if first >= 0 || err != nil {
+		return first, err
 	}
 	if _, err := endpointOf(reqs); err != nil {
 		return -1, err
 	}
-	return e.await(ctx, reqs)
+	handles := make([]progress.Handle, 0, maxShortList)
+	for i := range reqs {
+		if reqs[i].endpoint != nil {
+			handles = append(handles, reqs[i].handle)
+		}
+	}
+	err = e.engine.Wait(ctx, handles, progress.FailOperation)
+	return scan(reqs), err
 }
 
-// firstFinished returns the index of the request that finished first, or of a stale one, or -1. It does not poll.
+// firstFinished returns the index of the request that finished first, or of a stale request, or -1. It does not poll.
 func (e *Endpoint) firstFinished(reqs []Request) (int, error) {
-	if len(reqs) > longestShortList {
+	if len(reqs) > maxShortList {
 		i, known := e.popCompletion(reqs)
 		if known {
 			return i, nil
@@ -121,22 +129,37 @@ func (e *Endpoint) firstFinished(reqs []Request) (int, error) {
 	if _, err := endpointOf(reqs); err != nil {
 		return -1, err
 	}
-	first := earliest(reqs)
-	if len(reqs) > longestShortList {
+	first := scan(reqs)
+	if len(reqs) > maxShortList {
 		attachAll(reqs, first)
 	}
 	return first, nil
 }
 
-// popCompletion is firstFinished by a long list's queue. It reports false if the list has to be scanned.
+// scan is firstFinished by a look at every entry.
+func scan(reqs []Request) int {
+	first := -1
+	for i := range reqs {
+		switch h := reqs[i].handle; {
+		case !h.IsDone():
+		case h.IsStale():
+			return i
+		case first < 0 || h.Op.Finished < reqs[first].handle.Op.Finished:
+			first = i
+		}
+	}
+	return first
+}
+
+// popCompletion is firstFinished by the completion queue of a long list. It reports false if the list has to be scanned.
 func (e *Endpoint) popCompletion(reqs []Request) (index int, known bool) {
 	queue := e.queueOf(reqs)
-	if queue == nil || time.Since(queue.Scanned) > time.Duration(len(reqs))*scanCost*scanShare {
+	if queue == nil || time.Since(queue.Scanned) > time.Duration(len(reqs))*scanInterval {
 		return -1, false
 	}
 	attach := func(i int) {
 		if i < len(reqs) && e.owns(reqs[i]) {
-			queue.Attach(reqs[i].op, i)
+			queue.Attach(reqs[i].handle.Op, i)
 		}
 	}
 	attach(queue.Taken)
@@ -144,55 +167,56 @@ func (e *Endpoint) popCompletion(reqs []Request) (index int, known bool) {
 		attach(i)
 	}
 	queue.Length = len(reqs)
-	// An index that leads to no finished request may be that of one which the caller has moved.
+	// If an index leads to no finished request, the caller may have moved that request, and only a scan finds it.
 	for missed := false; ; missed = true {
 		i, found := queue.Pop()
 		if !found {
 			return -1, !missed
 		}
-		if i < len(reqs) && e.owns(reqs[i]) && reqs[i].op.Finished != 0 {
+		if i < len(reqs) && e.owns(reqs[i]) && reqs[i].handle.IsDone() {
 			return i, true
 		}
 	}
 }
 
 // owns reports whether a request is active, is this endpoint's, and is not stale.
-func (e *Endpoint) owns(r Request) bool { return r.endpoint == e && r.op.Generation == r.generation }
+func (e *Endpoint) owns(r Request) bool { return r.endpoint == e && !r.handle.IsStale() }
 
+// queueOf returns the completion queue to which some request of the list is attached, or nil.
 func (e *Endpoint) queueOf(reqs []Request) *match.CompletionQueue {
 	for i := range coarseToFine(len(reqs)) {
-		if e.owns(reqs[i]) && reqs[i].op.Completions() != nil {
-			return reqs[i].op.Completions()
+		if e.owns(reqs[i]) && reqs[i].handle.Op.Completions() != nil {
+			return reqs[i].handle.Op.Completions()
 		}
 	}
 	return nil
 }
 
-// attachAll gives a list a new queue, in which the finished requests stand in the order of their finish.
+// attachAll gives a list a new completion queue, in which the finished requests stand in the order in which they finished.
 // It leaves out the entry that is about to be taken.
 func attachAll(reqs []Request, taken int) {
 	queue := &match.CompletionQueue{Length: len(reqs), Taken: max(taken, 0)}
 	var finished []int
 	for i, r := range reqs {
 		switch {
-		case i == taken || r.op == nil || r.op.Generation != r.generation:
-		case r.op.Finished != 0:
+		case i == taken || r.endpoint == nil || r.handle.IsStale():
+		case r.handle.IsDone():
 			finished = append(finished, i)
 		default:
-			queue.Attach(r.op, i)
+			queue.Attach(r.handle.Op, i)
 		}
 	}
-	slices.SortFunc(finished, func(a, b int) int { return cmp.Compare(reqs[a].op.Finished, reqs[b].op.Finished) })
+	slices.SortFunc(finished, func(a, b int) int { return cmp.Compare(reqs[a].handle.Op.Finished, reqs[b].handle.Op.Finished) })
 	for _, i := range finished {
-		queue.Attach(reqs[i].op, i)
+		queue.Attach(reqs[i].handle.Op, i)
 	}
 	queue.Scanned = time.Now()
 }
 
-// takeEntry is take for WaitAny and TestAny.
-func (e *Endpoint) takeEntry(reqs []Request, i int) (Status, error) {
-	if e.owns(reqs[i]) && reqs[i].op.Completions() != nil {
-		reqs[i].op.Completions().Taken = i
+// takeChosen is takeEntry, and notes the index in the list's completion queue.
+func (e *Endpoint) takeChosen(reqs []Request, i int) (Status, error) {
+	if e.owns(reqs[i]) && reqs[i].handle.Op.Completions() != nil {
+		reqs[i].handle.Op.Completions().Taken = i
 	}
-	return e.take(&reqs[i])
+	return e.takeEntry(&reqs[i])
 }

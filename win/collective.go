@@ -60,7 +60,7 @@ func beginCollective[T any](ctx context.Context, c *comm.Comm, bytes int, invali
 	if err != nil {
 		return nil, err
 	}
-	o, err := applyOptions(opts, private.NodeOf(c))
+	o, err := applyOptions(opts, private.Of(c).OwnNode())
 	call := &collective{comm: own, nodes: mapNodes(c), options: o}
 	o.Trailer = nil                     // an address differs from process to process
 	datatype, _ := elem.DatatypeOf[T]() // invalid covers a bad type

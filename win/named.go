@@ -12,7 +12,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/fdpass"
-	"github.com/onecopy-hpc/onecopy/internal/private"
+	"github.com/onecopy-hpc/onecopy/internal/group"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
@@ -43,7 +43,7 @@ type tableNote struct {
 // loadNamed elects the loader by binding an abstract socket address, which the kernel gives to one process only. Every
 // process that gets the table also gets that listener, keeps it open, and answers on it.
 func loadNamed[T any](ctx context.Context, name string, load func(context.Context, Alloc[T]) error, opts []Option) (*Table[T], error) {
-	o, err := applyOptions(opts, private.Node{})
+	o, err := applyOptions(opts, group.Node{})
 	if err := errors.Join(err, elem.Check[T]()); err != nil {
 		return nil, err
 	}

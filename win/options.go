@@ -6,7 +6,7 @@ import (
 	"math/bits"
 	"os"
 
-	"github.com/onecopy-hpc/onecopy/internal/private"
+	"github.com/onecopy-hpc/onecopy/internal/group"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/internal/winopt"
 	"github.com/onecopy-hpc/onecopy/shm"
@@ -18,7 +18,7 @@ type Option func(*winopt.Options)
 // options is the outcome of a call's Options.
 type options struct {
 	winopt.Options
-	node private.Node // the caller's node, which distinguishes its ShmOpen file from another node's; zero outside a job
+	node group.Node // the caller's node, which distinguishes its ShmOpen file from another node's; zero outside a job
 }
 
 // Lazy takes memory only as pages are touched, which suits a huge, sparse array. Nothing is checked or reserved. As on
@@ -56,7 +56,7 @@ func RequireHugePages() Option {
 	return func(o *winopt.Options) { o.HugePages = shm.HugePagesRequired }
 }
 
-func applyOptions(opts []Option, node private.Node) (options, error) {
+func applyOptions(opts []Option, node group.Node) (options, error) {
 	o := options{node: node}
 	for _, opt := range opts {
 		opt(&o.Options)

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/fdpass"
-	"github.com/onecopy-hpc/onecopy/internal/private"
+	"github.com/onecopy-hpc/onecopy/internal/group"
 	"github.com/onecopy-hpc/onecopy/shm"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
@@ -75,12 +75,12 @@ func (t *Table[T]) holdNamedCopy(o options) error {
 
 func pathOf(name string) string { return filepath.Join("/dev/shm", filepath.Base(name)) }
 
-func nodeLockOffset(node private.Node) int64 {
+func nodeLockOffset(node group.Node) int64 {
 	return int64(node.Job)*transport.MaxRanks + int64(node.Index)
 }
 
 // lockForNode records that a node holds a segment's file.
-func lockForNode(segment *shm.Segment, node private.Node) error {
+func lockForNode(segment *shm.Segment, node group.Node) error {
 	if node.Job == 0 {
 		return nil
 	}
@@ -89,7 +89,7 @@ func lockForNode(segment *shm.Segment, node private.Node) error {
 }
 
 // heldByOtherNode reports whether the file of a name is held by some node of the caller's job, and not by the caller's.
-func heldByOtherNode(name string, node private.Node) bool {
+func heldByOtherNode(name string, node group.Node) bool {
 	if node.Job == 0 {
 		return false
 	}
@@ -99,10 +99,10 @@ func heldByOtherNode(name string, node private.Node) bool {
 		return false
 	}
 	defer unix.Close(fd)
-	isLocked := func(from private.Node, count int64) bool {
+	isLocked := func(from group.Node, count int64) bool {
 		lock := unix.Flock_t{Type: unix.F_WRLCK, Start: nodeLockOffset(from), Len: count}
 		err := unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &lock)
 		return err == nil && lock.Type != unix.F_UNLCK
 	}
-	return isLocked(private.Node{Job: node.Job}, transport.MaxRanks) && !isLocked(node, 1)
+	return isLocked(group.Node{Job: node.Job}, transport.MaxRanks) && !isLocked(node, 1)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/fdpass"
 	"github.com/onecopy-hpc/onecopy/internal/gclimit"
-	"github.com/onecopy-hpc/onecopy/internal/private"
+	"github.com/onecopy-hpc/onecopy/internal/group"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
@@ -150,9 +150,9 @@ func (l *loaderState[T]) finish() memory {
 }
 
 // refusingCollectives returns a loader in which a collective that needs the waiting ranks is an error.
-func refusingCollectives[T any](c private.Comm, waiting []int, load func(context.Context, Alloc[T]) error) func(context.Context, Alloc[T]) error {
+func refusingCollectives[T any](g *group.Group, waiting []int, load func(context.Context, Alloc[T]) error) func(context.Context, Alloc[T]) error {
 	return func(ctx context.Context, alloc Alloc[T]) error {
-		end := private.BeginLoader(c, waiting)
+		end := group.BeginLoader(g, waiting)
 		defer end()
 		return load(ctx, alloc)
 	}

@@ -21,7 +21,7 @@ type Job struct {
 	Ranks int
 	// Nodes is how many nodes the ranks are dealt onto, consecutive ones together. The default is 1.
 	Nodes int
-	// Options apply to every rank.
+	// Options apply to every rank. With comm.WithInProcess(false), ranks wait just as separate processes do, which is slower here.
 	Options []comm.Option
 	// Timeout ends the ranks' context, which turns a deadlock into errors. The default is DefaultTimeout.
 	Timeout time.Duration
@@ -69,7 +69,7 @@ func (j Job) Errors(ctx context.Context, fn func(context.Context, *comm.Comm) er
 	var ranks sync.WaitGroup
 	for rank, exchange := range transport.InProcess(j.Ranks) {
 		place := comm.WithPlace(rank, j.Ranks, fmt.Sprint(rank*nodes/j.Ranks), exchange)
-		options := append([]comm.Option{place, comm.WithContext(ctx)}, j.Options...)
+		options := append([]comm.Option{place, comm.WithContext(ctx), comm.WithInProcess(true)}, j.Options...)
 		ranks.Go(func() {
 			errs[rank] = errExited
 			errs[rank] = comm.Run(fn, options...)

@@ -1,10 +1,13 @@
 package coll
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"math/bits"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/lane"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport"
@@ -25,7 +28,7 @@ func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, 
 }
 
 // usesSharedMemory reports whether short reductions and barriers go through the collective slots in shared memory.
-func (l *layout) usesSharedMemory() bool { return l.nodes() == 1 && l.size() <= transport.MaxShare }
+func (l *layout) usesSharedMemory() bool { return l.nodes() == 1 && l.size() <= lane.MaxSlotMembers }
 
 // allreduceShared gathers all ranks' data on every rank, through shared memory, and reduces it locally in rank order.
 func (s *callState) allreduceShared(send, recv []byte, combine Combiner) {
@@ -37,14 +40,13 @@ func (s *callState) allreduceShared(send, recv []byte, combine Combiner) {
 	var all []byte
 	if length > 0 {
 		if q.shared == nil {
-			q.shared = elem.Bytes(make([]uint64, transport.MaxShare*transport.MaxShareLength/8))
+			q.shared = elem.Bytes(make([]uint64, lane.MaxSlotMembers*lane.MaxSlotPayload/8))
 		}
 		all = q.shared[:size*length]
 	}
-	misfits, err := s.channel.Share(s.ctx, data, s.sendTag(), all)
-	s.fatalErr = err
-	for ; len(misfits) > 0 && s.fatalErr == nil; misfits = misfits[1:] {
-		s.checkReceived(misfits[0].Status, misfits[0].Err, s.tag, len(send))
+	byMessage := q.group.SmallAllgather(s.sendTag(), s.datatype, data.Bytes, all)
+	if byMessage != 0 {
+		s.allgatherByMessages(byMessage, data, all, len(send))
 	}
 	if length == 0 || !s.ok() {
 		return
@@ -60,10 +62,35 @@ func (s *callState) allreduceShared(send, recv []byte, combine Combiner) {
 	}
 }
 
+// allgatherByMessages exchanges data with the set of ranks for which the collective slots have not served.
+// Each of them should send so many bytes. If the exchange fails, closing the channel ends the sends.
+func (s *callState) allgatherByMessages(ranks uint32, data transport.Buffer, all []byte, expected int) {
+	var room [lane.MaxSlotMembers]transport.Request
+	sends, length := room[:0], len(data.Bytes)
+	for rest := ranks; rest != 0; rest &= rest - 1 {
+		sends = append(sends, s.channel.Isend(data, bits.TrailingZeros32(rest), s.sendTag(), transport.Standard))
+	}
+	// The exchange goes on after a mismatch, so that the other ranks find the mismatch too.
+	for rest := ranks; rest != 0; rest &= rest - 1 {
+		src := bits.TrailingZeros32(rest)
+		status, err := s.channel.Recv(s.ctx, transport.Buffer{Bytes: all[src*length:][:length], Elem: data.Elem}, src, transport.AnyTag)
+		s.checkReceived(status, err, s.tag, expected)
+		if err != nil && errors.Is(s.fatalErr, err) {
+			return
+		}
+	}
+	for _, send := range sends {
+		if _, err := send.Wait(s.ctx); err != nil {
+			s.fatalErr = cmp.Or(s.fatalErr, err)
+			return
+		}
+	}
+}
+
 // allreduce chooses between shared memory and messages.
 func (s *callState) allreduce(l *layout, send, recv []byte, combine Combiner) {
 	if l == &s.sequence.layout && l.usesSharedMemory() {
-		if len(send) <= transport.MaxShareLength {
+		if len(send) <= lane.MaxSlotPayload {
 			s.allreduceShared(send, recv, combine)
 			return
 		}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/onecopy-hpc/onecopy/internal/group"
+	"github.com/onecopy-hpc/onecopy/internal/lane"
 	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
@@ -15,9 +17,9 @@ import (
 type Sequence struct {
 	// First is the group's member of rank 0, which identifies the communicator to the race detector. It may be left
 	// zero.
-	First transport.Member
+	First group.Member
 
-	group   *transport.Group
+	group   *group.Group
 	channel *transport.Channel
 	layout  layout
 	running atomic.Uint32 // 1 + the Call that is running, or 0
@@ -29,11 +31,11 @@ type Sequence struct {
 	announced map[int]int // by rank, the last segment that the rank has announced in the running collective
 }
 
-// Init prepares the collectives of a group, on a lane of their own. The function nodeOf returns a rank's node.
-func (q *Sequence) Init(group *transport.Group, lane int, nodeOf func(rank int) int) {
-	q.group, q.channel = group, group.Channel(lane)
-	q.channel.NameCalls(func(int) string { return Call(max(q.running.Load(), 1) - 1).String() })
-	q.layout = newLayout(group.Rank(), group.Size(), nodeOf)
+// Init prepares the collectives of a group.
+func (q *Sequence) Init(g *group.Group) {
+	q.group = g
+	q.channel = g.NamedChannel(lane.Collectives, func(int) string { return Call(max(q.running.Load(), 1) - 1).String() })
+	q.layout = newLayout(g.Rank(), g.Size(), g.WorldNode)
 }
 
 // Node returns the node of a rank. The nodes are numbered from 0, in the order of their lowest ranks.
@@ -100,7 +102,7 @@ func (q *Sequence) raceClock() race.Clock {
 		return race.Clock{}
 	}
 	type key struct {
-		first           transport.Member
+		first           group.Member
 		size, callCount int
 	}
 	return race.ClockOf(key{q.First, q.group.Size(), q.callCount})

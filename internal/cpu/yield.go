@@ -1,4 +1,4 @@
-// Package cpu lets a polling rank share processors with others.
+// Package cpu lets a rank that polls share CPUs with other processes.
 package cpu
 
 import (
@@ -11,80 +11,88 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Crowd is the number of ranks to a processor past which they mostly sleep, as their yields would keep out those with work.
-const Crowd = 8
-
-// Yielder offers the processor to other processes. Two ranks that keep yielding to each other can stay on one
-// processor for milliseconds while another idles, because the kernel is loath to move a thread that has just run.
-// A Yielder notices that, and moves its thread. It is for one goroutine at a time.
+// Yielder calls sched_yield, and finds out from those calls whether its thread shares a CPU with another.
+//
+// Two ranks that keep yielding to each other can stay on one CPU for milliseconds while another CPU idles,
+// because the kernel is slow to migrate a thread that has just run. A Yielder can move its thread in that case.
+// A Yielder is for one goroutine at a time.
 type Yielder struct {
-	yields  uint
-	where   int
-	history uint8 // a bit for each of the last looks, set if its yield let another thread run
-	next    time.Time
-	pause   time.Duration
+	// MayMove allows the Yielder to move the calling thread to another CPU of its affinity mask.
+	MayMove bool
+
+	yields   uint
+	cpu      int
+	history  uint8 // a bit for each of the last sampled yields, which is set if that yield let another thread run
+	nextMove time.Time
+	interval time.Duration // between moves; it doubles while moving does not help
 }
 
 const (
-	// Looks are rarer while the processor is shared, when every system call delays the others.
-	yieldsPerLook       = 4
-	yieldsPerSharedLook = 16
+	// Sampling a yield takes three more system calls. It is rarer on a shared CPU, where each of them delays the other ranks.
+	yieldsPerSample       = 4
+	yieldsPerSharedSample = 16
 
-	shortestPause = 200 * time.Microsecond
-	longestPause  = 50 * time.Millisecond
+	minMoveInterval = 200 * time.Microsecond
+	maxMoveInterval = 50 * time.Millisecond
 )
 
-// Yield lets any other thread that is ready on this processor run.
+// Yield lets any other thread that is ready on this CPU run.
 func Yield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
-// Yield is the package's Yield, and now and then a move to an idle processor.
+// Yield is the package's Yield. Now and then it also moves a thread that shares its CPU while another CPU is idle.
 func (y *Yielder) Yield() {
-	if y.yields++; y.yields%yieldsPerLook != 0 || y.Shared() && y.yields%yieldsPerSharedLook != 0 {
+	y.yields++
+	if y.yields%yieldsPerSample != 0 || y.SharesCPU() && y.yields%yieldsPerSharedSample != 0 {
 		Yield()
 		return
 	}
-	before := switches()
+	before := involuntarySwitches()
 	Yield()
-	y.where = current()
-	if y.history <<= 1; switches() == before {
+	y.cpu = current()
+	y.history <<= 1
+	if involuntarySwitches() == before {
 		return
 	}
-	if y.history |= 1; !y.Shared() {
-		y.pause = 0
-	} else if now := time.Now(); now.After(y.next) {
-		y.pause = min(max(2*y.pause, shortestPause), longestPause)
-		y.next = now.Add(y.pause)
-		if y.Leave(runtime.NumCPU()) {
+	y.history |= 1
+	if !y.SharesCPU() {
+		y.interval = 0
+	} else if now := time.Now(); now.After(y.nextMove) {
+		y.interval = min(max(2*y.interval, minMoveInterval), maxMoveInterval)
+		y.nextMove = now.Add(y.interval)
+		if y.Move(runtime.NumCPU()) {
 			y.history = 0
 		}
 	}
 }
 
-// Leave moves the thread to another processor, and reports whether it tried. It stays if more than so many of the machine's
-// threads are running, since it might then wait behind one that never yields.
-func (y *Yielder) Leave(threads int) bool {
-	if running := threadsRunning(); running == 0 || running > threads {
+// Move moves the thread to another CPU, and reports whether it tried. The thread stays if more than maxRunning of
+// the machine's threads are running, since it might then have to wait behind a thread that never yields.
+func (y *Yielder) Move(maxRunning int) bool {
+	if !y.MayMove {
 		return false
 	}
-	moveElsewhere()
-	y.where = current()
+	if running := threadsRunning(); running == 0 || running > maxRunning {
+		return false
+	}
+	migrate()
+	y.cpu = current()
 	return true
 }
 
-// Shared reports whether recent yields found another thread waiting for the processor.
-func (y *Yielder) Shared() bool { return bits.OnesCount8(y.history&0b1111) >= 2 }
+// SharesCPU reports whether recent yields have found another thread waiting for the CPU.
+func (y *Yielder) SharesCPU() bool { return bits.OnesCount8(y.history&0b1111) >= 2 }
 
-// Processor returns the one that the thread was on, a few yields ago.
-func (y *Yielder) Processor() int { return y.where }
+// CPU returns the CPU that the thread was on at its last sampled yield.
+func (y *Yielder) CPU() int { return y.cpu }
 
-// switches counts the times that the thread had to give way to another.
-func switches() int64 {
+// involuntarySwitches counts the times that the thread has had to give its CPU to another.
+func involuntarySwitches() int64 {
 	var usage unix.Rusage
 	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage) // it fails only for bad arguments
 	return usage.Nivcsw
 }
 
-// threadsRunning returns how many of the machine's threads are running or ready to, or 0 if that is hidden.
+// threadsRunning returns how many of the machine's threads are running or ready to run, or 0 if /proc does not say.
 func threadsRunning() int {
 	fd, ok := openLoadAverage()
 	if !ok {
@@ -98,8 +106,8 @@ func threadsRunning() int {
 	return running
 }
 
-// moveElsewhere bars the thread from its processor for an instant.
-func moveElsewhere() {
+// migrate makes the kernel move the thread: it takes the current CPU out of the affinity mask, and then restores the mask.
+func migrate() {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var allowed unix.CPUSet
@@ -107,7 +115,8 @@ func moveElsewhere() {
 		return
 	}
 	others := allowed
-	if others.Clear(current()); others.Count() > 0 && unix.SchedSetaffinity(0, &others) == nil {
-		_ = unix.SchedSetaffinity(0, &allowed) // a wider set than one that was accepted
+	others.Clear(current())
+	if others.Count() > 0 && unix.SchedSetaffinity(0, &others) == nil {
+		_ = unix.SchedSetaffinity(0, &allowed) // the kernel has just accepted a subset of this mask
 	}
 }

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"math"
 	"runtime"
 	"testing"
 
@@ -14,7 +15,7 @@ func TestMovingKeepsTheAffinity(t *testing.T) {
 	if err := unix.SchedGetaffinity(0, &before); err != nil {
 		t.Fatal(err)
 	}
-	moveElsewhere()
+	migrate()
 	if err := unix.SchedGetaffinity(0, &after); err != nil || after != before || !after.IsSet(current()) {
 		t.Errorf("the affinity went from %v to %v: %v", before, after, err)
 	}
@@ -23,5 +24,14 @@ func TestMovingKeepsTheAffinity(t *testing.T) {
 func TestThisThreadCountsAsRunning(t *testing.T) {
 	if running := threadsRunning(); running < 1 {
 		t.Errorf("%d threads are running", running)
+	}
+}
+
+func TestAThreadIsMovedOnlyIfThatIsAllowed(t *testing.T) {
+	for _, allowed := range []bool{false, true} {
+		y := Yielder{MayMove: allowed}
+		if moved := y.Move(math.MaxInt); moved != allowed {
+			t.Errorf("with MayMove %v, Move gave %v", allowed, moved)
+		}
 	}
 }

@@ -8,6 +8,8 @@ const (
 	RecvBudget = "ONECOPY_RECV_BUDGET"
 	// PeerTimeout is how long a rank on another node may be silent before it counts as dead.
 	PeerTimeout = "ONECOPY_PEER_TIMEOUT"
+	// KeepThreadsInPlace, if true, forbids the library to move a waiting thread to another CPU.
+	KeepThreadsInPlace = "ONECOPY_KEEP_THREADS_IN_PLACE"
 	// Node keeps ranks with different values on different nodes, even if they could share memory.
 	Node = "ONECOPY_NODE"
 	// Interface names the network interface or subnet to use between nodes.

@@ -5,11 +5,12 @@ import (
 	"slices"
 )
 
-// A partition looks the same from both sides: the ranks on the other side are Unreachable. So that only one side goes on,
-// each counts votes. Every rank that may still run has one: the Alive for this side, and the Unreachable and Outvoted against it.
-// The lowest of them breaks a tie. Failed ranks have none, so a job survives any number of crashes.
+// A network partition looks the same from both sides: the ranks on the other side are Unreachable. To avoid a split brain,
+// only the side with a quorum goes on. Every rank that may still run has one vote: an Alive rank for this side, and
+// an Unreachable or Outvoted rank against it. The lowest of those ranks breaks a tie.
+// Failed ranks have no vote, so a job survives any number of crashes.
 
-// votes is a count from one side of a partition.
+// votes is the count on one side of a partition.
 type votes struct {
 	with, against int
 	lowestIsWith  bool
@@ -34,30 +35,24 @@ func (t *Table) count(reached func(peer int) bool) votes {
 
 func everyPeer(int) bool { return true }
 
-// evictWithoutMajority evicts this rank if it has no majority even with all the ranks that it has not tried to reach.
+// evictWithoutMajority evicts this rank if it would have no majority even if it reached every Alive rank.
 func (t *Table) evictWithoutMajority() {
-	if t.jobEnding {
-		return
-	}
-	if v := t.count(everyPeer); !v.majority() {
+	if v := t.count(everyPeer); !v.majority() && !t.jobEnding {
 		t.Record(t.self, Failed, fmt.Sprintf("it is cut off from %d of the %d ranks that may be running, and they may go on without it",
 			v.against, v.with+v.against))
 	}
 }
 
-// MayBePartitioned reports whether some rank is Unreachable or Outvoted, while it matters.
-func (t *Table) MayBePartitioned() bool { return !t.jobEnding && t.count(everyPeer).against > 0 }
+// mayBePartitioned reports whether some rank has been given up and may still run. At the end of a job that no longer matters.
+func (t *Table) mayBePartitioned() bool { return !t.jobEnding && t.count(everyPeer).against > 0 }
 
-// HasMajority reports whether the Alive ranks that are reached outvote all the others that may be running.
-func (t *Table) HasMajority(reached func(peer int) bool) bool { return t.count(reached).majority() }
-
-// AwaitsMajority reports whether TakeEnded has returned a rank that is still Unreachable.
-func (t *Table) AwaitsMajority() bool {
+// awaitsMajority reports whether TakeEnded has returned a rank that is still Unreachable.
+func (t *Table) awaitsMajority() bool {
 	return slices.ContainsFunc(t.unannounced, func(peer int) bool { return t.State(peer) == Unreachable })
 }
 
-// Outvote makes those ranks Outvoted. The caller has found that this side has the majority.
-func (t *Table) Outvote() {
+// outvote makes those ranks Outvoted. The caller has found that this side has the majority.
+func (t *Table) outvote() {
 	for _, peer := range t.unannounced {
 		t.Record(peer, Outvoted, "")
 	}

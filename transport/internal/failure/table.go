@@ -1,6 +1,8 @@
-// Package failure is the one table of peer states: which ranks of the job have ended, how, and why.
+// Package failure is the one record of which ranks of the job have ended, how, and why, and the detector that acts on it.
+//
 // The states lie in the node's shared memory, so what one rank finds out holds for its whole node.
-// The package has no I/O and no clock. Links record what they find, and the endpoint acts on it.
+// The links write to the Table, and the Detector passes each change on to the match machine and to the other nodes.
+// The package has no I/O and no clock.
 package failure
 
 import (
@@ -8,8 +10,11 @@ import (
 	"sync/atomic"
 )
 
-// State is what has become of a rank. It changes once, from Alive to one of the others.
-// Only Unreachable changes again, to Outvoted.
+// State is what has become of a rank.
+//
+//	Alive ──> Left
+//	  ├─────> Failed
+//	  └─────> Unreachable ──> Outvoted, which may also follow Alive directly
 type State uint32
 
 // The states.
@@ -27,7 +32,7 @@ const (
 	Outvoted
 )
 
-// Dead reports whether the job goes on without a rank in this state.
+// Dead reports whether this node goes on without a rank in this state.
 func (s State) Dead() bool { return s == Failed || s.MayRun() }
 
 // MayRun reports whether a rank in this state has been given up, and may be running behind a partition.
@@ -44,7 +49,7 @@ type Shared struct {
 	Wake func()
 }
 
-// Table is one rank's view of the states. Only State, Evicted and AnyHandled are safe for concurrent use.
+// Table is one rank's view of the states. The caller of every method holds the engine's lock.
 type Table struct {
 	shared  Shared
 	self    int
@@ -53,8 +58,7 @@ type Table struct {
 
 	handled     []int  // the peers that TakeEnded has returned, in that order
 	isHandled   []bool // by peer
-	unannounced []int  // the handled peers that are dead, and that TakeEvictions has yet to return
-	anyHandled  atomic.Bool
+	unannounced []int  // the handled peers that are dead, and that takeEvictions has yet to return
 	jobEnding   bool
 }
 
@@ -69,21 +73,21 @@ func (t *Table) State(peer int) State { return State(t.shared.States[peer].Load(
 // Evicted reports whether the job goes on without this rank.
 func (t *Table) Evicted() bool { return t.State(t.self).Dead() }
 
-// Reason returns why this rank recorded a peer's state, or "" if another rank found it out.
+// Reason returns why this rank recorded a peer's state, or "" if another rank recorded it.
 func (t *Table) Reason(peer int) string { return t.reasons[peer] }
 
-// Record sets the state of a peer, or of this rank, if it may still change. An evicted rank records nothing:
-// it loses the others because they have dropped it, and its node must not take its word.
+// Record sets the state of a peer, or of this rank, unless the state can no longer change.
+// An evicted rank records nothing: it loses its peers because they have dropped it, and they are not dead for that.
 func (t *Table) Record(peer int, state State, reason string) {
 	if t.Evicted() {
 		return
 	}
 	word := &t.shared.States[peer]
-	switch {
-	case word.CompareAndSwap(uint32(Alive), uint32(state)):
+	wasAlive := word.CompareAndSwap(uint32(Alive), uint32(state))
+	wasUnreachable := state == Outvoted && word.CompareAndSwap(uint32(Unreachable), uint32(Outvoted))
+	if wasAlive {
 		t.reasons[peer] = reason
-	case state == Outvoted && word.CompareAndSwap(uint32(Unreachable), uint32(Outvoted)):
-	default:
+	} else if !wasUnreachable {
 		return
 	}
 	t.shared.Changes.Add(1) // sync: peer-states
@@ -97,25 +101,21 @@ func (t *Table) Changed() bool {
 	return t.shared.Changes.Load() != t.changes // sync: peer-states
 }
 
-// TakeEnded returns, once each, the ranks with which this one must end its dealings: those that are not Alive,
+// TakeEnded returns, once each, the ranks with which this rank must end its traffic: those that are not Alive,
 // and all ranks once this one is evicted, which it also reports. It first evicts this rank if that has lost the majority,
 // so that the smaller side of a partition does not go on as the survivors.
 func (t *Table) TakeEnded() (ended []int, evicted bool) {
 	t.changes = t.shared.Changes.Load() // sync: peer-states
-	for peer, handled := range t.isHandled {
-		if state := t.State(peer); state != Alive && !handled {
-			ended = append(ended, peer)
-			t.jobEnding = t.jobEnding || state == Left
-		}
-	}
+	ended = t.unhandled(func(state State) bool { return state != Alive })
+	t.jobEnding = t.jobEnding || slices.ContainsFunc(ended, func(peer int) bool { return t.State(peer) == Left })
 	t.evictWithoutMajority()
 	evicted = t.Evicted()
 	if evicted {
-		ended = t.allUnhandled()
+		ended = t.unhandled(func(State) bool { return true })
 	}
 	for _, peer := range ended {
-		t.handled, t.isHandled[peer] = append(t.handled, peer), true
-		t.anyHandled.Store(true)
+		t.handled = append(t.handled, peer)
+		t.isHandled[peer] = true
 		if t.State(peer).Dead() {
 			t.unannounced = append(t.unannounced, peer)
 		}
@@ -123,14 +123,20 @@ func (t *Table) TakeEnded() (ended []int, evicted bool) {
 	return ended, evicted
 }
 
-// TakeEvictions returns, once each, the ranks that TakeEnded has returned and whose eviction this rank is to pass on.
-// An evicted rank passes on only its own.
-func (t *Table) TakeEvictions() (evictions []int) {
-	if t.Evicted() {
-		t.unannounced = slices.DeleteFunc(t.unannounced, func(peer int) bool { return peer != t.self })
+func (t *Table) unhandled(wanted func(State) bool) (peers []int) {
+	for peer, handled := range t.isHandled {
+		if !handled && wanted(t.State(peer)) {
+			peers = append(peers, peer)
+		}
 	}
+	return peers
+}
+
+// takeEvictions returns, once each, the ranks that TakeEnded has returned and whose eviction this rank is to pass on.
+// An evicted rank passes on only its own.
+func (t *Table) takeEvictions() (evictions []int) {
 	t.unannounced = slices.DeleteFunc(t.unannounced, func(peer int) bool {
-		due := t.State(peer).Evicts()
+		due := t.State(peer).Evicts() && (peer == t.self || !t.Evicted())
 		if due {
 			evictions = append(evictions, peer)
 		}
@@ -139,21 +145,8 @@ func (t *Table) TakeEvictions() (evictions []int) {
 	return evictions
 }
 
-func (t *Table) allUnhandled() []int {
-	var peers []int
-	for peer, handled := range t.isHandled {
-		if !handled {
-			peers = append(peers, peer)
-		}
-	}
-	return peers
-}
-
 // Handled returns the ranks that TakeEnded has returned.
 func (t *Table) Handled() []int { return t.handled }
-
-// AnyHandled reports whether TakeEnded has returned any rank.
-func (t *Table) AnyHandled() bool { return t.anyHandled.Load() }
 
 // JobEnding reports whether every live rank is known to have come to its end.
 func (t *Table) JobEnding() bool { return t.jobEnding }
@@ -161,8 +154,8 @@ func (t *Table) JobEnding() bool { return t.jobEnding }
 // SetJobEnding says that every live rank has come to its end. A rank that has Left shows the same.
 func (t *Table) SetJobEnding() { t.jobEnding = true }
 
-// NextAlive returns the first Alive rank after this one, going round the job, or this rank if there is no other.
-func (t *Table) NextAlive() int {
+// nextAlive returns the first Alive rank after this one, going round the job, or this rank if there is no other.
+func (t *Table) nextAlive() int {
 	next := (t.self + 1) % len(t.isHandled)
 	for next != t.self && t.State(next) != Alive {
 		next = (next + 1) % len(t.isHandled)

@@ -13,29 +13,29 @@ func newNode(size int) Shared {
 
 func TestAStateChangesOnceAndForTheWholeNode(t *testing.T) {
 	node := newNode(4)
-	finder, neighbour := NewTable(0, node), NewTable(1, node)
+	finder, localPeer := NewTable(0, node), NewTable(1, node)
 	finder.Record(2, Failed, "first")
-	neighbour.Record(2, Left, "second")
-	if neighbour.State(2) != Failed || finder.Reason(2) != "first" || neighbour.Reason(2) != "" || !neighbour.Changed() {
-		t.Errorf("state %d, for the reasons %q and %q", neighbour.State(2), finder.Reason(2), neighbour.Reason(2))
+	localPeer.Record(2, Left, "second")
+	if localPeer.State(2) != Failed || finder.Reason(2) != "first" || localPeer.Reason(2) != "" || !localPeer.Changed() {
+		t.Errorf("state %d, for the reasons %q and %q", localPeer.State(2), finder.Reason(2), localPeer.Reason(2))
 	}
 	for _, want := range [][]int{{2}, nil} {
-		if ended, evicted := neighbour.TakeEnded(); !slices.Equal(ended, want) || evicted || neighbour.Changed() {
+		if ended, evicted := localPeer.TakeEnded(); !slices.Equal(ended, want) || evicted || localPeer.Changed() {
 			t.Errorf("ended %v, evicted %v; want %v", ended, evicted, want)
 		}
 	}
-	if next := neighbour.NextAlive(); next != 3 {
+	if next := localPeer.nextAlive(); next != 3 {
 		t.Errorf("the next live rank is %d", next)
 	}
 }
 
 func TestAnEvictedRankLosesAllAndAccusesNobody(t *testing.T) {
 	node := newNode(3)
-	evicted, neighbour := NewTable(0, node), NewTable(1, node)
-	neighbour.Record(0, Failed, "")
+	evicted, localPeer := NewTable(0, node), NewTable(1, node)
+	localPeer.Record(0, Failed, "")
 	evicted.Record(2, Failed, "")
-	if ended, is := evicted.TakeEnded(); !is || !slices.Equal(ended, []int{0, 1, 2}) || neighbour.State(2) != Alive {
-		t.Errorf("ended %v, evicted %v, and rank 2 is in state %d", ended, is, neighbour.State(2))
+	if ended, is := evicted.TakeEnded(); !is || !slices.Equal(ended, []int{0, 1, 2}) || localPeer.State(2) != Alive {
+		t.Errorf("ended %v, evicted %v, and rank 2 is in state %d", ended, is, localPeer.State(2))
 	}
 }
 
@@ -43,12 +43,12 @@ func TestAnEvictedRankLosesAllAndAccusesNobody(t *testing.T) {
 // A side that missed a crash takes that rank for unreachable, and then none may go on.
 func TestAtMostOneSideOfAPartitionGoesOn(t *testing.T) {
 	const crashed = -1
-	dice := rand.New(rand.NewPCG(1, 2))
+	random := rand.New(rand.NewPCG(1, 2))
 	for range 5000 {
-		sides, crashesKnown := 2+dice.IntN(2), dice.IntN(2) == 0
-		sideOf := make([]int, 1+dice.IntN(8))
+		sides, crashesKnown := 2+random.IntN(2), random.IntN(2) == 0
+		sideOf := make([]int, 1+random.IntN(8))
 		for rank := range sideOf {
-			sideOf[rank] = dice.IntN(sides+1) - 1
+			sideOf[rank] = random.IntN(sides+1) - 1
 		}
 		present, goingOn := 0, 0
 		for side := range sides {
@@ -57,8 +57,8 @@ func TestAtMostOneSideOfAPartitionGoesOn(t *testing.T) {
 				continue
 			}
 			table := NewTable(self, newNode(len(sideOf)))
-			for _, peer := range dice.Perm(len(sideOf)) {
-				if sideOf[peer] == crashed && (crashesKnown || dice.IntN(2) == 0) {
+			for _, peer := range random.Perm(len(sideOf)) {
+				if sideOf[peer] == crashed && (crashesKnown || random.IntN(2) == 0) {
 					table.Record(peer, Failed, "")
 				} else if sideOf[peer] != side {
 					table.Record(peer, Unreachable, "")

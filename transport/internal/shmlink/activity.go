@@ -11,8 +11,8 @@ type activity uint8
 
 const (
 	unknownActivity activity = iota
-	running                  // one of them runs, or waits for a processor or a disk
-	suspended                // all are stopped, frozen or asleep
+	running                  // a thread runs, or waits for a CPU or a disk
+	suspended                // all threads are stopped, frozen or asleep
 )
 
 func activityOf(pid int) activity {
@@ -34,9 +34,4 @@ func activityOf(pid int) activity {
 		}
 	}
 	return suspended
-}
-
-// IsRunning reports whether the process of a peer on this node is known to be at work.
-func (n *Node) IsRunning(peer int) bool {
-	return activityOf(int(n.card(int(n.localOf[peer])).pid)) == running
 }

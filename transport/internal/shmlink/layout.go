@@ -4,157 +4,157 @@ import (
 	"sync/atomic"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/lane"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
-// All ranks of a node map one segment, and touch only the pages that they use:
+// All ranks of a node map one segment. A page of it takes memory only once a rank has touched that page.
 //
-//	segment:  | board | peer states: a word for each rank of the job | home of local rank 0 | home of local rank 1 | ...
-//	home:     | card | door, then a bit for each local sender | leases | ring from rank 0 | from rank 1 | ... | notices | wide areas |
-//	ring:     | cursor | slots | narrow area |
+//	segment:  | header | peer states: a word for each rank of the job | region of local rank 0 | region of local rank 1 | ...
+//	region:   | rankInfo | wake flag | sender bits | leases | ring from rank 0 | from rank 1 | ... | collective slots | large buffers |
+//	ring:     | ringControl | slots | small buffer |
 //
-//	part          written by                read by
-//	board, states whoever learns of an end  all
-//	card          its rank, at the start    all
-//	door, bits    its rank and senders      the same; no write ever waits for another
-//	cursor        the ring's two ends       the same
-//	leases        senders                   senders
-//	slots, areas  one sender at a time      the home's rank
-//	notices       its rank, and see notice  the members of a small group
+//	part                 written by                       read by
+//	header, peer states  whoever learns of an end         all
+//	rankInfo             its rank, at the start           all
+//	wake flag, bits      the region's rank and senders    the same; no write ever waits for another
+//	ringControl          the ring's two ends              the same
+//	leases               senders                          senders
+//	slots, buffers       one sender at a time             the region's rank
+//	collective slots     its rank; see collslot.go        the members of a small group
 //
-// A rank's rings share a fixed amount of memory, so they narrow as the node grows. To make up for that,
-// its busiest senders lease the wide areas. So all messages that a rank reads lie in its own home.
+// Each ring has a single producer and a single consumer, and lies in the region of its consumer.
+// The rings of a region share a fixed amount of memory, so their buffers shrink as the node gets more ranks.
+// To make up for that, the busiest senders lease the region's large buffers (lease.go).
 const (
-	line = 64
-	// apart keeps words with different writers out of each other's way: processors fetch lines in pairs.
-	apart = 2 * line
+	cacheLine = 64
+	// linePair is the distance between words that have different writers, since CPUs fetch cache lines in pairs.
+	linePair = 2 * cacheLine
 
-	ringsPerHome = 1536 * size.KiB
-	maxRing      = 64 * size.KiB
-	minRing      = size.KiB
-	maxSlots     = 256
-	wideAreas    = 6
-	wideArea     = 256 * size.KiB
+	ringBytesPerRegion = 1536 * size.KiB
+	maxRingSize        = 64 * size.KiB
+	minRingSize        = size.KiB
+	maxSlots           = 256
+	largeBuffers       = 6
+	largeBufferSize    = 256 * size.KiB
 )
 
-type board struct {
+type header struct {
 	changes atomic.Uint32 // rises after each change to the peer states
-	_       [apart - 4]byte
+	_       [linePair - 4]byte
 }
 
-type card struct {
-	bell      [bellNameSize]byte
-	credit    uint64
-	pid       uint64
-	proof     uint64       // the address of a private copy of bell, in the rank's own memory
-	processor atomic.Int64 // a hint of where it runs, and the only field that changes
-	_         [apart - bellNameSize - 32]byte
+// rankInfo is what a rank tells its local peers.
+type rankInfo struct {
+	doorbell doorbellName
+	credit   uint64 // with which every sender starts
+	pid      uint64
+	// nameAddress is where the rank's own memory has a copy of doorbell. Reading that copy proves that pid is this rank's.
+	nameAddress uint64
+	cpu         atomic.Int64 // where the rank ran recently; the only field that changes
+	_           [linePair - doorbellNameSize - 32]byte
 }
 
-// door is followed directly by the bits, so that one line tells a sender all.
-// A set bit means that the rank polls that sender's ring.
-type door struct {
-	armed atomic.Uint64 // 1 if the rank must be woken for what arrives
-}
+// wakeFlag is 1 while a rank wants its doorbell rung for the next frame. The sender bits follow it directly,
+// so that a sender reads both from one cache line. A set bit means that the rank polls that sender's ring.
+type wakeFlag = atomic.Uint64
 
-type cursor struct {
-	consumed    atomic.Uint32 // slots, counted from the start
-	senderWaits atomic.Uint32 // set by the sender when the ring is full
-	_           [line - 8]byte
+type ringControl struct {
+	consumed    atomic.Uint32 // the slots that the receiver has released, counted from the start
+	senderWaits atomic.Uint32 // set by the sender, to be woken when consumed rises
+	_           [cacheLine - 8]byte
 
-	// For a direct copy; see direct.go.
-	transfer    atomic.Uint64 // the offer's number, and its state
-	half        atomic.Uint64
-	destination atomic.Uint64 // in the receiver's memory; with length, an iovec
+	// These are for a single-copy transfer. See cma.go.
+	cma         atomic.Uint64 // the transfer's number, and its state
+	secondHalf  atomic.Uint64 // who copies the second half
+	destination atomic.Uint64 // of the second half, in the receiver's memory; with length, an iovec
 	length      atomic.Uint64
-	_           [line - 32]byte
+	_           [cacheLine - 32]byte
 }
 
-// lease says who may write to a wide area:
+// lease says who may write to a large buffer:
 //
-//	| 31 bits: 1 + the sender's local rank, or 0 | 1 bit: it is writing | 32 bits: its count of slots when it last stopped |
+//	| 31 bits: 1 + the sender's local rank, or 0 | 1 bit: the sender is writing | 32 bits: its count of slots when it last stopped |
 type lease struct {
 	word atomic.Uint64
-	_    [apart - 8]byte
+	_    [linePair - 8]byte
 }
 
 const (
-	leaseWriting = 1 << 32
-	leaseShift   = 33
+	leaseWriting     = 1 << 32
+	leaseHolderShift = 33
 )
 
-// slot is one cache line, so that a small message arrives with the stamp that announces it.
+// slot is one cache line, so that a small message arrives together with the sequence number that announces it.
 type slot struct {
-	stamp  atomic.Uint32 // the number of slots written so far, with this one
-	length uint32        // of the payload; with the two flags below
-	head   [match.FrameSize]byte
-	inline [inlineSize]byte // the payload if it fits, or else its offset in the segment
+	sequence atomic.Uint32 // the number of slots written so far, including this one
+	length   uint32        // of the payload; with the two flags below
+	head     [match.FrameSize]byte
+	inline   [inlineSize]byte // the payload if it fits, or else its offset in the segment
 }
 
 const (
-	inlineSize = line - 8 - match.FrameSize
-	hasHead    = 1 << 31
-	isOffer    = 1 << 30 // inline has the address of the payload in the sender's memory
+	inlineSize = cacheLine - 8 - match.FrameSize
+	hasHead    = 1 << 31 // without it, the slot continues the payload of the one before
+	isCMA      = 1 << 30 // inline has the address of the payload in the sender's memory
 )
 
 const (
-	// NoticeGroups is how many of a rank's groups can have notices at one time.
-	NoticeGroups = 1024
-	// MaxNotice is the most bytes that a notice carries.
-	MaxNotice = 256
+	// CollSlots is how many of a rank's groups can have a collective slot at one time.
+	CollSlots = 1024
 
-	noticeSize     = 3 * apart
-	noticesPerHome = NoticeGroups * 2 * noticeSize
+	collPostSize       = 3 * linePair
+	collBytesPerRegion = CollSlots * 2 * collPostSize
 )
 
-// notice is a message that all members of a group read. They also write to its state, which notice.go draws.
-type notice struct {
+// collPost is a message that all members of a group read. They also write to its state, which collslot.go draws.
+type collPost struct {
 	state    atomic.Uint64
 	datatype elem.Datatype
 	tag      int32
 	length   uint32
-	payload  [MaxNotice]byte
-	_        [noticeSize - MaxNotice - 24]byte
+	payload  [lane.MaxSlotPayload]byte
+	_        [collPostSize - lane.MaxSlotPayload - 24]byte
 }
 
-// geometry is where everything lies, for one size of job and node.
-type geometry struct {
-	locals int
-	slots  int // a power of two
-	ring   int
-	rings  int // offset of the first ring in a home
-	home   int
-	homes  int // offset of the first home
+// layout gives the offset of each part, for one size of job and node.
+type layout struct {
+	locals      int
+	slots       int // in a ring; a power of two
+	ringSize    int
+	firstRing   int // offset in a region
+	regionSize  int
+	firstRegion int // offset in the segment
 }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 
-func measure(peers, locals int) geometry {
+func newLayout(peers, locals int) *layout {
 	const page = 4 * size.KiB
-	g := geometry{locals: locals, slots: maxSlots}
-	g.ring = max(minRing, min(maxRing, ringsPerHome/max(locals-1, 1)/apart*apart))
-	for g.slots*line > g.ring/2 {
-		g.slots /= 2
+	l := &layout{locals: locals, slots: maxSlots}
+	l.ringSize = max(minRingSize, min(maxRingSize, ringBytesPerRegion/max(locals-1, 1)/linePair*linePair))
+	for l.slots*cacheLine > l.ringSize/2 {
+		l.slots /= 2
 	}
-	g.rings = apart + roundUp(8+g.bitWords()*8, apart) + wideAreas*apart
-	g.home = roundUp(g.rings+locals*g.ring, page) + noticesPerHome + wideAreas*wideArea
-	g.homes = roundUp(apart+4*peers, page)
-	return g
+	l.firstRing = linePair + roundUp(8+l.bitWords()*8, linePair) + largeBuffers*linePair
+	l.regionSize = roundUp(l.firstRing+locals*l.ringSize, page) + collBytesPerRegion + largeBuffers*largeBufferSize
+	l.firstRegion = roundUp(linePair+4*peers, page)
+	return l
 }
 
-func (g *geometry) bitWords() int             { return (g.locals + 63) / 64 }
-func (g *geometry) size() int                 { return g.homeAt(g.locals) }
-func (g *geometry) homeAt(local int) int      { return g.homes + local*g.home }
-func (g *geometry) doorAt(local int) int      { return g.homeAt(local) + apart }
-func (g *geometry) bitsAt(local int) int      { return g.doorAt(local) + 8 }
-func (g *geometry) leasesAt(local int) int    { return g.ringAt(0, local) - wideAreas*apart }
-func (g *geometry) ringAt(from, to int) int   { return g.homeAt(to) + g.rings + from*g.ring }
-func (g *geometry) noticesAt(local int) int   { return g.wideAt(local, wideAreas-1) - noticesPerHome }
-func (g *geometry) wideAt(local, nth int) int { return g.homeAt(local+1) - (nth+1)*wideArea }
+func (l *layout) bitWords() int            { return (l.locals + 63) / 64 }
+func (l *layout) regionAt(local int) int   { return l.firstRegion + local*l.regionSize }
+func (l *layout) wakeFlagAt(local int) int { return l.regionAt(local) + linePair }
+func (l *layout) bitsAt(local int) int     { return l.wakeFlagAt(local) + 8 }
+func (l *layout) leasesAt(local int) int   { return l.ringAt(0, local) - largeBuffers*linePair }
+func (l *layout) ringAt(from, to int) int  { return l.regionAt(to) + l.firstRing + from*l.ringSize }
+func (l *layout) collSlotsAt(local int) int {
+	return l.largeBufferAt(local, largeBuffers-1) - collBytesPerRegion
+}
+func (l *layout) largeBufferAt(local, nth int) int {
+	return l.regionAt(local+1) - (nth+1)*largeBufferSize
+}
 
 // SegmentSize returns the size of the segment for a node with so many of a job's peers.
-func SegmentSize(peers, locals int) int {
-	g := measure(peers, locals)
-	return g.size()
-}
+func SegmentSize(peers, locals int) int { return newLayout(peers, locals).regionAt(locals) }

@@ -4,14 +4,13 @@ import "unsafe"
 
 // These fail to compile unless the layout is as drawn.
 var (
-	_ [line]byte  = [unsafe.Sizeof(slot{})]byte{}
-	_ [apart]byte = [unsafe.Sizeof(board{})]byte{}
-	_ [apart]byte = [unsafe.Sizeof(card{})]byte{}
-	_ [apart]byte = [unsafe.Sizeof(cursor{})]byte{}
-	_ [apart]byte = [unsafe.Sizeof(lease{})]byte{}
-	_ [8]byte     = [unsafe.Sizeof(door{})]byte{}
+	_ [cacheLine]byte = [unsafe.Sizeof(slot{})]byte{}
+	_ [linePair]byte  = [unsafe.Sizeof(header{})]byte{}
+	_ [linePair]byte  = [unsafe.Sizeof(rankInfo{})]byte{}
+	_ [linePair]byte  = [unsafe.Sizeof(ringControl{})]byte{}
+	_ [linePair]byte  = [unsafe.Sizeof(lease{})]byte{}
 
-	_ [noticeSize]byte = [unsafe.Sizeof(notice{})]byte{}
+	_ [collPostSize]byte = [unsafe.Sizeof(collPost{})]byte{}
 )
 
 // array returns the n values at an offset of the segment.

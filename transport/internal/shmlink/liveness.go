@@ -1,59 +1,60 @@
 package shmlink
 
-import (
-	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
-	"github.com/onecopy-hpc/onecopy/transport/internal/match"
-)
+import "github.com/onecopy-hpc/onecopy/transport/internal/failure"
 
-// Peers returns the table of peer states, which lies in the segment.
+// Peers returns the failure table, which lies in the segment.
 func (n *Node) Peers() *failure.Table { return n.states }
 
-// wakeAll wakes the node's ranks, armed or not: a dead rank may have cleared a wake flag and never rung.
-// An evicted rank is woken too, since it has to fail its calls.
+// wakeAll wakes the node's ranks whatever their wake flags say, since a rank may have died between clearing a flag and ringing.
+// An evicted rank is woken too, because it has to fail its calls.
 func (n *Node) wakeAll() {
 	for local, peer := range n.peers {
 		if n.states.State(peer) != failure.Left {
-			n.ringBell(local)
+			n.ringDoorbell(local)
 		}
 	}
 }
 
-// StopWriting keeps this rank's frames from its peers from now on. They are to see its end,
-// and not the withdrawals of its operations that follow.
-func (n *Node) StopWriting() { n.ended = true }
-
-// Drain gives the machine all that a peer on this node wrote before it ended.
-func (n *Node) Drain(m *match.Machine, peer int) {
+// Drop delivers all that a local peer wrote before it ended.
+func (n *Node) Drop(peer int) {
 	from := int(n.localOf[peer])
-	// Reading a ring that was never used would allocate it.
-	if r := n.readers[from]; (r == nil || r.consumed == 0) && n.bits[from/64].Load()&(1<<(from%64)) == 0 {
+	// Reading a ring that was never used would make the kernel allocate its first page.
+	if r := n.readers[from]; (r == nil || r.consumed == 0) && n.senderBits[from/64].Load()&(1<<(from%64)) == 0 {
 		return
 	}
 	if r := n.reader(from); r.ready() {
-		r.drain(m, new(uint64))
+		r.drain(new(uint64))
 	}
 }
 
-// patrolSize is how many peers one Patrol checks. Every rank patrols and any one's finding serves all,
-// so a death is seen in the next round unless nearly all of the node is stopped.
-const patrolSize = 4
+// checksPerTick is how many peers a Tick checks. Every rank checks, and what one finds holds for all.
+// So a death is seen at the next tick, unless nearly all ranks of the node are stopped.
+const checksPerTick = 4
 
-// Patrol checks whether the next live peer, and a few more in turn, still exist.
-func (n *Node) Patrol() {
-	for next := (n.self + 1) % n.locals; next != n.self && !n.check(next); {
+// Tick checks that the next live peer still exists, and a few more in turn.
+func (n *Node) Tick() {
+	next := (n.self + 1) % n.locals
+	for next != n.self && !n.checkAlive(next) {
 		next = (next + 1) % n.locals
 	}
-	for range min(patrolSize, n.locals) - 1 {
-		if n.patrol = (n.patrol + 1) % n.locals; n.patrol != n.self {
-			n.check(n.patrol)
+	for range min(checksPerTick, n.locals) - 1 {
+		n.lastChecked = (n.lastChecked + 1) % n.locals
+		if n.lastChecked != n.self {
+			n.checkAlive(n.lastChecked)
 		}
 	}
 }
 
-func (n *Node) check(local int) (running bool) {
+// checkAlive records the death of a local rank whose doorbell is gone, and reports whether the rank is alive.
+func (n *Node) checkAlive(local int) bool {
 	peer := n.peers[local]
-	if n.states.State(peer) == failure.Alive && n.bell.isGone(n.card(local).bell) {
+	if n.states.State(peer) == failure.Alive && n.doorbell.isClosed(n.info(local).doorbell) {
 		n.states.Record(peer, failure.Failed, "")
 	}
 	return n.states.State(peer) == failure.Alive
+}
+
+// IsRunning reports whether /proc shows a thread of a local peer at work.
+func (n *Node) IsRunning(peer int) bool {
+	return activityOf(int(n.info(int(n.localOf[peer])).pid)) == running
 }

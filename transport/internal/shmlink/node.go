@@ -1,34 +1,43 @@
-// Package shmlink carries frames between the ranks of one node, through rings in a segment that they all map.
-// It also holds what they know together: which ranks of the job have ended. Nothing here is safe for concurrent use.
+// Package shmlink is the link between the ranks of one node. It carries frames through rings in a segment that they all map.
+//
+// A small payload is copied into the ring by the sender (writer.go) and out of it by the receiver (reader.go).
+// A large one is copied once, by cross-memory attach (cma.go). A rank that is not polling is woken through its doorbell.
+// The segment also holds the failure table and the collective slots. The caller of every method holds the engine's lock.
 package shmlink
 
 import (
 	"math/bits"
 	"os"
+	"slices"
 	"sync/atomic"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
+	"github.com/onecopy-hpc/onecopy/transport/internal/link"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
-// Node is one rank's view of the segment.
+// Node is one rank's view of the segment. It implements link.Link, which documents the methods of that interface.
+// A peer is a rank of the job, and a local rank is an index into the peers on this node.
 type Node struct {
-	geometry
+	layout
 	segment []byte
-	peers   []int   // by local rank, rising
-	localOf []int32 // the reverse, for peers on this node
+	peers   []int   // by local rank, in rising order
+	localOf []int32 // by peer: its local rank, or -1
 	self    int     // local rank
 
-	states *failure.Table
-	door   *door
-	bits   []atomic.Uint64
-	bell   *bell
+	sink       link.Sink
+	states     *failure.Table
+	wakeFlag   *wakeFlag
+	senderBits []atomic.Uint64
+	doorbell   *doorbell
 
-	readers []*reader // by local rank, made on first use
-	ended   bool      // this rank must write nothing more to others
-	polls   uint
-	patrol  int // the local rank that was checked last
+	readers     []*reader // by local rank, made on first use
+	shutDown    bool
+	polls       uint
+	lastChecked int // the local rank at which Tick goes on
 }
 
 // Config describes a rank's place on its node.
@@ -36,126 +45,135 @@ type Config struct {
 	Segment []byte // of SegmentSize, mapped by all of Locals
 	Self    int
 	Peers   int   // in the whole job
-	Locals  []int // the peers on this node, rising
+	Locals  []int // the peers on this node, in rising order
 }
 
-// Open takes this rank's place in the segment. No rank may be linked to until all have opened and called Announce.
+// Open takes this rank's place in the segment. No rank may connect to another until all have called Start.
 func Open(config Config) (*Node, error) {
-	n := &Node{geometry: measure(config.Peers, len(config.Locals)), segment: config.Segment, peers: config.Locals}
-	n.localOf = make([]int32, config.Peers)
+	n := &Node{layout: *newLayout(config.Peers, len(config.Locals)), segment: config.Segment, peers: config.Locals}
+	n.localOf = slices.Repeat([]int32{-1}, config.Peers)
 	for local, peer := range n.peers {
 		n.localOf[peer] = int32(local)
 	}
 	n.self = int(n.localOf[config.Self])
 	n.states = failure.NewTable(config.Self, failure.Shared{
-		States: array[atomic.Uint32](n.segment, apart, config.Peers), Changes: &at[board](n.segment, 0).changes, Wake: n.wakeAll,
+		States: array[atomic.Uint32](n.segment, linePair, config.Peers), Changes: &at[header](n.segment, 0).changes, Wake: n.wakeAll,
 	})
-	n.door = at[door](n.segment, n.doorAt(n.self))
-	n.bits = array[atomic.Uint64](n.segment, n.bitsAt(n.self), n.bitWords())
+	n.wakeFlag = at[wakeFlag](n.segment, n.wakeFlagAt(n.self))
+	n.senderBits = array[atomic.Uint64](n.segment, n.bitsAt(n.self), n.bitWords())
 	n.readers = make([]*reader, n.locals)
-	n.patrol = n.self
+	n.lastChecked = n.self
 	var err error
-	n.bell, err = openBell()
+	n.doorbell, err = openDoorbell()
 	return n, err
 }
 
-// Announce tells the other ranks how to wake this one, and with how much credit they start.
-func (n *Node) Announce(credit uint64) {
-	*n.card(n.self) = card{
-		bell: n.bell.name, credit: credit, pid: uint64(os.Getpid()),
-		proof: uint64(elem.Address(n.bell.name[:])),
+// Start tells the local peers how to wake this rank, and with how much credit they start.
+func (n *Node) Start(host link.Host) error {
+	n.sink = host.Sink
+	*n.info(n.self) = rankInfo{
+		doorbell: n.doorbell.name, credit: n.sink.BaseCredit(), pid: uint64(os.Getpid()),
+		nameAddress: uint64(elem.Address(n.doorbell.name[:])),
+	}
+	return host.Wakeup.Control(unix.EPOLL_CTL_ADD, n.doorbell.fd, unix.EPOLLIN)
+}
+
+func (n *Node) info(local int) *rankInfo { return at[rankInfo](n.segment, n.regionAt(local)) }
+
+// Serves reports whether a peer is on this node.
+func (n *Node) Serves(peer int) bool { return n.localOf[peer] >= 0 }
+
+// SetCPU tells the local peers where this rank runs.
+func (n *Node) SetCPU(cpu int) {
+	if own := &n.info(n.self).cpu; own.Load() != int64(cpu) {
+		own.Store(int64(cpu))
 	}
 }
 
-func (n *Node) card(local int) *card { return at[card](n.segment, n.homeAt(local)) }
+// CPU returns where a local peer last said that it runs.
+func (n *Node) CPU(peer int) int { return int(n.info(int(n.localOf[peer])).cpu.Load()) }
 
-// SetProcessor tells the others where this rank runs.
-func (n *Node) SetProcessor(processor int) {
-	if own := &n.card(n.self).processor; own.Load() != int64(processor) {
-		own.Store(int64(processor))
-	}
-}
-
-// Processor returns where a neighbour last said that it runs.
-func (n *Node) Processor(peer int) int { return int(n.card(int(n.localOf[peer])).processor.Load()) }
-
-// Link returns the link to a peer on this node, and the credit that it has announced.
-func (n *Node) Link(peer int) (match.Writer, uint64) {
+// Connect returns the writer of the ring to a local peer.
+func (n *Node) Connect(peer int) (match.Writer, uint64) {
 	to := int(n.localOf[peer])
-	return n.newWriter(to), n.card(to).credit
+	return n.newWriter(to), n.info(to).credit
 }
 
-// Poll gives the machine frames that have arrived, and reports whether there were any. Once *enough is not 0
-// it stops where no receive is waiting: the rest is cheaper to leave in the rings until it is asked for.
-func (n *Node) Poll(m *match.Machine, enough *uint64) (moved bool) {
-	for word := range n.bits {
-		for set := n.bits[word].Load(); set != 0; set &= set - 1 { // sync: sender-bit
+// Poll reads the rings whose sender bit is set.
+func (n *Node) Poll(done *uint64) (moved bool) {
+	for word := range n.senderBits {
+		for set := n.senderBits[word].Load(); set != 0; set &= set - 1 { // sync: sender-bit
 			if r := n.reader(word*64 + bits.TrailingZeros64(set)); r.ready() {
-				r.drain(m, enough)
+				r.drain(done)
 				moved = true
 			}
 		}
 	}
-	if n.polls++; n.polls%pollsPerCooling == 0 {
-		n.cool()
+	n.polls++
+	if n.polls%pollsPerPruning == 0 && n.locals > maxLocalsWithoutPruning {
+		n.pruneIdleSenders()
 	}
 	return moved
 }
 
 const (
-	pollsPerCooling = 1024
-	alwaysHot       = 4 // polling so few rings costs less than their senders' setting the bits again
+	pollsPerPruning = 1024
+	// Polling so few rings costs less than having their senders set their bits again.
+	maxLocalsWithoutPruning = 4
 )
 
-// cool stops polling the rings on which nothing has come since the last time.
-func (n *Node) cool() {
-	if n.locals <= alwaysHot {
-		return
-	}
-	for word := range n.bits {
-		for set := n.bits[word].Load(); set != 0; set &= set - 1 {
+// pruneIdleSenders clears the bit of each sender that has written nothing since the last call.
+// So the cost of a poll grows with the active senders, and not with the ranks of the node.
+func (n *Node) pruneIdleSenders() {
+	for word := range n.senderBits {
+		for set := n.senderBits[word].Load(); set != 0; set &= set - 1 {
 			r, bit := n.reader(word*64+bits.TrailingZeros64(set)), set&-set
-			if r.consumed == r.cooledAt {
-				// A sender that still saw its bit set has stamped its slot before this.
-				if n.bits[word].And(^bit); r.ready() {
-					n.bits[word].Or(bit)
+			if r.consumed == r.consumedAtPruning {
+				n.senderBits[word].And(^bit)
+				// A sender that still saw its bit set has published its slot by now.
+				if r.ready() {
+					n.senderBits[word].Or(bit)
 				}
 			}
-			r.cooledAt = r.consumed
+			r.consumedAtPruning = r.consumed
 		}
 	}
 }
 
-// Arm asks that the next frame, or room in a full ring, ring the bell. The caller must then poll once more.
+// Arm sets the wake flag, so that the next frame, or room in a full ring, rings the doorbell.
 func (n *Node) Arm() {
-	if n.door.armed.Load() == 0 {
-		n.door.armed.Store(1) // sync: armed
+	if n.wakeFlag.Load() == 0 {
+		n.wakeFlag.Store(1) // sync: wake-flag
 	}
 }
 
-// Disarm spares senders the ringing.
-func (n *Node) Disarm() { n.door.armed.Store(0) }
-
-// wake rings a rank's bell if it has asked for that. Of several callers, one does.
-func (n *Node) wake(local int, d *door) {
-	if d.armed.Load() != 0 && d.armed.Swap(0) != 0 { // sync: armed
-		n.ringBell(local)
+// Disarm clears the wake flag.
+func (n *Node) Disarm() {
+	if n.wakeFlag.Load() != 0 {
+		n.wakeFlag.Store(0)
 	}
 }
 
-func (n *Node) ringBell(local int) { n.bell.ring(n.card(local).bell) }
+// Woken takes the datagram that has rung the doorbell.
+func (n *Node) Woken() { n.doorbell.drain() }
 
-// Bell returns the descriptor that becomes readable when this rank is woken.
-func (n *Node) Bell() int { return n.bell.fd }
+// wake rings a rank's doorbell if its wake flag is set, and clears the flag. Of several callers, only one rings.
+func (n *Node) wake(local int, flag *wakeFlag) {
+	if flag.Load() != 0 && flag.Swap(0) != 0 { // sync: wake-flag
+		n.ringDoorbell(local)
+	}
+}
 
-// Kick rings this rank's own bell.
-func (n *Node) Kick() { n.ringBell(n.self) }
+func (n *Node) ringDoorbell(local int) { n.doorbell.ring(n.info(local).doorbell) }
 
-// Hush empties the bell.
-func (n *Node) Hush() { n.bell.hush() }
+// WakeSelf rings this rank's own doorbell.
+func (n *Node) WakeSelf() { n.ringDoorbell(n.self) }
 
-// RingOwed rings again the bells for which the kernel had no room, and reports whether any are still owed.
-func (n *Node) RingOwed() bool { return n.bell.ringOwed() }
+// RetryDoorbells rings again the doorbells for which the kernel had no room, and reports whether any are still pending.
+func (n *Node) RetryDoorbells() (pending bool) { return n.doorbell.retry() }
 
-// Close closes the bell, by which the other ranks will know that this one has ended.
-func (n *Node) Close() { n.bell.close() }
+// Shutdown keeps this rank's frames from its peers.
+func (n *Node) Shutdown() { n.shutDown = true }
+
+// Close closes the doorbell, by which the local peers will know that this rank has ended.
+func (n *Node) Close() { n.doorbell.close() }

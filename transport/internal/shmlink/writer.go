@@ -10,61 +10,63 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
-// fragment is the most payload for one slot. The receiver copies one out while the sender copies the next in.
-const fragment = 8 * size.KiB
+// fragmentSize is the most payload for one slot. The receiver copies one fragment out while the sender copies the next in.
+const fragmentSize = 8 * size.KiB
 
-// writer is the sending end of a ring.
+// writer is the sending end of a ring. It implements match.Writer.
 type writer struct {
-	node    *Node
-	to      int
-	slots   []slot
-	cursor  *cursor
-	door    *door
-	bits    *atomic.Uint64
-	bit     uint64
-	process process
-	offer   offer
+	node         *Node
+	to           int // local rank
+	slots        []slot
+	control      *ringControl
+	receiverFlag *wakeFlag
+	senderBits   *atomic.Uint64 // the word of the receiver's that holds senderBit
+	senderBit    uint64
+	receiver     peerMemory
+	cma          cmaTransfer
 
-	written  uint32
-	consumed uint32 // as last seen; written-consumed <= len(slots)
+	written  uint32 // the slots published so far
+	consumed uint32 // as last read from control; written-consumed <= len(slots)
 
-	// Payloads go round an area, in the order of their slots. Positions count bytes from the start and never fall:
-	// tail <= head <= tail+area.size.
-	area, narrow area
-	head, tail   uint64
-	offset       int      // where head lies in the area
-	lease        *lease   // of the area, if it is a wide one
-	leaseWord    uint64   // as this writer left it
-	ends         []uint64 // by slot: head after its payload
+	// Payloads that are not inline go round a circular buffer, in the order of their slots.
+	// Positions count bytes from the start and never fall: tail <= head <= tail+buffer.size.
+	buffer      buffer // the small one, or a large one that is leased
+	smallBuffer buffer
+	head, tail  uint64
+	offset      int      // where head lies in the buffer
+	ends        []uint64 // by slot: head after the slot's payload
+	lease       *lease   // nil while the small buffer is in use
+	leaseWord   uint64   // as this writer left it
 }
 
-type area struct{ start, size int }
+// buffer is a range of the segment.
+type buffer struct{ start, size int }
 
 func (n *Node) newWriter(to int) *writer {
 	start := n.ringAt(n.self, to)
-	payloads := start + apart + n.slots*line
-	w := &writer{
-		node:    n,
-		to:      to,
-		process: process{card: n.card(to)},
-		cursor:  at[cursor](n.segment, start),
-		slots:   array[slot](n.segment, start+apart, n.slots),
-		door:    at[door](n.segment, n.doorAt(to)),
-		bits:    at[atomic.Uint64](n.segment, n.bitsAt(to)+n.self/64*8),
-		bit:     1 << (n.self % 64),
-		narrow:  area{payloads, start + n.ring - payloads},
-		ends:    make([]uint64, n.slots),
+	payloads := start + linePair + n.slots*cacheLine
+	small := buffer{payloads, start + n.ringSize - payloads}
+	return &writer{
+		node:         n,
+		to:           to,
+		slots:        array[slot](n.segment, start+linePair, n.slots),
+		control:      at[ringControl](n.segment, start),
+		receiverFlag: at[wakeFlag](n.segment, n.wakeFlagAt(to)),
+		senderBits:   at[atomic.Uint64](n.segment, n.bitsAt(to)+n.self/64*8),
+		senderBit:    1 << (n.self % 64),
+		receiver:     peerMemory{info: n.info(to)},
+		buffer:       small,
+		smallBuffer:  small,
+		ends:         make([]uint64, n.slots),
 	}
-	w.area = w.narrow
-	return w
 }
 
-// Write implements match.Writer.
+// Write sends a payload inline in a slot, by CMA, or in fragments through the buffer.
 func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 	switch {
-	case w.node.ended && w.to != w.node.self:
+	case w.node.shutDown && w.to != w.node.self:
 		return 0, false
-	case len(payload) <= inlineSize && int(w.written-w.consumed) < len(w.slots):
+	case len(payload) <= inlineSize && !w.isFull():
 		s := w.nextSlot()
 		if len(payload) == 8 { // a single number, for which a call of memmove would be most of the cost
 			*(*[8]byte)(s.inline[:]) = [8]byte(payload)
@@ -74,40 +76,39 @@ func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 		w.publish(s, head, uint32(len(payload)))
 		return len(payload), true
 	case len(payload) <= inlineSize:
-		return w.write(head, payload)
-	case w.offer.number != 0:
-		return w.followOffer(payload)
-	case len(payload) >= directFrom && head != nil && head.Flags&match.FlagConcurrent == 0 && !w.offer.refused:
-		return 0, w.makeOffer(head, payload)
+		return w.writeFragments(head, payload)
+	case w.cma.number != 0:
+		return w.continueCMA(payload)
+	case len(payload) >= minCMASize && head != nil && head.Flags&match.FlagConcurrent == 0 && !w.cma.unsupported:
+		return 0, w.startCMA(head, payload)
 	}
 	w.resumeLease()
-	taken, ok = w.write(head, payload)
+	taken, ok = w.writeFragments(head, payload)
 	w.pauseLease()
-	// While this message is on its way, get the lines for one more like it.
+	// While this message is on its way, the cache lines for another of its size are fetched.
 	if ahead := min(taken, w.room()); ahead > 0 {
-		cpu.PrefetchForWriting(&w.node.segment[w.area.start+w.offset], ahead)
+		cpu.PrefetchForWriting(&w.node.segment[w.buffer.start+w.offset], ahead)
 	}
 	return taken, ok
 }
 
-func (w *writer) write(head *match.Frame, payload []byte) (taken int, ok bool) {
+func (w *writer) writeFragments(head *match.Frame, payload []byte) (taken int, ok bool) {
 	for {
-		n, fits := w.put(head, payload[taken:])
-		if !fits {
-			if w.makeRoom(len(payload) - taken) {
-				continue
-			}
-			return taken, ok
+		n, fits := w.writeFragment(head, payload[taken:])
+		if fits {
+			taken += n
+			ok = true
+			head = nil
 		}
-		if taken, ok, head = taken+n, true, nil; taken == len(payload) {
-			return taken, true
+		if fits && taken == len(payload) || !fits && !w.makeRoom(len(payload)-taken) {
+			return taken, ok
 		}
 	}
 }
 
-// put fills one slot, if the ring has room as far as the writer knows.
-func (w *writer) put(head *match.Frame, payload []byte) (n int, fits bool) {
-	if int(w.written-w.consumed) == len(w.slots) {
+// writeFragment fills one slot, if the ring has room as far as the writer knows.
+func (w *writer) writeFragment(head *match.Frame, payload []byte) (n int, fits bool) {
+	if w.isFull() {
 		return 0, false
 	}
 	s := w.nextSlot()
@@ -116,31 +117,36 @@ func (w *writer) put(head *match.Frame, payload []byte) (n int, fits bool) {
 		w.publish(s, head, uint32(n))
 		return n, true
 	}
-	// Room comes in whole lines, so what is taken never looks short enough to be inline.
+	// Room comes in whole cache lines, so a fragment in the buffer is never short enough to pass for an inline one.
 	room := w.room()
 	if room == 0 {
 		return 0, false
 	}
-	start := w.area.start + w.offset
+	start := w.buffer.start + w.offset
 	n = copy(w.node.segment[start:start+room], payload)
 	binary.LittleEndian.PutUint64(s.inline[:], uint64(start))
-	w.head += uint64(roundUp(n, line))
-	if w.offset += roundUp(n, line); w.offset == w.area.size {
+	w.head += uint64(roundUp(n, cacheLine))
+	w.offset += roundUp(n, cacheLine)
+	if w.offset == w.buffer.size {
 		w.offset = 0
 	}
 	w.publish(s, head, uint32(n))
 	return n, true
 }
 
+func (w *writer) isFull() bool { return int(w.written-w.consumed) == len(w.slots) }
+
+// room returns the size of the largest fragment that the buffer can take now.
 func (w *writer) room() int {
-	return min(w.area.size-int(w.head-w.tail), w.area.size-w.offset, fragment)
+	return min(w.buffer.size-int(w.head-w.tail), w.buffer.size-w.offset, fragmentSize)
 }
 
 func (w *writer) nextSlot() *slot { return &w.slots[w.written&uint32(len(w.slots)-1)] }
 
-// slotsAhead is how early the writer asks for a slot's line, which the reader has from the lap before.
-const slotsAhead = 4
+// prefetchSlots is how early the writer fetches a slot's cache line, which the receiver has had since the last lap.
+const prefetchSlots = 4
 
+// publish completes the next slot, shows it to the receiver, and wakes the receiver if that is armed.
 func (w *writer) publish(s *slot, head *match.Frame, length uint32) {
 	mask := uint32(len(w.slots) - 1)
 	w.ends[w.written&mask] = w.head
@@ -151,31 +157,31 @@ func (w *writer) publish(s *slot, head *match.Frame, length uint32) {
 	}
 	s.length = length
 	race.Release()
-	s.stamp.Store(w.written) // sync: slot-ready
-	if w.bits.Load()&w.bit == 0 {
-		w.bits.Or(w.bit) // sync: sender-bit
+	s.sequence.Store(w.written) // sync: slot-ready
+	if w.senderBits.Load()&w.senderBit == 0 {
+		w.senderBits.Or(w.senderBit) // sync: sender-bit
 	}
-	if w.door.armed.Load() != 0 {
-		w.node.wake(w.to, w.door)
+	if w.receiverFlag.Load() != 0 {
+		w.node.wake(w.to, w.receiverFlag)
 	}
-	cpu.PrefetchForWriting(&w.slots[(w.written+slotsAhead)&mask].head[0], 1)
+	cpu.PrefetchForWriting(&w.slots[(w.written+prefetchSlots)&mask].head[0], 1)
 }
 
-// makeRoom reports whether put is worth another try. If not, the receiver will wake this rank when it is.
+// makeRoom reports whether writing is worth another try. If it is not, the receiver will wake this rank when it is.
 func (w *writer) makeRoom(wanted int) bool {
-	if wanted > inlineSize && w.lease == nil && w.takeLease() || w.catchUp() {
+	if wanted > inlineSize && w.lease == nil && w.takeLease() || w.reloadConsumed() {
 		return true
 	}
-	if w.cursor.senderWaits.Load() != 0 {
+	if w.control.senderWaits.Load() != 0 {
 		return false
 	}
-	w.cursor.senderWaits.Store(1) // sync: room
-	return w.catchUp()
+	w.control.senderWaits.Store(1) // sync: room
+	return w.reloadConsumed()
 }
 
-// catchUp learns how far the receiver has come, and reports whether it has moved.
-func (w *writer) catchUp() bool {
-	consumed := w.cursor.consumed.Load() // sync: room
+// reloadConsumed reads how far the receiver has come, and reports whether it has moved.
+func (w *writer) reloadConsumed() bool {
+	consumed := w.control.consumed.Load() // sync: room
 	if consumed == w.consumed {
 		return false
 	}

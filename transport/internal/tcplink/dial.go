@@ -101,13 +101,13 @@ func (l *link) onRejection(reply byte) {
 		return
 	}
 	l.end()
-	m.Owner.Stir()
+	m.host.Engine.Wake()
 }
 
 // locked runs fn under the owner's lock, unless the mesh is closed.
 func (m *Mesh) locked(fn func()) bool {
-	m.Owner.Lock()
-	defer m.Owner.Unlock()
+	m.host.Engine.Lock()
+	defer m.host.Engine.Unlock()
 	if m.ctx.Err() != nil {
 		return false
 	}

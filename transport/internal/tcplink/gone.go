@@ -52,7 +52,7 @@ func (l *link) onGone(ctx context.Context, refusal error) {
 			l.startEvicting()
 		}
 		m.Peers.Record(l.peer, state, cmp.Or(l.breakCause, refusal).Error())
-		m.Owner.Stir()
+		m.host.Engine.Wake()
 	})
 }
 

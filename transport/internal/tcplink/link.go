@@ -128,7 +128,7 @@ var errHungUp = errors.New("it closed the connection")
 
 // read reads once, and reports whether that changed anything.
 func (l *link) read() bool {
-	machine := l.mesh.Machine
+	machine := l.mesh.host.Sink
 	into := machine.Destination(l.peer)
 	direct := len(into) >= directFrom
 	if !direct {
@@ -158,7 +158,7 @@ func (l *link) read() bool {
 }
 
 func (l *link) parse(data []byte) (err error) {
-	machine, head := l.mesh.Machine, &l.mesh.head
+	machine, head := l.mesh.host.Sink, &l.mesh.head
 	if missing := min(machine.PayloadRemaining(l.peer), len(data)); missing > 0 {
 		err, data = machine.Continue(l.peer, data[:missing]), data[missing:]
 	}
@@ -182,7 +182,7 @@ func (l *link) onLinkFrame(f *match.Frame) error {
 	m := l.mesh
 	switch {
 	case f.Kind == kindPing:
-		m.Machine.SendFrame(l.peer, match.Frame{Kind: kindPong})
+		m.host.Sink.SendFrame(l.peer, match.Frame{Kind: kindPong})
 	case f.Kind == kindPong:
 	case f.Kind == kindPeerFailed && f.ID < uint64(m.Size) && failure.State(f.Size).Evicts():
 		m.onPeerFailed(l.peer, int(f.ID), failure.State(f.Size))
@@ -207,7 +207,7 @@ func (l *link) disconnect(cause error) {
 	switch {
 	case m.leaving:
 		// Hanging up is the peer's answer. It may still have business with this rank's neighbours, so they are not told.
-		m.Machine.Finalized(l.peer)
+		m.host.Sink.Finalized(l.peer)
 	case m.Peers.State(l.peer) == failure.Alive && !m.Peers.Evicted():
 		l.breakCause = cause
 		l.startDialling(disconnected)

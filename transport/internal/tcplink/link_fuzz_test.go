@@ -22,7 +22,7 @@ func hear(t *testing.T, stream []byte, piece int) string {
 	mesh := &Mesh{Config: Config{Identity: tcpconn.Identity{Size: 2}, Peers: peers, Route: route}, epoll: -1}
 	l := &link{mesh: mesh, peer: 1, state: connected, fd: -1}
 	m := match.New(match.Config{Peers: 2, Memory: make([]byte, budget), Connect: func(int) (match.Writer, uint64) { return l, 2 }})
-	mesh.Machine = m
+	mesh.host.Sink = m
 	channel := m.World().Channel(0)
 	var ops []*match.Op
 	received := [3][]byte{make([]byte, 64), make([]byte, 64), make([]byte, 64)}

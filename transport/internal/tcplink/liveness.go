@@ -47,8 +47,8 @@ type liveness struct {
 	ignored      int // the rounds in a row in which the peer's kernel had taken a probe, and the peer had not
 }
 
-// Round asks after quiet peers and evicts silent ones.
-func (m *Mesh) Round() {
+// Tick asks after quiet peers and evicts silent ones.
+func (m *Mesh) Tick() {
 	m.suspectAfterPause()
 	m.round++
 	for _, l := range m.links {
@@ -80,7 +80,7 @@ func (l *link) checkLiveness() {
 		}
 		l.renewProbe()
 	case l.silence == m.schedule.ping && l.state == connected:
-		m.Machine.SendFrame(l.peer, match.Frame{Kind: kindPing})
+		m.host.Sink.SendFrame(l.peer, match.Frame{Kind: kindPing})
 		if l.isBlackHole() {
 			l.disconnect(errBlackHole)
 		}
@@ -189,7 +189,18 @@ func (l *link) evictSilent() {
 		reason += ": " + l.dialError.Error()
 	}
 	m.Peers.Record(l.peer, state, reason)
-	m.Owner.TimedOut(l.peer)
+	m.connectToNodeOf(l.peer)
+}
+
+// connectToNodeOf connects to all live ranks on the node of a peer that has timed out.
+// So a dead host costs two timeouts, and not one for each of its ranks.
+func (m *Mesh) connectToNodeOf(silent int) {
+	node := m.nodeOf(silent)
+	for peer := range m.Size {
+		if m.Peers.State(peer) == failure.Alive && m.nodeOf(peer) == node {
+			m.Connect(peer)
+		}
+	}
 }
 
 // recently is too short a time for a partition that began in it to have cost any rank its place.

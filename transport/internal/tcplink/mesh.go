@@ -16,36 +16,28 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
+	linkapi "github.com/onecopy-hpc/onecopy/transport/internal/link"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
-
-// Owner is the rank that a mesh works for. The mesh's goroutines take its lock; all else is called with it held.
-type Owner interface {
-	sync.Locker
-	// TimedOut says that a peer has been evicted for its silence.
-	TimedOut(peer int)
-	// Stir says that there is work for the next poll.
-	Stir()
-}
 
 // Config describes a rank's place in the job.
 type Config struct {
 	tcpconn.Identity
 	Listener net.Listener
-	Machine  *match.Machine
 	Peers    *failure.Table
-	Owner    Owner
 	// Route returns a peer's node, and the addresses at which it may be reached, the likeliest first.
 	Route func(peer int) (node int, addresses []netip.AddrPort)
 	// Timeout is the silence after which a peer is evicted, or 0 for never.
 	Timeout time.Duration
-	// RoundInterval is how often the owner calls Round.
+	// RoundInterval is how often the owner calls Tick.
 	RoundInterval time.Duration
 }
 
 // Mesh is a rank's TCP links.
 type Mesh struct {
 	Config
+	host    linkapi.Host
+	armed   bool
 	greeter *greeter
 	epoll   int
 	links   map[int]*link
@@ -56,7 +48,7 @@ type Mesh struct {
 	leaving bool
 
 	schedule  schedule
-	round     int       // counts the calls of Round
+	round     int       // counts the calls of Tick
 	roundTime time.Time // of the latest
 	keptAt    int       // the latest round in which this rank kept its place over a peer, after their connection broke
 	shortage  shortage
@@ -103,8 +95,9 @@ func Open(config Config) (*Mesh, error) {
 	return m, nil
 }
 
-// Start begins to take connections. Every mesh must be started.
-func (m *Mesh) Start() {
+// Start begins to take connections.
+func (m *Mesh) Start(host linkapi.Host) error {
+	m.host = host
 	m.roundTime = time.Now()
 	m.checkedAt = m.roundTime
 	m.workers.Go(m.accept)
@@ -113,24 +106,46 @@ func (m *Mesh) Start() {
 			m.locked(func() { m.Peers.Record(m.Rank, failure.Failed, "it was stopped for longer than the peer timeout") })
 		})
 	})
+	return host.Wakeup.Control(unix.EPOLL_CTL_ADD, m.epoll, unix.EPOLLONESHOT)
 }
 
-// Descriptor returns a descriptor that is readable while Poll has work.
-func (m *Mesh) Descriptor() int { return m.epoll }
+// Arm lets the next packet end one sleep of the background goroutine. While the mesh is not armed, a packet wakes no thread.
+func (m *Mesh) Arm() { m.setArmed(true, unix.EPOLLIN) }
 
-// Link returns the link to a peer. It takes no frames until it is connected.
-func (m *Mesh) Link(peer int) match.Writer {
+// Disarm undoes Arm.
+func (m *Mesh) Disarm() { m.setArmed(false, 0) }
+
+// Woken notes that the kernel has disarmed the mesh, as EPOLLONESHOT asks.
+func (m *Mesh) Woken() { m.armed = false }
+
+func (m *Mesh) setArmed(armed bool, events uint32) {
+	if armed != m.armed {
+		m.armed = armed
+		_ = m.host.Wakeup.Control(unix.EPOLL_CTL_MOD, m.epoll, events|unix.EPOLLONESHOT) // changing an entry cannot fail
+	}
+}
+
+// Serves reports whether a peer is on another node.
+func (m *Mesh) Serves(peer int) bool { return m.nodeOf(peer) != m.nodeOf(m.Rank) }
+
+func (m *Mesh) nodeOf(peer int) int {
+	node, _ := m.Route(peer)
+	return node
+}
+
+// Connect returns the link to a peer. It takes no frames until it is connected.
+func (m *Mesh) Connect(peer int) (match.Writer, uint64) {
 	l := m.link(peer)
 	if l.state == idle {
 		l.startDialling(dialling)
 	}
-	return l
+	return l, 0
 }
 
 // AwaitLink connects to a peer, and returns once that has succeeded or failed, or ctx has ended. Call it without the lock.
 func (m *Mesh) AwaitLink(ctx context.Context, peer int) {
 	var dialled <-chan struct{}
-	m.locked(func() { m.Link(peer); dialled = m.links[peer].dialled })
+	m.locked(func() { m.Connect(peer); dialled = m.links[peer].dialled })
 	if dialled != nil {
 		select {
 		case <-dialled:
@@ -159,23 +174,23 @@ func (m *Mesh) attach(l *link, fd int, address netip.Addr) {
 		l.disconnect(err)
 		return
 	}
-	m.Machine.SendFrame(l.peer, match.Frame{Kind: match.Grant, Size: m.Machine.BaseCredit()})
+	m.host.Sink.SendFrame(l.peer, match.Frame{Kind: match.Grant, Size: m.host.Sink.BaseCredit()})
 	for _, peer := range m.Peers.Handled() {
 		if m.Peers.State(peer).Evicts() {
 			l.announce(peer)
 		}
 	}
 	if m.leaving {
-		m.Machine.SendFrame(l.peer, match.Frame{Kind: kindBye})
+		m.host.Sink.SendFrame(l.peer, match.Frame{Kind: kindBye})
 	}
-	m.Owner.Stir()
+	m.host.Engine.Wake()
 }
 
 // directReads is the number of links up to which reading each costs no more than asking epoll first.
 const directReads = 2
 
 // Poll gives the machine what has arrived, and reports whether anything has moved.
-func (m *Mesh) Poll() (moved bool) {
+func (m *Mesh) Poll(*uint64) (moved bool) {
 	if len(m.live) <= directReads && m.blocked == 0 {
 		for i := len(m.live) - 1; i >= 0; i-- {
 			moved = m.live[i].read() || moved
@@ -196,8 +211,8 @@ func (m *Mesh) Poll() (moved bool) {
 	return ready > 0
 }
 
-// Dirty reports whether Flush has anything to do.
-func (m *Mesh) Dirty() bool { return len(m.dirty) > 0 }
+// Buffered reports whether Flush has anything to do.
+func (m *Mesh) Buffered() bool { return len(m.dirty) > 0 }
 
 // Flush writes the small frames that links have gathered.
 func (m *Mesh) Flush() {
@@ -218,7 +233,7 @@ func (m *Mesh) Announce(dead int) {
 
 func (l *link) announce(dead int) {
 	m := l.mesh
-	m.Machine.SendFrame(l.peer, match.Frame{Kind: kindPeerFailed, ID: uint64(dead), Size: uint64(m.Peers.State(dead))})
+	m.host.Sink.SendFrame(l.peer, match.Frame{Kind: kindPeerFailed, ID: uint64(dead), Size: uint64(m.Peers.State(dead))})
 }
 
 // Drop reads what a peer has sent so far, and ends its link for good.
@@ -237,21 +252,21 @@ func (m *Mesh) Drop(peer int) {
 	}
 }
 
-// SayBye tells the peers that this rank ends in good order. They answer by closing their ends.
-func (m *Mesh) SayBye() {
+// Leave tells the peers that this rank ends in good order. They answer by closing their ends.
+func (m *Mesh) Leave() {
 	m.leaving = true
 	for _, l := range m.live {
-		m.Machine.SendFrame(l.peer, match.Frame{Kind: kindBye})
+		m.host.Sink.SendFrame(l.peer, match.Frame{Kind: kindBye})
 	}
 }
 
-// Busy reports whether a rank that leaves has reason to stay: a connection is open, or a peer may yet have to be told of its eviction.
-func (m *Mesh) Busy() bool {
-	return len(m.live) > 0 || m.evicting > 0 && time.Since(m.evictingSince) < evictAtLeastFor
+// HasLeft reports whether all connections are closed, and no peer has yet to be told of its eviction.
+func (m *Mesh) HasLeft() bool {
+	return len(m.live) == 0 && (m.evicting == 0 || time.Since(m.evictingSince) >= evictAtLeastFor)
 }
 
-// Close ends all links. Call Wait afterwards, without the lock.
-func (m *Mesh) Close() {
+// Shutdown ends all links.
+func (m *Mesh) Shutdown() {
 	m.stop()
 	m.greeter.stop()
 	for _, l := range m.links {
@@ -262,8 +277,8 @@ func (m *Mesh) Close() {
 	_ = unix.Close(m.epoll)
 }
 
-// Wait waits for the goroutines of a closed mesh, and frees its port.
-func (m *Mesh) Wait() {
+// Close waits for the goroutines of a mesh that is shut down, and frees its port.
+func (m *Mesh) Close() {
 	m.workers.Wait()
 	m.greeter.close()
 }

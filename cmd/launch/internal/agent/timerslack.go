@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/onecopy-hpc/onecopy/internal/cpu"
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 )
 
 // oversubscribedSlack is the timer slack of ranks on a heavily oversubscribed node. Each time a Go process wakes, the
@@ -16,7 +16,7 @@ const oversubscribedSlack = time.Millisecond
 
 // setTimerSlack raises this thread's timer slack if the node is heavily oversubscribed. The ranks inherit it.
 func setTimerSlack(ranks int) {
-	if ranks > cpu.Crowd*runtime.NumCPU() {
+	if ranks > backoff.MaxRanksPerCPUToPoll*runtime.NumCPU() {
 		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(oversubscribedSlack), 0, 0, 0) // a failure only makes the ranks slower
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // waitingReader returns the reader of a rank whose sender has claimed the second half, and the sender's node.
-// The sender's card names a process that runs without pause.
+// The sender's rankInfo names a process that runs without pause.
 func waitingReader(t *testing.T) (*reader, *Node, *os.Process) {
 	segment := make([]byte, SegmentSize(2, 2))
 	var nodes [2]*Node
@@ -22,7 +22,7 @@ func waitingReader(t *testing.T) (*reader, *Node, *os.Process) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		node.Announce(0)
+		node.info(self).doorbell = node.doorbell.name
 		nodes[self] = node
 	}
 	t.Cleanup(nodes[0].Close)
@@ -40,9 +40,9 @@ func waitingReader(t *testing.T) (*reader, *Node, *os.Process) {
 	})
 	_, _ = started.Read(make([]byte, 1))
 	r := nodes[0].reader(1)
-	r.process.card.pid = uint64(busy.Process.Pid)
-	r.cursor.length.Store(1)
-	r.cursor.half.Store(halfSenders)
+	r.sender.info.pid = uint64(busy.Process.Pid)
+	r.control.length.Store(1)
+	r.control.secondHalf.Store(halfBySender)
 	return r, nodes[1], busy.Process
 }
 
@@ -52,7 +52,7 @@ func TestAReceiverWaitsOnlyWhileItsSenderCanWrite(t *testing.T) {
 			r, sender, process := waitingReader(t)
 			r.node.states.Record(1, failure.Failed, "given up, but alive")
 			written := make(chan bool, 1)
-			go func() { written <- r.senderWritesSecondHalf() }()
+			go func() { written <- r.awaitSecondHalf() }()
 			select {
 			case <-written:
 				t.Fatal("the buffer was let go while its sender could still write to it")
@@ -64,7 +64,7 @@ func TestAReceiverWaitsOnlyWhileItsSenderCanWrite(t *testing.T) {
 				defer sender.Close()
 				_ = process.Signal(syscall.SIGSTOP)
 			}
-			if <-written || r.cursor.length.Load() != 0 {
+			if <-written || r.control.length.Load() != 0 {
 				t.Error("a half that was never written counts as written, or can still be")
 			}
 		})
@@ -75,22 +75,22 @@ func TestAReceiverWaitsOnlyWhileItsSenderCanWrite(t *testing.T) {
 var destination = make([]byte, 4)
 
 func TestARevokedWriteChangesNothing(t *testing.T) {
-	self := process{card: &card{pid: uint64(os.Getpid())}}
+	self := peerMemory{info: &rankInfo{pid: uint64(os.Getpid())}}
 	if !self.read(make([]byte, 1), uint64(elem.Address(destination))) {
 		t.Skip("copying between processes is not allowed here")
 	}
 	for _, c := range []struct {
 		length, half uint64
 		want         []byte
-	}{{0, halfReceivers, make([]byte, 4)}, {4, halfWritten, []byte("data")}} {
+	}{{0, halfByReceiver, make([]byte, 4)}, {4, halfWritten, []byte("data")}} {
 		clear(destination)
-		var shared cursor
-		shared.half.Store(halfOpen)
+		var shared ringControl
+		shared.secondHalf.Store(halfUnclaimed)
 		shared.destination.Store(uint64(elem.Address(destination)))
 		shared.length.Store(c.length)
-		self.writeHalf(&shared, []byte("data"))
-		if !bytes.Equal(destination, c.want) || shared.half.Load() != c.half || self.forbidden {
-			t.Errorf("length %d: wrote %q, left state %d, forbidden: %v", c.length, destination, shared.half.Load(), self.forbidden)
+		self.writeSecondHalf(&shared, []byte("data"))
+		if !bytes.Equal(destination, c.want) || shared.secondHalf.Load() != c.half || self.forbidden {
+			t.Errorf("length %d: wrote %q, left state %d, forbidden: %v", c.length, destination, shared.secondHalf.Load(), self.forbidden)
 		}
 	}
 }

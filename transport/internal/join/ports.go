@@ -1,4 +1,4 @@
-package transport
+package join
 
 import (
 	"crypto/sha256"
@@ -10,11 +10,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/ports"
 )
 
-// PortRange is the ports from First to Last. The zero one leaves the choice to the library.
-type PortRange = ports.Range
+// MaxRanks is the size of the largest job.
+const MaxRanks = 1 << 22
 
-// portList has a port for each rank. A node's ranks take consecutive ones where they can, and it travels as runs
-// of those, so that what every rank must be told grows with the nodes and not with the ranks.
+// portList has a port for each rank. It is run-length encoded, and the ranks of a node take consecutive ports
+// where they can. So the directory that every rank must be sent grows with the nodes, and not with the ranks.
 type portList []uint16
 
 type portRun [2]int // the first, and how many
@@ -42,14 +42,15 @@ func (l *portList) UnmarshalJSON(text []byte) error {
 	return err
 }
 
-// likelyPort returns the nth of a run of ports that is the same for a node's ranks, and lies where the kernel would choose.
-func likelyPort(secret []byte, node, nth, locals int) PortRange {
+// likelyPort returns the port that a node's nth rank tries first. The node's ranks all derive the same run of
+// consecutive ports from the job's secret, within the kernel's range of ephemeral ports.
+func likelyPort(secret []byte, node, nth, locals int) ports.Range {
 	var first, last int
 	text, _ := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range")
 	if _, err := fmt.Sscan(string(text), &first, &last); err != nil || last-first < locals {
-		return PortRange{}
+		return ports.Range{}
 	}
 	digest := sha256.Sum256(fmt.Append(nil, node, secret))
 	start := int(binary.LittleEndian.Uint32(digest[:])) % (last - first + 1 - locals)
-	return PortRange{First: uint16(first + start + nth), Last: uint16(first + start + nth)}
+	return ports.Range{First: uint16(first + start + nth), Last: uint16(first + start + nth)}
 }

@@ -7,14 +7,14 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm"
-	"github.com/onecopy-hpc/onecopy/transport"
+	"github.com/onecopy-hpc/onecopy/internal/lane"
 )
 
 // The few ranks of a node read each other's data from memory, and trade messages with those that are late.
 // Here the pairs of one call take either way, and some change their minds at the last moment.
 func TestSmallReductionsAreRightHoweverLateRanksCome(t *testing.T) {
 	t.Parallel()
-	for _, ranks := range []int{2, 3, transport.MaxShare} {
+	for _, ranks := range []int{2, 3, lane.MaxSlotMembers} {
 		runIn(t, []setting{{"shm", comm.DefaultRecvBudget}, {"shm", 0}}, ranks, func(r *rank) {
 			lateness := rand.New(rand.NewPCG(1, uint64(r.Rank())))
 			for round := range 140 {
@@ -24,7 +24,7 @@ func TestSmallReductionsAreRightHoweverLateRanksCome(t *testing.T) {
 				for range lateness.IntN(64) {
 					runtime.Gosched()
 				}
-				r.sums(r.Comm, round, round%(transport.MaxShareLength/8+3))
+				r.sums(r.Comm, round, round%(lane.MaxSlotPayload/8+3))
 			}
 		})
 	}

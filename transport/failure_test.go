@@ -11,19 +11,20 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
+	"github.com/onecopy-hpc/onecopy/transport/internal/join"
 )
 
 // record sets a peer's state as if a rank had found it out.
 func record(e *Endpoint, peer int, state failure.State) {
-	e.lock()
-	defer e.unlock()
-	e.peers.Record(peer, state, "the test says so")
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	e.engine.Peers.Record(peer, state, "the test says so")
 }
 
 func awaitEviction(t *testing.T, e *Endpoint) {
 	t.Helper()
-	if _, err := e.World().Channel(0).Recv(patient(t), Buffer{Elem: 1}, e.rank, 99); !errors.Is(err, ErrEvicted) {
-		t.Fatalf("rank %d got %v; want its eviction", e.rank, err)
+	if _, err := e.World().Channel(0).Recv(testContext(t), Buffer{Elem: 1}, e.config.Rank, 99); !errors.Is(err, ErrEvicted) {
+		t.Fatalf("rank %d got %v; want its eviction", e.config.Rank, err)
 	}
 }
 
@@ -34,12 +35,12 @@ func TestEveryCallOfAnEvictedRankFails(t *testing.T) {
 		open := channel.Irecv(Buffer{Elem: 1}, 2, 0)
 		record(job[0], 1, failure.Failed)
 		awaitEviction(t, evicted)
-		_, waitErr := open.Wait(patient(t))
-		_, recvErr := channel.Recv(patient(t), Buffer{Elem: 1}, AnySource, 0)
+		_, waitErr := open.Wait(testContext(t))
+		_, recvErr := channel.Recv(testContext(t), Buffer{Elem: 1}, AnySource, 0)
 		_, _, probeErr := channel.Iprobe(1, 0, 0)
-		errs := []error{waitErr, recvErr, probeErr, evicted.World().AwaitMajority(patient(t))}
+		errs := []error{waitErr, recvErr, probeErr, (*groupInternals)(evicted.World()).AwaitMajority(testContext(t))}
 		for dst := range job {
-			errs = append(errs, channel.Send(patient(t), Buffer{Elem: 1}, dst, 0, Standard))
+			errs = append(errs, channel.Send(testContext(t), Buffer{Elem: 1}, dst, 0, Standard))
 		}
 		for i, err := range append(errs, evicted.Leave()) {
 			if _, blames := errors.AsType[*RankFailedError](err); blames || !errors.Is(err, ErrEvicted) {
@@ -47,17 +48,17 @@ func TestEveryCallOfAnEvictedRankFails(t *testing.T) {
 			}
 		}
 		awaitFailure(t, job[2], 1, 1)
-		pass(t, job[0], job[2], 1)
+		sendAndCheck(t, job[0], job[2], 1)
 	}
 }
 
 // openRing opens a job with a node for each rank, and returns a function that breaks the connection
 // which a rank has accepted from the one before it.
 func openRing(t *testing.T, nodes string) (job []*Endpoint, breakInto func(rank int)) {
-	var ports portList
+	var ports []uint16
 	job = openJob(t, nodes, func(c *Config) {
 		if c.Rank == 0 {
-			c.Exchange = tampering{c.Exchange, func(d *directory) { ports = d.Ports }}
+			c.Exchange = editingExchange{c.Exchange, func(d *join.Directory) { ports = d.Ports }}
 		}
 	})
 	return job, func(rank int) {
@@ -84,7 +85,7 @@ func TestABrokenConnectionCostsOnlyItsHigherEnd(t *testing.T) {
 	for _, from := range survivors {
 		awaitFailure(t, from, 2, 2)
 		for _, to := range survivors {
-			pass(t, from, to, 1)
+			sendAndCheck(t, from, to, 1)
 		}
 	}
 }
@@ -95,14 +96,14 @@ func TestARankWhoseConnectionsKeepBreakingEvictsItself(t *testing.T) {
 	awaitEviction(t, job[1])
 	breakInto(0)
 	awaitEviction(t, job[0])
-	pass(t, job[2], job[3], 1)
+	sendAndCheck(t, job[2], job[3], 1)
 }
 
 func TestARankWithoutTheMajorityIsEvicted(t *testing.T) {
 	job := openJob(t, "aabbc", nil)
 	for _, e := range job[2:] {
-		e.lock() // they hear nothing
-		defer e.unlock()
+		e.engine.Lock() // they hear nothing
+		defer e.engine.Unlock()
 	}
 	record(job[0], 2, failure.Unreachable)
 	record(job[0], 3, failure.Unreachable)
@@ -115,18 +116,18 @@ func TestARankWithoutTheMajorityIsEvicted(t *testing.T) {
 func TestAMajorityMustHaveAnswered(t *testing.T) {
 	job := openJob(t, "abcde", nil)
 	for _, e := range job[1:] {
-		e.lock()
+		e.engine.Lock()
 	}
 	record(job[0], 1, failure.Unreachable)
-	brief, cancel := context.WithTimeout(t.Context(), 3*majorityPoll)
+	brief, cancel := context.WithTimeout(t.Context(), 3*majorityInterval)
 	defer cancel()
-	if err := job[0].World().AwaitMajority(brief); !errors.Is(err, context.DeadlineExceeded) {
+	if err := (*groupInternals)(job[0].World()).AwaitMajority(brief); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("with two ranks of five in touch: %v", err)
 	}
 	for _, e := range job[1:] {
-		e.unlock()
+		e.engine.Unlock()
 	}
-	if err := job[0].World().AwaitMajority(patient(t)); err != nil {
+	if err := (*groupInternals)(job[0].World()).AwaitMajority(testContext(t)); err != nil {
 		t.Error(err)
 	}
 }
@@ -137,21 +138,21 @@ func TestADeathLeavesNoSilentGapInAStream(t *testing.T) {
 		for _, nodes := range []string{"aaa", "abb"} {
 			job := openJob(t, nodes, nil)
 			from, to := job[0].World().Channel(0), job[1].World().Channel(0)
-			pass(t, job[0], job[1], 1)
+			sendAndCheck(t, job[0], job[1], 1)
 			for _, length := range []int{1, long, 2, long, 3} {
 				from.Isend(Buffer{Bytes: make([]byte, length), Elem: 1}, 1, 0, Standard)
 			}
 			from.Isend(Buffer{Elem: 1}, 1, 1, Standard)
-			if _, err := to.Recv(patient(t), Buffer{Elem: 1}, 0, 1); err != nil {
+			if _, err := to.Recv(testContext(t), Buffer{Elem: 1}, 0, 1); err != nil {
 				t.Fatal(err)
 			}
 			_ = job[0].Close()
-			if _, err := to.Recv(patient(t), Buffer{Elem: 1}, 0, 1); err == nil {
+			if _, err := to.Recv(testContext(t), Buffer{Elem: 1}, 0, 1); err == nil {
 				t.Fatal("a message came twice")
 			}
 			var got []int
 			for range want {
-				status, err := to.Recv(patient(t), Buffer{Bytes: make([]byte, long), Elem: 1}, source, 0)
+				status, err := to.Recv(testContext(t), Buffer{Bytes: make([]byte, long), Elem: 1}, source, 0)
 				if _, failed := errors.AsType[*RankFailedError](err); failed {
 					status.Count = lost
 				}
@@ -166,11 +167,11 @@ func TestADeathLeavesNoSilentGapInAStream(t *testing.T) {
 
 func TestARankThatLeavesDoesNotTakeThoseThatHangUpForDead(t *testing.T) {
 	job := openJob(t, "abb", nil)
-	pass(t, job[1], job[0], 1)
+	sendAndCheck(t, job[1], job[0], 1)
 	if err := job[1].Leave(); err != nil {
 		t.Fatal(err)
 	}
-	pass(t, job[2], job[0], 1)
+	sendAndCheck(t, job[2], job[0], 1)
 }
 
 func TestARankThatHasLeftIsNotAmongTheFailed(t *testing.T) {
@@ -186,13 +187,13 @@ func TestARankThatHasLeftIsNotAmongTheFailed(t *testing.T) {
 		if err := job[1].Leave(); err != nil {
 			t.Fatal(err)
 		}
-		_, err := job[0].World().Channel(0).Recv(patient(t), Buffer{Elem: 1}, 1, 0)
+		_, err := job[0].World().Channel(0).Recv(testContext(t), Buffer{Elem: 1}, 1, 0)
 		if _, left := errors.AsType[*RankLeftError](err); !left {
 			t.Errorf("on nodes %s, a receive gave %v", nodes, err)
 		}
 		for _, e := range job {
 			if failed := e.World().Failed(); len(failed) > 0 {
-				t.Errorf("on nodes %s, rank %d takes %v for dead", nodes, e.rank, failed)
+				t.Errorf("on nodes %s, rank %d takes %v for dead", nodes, e.config.Rank, failed)
 			}
 		}
 	}
@@ -200,19 +201,19 @@ func TestARankThatHasLeftIsNotAmongTheFailed(t *testing.T) {
 
 func TestACallThatWasTurnedAwayIsNotLeftWaitingForARankThatEnds(t *testing.T) {
 	job := openJob(t, "abcd", nil)
-	job[2].lock()
-	job[2].mesh.Drop(0)
-	job[2].unlock()
+	job[2].engine.Lock()
+	job[2].engine.Links.To(0).Drop(0)
+	job[2].engine.Unlock()
 	// No news of a rank that leaves is passed on, so only another call can show it.
 	defer time.AfterFunc(200*time.Millisecond, func() { _ = job[2].Leave() }).Stop()
 	awaitFailure(t, job[0], 2, 2)
 }
 
-// Rank 0 is in touch with only its two neighbours in the ring. Its word must cost none of the others their place.
+// Rank 0 is in touch with only its two peers in the ring. Its word must cost none of the others their place.
 func TestOnlyAMajorityEvictsAnUnreachableRank(t *testing.T) {
 	job := openJob(t, "abcdefg", nil)
 	for _, e := range job[1:] {
-		e.lock() // they answer no call
+		e.engine.Lock() // they answer no call
 	}
 	for peer := 2; peer <= 4; peer++ {
 		record(job[0], peer, failure.Unreachable)
@@ -221,12 +222,12 @@ func TestOnlyAMajorityEvictsAnUnreachableRank(t *testing.T) {
 	record(job[0], 5, failure.Unreachable)
 	awaitEviction(t, job[0])
 	for _, e := range job[1:] {
-		e.unlock()
+		e.engine.Unlock()
 	}
 	for _, from := range job[1:] {
 		awaitFailure(t, from, 0, 0)
 		for _, to := range job[1:] {
-			pass(t, from, to, 1)
+			sendAndCheck(t, from, to, 1)
 		}
 	}
 }

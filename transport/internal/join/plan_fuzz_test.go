@@ -1,9 +1,11 @@
-package transport
+package join
 
 import (
 	"context"
 	"encoding/json"
 	"testing"
+
+	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 )
 
 // recording is an Exchange in which the other rank of two always says the same.
@@ -23,16 +25,16 @@ func (x recording) Broadcast(_ context.Context, own []byte) ([]byte, error) {
 	return x.said, nil
 }
 
-func hearing(rank int, said []byte) Config {
+func withRecordedPeer(rank int, said []byte) Config {
 	return Config{Rank: rank, Size: 2, Exchange: recording{rank, said}}
 }
 
 // Whatever the other rank says in the rounds of joining, a rank either fails or can look up every rank.
 func FuzzJoining(f *testing.F) {
-	here := place{Version: protocolVersion, Processors: "3", Node: "a"}
-	there, _ := json.Marshal(place{Version: protocolVersion, Processors: "c", Node: "b"})
+	here := place{Version: tcpconn.ProtocolVersion, CPUs: "3", Node: "a"}
+	there, _ := json.Marshal(place{Version: tcpconn.ProtocolVersion, CPUs: "c", Node: "b"})
 	f.Add(there, []byte(`{"Port":7,"Offer":"x","Addresses":["127.0.0.1"]}`), true)
-	const twoNodes, twoPorts = `{"Value":{"Runs":[[0,1],[1,1]],"Nodes":[{"Crowding":1},{"Crowding":1}]}}`, `{"Value":{"Nodes":[{},{}],"Ports":[[7,2]]}}`
+	const twoNodes, twoPorts = `{"Value":{"Runs":[[0,1],[1,1]],"Nodes":[{"RanksPerCPU":1},{"RanksPerCPU":1}]}}`, `{"Value":{"Nodes":[{},{}],"Ports":[[7,2]]}}`
 	f.Add([]byte(twoNodes), []byte(twoPorts), false)
 	f.Add([]byte(twoNodes), []byte(`{"Value":{"Nodes":[{}]}}`), false)
 	f.Add([]byte(`{"Value":{"Runs":[[5,2147483647]]}}`), []byte(twoPorts), false)
@@ -42,21 +44,21 @@ func FuzzJoining(f *testing.F) {
 		if lead {
 			rank = 0
 		}
-		p, err := agreeOnPlan(t.Context(), hearing(rank, first), here)
+		p, err := agreeOnPlan(t.Context(), withRecordedPeer(rank, first), here)
 		if err != nil {
 			return
 		}
-		book, err := p.agreeOnDirectory(t.Context(), hearing(rank, second), contact{})
+		directory, err := p.agreeOnDirectory(t.Context(), withRecordedPeer(rank, second), contact{})
 		if err != nil {
 			return
 		}
 		nodes := p.nodeOf
-		if len(nodes) != 2 || len(p.Nodes) > 1 && len(book.Ports) != 2 {
-			t.Fatalf("%+v and %+v pass for a job of two", p, book)
+		if len(nodes) != 2 || len(p.Nodes) > 1 && len(directory.Ports) != 2 {
+			t.Fatalf("%+v and %+v pass for a job of two", p, directory)
 		}
 		for _, node := range nodes {
-			if node < 0 || int(node) >= min(len(p.Nodes), len(book.Nodes)) {
-				t.Fatalf("node %d is missing from %+v or %+v", node, p, book)
+			if node < 0 || int(node) >= min(len(p.Nodes), len(directory.Nodes)) {
+				t.Fatalf("node %d is missing from %+v or %+v", node, p, directory)
 			}
 		}
 	})

@@ -1,0 +1,21 @@
+// Package lane numbers the channels of a communicator's group. Messages on one lane match no receive on another.
+package lane
+
+// The lanes.
+const (
+	Messages       = iota // the program's own messages
+	Collectives           // the messages of collectives
+	Shrink                // the agreement on the survivors
+	FinalBarrier          // the barrier of Finalize
+	FinalAgreement        // the agreement that replaces that barrier after a failure
+	RMAPassive            // one-sided requests, which a rank serves until all have finalized
+	RMAActive             // the signals of Post, Start, Complete and Wait
+)
+
+// A small group on one node can bypass the lane Collectives, through the collective slots in shared memory.
+const (
+	// MaxSlotMembers is the size of the largest such group.
+	MaxSlotMembers = 8
+	// MaxSlotPayload is the most bytes that a member can post.
+	MaxSlotPayload = 256
+)

@@ -1,0 +1,64 @@
+package progress
+
+import (
+	"runtime"
+
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
+)
+
+// SharesCPU reports whether the peer that this rank waits for may itself be waiting for this CPU.
+func (e *Engine) SharesCPU() bool { return e.InProcess || e.yielder.SharesCPU() }
+
+// mayDelayOthers is SharesCPU for a caller that seldom yields, and so has no recent yields to judge by.
+func (e *Engine) mayDelayOthers() bool { return e.RanksPerCPU > 1 || e.SharesCPU() }
+
+// Pause takes the step Spin or Yield between two polls, and reports whether it has released the lock meanwhile.
+// Even a Spin releases the lock if another goroutine needs it.
+func (e *Engine) Pause(step backoff.Step) (released bool) {
+	if step == backoff.Spin && !e.woke && e.contenders.Load() == 0 {
+		return false
+	}
+	e.yield(step == backoff.Yield)
+	return true
+}
+
+// YieldAfterMiss follows a Test or Iprobe that has found nothing. The program is likely to call it in a loop,
+// and the peer may need this CPU.
+func (e *Engine) YieldAfterMiss() {
+	if e.mayDelayOthers() {
+		e.yield(true)
+	}
+}
+
+// yield releases the lock, and lets other goroutines run. If asked, it lets other processes use the CPU too.
+func (e *Engine) yield(toProcesses bool) {
+	// Gosched wakes an idle thread, which is too costly unless some goroutine is ready to run.
+	toGoroutines := e.InProcess || e.woke || e.contenders.Load() != 0
+	e.woke = false
+	yielder := e.yielder // a copy, since it is used without the lock
+	e.Unlock()
+	if toGoroutines {
+		runtime.Gosched()
+	}
+	if toProcesses {
+		yielder.Yield()
+	}
+	e.Lock()
+	e.yielder = yielder
+	e.publishCPU()
+}
+
+// CPU returns the CPU on which this rank's waiting thread ran recently.
+func (e *Engine) CPU() int { return e.yielder.CPU() }
+
+// MoveToOtherCPU moves the calling thread, unless more than so many of the machine's threads are running. See cpu.Yielder.Move.
+func (e *Engine) MoveToOtherCPU(maxRunning int) {
+	e.yielder.Move(maxRunning)
+	e.publishCPU()
+}
+
+func (e *Engine) publishCPU() {
+	if !e.shutDown { // the segment may be unmapped by now
+		e.Node.SetCPU(e.yielder.CPU())
+	}
+}

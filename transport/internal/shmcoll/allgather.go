@@ -1,0 +1,149 @@
+// Package shmcoll is the small collective through shared memory: a flat allgather among a few ranks of one node.
+//
+// Each member posts its data in its collective slot and reads the slots of the others. That takes one step, and on
+// an oversubscribed machine one time slice of each rank. If a member is late, the reader gives up on it,
+// and the two exchange messages instead. So a rank only ever sleeps for a message, and a death, a closed channel
+// or an ended context needs no handling here.
+//
+// The caller of every function holds the engine's lock.
+package shmcoll
+
+import (
+	"math/bits"
+	"runtime"
+
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+	"github.com/onecopy-hpc/onecopy/transport/internal/progress"
+	"github.com/onecopy-hpc/onecopy/transport/internal/shmlink"
+)
+
+// Group is one rank's view of the slots of a group's members.
+type Group struct {
+	engine  *progress.Engine
+	channel *match.Channel // the one for collectives
+	rank    int
+	slots   []shmlink.CollSlot // by rank
+	peers   []int              // by rank
+	posts   uint32             // so far
+}
+
+// allgather is the state of one call of Allgather. Its sets have a bit for each rank.
+type allgather struct {
+	tag        int
+	datatype   elem.Datatype
+	send, recv []byte
+	pending    uint32 // the members whose posts have not been read
+	mismatched uint32 // the members whose posts were unlike the caller's
+}
+
+// postsPerBalancing is how often a group checks how its members are spread over the CPUs.
+const postsPerBalancing = 64
+
+// Allgather posts send, which has at most lane.MaxSlotPayload bytes, and copies each other member's post to its part of recv.
+// It returns the set of members with which the caller has to exchange messages instead. Each of them returns a set with
+// the caller in it. Those are the late ones, and those whose tag, datatype or length differs.
+// Every member calls Allgather, one call at a time. It releases the lock while it yields.
+func (g *Group) Allgather(tag int, datatype elem.Datatype, send, recv []byte) (byMessage uint32) {
+	e := g.engine
+	a := allgather{tag: tag, datatype: datatype, send: send, recv: recv, pending: 1<<len(g.slots) - 1 - 1<<g.rank}
+	// The members that have evicted this rank ignore its messages, but they would not ignore its post.
+	if g.channel.Closed() || e.Peers.Evicted() {
+		return a.pending
+	}
+	g.posts++
+	gaveUp := g.slots[g.rank].Post(g.posts, tag, datatype, send)
+	if !e.TakeFastPath() {
+		e.PollOnce()
+	}
+	if g.posts%postsPerBalancing == 0 && e.SharesCPU() && !e.InProcess {
+		g.balance()
+	}
+	if gaveUp == 0 {
+		g.awaitPosts(&a)
+	}
+	if g.channel.Closed() {
+		return a.pending | a.mismatched // the slots may be another group's by now, or the segment unmapped
+	}
+	for rest := a.pending &^ gaveUp; rest != 0; rest &= rest - 1 {
+		src := bits.TrailingZeros32(rest)
+		inTime := g.slots[src].GiveUp(g.posts, g.rank)
+		if !inTime {
+			g.read(&a, src)
+		}
+	}
+	byMessage = a.pending | a.mismatched
+	e.Machine.CountExchange(len(g.slots)-1-bits.OnesCount32(byMessage), len(send))
+	return byMessage
+}
+
+// read takes a post that is there.
+func (g *Group) read(a *allgather, src int) {
+	tag, datatype, payload := g.slots[src].Read(g.posts)
+	matches := tag == a.tag && datatype == a.datatype && len(payload) == len(a.send)
+	if matches {
+		copy(a.recv[src*len(a.send):], payload)
+	}
+	if !g.slots[src].Posted(g.posts) {
+		return // this rank was evicted as it read, and the slot has gone to another group
+	}
+	a.pending &^= 1 << src
+	if !matches {
+		a.mismatched |= 1 << src
+	}
+}
+
+// awaitPosts reads posts until it has all, or a wait for a message would do better.
+func (g *Group) awaitPosts(a *allgather) {
+	e := g.engine
+	wait := backoff.ForMemory()
+	for {
+		for rest := a.pending; rest != 0; rest &= rest - 1 {
+			if src := bits.TrailingZeros32(rest); g.slots[src].Posted(g.posts) {
+				g.read(a, src)
+			}
+		}
+		if a.pending == 0 {
+			return
+		}
+		// A yield helps only a member that has yet to post, and that waits for this CPU.
+		step := wait.Next(e.SharesCPU() && g.anyOnThisCPU(a.pending))
+		if step == backoff.Spin {
+			continue
+		}
+		if step == backoff.Sleep || !e.SharesCPU() {
+			return
+		}
+		e.PollOnce() // the late member may be sending to this rank
+		e.Pause(step)
+		if g.channel.Closed() {
+			return
+		}
+	}
+}
+
+func (g *Group) anyOnThisCPU(members uint32) bool {
+	e := g.engine
+	for ; members != 0; members &= members - 1 {
+		if e.InProcess || e.Node.CPU(g.peers[bits.TrailingZeros32(members)]) == e.CPU() {
+			return true
+		}
+	}
+	return false
+}
+
+// balance moves the highest member on a CPU that has more than its share of the members.
+// The fullest CPU sets the pace of a collective, and the kernel is slow to migrate threads that keep yielding.
+func (g *Group) balance() {
+	e, onThisCPU, highest := g.engine, 0, 0
+	for rank, peer := range g.peers {
+		if e.Node.CPU(peer) == e.CPU() {
+			onThisCPU++
+			highest = rank
+		}
+	}
+	if highest == g.rank && (onThisCPU-1)*runtime.NumCPU() >= len(g.peers) {
+		e.MoveToOtherCPU(len(g.peers))
+	}
+}

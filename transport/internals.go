@@ -1,0 +1,150 @@
+package transport
+
+import (
+	"context"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+	"github.com/onecopy-hpc/onecopy/transport/internal/shmcoll"
+)
+
+// groupInternals is a Group with the methods that only packages comm, win and rma need.
+// Package internal/group gets it through private.Of, and documents the methods in its interface Internals.
+type groupInternals Group
+
+func (g *groupInternals) NewTransportGroup() *Group {
+	e := g.endpoint
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	group := e.engine.Machine.NewGroup()
+	return e.newGroup(group, e.collSlots.Claim(group))
+}
+
+// ID has two halves. The low half names the group in frames, and no later group has the same.
+// The high half is the group's collective slot, which later groups use again.
+func (g *groupInternals) ID() uint64 { return uint64(g.slot)<<32 | uint64(g.group.ID()) }
+
+func (g *groupInternals) SetMembers(size int, member func(rank int) (peer int32, id uint64)) {
+	members, slots := make([]match.Member, size), make([]shmcoll.Slot, size)
+	for rank := range members {
+		peer, id := member(rank)
+		members[rank] = match.Member{Peer: peer, ID: match.GroupID(id)}
+		slots[rank] = shmcoll.Slot(id >> 32)
+	}
+	e := g.endpoint
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	g.group.Connect(members)
+	g.slots = e.collSlots.Connect(g.group, func(rank int) shmcoll.Slot { return slots[rank] })
+	if g.slots == nil {
+		g.releaseSlot()
+	}
+}
+
+func (g *groupInternals) releaseSlot() {
+	g.endpoint.collSlots.Release(g.group, g.slot, g.slots)
+	g.slot = shmcoll.NoSlot
+}
+
+func (g *groupInternals) Close() {
+	e := g.endpoint
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	if !e.engine.IsShutDown() {
+		g.group.Close()
+		g.releaseSlot()
+		e.races.releaseFinished()
+	}
+}
+
+func (g *groupInternals) Retire(keep ...int) {
+	g.endpoint.engine.Lock()
+	defer g.endpoint.engine.Unlock()
+	kept := make([]*match.Channel, len(keep))
+	for i, lane := range keep {
+		kept[i] = g.group.Channel(lane)
+	}
+	g.group.Retire(kept)
+}
+
+func (g *groupInternals) Peer(rank int) int { return int(g.group.Member(rank).Peer) }
+
+func (g *groupInternals) RankOf(peer int) (int, bool) {
+	g.endpoint.engine.Lock()
+	defer g.endpoint.engine.Unlock()
+	return g.group.RankOf(int32(peer))
+}
+
+func (g *groupInternals) WorldNode(rank int) int { return g.endpoint.Node(g.Peer(rank)) }
+
+func (g *groupInternals) JobID() uint32 { return jobID(g.endpoint.job.Secret) }
+
+func (g *groupInternals) NameCalls(lane int, name func(tag int) string) {
+	g.endpoint.engine.Lock()
+	defer g.endpoint.engine.Unlock()
+	g.group.Channel(lane).SetNamer(name)
+}
+
+func (g *groupInternals) FailedRequest(err error) Request {
+	e := g.endpoint
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	return e.request(e.engine.Machine.FinishedOp(nullStatus, err))
+}
+
+func (g *groupInternals) SmallAllgather(tag int, datatype elem.Datatype, send, recv []byte) (byMessage uint32) {
+	if g.slots == nil {
+		return 1<<g.group.Size() - 1 - 1<<g.group.Rank()
+	}
+	engine := g.endpoint.engine
+	engine.Lock()
+	byMessage = g.slots.Allgather(tag, datatype, send, recv)
+	engine.Unlock()
+	return byMessage
+}
+
+func (g *groupInternals) IsRunning(rank int) bool {
+	g.endpoint.engine.Lock()
+	defer g.endpoint.engine.Unlock()
+	return g.endpoint.isRunning(g.Peer(rank))
+}
+
+func (g *groupInternals) ReportPeerLeft(rank int) {
+	if report := g.endpoint.config.OnPeerError; report != nil {
+		report(g.Peer(rank), false)
+	}
+}
+
+func (g *groupInternals) Evicted() error {
+	e := g.endpoint
+	if e.job.Listener == nil { // the ranks of one node never evict each other
+		return nil
+	}
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	return e.evictionError()
+}
+
+// majorityInterval is how often AwaitMajority counts the votes again.
+const majorityInterval = 20 * time.Millisecond
+
+func (g *groupInternals) AwaitMajority(ctx context.Context) error {
+	e := g.endpoint
+	for {
+		e.engine.Lock()
+		confirmed := e.engine.IsShutDown() || e.engine.Peers.ConfirmMajority()
+		// The peers that make up the majority may have brought news of this rank's eviction, so that is checked afterwards.
+		e.engine.PollOnce()
+		evicted := e.evictionError()
+		e.engine.Unlock()
+		if confirmed || evicted != nil {
+			return evicted
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(majorityInterval):
+		}
+	}
+}
