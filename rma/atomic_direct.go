@@ -2,13 +2,11 @@ package rma
 
 import (
 	"context"
-	"runtime"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm"
-	"github.com/onecopy-hpc/onecopy/internal/cpu"
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
 	"github.com/onecopy-hpc/onecopy/internal/size"
@@ -149,7 +147,8 @@ func (w *window) beginAtomics(ctx context.Context, t *targetState) error {
 // takeBulkLock acquires control.bulkLock, a spin lock. It takes the lock over from a dead holder, which is safe because
 // each element has either its old value or its new one.
 func (w *window) takeBulkLock(ctx context.Context, c *controlBlock) error {
-	for tries := 0; ; tries++ {
+	wait := backoff.ForMemory()
+	for {
 		holder := c.bulkLock.Load()
 		free := holder == 0
 		if !free && w.group.HasFailed(w.localPeers[holder-1]) {
@@ -161,7 +160,7 @@ func (w *window) takeBulkLock(ctx context.Context, c *controlBlock) error {
 		if free && c.bulkLock.CompareAndSwap(holder, uint64(w.localRank)+1) { // sync: bulk
 			return nil
 		}
-		if err := w.pause(ctx, tries); err != nil {
+		if err := w.pause(ctx, &wait); err != nil {
 			return err
 		}
 	}
@@ -185,11 +184,12 @@ func (w *window) beginBulk(ctx context.Context, t *targetState) error {
 
 // awaitUpdaters waits until a local peer has stopped using CPU atomics, or is dead.
 func (w *window) awaitUpdaters(ctx context.Context, updaters *atomic.Uint64, rank int) error {
-	for tries := 0; updaters.Load() != 0; tries++ { // sync: updaters
+	wait := backoff.ForMemory()
+	for updaters.Load() != 0 { // sync: updaters
 		if w.group.HasFailed(rank) {
 			return w.group.Evicted()
 		}
-		if err := w.pause(ctx, tries); err != nil {
+		if err := w.pause(ctx, &wait); err != nil {
 			return err
 		}
 	}
@@ -202,15 +202,9 @@ func (t *targetState) endBulk() {
 }
 
 // pause waits for another rank to finish an update, which takes microseconds unless that rank is not running.
-func (w *window) pause(ctx context.Context, tries int) error {
-	switch {
-	case tries < 200:
+func (w *window) pause(ctx context.Context, wait *backoff.Wait) error {
+	if wait.Pause() == backoff.Spin {
 		return nil
-	case tries < 1000:
-		runtime.Gosched()
-		cpu.Yield()
-	default:
-		time.Sleep(min(time.Duration(tries-999), 20) * time.Millisecond)
 	}
 	return w.interrupted(ctx)
 }

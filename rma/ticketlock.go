@@ -140,7 +140,9 @@ func (l locker) findPredecessor(mine uint64) (ahead int, seen uint64, result out
 	return ahead, seen, outcome{}
 }
 
-// waitFor waits until the state of the slot ahead may no longer be the state seen. It spins briefly, and then sleeps.
+// waitFor waits until the state of the slot ahead may no longer be the state seen. It looks a few times, for less time
+// than a message would take, and then waits in a receive. The receive spins, yields and sleeps by the policy of package
+// backoff, and unlike this function it knows whether the CPU is oversubscribed.
 func (l locker) waitFor(ctx context.Context, mine uint64, ahead int, seen uint64) error {
 	w, other := l.window, &l.target.control.slots[ahead].state
 	for range 200 {

@@ -4,16 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/onecopy-hpc/onecopy/comm"
-)
-
-// An update that has begun fails with comm.ErrCut if, after the caller's context has ended, its target neither answers
-// nor runs for stallTimeout. During that time runStep asks stallChecks times whether the target is running.
-const (
-	stallTimeout = 2 * time.Second
-	stallChecks  = 4
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 )
 
 // ended reports whether err is the error of ctx.
@@ -46,19 +39,14 @@ func (w *window) runStep(ctx context.Context, t *targetState, begun bool, step f
 	if !begun || !ended(ctx, err) {
 		return err
 	}
-	for stalls := 0; stalls < stallChecks; {
-		extended, cancel := context.WithTimeout(context.WithoutCancel(ctx), stallTimeout/stallChecks)
+	retry := func(extended context.Context) bool {
 		err = step(extended)
-		stalled := ended(extended, err)
-		cancel()
-		if !stalled {
-			return err
-		}
-		stalls++
-		if w.group.IsRunning(t.rank) {
-			stalls = 0
-		}
+		return !ended(extended, err)
+	}
+	advanced := func() bool { return false } // a step either finishes or has no effect
+	if backoff.UntilStalled(backoff.StallLimit, retry, advanced, func() bool { return w.group.IsRunning(t.rank) }) {
+		return err
 	}
 	return fmt.Errorf("%w: an update of rank %d stalled for %v after the call was given up (%s), and some or all of it takes effect",
-		comm.ErrCut, t.rank, stallTimeout, ctx.Err().Error())
+		comm.ErrCut, t.rank, backoff.StallLimit, ctx.Err().Error())
 }

@@ -21,10 +21,10 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"runtime"
 	"sync/atomic"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/group"
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
@@ -294,8 +294,9 @@ func (w *Window[T]) Close() error {
 	if w.server != nil {
 		w.server.stopped.Wait()
 	}
+	wait := backoff.ForMemory()
 	for w.activeCalls.Load() != closedMark {
-		runtime.Gosched()
+		wait.Pause()
 	}
 	for _, rank := range w.localPeers {
 		if t := &w.targets[rank]; t.control != nil {
