@@ -137,7 +137,7 @@ func TestAWatchedWindowsMemoryGoesBackToTheHeap(t *testing.T) {
 
 func TestAtomicUpdatesAreNoRace(t *testing.T) {
 	const few, many = 1, 64
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		for _, count := range []struct{ written, read int }{{few, many}, {many, few}, {many, many}} {
 			w, done := open[int](r, many)
 			must(w.Fence(r.ctx))
@@ -173,7 +173,7 @@ func TestAVariableThatALockGuardsIsNoRace(t *testing.T) {
 }
 
 func TestDataBehindAnAtomicFlagIsNoRace(t *testing.T) {
-	conform(t, func(r *rank) {
+	inEverySetting(t, func(r *rank) {
 		w, done := open[int64](r, 2)
 		defer done()
 		must(w.LockAll(r.ctx))
