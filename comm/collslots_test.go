@@ -10,13 +10,14 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/lane"
 )
 
-// The few ranks of a node read each other's data from memory, and trade messages with those that are late.
-// Here the pairs of one call take either way, and some change their minds at the last moment.
+// The few ranks of a node read each other's data from the collective slots, and exchange messages with ranks that are late.
+// Here the pairs of one call take either way, and some ranks post at the last moment.
 func TestSmallReductionsAreRightHoweverLateRanksCome(t *testing.T) {
 	t.Parallel()
 	for _, ranks := range []int{2, 3, lane.MaxSlotMembers} {
 		runIn(t, []setting{{"shm", comm.DefaultRecvBudget}, {"shm", 0}}, ranks, func(r *rank) {
 			lateness := rand.New(rand.NewPCG(1, uint64(r.Rank())))
+			counts := r.CountSlots()
 			for round := range 140 {
 				if lateness.IntN(8*ranks) == 0 {
 					time.Sleep(time.Millisecond)
@@ -26,6 +27,7 @@ func TestSmallReductionsAreRightHoweverLateRanksCome(t *testing.T) {
 				}
 				r.sums(r.Comm, round, round%(lane.MaxSlotPayload/8+3))
 			}
+			r.usesSlots(r.Comm, counts)
 		})
 	}
 }
@@ -43,9 +45,20 @@ func TestSmallReductionsAreRightOnAnyNumberOfCommunicators(t *testing.T) {
 			for length := range 3 {
 				r.sums(c, round, length)
 			}
+			r.usesSlots(c, c.CountSlots())
 			r.must(c.Close())
 		}
 	})
+}
+
+// usesSlots repeats an Allreduce until some rank has read a slot. That never happens if the slots are out of use.
+func (r *rank) usesSlots(c *comm.Comm, counts *comm.SlotCounts) {
+	const attempts = 10_000
+	total := []int{0}
+	for i := 0; i < attempts && total[0] == 0; i++ {
+		r.must(comm.Allreduce(r.ctx, c, []int{counts.BySlot}, total, comm.Sum))
+	}
+	r.check(total[0] > 0, "all %d exchanges went by messages", counts.ByMessage)
 }
 
 // sums checks one Allreduce.

@@ -2,15 +2,39 @@ package comm
 
 import (
 	"context"
+	"math/bits"
 	"runtime"
 
 	"github.com/onecopy-hpc/onecopy/internal/coll"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/group"
 	"github.com/onecopy-hpc/onecopy/internal/lane"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
 // SetSegmentSize lets short data take the paths of long ones. All ranks give the same size.
 func (c *Comm) SetSegmentSize(bytes int) { c.collectives.SetSegmentSize(bytes) }
+
+// SlotCounts counts the exchanges with one other rank in small collectives, by the way that they took.
+type SlotCounts struct {
+	group.Internals
+	size              int
+	BySlot, ByMessage int
+}
+
+func (s *SlotCounts) SmallAllgather(tag int, datatype elem.Datatype, send, recv []byte) uint32 {
+	byMessage := s.Internals.SmallAllgather(tag, datatype, send, recv)
+	s.ByMessage += bits.OnesCount32(byMessage)
+	s.BySlot += s.size - 1 - bits.OnesCount32(byMessage)
+	return byMessage
+}
+
+// CountSlots starts to count the communicator's exchanges.
+func (c *Comm) CountSlots() *SlotCounts {
+	counts := &SlotCounts{Internals: c.group.Internals, size: c.Size()}
+	c.group.Internals = counts
+	return counts
+}
 
 // DropScratch makes the next collectives allocate their scratch anew.
 func DropScratch() {

@@ -2,6 +2,7 @@ package shmlink
 
 import (
 	"bytes"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"syscall"
@@ -15,17 +16,7 @@ import (
 // waitingReader returns the reader of a rank whose sender has claimed the second half, and the sender's node.
 // The sender's rankInfo names a process that runs without pause.
 func waitingReader(t *testing.T) (*reader, *Node, *os.Process) {
-	segment := make([]byte, SegmentSize(2, 2))
-	var nodes [2]*Node
-	for self := range nodes {
-		node, err := Open(Config{Segment: segment, Self: self, Peers: 2, Locals: []int{0, 1}})
-		if err != nil {
-			t.Fatal(err)
-		}
-		node.info(self).doorbell = node.doorbell.name
-		nodes[self] = node
-	}
-	t.Cleanup(nodes[0].Close)
+	nodes, _ := openNodes(t, 2)
 	busy := exec.Command("sh", "-c", "echo; while :; do :; done")
 	started, err := busy.StdoutPipe()
 	if err == nil {
@@ -59,9 +50,9 @@ func TestAReceiverWaitsOnlyWhileItsSenderCanWrite(t *testing.T) {
 			case <-time.After(10 * senderCheckInterval):
 			}
 			if event == "ends" {
-				sender.Close()
+				sender.doorbell.close()
+				sender.doorbell.fd, sender.doorbell.probe = -1, -1
 			} else {
-				defer sender.Close()
 				_ = process.Signal(syscall.SIGSTOP)
 			}
 			if <-written || r.control.length.Load() != 0 {
@@ -74,16 +65,65 @@ func TestAReceiverWaitsOnlyWhileItsSenderCanWrite(t *testing.T) {
 // destination is on the heap, where its address does not change.
 var destination = make([]byte, 4)
 
-func TestARevokedWriteChangesNothing(t *testing.T) {
+func requireCMA(t *testing.T) {
 	self := peerMemory{info: &rankInfo{pid: uint64(os.Getpid())}}
 	if !self.read(make([]byte, 1), uint64(elem.Address(destination))) {
 		t.Skip("copying between processes is not allowed here")
 	}
+}
+
+func TestALargePayloadGoesByCMAOrElseThroughTheRing(t *testing.T) {
+	requireCMA(t)
+	const length = 3 * minCMASize
+	for name, c := range map[string]struct {
+		prepare func(*sender, *recorder)
+		byCMA   int
+	}{
+		"allowed":             {func(*sender, *recorder) {}, length},
+		"with no destination": {func(_ *sender, sink *recorder) { sink.direct = false }, 0},
+		"with a wrong pid":    {func(s *sender, _ *recorder) { s.node.info(1).nameAddress++ }, 0},
+		"revoked":             {func(s *sender, _ *recorder) { s.Revoke() }, 0},
+	} {
+		nodes, sink := openNodes(t, 2)
+		sink.direct = true
+		s := newSender(nodes[1])
+		s.start(rand.NewChaCha8([32]byte{}), length, 0)
+		s.write()
+		c.prepare(s, sink)
+		s.finish(nodes[0])
+		if sink.filled != c.byCMA || !bytes.Equal(sink.received[1], s.sent) {
+			t.Errorf("%s: %d bytes came by CMA, not %d, or the payload differs", name, sink.filled, c.byCMA)
+		}
+	}
+}
+
+func TestAPollingSenderWritesTheSecondHalf(t *testing.T) {
+	requireCMA(t)
+	nodes, _ := openNodes(t, 2)
+	s := newSender(nodes[1])
+	s.start(rand.NewChaCha8([32]byte{}), 3*minCMASize, 0)
+	s.write()
+	// This is the receiver's part, up to its read of the first half.
+	half := secondHalfAt(len(s.sent))
+	destination = make([]byte, len(s.sent)-half)
+	s.control.destination.Store(uint64(elem.Address(destination)))
+	s.control.length.Store(uint64(len(destination)))
+	s.control.secondHalf.Store(halfUnclaimed)
+	s.control.cma.Store(s.cma.number | cmaCopying)
+	s.write()
+	if !nodes[0].reader(1).awaitSecondHalf() || !bytes.Equal(destination, s.sent[half:]) || s.isDone() {
+		t.Error("the second half is not there, or the sender has let go of a payload that is still being read")
+	}
+}
+
+func TestARevokedWriteChangesNothing(t *testing.T) {
+	self := peerMemory{info: &rankInfo{pid: uint64(os.Getpid())}}
+	requireCMA(t)
 	for _, c := range []struct {
 		length, half uint64
 		want         []byte
 	}{{0, halfByReceiver, make([]byte, 4)}, {4, halfWritten, []byte("data")}} {
-		clear(destination)
+		destination = make([]byte, 4)
 		var shared ringControl
 		shared.secondHalf.Store(halfUnclaimed)
 		shared.destination.Store(uint64(elem.Address(destination)))
