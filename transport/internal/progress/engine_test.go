@@ -209,3 +209,20 @@ func TestACallerThatDisarmedTheLinksLeavesThemWatched(t *testing.T) {
 		})
 	}
 }
+
+func TestTheLinksAreArmedAgainAtOnceForACallerThatStillSleeps(t *testing.T) {
+	e := startPair(t)[1]
+	ctx, cancel := context.WithCancel(t.Context())
+	sleeping := startWait(ctx, e, receive(e, nil, 0))
+	awaitState(t, e, "the waiter sleeps", func() bool { return e.sleepers == 1 })
+	ended, end := context.WithCancel(t.Context())
+	end()
+	other := receive(e, nil, 1)
+	locked(e, func() {
+		if err := e.Wait(ended, []Handle{other}, FailOperation); err == nil || e.state != armed {
+			t.Errorf("Wait gave %v, and left the state %d", err, e.state)
+		}
+	})
+	cancel()
+	<-sleeping
+}
