@@ -29,17 +29,11 @@ func (s *Segment) Reserve(ctx context.Context, offset, length int, huge HugePage
 			return 0, err
 		}
 		stop := min(end, roundDown(start+step, HugePageSize))
-		err := s.useMapping(func() error {
-			if err := s.checkRoom(&limits, end-start, 0); err != nil {
-				return err
-			}
-			got, err := s.reserveRange(start, stop, huge)
-			hugeBytes += got
-			return err
-		})
+		got, err := s.reserveRange(&limits, start, stop, end-start, huge)
 		if err != nil {
 			return 0, err
 		}
+		hugeBytes += got
 		start = stop
 	}
 	return hugeBytes, nil
@@ -72,8 +66,17 @@ func (s *Segment) checkRoom(limits *memoryLimits, bytes, extra int) error {
 	return limits.check(bytes, extra)
 }
 
-// reserveRange allocates huge pages where it can, and small pages for the rest. The caller holds s.mu for reading.
-func (s *Segment) reserveRange(start, end int, huge HugePages) (hugeBytes int, err error) {
+// reserveRange is one step of Reserve, which has remaining bytes left to do, this range included. If those bytes fit in
+// memory, reserveRange allocates huge pages where it can, and small pages for the rest of the range.
+func (s *Segment) reserveRange(limits *memoryLimits, start, end, remaining int, huge HugePages) (hugeBytes int, err error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if err := s.checkWritable(); err != nil {
+		return 0, err
+	}
+	if err := s.checkRoom(limits, remaining, 0); err != nil {
+		return 0, err
+	}
 	if s.pooled {
 		return end - start, s.allocate(start, end)
 	}

@@ -216,16 +216,6 @@ func (s *Segment) Close() error {
 	return err
 }
 
-// useMapping runs fn while the segment is certain to stay mapped for writing.
-func (s *Segment) useMapping(fn func() error) error {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	if err := s.checkWritable(); err != nil {
-		return err
-	}
-	return fn()
-}
-
 // checkWritable fails unless the segment is mapped for writing. The caller holds s.mu.
 func (s *Segment) checkWritable() error {
 	if s.closed {

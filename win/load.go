@@ -83,7 +83,7 @@ func loadAndShare[T any](ctx context.Context, c *comm.Comm, call *collective, by
 	loader := call.nodes[c.Rank()]
 	waiting, localRanks := call.nodes.split(loader)
 	if c.Rank() == loader {
-		table, failure = runLoader(ctx, tableLabel, refusingCollectives(private.Of(c), waiting, load), localRanks, call.options)
+		table, failure = runLoader(ctx, tableLabel, guardLoader(private.Of(c), waiting, load), localRanks, call.options)
 		if failure == nil {
 			mine.Bytes, mine.PageSize = table.info.Bytes, table.info.PageSize
 			mine.Address, failure = call.startOffer(table.memory.segment)

@@ -25,7 +25,7 @@ import (
 // that the data is still current, so put a version or a file's modification time in the name. The loader's options
 // apply. Asking for another element type than the loader's is an error.
 func LoadNamed[T any](ctx context.Context, name string, load func(context.Context, Alloc[T]) error, opts ...Option) (*Table[T], error) {
-	table, err := loadNamed(ctx, name, refusingCollectives(nil, nil, load), opts)
+	table, err := loadNamed(ctx, name, guardLoader(nil, nil, load), opts)
 	if err != nil {
 		return nil, fmt.Errorf("loading table %q: %w", name, err)
 	}

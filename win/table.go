@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/onecopy-hpc/onecopy/internal/callsite"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/fdpass"
 	"github.com/onecopy-hpc/onecopy/internal/gclimit"
@@ -98,7 +98,7 @@ func runLoader[T any](ctx context.Context, label string, load func(context.Conte
 		}
 	}()
 	alloc := func(n int) ([]T, error) { return l.alloc(ctx, label, n, mappers, o) }
-	if err := catchPanic(func() error { return load(ctx, alloc) }); err != nil {
+	if err := load(ctx, alloc); err != nil {
 		return nil, err
 	}
 	m := l.finish()
@@ -149,36 +149,19 @@ func (l *loaderState[T]) finish() memory {
 	return l.memory
 }
 
-// refusingCollectives returns a loader in which a collective that needs the waiting ranks is an error.
-func refusingCollectives[T any](g *group.Group, waiting []int, load func(context.Context, Alloc[T]) error) func(context.Context, Alloc[T]) error {
-	return func(ctx context.Context, alloc Alloc[T]) error {
+// guardLoader wraps a loader so that it cannot leave the waiting ranks without an outcome: a collective that needs
+// those ranks is an error, and so is a panic.
+func guardLoader[T any](g *group.Group, waiting []int, load func(context.Context, Alloc[T]) error) func(context.Context, Alloc[T]) error {
+	return func(ctx context.Context, alloc Alloc[T]) (err error) {
 		end := group.BeginLoader(g, waiting)
 		defer end()
+		defer func() {
+			if value := recover(); value != nil {
+				err = fmt.Errorf("the loader panicked%s: %v", callsite.Find(inRuntime), value)
+			}
+		}()
 		return load(ctx, alloc)
 	}
 }
 
-// catchPanic turns a loader's panic into an error, because the other ranks are waiting for the outcome.
-func catchPanic(load func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = fmt.Errorf("the loader panicked%s: %v", panicSite(), value)
-		}
-	}()
-	return load()
-}
-
-// panicSite returns " at FILE:LINE" for the panic in progress. The deferred function must call it directly.
-func panicSite() string {
-	const skip = 3 // Callers, panicSite and the deferred function
-	callers := make([]uintptr, 16)
-	frames := runtime.CallersFrames(callers[:runtime.Callers(skip, callers)])
-	for more := true; more; {
-		var frame runtime.Frame
-		frame, more = frames.Next()
-		if !strings.HasPrefix(frame.Function, "runtime.") {
-			return fmt.Sprintf(" at %s:%d", frame.File, frame.Line)
-		}
-	}
-	return ""
-}
+func inRuntime(function string) bool { return strings.HasPrefix(function, "runtime.") }

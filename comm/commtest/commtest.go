@@ -59,10 +59,7 @@ func (j Job) Errors(ctx context.Context, fn func(context.Context, *comm.Comm) er
 	if nodes < 1 || j.Ranks < nodes {
 		return []error{fmt.Errorf("%d ranks cannot fill %d nodes", j.Ranks, nodes)}
 	}
-	if j.Timeout == 0 {
-		j.Timeout = DefaultTimeout
-	}
-	ctx, cancel := context.WithTimeout(ctx, j.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(j.Timeout, DefaultTimeout))
 	defer cancel()
 	race.SetInProcess()
 	errs := make([]error, j.Ranks)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
@@ -56,25 +57,26 @@ var processLimiter = sync.OnceValue(func() *limiter {
 
 // limiter adjusts the soft memory limit. It runs from a timer, so that a program's leak check finds no goroutine.
 type limiter struct {
-	limits headroom.Limits
+	limits     headroom.Limits
+	collecting atomic.Bool // a collection that was forced here is under way
 
 	// mu guards the fields below.
-	mu         sync.Mutex
-	timer      *time.Timer
-	interval   time.Duration
-	limit      int64        // the limit as last set here; any other value was set by the program
-	last       runtimeState // at the last update
-	available  int64        // the cgroup's headroom at the last update
-	share      int64        // the garbage allowed at the last update
-	growth     growth
-	processes  int // the number of processes in the cgroup
-	recountAt  time.Time
-	collecting bool // a collection that was forced here is under way
+	mu        sync.Mutex
+	timer     *time.Timer
+	interval  time.Duration
+	limit     int64        // the limit as last set here; any other value was set by the program
+	last      runtimeState // at the last update
+	available int64        // the cgroup's headroom at the last update
+	share     int64        // the garbage allowed at the last update
+	growth    growth
+	processes int // the number of processes in the cgroup
+	recountAt time.Time
 }
 
 // step updates the limit, and sets the timer for the next step. The caller must not hold l.mu.
 func (l *limiter) step() {
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	start := time.Now()
 	moved, idleOverLimit := l.update()
 	l.interval = min(2*l.interval, maxInterval)
@@ -83,10 +85,7 @@ func (l *limiter) step() {
 		l.interval = min(max(minInterval, 8*time.Since(start)), maxInterval)
 	}
 	l.timer.Reset(l.interval)
-	collect := idleOverLimit && !l.collecting
-	l.collecting = l.collecting || collect
-	l.mu.Unlock()
-	if collect {
+	if idleOverLimit && l.collecting.CompareAndSwap(false, true) {
 		go l.collect()
 	}
 }
@@ -94,9 +93,7 @@ func (l *limiter) step() {
 // collect forces a garbage collection, and returns the freed memory to the kernel.
 func (l *limiter) collect() {
 	debug.FreeOSMemory()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.collecting = false
+	l.collecting.Store(false)
 }
 
 // stepIfHeapChanged runs after each garbage collection. It calls step only if the live heap has changed, so that a heap

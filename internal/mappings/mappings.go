@@ -3,15 +3,16 @@
 package mappings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"sort"
 	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/onecopy-hpc/onecopy/internal/callsite"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
@@ -42,7 +43,7 @@ func IsReadOnly(buffer []byte) bool {
 
 // SetReadOnly records that a whole mapping cannot be written.
 func SetReadOnly(mapping []byte) {
-	site := callSite()
+	site := cmp.Or(callsite.Find(inLibrary), " earlier")
 	mu.Lock()
 	defer mu.Unlock()
 	readOnly.put(mapping, "store to a table, which is read-only", "loaded"+site)
@@ -50,7 +51,7 @@ func SetReadOnly(mapping []byte) {
 
 // SetClosed records that a whole mapping has been made inaccessible.
 func SetClosed(mapping []byte) {
-	site := callSite()
+	site := cmp.Or(callsite.Find(inLibrary), " earlier")
 	mu.Lock()
 	defer mu.Unlock()
 	if IsReadOnly(mapping) {
@@ -117,21 +118,6 @@ func (l *list) remove(mapping []byte) {
 	i := search(regions, start)
 	regions = slices.Concat(regions[:i], regions[i+1:])
 	l.regions.Store(&regions)
-}
-
-// callSite returns " at FILE:LINE" for the program's call into the library, or " earlier" if the stack has none.
-func callSite() string {
-	const skip = 3 // Callers, callSite and its caller
-	callers := make([]uintptr, 32)
-	frames := runtime.CallersFrames(callers[:runtime.Callers(skip, callers)])
-	for more := true; more; {
-		var frame runtime.Frame
-		frame, more = frames.Next()
-		if !inLibrary(frame.Function) {
-			return fmt.Sprintf(" at %s:%d", frame.File, frame.Line)
-		}
-	}
-	return " earlier"
 }
 
 func inLibrary(function string) bool {

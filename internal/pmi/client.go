@@ -14,14 +14,17 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
 )
 
 // maxAbortMessage keeps an abort within one line even when every byte is escaped.
 const maxAbortMessage = 320
 
 var (
-	errClosed = errors.New("the connection to the launcher is closed")
-	errLost   = errors.New("the launcher closed the connection")
+	errClosed  = errors.New("the connection to the launcher is closed")
+	errLost    = errors.New("the launcher closed the connection")
+	errRefused = errors.New("the launcher refused") // a well-formed reply that reports a failure
 
 	// joined is set once this process has taken the launcher's descriptor, whose number may be reused afterwards.
 	joined atomic.Bool
@@ -136,13 +139,6 @@ func (c *Client) Abort(code int, message string) {
 	_, _ = c.socket.WriteString(line + "\n") // with the launcher gone, the job is ending anyway
 }
 
-// control calls fn with the socket's descriptor, unless the socket is closed.
-func (c *Client) control(fn func(fd int)) {
-	if raw, err := c.socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { fn(int(fd)) })
-	}
-}
-
 // Close disconnects. Without an earlier Finalize, that tells the launcher that this rank has failed.
 // Close makes waiting requests fail, and may be called more than once.
 func (c *Client) Close() error {
@@ -150,14 +146,9 @@ func (c *Client) Close() error {
 		return nil
 	}
 	// A shell wrapper holds the socket too, so closing our descriptor alone would go unnoticed.
-	c.control(func(fd int) { _ = unix.Shutdown(fd, unix.SHUT_RDWR) })
+	_ = fdpass.Control(c.socket, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_RDWR) })
 	return c.socket.Close()
 }
-
-// refusedError is a well-formed reply that reports a failure.
-type refusedError struct{ reply string }
-
-func (e *refusedError) Error() string { return fmt.Sprintf("the launcher refused: %q", e.reply) }
 
 // call sends one request and returns its reply, whose command must be want.
 func (c *Client) call(ctx context.Context, request, want string) (message, error) {
@@ -182,7 +173,7 @@ func (c *Client) call(ctx context.Context, request, want string) (message, error
 		return nil, err
 	}
 	if reply.failed() {
-		return nil, &refusedError{line}
+		return nil, fmt.Errorf("%w: %q", errRefused, line)
 	}
 	return reply, nil
 }

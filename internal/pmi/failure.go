@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
 )
 
 // This file extends PMI-1 in two ways, so that launch can tell which rank failed first.
@@ -30,7 +32,7 @@ func (c *Client) Report(e PeerError) {
 	if c.takesPeerErrors {
 		// The kernel takes all of so short a line or none of it, so the line cannot be torn.
 		line := fmt.Appendf(nil, "cmd=%s peer=%d dead=%t\n", peerErrorKey, e.Peer, e.Dead)
-		c.control(func(fd int) { _ = unix.Send(fd, line, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
+		_ = fdpass.Control(c.socket, func(fd int) error { return unix.Send(fd, line, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
 	}
 }
 

@@ -76,7 +76,7 @@ func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
 
 func (c *Client) getPart(ctx context.Context, key string, i int) (string, error) {
 	reply, err := c.call(ctx, fmt.Sprintf("cmd=get kvsname=%s key=%s", c.kvsName, partKey(key, i)), "get_result")
-	if refused := new(refusedError); errors.As(err, &refused) {
+	if errors.Is(err, errRefused) {
 		err = ErrNotFound
 	}
 	if err != nil {

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/onecopy-hpc/onecopy/internal/fdpass"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -45,24 +44,17 @@ func Watch(file *os.File, mapping []byte) (watched []byte, unwatch func(), err e
 	}
 	heapMappingsMu.Lock()
 	defer heapMappingsMu.Unlock()
-	var id fileID
-	err = fdpass.Control(file, func(fd int) error {
-		var stat unix.Stat_t
-		err := unix.Fstat(fd, &stat)
-		id = fileID{stat.Dev, stat.Ino}
-		if err != nil || heapMappings[id] != nil {
-			return err
-		}
-		m, err := mapOverHeap(fd, mapping)
-		if err == nil {
-			heapMappings[id] = m
-		}
-		return err
-	})
+	var stat unix.Stat_t
+	err = unix.Fstat(int(file.Fd()), &stat)
+	id := fileID{stat.Dev, stat.Ino}
+	m := heapMappings[id]
+	if err == nil && m == nil {
+		m, err = mapOverHeap(int(file.Fd()), mapping)
+	}
 	if err != nil {
 		return mapping, func() {}, os.NewSyscallError("mapping a window for the race detector", err)
 	}
-	m := heapMappings[id]
+	heapMappings[id] = m
 	m.users++
 	return m.allocation[m.start:][:len(mapping):len(mapping)], func() { unwatchFile(id) }, nil
 }
