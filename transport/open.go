@@ -147,8 +147,8 @@ func (e *Endpoint) start(ctx context.Context) error {
 
 	mesh, err := tcplink.Open(tcplink.Config{
 		Identity: tcpconn.Identity{Version: tcpconn.ProtocolVersion, Secret: job.Secret, Rank: config.Rank, Size: config.Size},
-		Listener: job.Listener, Peers: node.Peers(), Route: job.Route,
-		Timeout: config.PeerTimeout, RoundInterval: e.engine.HousekeepingInterval(),
+		Listener: job.Listener, Peers: node.Peers(), NodeOf: job.NodeOf, Addresses: job.Addresses,
+		Timeout: config.PeerTimeout, TickInterval: e.engine.HousekeepingInterval(),
 	})
 	if err != nil {
 		return err

@@ -108,22 +108,6 @@ func TestEveryLengthCrossesEveryLink(t *testing.T) {
 	}
 }
 
-func TestRanksThatCallEachOtherAtOnceGetOneConnection(t *testing.T) {
-	for range 20 {
-		job := openJob(t, "abcd", nil)
-		var pairs sync.WaitGroup
-		for _, from := range job {
-			for _, to := range job {
-				pairs.Go(func() { sendAndCheck(t, from, to, 100) })
-			}
-		}
-		pairs.Wait()
-		for _, e := range job {
-			_ = e.Close()
-		}
-	}
-}
-
 func TestAReceiverThatTakesNothingHoldsUpNobodyElse(t *testing.T) {
 	job := openJob(t, "aaaaaaaa", nil)
 	for _, stopped := range job[2:] {

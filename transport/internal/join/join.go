@@ -47,13 +47,12 @@ type Job struct {
 	directory   Directory
 }
 
-// Route returns a peer's node, and the addresses at which the peer may be reached, the likeliest first.
-func (j *Job) Route(peer int) (node int, addresses []netip.AddrPort) {
-	node = int(j.NodeOf[peer])
-	for _, address := range j.directory.Nodes[node].Addresses {
+// Addresses returns the addresses at which a peer may be reached, the likeliest first.
+func (j *Job) Addresses(peer int) (addresses []netip.AddrPort) {
+	for _, address := range j.directory.Nodes[j.NodeOf[peer]].Addresses {
 		addresses = append(addresses, netip.AddrPortFrom(address, j.directory.Ports[peer]))
 	}
-	return node, addresses
+	return addresses
 }
 
 // Run takes the three rounds, and calls start between the second and the third.

@@ -11,47 +11,50 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 )
 
+// The requests with which a dialer ends the handshake.
 const (
-	chosen = tcpconn.RequestUse
-	broke  = 'B'
-	evict  = 'V'
-
-	welcome       = tcpconn.ReplyAccepted
-	crossed       = 'X'
-	callerEvicted = 'E'
-	calleeEvicted = 'F'
-	calleeLeft    = 'L'
+	requestUse       = tcpconn.RequestUse // use this connection for frames
+	requestArbitrate = 'B'                // the connection between the two ranks broke: decide which of them is evicted
+	requestEvict     = 'V'                // the dialer has evicted the acceptor
 )
 
-func (m *Mesh) accept() { tcpconn.Serve(m.ctx, &m.Identity, m.greeter.accept, m.admit) }
+// The acceptor's replies.
+const (
+	replyAccepted        = tcpconn.ReplyAccepted
+	replyRetry           = 'X' // the acceptor's own dial takes precedence, or it does not know yet which end is evicted
+	replyDialerEvicted   = 'E'
+	replyAcceptorEvicted = 'F'
+	replyAcceptorLeft    = 'L' // the acceptor is ending normally
+)
 
-// admit replies to a peer's request, and takes its connection if the reply is welcome.
-func (m *Mesh) admit(conn *os.File, peer int, request byte) {
+// handleRequest replies to an authenticated peer's request, and attaches the connection if the reply is replyAccepted.
+// It runs in a goroutine of tcpconn.Serve, without the engine's lock.
+func (m *Mesh) handleRequest(conn *os.File, peer int, request byte) {
 	defer conn.Close()
-	if request != chosen && request != broke && request != evict {
+	if request != requestUse && request != requestArbitrate && request != requestEvict {
 		return
 	}
-	fd, err := takeDescriptor(conn)
+	fd, err := dupSocket(conn)
 	if err != nil {
-		m.locked(func() { m.noteShortage(err) })
+		m.withLock(func() { m.checkFDShortage(err) })
 		return
 	}
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // as Go's dialer does at the other end
 	var reply byte
-	m.locked(func() {
-		l := m.link(peer)
+	m.withLock(func() {
+		l := m.linkTo(peer)
 		reply = l.replyTo(request)
 		_, _ = send(fd, []byte{reply}, nil) // if this fails, so will the first read
-		if reply == welcome {
-			m.attach(l, fd, remoteAddress(fd))
+		if reply == replyAccepted {
+			l.attach(fd, remoteAddress(fd))
 		}
 	})
-	if reply != welcome {
+	if reply != replyAccepted {
 		_ = unix.Close(fd)
 	}
 }
 
-// remoteAddress returns the address of a connection's other end, or the zero one if the connection has broken.
+// remoteAddress returns the address of a socket's other end, or the zero address if the connection has broken.
 func remoteAddress(fd int) netip.Addr {
 	remote, _ := unix.Getpeername(fd)
 	switch remote := remote.(type) {
@@ -63,47 +66,52 @@ func remoteAddress(fd int) netip.Addr {
 	return netip.Addr{}
 }
 
-// replyTo decides on a request. When two ranks call each other, the lower one's call stands.
-// When their connection has broken, the lower one decides which of them is out, so that they do not evict each other.
-func (l *link) replyTo(request byte) byte {
+// replyTo acts on the peer's request, and returns the reply. The caller holds the engine's lock.
+//
+// The lower rank breaks both kinds of tie. When two ranks dial each other at once, the lower rank's connection is kept.
+// When their connection has broken, the lower rank decides which of them is evicted, so that they never evict each other.
+func (l *peerLink) replyTo(request byte) byte {
 	m := l.mesh
 	switch {
-	case request == evict:
+	case request == requestEvict:
 		m.Peers.Record(m.Rank, failure.Failed, fmt.Sprintf("rank %d took it for dead when its calls were refused", l.peer))
-		return calleeEvicted
+		return replyAcceptorEvicted
 	case m.Peers.Evicted():
-		return calleeEvicted
+		return replyAcceptorEvicted
 	case m.Peers.State(l.peer) == failure.Unreachable:
-		return crossed // the caller asks again, until the majority is known
+		return replyRetry // until this rank knows whether its side of the partition has the majority
 	case m.Peers.State(l.peer).Dead():
-		return callerEvicted
-	case request == chosen && (l.state == idle || l.state == dialling && l.peer < m.Rank):
-		return welcome
-	case request == chosen:
-		return crossed
+		return replyDialerEvicted
+	case request == requestUse && (l.state == idle || l.state == dialing && l.peer < m.Rank):
+		return replyAccepted
+	case request == requestUse:
+		return replyRetry
+	// From here on the request is requestArbitrate.
 	case m.leaving:
-		return calleeLeft
+		return replyAcceptorLeft
 	case m.Rank < l.peer:
-		return l.evictOneEnd()
+		return l.arbitrate()
 	}
-	if l.state != disconnected && l.state != ended {
-		l.disconnect(errHungUp)
+	// This rank is the higher one, so it must ask the peer in turn, even if it has not seen the break itself.
+	if l.state != broken && l.state != closed {
+		l.disconnect(errPeerClosed)
 	}
-	return crossed
+	return replyRetry
 }
 
-// repeatRounds is how soon after one broken connection a second shows that the fault is at this end.
-const repeatRounds = 40
+// repeatedBreakTicks is how soon after one broken connection a second break is blamed on this rank.
+const repeatedBreakTicks = 40
 
-// evictOneEnd evicts the peer, since frames between the two may be lost. A rank whose connections break one after
-// the other evicts itself instead, or it would take all its higher peers out of the job.
-func (l *link) evictOneEnd() (reply byte) {
+// arbitrate evicts one end of a broken connection, because frames between the two ranks may have been lost. Normally that is
+// the peer. But a rank whose connections break one after another evicts itself, or it would evict all its higher peers.
+// The caller holds the engine's lock.
+func (l *peerLink) arbitrate() (reply byte) {
 	m := l.mesh
-	if m.keptAt != never && m.round-m.keptAt < repeatRounds {
+	if m.arbitratedAt != never && m.ticks-m.arbitratedAt < repeatedBreakTicks {
 		m.Peers.Record(m.Rank, failure.Failed, "its connections to several ranks broke")
-		return calleeEvicted
+		return replyAcceptorEvicted
 	}
-	m.keptAt = m.round
+	m.arbitratedAt = m.ticks
 	m.Peers.Record(l.peer, failure.Failed, fmt.Sprintf("its connection to rank %d broke", m.Rank))
-	return callerEvicted
+	return replyDialerEvicted
 }

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,15 +15,21 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 )
 
+// The exponential backoff between attempts at one address.
 const (
-	firstNap   = 5 * time.Millisecond // a process that is ending may take a call and drop it
-	longestNap = 2 * time.Second
+	minBackoff = 5 * time.Millisecond // short, because a process that is exiting may accept a connection and then drop it
+	maxBackoff = 2 * time.Second
 )
 
-// addresses returns where to call the peer: at an address that is known to lead to its node, or else at all.
-func (l *link) addresses() []netip.AddrPort {
-	node, addresses := l.mesh.Route(l.peer)
-	for _, known := range []netip.Addr{l.mesh.proven[node], l.address} {
+// errDeferred stands for replyRetry. The dialer retries, because the peer's own dial, which would end the wait, may never come.
+var errDeferred = errors.New("it turns this rank's call away, and has made none of its own")
+
+// addresses returns where to dial the peer: at the one address that is known to lead to its node, or else at all its addresses.
+// The caller holds the engine's lock.
+func (l *peerLink) addresses() []netip.AddrPort {
+	m := l.mesh
+	addresses := m.Addresses(l.peer)
+	for _, known := range []netip.Addr{m.nodeAddress[m.NodeOf[l.peer]], l.address} {
 		if i := slices.IndexFunc(addresses, func(a netip.AddrPort) bool { return a.Addr() == known }); i >= 0 {
 			return addresses[i : i+1]
 		}
@@ -33,110 +37,85 @@ func (l *link) addresses() []netip.AddrPort {
 	return addresses
 }
 
-// startDialling puts the link in the state dialling or disconnected, and calls the peer.
-func (l *link) startDialling(state state) {
-	m, addresses, request := l.mesh, l.addresses(), byte(chosen)
-	if state == disconnected {
-		request = broke
-	}
-	ctx, cancel := context.WithCancel(m.ctx)
-	l.state, l.stopDialling, l.dialled = state, cancel, ctx.Done()
-	m.workers.Go(func() { m.dial(ctx, l, addresses, request) })
-}
-
-// dial calls a peer until it replies to the request or is gone. It has no time limit: Round gives up on a link that stays silent.
-func (m *Mesh) dial(ctx context.Context, l *link, addresses []netip.AddrPort, request byte) {
+// dial is the goroutine of a link that is dialing or broken, and runs without the engine's lock. It repeats the request until
+// the peer gives a final reply, every address refuses, or stopDial ends ctx. It needs no timeout, because Tick evicts a silent peer.
+func (l *peerLink) dial(ctx context.Context, addresses []netip.AddrPort, request byte) {
+	m := l.mesh
 	for ctx.Err() == nil {
-		conn, address, err := m.race(ctx, l, addresses)
+		conn, address, err := tcpconn.Race(ctx, addresses, l.dialAddress)
 		if err != nil {
-			l.onGone(ctx, err)
+			l.onRefused(ctx, err)
 			return
 		}
-		fd, reply, err := ask(ctx, conn, request)
-		if err != nil {
-			m.noteFailure(ctx, l, err, tcpconn.RetryInterval)
-			continue
-		}
-		if reply == welcome {
-			m.adopt(l, fd, address.Addr())
+		fd, reply, err := sendRequest(ctx, conn, request)
+		if err == nil && reply == replyAccepted {
+			l.onAccepted(fd, address.Addr())
 			return
 		}
-		_ = unix.Close(fd)
-		m.locked(func() {
-			if ctx.Err() == nil {
-				l.onRejection(reply)
-			}
-		})
-		m.noteFailure(ctx, l, errCrossed, tcpconn.RetryInterval)
+		if err == nil {
+			_ = unix.Close(fd)
+			m.withLock(func() { l.onRejection(ctx, reply) })
+			err = errDeferred
+		}
+		l.backOff(ctx, err, tcpconn.RetryInterval)
 	}
 }
 
-// adopt gives a link the connection that its own call has made.
-func (m *Mesh) adopt(l *link, fd int, address netip.Addr) {
-	open := m.locked(func() {
-		node, _ := m.Route(l.peer)
-		m.proven[node] = address
-		m.attach(l, fd, address)
+// onAccepted attaches the connection that dial has made. The caller does not hold the engine's lock.
+func (l *peerLink) onAccepted(fd int, address netip.Addr) {
+	m := l.mesh
+	open := m.withLock(func() {
+		m.nodeAddress[m.NodeOf[l.peer]] = address
+		l.attach(fd, address)
 	})
 	if !open {
 		_ = unix.Close(fd)
 	}
 }
 
-// onRejection acts on any reply but welcome.
-func (l *link) onRejection(reply byte) {
-	m, reason := l.mesh, ""
-	if l.breakCause != nil {
-		reason = fmt.Sprintf("the connection between ranks %d and %d broke: %v", m.Rank, l.peer, l.breakCause)
+// onRejection acts on any reply but replyAccepted. It closes the link, which ends the dial's ctx, unless the dial is to be retried.
+// The caller holds the engine's lock.
+func (l *peerLink) onRejection(ctx context.Context, reply byte) {
+	m := l.mesh
+	var reason string
+	if l.breakErr != nil {
+		reason = fmt.Sprintf("the connection between ranks %d and %d broke: %v", m.Rank, l.peer, l.breakErr)
 	}
 	switch {
-	case m.Peers.State(l.peer) != failure.Alive:
-	case reply == callerEvicted:
+	case ctx.Err() != nil: // the link has changed its state meanwhile
+		return
+	case m.Peers.State(l.peer) != failure.Alive: // the word of a peer that has ended counts for nothing
+	case reply == replyDialerEvicted:
 		m.Peers.Record(m.Rank, failure.Failed, reason)
-	case reply == calleeEvicted:
+	case reply == replyAcceptorEvicted:
 		m.Peers.Record(l.peer, failure.Failed, reason)
-	case reply == calleeLeft:
+	case reply == replyAcceptorLeft:
 		m.Peers.Record(l.peer, failure.Left, "")
 	default:
 		return
 	}
-	l.end()
+	l.close()
 	m.host.Engine.Wake()
 }
 
-// locked runs fn under the owner's lock, unless the mesh is closed.
-func (m *Mesh) locked(fn func()) bool {
-	m.host.Engine.Lock()
-	defer m.host.Engine.Unlock()
-	if m.ctx.Err() != nil {
-		return false
-	}
-	fn()
-	return true
-}
-
-func (m *Mesh) noteFailure(ctx context.Context, l *link, err error, nap time.Duration) {
-	m.locked(func() {
+// backOff records why an attempt has failed, and sleeps. The caller does not hold the engine's lock.
+func (l *peerLink) backOff(ctx context.Context, err error, delay time.Duration) {
+	l.mesh.withLock(func() {
 		if ctx.Err() == nil {
-			l.dialError = err
-			m.noteShortage(err)
+			l.dialErr = err
+			l.mesh.checkFDShortage(err)
 		}
 	})
-	tcpconn.Sleep(ctx, nap)
+	tcpconn.Sleep(ctx, delay)
 }
 
-func (m *Mesh) race(ctx context.Context, l *link, addresses []netip.AddrPort) (net.Conn, netip.AddrPort, error) {
-	return tcpconn.Race(ctx, addresses, func(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
-		return m.persist(ctx, l, address)
-	})
-}
-
-// persist tries one address until the outcome is certain.
-func (m *Mesh) persist(ctx context.Context, l *link, address netip.AddrPort) (net.Conn, error) {
-	for nap := firstNap; ; nap = min(2*nap, longestNap) {
+// dialAddress returns an authenticated connection to the peer at one address. It fails only when ctx ends, or with proof that
+// the peer is not there: the port is closed, or something else answers. The caller does not hold the engine's lock.
+func (l *peerLink) dialAddress(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
+	for delay := minBackoff; ; delay = min(2*delay, maxBackoff) {
 		conn, err := connect(ctx, address)
 		if err == nil {
-			err = m.authenticate(ctx, conn, l.peer)
+			err = l.authenticate(ctx, conn)
 			if err == nil {
 				return conn, nil
 			}
@@ -146,28 +125,27 @@ func (m *Mesh) persist(ctx context.Context, l *link, address netip.AddrPort) (ne
 		if errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, tcpconn.ErrWrongPeer) || ctx.Err() != nil {
 			return nil, err
 		}
-		m.noteFailure(ctx, l, err, nap)
+		l.backOff(ctx, err, delay)
 	}
 }
 
-func (m *Mesh) authenticate(ctx context.Context, conn net.Conn, peer int) error {
+// authenticate reads the peer's banner and performs the handshake. The caller does not hold the engine's lock.
+func (l *peerLink) authenticate(ctx context.Context, conn net.Conn) error {
 	ctx, cancel := context.WithTimeout(ctx, tcpconn.HandshakeTimeout)
 	defer cancel()
 	return tcpconn.WithContext(ctx, conn, func() error {
-		if err := m.expectGreeting(conn, peer); err != nil {
+		if err := expectBanner(conn, l.mesh.banner(l.peer)); err != nil {
 			return err
 		}
-		return m.Handshake(conn, peer)
+		return l.mesh.Handshake(conn, l.peer)
 	})
 }
 
-// errCrossed is a reason to call again like any other: the peer's own call, which ends the dialling, may never come.
-var errCrossed = errors.New("it turns this rank's call away, and has made none of its own")
-
-// ask makes a request on a connection, and returns the connection's descriptor with the reply.
-func ask(ctx context.Context, conn net.Conn, request byte) (fd int, reply byte, err error) {
+// sendRequest sends a request and closes conn. It returns the reply, and a descriptor of the socket that the caller must close.
+// The descriptor is copied first, so that a lack of descriptors cannot break a connection which the peer has already accepted.
+func sendRequest(ctx context.Context, conn net.Conn, request byte) (fd int, reply byte, err error) {
 	defer conn.Close()
-	fd, err = takeDescriptor(conn)
+	fd, err = dupSocket(conn)
 	if err != nil {
 		return -1, 0, err
 	}
@@ -177,24 +155,4 @@ func ask(ctx context.Context, conn net.Conn, request byte) (fd int, reply byte, 
 		return -1, 0, err
 	}
 	return fd, reply, nil
-}
-
-// takeDescriptor returns a copy of a socket's descriptor that Go's poller does not watch:
-// it would wake a thread for every packet that a polling rank is about to read anyway.
-func takeDescriptor(conn io.Closer) (int, error) {
-	socket, ok := conn.(syscall.Conn)
-	if !ok {
-		return -1, fmt.Errorf("a %T has no descriptor", conn)
-	}
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return -1, err
-	}
-	return duplicate(raw)
-}
-
-func duplicate(raw syscall.RawConn) (fd int, err error) {
-	fd = -1
-	controlErr := raw.Control(func(original uintptr) { fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0) })
-	return fd, errors.Join(controlErr, err)
 }

@@ -10,76 +10,76 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
-// Silence is counted in rounds and not by the clock, so a rank that was itself stopped does not blame the others.
-// As a link's silence grows, in parts of the timeout:
+// This file is the heartbeat failure detector. The caller of every function here holds the engine's lock.
+//
+// A peer's silence is counted in ticks and not by the clock, so a rank that was itself stopped does not blame its peers.
+// These steps follow as the silence reaches a fraction of the timeout:
 //
 //	1/8   the link sends a ping, which the peer's Go code answers
-//	1/4   it starts to probe the peer's port, again and again. A greeting ends the silence, as any frame does
-//	1/2   if the peer's kernel does not answer either, this rank suspects a partition
-//	1     the peer is evicted: Failed if it is stopped and has a notice waiting, and otherwise Unreachable
+//	1/4   the link starts to probe the peer's port, repeatedly. A banner ends the silence, as any frame does
+//	1/2   if the peer's kernel does not answer the probes either, this rank suspects a partition
+//	1     the peer is evicted: as Failed if it is stopped and an eviction notice waits for it, and otherwise as Unreachable
 
-// schedule is those times, in rounds.
+// schedule holds the silence, in ticks, at which each of those steps is taken.
 type schedule struct {
 	ping, probe, suspect, evict int
 }
 
-func newSchedule(timeout, round time.Duration) schedule {
+func newSchedule(timeout, tick time.Duration) schedule {
 	if timeout == 0 {
 		return schedule{}
 	}
-	const fewest = 4 // a ping, a probe and two looks at it
-	evict := max(int((timeout+round-1)/round), fewest)
+	const minTicks = 4 // one for the ping, one to start a probe, and two to check the probe
+	evict := max(int((timeout+tick-1)/tick), minTicks)
 	return schedule{ping: max(evict/8, 1), probe: max(evict/4, 2), suspect: max(evict/2, 3), evict: evict}
 }
 
-// connectRounds is how long a probe may take to connect. A new one is sooner than TCP's next try.
-const connectRounds = 4
-
-// liveness is what a link knows of whether its peer runs.
+// liveness is a link's evidence of whether its peer runs.
 type liveness struct {
-	heard      bool      // since the last round
-	heardAfter time.Time // of the round before the latest that found heard set
-	silence    int       // rounds
-	greeted    time.Time // when a probe last was
+	heard       bool      // a frame or a banner has arrived since the last tick
+	heardAfter  time.Time // the peer has been heard after this time: the tick before the latest one that found heard set
+	silentTicks int       // since the peer was last heard
+	bannerTime  time.Time // when a probe last received the peer's banner
 
-	probe        *probe
-	probeAddress int // counts the probes that did not connect, so that each address gets its turn
-	ignored      int // the rounds in a row in which the peer's kernel had taken a probe, and the peer had not
+	probe           *probe // nil if no probe is under way
+	probeAddress    int    // counts the probes that did not connect, so that the peer's addresses are tried in turn
+	unacceptedTicks int    // the consecutive ticks that found probeUnaccepted, which is the sign of a stopped process
 }
 
-// Tick asks after quiet peers and evicts silent ones.
+// Tick pings and probes quiet peers, evicts silent ones, and frees the large output buffers of idle links.
 func (m *Mesh) Tick() {
-	m.suspectAfterPause()
-	m.round++
+	m.checkForPause()
+	m.ticks++
 	for _, l := range m.links {
-		if len(l.output) == 0 && cap(l.output) > keptOutput {
+		if len(l.output) == 0 && cap(l.output) > maxIdleOutput {
 			l.output = nil
 		}
-		if l.state != ended {
+		if l.state != closed {
 			l.checkLiveness()
 		}
 	}
-	m.roundTime = time.Now()
+	m.lastTick = time.Now()
 }
 
-func (l *link) checkLiveness() {
+// checkLiveness takes the step of the schedule that is due at this tick.
+func (l *peerLink) checkLiveness() {
 	m := l.mesh
-	l.readProbe()
-	l.silence++
+	l.tickProbe()
+	l.silentTicks++
 	if l.heard {
 		l.stopProbe()
-		l.liveness = liveness{heardAfter: m.roundTime, greeted: l.greeted, probeAddress: l.probeAddress}
+		l.liveness = liveness{heardAfter: m.lastTick, bannerTime: l.bannerTime, probeAddress: l.probeAddress}
 	}
 	switch {
 	case m.Timeout == 0:
-	case l.silence >= m.schedule.evict:
+	case l.silentTicks >= m.schedule.evict:
 		l.evictSilent()
-	case l.silence >= m.schedule.probe:
-		if l.silence >= m.schedule.suspect && l.ignored == 0 {
+	case l.silentTicks >= m.schedule.probe:
+		if l.silentTicks >= m.schedule.suspect && l.unacceptedTicks == 0 {
 			m.suspectPartition()
 		}
 		l.renewProbe()
-	case l.silence == m.schedule.ping && l.state == connected:
+	case l.silentTicks == m.schedule.ping && l.state == connected:
 		m.host.Sink.SendFrame(l.peer, match.Frame{Kind: kindPing})
 		if l.isBlackHole() {
 			l.disconnect(errBlackHole)
@@ -87,39 +87,45 @@ func (l *link) checkLiveness() {
 	}
 }
 
-func (l *link) readProbe() {
-	if l.probe == nil {
-		l.ignored = 0
-		return
+// tickProbe ages and polls the probe, if there is one, and updates unacceptedTicks.
+func (l *peerLink) tickProbe() {
+	result := probeFailed
+	if l.probe != nil {
+		l.probe.ticks++
+		result = l.pollProbe()
 	}
-	l.probe.rounds++
-	if l.takeProbeResult() == probeIgnored {
-		l.ignored++
+	if result == probeUnaccepted {
+		l.unacceptedTicks++
 	} else {
-		l.ignored = 0
+		l.unacceptedTicks = 0
 	}
 }
 
-// takeProbeResult ends a probe that has had its answer. Even a refusal proves nothing here: the end of a process
-// would have closed the link too, so it may be a firewall's.
-func (l *link) takeProbeResult() probeResult {
-	result := l.probe.result(l.mesh.greeting(l.peer))
-	if result == probeGreeted {
-		l.heard, l.greeted = true, time.Now()
+// pollProbe returns the probe's result, and stops a probe whose result is final. A refusal is not taken as proof of death here:
+// had the peer's process ended, the link's own connection would have closed too, so the refusal may come from a firewall.
+func (l *peerLink) pollProbe() probeResult {
+	result := l.probe.result(l.mesh.banner(l.peer))
+	if result == probeAnswered {
+		l.heard = true
+		l.bannerTime = time.Now()
 	}
-	if result == probeGreeted || result == probeFailed {
+	if result == probeAnswered || result == probeFailed {
 		l.stopProbe()
 	}
 	return result
 }
 
-// renewProbe also replaces a probe that has connected, since that does not show whether the peer's kernel still answers.
-func (l *link) renewProbe() {
+// probeConnectTicks is how long a probe may take to connect. After that, a new probe's SYN goes out sooner than TCP would retransmit.
+const probeConnectTicks = 4
+
+// renewProbe starts a probe, unless a recent one is under way. It replaces even a probe that has connected,
+// because an old connection does not show whether the peer's kernel still answers.
+func (l *peerLink) renewProbe() {
 	lifetime := l.mesh.schedule.ping
-	if l.ignored == 0 {
-		lifetime = min(lifetime, connectRounds)
+	if l.unacceptedTicks == 0 {
+		lifetime = min(lifetime, probeConnectTicks)
 	}
-	if l.probe != nil && l.probe.rounds < lifetime {
+	if l.probe != nil && l.probe.ticks < lifetime {
 		return
 	}
 	l.stopProbe()
@@ -127,47 +133,47 @@ func (l *link) renewProbe() {
 	if len(addresses) == 0 {
 		return
 	}
-	if l.ignored == 0 && l.silence > l.mesh.schedule.probe {
+	if l.unacceptedTicks == 0 && l.silentTicks > l.mesh.schedule.probe {
 		l.probeAddress++
 	}
 	var err error
 	l.probe, err = startProbe(addresses[l.probeAddress%len(addresses)])
-	l.mesh.noteShortage(err)
+	l.mesh.checkFDShortage(err)
 }
 
-func (l *link) stopProbe() {
+func (l *peerLink) stopProbe() {
 	if l.probe != nil {
-		l.probe.close()
+		_ = unix.Close(l.probe.fd)
 		l.probe = nil
 	}
 }
 
 var errBlackHole = errors.New("the network drops the packets of this one connection")
 
-// isBlackHole reports whether the connection is lost though the peer greets new ones, as when a firewall has forgotten it.
-// After an outage shorter than the timeout, TCP tries again within twice the timeout.
-func (l *link) isBlackHole() bool {
-	info := l.retrying()
+// isBlackHole reports whether the link's connection is lost although the peer answers probes, as when a firewall has dropped
+// the connection's state. The limit is three timeouts, because after an outage shorter than the timeout, TCP retransmits within two.
+func (l *peerLink) isBlackHole() bool {
+	info := l.retransmitInfo()
 	return info != nil && time.Duration(info.Last_ack_recv)*time.Millisecond > 3*l.mesh.Timeout
 }
 
-// wasUnacknowledged reports whether the peer's kernel may have had nothing from this rank for half of the timeout.
-// An outage in one direction shows only in this: the peer is heard until it evicts this rank.
-// TCP doubles its interval at each try, so all its tries so far have taken less than twice the present one.
-func (l *link) wasUnacknowledged() bool {
-	info := l.retrying()
+// wasUnacknowledged reports whether the peer's kernel may have received nothing from this rank for half of the timeout.
+// That is the only sign of an outage in the outgoing direction alone, in which this rank hears the peer until the peer evicts it.
+// TCP doubles its interval at each retransmission, so all retransmissions so far have taken less than twice the current interval.
+func (l *peerLink) wasUnacknowledged() bool {
+	info := l.retransmitInfo()
 	if info == nil || l.mesh.Timeout == 0 {
 		return false
 	}
 	interval := time.Duration(info.Rto) * time.Microsecond
-	if info.Retransmits == 0 { // the interval between probes of a closed window doubles too, but is not reported
+	if info.Retransmits == 0 { // the interval between zero-window probes doubles too, but TCP_INFO does not report it
 		interval <<= min(info.Probes, 16)
 	}
 	return 2*interval >= l.mesh.Timeout/2
 }
 
-// retrying returns the connection's state if TCP is repeating something for lack of an answer, and otherwise nil.
-func (l *link) retrying() *unix.TCPInfo {
+// retransmitInfo returns the connection's TCP_INFO if TCP is repeating data or a zero-window probe for lack of an answer, and otherwise nil.
+func (l *peerLink) retransmitInfo() *unix.TCPInfo {
 	info, err := unix.GetsockoptTCPInfo(l.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 	if err != nil || info.Retransmits == 0 && info.Probes <= 1 {
 		return nil
@@ -175,40 +181,39 @@ func (l *link) retrying() *unix.TCPInfo {
 	return info
 }
 
-func (l *link) evictSilent() {
+// evictSilent evicts a peer that has been silent for the whole timeout. If this rank lacks descriptors, the silence is
+// its own fault, so it evicts itself instead.
+func (l *peerLink) evictSilent() {
 	m := l.mesh
 	state, reason := failure.Unreachable, "it does not answer"
 	switch {
-	case m.isShortOfDescriptors():
-		m.evictForShortage()
+	case m.inFDShortage():
+		m.evictForFDShortage()
 		return
-	case l.ignored >= m.schedule.evict/2:
-		l.probe.leave(m.evictionNotice(l.peer))
+	case l.unacceptedTicks >= m.schedule.evict/2:
+		// The peer is stopped. It finds this notice when it resumes and accepts the probe's connection.
+		notice := m.evictionNotice(l.peer)
+		_, _ = send(l.probe.fd, notice[:], nil)
 		state, reason = failure.Failed, "it does not answer, though its host does"
-	case l.dialError != nil:
-		reason += ": " + l.dialError.Error()
+	case l.dialErr != nil:
+		reason += ": " + l.dialErr.Error()
 	}
 	m.Peers.Record(l.peer, state, reason)
-	m.connectToNodeOf(l.peer)
-}
-
-// connectToNodeOf connects to all live ranks on the node of a peer that has timed out.
-// So a dead host costs two timeouts, and not one for each of its ranks.
-func (m *Mesh) connectToNodeOf(silent int) {
-	node := m.nodeOf(silent)
-	for peer := range m.Size {
-		if m.Peers.State(peer) == failure.Alive && m.nodeOf(peer) == node {
+	// The peer's whole host may be down. Connecting to the node's other ranks starts their timeouts together,
+	// so a dead host costs two timeouts, and not one for each of its ranks.
+	for peer, node := range m.NodeOf {
+		if node == m.NodeOf[l.peer] && m.Peers.State(peer) == failure.Alive {
 			m.Connect(peer)
 		}
 	}
 }
 
-// recently is too short a time for a partition that began in it to have cost any rank its place.
-func (m *Mesh) recently() time.Duration {
-	return time.Duration(m.schedule.evict) * m.RoundInterval * 3 / 4
+// safeSilence is three quarters of the timeout. A partition that began less than this long ago cannot have evicted any rank yet.
+func (m *Mesh) safeSilence() time.Duration {
+	return time.Duration(m.schedule.evict) * m.TickInterval * 3 / 4
 }
 
-// Reaches reports whether a peer has been heard recently. It goes by the clock, since a busy rank's rounds are late.
+// Reaches reports whether a peer has been heard within safeSilence. It goes by the clock, because a busy rank's ticks are late.
 func (m *Mesh) Reaches(peer int) bool {
 	l := m.links[peer]
 	if l == nil || l.state != connected {
@@ -216,40 +221,38 @@ func (m *Mesh) Reaches(peer int) bool {
 	}
 	heardAfter := l.heardAfter
 	if l.heard {
-		heardAfter = m.roundTime
+		heardAfter = m.lastTick
 	}
-	return m.Timeout == 0 || time.Since(heardAfter) < m.recently()
+	return m.Timeout == 0 || time.Since(heardAfter) < m.safeSilence()
 }
 
-// greetingLife is how long a greeting shows that a peer runs.
-const greetingLife = time.Second
+// bannerValidity is how long a banner counts as evidence that the peer runs.
+const bannerValidity = time.Second
 
-// IsRunning reports whether a peer's process has just greeted a probe. If not, it sees to it that one is out,
-// whose answer a later call finds.
+// IsRunning reports whether a peer's process has just answered a probe. If not, IsRunning makes sure
+// that a probe is under way, whose answer a later call finds.
 func (m *Mesh) IsRunning(peer int) bool {
 	l := m.links[peer]
-	if l == nil || l.state == ended {
+	if l == nil || l.state == closed {
 		return false
 	}
 	if l.probe != nil {
-		l.takeProbeResult()
+		l.pollProbe()
 	}
-	running := time.Since(l.greeted) < greetingLife
+	running := time.Since(l.bannerTime) < bannerValidity
 	if !running && l.probe == nil {
 		l.renewProbe()
 	}
 	return running
 }
 
-// onPeerFailed takes another rank's word for a death.
+// onPeerFailed handles a kindPeerFailed frame, in which the rank from reports that another rank is dead.
 func (m *Mesh) onPeerFailed(from, dead int, state failure.State) {
 	if m.Peers.State(from).Dead() {
-		return // an evicted rank loses the others one by one, and none of them is dead for that
+		return // an evicted rank loses its peers one by one, which does not mean that they are dead
 	}
-	node, _ := m.Route(dead)
-	ownNode, _ := m.Route(m.Rank)
-	if node == ownNode || m.Reaches(dead) {
-		state = failure.Failed // it will hear of its eviction from this rank
+	if m.NodeOf[dead] == m.NodeOf[m.Rank] || m.Reaches(dead) {
+		state = failure.Failed // the dead rank will learn of its eviction from this rank, so it needs no vote
 	}
 	m.Peers.Record(dead, state, "")
 }

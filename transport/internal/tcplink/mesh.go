@@ -1,6 +1,8 @@
-// Package tcplink carries frames between ranks on different nodes. A pair of ranks has one connection, made on
-// first use by goroutines of its own. After that the sockets are read and written, without blocking, by whoever
-// holds the owner's lock.
+// Package tcplink carries frames between ranks on different nodes. It implements link.Network.
+//
+// A pair of ranks has at most one TCP connection, which background goroutines set up on first use (dial.go, accept.go).
+// After that, whichever goroutine holds the engine's lock reads and writes the socket, without blocking (stream.go).
+// state.go has the states of a link. Failures are detected from silence (liveness.go) and from a closed port (refused.go).
 package tcplink
 
 import (
@@ -16,106 +18,115 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
-	linkapi "github.com/onecopy-hpc/onecopy/transport/internal/link"
+	"github.com/onecopy-hpc/onecopy/transport/internal/link"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
-// Config describes a rank's place in the job.
+// Config describes a rank and how it reaches its peers. It does not change after Open.
 type Config struct {
 	tcpconn.Identity
-	Listener net.Listener
-	Peers    *failure.Table
-	// Route returns a peer's node, and the addresses at which it may be reached, the likeliest first.
-	Route func(peer int) (node int, addresses []netip.AddrPort)
+	Listener net.Listener   // this rank's port, which Open takes over
+	Peers    *failure.Table // where the mesh records what it finds out about peers
+	NodeOf   []int32        // by rank
+	// Addresses returns the addresses at which a peer may be reached, the likeliest first.
+	Addresses func(peer int) []netip.AddrPort
 	// Timeout is the silence after which a peer is evicted, or 0 for never.
 	Timeout time.Duration
-	// RoundInterval is how often the owner calls Tick.
-	RoundInterval time.Duration
+	// TickInterval is how often the engine calls Tick.
+	TickInterval time.Duration
 }
 
-// Mesh is a rank's TCP links.
+// Mesh is the set of a rank's TCP links. The engine's lock guards the fields from links on.
+// The caller of a method holds that lock, unless the method's comment or link.Network says otherwise.
 type Mesh struct {
 	Config
-	host    linkapi.Host
-	armed   bool
-	greeter *greeter
-	epoll   int
-	links   map[int]*link
-	live    []*link            // connected
-	dirty   []*link            // with bytes to write
-	blocked int                // links whose sockets are full
-	proven  map[int]netip.Addr // by node: an address that has worked
-	leaving bool
+	host     link.Host
+	listener *listener
+	epoll    int // the epoll set of the connected links' sockets
+	schedule schedule
 
-	schedule  schedule
-	round     int       // counts the calls of Tick
-	roundTime time.Time // of the latest
-	keptAt    int       // the latest round in which this rank kept its place over a peer, after their connection broke
-	shortage  shortage
-	suspicion
+	ctx     context.Context // ends with Shutdown, which stops the workers
+	cancel  context.CancelFunc
+	workers sync.WaitGroup // the goroutines that accept, dial and notify
 
+	links       map[int]*peerLink    // by peer, made on first use
+	connected   []*peerLink          // the links in the state connected
+	dirty       []*peerLink          // the links that have output for Flush
+	blocked     int                  // the number of links whose sockets are full
+	nodeAddress map[int32]netip.Addr // by node: an address at which a dial has succeeded
+	armed       bool                 // the next event in the epoll set wakes the engine's background goroutine
+	leaving     bool                 // Leave has been called
+
+	ticks        int       // counts the calls of Tick
+	lastTick     time.Time // when Tick last ran
+	arbitratedAt int       // the latest tick at which arbitrate evicted a peer, or never
+	fdShortage   fdShortage
+	refusalState
+
+	// These are the buffers of Poll, which all links share.
 	input  []byte
 	events [64]unix.EpollEvent
-	head   match.Frame
-
-	ctx     context.Context // ends the goroutines
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	frame  match.Frame
 }
 
-// never stands for the round of something that has not happened.
+// never stands for the tick of an event that has not happened.
 const never = -1
-
-// The frames that links exchange among themselves.
-const (
-	kindPing       = match.FirstLinkKind + iota // are you there?
-	kindPong                                    // yes
-	kindPeerFailed                              // rank ID is dead, in the state Size
-	kindBye                                     // I end in good order
-)
 
 const inputSize = 64 * size.KiB
 
-// Open returns a mesh that owns the listener, and takes connections once it is started.
+// Open returns a mesh that accepts connections once it has been started.
 func Open(config Config) (*Mesh, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("creating an epoll descriptor: %w", err)
 	}
-	greeter, err := newGreeter(config.Listener, config.greeting(config.Rank), config.evictionNotice(config.Rank))
+	listener, err := newListener(config.Listener, config.banner(config.Rank), config.evictionNotice(config.Rank))
 	if err != nil {
 		_ = unix.Close(epoll)
 		return nil, fmt.Errorf("setting up this rank's port: %w", err)
 	}
 	m := &Mesh{
-		Config: config, greeter: greeter, epoll: epoll, links: map[int]*link{}, proven: map[int]netip.Addr{}, input: make([]byte, inputSize),
-		schedule: newSchedule(config.Timeout, config.RoundInterval), suspicion: suspicion{suspectedAt: never}, keptAt: never,
+		Config: config, listener: listener, epoll: epoll, schedule: newSchedule(config.Timeout, config.TickInterval),
+		links: map[int]*peerLink{}, nodeAddress: map[int32]netip.Addr{}, input: make([]byte, inputSize),
+		arbitratedAt: never, refusalState: refusalState{suspectedAt: never},
 	}
-	m.ctx, m.stop = context.WithCancel(context.Background())
+	m.ctx, m.cancel = context.WithCancel(context.Background())
 	return m, nil
 }
 
-// Start begins to take connections.
-func (m *Mesh) Start(host linkapi.Host) error {
+// Start implements link.Link. It starts the accept thread and the accept loop, and nests the mesh's epoll set in the engine's.
+func (m *Mesh) Start(host link.Host) error {
 	m.host = host
-	m.roundTime = time.Now()
-	m.checkedAt = m.roundTime
-	m.workers.Go(m.accept)
-	m.workers.Go(func() {
-		m.greeter.run(func() {
-			m.locked(func() { m.Peers.Record(m.Rank, failure.Failed, "it was stopped for longer than the peer timeout") })
-		})
-	})
+	m.lastTick = time.Now()
+	m.pauseCheckTime = m.lastTick
+	m.workers.Go(func() { tcpconn.Serve(m.ctx, &m.Identity, m.listener.accept, m.handleRequest) })
+	m.workers.Go(func() { m.listener.run(m.onEvictionNotice) })
 	return host.Wakeup.Control(unix.EPOLL_CTL_ADD, m.epoll, unix.EPOLLONESHOT)
 }
 
-// Arm lets the next packet end one sleep of the background goroutine. While the mesh is not armed, a packet wakes no thread.
+// onEvictionNotice runs in the accept thread, without the engine's lock.
+func (m *Mesh) onEvictionNotice() {
+	m.withLock(func() { m.Peers.Record(m.Rank, failure.Failed, "it was stopped for longer than the peer timeout") })
+}
+
+// withLock takes the engine's lock, which the caller does not hold, and runs fn. After Shutdown it returns false instead.
+func (m *Mesh) withLock(fn func()) bool {
+	m.host.Engine.Lock()
+	defer m.host.Engine.Unlock()
+	if m.ctx.Err() != nil {
+		return false
+	}
+	fn()
+	return true
+}
+
+// Arm implements link.Link. While the mesh is not armed, an arriving packet wakes no thread.
 func (m *Mesh) Arm() { m.setArmed(true, unix.EPOLLIN) }
 
-// Disarm undoes Arm.
+// Disarm implements link.Link.
 func (m *Mesh) Disarm() { m.setArmed(false, 0) }
 
-// Woken notes that the kernel has disarmed the mesh, as EPOLLONESHOT asks.
+// Woken implements link.Link. The kernel has already disarmed the entry, because of EPOLLONESHOT.
 func (m *Mesh) Woken() { m.armed = false }
 
 func (m *Mesh) setArmed(armed bool, events uint32) {
@@ -126,80 +137,55 @@ func (m *Mesh) setArmed(armed bool, events uint32) {
 }
 
 // Serves reports whether a peer is on another node.
-func (m *Mesh) Serves(peer int) bool { return m.nodeOf(peer) != m.nodeOf(m.Rank) }
+func (m *Mesh) Serves(peer int) bool { return m.NodeOf[peer] != m.NodeOf[m.Rank] }
 
-func (m *Mesh) nodeOf(peer int) int {
-	node, _ := m.Route(peer)
-	return node
-}
-
-// Connect returns the link to a peer. It takes no frames until it is connected.
+// Connect implements link.Link. The writer takes no frames until the connection is made, and the credit arrives as a frame.
 func (m *Mesh) Connect(peer int) (match.Writer, uint64) {
-	l := m.link(peer)
+	l := m.linkTo(peer)
 	if l.state == idle {
-		l.startDialling(dialling)
+		l.startDial(dialing, requestUse)
 	}
 	return l, 0
 }
 
-// AwaitLink connects to a peer, and returns once that has succeeded or failed, or ctx has ended. Call it without the lock.
+// AwaitLink connects to a peer, and returns once that has succeeded or failed, or ctx has ended.
+// The caller does not hold the engine's lock.
 func (m *Mesh) AwaitLink(ctx context.Context, peer int) {
-	var dialled <-chan struct{}
-	m.locked(func() { m.Connect(peer); dialled = m.links[peer].dialled })
-	if dialled != nil {
+	var dialDone <-chan struct{}
+	m.withLock(func() {
+		m.Connect(peer)
+		dialDone = m.links[peer].dialDone
+	})
+	if dialDone != nil {
 		select {
-		case <-dialled:
+		case <-dialDone:
 		case <-ctx.Done():
 		}
 	}
 }
 
-func (m *Mesh) link(peer int) *link {
+func (m *Mesh) linkTo(peer int) *peerLink {
 	if m.links[peer] == nil {
-		m.links[peer] = &link{mesh: m, peer: peer, fd: -1}
+		m.links[peer] = &peerLink{mesh: m, peer: peer, fd: -1}
 	}
 	return m.links[peer]
 }
 
-// attach puts a connection to use, or closes it if the link has no use for it any more.
-func (m *Mesh) attach(l *link, fd int, address netip.Addr) {
-	if l.state != idle && l.state != dialling {
-		_ = unix.Close(fd)
-		return
-	}
-	l.hangUp()
-	l.state, l.fd, l.address, l.heard, l.dialError = connected, fd, address, true, nil
-	m.live, m.shortage = append(m.live, l), shortage{}
-	if err := l.watch(unix.EPOLL_CTL_ADD, unix.EPOLLIN); err != nil {
-		l.disconnect(err)
-		return
-	}
-	m.host.Sink.SendFrame(l.peer, match.Frame{Kind: match.Grant, Size: m.host.Sink.BaseCredit()})
-	for _, peer := range m.Peers.Handled() {
-		if m.Peers.State(peer).Evicts() {
-			l.announce(peer)
-		}
-	}
-	if m.leaving {
-		m.host.Sink.SendFrame(l.peer, match.Frame{Kind: kindBye})
-	}
-	m.host.Engine.Wake()
-}
+// maxLinksWithoutEpoll is the number of links up to which reading every socket costs no more than asking epoll first.
+const maxLinksWithoutEpoll = 2
 
-// directReads is the number of links up to which reading each costs no more than asking epoll first.
-const directReads = 2
-
-// Poll gives the machine what has arrived, and reports whether anything has moved.
+// Poll implements link.Link. It reads once from each socket that has data.
 func (m *Mesh) Poll(*uint64) (moved bool) {
-	if len(m.live) <= directReads && m.blocked == 0 {
-		for i := len(m.live) - 1; i >= 0; i-- {
-			moved = m.live[i].read() || moved
+	if len(m.connected) <= maxLinksWithoutEpoll && m.blocked == 0 {
+		// The loop runs backwards, because read may remove its link from the slice.
+		for i := len(m.connected) - 1; i >= 0; i-- {
+			moved = m.connected[i].read() || moved
 		}
 		return moved
 	}
-	ready := epollPeek(m.epoll, m.events[:])
+	ready := epollPoll(m.epoll, m.events[:])
 	for _, event := range m.events[:ready] {
-		l := m.links[int(event.Fd)]
+		l := m.links[int(event.Fd)] // epollControl stores the peer in this field
 		if event.Events&unix.EPOLLOUT != 0 && l.state == connected {
 			l.setBlocked(false)
 			l.markDirty()
@@ -211,10 +197,10 @@ func (m *Mesh) Poll(*uint64) (moved bool) {
 	return ready > 0
 }
 
-// Buffered reports whether Flush has anything to do.
+// Buffered implements link.Network.
 func (m *Mesh) Buffered() bool { return len(m.dirty) > 0 }
 
-// Flush writes the small frames that links have gathered.
+// Flush implements link.Network. It makes one system call for each link that has output.
 func (m *Mesh) Flush() {
 	for _, l := range m.dirty {
 		l.isDirty = false
@@ -223,62 +209,56 @@ func (m *Mesh) Flush() {
 	m.dirty = m.dirty[:0]
 }
 
-// Announce tells every connected peer that a rank is dead; those that connect later are told then.
-// The dead rank is told too, in case it runs.
+// Announce implements link.Network. The dead rank is told too, in case it still runs.
 func (m *Mesh) Announce(dead int) {
-	for _, l := range m.live {
+	for _, l := range m.connected {
 		l.announce(dead)
 	}
 }
 
-func (l *link) announce(dead int) {
-	m := l.mesh
-	m.host.Sink.SendFrame(l.peer, match.Frame{Kind: kindPeerFailed, ID: uint64(dead), Size: uint64(m.Peers.State(dead))})
-}
-
-// Drop reads what a peer has sent so far, and ends its link for good.
+// Drop implements link.Link.
 func (m *Mesh) Drop(peer int) {
-	l := m.link(peer)
-	// No more than a socket can hold, in case the peer lives and keeps sending.
+	l := m.linkTo(peer)
+	// The reads are limited to what a socket can hold, in case the peer is alive and keeps sending.
 	for range 16 * size.MiB / inputSize {
 		if l.state != connected || !l.read() {
 			break
 		}
 	}
 	l.flush(nil)
-	l.end()
+	l.close()
 	if m.Peers.State(peer).MayRun() {
 		m.suspectPartition()
 	}
 }
 
-// Leave tells the peers that this rank ends in good order. They answer by closing their ends.
+// Leave implements link.Network. The peers answer by closing their ends of the connections.
 func (m *Mesh) Leave() {
 	m.leaving = true
-	for _, l := range m.live {
+	for _, l := range m.connected {
 		m.host.Sink.SendFrame(l.peer, match.Frame{Kind: kindBye})
 	}
 }
 
-// HasLeft reports whether all connections are closed, and no peer has yet to be told of its eviction.
+// HasLeft implements link.Network. It reports whether all connections are closed, and no notifier has just started.
 func (m *Mesh) HasLeft() bool {
-	return len(m.live) == 0 && (m.evicting == 0 || time.Since(m.evictingSince) >= evictAtLeastFor)
+	return len(m.connected) == 0 && (m.notifiers == 0 || time.Since(m.lastNotifierStart) >= notifyLinger)
 }
 
-// Shutdown ends all links.
+// Shutdown implements link.Link.
 func (m *Mesh) Shutdown() {
-	m.stop()
-	m.greeter.stop()
+	m.cancel() // before the listener stops, as tcpconn.Serve requires
+	m.listener.stop()
 	for _, l := range m.links {
 		l.flush(nil)
-		l.end()
+		l.close()
 	}
 	m.dirty = nil
 	_ = unix.Close(m.epoll)
 }
 
-// Close waits for the goroutines of a mesh that is shut down, and frees its port.
+// Close implements link.Link. The rank's port is free afterwards.
 func (m *Mesh) Close() {
 	m.workers.Wait()
-	m.greeter.close()
+	m.listener.close()
 }

@@ -7,21 +7,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// probe is a connection to a quiet peer's port, made only to see the greeting. It never blocks, and needs no goroutine.
-// Being new, it is not held up by data that the peer has yet to read, nor by TCP's backoff after an outage.
+// probe is a connection to a quiet peer's port, made only to see whether the peer sends its banner. A new connection is not
+// held up by data that the peer has yet to read, nor by TCP's backoff after an outage, as the link's own connection may be.
+// A probe never blocks, so it needs no goroutine. The engine's lock guards it.
 type probe struct {
-	fd     int
-	rounds int // since it was started
+	fd    int
+	ticks int // since the probe was started
 }
 
 // probeResult is what a probe has shown so far.
 type probeResult uint8
 
 const (
-	probeConnecting probeResult = iota
-	probeIgnored                // the peer's kernel has taken the connection, and the peer has not
-	probeGreeted
-	probeFailed
+	probeConnecting probeResult = iota // the peer's kernel has not answered yet
+	probeUnaccepted                    // the peer's kernel has queued the connection, and the peer's process has not accepted it
+	probeAnswered                      // the peer has sent its banner
+	probeFailed                        // the connection was refused or broke, or something else answered
 )
 
 func startProbe(address netip.AddrPort) (*probe, error) {
@@ -41,21 +42,17 @@ func startProbe(address netip.AddrPort) (*probe, error) {
 	return &probe{fd: fd}, nil
 }
 
-func (p *probe) result(greeting token) probeResult {
+func (p *probe) result(banner token) probeResult {
 	var got token
-	switch _, errno := receive(p.fd, got[:]); {
-	case got == greeting:
-		return probeGreeted
+	_, errno := receive(p.fd, got[:])
+	switch {
+	case got == banner:
+		return probeAnswered
 	case errno != unix.EAGAIN:
 		return probeFailed
 	}
 	if _, err := unix.Getpeername(p.fd); err != nil {
 		return probeConnecting
 	}
-	return probeIgnored
+	return probeUnaccepted
 }
-
-// leave writes a notice for the peer to find when it takes the connection.
-func (p *probe) leave(notice token) { _, _ = send(p.fd, notice[:], nil) }
-
-func (p *probe) close() { _ = unix.Close(p.fd) }

@@ -3,24 +3,19 @@ package tcplink
 import (
 	"bytes"
 	"fmt"
-	"net/netip"
 	"slices"
-	"sync/atomic"
 	"testing"
 
 	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
-	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
-// hear gives a stream from rank 1, in pieces of a length, to a rank 0 that has sends and receives under way.
-// Rank 1 then fails. It returns what came of the receives.
-func hear(t *testing.T, stream []byte, piece int) string {
+// parseStream parses a stream from rank 1, in pieces of the given length, on a rank 0 that has sends and receives under way.
+// Rank 1 then fails. The result describes what the receives got.
+func parseStream(t *testing.T, stream []byte, piece int) string {
 	const budget = 8 << 10
-	peers := failure.NewTable(0, failure.Shared{States: make([]atomic.Uint32, 2), Changes: new(atomic.Uint32), Wake: func() {}})
-	route := func(peer int) (int, []netip.AddrPort) { return peer, nil }
-	mesh := &Mesh{Config: Config{Identity: tcpconn.Identity{Size: 2}, Peers: peers, Route: route}, epoll: -1}
-	l := &link{mesh: mesh, peer: 1, state: connected, fd: -1}
+	mesh := &Mesh{Config: Config{Identity: tcpconn.Identity{Size: 2}, Peers: newPeerTable(0, 2), NodeOf: []int32{0, 1}}, epoll: -1}
+	l := &peerLink{mesh: mesh, peer: 1, state: connected, fd: -1}
 	m := match.New(match.Config{Peers: 2, Memory: make([]byte, budget), Connect: func(int) (match.Writer, uint64) { return l, 2 }})
 	mesh.host.Sink = m
 	channel := m.World().Channel(0)
@@ -60,22 +55,22 @@ func hear(t *testing.T, stream []byte, piece int) string {
 func FuzzFrames(f *testing.F) {
 	streamOf := func(frames ...match.Frame) (stream []byte) {
 		for _, frame := range frames {
-			var head [match.FrameSize]byte
-			frame.Encode(&head)
-			stream = slices.Concat(stream, head[:], bytes.Repeat([]byte{1}, int(frame.PayloadSize())))
+			var header [match.FrameSize]byte
+			frame.Encode(&header)
+			stream = slices.Concat(stream, header[:], bytes.Repeat([]byte{1}, int(frame.PayloadSize())))
 		}
 		return stream
 	}
-	envelope := match.Frame{Kind: match.RTS, Elem: 1, Size: 16, ID: 1}
+	rts := match.Frame{Kind: match.RTS, Elem: 1, Size: 16, ID: 1}
 	data := match.Frame{Kind: match.Data, Size: 8, ID: 1}
-	f.Add(streamOf(envelope, data, match.Frame{Kind: kindPing}, data, match.Frame{Kind: kindBye}), uint8(6))
+	f.Add(streamOf(rts, data, match.Frame{Kind: kindPing}, data, match.Frame{Kind: kindBye}), uint8(6))
 	for kind := match.Eager; kind <= match.Closed; kind++ {
 		frame := match.Frame{Kind: kind, Tag: 2, Elem: 1, Size: 8, ID: 1}
-		f.Add(streamOf(frame, envelope, match.Frame{Kind: match.Stalled}, frame), uint8(0))
+		f.Add(streamOf(frame, rts, match.Frame{Kind: match.Stalled}, frame), uint8(0))
 	}
 	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
-		if whole, cut := hear(t, stream, len(stream)+1), hear(t, stream, int(piece)+1); whole != cut {
-			t.Fatalf("in one piece: %s\nin many: %s", whole, cut)
+		if whole, inPieces := parseStream(t, stream, len(stream)+1), parseStream(t, stream, int(piece)+1); whole != inPieces {
+			t.Fatalf("in one piece: %s\nin many: %s", whole, inPieces)
 		}
 	})
 }
