@@ -61,6 +61,11 @@ func runIn(t *testing.T, all []setting, ranks int, program func(*rank)) {
 func (s setting) run(t *testing.T, ranks int, program func(*rank)) {
 	t.Helper()
 	job := commtest.Job{Ranks: ranks, Nodes: min(ranks, max(2, ranks/2)), Timeout: hang, Options: []comm.Option{comm.WithRecvBudget(s.budget)}}
+	// Small jobs in two of the settings wait as ranks in separate processes do. Larger jobs would take seconds that way,
+	// because a rank that polls keeps the other ranks' goroutines from running.
+	if ranks <= 3 && s.budget == comm.DefaultRecvBudget && (s.links == "shm" || s.links == "tcp") {
+		job.Options = append(job.Options, comm.WithInProcess(false))
+	}
 	switch s.links {
 	case "shm":
 		job.Nodes = 1

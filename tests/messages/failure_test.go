@@ -310,10 +310,14 @@ func leaveEarly(args []string) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = world.Finalize(ctx) }()
+	if args[0] == "panic-past-closure" {
+		defer func() { _ = world.Finalize(ctx) }() // cannot see the panic, so it waits for the other ranks
+	} else {
+		defer world.Finalize(ctx) //nolint:errcheck // only a Finalize that is deferred directly sees a panic
+	}
 	if world.Rank() == 1 {
 		switch args[0] {
-		case "panic":
+		case "panic", "panic-past-closure":
 			panic("out of luck")
 		case "abort":
 			world.Abort(errors.New("out of luck"))
@@ -329,9 +333,10 @@ func leaveEarly(args []string) error {
 func TestRankThatLeavesWithoutFinalizingEndsTheJobAndIsNamed(t *testing.T) {
 	onAllLinks(t, 4, func(t *testing.T, job workload.Job) {
 		for how, wanted := range map[string][]string{
-			"panic": {"panic: out of luck", "launch: rank 1 exited with status 2\n"},
-			"exit":  {"launch: rank 1 exited with status 0 without finalizing\n"},
-			"abort": {`launch: rank 1 aborted the job with code 1: "out of luck"` + "\n"},
+			"panic":              {"panic: out of luck", "launch: rank 1 exited with status 2\n"},
+			"panic-past-closure": {"panic: out of luck"},
+			"exit":               {"launch: rank 1 exited with status 0 without finalizing\n"},
+			"abort":              {`launch: rank 1 aborted the job with code 1: "out of luck"` + "\n"},
 		} {
 			job.KeepGoing = how == "abort"
 			got := job.Start(t, harness.Program("leave-early", how)).Wait()
