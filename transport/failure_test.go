@@ -238,3 +238,29 @@ func TestAnUnreachableRankIsEvictedOnceAMajorityHasAnswered(t *testing.T) {
 	awaitEviction(t, job[2])
 	awaitFailure(t, job[4], 2, 2)
 }
+
+// After an outage, each rank has given up the next, and needs the vote of the one that has given it up.
+func TestRanksThatHaveGivenEachOtherUpInACycleDoNotWaitForEver(t *testing.T) {
+	t.Parallel()
+	job := openJob(t, "abc", func(c *Config) { c.PeerTimeout = time.Second })
+	for _, e := range job {
+		e.engine.Lock()
+	}
+	for rank, e := range job {
+		e.engine.Links.Networks[0].Drop((rank + 1) % 3)
+	}
+	for rank, e := range job {
+		for network := e.engine.Links.Networks[0]; network.Reaches((rank + 2) % 3); {
+			network.Poll(new(uint64))
+		}
+		e.engine.Peers.Record((rank+1)%3, failure.Unreachable, "the test says so")
+	}
+	for _, e := range job {
+		e.engine.Unlock()
+	}
+	for rank, e := range job {
+		if err := (*groupInternals)(e.World()).AwaitMajority(testContext(t)); err != nil && !errors.Is(err, ErrEvicted) {
+			t.Fatalf("rank %d: %v", rank, err)
+		}
+	}
+}

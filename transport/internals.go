@@ -118,7 +118,8 @@ func (g *groupInternals) ReportPeerLeft(rank int) {
 
 func (g *groupInternals) Evicted() error {
 	e := g.endpoint
-	if e.job.Listener == nil { // the ranks of one node never evict each other
+	// RMA asks at each lock. The ranks of one node evict each other only over a corrupted ring, so they are spared the engine's lock.
+	if e.job.Listener == nil && !g.group.HasFailed(g.group.Rank()) {
 		return nil
 	}
 	e.engine.Lock()

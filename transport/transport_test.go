@@ -57,7 +57,8 @@ func tryJob(t *testing.T, nodes string, adjust func(*Config)) ([]*Endpoint, []er
 			adjust(&config)
 		}
 		ranks.Go(func() {
-			if endpoints[rank], errs[rank] = Open(ctx, config); errs[rank] != nil {
+			endpoints[rank], errs[rank] = Open(ctx, config)
+			if errs[rank] != nil {
 				cancel()
 				return
 			}

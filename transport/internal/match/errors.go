@@ -70,8 +70,8 @@ func (e *ElementTypeError) Error() string {
 		e.Source, e.Tag, e.Sent, e.Expected)
 }
 
-// DatatypeMismatch returns the error for a message whose datatype is not the receive's.
-func DatatypeMismatch(source, tag int, sent, expected elem.Datatype) error {
+// datatypeMismatch returns the error for a message whose datatype is not the receive's.
+func datatypeMismatch(source, tag int, sent, expected elem.Datatype) error {
 	if sent.Size() != expected.Size() {
 		return &ElementSizeError{Source: source, Tag: tag, Sent: sent.Size(), Expected: expected.Size()}
 	}
@@ -80,12 +80,4 @@ func DatatypeMismatch(source, tag int, sent, expected elem.Datatype) error {
 
 func protocolError(f *Frame, problem string) error {
 	return fmt.Errorf("protocol error: %s in frame %+v", problem, *f)
-}
-
-// IsMismatch reports whether a receive failed only because the message was too long or of another datatype.
-func IsMismatch(err error) bool {
-	_, truncated := errors.AsType[*TruncatedError](err)
-	_, otherSize := errors.AsType[*ElementSizeError](err)
-	_, otherType := errors.AsType[*ElementTypeError](err)
-	return truncated || otherSize || otherType
 }

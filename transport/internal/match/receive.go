@@ -94,7 +94,7 @@ func (op *Op) setStatus(p *peer, tag int32, e *envelope) error {
 	// element size, which the count depends on.
 	suits := e.datatype() == op.elem || !op.receiving && e.datatype().Size() == op.elem.Size()
 	if !suits && e.size > 0 {
-		return DatatypeMismatch(op.Status.Source, int(tag), e.datatype(), op.elem)
+		return datatypeMismatch(op.Status.Source, int(tag), e.datatype(), op.elem)
 	}
 	return nil
 }

@@ -144,7 +144,7 @@ func (e *Engine) PollUntil(limit, timeout time.Duration, done func() bool) bool 
 		if !moved {
 			step = wait.Next(e.mayDelayOthers())
 		}
-		if step == backoff.Sleep {
+		if step == backoff.Sleep && limit < timeout {
 			e.Unlock()
 			time.Sleep(wait.SleepTime())
 			e.Lock()

@@ -21,7 +21,8 @@ const (
 // The acceptor's replies.
 const (
 	replyAccepted        = tcpconn.ReplyAccepted
-	replyRetry           = 'X' // the acceptor's own dial takes precedence, or it does not know yet which end is evicted
+	replyRetry           = 'X' // the acceptor's own dial takes precedence
+	replyUndecided       = 'U' // the acceptor has given the dialer up, and does not know yet whether its own side has the majority
 	replyDialerEvicted   = 'E'
 	replyAcceptorEvicted = 'F'
 	replyAcceptorLeft    = 'L' // the acceptor is ending normally
@@ -79,7 +80,7 @@ func (l *peerLink) replyTo(request byte) byte {
 	case m.Peers.Evicted():
 		return replyAcceptorEvicted
 	case m.Peers.State(l.peer) == failure.Unreachable:
-		return replyRetry // until this rank knows whether its side of the partition has the majority
+		return replyUndecided
 	case m.Peers.State(l.peer).Dead():
 		return replyDialerEvicted
 	case request == requestUse && (l.state == idle || l.state == dialing && l.peer < m.Rank):

@@ -91,6 +91,12 @@ func (l *peerLink) onRejection(ctx context.Context, reply byte) {
 		m.Peers.Record(l.peer, failure.Failed, reason)
 	case reply == replyAcceptorLeft:
 		m.Peers.Record(l.peer, failure.Left, "")
+	case reply == replyUndecided && l.undecidedAt == never:
+		l.undecidedAt = m.ticks
+		return
+	case reply == replyUndecided && m.ticks-l.undecidedAt >= m.schedule.evict:
+		// The peer may be waiting for the vote of a rank that waits for this one's, so one of them has to stop waiting.
+		m.Peers.Record(l.peer, failure.Unreachable, "it has given this rank up")
 	default:
 		return
 	}

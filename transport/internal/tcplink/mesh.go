@@ -166,7 +166,7 @@ func (m *Mesh) AwaitLink(ctx context.Context, peer int) {
 
 func (m *Mesh) linkTo(peer int) *peerLink {
 	if m.links[peer] == nil {
-		m.links[peer] = &peerLink{mesh: m, peer: peer, fd: -1}
+		m.links[peer] = &peerLink{mesh: m, peer: peer, undecidedAt: never, fd: -1}
 	}
 	return m.links[peer]
 }
@@ -260,5 +260,8 @@ func (m *Mesh) Shutdown() {
 // Close implements link.Link. The rank's port is free afterwards.
 func (m *Mesh) Close() {
 	m.workers.Wait()
+	if m.host.Engine == nil { // never started
+		_ = unix.Close(m.listener.pipeWriter)
+	}
 	m.listener.close()
 }

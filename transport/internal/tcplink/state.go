@@ -47,10 +47,11 @@ type peerLink struct {
 	fd      int        // the socket, while connected
 	address netip.Addr // of the socket's other end
 
-	cancelDial context.CancelFunc // stops the dialing goroutine
-	dialDone   <-chan struct{}    // closed by cancelDial
-	dialErr    error              // why the latest attempt to connect failed
-	breakErr   error              // why the link became broken
+	cancelDial  context.CancelFunc // stops the dialing goroutine
+	dialDone    <-chan struct{}    // closed by cancelDial
+	dialErr     error              // why the latest attempt to connect failed
+	breakErr    error              // why the link became broken
+	undecidedAt int                // the tick at which the peer first gave replyUndecided, or never
 
 	output   []byte     // frames that Write has taken and the socket has not
 	isDirty  bool       // the link is in Mesh.dirty
