@@ -44,7 +44,11 @@ func (s *callState) allreduceShared(send, recv []byte, combine Combiner) {
 		}
 		all = q.shared[:size*length]
 	}
-	byMessage := q.group.SmallAllgather(s.sendTag(), s.datatype, data.Bytes, all)
+	// The slots belong to the communicator's own channel. A barrier on another channel must not pair with a call there.
+	byMessage := uint32(1<<size-1) &^ (1 << self)
+	if s.channel == q.channel {
+		byMessage = q.group.SmallAllgather(s.sendTag(), s.datatype, data.Bytes, all)
+	}
 	if byMessage != 0 {
 		s.allgatherByMessages(byMessage, data, all, len(send))
 	}
