@@ -147,9 +147,6 @@ func (s *seconds) Set(text string) error {
 
 // terminalWidth returns the width of the terminal on standard output, or 0 if that is not a terminal.
 func terminalWidth() int {
-	width, _, err := term.GetSize(int(os.Stdout.Fd()))
-	if err != nil {
-		return 0
-	}
+	width, _, _ := term.GetSize(int(os.Stdout.Fd())) // 0 after an error
 	return width
 }

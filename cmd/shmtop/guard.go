@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/guard"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
@@ -15,13 +14,9 @@ import (
 const statusStopped = 3
 
 func newGuardCommand() *cobra.Command {
-	var (
-		limits      enforcement
-		pid         int
-		job, cgroup string
-		everyJob    bool
-		interval    = seconds(time.Second)
-	)
+	var limits enforcement
+	var everyJob bool
+	selected := &selection{interval: seconds(time.Second)}
 	command := &cobra.Command{
 		Use:   "guard {--pid PID | --job ID | --cgroup PATH} --limit SIZE | --slurm",
 		Short: "Stop running jobs that need more memory than their limit",
@@ -36,28 +31,21 @@ held to its allocation; run that as root.`,
 		Args:                  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			guard.SurviveSIGPIPE()
-			g := guard.Guard{Policy: limits.policy(), Interval: time.Duration(interval), Log: command.ErrOrStderr()}
-			var scope accounting.Scope
-			switch {
-			case everyJob:
+			g := guard.Guard{Policy: limits.policy(), Interval: time.Duration(selected.interval), Log: command.ErrOrStderr()}
+			if everyJob {
 				return g.Slurm()
-			case command.Flags().Changed("pid"):
-				scope = accounting.Tree(pid)
-			case job != "":
-				var err error
-				scope, err = jobScope(job)
-				if err != nil {
-					return err
-				}
-			case cgroup != "":
-				scope = accounting.InCgroup(cgroup)
-			default:
+			}
+			if !command.Flags().Changed("pid") && selected.job == "" && selected.cgroup == "" {
 				return errors.New("say what to guard, with --pid, --job, --cgroup or --slurm")
+			}
+			source, err := selected.sampler(command)
+			if err != nil {
+				return err
 			}
 			if limits.limit == 0 {
 				return errors.New("give the job a limit, as in --limit 8G")
 			}
-			stopped, err := g.One(scope, int64(limits.limit))
+			stopped, err := g.One(source.Scope, int64(limits.limit))
 			if stopped {
 				return &exitError{statusStopped, err}
 			}
@@ -65,11 +53,11 @@ held to its allocation; run that as root.`,
 		},
 	}
 	flags := command.Flags()
-	flags.IntVarP(&pid, "pid", "p", 0, "guard process `PID` and its descendants")
-	flags.StringVarP(&job, "job", "j", "", "guard the job with this `ID`, or Slurm job, as 4 or 4_5")
-	flags.StringVar(&cgroup, "cgroup", "", "guard cgroup `PATH` and those below it")
+	flags.IntVarP(&selected.pid, "pid", "p", 0, "guard process `PID` and its descendants")
+	flags.StringVarP(&selected.job, "job", "j", "", "guard the job with this `ID`, or Slurm job, as 4 or 4_5")
+	flags.StringVar(&selected.cgroup, "cgroup", "", "guard cgroup `PATH` and those below it")
 	flags.BoolVar(&everyJob, "slurm", false, "guard every Slurm job on this node, against its allocation")
-	flags.VarP(&interval, "interval", "i", "`TIME` between readings, as 5 or 500ms")
+	flags.VarP(&selected.interval, "interval", "i", "`TIME` between readings, as 5 or 500ms")
 	limits.addTo(command)
 	command.MarkFlagsMutuallyExclusive("pid", "job", "cgroup", "slurm")
 	command.MarkFlagsMutuallyExclusive("limit", "slurm")

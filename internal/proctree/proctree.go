@@ -49,3 +49,12 @@ func Descendants(pid int) (found []*procfs.ProcStat) {
 	})
 	return found
 }
+
+// Stat reads /proc/PID/stat.
+func Stat(pid int) (procfs.ProcStat, error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return procfs.ProcStat{}, err
+	}
+	return process.Stat()
+}

@@ -220,7 +220,7 @@ func (a *agent) reportNotStarted(p *program, number int, err error) {
 func (a *agent) recordExit(pid int, status unix.WaitStatus) {
 	if r, ok := a.byPid[pid]; ok {
 		delete(a.byPid, pid)
-		r.recordExit(exit{status, a.likelyCause(status)})
+		r.recordExit(status, a.likelyCause(status))
 	}
 }
 

@@ -20,13 +20,7 @@ const replyTimeout = time.Second
 type rank struct {
 	number int
 	socket *os.File
-	exit   chan exit
-}
-
-// exit is how a rank ended.
-type exit struct {
-	status unix.WaitStatus
-	cause  string // a likely cause that the status does not show, or empty
+	exit   chan wire.Frame // the Exited frame
 }
 
 // start starts one rank and the goroutines that relay what it writes. It runs on the main goroutine.
@@ -66,7 +60,7 @@ func (a *agent) start(p *program, number int) (err error) {
 		_ = a.killPipe.arm(pid) // the group exists, since the rank has not been reaped
 	}
 
-	r := &rank{number: number, socket: socket, exit: make(chan exit, 1)}
+	r := &rank{number: number, socket: socket, exit: make(chan wire.Frame, 1)}
 	a.byPid[pid] = r
 	a.ranks[number-a.spec.First].Store(r)
 	a.relays.Go(func() { r.relayRequests(a.controller, &a.values) })
@@ -95,8 +89,7 @@ func (r *rank) relayRequests(controller *wire.Conn, values *pmi.Cache) {
 	}
 	_ = r.socket.Close()
 	controller.Send(wire.Frame{Kind: wire.HungUp, Rank: r.number})
-	end := <-r.exit
-	controller.Send(wire.Frame{Kind: wire.Exited, Rank: r.number, Value: int(end.status), Data: []byte(end.cause)})
+	controller.Send(<-r.exit)
 }
 
 func (r *rank) reply(line []byte) {
@@ -108,8 +101,8 @@ func (r *rank) reply(line []byte) {
 
 // recordExit hands the rank's exit status to relayRequests. It also shuts the socket down for reading, because the
 // rank's children may hold it open. What the rank has already written can still be read.
-func (r *rank) recordExit(end exit) {
-	r.exit <- end
+func (r *rank) recordExit(status unix.WaitStatus, likelyCause string) {
+	r.exit <- wire.Frame{Kind: wire.Exited, Rank: r.number, Value: int(status), Data: []byte(likelyCause)}
 	_ = fdpass.Control(r.socket, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_RD) }) // it may be closed already
 }
 

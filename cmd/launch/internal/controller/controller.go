@@ -245,11 +245,12 @@ func (c *controller) fatalFailure(now time.Time) (*Failure, time.Time) {
 		c.firstFailure = first
 		c.ranks.setRootCause(first)
 	}
-	for _, failure := range c.ranks.takeUnreported() {
+	for _, failure := range c.ranks.unreported {
 		if failure != c.ranks.fatal {
 			c.sinks.reportAsync(c.describe(failure))
 		}
 	}
+	c.ranks.unreported = nil
 	return c.ranks.fatal, time.Time{}
 }
 

@@ -138,12 +138,6 @@ func (r *rankTable) setRootCause(cause *Failure) {
 	}
 }
 
-func (r *rankTable) takeUnreported() []*Failure {
-	failures := r.unreported
-	r.unreported = nil
-	return failures
-}
-
 // rootCause is causeFinder.rootCause, except that it waits a moment after an announced failure, so that other ranks can
 // print their own errors. Bad input fails all ranks at once, and perhaps only one of them knows why.
 func (r *rankTable) rootCause(now time.Time) (*Failure, time.Time) {

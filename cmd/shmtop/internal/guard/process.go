@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/onecopy-hpc/onecopy/internal/proctree"
 	"github.com/prometheus/procfs"
 )
 
@@ -22,11 +23,7 @@ type process struct {
 }
 
 func (p process) alive() bool {
-	proc, err := procfs.NewProc(p.pid)
-	if err != nil {
-		return false
-	}
-	stat, err := proc.Stat()
+	stat, err := proctree.Stat(p.pid)
 	return err == nil && stat.Starttime == p.started && (stat.State != "Z" || stat.NumThreads > 1)
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
+	"github.com/onecopy-hpc/onecopy/internal/cgroup/control"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -56,8 +57,8 @@ func Set(out io.Writer, collector *accounting.Collector, scope accounting.Scope,
 	verb := "Would set"
 	for _, c := range p.changes {
 		if !options.DryRun {
-			if err := c.write(wanted.bytes); err != nil {
-				return err
+			if err := control.SetLimit(c.group, c.file, wanted.bytes); err != nil {
+				return c.explain(err)
 			}
 			verb = "Set"
 		}

@@ -105,14 +105,6 @@ func (p plan) checkPermission() error {
 	return nil
 }
 
-// write sets the file to a limit.
-func (s setting) write(limit int64) error {
-	if err := control.SetLimit(s.group, s.file, limit); err != nil {
-		return s.explain(err)
-	}
-	return nil
-}
-
 func (s setting) explain(err error) error {
 	const instead = "shmtop guard and shmtop run --limit enforce a limit without it"
 	switch {

@@ -2,6 +2,7 @@ package report
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/internal/size"
@@ -33,9 +34,8 @@ var (
 // returned function cancels save's context, and waits for the goroutine to end.
 func Autosave(soFar func() *Report, rate SaveRate, save func(context.Context, *Report)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	var saving sync.WaitGroup
+	saving.Go(func() {
 		began, saved := time.Now(), int64(0)
 		for wait := rate.MinInterval; ; {
 			select {
@@ -50,9 +50,9 @@ func Autosave(soFar func() *Report, rate SaveRate, save func(context.Context, *R
 				wait = min(max(rate.MinInterval, time.Since(began)/time.Duration(rate.AgeDivisor)), maxSaveInterval)
 			}
 		}
-	}()
+	})
 	return func() {
 		cancel()
-		<-done
+		saving.Wait()
 	}
 }

@@ -1,18 +1,19 @@
 package run
 
 import (
+	"context"
 	"errors"
 	"os"
 	"os/exec"
 	"os/signal"
 	"runtime"
-	"sync"
 	"syscall"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/watch"
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -23,15 +24,17 @@ type child struct {
 	// signals receives the signals to forward to the command, and stopping receives a request to send it SIGTERM.
 	signals  chan os.Signal
 	stopping chan struct{}
-	// cancelled is closed when this process first gets SIGTERM.
-	cancelled chan struct{}
+	// cancelled ends when this process first gets SIGTERM.
+	cancelled context.Context
+	cancel    context.CancelFunc
 }
 
 func newChild(command []string, footprint watch.Footprint) *child {
 	c := &child{
 		command: exec.Command(command[0], command[1:]...), footprint: footprint,
-		signals: make(chan os.Signal, 16), stopping: make(chan struct{}, 1), cancelled: make(chan struct{}),
+		signals: make(chan os.Signal, 16), stopping: make(chan struct{}, 1),
 	}
+	c.cancelled, c.cancel = context.WithCancel(context.Background())
 	if errors.Is(c.command.Err, exec.ErrDot) { // the user put "." in PATH, and a shell would run the command
 		c.command.Err = nil
 	}
@@ -63,25 +66,20 @@ func (c *child) start() (<-chan watch.Exit, error) {
 	ended := make(chan watch.Exit, 1)
 	go func() {
 		end := reapUntil(c.command.Process.Pid)
-		select {
-		case <-c.cancelled:
-			end.Cancelled = true
-		default:
-		}
+		end.Cancelled = c.cancelled.Err() != nil
 		ended <- end
 	}()
 	return ended, nil
 }
 
 func (c *child) forwardSignals() {
-	cancel := sync.OnceFunc(func() { close(c.cancelled) })
 	for {
 		var received os.Signal = unix.SIGTERM
 		select {
 		case <-c.stopping:
 		case received = <-c.signals:
 			if received == unix.SIGTERM {
-				cancel()
+				c.cancel()
 			}
 		}
 		if !cameFromKeyboard(received) {
@@ -115,13 +113,10 @@ func cameFromKeyboard(received os.Signal) bool {
 
 // ownHighWater returns an upper bound on this process's maximum RSS.
 func ownHighWater() int64 {
-	self, err := procfs.Self()
-	if err != nil {
-		return 0
-	}
-	status, _ := self.NewStatus() // empty if it cannot be read
+	buffer := make(procfile.Buffer, 4*size.KiB)
+	status, _ := buffer.ReadStatus("/proc/self") // empty if it cannot be read
 	// The kernel's counters of RSS lag a little behind on each CPU.
-	return int64(status.VmHWM) + size.MiB
+	return status.HighWater + size.MiB
 }
 
 // reapUntil reaps children, including adopted orphans, until it has reaped pid. A child starts in our address space and

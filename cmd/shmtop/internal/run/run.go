@@ -82,7 +82,7 @@ func Run(command []string, options Options) (int, error) {
 		ended = job.Start(ended)
 		soFar = func() *report.Report { return job.Combine(watcher.SoFar()) }
 	}
-	out.startSaving(soFar, child.cancelled)
+	out.startSaving(soFar, child.cancelled.Done())
 
 	result := watcher.Watch(ended)
 	if job != nil {

@@ -2,6 +2,7 @@ package show
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -110,12 +111,9 @@ func cgroupGrid(jobs []accounting.Job) *grid {
 	g := newGrid(textColumn("JOB"), figureColumn("CHARGED"), figureColumn("CACHE"), figureColumn("NEEDED"),
 		figureColumn("PEAK"), figureColumn("LIMIT"), figureColumn("OOM"), textColumn("COMMAND"))
 	for _, job := range jobs {
-		c, kills := CgroupOf(job), unknown
-		if c.OOMKills != nil {
-			kills = fmt.Sprint(*c.OOMKills)
-		}
+		c := CgroupOf(job)
 		g.add(job.ID, Figure(c.Charged, true), Figure(c.Reclaimable, true), Figure(c.Unreclaimable, true),
-			Figure(c.Peak, true), limit(job), kills, WithoutDirectory(job.Command))
+			Figure(c.Peak, true), limit(job), cmp.Or(numberCell(c.OOMKills), unknown), WithoutDirectory(job.Command))
 	}
 	return g
 }

@@ -35,7 +35,7 @@ const maxCPUListLength = 127
 // Allocations asks the controller for a job's allocation on each of its nodes. job is the job's own number. The other
 // tasks of its array, and the other components of its heterogeneous job, are left out.
 func Allocations(job string) (map[string]Allocation, error) {
-	if !isNumber(job) {
+	if _, err := strconv.ParseUint(job, 10, 32); err != nil {
 		return nil, errors.New("its job number cannot be seen")
 	}
 	details, err := Output(context.Background(), "scontrol", "--details", "show", "job", job)
@@ -54,11 +54,6 @@ func Allocations(job string) (map[string]Allocation, error) {
 		return nil, errors.New("it has no nodes")
 	}
 	return allocations, nil
-}
-
-func isNumber(job string) bool {
-	_, err := strconv.ParseUint(job, 10, 32)
-	return err == nil
 }
 
 // ownRecord picks one job's record out of those of its array or heterogeneous job. If the number of records is not

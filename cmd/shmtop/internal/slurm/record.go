@@ -51,15 +51,8 @@ var compoundID = regexp.MustCompile(`^\d+[_+]\d+$`)
 // IsCompoundID reports whether an id is that of an array's task, such as 4_5, or of a component, such as 4+1.
 func IsCompoundID(id string) bool { return compoundID.MatchString(id) }
 
-// JobNumber returns the number by which cgroups know a job, given the id that squeue prints.
-// It asks the controller only about a compound id.
+// JobNumber asks the controller for the number by which cgroups know the job with a compound id.
 func JobNumber(id string) (string, error) {
-	if isNumber(id) {
-		return id, nil
-	}
-	if !IsCompoundID(id) {
-		return "", fmt.Errorf("%q is not the id of a Slurm job, such as 4, 4_5 or 4+1", id)
-	}
 	found, err := findRecord(context.Background(), id)
 	return found.number, err
 }

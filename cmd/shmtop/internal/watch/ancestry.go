@@ -4,7 +4,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/prometheus/procfs"
+	"github.com/onecopy-hpc/onecopy/internal/proctree"
 	"golang.org/x/sys/unix"
 )
 
@@ -30,10 +30,10 @@ func AwaitAncestorExit(pid int) bool {
 // descends reports whether pid is ancestor itself, or can be seen to descend from it. It follows the chain of parents.
 func descends(pid, ancestor int) bool {
 	for at, lost := pid, pid; at != ancestor; {
-		parent, err := parentOf(at)
+		stat, err := proctree.Stat(at)
 		switch {
-		case err == nil && parent != 0:
-			at = parent
+		case err == nil && stat.PPID != 0:
+			at = stat.PPID
 		case err != nil && at != lost && errors.Is(unix.Kill(at, 0), unix.ESRCH):
 			// The process at has exited, so its children have a new parent. Start again, but only once for each such
 			// process.
@@ -43,13 +43,4 @@ func descends(pid, ancestor int) bool {
 		}
 	}
 	return true
-}
-
-func parentOf(pid int) (int, error) {
-	proc, err := procfs.NewProc(pid)
-	if err != nil {
-		return 0, err
-	}
-	stat, err := proc.Stat()
-	return stat.PPID, err
 }

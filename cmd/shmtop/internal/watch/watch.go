@@ -83,10 +83,6 @@ func New(options Options, say func(string)) (*Watcher, error) {
 	}
 	w := &Watcher{poller: sampler.NewPoller(self.PID), began: time.Now()}
 	w.tracker.SamplesOnDemand = options.Interval == 0
-	w.host, err = os.Hostname()
-	if err != nil {
-		return nil, fmt.Errorf("reading the host name: %w", err)
-	}
 	if options.Limit > 0 {
 		if err := guard.CheckPIDs(); err != nil {
 			return nil, err
@@ -103,6 +99,7 @@ func New(options Options, say func(string)) (*Watcher, error) {
 	if reading.Err != nil {
 		return nil, reading.Err
 	}
+	w.host = reading.Report.Host
 	w.latest = reading.Report.Jobs[0]
 	w.poller.AddSample(w.latest)
 	w.tracker.AddSample(0, w.latest)
@@ -126,14 +123,8 @@ func New(options Options, say func(string)) (*Watcher, error) {
 var ErrNoJobCgroup = errors.New("the job is in no cgroup of Slurm's, so its processes cannot be found")
 
 // MeasureWholeJob extends measuring, and the limit, to all processes of the Slurm job on this node.
+// The caller holds w.mutex, or has not yet shared the watcher with another goroutine.
 func (w *Watcher) MeasureWholeJob() error {
-	w.mutex.Lock()
-	defer w.mutex.Unlock()
-	return w.measureWholeJob()
-}
-
-// measureWholeJob is MeasureWholeJob for a caller that holds w.mutex.
-func (w *Watcher) measureWholeJob() error {
 	if w.slurmJob == nil {
 		return ErrNoJobCgroup
 	}
@@ -173,7 +164,7 @@ func (w *Watcher) noteRemoteLaunchers() {
 			continue
 		}
 		if p.Name == "srun" && w.slurmJob != nil {
-			_ = w.measureWholeJob() // fails only outside a Slurm job
+			_ = w.MeasureWholeJob() // fails only outside a Slurm job
 		} else if w.gaps.remote != "ssh" {
 			w.gaps.remote = p.Name
 		}
