@@ -8,7 +8,7 @@ const (
 	RecvBudget = "ONECOPY_RECV_BUDGET"
 	// PeerTimeout is how long a rank on another node may be silent before it counts as dead.
 	PeerTimeout = "ONECOPY_PEER_TIMEOUT"
-	// KeepThreadsInPlace, if true, forbids the library to move a waiting thread to another CPU.
+	// KeepThreadsInPlace is true to forbid the library to move a waiting thread to another CPU.
 	KeepThreadsInPlace = "ONECOPY_KEEP_THREADS_IN_PLACE"
 	// Node keeps ranks with different values on different nodes, even if they could share memory.
 	Node = "ONECOPY_NODE"

@@ -224,5 +224,7 @@ func TestTheLinksAreArmedAgainAtOnceForACallerThatStillSleeps(t *testing.T) {
 		}
 	})
 	cancel()
-	<-sleeping
+	if err := <-sleeping; err == nil {
+		t.Error("the sleeper has received a message that nobody sent")
+	}
 }

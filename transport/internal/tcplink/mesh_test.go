@@ -167,7 +167,7 @@ func TestReplyToARequestForAConnection(t *testing.T) {
 		{2, dialing, failure.Alive, replyRetry},
 		{0, connected, failure.Alive, replyRetry},
 		{0, broken, failure.Alive, replyRetry},
-		{0, idle, failure.Unreachable, replyRetry},
+		{0, idle, failure.Unreachable, replyUndecided},
 		{0, idle, failure.Failed, replyDialerEvicted},
 	} {
 		m := &Mesh{Config: Config{Identity: tcpconn.Identity{Rank: 1, Size: 3}, Peers: newPeerTable(1, 3)}}
