@@ -43,7 +43,7 @@ func Accumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, targe
 	if t == nil {
 		return err
 	}
-	defer w.leave()
+	defer w.endCall()
 	if t.direct {
 		return accumulate(ctx, &w.window, t, offset, src, nil, op)
 	}
@@ -97,7 +97,7 @@ func getAccumulate[T comm.Number](ctx context.Context, w *Window[T], call string
 	if t == nil {
 		return err
 	}
-	defer w.leave()
+	defer w.endCall()
 	if t.direct {
 		return accumulate(ctx, &w.window, t, offset, src, old, op)
 	}
@@ -146,7 +146,7 @@ func FetchAndOp[T comm.Number](ctx context.Context, w *Window[T], v T, target, o
 		err = accumulate(ctx, &w.window, t, offset, values[:1], values[1:], op)
 		old = values[1]
 	}
-	w.leave()
+	w.endCall()
 	return old, err
 }
 
@@ -157,7 +157,7 @@ func CompareAndSwap[T Integer](ctx context.Context, w *Window[T], expected, v T,
 	if t == nil {
 		return 0, err
 	}
-	defer w.leave()
+	defer w.endCall()
 	if t.direct {
 		return compareAndSwap(ctx, &w.window, t, offset, expected, v)
 	}

@@ -30,7 +30,7 @@ type readerBackoff struct {
 const (
 	joinsBeforeBackoff = 32
 	firstReaderBackoff = 5 * time.Millisecond
-	maxReaderBackoffs  = 8 // up to this many times, a pause is twice as long as the one before, and four times as rare
+	maxReaderBackoffs  = 8 // each backoff doubles the pause, and quadruples the joins before the next
 )
 
 // lockCall is one call of Lock or LockAll.
@@ -108,9 +108,9 @@ func (h *localLock) join(ctx, lifetime context.Context, l *lockCall) (first bool
 	}
 }
 
-// leave undoes one join. It reports whether there was one to undo, and whether it was the last. If it was the last, the
+// dropHold undoes one join. It reports whether there was one to undo, and whether it was the last. If it was the last, the
 // caller must release the ticket lock and then call finishChange.
-func (h *localLock) leave(all bool) (had, last bool) {
+func (h *localLock) dropHold(all bool) (had, last bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if *h.count(all) == 0 {

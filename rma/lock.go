@@ -20,7 +20,7 @@ import (
 //	   origin                                    target
 //	1  acquireRemote sends callLock        ->    server.handle starts a lock proxy (lockproxy.go)
 //	2                                            the proxy queues for the ticket lock, in locker.acquire
-//	3  acquireRemote gets the grant        <-    server.grant replies
+//	3  acquireRemote gets the grant        <-    the proxy replies, in grant
 //	4  acquireRemote sends tagLockAck      ->    the proxy now holds the lock, and watches for the origin's death
 //	5  Put sends callPut, in sendUpdate    ->    server.access copies the data, and does not reply
 //	6  releaseRemote sends callUnlock      ->    server.handle ends the proxy, which releases the ticket lock
@@ -62,7 +62,7 @@ func (w *window) withTarget(rank int, call func(*targetState) error) error {
 	if err := w.enter(); err != nil {
 		return err
 	}
-	defer w.leave()
+	defer w.endCall()
 	t, err := w.find(rank)
 	if t == nil {
 		return err
@@ -76,7 +76,7 @@ func (w *Window[T]) LockAll(ctx context.Context) error {
 	if err := w.enter(); err != nil {
 		return err
 	}
-	defer w.leave()
+	defer w.endCall()
 	call := lockCall{name: "LockAll", kind: Shared, all: true}
 	for rank := range w.targets {
 		if err := w.lock(ctx, &w.targets[rank], &call); err != nil {
@@ -93,7 +93,7 @@ func (w *Window[T]) UnlockAll(ctx context.Context) error {
 	if err := w.enter(); err != nil {
 		return err
 	}
-	defer w.leave()
+	defer w.endCall()
 	for {
 		open := w.lockAlls.Load()
 		if open == 0 {
@@ -173,7 +173,7 @@ func (w *window) acquireRemote(ctx context.Context, t *targetState, kind LockKin
 		err = t.messageError(ctx, w.channel.Send(ctx, bytesOf(nil), t.rank, tagLockAck, transport.Standard))
 	}
 	if err != nil {
-		w.post(bufferFor(header{Call: callUnlock}), t.rank, tagRequest)
+		w.sendAsync(bufferFor(header{Call: callUnlock}), t.rank, tagRequest)
 		return withdrawnError(ctx, err)
 	}
 	return result[0].err(t)
@@ -185,7 +185,7 @@ const unlockTimeout = 500 * time.Millisecond
 // unlock is the body of Unlock and UnlockAll, for one target. Only the rank's last holder releases the ticket lock. The
 // others just flush.
 func (w *window) unlock(ctx context.Context, t *targetState, all bool) error {
-	had, last := t.leave(all)
+	had, last := t.dropHold(all)
 	if !had {
 		return &EpochError{"Unlock", fmt.Sprintf("this rank has not called Lock on rank %d", t.rank)}
 	}
@@ -219,7 +219,7 @@ func (w *window) unlock(ctx context.Context, t *targetState, all bool) error {
 func (w *window) releaseRemote(ctx context.Context, t *targetState) error {
 	sent := t.sent.Load()
 	h := header{Call: callUnlock, Reply: w.nextReplyTag(callUnlock)}
-	w.post(bufferFor(h), t.rank, tagRequest) // the send goes on even if ctx ends
+	w.sendAsync(bufferFor(h), t.rank, tagRequest) // the send goes on even if ctx ends
 	requestErr := w.flushLocal(ctx, t)
 	result := make([]outcome, 1)
 	if err := w.awaitReply(ctx, t, h, elem.Bytes(result)); err != nil {

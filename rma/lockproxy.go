@@ -72,7 +72,7 @@ func (s *server) runProxy(ctx context.Context, proxy *lockProxy, origin int, h h
 	// This receive fails when the origin dies or closes the window. The server must then drain the origin's requests.
 	_, err := s.channel.Recv(ctx, bytesOf(nil), origin, tagNever)
 	if ctx.Err() == nil {
-		s.post(bufferFor(header{Call: callOriginGone, Offset: int64(origin)}), s.rank, tagRequest)
+		s.sendAsync(bufferFor(header{Call: callOriginGone, Offset: int64(origin)}), s.rank, tagRequest)
 		<-ctx.Done()
 	}
 	_, left := errors.AsType[*comm.RankLeftError](err)
@@ -104,11 +104,11 @@ func (s *server) grant(ctx context.Context, l locker, origin int, h header) bool
 		result.Problem = withdrawn
 	}
 	if result.Problem != noProblem {
-		s.post(bufferFor(result), origin, int(h.Reply))
+		s.sendAsync(bufferFor(result), origin, int(h.Reply))
 		return false
 	}
 	ack := s.channel.Irecv(bytesOf(nil), origin, tagLockAck)
-	s.post(bufferFor(result), origin, int(h.Reply))
+	s.sendAsync(bufferFor(result), origin, int(h.Reply))
 	if _, err := ack.Wait(ctx); err != nil { // the origin gave up or died while it waited, and never held the lock
 		ack.Cancel()
 		l.release()

@@ -15,7 +15,7 @@ import (
 //	0      1    2      3        4       8        16      24
 //	| call | op | lock | unused | reply | offset | count | payload
 //
-// Offset and Count are in elements. If Reply is not 0, the server answers with a message that has Reply as its tag.
+// Offset and Count are in elements, except where a call says otherwise. If Reply is not 0, the server answers with a message that has Reply as its tag.
 type header struct {
 	Call          call
 	Op            reduce.Kind
@@ -133,8 +133,8 @@ var messages = sync.Pool{New: func() any { return new(message) }}
 func (m *message) header() *header { return &view[header](m.words[:headerSize/8])[0] }
 func (m *message) bytes() []byte   { return elem.Bytes(m.words[:]) }
 
-// post starts a send on the window's channel for which nobody waits.
-func (w *window) post(buffer transport.Buffer, rank, tag int) {
+// sendAsync starts a send on the window's channel for which nobody waits.
+func (w *window) sendAsync(buffer transport.Buffer, rank, tag int) {
 	w.channel.Isend(buffer, rank, tag, transport.Standard)
 }
 

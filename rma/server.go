@@ -16,7 +16,7 @@ import (
 
 // server is the goroutine that works on this rank's part for the ranks that cannot map it. It handles one request at a
 // time, so the other requests wait in the unexpected queue or, without credit, at their senders. Only that goroutine
-// uses the fields that change.
+// uses the fields that change. The methods runProxy and grant run on the goroutines of lock proxies, and use only the fixed fields.
 type server struct {
 	*window
 	own     *targetState
@@ -123,7 +123,7 @@ func (s *server) serveOne(m *message, source int) error {
 		return comm.ErrClosed
 	}
 	s.handle(status.Source, m.header(), m.bytes()[headerSize:status.Count])
-	s.leave()
+	s.endCall()
 	return nil
 }
 

@@ -27,7 +27,7 @@ type lockSlot struct {
 
 // The flags in lockSlot.state.
 const (
-	slotRequested = 1 << iota // while the ticket is being drawn it reads as 0, which puts the slot ahead of all others
+	slotRequested = 1 << iota // set before the ticket is drawn; until then the ticket is 0, so others wait for this slot
 	slotExclusive
 	slotHeld
 	slotDead    // the proxy's origin died holding the lock
@@ -140,7 +140,7 @@ func (l locker) findPredecessor(mine uint64) (ahead int, seen uint64, result out
 	return ahead, seen, outcome{}
 }
 
-// waitFor waits until the state of the slot ahead may no longer be the state seen. It looks a few times, for less time
+// waitFor waits until the state of the slot ahead may no longer be the state seen. It spins briefly, for less time
 // than a message would take, and then waits in a receive. The receive spins, yields and sleeps by the policy of package
 // backoff, and unlike this function it knows whether the CPU is oversubscribed.
 func (l locker) waitFor(ctx context.Context, mine uint64, ahead int, seen uint64) error {
@@ -241,7 +241,7 @@ func (l locker) wakeSuccessors() {
 	for i := range slots {
 		if waitsFor := &slots[i].waitsFor; waitsFor.Load() == me && waitsFor.CompareAndSwap(me, 0) { // sync: waits-for
 			rank, tag := l.wakeAddress(i)
-			l.window.post(bytesOf(nil), rank, tag)
+			l.window.sendAsync(bytesOf(nil), rank, tag)
 		}
 	}
 }

@@ -95,14 +95,14 @@ const closedMark = math.MinInt64 / 2
 // succeeds, the caller must call leave.
 func (w *window) enter() error {
 	if w.activeCalls.Add(1) < 0 || w.borrowed != nil && w.borrowed.Closed() {
-		w.leave()
+		w.endCall()
 		return ErrClosed
 	}
 	return nil
 }
 
-// leave undoes enter. Its atomic add is also the memory barrier that completes a direct operation.
-func (w *window) leave() { w.activeCalls.Add(-1) }
+// endCall undoes enter. Its atomic add is also the memory barrier that completes a direct operation.
+func (w *window) endCall() { w.activeCalls.Add(-1) }
 
 // find returns the state of a target. For ProcNull it returns nil and no error.
 func (w *window) find(rank int) (*targetState, error) {
@@ -124,7 +124,7 @@ func (w *window) begin(call string, rank, offset, count int, updates bool) (*tar
 			return t, nil
 		}
 	}
-	w.leave()
+	w.endCall()
 	return w.beginSlow(call, rank, offset, count, updates)
 }
 
@@ -151,7 +151,7 @@ func (w *window) beginSlow(call string, rank, offset, count int, updates bool) (
 			return t, nil
 		}
 	}
-	w.leave()
+	w.endCall()
 	return nil, err
 }
 
@@ -197,7 +197,7 @@ func (w *Window[T]) Put(ctx context.Context, src []T, target, offset int) error 
 		t.raceAccess(race.WriteBuffer, offset*w.elemSize, len(src)*w.elemSize)
 		err = w.sendUpdate(ctx, t, header{Call: callPut}, offset, elem.Bytes(src))
 	}
-	w.leave()
+	w.endCall()
 	return err
 }
 
@@ -216,7 +216,7 @@ func (w *Window[T]) Get(ctx context.Context, dst []T, target, offset int) error 
 		t.raceAccess(race.ReadBuffer, offset*w.elemSize, len(dst)*w.elemSize)
 		err = w.roundTrip(ctx, t, header{Call: callGet, Offset: int64(offset), Count: int64(len(dst))}, nil, elem.Bytes(dst))
 	}
-	w.leave()
+	w.endCall()
 	return err
 }
 
@@ -231,7 +231,7 @@ func (w *Window[T]) Rget(ctx context.Context, dst []T, target, offset int) Reque
 	if t == nil {
 		return Request{err: err}
 	}
-	defer w.leave()
+	defer w.endCall()
 	if t.direct {
 		copy(elem.Bytes(dst), t.memory[offset*w.elemSize:])
 		return Request{}
@@ -262,12 +262,12 @@ func (w *Window[T]) Free(ctx context.Context) error {
 		return err
 	}
 	if err := w.checkNoEpoch("Free"); err != nil {
-		w.leave()
+		w.endCall()
 		return err
 	}
 	// An error here means that a target is gone, and then its operations no longer matter.
 	_ = w.flushAll(ctx, anyTarget, w.flush)
-	w.leave()
+	w.endCall()
 	return errors.Join(w.comm.Finalize(ctx), w.Close())
 }
 

@@ -56,10 +56,10 @@ func (e *Endpoint) isRunning(peer int) bool {
 	return e.engine.Links.To(peer).IsRunning(peer)
 }
 
-// outcomeKeeper is a waiter that only keeps an operation's outcome readable, while another goroutine may take that outcome.
-type outcomeKeeper struct{}
+// noopWaiter is a waiter that only keeps an operation's outcome readable, while another goroutine may take that outcome.
+type noopWaiter struct{}
 
-func (outcomeKeeper) Wake() {}
+func (noopWaiter) Wake() {}
 
 // Cancel withdraws the request, unless it is too late, and reports whether it did. If so, the buffer is free,
 // and the outcome is ErrCancelled. The receiver of a send may have to agree. If it has not answered within 2 s,
@@ -74,8 +74,8 @@ func (r Request) Cancel() bool {
 	if r.handle.IsDone() {
 		return false
 	}
-	op.Waiters = append(op.Waiters, outcomeKeeper{})
-	defer progress.RemoveWaiter(op, outcomeKeeper{})
+	op.Waiters = append(op.Waiters, noopWaiter{})
+	defer progress.RemoveWaiter(op, noopWaiter{})
 	awaitsAnswer := e.engine.Machine.Cancel(op)
 	if awaitsAnswer {
 		ctx, cancel := context.WithTimeout(context.Background(), e.stallLimit)

@@ -22,7 +22,8 @@ const (
 // MaxTag is the largest tag. The smallest is 0.
 const MaxTag = math.MaxInt32
 
-// Buffer is the memory of a message, and the size of its elements, which must be the same at both ends.
+// Buffer is the memory of a message, and in Elem the size of its elements, which must be the same at both ends.
+// Package comm also puts the layout of the elements into the high bits of Elem.
 type Buffer = match.Buffer
 
 // Status describes a message: its Source, its Tag and its Count of elements.
@@ -73,7 +74,7 @@ func (c *Channel) checkArguments(datatype, rank, tag int, receiving bool) *match
 }
 
 // creditTimeout is how long a blocking send polls for credit, before it falls back on the rendezvous protocol.
-// With little credit, that makes one round trip for each message instead of several.
+// Waiting for credit costs one round trip, and a rendezvous costs more.
 const creditTimeout = 50 * time.Microsecond
 
 // startSend returns the operation of a send, or nil if the send has finished already. Blocking says that the caller is going to wait.

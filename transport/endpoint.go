@@ -55,7 +55,7 @@ func (e *Endpoint) Leave() error {
 	engine.Lock()
 	evicted := e.evictionError()
 	if evicted == nil && !engine.IsShutDown() && len(networks) > 0 {
-		engine.Peers.SetJobEnding()
+		engine.Detector.SetJobEnding()
 		for _, network := range networks {
 			network.Leave()
 		}
@@ -85,7 +85,7 @@ func (e *Endpoint) end(state failure.State) error {
 		return nil
 	}
 	race.Release()
-	engine.Peers.RecordOwnEnd(state)
+	engine.Detector.RecordOwnEnd(state)
 	engine.Shutdown()
 	e.races.releaseFinished()
 	engine.Unlock()
@@ -106,7 +106,7 @@ func (e *Endpoint) evictionError() error {
 	if e.engine.IsShutDown() { // the failure table may be unmapped
 		return nil
 	}
-	return e.engine.Peers.EvictionError()
+	return e.engine.Detector.EvictionError()
 }
 
 // housekeeping is the endpoint's part in the engine's. The caller holds the lock.

@@ -18,7 +18,7 @@ import (
 func record(e *Endpoint, peer int, state failure.State) {
 	e.engine.Lock()
 	defer e.engine.Unlock()
-	e.engine.Peers.Record(peer, state, "the test says so")
+	e.engine.Detector.Record(peer, state, "the test says so")
 }
 
 func awaitEviction(t *testing.T, e *Endpoint) {
@@ -253,7 +253,7 @@ func TestRanksThatHaveGivenEachOtherUpInACycleDoNotWaitForEver(t *testing.T) {
 		for network := e.engine.Links.Networks[0]; network.Reaches((rank + 2) % 3); {
 			network.Poll(new(uint64))
 		}
-		e.engine.Peers.Record((rank+1)%3, failure.Unreachable, "the test says so")
+		e.engine.Detector.Record((rank+1)%3, failure.Unreachable, "the test says so")
 	}
 	for _, e := range job {
 		e.engine.Unlock()

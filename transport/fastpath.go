@@ -6,7 +6,7 @@ package transport
 
 // recvFastPath reports whether it has done a blocking receive. It spins for the frame, unless the sender may need this CPU.
 func (c *Channel) recvFastPath(buf Buffer, src, tag int, status *Status) bool {
-	if uint(src) >= uint(c.size) || uint(tag) > MaxTag && tag != AnyTag || !c.engine.TakeFastPath() {
+	if uint(src) >= uint(c.size) || uint(tag) > MaxTag && tag != AnyTag || !c.engine.MayUseFastPath() {
 		return false
 	}
 	return c.recvFromRing(buf, src, tag, !c.engine.SharesCPU(), status)

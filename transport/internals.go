@@ -134,7 +134,7 @@ func (g *groupInternals) AwaitMajority(ctx context.Context) error {
 	e := g.endpoint
 	for {
 		e.engine.Lock()
-		confirmed := e.engine.IsShutDown() || e.engine.Peers.ConfirmMajority()
+		confirmed := e.engine.IsShutDown() || e.engine.Detector.ConfirmMajority()
 		// The peers that make up the majority may have brought news of this rank's eviction, so that is checked afterwards.
 		e.engine.PollOnce()
 		evicted := e.evictionError()

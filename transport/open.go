@@ -133,7 +133,7 @@ func (e *Endpoint) start(ctx context.Context) error {
 	links := link.NewSet(node)
 	machine := match.New(match.Config{Self: config.Rank, Peers: config.Size, Memory: e.budget, Connect: links.Connect, OnPeerError: config.OnPeerError})
 	e.engine = progress.New(progress.Config{
-		Machine: machine, Links: links, Node: node, Peers: failure.NewDetector(node.Peers(), links, machine, job.NodeOf),
+		Machine: machine, Links: links, Node: node, Detector: failure.NewDetector(node.Peers(), links, machine, job.NodeOf),
 		Housekeeping: e.housekeeping, RanksPerCPU: job.RanksPerCPU, InProcess: config.InProcess, MoveThreads: !config.KeepThreadsInPlace,
 	})
 	e.collSlots = shmcoll.NewPool(e.engine, config.Rank)

@@ -54,6 +54,7 @@ func (e *Endpoint) await(ctx context.Context, r Request) error {
 }
 
 // complete waits for the operation of a blocking call and takes its outcome. If ctx ends, it withdraws the operation.
+// The lock is released while it waits.
 func (e *Endpoint) complete(ctx context.Context, op *match.Op) (Status, error) {
 	r := e.request(op)
 	if err := e.await(ctx, r); err != nil {

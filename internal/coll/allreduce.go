@@ -66,8 +66,8 @@ func (s *callState) allreduceShared(send, recv []byte, combine Combiner) {
 	}
 }
 
-// allgatherByMessages exchanges data with the set of ranks for which the collective slots have not served.
-// Each of them should send so many bytes. If the exchange fails, closing the channel ends the sends.
+// allgatherByMessages exchanges data with the set of ranks whose collective slots were not read.
+// Each of them must send expected bytes. If the exchange fails, closing the channel ends the sends.
 func (s *callState) allgatherByMessages(ranks uint32, data transport.Buffer, all []byte, expected int) {
 	var room [lane.MaxSlotMembers]transport.Request
 	sends, length := room[:0], len(data.Bytes)
@@ -115,18 +115,18 @@ func (s *callState) allreduce(l *layout, send, recv []byte, combine Combiner) {
 // leaders run an allreduce, and each leader broadcasts the result in its node.
 func (s *callState) allreduceSegment(l *layout, send, recv []byte, combine Combiner) {
 	if l.nodes() == 1 {
-		s.allreduceDoubling(participants{l, nil, l.size(), l.self}, send, recv, combine)
+		s.allreduceButterfly(participants{l, nil, l.size(), l.self}, send, recv, combine)
 		return
 	}
 	node := l.ownNode()
 	s.reduceBinomial(l, node, node.lo, send, recv, combine)
 	if l.self == node.lo {
-		s.allreduceDoubling(participants{l, l.starts, l.nodes(), l.nodeAt(l.self)}, recv, recv, combine)
+		s.allreduceButterfly(participants{l, l.starts, l.nodes(), l.nodeAt(l.self)}, recv, recv, combine)
 	}
 	s.bcastBinomial(l, node, node.lo, recv)
 }
 
-// participants are the ranks that take part in allreduceDoubling: all ranks, or the node leaders.
+// participants are the ranks that take part in allreduceButterfly: all ranks, or the node leaders.
 type participants struct {
 	layout     *layout
 	positions  []int // by participant; nil if all ranks take part
@@ -140,13 +140,13 @@ func (t *participants) rank(member int) int {
 	return t.layout.rank(member)
 }
 
-// allreduceDoubling is recursive doubling for short data: in each round a rank exchanges all its data with a partner
+// allreduceButterfly is recursive doubling for short data: in each round a rank exchanges all its data with a partner
 // at twice the previous distance, and both reduce. For long data it is Rabenseifner's algorithm, with the same
 // partners: a reduce-scatter by recursive halving of the data, followed by an allgather that retraces the rounds.
 //
 // Both need a power of two of ranks. So each extra rank first sends its data to the rank before it, takes no part in
 // the rounds, and receives the result at the end.
-func (s *callState) allreduceDoubling(t participants, send, recv []byte, combine Combiner) {
+func (s *callState) allreduceButterfly(t participants, send, recv []byte, combine Combiner) {
 	pow2 := 1 << (bits.Len(uint(t.size)) - 1)
 	extra := t.size - pow2
 	if t.self < 2*extra && t.self%2 == 1 {
@@ -161,7 +161,8 @@ func (s *callState) allreduceDoubling(t participants, send, recv []byte, combine
 		whole := span{0, len(send)}
 		s.exchangeAndCombine(&w, transport.ProcNull, span{}, t.rank(t.self+1), whole, true, combine)
 	}
-	partner := func(distance int) int { return t.rank(newRank ^ distance + min(newRank^distance, extra)) }
+	// partner maps a rank among the power of two back to the rank that it was before the extra ranks dropped out.
+	partner := func(distance int) int { return t.rank((newRank ^ distance) + min(newRank^distance, extra)) }
 
 	// Both algorithms start with the same rounds. So even if ranks disagree on the length and choose differently,
 	// every rank knows of the mismatch after this loop, and skips the allgather.
@@ -194,7 +195,7 @@ func (s *callState) allreduceDoubling(t participants, send, recv []byte, combine
 	}
 }
 
-// workspace is a rank's data during allreduceDoubling.
+// workspace is a rank's data during allreduceButterfly.
 type workspace struct {
 	sum    []byte // the partial result: the caller's send at first, and result after the first reduction
 	result []byte

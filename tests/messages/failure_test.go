@@ -23,7 +23,7 @@ import (
 func TestDeathOfARankThatSentNothingIsNoticed(t *testing.T) {
 	onAllLinks(t, 0, func(t *testing.T, job workload.Job) {
 		for _, watch := range workload.Watches {
-			workload.NoticeKill(t, job.Links, watch)
+			workload.DetectKill(t, job.Links, watch)
 		}
 	})
 }

@@ -52,7 +52,7 @@ func BenchmarkNoticeKill(b *testing.B) {
 		for _, watch := range workload.Watches {
 			var longest time.Duration
 			for range fullOrShort(5, 1) {
-				longest = max(longest, workload.NoticeKill(b, job.Links, watch))
+				longest = max(longest, workload.DetectKill(b, job.Links, watch))
 			}
 			atMost(b, 1000*longest.Seconds(), 2000, "ms-"+string(watch))
 		}

@@ -46,8 +46,8 @@ const (
 	killedAtPrefix = "killed at"
 )
 
-// NoticeKill kills a rank that has exchanged no message, and returns how long the last survivor took to notice.
-func NoticeKill(t testing.TB, links Links, watch Watch) time.Duration {
+// DetectKill kills a rank that has exchanged no message, and returns how long the last survivor took to notice.
+func DetectKill(t testing.TB, links Links, watch Watch) time.Duration {
 	t.Helper()
 	result := noticeKill.Start(t, Job{Links: links, Ranks: killJobRanks, KeepGoing: true}, watch).Wait()
 	noticed := noticeKill.Report(t, result, Killed(victim))

@@ -15,7 +15,8 @@ import (
 // Link carries frames between this rank and some of its peers, in order and without loss.
 // A link that finds a peer dead records that in the failure table.
 //
-// The caller holds the engine's lock, except where a method says otherwise. No method that is called with the lock blocks.
+// The caller holds the engine's lock, except where a method says otherwise. No method sleeps with the lock,
+// though shmlink's Poll may spin while a sender finishes a copy.
 type Link interface {
 	// Start comes before all other calls but Shutdown and Close. The caller does not hold the lock.
 	Start(Host) error

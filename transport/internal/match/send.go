@@ -75,6 +75,7 @@ func count(bytes int, datatype elem.Datatype) int {
 // newSend starts a send operation, whose key is the receiver's number for the channel, and the tag.
 func (c *Channel) newSend(buf Buffer, rank, tag int) *Op {
 	to := c.group.Member(rank)
+	// The key of a send has the receiver's number for the channel, where that of a receive has the source.
 	op := c.newOp(key{int32(c.number(to.ID)), int32(tag)}, buf)
 	op.peer, op.Status = c.machine.peer(to.Peer), c.SendStatus(buf, tag)
 	return op

@@ -60,9 +60,9 @@ func (e *Engine) backgroundStep() {
 	doorbellsPending := e.Node.RetryDoorbells()
 	switch {
 	case e.polling && !doorbellsPending:
-		e.handle(callerSeen)
+		e.transition(callerSeen)
 	case e.polling || callersActive && e.sleepers == 0:
-		e.handle(workPending)
+		e.transition(workPending)
 	default:
 		e.arm()
 	}
@@ -73,7 +73,7 @@ func (e *Engine) housekeeping() {
 	for _, l := range e.Links.All {
 		l.Tick()
 	}
-	e.Peers.Tick()
+	e.Detector.Tick()
 	e.Machine.CloseRetired()
 	e.Machine.SubscribeToClose()
 	e.Housekeeping()

@@ -1,6 +1,6 @@
 // Package progress is the progress engine: it moves frames between the links and the match machine, and lets callers wait.
 //
-// Frames move only in Engine.progress, under the engine's one lock. A caller that waits runs it (wait.go).
+// Frames move only under the engine's one lock, and Engine.progress polls for them. A caller that waits runs progress (wait.go).
 // A background goroutine runs it the rest of the time (background.go), so that transfers go on while the program computes.
 // The states in state.go say which of the two is responsible at any moment.
 package progress
@@ -23,8 +23,8 @@ type Config struct {
 	Machine *match.Machine
 	Links   *link.Set
 	// Node is the local link of Links, which the engine polls by a direct call.
-	Node  *shmlink.Node
-	Peers *failure.Detector
+	Node     *shmlink.Node
+	Detector *failure.Detector
 	// Housekeeping is called a few times a second, with the lock held.
 	Housekeeping func()
 
@@ -61,8 +61,8 @@ type Engine struct {
 	yielder       cpu.Yielder
 	limit         backoff.AdaptiveLimit
 	localPolls    uint // counts the polls, for localPollsPerNetworkPoll
-	isends        uint // those over a network since the last poll
-	fastPaths     uint // counts the calls of TakeFastPath
+	isends        uint // counts the Isends to other nodes since the last poll
+	fastPaths     uint // counts the calls of MayUseFastPath
 }
 
 // maxRanksPerCPU bounds the factor by which an oversubscribed rank's timers are longer.
@@ -133,7 +133,7 @@ func (e *Engine) batchIsend() bool {
 	if e.isends <= maxUnbatchedIsends {
 		return false
 	}
-	e.handle(workPending)
+	e.transition(workPending)
 	return true
 }
 
@@ -164,8 +164,8 @@ func (e *Engine) progress(g goal) (moved bool) {
 	if len(e.networks) > 0 {
 		moved = e.pollNetworks(g) || moved
 	}
-	if e.Peers.Changed() {
-		e.Peers.HandleChanges()
+	if e.Detector.Changed() {
+		e.Detector.HandleChanges()
 		moved = true
 	}
 	if e.Machine.HasBacklog() {
@@ -195,8 +195,8 @@ func (e *Engine) PollOnce() bool {
 	e.polled = true
 	moved := e.progress(everything)
 	if moved && e.Machine.HasBacklog() && !e.polling {
-		// A link that has taken all it was given wakes nobody for the rest.
-		e.handle(workPending)
+		// Frames remain queued, but no link is full, so none will send a wake-up. A tick is needed.
+		e.transition(workPending)
 	}
 	return moved
 }
@@ -204,9 +204,9 @@ func (e *Engine) PollOnce() bool {
 // maxFastPathsInARow bounds for how long the fast paths keep a rank from its other traffic.
 const maxFastPathsInARow = 64
 
-// TakeFastPath reports whether the caller may read shared memory itself, without polling the links.
+// MayUseFastPath reports whether the caller may read shared memory itself, without polling the links.
 // It may not while another caller polls, nor too often in a row.
-func (e *Engine) TakeFastPath() bool {
+func (e *Engine) MayUseFastPath() bool {
 	e.fastPaths++
 	return !e.shutDown && !e.polling && e.fastPaths%maxFastPathsInARow != 0
 }

@@ -94,7 +94,7 @@ func startPair(t *testing.T) (engines [2]*Engine) {
 		links := link.NewSet(node)
 		links.Add(queue)
 		machine := match.New(match.Config{Self: rank, Peers: 2, Connect: links.Connect})
-		e := New(Config{Machine: machine, Links: links, Node: node, Peers: failure.NewDetector(node.Peers(), links, machine, []int32{0, 1}), RanksPerCPU: 1})
+		e := New(Config{Machine: machine, Links: links, Node: node, Detector: failure.NewDetector(node.Peers(), links, machine, []int32{0, 1}), RanksPerCPU: 1})
 		if err := e.Start(); err != nil {
 			t.Fatal(err)
 		}

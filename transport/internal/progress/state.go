@@ -44,8 +44,8 @@ const (
 	longestTick  = 4 * time.Millisecond
 )
 
-// handle changes the state, and moves the alarm if the new state needs another.
-func (e *Engine) handle(ev event) {
+// transition changes the state, and moves the alarm if the new state needs another.
+func (e *Engine) transition(ev event) {
 	before := e.state
 	e.state = transitions[ev][before]
 	switch {
@@ -83,9 +83,9 @@ func (e *Engine) arm() {
 		e.Wake() // more frames may have come from senders that saw the link disarmed
 	}
 	if e.Node.RetryDoorbells() {
-		e.handle(workPending)
+		e.transition(workPending)
 	} else {
-		e.handle(nobodyPolls)
+		e.transition(nobodyPolls)
 	}
 }
 
@@ -94,5 +94,5 @@ func (e *Engine) disarm() {
 	for _, l := range e.Links.All {
 		l.Disarm()
 	}
-	e.handle(callerDisarms)
+	e.transition(callerDisarms)
 }

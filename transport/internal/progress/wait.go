@@ -45,7 +45,7 @@ type OnPeerClose bool
 // The choices.
 const (
 	FailOperation OnPeerClose = true  // one of the operations fails, since the wait could never end
-	KeepWaiting   OnPeerClose = false // for an operation that is being withdrawn, about which such a peer still answers
+	KeepWaiting   OnPeerClose = false // for a withdrawal, which a peer answers even after it has closed the channel
 )
 
 // Wait returns nil once one of the handles is done, or else the error of ctx. No handle may be zero.
@@ -66,8 +66,7 @@ func (e *Engine) Wait(ctx context.Context, handles []Handle, onClose OnPeerClose
 // pollForAll makes the caller the one that polls. It reports whether a handle is done.
 func (e *Engine) pollForAll(ctx context.Context, handles []Handle) bool {
 	e.polling = true
-	// A local sender clears the wake flag when it rings the doorbell, so a lone caller leaves that flag alone.
-	// Senders on other nodes cannot do that.
+	// A lone caller with only local peers need not disarm, because the first sender clears the wake flag.
 	if e.sleepers > 0 || len(e.networks) > 0 {
 		e.disarm()
 	}
@@ -77,7 +76,7 @@ func (e *Engine) pollForAll(ctx context.Context, handles []Handle) bool {
 	if e.sleepers > 0 || !done && e.state == callerPolls {
 		e.arm()
 	} else {
-		e.handle(callerReturns)
+		e.transition(callerReturns)
 	}
 	return done
 }
@@ -132,7 +131,7 @@ func (e *Engine) waitLimit(handles []Handle) time.Duration {
 
 // PollUntil polls until done reports true, and reports false if the timeout comes first or the engine is shut down.
 // It is for a condition that is not the end of an operation, so that nobody would wake a sleeper for it.
-// After the limit it sleeps between polls. It releases the lock while it yields or sleeps.
+// It polls without sleeping for limit, and after that sleeps between polls. It releases the lock while it yields or sleeps.
 func (e *Engine) PollUntil(limit, timeout time.Duration, done func() bool) bool {
 	wait := backoff.ForLinks(limit)
 	for start := time.Now(); !e.shutDown && time.Since(start) < timeout; {

@@ -42,19 +42,19 @@ type allgather struct {
 const postsPerBalancing = 64
 
 // Allgather posts send, which has at most lane.MaxSlotPayload bytes, and copies each other member's post to its part of recv.
-// It returns the set of members with which the caller has to exchange messages instead. Each of them returns a set with
-// the caller in it. Those are the late ones, and those whose tag, datatype or length differs.
+// It returns the set of members with which the caller has to exchange messages instead. Those are the late ones, and those
+// whose tag, datatype or length differs. The choice is symmetric: if A falls back on messages for B, so does B for A.
 // Every member calls Allgather, one call at a time. It releases the lock while it yields.
 func (g *Group) Allgather(tag int, datatype elem.Datatype, send, recv []byte) (byMessage uint32) {
 	e := g.engine
 	a := allgather{tag: tag, datatype: datatype, send: send, recv: recv, pending: 1<<len(g.slots) - 1 - 1<<g.rank}
 	// The members that have evicted this rank ignore its messages, but they would not ignore its post.
-	if g.channel.Closed() || e.Peers.Evicted() {
+	if g.channel.Closed() || e.Detector.Evicted() {
 		return a.pending
 	}
 	g.posts++
 	gaveUp := g.slots[g.rank].Post(g.posts, tag, datatype, send)
-	if !e.TakeFastPath() {
+	if !e.MayUseFastPath() {
 		e.PollOnce()
 	}
 	if g.posts%postsPerBalancing == 0 && e.SharesCPU() && !e.InProcess {
@@ -68,8 +68,8 @@ func (g *Group) Allgather(tag int, datatype elem.Datatype, send, recv []byte) (b
 	}
 	for rest := a.pending &^ gaveUp; rest != 0; rest &= rest - 1 {
 		src := bits.TrailingZeros32(rest)
-		inTime := g.slots[src].GiveUp(g.posts, g.rank)
-		if !inTime {
+		gaveUpFirst := g.slots[src].GiveUp(g.posts, g.rank)
+		if !gaveUpFirst {
 			g.read(&a, src)
 		}
 	}
@@ -94,7 +94,7 @@ func (g *Group) read(a *allgather, src int) {
 	}
 }
 
-// awaitPosts reads posts until it has all, or a wait for a message would do better.
+// awaitPosts reads posts until it has all, or the spin ends. On a shared CPU it also yields, up to the limit of the wait.
 func (g *Group) awaitPosts(a *allgather) {
 	e := g.engine
 	wait := backoff.ForMemory()

@@ -30,7 +30,7 @@ type Pool struct {
 // closingSlot belongs to a group that this rank has closed. It holds posts that a slower member may have yet to read.
 type closingSlot struct {
 	slot    Slot
-	readers *Group
+	members *Group
 }
 
 // NewPool returns the pool of the rank self.
@@ -55,7 +55,7 @@ func (p *Pool) take() Slot {
 		return slot
 	}
 	for i, closing := range slices.Backward(p.closing) {
-		if closing.readers.allClosed() {
+		if closing.members.allClosed() {
 			p.closing = slices.Delete(p.closing, i, i+1)
 			return closing.slot
 		}
@@ -86,14 +86,14 @@ func (p *Pool) Connect(group *match.Group, slotOf func(rank int) Slot) *Group {
 }
 
 // Release gives back a group's slot, and tells the other members that this rank reads their slots no more.
-// Readers is what Connect has returned, or nil. The slot is used again once they have all released theirs.
-func (p *Pool) Release(group *match.Group, slot Slot, readers *Group) {
+// Members is what Connect has returned, or nil. The slot is used again once they have all released theirs.
+func (p *Pool) Release(group *match.Group, slot Slot, members *Group) {
 	if slot == NoSlot || slot == WorldSlot || p.engine.IsShutDown() {
 		return
 	}
 	p.engine.Node.CollSlot(p.self, uint32(slot), group.ID()).Close()
-	if readers != nil {
-		p.closing = append(p.closing, closingSlot{slot, readers})
+	if members != nil {
+		p.closing = append(p.closing, closingSlot{slot, members})
 	} else {
 		p.free = append(p.free, slot)
 	}

@@ -53,7 +53,7 @@ const (
 
 // cmaTransfer is the sender's side of the transfer under way.
 type cmaTransfer struct {
-	number      uint64    // shifted past the state; 0 if there is no transfer
+	number      uint64    // the transfer's id << cmaStateBits, or 0 if there is no transfer
 	expires     time.Time // zero for never
 	unsupported bool      // no later payload tries CMA
 }
@@ -109,7 +109,7 @@ func (w *writer) continueCMA(payload []byte) (taken int, ok bool) {
 	return w.Write(nil, payload)
 }
 
-// Revoke implements match.Revoker. A receiver that is copying will not count what it has read.
+// Revoke implements match.Revoker. A receiver that is copying discards its copy, and takes the payload from the ring.
 func (w *writer) Revoke() {
 	number := w.cma.number
 	if number == 0 {
@@ -148,8 +148,8 @@ func (r *reader) receiveByCMA(source uint64) {
 		c.cma.CompareAndSwap(number|cmaCopying, number|cmaUnsupported)
 		return
 	}
-	counts := c.cma.CompareAndSwap(number|cmaCopying, number|cmaCopied) // sync: cma-state
-	if counts {
+	notRevoked := c.cma.CompareAndSwap(number|cmaCopying, number|cmaCopied) // sync: cma-state
+	if notRevoked {
 		r.node.sink.Filled(r.peer, len(into))
 	}
 }

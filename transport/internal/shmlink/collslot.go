@@ -8,16 +8,16 @@ import (
 
 // The state of a collPost is
 //
-//	| 28 bits: its rank's id for the group | 1 bit: closed | 27 bits: the number of the post | 8 bits: readers |
+//	| 28 bits: its rank's id for the group | 1 bit: closed | 27 bits: the number of the post | 8 bits: gave up |
 //
-// The readers are the members that have given up waiting for the next post. A slot serves one group after another.
-// The id keeps a member of an earlier group from taking a later group's post for its own, or from joining its readers.
+// The last bits are the set of members that have given up waiting for the next post. A slot serves one group after another.
+// The id keeps a member of an earlier group from taking a later group's post for its own, or from joining that set.
 const (
-	readersMask = 1<<postShift - 1
-	postShift   = 8
-	postMask    = 1<<27 - 1
-	closedBit   = 1 << 35
-	groupShift  = 36
+	gaveUpMask = 1<<postShift - 1
+	postShift  = 8
+	postMask   = 1<<27 - 1
+	closedBit  = 1 << 35
+	groupShift = 36
 )
 
 // CollSlot is where one rank posts its data for the small collectives of one group. Package shmcoll has the algorithm.
@@ -56,7 +56,7 @@ func (s CollSlot) inGroup(state uint64) bool { return (state^s.group)>>groupShif
 func (s CollSlot) stateOf(number uint32) uint64 { return s.group | uint64(number&postMask)<<postShift }
 
 func (s CollSlot) isPost(state uint64, number uint32) bool {
-	return state&^(closedBit|readersMask) == s.stateOf(number)
+	return state&^(closedBit|gaveUpMask) == s.stateOf(number)
 }
 
 // Post publishes at most lane.MaxSlotPayload bytes. It returns the set of readers that have given up waiting for them.
@@ -66,7 +66,7 @@ func (s CollSlot) Post(number uint32, tag int, datatype elem.Datatype, payload [
 	p.datatype = datatype
 	p.length = uint32(len(payload))
 	copy(p.payload[:], payload)
-	return uint32(p.state.Swap(s.stateOf(number)) & readersMask) // sync: coll-post
+	return uint32(p.state.Swap(s.stateOf(number)) & gaveUpMask) // sync: coll-post
 }
 
 // Posted reports whether a post is there.

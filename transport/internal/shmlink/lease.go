@@ -61,5 +61,5 @@ func (w *writer) pauseLease() {
 func (w *writer) switchTo(b buffer) {
 	w.buffer = b
 	w.offset = 0
-	w.tail = w.head
+	w.start = w.end
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
-// reader is the receiving end of a ring.
+// reader is the receiving end of a ring. This rank's engine lock guards it, and it reaches the sender only through atomics in the segment.
 type reader struct {
 	node       *Node
 	from       int // local rank

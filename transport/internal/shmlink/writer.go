@@ -14,13 +14,14 @@ import (
 const fragmentSize = 8 * size.KiB
 
 // writer is the sending end of a ring. It implements match.Writer.
+// This rank's engine lock guards it, and it reaches the receiver only through atomics in the segment.
 type writer struct {
 	node         *Node
 	to           int // local rank
 	slots        []slot
 	control      *ringControl
 	receiverFlag *wakeFlag
-	senderBits   *atomic.Uint64 // the word of the receiver's that holds senderBit
+	senderBits   *atomic.Uint64 // the word of the receiver's bitmap of senders that holds senderBit
 	senderBit    uint64
 	receiver     peerMemory
 	cma          cmaTransfer
@@ -29,12 +30,12 @@ type writer struct {
 	consumed uint32 // as last read from control; written-consumed <= len(slots)
 
 	// Payloads that are not inline go round a circular buffer, in the order of their slots.
-	// Positions count bytes from the start and never fall: tail <= head <= tail+buffer.size.
+	// Positions count bytes from the start and never fall: start <= end <= start+buffer.size, and the bytes between are unread.
 	buffer      buffer // the small one, or a large one that is leased
 	smallBuffer buffer
-	head, tail  uint64
-	offset      int      // where head lies in the buffer
-	ends        []uint64 // by slot: head after the slot's payload
+	end, start  uint64
+	offset      int      // where end lies in the buffer
+	ends        []uint64 // by slot: end after the slot's payload
 	lease       *lease   // nil while the small buffer is in use
 	leaseWord   uint64   // as this writer left it
 }
@@ -125,7 +126,7 @@ func (w *writer) writeFragment(head *match.Frame, payload []byte) (n int, fits b
 	start := w.buffer.start + w.offset
 	n = copy(w.node.segment[start:start+room], payload)
 	binary.LittleEndian.PutUint64(s.inline[:], uint64(start))
-	w.head += uint64(roundUp(n, cacheLine))
+	w.end += uint64(roundUp(n, cacheLine))
 	w.offset += roundUp(n, cacheLine)
 	if w.offset == w.buffer.size {
 		w.offset = 0
@@ -138,7 +139,7 @@ func (w *writer) isFull() bool { return int(w.written-w.consumed) == len(w.slots
 
 // room returns the size of the largest fragment that the buffer can take now.
 func (w *writer) room() int {
-	return min(w.buffer.size-int(w.head-w.tail), w.buffer.size-w.offset, fragmentSize)
+	return min(w.buffer.size-int(w.end-w.start), w.buffer.size-w.offset, fragmentSize)
 }
 
 func (w *writer) nextSlot() *slot { return &w.slots[w.written&uint32(len(w.slots)-1)] }
@@ -149,7 +150,7 @@ const prefetchSlots = 4
 // publish completes the next slot, shows it to the receiver, and wakes the receiver if that is armed.
 func (w *writer) publish(s *slot, head *match.Frame, length uint32) {
 	mask := uint32(len(w.slots) - 1)
-	w.ends[w.written&mask] = w.head
+	w.ends[w.written&mask] = w.end
 	w.written++
 	if head != nil {
 		length |= hasHead
@@ -167,7 +168,7 @@ func (w *writer) publish(s *slot, head *match.Frame, length uint32) {
 	cpu.PrefetchForWriting(&w.slots[(w.written+prefetchSlots)&mask].head[0], 1)
 }
 
-// makeRoom reports whether writing is worth another try. If it is not, the receiver will wake this rank when it is.
+// makeRoom reports whether writing is worth another try. If not, the receiver wakes this rank once there is room.
 func (w *writer) makeRoom(wanted int) bool {
 	if wanted > inlineSize && w.lease == nil && w.takeLease() || w.reloadConsumed() {
 		return true
@@ -186,6 +187,6 @@ func (w *writer) reloadConsumed() bool {
 		return false
 	}
 	w.consumed = consumed
-	w.tail = max(w.tail, w.ends[(consumed-1)&uint32(len(w.slots)-1)])
+	w.start = max(w.start, w.ends[(consumed-1)&uint32(len(w.slots)-1)])
 	return true
 }

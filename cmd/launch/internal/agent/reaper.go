@@ -17,7 +17,7 @@ import (
 // The arguments with which launch runs itself in another role.
 const (
 	// ReaperArgument starts a reaper and its agent. The controller also passes it to the launch on another host, which
-	// may be an older release, so its spelling is part of the protocol.
+	// may be an older release, so its spelling is part of the protocol. "Keeper" is that release's name for the reaper.
 	ReaperArgument = "--as-keeper"
 	agentArgument  = "--as-agent"
 )

@@ -27,8 +27,8 @@ const (
 	lingerGrace = time.Second
 	// outputGrace is how long launch waits for a stalled reader after the ranks of an interrupted job are gone.
 	outputGrace = time.Second
-	// waitNotice is the time after which launch says for which rank a failing job is waiting.
-	waitNotice = 3 * time.Second
+	// explainWaitAfter is the time after which launch says for which rank a failing job is waiting.
+	explainWaitAfter = 3 * time.Second
 	// repeatAfter is the least time between two SIGINTs that count as two Ctrl-Cs. One Ctrl-C can arrive twice, from
 	// the terminal and from a parent that forwards it.
 	repeatAfter = 200 * time.Millisecond
@@ -182,7 +182,7 @@ func (c *controller) supervise(signals <-chan os.Signal) {
 		case !again.IsZero():
 			askAgain = time.After(time.Until(again))
 			if explainWait == nil {
-				explainWait = time.After(waitNotice)
+				explainWait = time.After(explainWaitAfter)
 			}
 		case c.ranks.running == 0:
 			c.ending = true

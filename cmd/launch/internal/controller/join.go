@@ -9,8 +9,8 @@ import (
 
 const (
 	joinTick = 100 * time.Millisecond
-	// joinNotice is the time after which launch says for which rank the others are waiting.
-	joinNotice = 10 * time.Second
+	// explainJoinAfter is the time after which launch says for which rank the others are waiting.
+	explainJoinAfter = 10 * time.Second
 )
 
 // joinWatch measures how long ranks have waited for others to join, counted from the last rank that joined. It counts
@@ -55,7 +55,7 @@ func (c *controller) checkJoining() {
 	switch limit := c.job.JoinTimeout; {
 	case limit > 0 && w.waited >= limit:
 		c.fail(rankFailure(absent[0], 1, what+" (--join-timeout)"))
-	case w.waited >= joinNotice && !w.noticed:
+	case w.waited >= explainJoinAfter && !w.noticed:
 		w.noticed = true
 		c.sinks.reportAsync(c.describe(rankFailure(absent[0], 1, what+" so far")))
 	}

@@ -98,7 +98,7 @@ func (s *slurmConfig) reporting(cgroups cgroup.Version) Finding {
 			count, why = Unknown, "on cgroup v1, MaxRSS counts it once from Slurm 24.11 and not at all before; give --slurm-version"
 		}
 	}
-	f := verdict("reporting", count, "in sstat and sacct", why+".")
+	f := newFinding("reporting", count, "in sstat and sacct", why+".")
 	switch {
 	case count == Once:
 		f.Text += " MaxRSS is still the largest task's, not the job's."
@@ -120,20 +120,20 @@ func (s *slurmConfig) enforcement(cgroups cgroup.Version) Finding {
 	var f Finding
 	switch {
 	case polls && count == NTimes:
-		f = verdict("enforcement", NTimes, where, why+" Jobs that fit are killed.")
+		f = newFinding("enforcement", NTimes, where, why+" Jobs that fit are killed.")
 		f.Fix = []string{s.edited(gatherParams, "UsePss", "NoShared")}
 		return f
 	case polls && s.countsCache(cgroups):
-		f = verdict("enforcement", Once, where, why+" A job can be killed for reading files.")
+		f = newFinding("enforcement", Once, where, why+" A job can be killed for reading files.")
 		f.Level, f.Fix = Problem, []string{"slurm.conf: remove OverMemoryKill from " + gatherParams}
 	case polls && (count == Unknown || !s.constrains()):
-		f = verdict("enforcement", count, where, why)
+		f = newFinding("enforcement", count, where, why)
 	case s.constrains():
-		return verdict("enforcement", Once, where, "task/cgroup has the kernel enforce it, which charges each page once.")
+		return newFinding("enforcement", Once, where, "task/cgroup has the kernel enforce it, which charges each page once.")
 	case s.asksToConstrain():
-		f = verdict("enforcement", NotAtAll, where, "cgroup.conf asks for a limit, but without the task/cgroup plugin and cgroups nothing sets one.")
+		f = newFinding("enforcement", NotAtAll, where, "cgroup.conf asks for a limit, but without the task/cgroup plugin and cgroups nothing sets one.")
 	default:
-		f = verdict("enforcement", NotAtAll, where, "nothing enforces it, so one job can take the whole node. "+
+		f = newFinding("enforcement", NotAtAll, where, "nothing enforces it, so one job can take the whole node. "+
 			"Where cgroups cannot be used, run shmtop guard --slurm.")
 	}
 	if f.Level == Problem {
@@ -155,7 +155,7 @@ func (s *slurmConfig) stepsToConstrain() (steps []string) {
 	return steps
 }
 
-func verdict(topic string, count Count, where, why string) Finding {
+func newFinding(topic string, count Count, where, why string) Finding {
 	f := Finding{Topic: topic, Level: Problem, Counted: count, Text: fmt.Sprintf("Shared memory is counted %s %s: %s", count, where, why)}
 	switch count {
 	case Once:

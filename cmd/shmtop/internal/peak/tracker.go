@@ -58,8 +58,8 @@ type estimate struct {
 	bytes  int64
 	source Source
 	exact  bool
-	// padded says that an inexact estimate is as likely to be low as high, so that Peak must add the tolerance to it.
-	padded bool
+	// needsTolerance says that an inexact estimate is as likely to be low as high, so that Peak must add the tolerance to it.
+	needsTolerance bool
 }
 
 // raise replaces e with other if other is higher.
@@ -94,9 +94,9 @@ type Tracker struct {
 
 	// highest holds the maxima so far, and atSampleStart what they were when the latest sample began.
 	highest, atSampleStart maxima
-	// ifLazy is what highest would be if the job had used MADV_FREE since the latest sample. Pages that are freed in that
+	// highestIfMadvFree is what highest would be if the job had used MADV_FREE since the latest sample. Pages that are freed in that
 	// way stay in the RSS, so polls overstate the need, and only the next sample can tell.
-	ifLazy maxima
+	highestIfMadvFree maxima
 
 	// polledNeed is the estimated need at the latest poll.
 	polledNeed int64
@@ -131,7 +131,7 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	}
 	// Another process has entered the job's cgroup, so the polls since the last sample may have counted its memory.
 	if t.hasOwnCgroup() && job.Cgroup == nil {
-		t.highest.polled.exact = t.highest.polled.exact && t.highest.polled.bytes <= t.ifLazy.polled.bytes
+		t.highest.polled.exact = t.highest.polled.exact && t.highest.polled.bytes <= t.highestIfMadvFree.polled.bytes
 	}
 	score := sampleScore(&job, t.latest)
 	t.mappable = job.Breakdown.Segments
@@ -144,12 +144,12 @@ func (t *Tracker) AddSample(age time.Duration, job accounting.Job) {
 	t.cgroup.atSample = t.cgroup.atSampleStart
 	newlyLazy := t.processes.addSample(job)
 	if newlyLazy && !t.hasOwnCgroup() {
-		t.highest = t.ifLazy
+		t.highest = t.highestIfMadvFree
 		t.enclosing.resetCandidates()
 	} else {
 		// The sample shows no new use of MADV_FREE, which confirms the polls that were taken before the sample began.
-		t.ifLazy.polled.raise(t.atSampleStart.polled)
-		t.ifLazy.spike.raise(t.atSampleStart.spike)
+		t.highestIfMadvFree.polled.raise(t.atSampleStart.polled)
+		t.highestIfMadvFree.spike.raise(t.atSampleStart.spike)
 	}
 	if job.Enclosing != nil {
 		t.recordMissedSpike(t.enclosing.addSample(t.enclosingState()))
@@ -182,7 +182,7 @@ func sampleScore(job, previous *accounting.Job) int64 {
 
 // recordMissedSpike records a need that the enclosing cgroup's counters showed and that no sample confirmed.
 func (t *Tracker) recordMissedSpike(need int64) {
-	t.highest.spike.raise(estimate{bytes: need, source: Cgroup, padded: true})
+	t.highest.spike.raise(estimate{bytes: need, source: Cgroup, needsTolerance: true})
 }
 
 // enclosingState returns the latest sample's view of the enclosing cgroup. It sets Contended whenever polls cannot
@@ -201,7 +201,7 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	previous, previousLikelyOwn := t.polledNeed, t.likelyOwn
 	// Estimate the need from the processes' RSS, and then replace or correct it with the cgroup's counters.
 	private, spike := t.processes.addPoll(poll.Processes, t.latest.Breakdown.Segments)
-	need := estimate{bytes: t.processes.nonPrivate + private, source: VmHWM, exact: t.latest.Exact, padded: true}
+	need := estimate{bytes: t.processes.nonPrivate + private, source: VmHWM, exact: t.latest.Exact, needsTolerance: true}
 	ceiling := cgroup.Unlimited
 	switch {
 	case poll.Usage != nil && t.hasOwnCgroup():
@@ -213,11 +213,11 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	t.polledNeed = need.bytes
 	t.rise = t.polledNeed + t.likelyOwn - previous - previousLikelyOwn
 	t.processes.noteLargest(poll.Processes, t.polledNeed)
-	// The cgroup's peak shows the spikes that these two figures only guess at.
+	// The cgroup's peak shows the spikes that the estimates from RSS only guess at.
 	if need.source == Cgroup {
 		spike.atExit, spike.recent = 0, 0
 	}
-	t.highest.spike.raise(estimate{bytes: min(spike.need(previous, t.polledNeed), ceiling), source: VmHWM, padded: true})
+	t.highest.spike.raise(estimate{bytes: min(spike.need(previous, t.polledNeed), ceiling), source: VmHWM, needsTolerance: true})
 
 	// The sum of RSS is tracked too, because some sites kill on it.
 	var rssSum int64
@@ -261,8 +261,8 @@ func (t *Tracker) addEnclosingCgroup(poll Poll, need estimate) estimate {
 		t.unconfirmed += t.cgroup.kernelGrowth()
 	}
 
-	bounded := estimate{bytes: min(need.bytes+t.processes.lazyGrowth, byCounters), source: VmHWM, padded: true}
-	t.ifLazy.polled.raise(bounded)
+	bounded := estimate{bytes: min(need.bytes+t.processes.lazyGrowth, byCounters), source: VmHWM, needsTolerance: true}
+	t.highestIfMadvFree.polled.raise(bounded)
 	if bounded.bytes > need.bytes {
 		t.highest.polled.raise(bounded)
 	}
@@ -286,7 +286,7 @@ func (t *Tracker) AddExit(maxRSS int64) {
 	if t.hasOwnCgroup() && t.cgroup.last != nil && t.cgroup.last.Peak != nil {
 		mark = min(mark, t.cgroup.ceiling)
 	}
-	t.highest.spike.raise(estimate{bytes: mark, source: Rusage, padded: true})
+	t.highest.spike.raise(estimate{bytes: mark, source: Rusage, needsTolerance: true})
 	for _, e := range []*estimate{&t.highest.polled, &t.highest.spike} {
 		if confirmed && e.source == VmHWM {
 			e.source = Rusage
@@ -337,7 +337,7 @@ func (t *Tracker) Peak() Peak {
 	if best.source == "" {
 		return p
 	}
-	if !best.exact && best.padded {
+	if !best.exact && best.needsTolerance {
 		best.bytes += accounting.Tolerance(best.bytes)
 	}
 	p.Bytes, p.Source, p.Exact = &best.bytes, best.source, best.exact

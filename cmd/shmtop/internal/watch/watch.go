@@ -57,7 +57,7 @@ type Watcher struct {
 	oom      oom.Watch
 	enforcer *guard.Enforcer // nil without a limit
 	host     string
-	latest   accounting.Job
+	latest   accounting.Job // only the goroutine of Watch uses it
 	// earlier is what the Slurm job may have needed before the watcher was created.
 	earlier int64
 	// slurmJob is nil outside a Slurm job. It replaces the process tree as the scope once an srun appears in the tree.
@@ -65,8 +65,8 @@ type Watcher struct {
 	// probeGroups are the process groups of the srun commands that run shmtop's probes, and none of the command's work.
 	probeGroups []int
 
-	// mutex guards the fields below, which other goroutines read. Only the goroutine of Watch writes the tracker, so
-	// that goroutine may read the tracker without the mutex.
+	// mutex guards the fields below, which other goroutines read. Only the goroutine of Watch writes them, so
+	// that goroutine may read them without the mutex.
 	mutex    sync.Mutex
 	began    time.Time
 	tracker  peak.Tracker
@@ -123,7 +123,7 @@ func New(options Options, say func(string)) (*Watcher, error) {
 var ErrNoJobCgroup = errors.New("the job is in no cgroup of Slurm's, so its processes cannot be found")
 
 // MeasureWholeJob extends measuring, and the limit, to all processes of the Slurm job on this node.
-// The caller holds w.mutex, or has not yet shared the watcher with another goroutine.
+// The caller holds w.mutex, or has not yet shared the watcher with another goroutine. No sample may be under way.
 func (w *Watcher) MeasureWholeJob() error {
 	if w.slurmJob == nil {
 		return ErrNoJobCgroup
