@@ -43,19 +43,22 @@ func endContext(r Request) <-chan error {
 	return result
 }
 
+// rendezvousSize is the smallest message that is not sent eagerly.
+const rendezvousSize = 64<<10 + 1
+
 func TestASendFailsIfItsReceiverGivesUpAtTheSameMoment(t *testing.T) {
 	for _, nodes := range []string{"aa", "ab"} {
 		job := openJob(t, nodes, nil)
 		neverStalls(job)
 		from, to, receiver := job[0].World().Channel(0), job[1].World().Channel(0), job[1]
-		sending := from.Isend(Buffer{Bytes: []byte{1}, Elem: 1}, 1, 0, Synchronous)
+		sending := from.Isend(Buffer{Bytes: make([]byte, rendezvousSize), Elem: 1}, 1, 0, Synchronous)
 		if _, err := to.Probe(testContext(t), 1, 0, 0); err != nil {
 			t.Fatal(err)
 		}
 
 		// The receiver sends its CTS, and is paused before it sees the data.
 		receiver.engine.Lock()
-		op := to.startRecv(Buffer{Bytes: []byte{0}, Elem: 1}, nil, 0, 0)
+		op := to.startRecv(Buffer{Bytes: make([]byte, rendezvousSize), Elem: 1}, nil, 0, 0)
 		flush(receiver)
 		sent := endContext(sending)
 		awaitBlocked(sending)
@@ -111,5 +114,28 @@ func TestAMatchedMessageOutlivesItsContextUnlessThePeerStalls(t *testing.T) {
 				t.Errorf("the receive gave %v, and the send %v", err, sendErr)
 			}
 		})
+	}
+}
+
+// Only the receiver can tell whether it takes a message that is whole in its socket.
+func TestASmallSsendToAStalledNodeWaitsForTheAnswer(t *testing.T) {
+	job := openJob(t, "ab", nil)
+	job[0].stallLimit = time.Millisecond
+	from, to := job[0].World().Channel(0), job[1].World().Channel(0)
+	message := func() Buffer { return Buffer{Bytes: []byte{1}, Elem: 1} }
+	to.Irecv(message(), 0, 0)
+	if err := from.Send(testContext(t), message(), 1, 0, Synchronous); err != nil { // brings credit
+		t.Fatal(err)
+	}
+	receiving := to.Irecv(message(), 0, 0)
+
+	job[1].engine.Lock()
+	result := endContext(from.Isend(message(), 1, 0, Synchronous))
+	time.Sleep(50 * job[0].stallLimit)
+	job[1].engine.Unlock()
+
+	_, recvErr := receiving.Wait(testContext(t))
+	if err := <-result; err != nil || recvErr != nil {
+		t.Errorf("the send gave %v, and its receive %v", err, recvErr)
 	}
 }

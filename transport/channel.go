@@ -87,7 +87,9 @@ func (c *Channel) startSend(buf Buffer, dst, tag int, mode Mode, blocking bool) 
 			return op
 		}
 	}
-	c.engine.PollOnce() // credit may have come
+	if !c.channel.HasCredit(buf, dst) {
+		c.engine.PollOnce() // credit may have come
+	}
 	if mode == Standard && blocking && c.channel.FitsNextGrant(buf, dst) {
 		var op *match.Op
 		sent := c.engine.PollUntil(creditTimeout, creditTimeout, func() (sent bool) {

@@ -47,6 +47,14 @@ var mutants = []mutant{
 	{"10 keep cached what a receive takes", "receive.go", "c.uncacheMatching(op.key)", ""},
 	{"10 keep a withdrawn offer cached", "receive.go", "c.uncacheWithdrawn(key{p.id, f.Tag}, f.ID)", ""},
 	{"10 leave the probe in front", "query.go", "c.repostMatching(key{p.id, f.Tag}, math.MaxUint64)", "_ = math.MaxInt"},
+	{"Ssend finishes when written", "send.go", "if op.synchronous {\n\t\tm.sendSynchronousEager", "if false {\nm.sendSynchronousEager"},
+	{"Ssend is acknowledged on arrival", "inbound.go", "m.startStoring(p, c, f.Tag, e)", "_ = m.acknowledge(p, e.id)\nm.startStoring(p, c, f.Tag, e)"},
+	{"Ssend that does not fit gets no FIN", "inbound.go", "cmp.Or(err, m.acknowledge(p, e.id))", "cmp.Or(err)"},
+	{"Ssend loses its id when stored again", "cancel.go", "len(op.buf), op.id, op.elem", "len(op.buf), 0, op.elem"},
+	{"Ssend is cancelled without asking", "cancel.go", "case op.state.awaitsReceive():", "case op.state == awaitingCTS:"},
+	{"Ssend is received though recalled", "synchronous.go", "!p.arbiter.Claim(id)", "!p.arbiter.Claim(id) && false"},
+	{"Ssend fails though claimed", "synchronous.go", "p.arbiter.Recall(op.id)", "p.arbiter.Recall(op.id) || true"},
+	{"Ssend shares the arbiter's word", "synchronous.go", "p.undecided = op.id", ""},
 }
 
 func goTest(args ...string) (string, error) {

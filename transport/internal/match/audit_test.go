@@ -59,7 +59,7 @@ func (w *world) auditQuiet() {
 			if p == nil || w.dead[rank] || w.dead[id] {
 				continue
 			}
-			require(p.pendingCursor == 0 && p.openOffer == 0 && !p.reclaiming && p.remaining == 0 && len(p.rendezvousRecvs) == 0, "an exchange is left open")
+			require(p.pendingCursor == 0 && p.openOffer == 0 && (p.undecided == 0 || p.rendezvousSends[p.undecided] != nil) && !p.reclaiming && p.remaining == 0 && len(p.rendezvousRecvs) == 0, "an exchange is left open")
 			if sender := w.machines[id].peers[rank]; sender != nil {
 				require(sender.limit == p.granted && sender.spent == p.seen, "credit has gone astray")
 			}

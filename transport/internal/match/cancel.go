@@ -4,7 +4,7 @@ package match
 // if the outcome depends on a reply from the peer, so that the operation finishes later.
 func (m *Machine) Cancel(op *Op) (asked bool) {
 	switch {
-	case op.state == awaitingCTS:
+	case op.state.awaitsReceive():
 		if !op.cancelling {
 			m.sendControl(op.peer, op.frame(Retract))
 		}
@@ -22,23 +22,25 @@ func (m *Machine) Cancel(op *Op) (asked bool) {
 // Matched reports whether a rendezvous operation is past its CTS, so that its data is moving.
 func (op *Op) Matched() bool { return op.state == sendingData || op.state == receivingData }
 
-// AwaitsFIN reports whether a rendezvous send has queued all its data, so that only the receiver can still fail it.
-func (op *Op) AwaitsFIN() bool { return op.state == sendingData && op.moved == len(op.buf) }
+// AwaitsFIN reports whether a send has queued all its data, so that only the receiver can tell whether it succeeds.
+func (op *Op) AwaitsFIN() bool {
+	return op.state == awaitingMatch || op.state == sendingData && op.moved == len(op.buf)
+}
 
 // Progress returns a counter that grows while data moves between this rank and the peer of an unfinished operation.
 // Other transfers with that peer count too, because the operation's data may be queued behind them.
 func (op *Op) Progress() uint64 { return op.peer.transferred }
 
-// Withdraw finishes an operation now, in any state, and stops using its buffer. A send succeeds if the rest of its
-// data can still leave from a copy. Any other operation fails with err, and the operation that it has matched on the
-// other side fails with ErrCut.
+// Withdraw finishes an operation now, in any state, and stops using its buffer. A send succeeds if takeBack finds
+// it too late to stop. Any other operation fails with err, and the operation that it has matched on the other side
+// fails with ErrCut.
 func (m *Machine) Withdraw(op *Op, err error) {
 	p := op.peer
 	switch op.state {
 	case finished:
-	case held, sendingEager, awaitingCTS, sendingData:
+	case held, sendingEager, awaitingMatch, awaitingCTS, sendingData:
 		op.detach()
-		if !p.ended && (op.state == sendingEager || op.AwaitsFIN()) {
+		if !p.ended && !op.takeBack() {
 			err = nil
 		} else if op.id != 0 {
 			m.sendControl(p, op.frame(Abort))
@@ -50,7 +52,7 @@ func (m *Machine) Withdraw(op *Op, err error) {
 	case receivingEager:
 		// The sender has spent credit on the message, so there is room to store it for another receive.
 		p.target = nil
-		m.startStoring(p, op.channel, int32(op.Status.Tag), newEnvelope(len(op.buf), 0, op.elem, 0))
+		m.startStoring(p, op.channel, int32(op.Status.Tag), newEnvelope(Eager, len(op.buf), op.id, op.elem, 0))
 		m.store.write(&p.cursor, op.buf[:op.moved])
 		m.finish(op, err)
 	case receivingData:
@@ -63,4 +65,13 @@ func (m *Machine) Withdraw(op *Op, err error) {
 	case probing:
 		op.channel.endProbe(op, err)
 	}
+}
+
+// takeBack tries to keep a detached send from being received. It reports false if the rest of the data leaves from a
+// copy, or if the receiver has claimed the message.
+func (op *Op) takeBack() bool {
+	if op.state == awaitingMatch {
+		return op.recall()
+	}
+	return op.state != sendingEager && !op.AwaitsFIN()
 }

@@ -19,6 +19,7 @@ type transfer struct {
 	partner *transfer // what it has matched
 
 	cancelled, withdrawn, failsOnClose bool
+	eager                              bool // a receive into which an eager message was arriving in pieces
 	orphaned                           bool // a send whose rank died before all of it was sure to have left
 }
 
@@ -70,7 +71,8 @@ func (w *world) check(rank int) {
 			continue
 		}
 		op := t.op
-		bound := op.state == receivingEager || op.state == receivingData || op.state == finished && (op.Err == nil || isMismatch(op.Err))
+		bound := op.state == receivingEager || op.state == receivingData || op.state == finished && (op.Err == nil || isMismatch(op.Err) || errors.Is(op.Err, ErrCut))
+		t.eager = t.eager || op.state == receivingEager
 		if bound && t.partner == nil && t.verb != doProbe {
 			t.partner = w.checkMatch(t, op.Status)
 			t.partner.partner = t
@@ -164,16 +166,23 @@ func (w *world) checkReceive(t *transfer) {
 		if fits {
 			require(bytes.Equal(t.buf[:send.size], send.contents()), "the payload is wrong")
 			require(untouched(t.buf[send.size:]), "a receive wrote past the message")
+			require(!w.failedForCertain(send), "a withdrawn send has failed, but is received")
 		}
 	case errors.Is(t.err, ErrCut):
 		require(send != nil && send.err != nil, "a receive is cut though its send was not withdrawn")
 	default:
 		w.checkError(t, t.err)
-		if send != nil && t.op.id == 0 { // an eager message goes back to the unexpected queue
+		if send != nil && t.eager { // an eager message goes back to the unexpected queue
 			send.partner, t.partner = nil, nil
 		}
 		require(t.partner == nil || !errors.Is(t.err, ErrCancelled), "Cancel lost a message")
 	}
+}
+
+// failedForCertain reports whether a send has ended with an error that promises that it is not received. Without shared
+// memory, a synchronous eager message may be received until its Abort arrives.
+func (w *world) failedForCertain(send *transfer) bool {
+	return errors.Is(send.err, errWithdrawn) && (send.verb != doSsend || w.wires[send.rank][send.peer].shared)
 }
 
 func untouched(buf []byte) bool { return bytes.Count(buf, []byte{0}) == len(buf) }
@@ -187,6 +196,8 @@ func (w *world) checkSend(t *transfer) {
 	default:
 		w.checkError(t, t.err)
 		require(t.partner == nil || !errors.Is(t.err, ErrCancelled), "a cancelled send is delivered")
+		received := t.partner != nil && t.partner.op == nil && t.partner.err == nil && !w.dead[t.peer]
+		require(!received || !w.failedForCertain(t), "a send that was received has failed when it was withdrawn")
 	}
 }
 

@@ -106,7 +106,7 @@ func (end remoteEnd) rulesOut(op *Op) bool {
 	switch {
 	case !end.draining:
 		return end.closed
-	case op.state == held || op.state == awaitingCTS:
+	case op.state == held || op.state.awaitsReceive():
 		return true
 	default:
 		return (op.state == finished || op.state == posted || op.state == probing) && op.order <= end.answered

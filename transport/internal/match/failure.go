@@ -15,7 +15,7 @@ type failureEvent struct {
 }
 
 // Fail records that a peer has failed, and fails the operations that need the peer. The peer's link must have
-// delivered all the frames that it ever will. The peer's eager messages can still be received.
+// delivered all the frames that it ever will. The messages whose sends have finished can still be received.
 func (m *Machine) Fail(peer int, reason string) {
 	p := m.markEnded(int32(peer))
 	if p == nil {
@@ -77,7 +77,7 @@ func (m *Machine) Evict(err error) { m.evicted = err }
 // on each channel: one that had matched the peer, else the first posted one, else a later one.
 func (c *Channel) handlePeerEnd(p *peer) {
 	m := c.machine
-	c.dropTrailingRTS(p)
+	c.dropTrailingLost(p)
 	rank, member := c.group.RankOf(p.id)
 	if !member {
 		return
@@ -103,10 +103,10 @@ func (c *Channel) handlePeerEnd(p *peer) {
 	}
 }
 
-// dropTrailingRTS drops an ended peer's RTS messages that follow its last eager message. An earlier RTS stays in the
-// unexpected queue to fail the receive that matches it. Otherwise that receive would silently get the later message in
-// place of the lost one.
-func (c *Channel) dropTrailingRTS(p *peer) {
+// dropTrailingLost drops the messages that are lost with an ended peer, which are those with an id, if no message that
+// can be received follows them. An earlier one stays in the unexpected queue to fail the receive that matches it.
+// Otherwise that receive would silently get the later message in place of the lost one.
+func (c *Channel) dropTrailingLost(p *peer) {
 	var lastEager uint64
 	for msg := range c.unexpected.all(byOrder) {
 		if msg.from == p.id && msg.id == 0 {

@@ -31,6 +31,16 @@ func (c *Channel) TrySendEager(buf Buffer, rank, tag int) (*Op, bool) {
 	return op, true
 }
 
+// HasCredit reports whether a new send would leave at once by the best protocol for its size, so that more credit
+// would not help it.
+func (c *Channel) HasCredit(buf Buffer, rank int) bool {
+	p, data := c.machine.peer(c.group.Member(rank).Peer), len(buf.Bytes)
+	if data > c.machine.tuning.eagerLimit {
+		data = 0 // only an RTS is stored
+	}
+	return cost(data) <= p.limit-p.spent && p.held.head == nil
+}
+
 // FitsNextGrant reports whether a message that TrySendEager refused could be sent eagerly after the next Grant,
 // assuming that the Grant leaves as much credit as the last one did.
 func (c *Channel) FitsNextGrant(buf Buffer, rank int) bool {
@@ -58,6 +68,9 @@ func (c *Channel) TryRecvDirect(buf Buffer, rank, tag int, f *Frame, payload []b
 		f.Elem != buf.datatype() || len(payload) > len(buf.Bytes) || blocks > p.outstanding() {
 		return false
 	}
+	if err := m.acknowledge(p, f.ID); err != nil {
+		return false
+	}
 	if len(payload) == 8 { // a single number is moved without a call to memmove
 		*(*[8]byte)(buf.Bytes) = [8]byte(payload)
 	} else if len(payload) > 0 {
@@ -78,6 +91,9 @@ func (m *Machine) tryRecvEager(p *peer, f *Frame, payload []byte) bool {
 	}
 	op := c.posted.head.owner
 	if op.from != p.id || op.tag != f.Tag || f.Tag < 0 || op.elem != f.Elem || len(payload) > len(op.buf) || op.allocate != nil {
+		return false
+	}
+	if err := m.acknowledge(p, f.ID); err != nil {
 		return false
 	}
 	copy(op.buf, payload)

@@ -21,7 +21,7 @@ type Frame struct {
 	Tag     int32
 	Elem    elem.Datatype
 	Size    uint64
-	ID      uint64 // identifies a rendezvous message; chosen by its sender
+	ID      uint64 // identifies a message whose sender awaits a reply; chosen by that sender
 }
 
 // FrameSize is the length of an encoded Frame.
@@ -32,7 +32,7 @@ type Kind uint8
 
 // The kinds of frames. S marks those that the sender of a message sends, and R those that its receiver sends.
 const (
-	Eager   Kind = iota + 1 // S: a message with its data; costs credit
+	Eager   Kind = iota + 1 // S: a message with its data; costs credit, and is synchronous if it has an ID
 	RTS                     // S: ready to send, the envelope of a message without its data; costs credit
 	CTS                     // R: clear to send, a receive has matched message ID
 	Data                    // S: the next Size bytes of message ID

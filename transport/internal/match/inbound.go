@@ -1,5 +1,7 @@
 package match
 
+import "cmp"
+
 // inbound is the state of the frames that arrive from one peer. A payload may arrive in pieces. It goes to exactly one
 // of target, stored and keys, or is dropped if none of them is set.
 type inbound struct {
@@ -34,7 +36,7 @@ func (m *Machine) Receive(from int, f *Frame, payload []byte) error {
 	var err error
 	switch f.Kind {
 	case Eager:
-		if len(payload) == int(f.Size) && f.ID == 0 && m.tryRecvEager(p, f, payload) {
+		if len(payload) == int(f.Size) && m.tryRecvEager(p, f, payload) {
 			return nil
 		}
 		err = m.onEager(p, f)
@@ -83,10 +85,10 @@ func (m *Machine) onControl(p *peer, f *Frame) error {
 
 // envelopeOf validates an Eager, RTS or Offer frame and returns its envelope.
 func envelopeOf(f *Frame) (envelope, error) {
-	if !f.Elem.Valid() || f.Tag < 0 || (f.ID == 0) != (f.Kind == Eager) {
+	if !f.Elem.Valid() || f.Tag < 0 || f.ID == 0 && f.Kind != Eager {
 		return envelope{}, protocolError(f, "a bad envelope")
 	}
-	return newEnvelope(int(f.Size), f.ID, f.Elem, f.Flags), nil
+	return newEnvelope(f.Kind, int(f.Size), f.ID, f.Elem, f.Flags), nil
 }
 
 // admit charges an eager message or an RTS to its sender's credit. It returns a nil channel if the channel is closed
@@ -122,11 +124,11 @@ func (m *Machine) onEager(p *peer, f *Frame) error {
 	}
 	m.unpost(op)
 	if err := op.bind(p, f.Tag, &e); err != nil {
-		m.finish(op, err)
+		m.finish(op, cmp.Or(err, m.acknowledge(p, e.id)))
 		m.creditReceived(p, cost(e.size), 0)
 		return nil
 	}
-	op.state = receivingEager
+	op.state, op.id = receivingEager, e.id
 	p.target = op
 	return nil
 }
@@ -223,7 +225,7 @@ func (m *Machine) countPayload(p *peer, n int) {
 		p.target = nil
 		if op.state == receivingEager {
 			m.creditReceived(p, cost(len(op.buf)), 0)
-			m.finish(op, nil)
+			m.finish(op, m.acknowledge(p, op.id))
 		} else if op.moved == len(op.buf) {
 			delete(p.rendezvousRecvs, op.id)
 			m.sendControl(p, Frame{Kind: FIN, ID: op.id})

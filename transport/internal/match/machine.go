@@ -5,6 +5,7 @@
 // A message travels by one of three protocols:
 //
 //	Eager:       a small message is sent with its data, if the sender has credit (fastpath.go, send.go).
+//	             A synchronous one is acknowledged when a receive takes it (synchronous.go).
 //	Rendezvous:  RTS, CTS, Data and FIN move the data once a receive has matched (send.go, receive.go).
 //	Query:       a sender without credit holds its messages, and the receiver asks for them (query.go).
 //
@@ -101,9 +102,10 @@ type tuning struct {
 type peer struct {
 	id        int32
 	link      Writer
-	ended     bool   // the peer has failed or finalized
-	finalized bool   // the peer has ended without failing
-	reason    string // how the failure was detected
+	arbiter   Arbiter // the link, if it is one
+	ended     bool    // the peer has failed or finalized
+	finalized bool    // the peer has ended without failing
+	reason    string  // how the failure was detected
 	// transferred counts the payload bytes that have come from the peer or have left its send queue.
 	transferred uint64
 	sender
@@ -141,6 +143,7 @@ func (m *Machine) peer(id int32) *peer {
 func (m *Machine) connectPeer(id int32) *peer {
 	p := &peer{id: id}
 	p.link, p.limit = m.connect(int(id))
+	p.arbiter, _ = p.link.(Arbiter)
 	p.window, p.granted = m.pool.base, m.pool.base
 	p.rendezvousSends, p.rendezvousRecvs = map[uint64]*Op{}, map[uint64]*Op{}
 	m.peers[id] = p

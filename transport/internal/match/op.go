@@ -24,7 +24,7 @@ type Op struct {
 	state   opState
 	buf     []byte
 	elem    elem.Datatype
-	id      uint64       // the Frame.ID of a rendezvous message, or 0
+	id      uint64       // the Frame.ID of a rendezvous or synchronous message, or 0
 	moved   int          // the bytes of buf that have been queued for the link, or received
 	queued  *queuedFrame // the frame in the peer's send queue that refers to buf, or nil
 
@@ -52,6 +52,7 @@ const (
 // opState is an operation's place in the protocol. An operation may finish from any state. Otherwise:
 //
 //	eager send:          held -> sendingEager
+//	synchronous eager:   held -> awaitingMatch
 //	rendezvous send:     held -> awaitingCTS -> sendingData
 //	offered send:        held -> sendingData
 //	eager receive:       posted -> receivingEager
@@ -64,6 +65,7 @@ const (
 	finished       opState = iota
 	held                   // a send that waits for credit
 	sendingEager           // an eager send whose frame is in the send queue
+	awaitingMatch          // a synchronous send that has gone eagerly, and finishes at the FIN
 	awaitingCTS            // a send whose RTS has been sent
 	sendingData            // a send that has received its CTS, and finishes at the FIN
 	posted                 // a receive that has not matched yet
@@ -73,6 +75,9 @@ const (
 )
 
 func (s opState) sending() bool { return s >= held && s <= sendingData }
+
+// awaitsReceive reports whether a send has gone to its receiver, and no receive is known to have matched it.
+func (s opState) awaitsReceive() bool { return s == awaitingMatch || s == awaitingCTS }
 
 // Waiter is a caller that sleeps until an operation finishes. The machine calls Wake, which must not call back.
 type Waiter interface{ Wake() }

@@ -44,6 +44,9 @@ func newProgram(seed uint64, counts *coverage) *program {
 			if link.grantsBase {
 				link.Write(&Frame{Kind: Grant, Size: m.BaseCredit()}, nil)
 			}
+			if to >= from && r.IntN(2) == 0 {
+				p.share(from, to)
+			}
 			if flaky {
 				link.flaky = r
 			}
@@ -114,7 +117,7 @@ func (p *program) draw() action {
 }
 
 func inMidTransfer(t *transfer) bool {
-	return t.partner != nil || t.op.state == sendingEager || t.op.state == held && t.op.id != 0
+	return t.partner != nil || t.op.state == sendingEager || t.op.state == awaitingMatch || t.op.state == held && t.op.id != 0
 }
 
 // forSeeds runs a check on many programs, and returns what they reached, or nil if only one was asked for.
@@ -210,6 +213,9 @@ func TestRandomProgramsThatCancel(t *testing.T) {
 	}
 	if counts.directReceives == 0 {
 		t.Error("no program received a message directly")
+	}
+	if counts.lateClaims == 0 || counts.lateRecalls == 0 {
+		t.Errorf("an arbiter refused %d claims and %d recalls", counts.lateClaims, counts.lateRecalls)
 	}
 	for kind := Eager; kind <= Decline; kind++ {
 		if counts.frames[kind] == 0 {

@@ -1,5 +1,7 @@
 package match
 
+import "cmp"
+
 // Recv starts a receive. It takes the first matching message from the unexpected queue, or else posts the receive. If
 // allocate is not nil, it supplies the buffer once the message's size is known.
 func (c *Channel) Recv(buf Buffer, allocate func(size int) []byte, rank, tag int) *Op {
@@ -60,7 +62,7 @@ func (c *Channel) newRecv(buf Buffer, rank, tag int) *Op {
 // the operation must fail. If both are nil, the operation has to be posted.
 func (c *Channel) searchUnexpected(op *Op) (*message, error) {
 	msg := c.unexpected.firstMatchedBy(op.key)
-	// The RTS of a failed sender stands for a lost message. A wildcard skips it, and is told of the failure in its
+	// An RTS or a synchronous message is lost with its sender. A wildcard skips it, and is told of the failure in its
 	// place unless another wildcard has been told already.
 	for op.peer == nil && msg != nil && msg.id != 0 && c.machine.peers[msg.from].hasFailed() {
 		c.moveFailureBefore(msg)
@@ -120,14 +122,17 @@ func (op *Op) bind(p *peer, tag int32, e *envelope) error {
 // answered with a CTS.
 func (m *Machine) deliver(op *Op, msg *message) {
 	p, e := m.peers[msg.from], msg.envelope
-	if e.id != 0 {
+	switch {
+	case e.id != 0 && p.ended:
+		m.finish(op, op.channel.peerError(op.channel.rankOf(p)))
+	case e.kind == RTS:
 		m.sendCTS(op, p, msg.tag, &e)
-	} else {
+	default:
 		err := op.bind(p, msg.tag, &e)
 		if err == nil {
 			m.store.read(msg, op.buf)
 		}
-		m.finish(op, err)
+		m.finish(op, cmp.Or(err, m.acknowledge(p, e.id)))
 	}
 	m.freeMessage(p, msg)
 	m.creditReceived(p, cost(e.stored()), e.flags)
@@ -136,10 +141,6 @@ func (m *Machine) deliver(op *Op, msg *message) {
 // sendCTS asks for the data of a message that came as an RTS or an Offer. If the message does not fit the receive, it
 // sends FIN instead, so that the send succeeds as an eager one would have.
 func (m *Machine) sendCTS(op *Op, p *peer, tag int32, e *envelope) {
-	if p.ended {
-		m.finish(op, op.channel.peerError(op.channel.rankOf(p)))
-		return
-	}
 	if err := op.bind(p, tag, e); err != nil {
 		m.sendControl(p, Frame{Kind: FIN, ID: e.id})
 		m.finish(op, err)
@@ -174,8 +175,8 @@ func (m *Machine) discard(msg *message) {
 	m.creditDiscarded(p, blocks)
 }
 
-// onRetraction handles a Retract or an Abort. If a receive has already matched the message, a Retract is ignored and
-// an Abort fails the receive.
+// onRetraction handles a Retract or an Abort. If a receive is waiting for the message's data, a Retract is ignored
+// and an Abort fails the receive. If the message is finished, the sender ignores the Refuse that follows the FIN.
 func (m *Machine) onRetraction(p *peer, f *Frame) {
 	if op := p.rendezvousRecvs[f.ID]; op != nil {
 		if f.Kind == Abort {
@@ -192,7 +193,7 @@ func (m *Machine) onRetraction(p *peer, f *Frame) {
 		return
 	}
 	c.uncacheWithdrawn(key{p.id, f.Tag}, f.ID)
-	if msg := c.findRTS(key{p.id, f.Tag}, f.ID); msg != nil {
+	if msg := c.findByID(key{p.id, f.Tag}, f.ID); msg != nil {
 		c.dropUnexpected(msg)
 	}
 }
@@ -203,9 +204,9 @@ func (c *Channel) dropUnexpected(msg *message) {
 	c.machine.discard(msg)
 }
 
-// findRTS returns the RTS with a key and an id from the unexpected queue, or nil. It searches from both ends at once,
+// findByID returns the unexpected message with a key and an id, or nil. It searches from both ends at once,
 // because programs tend to cancel either their oldest sends or their newest.
-func (c *Channel) findRTS(k key, id uint64) *message {
+func (c *Channel) findByID(k key, id uint64) *message {
 	candidates, via := c.unexpected.candidates(k, byBoth)
 	if candidates.head == nil {
 		return nil

@@ -69,9 +69,9 @@ func (op *Op) report() status.Wait {
 		w.Call = "Send"
 	}
 	switch {
-	case op.state == held, op.state == awaitingCTS && c.machine.isEagerSized(op): // an RTS only for lack of credit
+	case op.state == held, op.state == awaitingCTS && !op.synchronous && !op.IsLarge(): // an RTS only for lack of credit
 		w.Why = status.NoCredit
-	case op.state == awaitingCTS:
+	case op.state.awaitsReceive():
 		w.Why = status.NotReceived
 	case op.state != posted && op.state != probing:
 		w.Why = status.InTransfer

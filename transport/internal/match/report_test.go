@@ -17,6 +17,7 @@ func TestReportSaysWhyASendWaits(t *testing.T) {
 		{4, action{verb: doSend, size: twoBlocks}, "Send", status.NoCredit},
 		{4, action{verb: doSend, size: large}, "Send", status.NotReceived},
 		{4, action{verb: doSsend, size: tiny}, "Ssend", status.NotReceived},
+		{4, action{verb: doSsend, size: twoBlocks}, "Ssend", status.NotReceived},
 	} {
 		w := newWorld(smallSizes, c.budget, 0)
 		c.send.rank = 1
@@ -30,7 +31,7 @@ func TestReportSaysWhyASendWaits(t *testing.T) {
 			}
 		}
 		expect(c.why)
-		if c.budget > 0 {
+		if c.budget > 0 && w.sends[0].op.state == awaitingCTS {
 			w.postAt0(doRecvNew, 1, AnyTag)
 			w.deliverAll(1, 0)
 			w.deliverAll(0, 1)

@@ -17,6 +17,7 @@ type smallCase struct {
 	name     string
 	budgets  []int // of rank 0, in blocks
 	programs [][]choice
+	shared   bool // the ranks share memory
 	deep     bool // only with -deep
 	slow     bool // not under the race detector
 }
@@ -53,6 +54,8 @@ func smallCases() []smallCase {
 		looks      = slices.Concat(patterns(doProbe, 1, tagB, AnyTag), patterns(doIprobe, 1, tagB, AnyTag))
 		wildLooks  = slices.Concat(patterns(doProbe, AnySource, tagB, AnyTag), patterns(doIprobe, AnySource, tagB, AnyTag))
 		cancel     = choice{{verb: doCancel}, {verb: doCancel, nth: 1}}
+		stop       = slices.Concat(cancel, choice{{verb: doWithdraw}, {verb: doWithdraw, nth: 1}})
+		ssend      = choice{{verb: doSsend, tag: tagB, size: tiny}}
 	)
 	return []smallCase{
 		{name: "every pattern", budgets: []int{0, 1, 2, 4}, programs: [][]choice{{recv, recv}, {aOrB, aOrB}}},
@@ -62,6 +65,8 @@ func smallCases() []smallCase {
 		{name: "probes", budgets: []int{0, 1, 4}, programs: [][]choice{{slices.Concat(looks, wildLooks), named}, {a, b}}},
 		{name: "two probes", budgets: []int{0, 1}, programs: [][]choice{{looks, looks}, {a, b, cancel}}},
 		{name: "three messages", budgets: []int{0, 1, 4}, programs: [][]choice{{recvB, bOrAny, recvA}, {a, aOrB, b}}},
+		{name: "synchronous sends", budgets: []int{0, 4, 8}, programs: [][]choice{{recvB, recvB}, {ssend, stop, ssend}}},
+		{name: "synchronous sends in shared memory", budgets: []int{4, 8}, programs: [][]choice{{recvB, recvB}, {ssend, ssend, stop, ssend}}, shared: true},
 		{name: "two senders", budgets: []int{0, 1, 6}, programs: [][]choice{{wild, bOrAny}, {a, b}, {b}}},
 
 		{name: "three of each", budgets: []int{0, 1, 4}, programs: [][]choice{{named, bOrAny, named}, {aOrB, aOrB, b}}, slow: true},
@@ -108,6 +113,9 @@ func (s *search) replay() {
 	budgets := make([]int, len(s.programs))
 	budgets[0] = s.budget
 	s.world, s.calls = newWorld(tuning{eagerLimit: 600, chunk: 1000, wantBatch: 1 + s.budget%2}, budgets...), make([]int, len(budgets))
+	for rank := 1; rank < len(budgets) && s.shared; rank++ {
+		s.world.share(0, rank)
+	}
 	for _, a := range s.path {
 		s.take(a)
 	}
@@ -205,7 +213,7 @@ func (s *search) fingerprint() uint64 {
 	}
 	s.put(endOfList)
 	for msg := range c.unexpected.all(byOrder) {
-		s.put(int(msg.from), int(msg.tag), msg.size, int(msg.flags), s.place(int(msg.from), msg.id))
+		s.put(int(msg.from), int(msg.tag), msg.size, int(msg.flags), int(msg.kind), s.place(int(msg.from), msg.id))
 	}
 	for _, peers := range [][]*peer{m.toQuery, m.fullyQueried, m.pool.borrowers} {
 		s.put(endOfList)
@@ -226,7 +234,7 @@ func (s *search) putSender(rank int) {
 		if t.op != nil || t.partner == nil {
 			s.put(t.tag, t.size)
 		}
-		s.putFlags(t.op != nil, t.partner != nil, t.err != nil, t.cancelled)
+		s.putFlags(t.op != nil, t.partner != nil, t.err != nil, t.cancelled, t.withdrawn)
 		if op := t.op; op != nil {
 			s.put(int(op.state), op.moved)
 			s.putFlags(op.synchronous, op.cancelling, op.id != 0)
@@ -234,7 +242,7 @@ func (s *search) putSender(rank int) {
 	}
 	s.put(endOfList)
 	if p := w.machines[rank].peers[0]; p != nil {
-		s.put(int(p.limit), int(p.spent), s.place(rank, p.openOffer))
+		s.put(int(p.limit), int(p.spent), s.place(rank, p.openOffer), s.place(rank, p.undecided), s.place(rank, w.wires[rank][0].decided))
 		s.putFlags(p.sentStalled)
 		if p.firstUnlisted != nil {
 			s.put(s.place(rank, p.firstUnlisted.order))

@@ -15,7 +15,8 @@ type sender struct {
 	firstUnlisted   *item[Op]      // the first held send that no Stalled or None has announced, or nil
 	listing         []byte         // the payload of the last None
 	openOffer       uint64         // the id of the Offer that awaits a reply, or 0
-	rendezvousSends map[uint64]*Op // the sends whose RTS or Offer has gone, by id
+	rendezvousSends map[uint64]*Op // the sends whose RTS, Offer or synchronous Eager has gone, by id
+	undecided       uint64         // the id of the send that the link's Arbiter may have to decide on, or 0
 }
 
 // Send starts a send by the general path. A synchronous send (MPI_Ssend) finishes only after a receive has matched it.
@@ -90,11 +91,7 @@ func (m *Machine) releaseHeld(p *peer) {
 		if blocks := cost(len(op.buf)); m.isEagerSized(op) && blocks <= p.limit-p.spent {
 			p.spent += blocks
 			p.endRendezvous(op)
-			op.state = sendingEager
-			m.header = op.frame(Eager)
-			if m.writeOrQueue(p, op.buf, op) {
-				m.finish(op, nil)
-			}
+			m.sendEager(op)
 		} else {
 			p.spent += cost(0)
 			op.state = awaitingCTS
@@ -106,9 +103,22 @@ func (m *Machine) releaseHeld(p *peer) {
 	}
 }
 
+// sendEager sends a message with its data. The caller has spent the credit.
+func (m *Machine) sendEager(op *Op) {
+	if op.synchronous {
+		m.sendSynchronousEager(op)
+		return
+	}
+	op.state = sendingEager
+	m.header = op.frame(Eager)
+	if m.writeOrQueue(op.peer, op.buf, op) {
+		m.finish(op, nil)
+	}
+}
+
 // isEagerSized reports whether a send may use the eager protocol, given enough credit.
 func (m *Machine) isEagerSized(op *Op) bool {
-	return !op.synchronous && len(op.buf) <= m.tuning.eagerLimit
+	return len(op.buf) <= m.tuning.eagerLimit && (!op.synchronous || op.peer.undecided == 0)
 }
 
 func (op *Op) frame(kind Kind) Frame {
@@ -131,6 +141,9 @@ func (m *Machine) startRendezvous(op *Op, kind Kind) Frame {
 func (p *peer) endRendezvous(op *Op) {
 	if op.id != 0 {
 		delete(p.rendezvousSends, op.id)
+		if op.id == p.undecided {
+			p.undecided = 0
+		}
 		op.id = 0
 	}
 }
@@ -189,7 +202,7 @@ func (m *Machine) onReply(p *peer, f *Frame) error {
 			m.Withdraw(op, ErrCancelled)
 		}
 	case f.Kind == CTS:
-		if op.state == sendingData {
+		if op.state == sendingData || op.state == awaitingMatch {
 			return protocolError(f, "a message accepted twice")
 		}
 		if op.state == held {
@@ -204,7 +217,7 @@ func (m *Machine) onReply(p *peer, f *Frame) error {
 			m.flushPeer(p)
 		}
 		m.endSend(op, nil)
-	case op.state == awaitingCTS && op.cancelling:
+	case op.state.awaitsReceive() && op.cancelling:
 		m.endSend(op, ErrCancelled)
 	default:
 		m.endSend(op, ErrCut)

@@ -50,15 +50,16 @@ type message struct {
 // envelope describes a message to its receiver.
 type envelope struct {
 	size int
-	id   uint64 // the Frame.ID of an RTS or Offer, or 0 for an eager message
-	// The datatype is stored as its two parts, so that flags fits in the same word.
+	id   uint64 // the Frame.ID, which is 0 only for an eager message that is not synchronous
+	// The datatype is stored as its two parts, so that flags and kind fit in the same word.
 	elemSize   uint32
 	elemLayout uint16
 	flags      Flags
+	kind       Kind // Eager, RTS or Offer
 }
 
-func newEnvelope(size int, id uint64, datatype elem.Datatype, flags Flags) envelope {
-	return envelope{size: size, id: id, elemSize: uint32(datatype.Size()), elemLayout: datatype.Layout(), flags: flags}
+func newEnvelope(kind Kind, size int, id uint64, datatype elem.Datatype, flags Flags) envelope {
+	return envelope{size: size, id: id, elemSize: uint32(datatype.Size()), elemLayout: datatype.Layout(), flags: flags, kind: kind}
 }
 
 func (e *envelope) datatype() elem.Datatype { return elem.NewDatatype(e.elemSize, e.elemLayout) }
@@ -71,7 +72,7 @@ func cost(data int) uint64 {
 
 // stored returns the bytes of data that the receiver keeps with the envelope.
 func (e *envelope) stored() int {
-	if e.id != 0 {
+	if e.kind != Eager {
 		return 0
 	}
 	return e.size

@@ -8,7 +8,7 @@ import (
 )
 
 func (s *store) keep(data []byte) *message {
-	msg := s.allocate(key{}, envelope{size: len(data), elemSize: 1})
+	msg := s.allocate(key{}, envelope{kind: Eager, size: len(data), elemSize: 1})
 	c := s.open(msg)
 	s.write(&c, data[:len(data)/3])
 	s.write(&c, data[len(data)/3:])

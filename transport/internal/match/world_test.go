@@ -32,9 +32,9 @@ func newWorld(sizes tuning, budgets ...int) *world {
 		w.wires[rank] = make([]wire, n)
 		w.machines[rank] = New(Config{Self: rank, Peers: n, Memory: make([]byte, blocks*blockSize), Connect: func(peer int) (Writer, uint64) {
 			if w.wires[peer][rank].grantsBase {
-				return &w.wires[rank][peer], 0
+				return w.writer(rank, peer), 0
 			}
-			return &w.wires[rank][peer], w.machines[peer].BaseCredit()
+			return w.writer(rank, peer), w.machines[peer].BaseCredit()
 		}})
 		w.machines[rank].tuning = sizes
 	}
@@ -86,6 +86,8 @@ type wire struct {
 	pieces     []piece
 	flaky      *rand.Rand // if set, the wire often refuses a frame or takes only part of a payload
 	grantsBase bool       // the base credit arrives in a Grant, instead of being known from the start
+	shared     bool       // the two ends share memory; the same in both directions
+	decided    uint64     // the word by which a sharedWire arbitrates
 }
 
 type piece struct {
@@ -374,6 +376,8 @@ func (w *world) runUntilQuiet() {
 // coverage counts the frames and states that a run has reached, so that a test can check that it exercised them.
 type coverage struct {
 	frames         [Closed + 1]int
+	lateRecalls    int // the sends that Withdraw found claimed
+	lateClaims     int // the receives that found their message recalled
 	interfered     map[interference]int
 	directReceives int
 }

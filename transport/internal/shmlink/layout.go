@@ -70,7 +70,9 @@ type ringControl struct {
 	secondHalf  atomic.Uint64 // who copies the second half
 	destination atomic.Uint64 // of the second half, in the receiver's memory; with length, an iovec
 	length      atomic.Uint64
-	_           [cacheLine - 32]byte
+
+	decided atomic.Uint64 // the id of the last synchronous message that was claimed or recalled; see arbiter.go
+	_       [cacheLine - 40]byte
 }
 
 // lease says who may write to a large buffer:

@@ -1,0 +1,54 @@
+package match
+
+// A small synchronous message travels as an Eager frame with an ID, and the receiver answers with a FIN once a receive
+// has taken it. Until then the sender can retract or abort the message, as it can an RTS.
+//
+// The receiver of such a message needs nothing more from the sender. So an Abort may come too late, and a sender whose
+// receiver has stalled cannot learn from frames whether the message will be received. An Arbiter decides that.
+
+// Arbiter is implemented by a Writer whose two ends share memory. For each synchronous eager message, either the
+// receiver's Claim or the sender's Recall succeeds, and never both. A sender has at most one such message undecided,
+// and its ids rise.
+type Arbiter interface {
+	// Claim reports whether a receive may take the peer's message.
+	Claim(id uint64) bool
+	// Recall reports whether this rank's message can no longer be claimed. If not, the peer has claimed it.
+	Recall(id uint64) bool
+}
+
+// sendSynchronousEager sends a synchronous message with its data. The caller has spent the credit.
+func (m *Machine) sendSynchronousEager(op *Op) {
+	p := op.peer
+	op.state, op.id, op.moved = awaitingMatch, op.order, len(op.buf)
+	m.header = op.frame(Eager)
+	m.writeOrQueue(p, op.buf, op)
+	p.rendezvousSends[op.id] = op
+	if p.arbiter != nil {
+		p.undecided = op.id
+	}
+}
+
+// acknowledge ends the send of an eager message that a receive is about to finish with. Only a synchronous message,
+// whose id is not 0, needs that. It returns ErrCut if the sender has recalled the message.
+func (m *Machine) acknowledge(p *peer, id uint64) error {
+	if id == 0 {
+		return nil
+	}
+	return m.claim(p, id)
+}
+
+// claim is the slow path of acknowledge, kept apart so that acknowledge can be inlined.
+func (m *Machine) claim(p *peer, id uint64) error {
+	if p.arbiter != nil && !p.arbiter.Claim(id) {
+		return ErrCut
+	}
+	m.sendControl(p, Frame{Kind: FIN, ID: id})
+	return nil
+}
+
+// recall tries to keep the receiver from taking a send in the state awaitingMatch. It reports false if the receiver is
+// known to have taken the message. Without an Arbiter, the message may be received until the Abort arrives.
+func (op *Op) recall() bool {
+	p := op.peer
+	return p.arbiter == nil || p.arbiter.Recall(op.id)
+}
