@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/headroom"
+	"github.com/onecopy-hpc/onecopy/internal/sharedbuf"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -54,7 +55,9 @@ func (l *memoryLimits) check(bytes, extra int) error {
 	need := int64(bytes) + overhead
 	room, short := l.found.Shortage(need)
 	if short && need < room.Limit {
-		debug.FreeOSMemory() // collecting this process's garbage may free enough
+		// This process's garbage, and its mappings of what peers have closed, may hold enough.
+		debug.FreeOSMemory()
+		sharedbuf.DropClosed()
 		room, short = l.found.Shortage(need)
 	}
 	if !short {

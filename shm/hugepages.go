@@ -9,12 +9,14 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
 )
 
 var pageSize = os.Getpagesize()
 
 // HugePageSize is the size of a huge page: what one page of page table entries spans, so 2 MiB with 4 KiB pages.
-var HugePageSize = pageSize * (pageSize / 8)
+var HugePageSize = mappings.HugePageSize
 
 // HugePages says whether memory is reserved in huge pages, which are quicker to fill, map, read and free.
 type HugePages int

@@ -4,17 +4,10 @@ import (
 	"fmt"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
-	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// The bounds on the quarantine.
-const (
-	maxRetiredMappings = 1024
-	maxRetiredBytes    = 4 * size.TiB
-)
+const maxRetiredMappings = 1024
 
 // quarantine keeps the addresses of closed segments reserved and inaccessible. Otherwise the kernel would give them to
 // the very next mapping, and a slice that outlived its segment would silently corrupt another segment.
@@ -28,15 +21,10 @@ var retired quarantine
 
 func (q *quarantine) add(mapping []byte) error {
 	mappings.SetClosed(mapping) // record it first, so that a fault in another goroutine is explained
-	if err := makeInaccessible(mapping); err != nil {
+	if err := mappings.MakeInaccessible(mapping); err != nil {
 		return fmt.Errorf("unmapping a segment: %w", err)
 	}
-	// Under ulimit -v, addresses are scarce, and the Go heap needs them too.
-	maxBytes := uint64(maxRetiredBytes)
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_AS, &limit) == nil {
-		maxBytes = min(maxBytes, limit.Cur/8)
-	}
+	maxBytes := mappings.SpareAddresses()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.areas = append(q.areas, mapping)
@@ -56,7 +44,7 @@ func (q *quarantine) release() {
 func (q *quarantine) trim(maxBytes uint64) {
 	for len(q.areas) > maxRetiredMappings || q.bytes > maxBytes {
 		mappings.Forget(q.areas[0])
-		unmap(q.areas[0])
+		mappings.Unmap(q.areas[0])
 		q.bytes -= uint64(len(q.areas[0]))
 		q.areas[0] = nil
 		q.areas = q.areas[1:]

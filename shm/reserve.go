@@ -24,6 +24,9 @@ func (s *Segment) Reserve(ctx context.Context, offset, length int, huge HugePage
 	}
 	step := roundUp(reserveStep, HugePageSize)
 	var limits memoryLimits
+	if err := s.checkSmallReservations(&limits, length); err != nil {
+		return 0, err
+	}
 	for start, end := offset, offset+length; start < end; {
 		if err := ctx.Err(); err != nil {
 			return 0, err
@@ -37,6 +40,23 @@ func (s *Segment) Reserve(ctx context.Context, offset, length int, huge HugePage
 		start = stop
 	}
 	return hugeBytes, nil
+}
+
+// checkSmallReservations keeps many reservations, each too small to be checked, from exceeding a limit together. Whenever
+// they add up to smallestChecked, it requires room for as much again.
+func (s *Segment) checkSmallReservations(limits *memoryLimits, length int) error {
+	if length >= smallestChecked {
+		return nil
+	}
+	unchecked := s.unchecked.Add(int64(length))
+	if unchecked < smallestChecked {
+		return nil
+	}
+	err := s.checkRoom(limits, smallestChecked, 0)
+	if err == nil {
+		s.unchecked.Store(0)
+	}
+	return err
 }
 
 // CheckRoom returns an error unless all of the segment can be reserved now, with extra bytes of memory to spare. Call

@@ -13,11 +13,13 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/fdpass"
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
+	"github.com/onecopy-hpc/onecopy/internal/sharedbuf"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -43,6 +45,8 @@ type Segment struct {
 	size   int
 	named  bool // it is a file in /dev/shm
 	pooled bool // its pages come from the huge page pool
+
+	unchecked atomic.Int64 // the bytes of small reservations since memory was last checked for them
 
 	mu         sync.RWMutex // guards the fields below; held for reading while a system call uses the mapping
 	closed     bool
@@ -139,10 +143,11 @@ func (s *Segment) Map(access Access) ([]byte, error) {
 		s.access = access
 		return []byte{}, nil
 	}
-	err := fdpass.Control(s.file, func(fd int) (err error) {
-		s.mapping, err = mapAligned(fd, roundUp(s.size, pageSize), int(access))
-		return err
-	})
+	err := s.mapFile(access)
+	if errors.Is(err, unix.ENOMEM) {
+		retired.release()
+		err = s.mapFile(access)
+	}
 	switch {
 	case errors.Is(err, unix.ENOMEM) && s.pooled:
 		return nil, fmt.Errorf("the huge page pool (vm.nr_hugepages) has fewer than the %d free pages that %s needs: %w",
@@ -157,6 +162,17 @@ func (s *Segment) Map(access Access) ([]byte, error) {
 		mappings.SetReadOnly(s.mapping)
 	}
 	return s.mapping[:s.size:s.size], nil
+}
+
+// mapFile sets s.mapping, and lets the node's other ranks read messages straight from it. The caller holds s.mu.
+func (s *Segment) mapFile(access Access) error {
+	return fdpass.Control(s.file, func(fd int) (err error) {
+		s.mapping, err = mappings.MapAligned(fd, roundUp(s.size, pageSize), int(access))
+		if err == nil {
+			sharedbuf.Register(s.mapping, fd, nil)
+		}
+		return err
+	})
 }
 
 // Seal makes this process's mapping read-only, so that a store faults. From Linux 5.1 on, it also stops every process
@@ -205,6 +221,7 @@ func (s *Segment) Close() error {
 	s.closed = true
 	var err error
 	if s.mapping != nil {
+		sharedbuf.Unregister(s.mapping)
 		err = retired.add(s.mapping)
 		s.mapping = nil
 	}

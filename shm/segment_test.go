@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -159,7 +160,7 @@ func TestQuarantineIsBounded(t *testing.T) {
 			s, _ := mapped(t, ReadOnly)(Create("test", bytes))
 			check(t, s.Close())
 		}
-		if len(retired.areas) > maxRetiredMappings || retired.bytes > maxRetiredBytes {
+		if len(retired.areas) > maxRetiredMappings || retired.bytes > mappings.SpareAddresses() {
 			t.Errorf("%d mappings and %d bytes are in quarantine", len(retired.areas), retired.bytes)
 		}
 	}

@@ -72,16 +72,4 @@ func (l layout) trailer(o options) span {
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 
 // bytesIn returns the size of n elements, and checks both n and T.
-func bytesIn[T any](n int) (int, error) {
-	if err := elem.Check[T](); err != nil {
-		return 0, err
-	}
-	if n < 0 {
-		return 0, fmt.Errorf("the length %d is negative", n)
-	}
-	if n > shm.MaxSize/elem.Size[T]() {
-		return 0, fmt.Errorf("%d elements of %s are too many: a window holds at most %s",
-			n, size.Format(elem.Size[T]()), size.Format(shm.MaxSize))
-	}
-	return n * elem.Size[T](), nil
-}
+func bytesIn[T any](n int) (int, error) { return elem.BytesIn[T](n, shm.MaxSize) }

@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"sync"
 	"sync/atomic"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
 // TypeError reports an element type that cannot be sent to another process, such as one that holds a pointer.
@@ -43,6 +45,22 @@ func DatatypeOf[T any]() (Datatype, error) {
 
 // Check returns a *TypeError if T cannot be an element type.
 func Check[T any]() error { return lookUp((*T)(nil)).err }
+
+// BytesIn returns the size of an array of n elements, or an error if T is no element type, n is negative, or the size
+// exceeds maxBytes.
+func BytesIn[T any](n, maxBytes int) (int, error) {
+	if err := Check[T](); err != nil {
+		return 0, err
+	}
+	if n < 0 {
+		return 0, fmt.Errorf("the length %d is negative", n)
+	}
+	if n > maxBytes/Size[T]() {
+		return 0, fmt.Errorf("%d elements of %s are too many: an array in shared memory holds at most %s",
+			n, size.Format(Size[T]()), size.Format(maxBytes))
+	}
+	return n * Size[T](), nil
+}
 
 // lookUp returns the typeInfo of T, given a nil *T. An interface holds a pointer without allocating.
 func lookUp(pointer any) *typeInfo {

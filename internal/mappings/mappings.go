@@ -1,5 +1,6 @@
-// Package mappings records which shared memory of this process is read-only or closed. It uses that record to explain a
-// segmentation fault there, for which Go's runtime reports only the address. It is safe for concurrent use.
+// Package mappings maps shared memory, and records which of this process's addresses are shared, read-only or closed.
+// It uses that record to explain a segmentation fault, for which Go's runtime reports only the address. It is safe for
+// concurrent use, and no lookup takes a lock.
 package mappings
 
 import (
@@ -17,20 +18,28 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// region is a mapping in which an access can fault. It never changes. The signal handler reads it too.
+// region is a range of addresses. It never changes. The signal handler reads it too.
 type region struct {
 	start, end uintptr
-	message    string // for standard error, after a fault
+	message    string // for standard error, after a fault; only in the lists readOnly and closed
+	file       File   // only in the list shared
 }
 
-// list holds regions sorted by address. It is copy-on-write: each change publishes a new slice, so readers take no
+// File is what lies behind a shared mapping, which starts at the file's first byte.
+type File struct {
+	ID     uint64         // the same in every process
+	FD     int32          // open for as long as the mapping is recorded
+	Closes *atomic.Uint32 // see sharedbuf.CloseCount; nil if the file has none
+}
+
+// list holds disjoint regions, sorted by address. It is copy-on-write: each change publishes a new slice, so readers take no
 // lock.
 type list struct{ regions atomic.Pointer[[]*region] }
 
 var (
-	mu               sync.Mutex // held by writers
-	readOnly, closed list
-	installHandler   sync.Once
+	mu                       sync.Mutex // held by writers
+	shared, readOnly, closed list
+	installHandler           sync.Once
 )
 
 // ErrReadOnly is returned by a call that is asked to write to a read-only buffer: see IsReadOnly.
@@ -41,6 +50,35 @@ func IsReadOnly(buffer []byte) bool {
 	return len(buffer) > 0 && readOnly.find(elem.Address(buffer)) != nil
 }
 
+// IsClosed reports whether a buffer starts in memory that was closed recently.
+func IsClosed(buffer []byte) bool { return closed.find(elem.Address(buffer)) != nil }
+
+// FileOf returns the file in which all of a buffer lies, and the buffer's offset in it. It returns nil for private memory.
+func FileOf(buffer []byte) (file *File, offset uint64) {
+	start := elem.Address(buffer)
+	r := shared.find(start)
+	if r == nil || uintptr(len(buffer)) > r.end-start {
+		return nil, 0
+	}
+	return &r.file, uint64(start - r.start)
+}
+
+// SetShared records the file behind a whole mapping, in place of any earlier record.
+func SetShared(mapping []byte, file File) {
+	r := newRegion(mapping)
+	r.file = file
+	mu.Lock()
+	defer mu.Unlock()
+	shared.replace(mapping, r)
+}
+
+// SetUnshared undoes SetShared.
+func SetUnshared(mapping []byte) {
+	mu.Lock()
+	defer mu.Unlock()
+	shared.replace(mapping)
+}
+
 // SetReadOnly records that a whole mapping cannot be written.
 func SetReadOnly(mapping []byte) {
 	site := cmp.Or(callsite.Find(inLibrary), " earlier")
@@ -49,7 +87,7 @@ func SetReadOnly(mapping []byte) {
 	readOnly.put(mapping, "store to a table, which is read-only", "loaded"+site)
 }
 
-// SetClosed records that a whole mapping has been made inaccessible.
+// SetClosed records that a whole mapping has been made inaccessible. If it holds closed buffers, their records stay instead.
 func SetClosed(mapping []byte) {
 	site := cmp.Or(callsite.Find(inLibrary), " earlier")
 	mu.Lock()
@@ -59,14 +97,30 @@ func SetClosed(mapping []byte) {
 	} else {
 		closed.put(mapping, "use of a window or segment after Close or Free", "closed"+site)
 	}
-	readOnly.remove(mapping)
+	readOnly.replace(mapping)
+}
+
+// SetBufferClosed records that the pages of a buffer from comm.Alloc have been made inaccessible. The record lasts until
+// forget is called, or Forget for the mapping that holds the pages.
+func SetBufferClosed(pages []byte) (forget func()) {
+	site := cmp.Or(callsite.Find(inLibrary), " earlier")
+	mu.Lock()
+	defer mu.Unlock()
+	r := closed.put(pages, "use of a buffer from comm.Alloc after Close", "closed"+site)
+	return func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if closed.find(elem.Address(pages)) == r { // otherwise the addresses have been given back and used again
+			closed.replace(pages)
+		}
+	}
 }
 
 // Forget drops a closed mapping from the record. Call it before the addresses are given back.
 func Forget(mapping []byte) {
 	mu.Lock()
 	defer mu.Unlock()
-	closed.remove(mapping)
+	closed.replace(mapping)
 }
 
 func (l *list) load() []*region {
@@ -89,34 +143,47 @@ func (l *list) find(address uintptr) *region {
 	return nil
 }
 
-// put adds a mapping, unless the list already has it. The caller holds mu.
-func (l *list) put(mapping []byte, mistake, origin string) {
-	start := elem.Address(mapping)
-	if l.find(start) != nil {
-		return
+// overlapping returns the indexes from first to before last of the regions that have an address in common with memory.
+func overlapping(regions []*region, memory []byte) (first, last int) {
+	start := elem.Address(memory)
+	first = search(regions, start)
+	last = first
+	for last < len(regions) && regions[last].start < start+uintptr(len(memory)) {
+		last++
 	}
-	installHandler.Do(explainFaults)
-	r := &region{start: start, end: start + uintptr(len(mapping))}
-	r.message = fmt.Sprintf("onecopy: %s: the fault is in the %s at %#x, %s\n", mistake, size.Format(len(mapping)), start, origin)
-	regions := l.load()
-	i := search(regions, start)
-	regions = slices.Concat(regions[:i], []*region{r}, regions[i:])
-	l.regions.Store(&regions)
+	return first, last
 }
 
-// remove removes a mapping, if the list has it. The caller holds mu.
-func (l *list) remove(mapping []byte) {
-	start := elem.Address(mapping)
-	if l.find(start) == nil {
+func newRegion(memory []byte) *region {
+	start := elem.Address(memory)
+	return &region{start: start, end: start + uintptr(len(memory))}
+}
+
+// put adds and returns a region in which an access faults. It returns nil if the list already has any part of the memory.
+// The caller holds mu.
+func (l *list) put(memory []byte, mistake, origin string) *region {
+	if first, last := overlapping(l.load(), memory); first < last {
+		return nil
+	}
+	installHandler.Do(explainFaults)
+	r := newRegion(memory)
+	r.message = fmt.Sprintf("onecopy: %s: the fault is in the %s at %#x, %s\n", mistake, size.Format(len(memory)), r.start, origin)
+	l.replace(memory, r)
+	return r
+}
+
+// replace removes the regions that overlap memory, and puts others in their place. The caller holds mu.
+func (l *list) replace(memory []byte, others ...*region) {
+	regions := l.load()
+	first, last := overlapping(regions, memory)
+	if first == last && len(others) == 0 {
 		return
 	}
-	regions := l.load()
-	if len(regions) == 1 {
+	regions = slices.Concat(regions[:first], others, regions[last:])
+	if len(regions) == 0 {
 		l.regions.Store(nil)
 		return
 	}
-	i := search(regions, start)
-	regions = slices.Concat(regions[:i], regions[i+1:])
 	l.regions.Store(&regions)
 }
 
@@ -126,5 +193,5 @@ func inLibrary(function string) bool {
 		return strings.HasPrefix(function, "runtime.") || strings.HasPrefix(function, "sync.")
 	}
 	top := within[:strings.IndexAny(within, "./")]
-	return slices.Contains([]string{"shm", "transport", "comm", "win", "rma"}, top)
+	return slices.Contains([]string{"shm", "transport", "comm", "win", "rma"}, top) || strings.HasPrefix(within, "internal/bufpool.")
 }

@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"internal/bootstrap", "internal/coll"},
 	{"internal/group"},
 	{"transport", "accounting", "internal/diagnosis"},
-	{"transport/status"},
+	{"transport/status", "internal/bufpool"},
 	{"shm"},
 	{"internal"},
 }

@@ -1,0 +1,76 @@
+package mappings
+
+import (
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+var pageSize = os.Getpagesize()
+
+// HugePageSize is what one page of page table entries spans.
+var HugePageSize = pageSize * (pageSize / 8)
+
+// SpareAddresses returns how many bytes of addresses a quarantine or a cache of mappings may occupy. Under ulimit -v,
+// addresses are scarce, and the Go heap needs them too.
+func SpareAddresses() uint64 {
+	const most = 4 * size.TiB
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_AS, &limit) != nil {
+		return most
+	}
+	return min(most, limit.Cur/8)
+}
+
+// inaccessible are the mmap flags that reserve addresses and take no memory.
+const inaccessible = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
+
+// MapAligned maps whole pages of a file, at a multiple of HugePageSize if the file can hold a huge page. The kernel
+// uses huge pages only in such a mapping, and does not align it by itself. So MapAligned reserves a larger range, maps
+// the file inside it, and unmaps the rest.
+func MapAligned(fd, length, protection int) ([]byte, error) {
+	slack := 0
+	if length >= HugePageSize {
+		slack = HugePageSize - pageSize
+	}
+	area, err := mmap(-1, nil, length+slack, unix.PROT_NONE, inaccessible)
+	if err != nil {
+		return nil, err
+	}
+	start := 0
+	if slack > 0 {
+		start = int(-uintptr(unsafe.Pointer(&area[0])) % uintptr(HugePageSize))
+	}
+	mapping, err := mmap(fd, &area[start], length, protection, unix.MAP_SHARED|unix.MAP_FIXED)
+	if err != nil {
+		Unmap(area)
+		return nil, err
+	}
+	Unmap(area[:start])
+	Unmap(area[start+length:])
+	return mapping, nil
+}
+
+// MakeInaccessible releases a mapping's memory, and keeps its addresses reserved.
+func MakeInaccessible(mapping []byte) error {
+	_, err := mmap(-1, &mapping[0], len(mapping), unix.PROT_NONE, inaccessible|unix.MAP_FIXED)
+	return err
+}
+
+func mmap(fd int, at *byte, length, protection, flags int) ([]byte, error) {
+	start, err := unix.MmapPtr(fd, 0, unsafe.Pointer(at), uintptr(length), protection, flags)
+	if err != nil {
+		return nil, err
+	}
+	return unsafe.Slice((*byte)(start), length), nil
+}
+
+// Unmap frees addresses. It ignores a failure, which only a range that splits a mapping can cause.
+func Unmap(area []byte) {
+	if len(area) > 0 {
+		_ = unix.MunmapPtr(unsafe.Pointer(unsafe.SliceData(area)), uintptr(len(area)))
+	}
+}
