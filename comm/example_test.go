@@ -54,6 +54,26 @@ func onRanks(n int, fn func(context.Context, *comm.Comm) error) {
 	}
 }
 
+// Rank 1 copies the message straight from rank 0's buffer.
+func ExampleAlloc() {
+	onRanks(2, func(ctx context.Context, world *comm.Comm) error {
+		buffer, err := comm.Alloc[float64](world, 100_000)
+		if err != nil {
+			return err
+		}
+		defer buffer.Close()
+		field := buffer.Data()
+		if world.Rank() == 0 {
+			field[50_000] = 2.5
+			return comm.Send(ctx, world, field[50_000:], 1, 0)
+		}
+		status, err := comm.Recv(ctx, world, field, 0, 0)
+		fmt.Println(status.Count, "elements, the first of which is", field[0])
+		return err
+	})
+	// Output: 50000 elements, the first of which is 2.5
+}
+
 func ExampleSend() {
 	onRanks(2, func(ctx context.Context, world *comm.Comm) error {
 		const tag = 7

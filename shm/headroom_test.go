@@ -67,3 +67,16 @@ func TestHeadroomIsThatOfTheTightestLimit(t *testing.T) {
 		})
 	}
 }
+
+func TestSmallReservationsAreCheckedTogether(t *testing.T) {
+	root := t.TempDir()
+	check(t, os.WriteFile(filepath.Join(root, "meminfo"), []byte("MemTotal: 2048 kB\nMemAvailable: 512 kB\n"), 0o600))
+	limits := &memoryLimits{new(headroom.Find(root, root, 7))}
+	s, _ := mapped(t, ReadWrite)(Create("test", 4*smallestChecked))
+	for i := 1; i <= 5; i++ {
+		err := s.checkSmallReservations(limits, smallestChecked/4)
+		if _, refused := errors.AsType[*HeadroomError](err); refused != (i >= 4) {
+			t.Errorf("reservation %d gave %v", i, err)
+		}
+	}
+}

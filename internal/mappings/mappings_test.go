@@ -108,3 +108,22 @@ func TestAFaultIsExplainedOnlyInARecordedMapping(t *testing.T) {
 		t.Errorf("a nil pointer is explained as %q", got)
 	}
 }
+
+func TestTheRecordOfABufferEndsWithItsMapping(t *testing.T) {
+	all := pages(t, 3)
+	arena := all[0][:2*len(all[0])]
+	forget := SetBufferClosed(all[1])
+	SetClosed(arena)
+	if IsClosed(all[0]) || !IsClosed(all[1]) {
+		t.Error("the arena's record has replaced its buffer's")
+	}
+	Forget(arena)
+	if IsClosed(all[1]) {
+		t.Error("the buffer's record outlasts its addresses")
+	}
+	SetClosed(all[1])
+	forget()
+	if !IsClosed(all[1]) {
+		t.Error("forgetting the buffer has removed a later record at its address")
+	}
+}

@@ -15,7 +15,8 @@ import (
 
 func TestMain(m *testing.M) {
 	harness.Main(m, harness.Programs{
-		"store-to-table": storeToTable,
+		"store-to-table":    storeToTable,
+		"use-closed-buffer": useClosedBuffer,
 
 		"named": holdNamed, "window": holdWindow, "read": readSegment, "survive": surviveLoader,
 	})

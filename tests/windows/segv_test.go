@@ -2,6 +2,7 @@ package windows
 
 import (
 	"context"
+	"errors"
 	"testing"
 
 	"github.com/onecopy-hpc/onecopy/comm"
@@ -26,11 +27,38 @@ func storeToTable(args []string) error {
 	})
 }
 
+// useClosedBuffer stores to a buffer that it has closed. With the argument "alone", no other buffer is open.
+func useClosedBuffer(args []string) error {
+	return comm.Run(func(_ context.Context, world *comm.Comm) error {
+		stale, staleErr := comm.Alloc[int](world, 1000)
+		other, otherErr := comm.Alloc[int](world, 1000)
+		if err := errors.Join(staleErr, otherErr); err != nil {
+			return err
+		}
+		data := stale.Data()
+		err := stale.Close()
+		if args[0] == "alone" {
+			err = errors.Join(err, other.Close())
+		}
+		_, laterErr := comm.Alloc[int](world, 1000) // must not get the same addresses
+		data[999]++
+		return errors.Join(err, laterErr)
+	})
+}
+
+func TestAFaultInAClosedBufferIsExplained(t *testing.T) {
+	t.Parallel()
+	for _, state := range []string{"alone", "beside another"} {
+		got := harness.Run(t, harness.Program("use-closed-buffer", state))
+		harness.WantText(t, got.Stderr, "onecopy: use of a buffer from comm.Alloc after Close", "closed at ", "segv_test.go:39\n")
+	}
+}
+
 func TestAFaultInATableIsExplained(t *testing.T) {
 	t.Parallel()
 	for state, want := range map[string][]string{
-		"open":   {"onecopy: store to a table, which is read-only", "loaded at ", "segv_test.go:15\n"},
-		"closed": {"onecopy: use of a table after Close", "closed at ", "segv_test.go:21\n"},
+		"open":   {"onecopy: store to a table, which is read-only", "loaded at ", "segv_test.go:16\n"},
+		"closed": {"onecopy: use of a table after Close", "closed at ", "segv_test.go:22\n"},
 	} {
 		got := harness.Run(t, harness.Launch(t, 2, harness.Program("store-to-table", state)))
 		harness.WantText(t, got.Stderr, append(want, "storeToTable.func", "launch: rank 1 exited with status 2")...)

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/onecopy-hpc/onecopy/comm"
 )
@@ -22,6 +23,24 @@ type stream struct {
 	messages []content
 	style    int  // chooses the calls
 	atOnce   bool // all receives are open at the same time
+	shared   bool // the messages are sent from buffers of comm.Alloc
+}
+
+// sendBuffer returns a message's words, and a function to call once no request uses them.
+func (r *round) sendBuffer(s stream, message content) (words []uint64, release func()) {
+	if !s.shared {
+		return message.words(), func() {}
+	}
+	buffer, err := comm.Alloc[uint64](r.c, message.length)
+	if err != nil {
+		r.expect(errors.Is(err, syscall.EMFILE), "Alloc: %v", err)
+		return message.words(), func() {}
+	}
+	copy(buffer.Data(), message.words())
+	return buffer.Data(), func() {
+		err := buffer.Close()
+		r.expect(err == nil, "closing a buffer: %v", err)
+	}
 }
 
 // exchange sends a stream between some pairs. A call that reports that it had no effect is repeated,
@@ -46,6 +65,7 @@ func (r *round) exchange(ctx context.Context, rng *rand.Rand) error {
 	for from := range r.c.Size() {
 		for _, to := range rng.Perm(r.c.Size())[:min(2, r.c.Size())] {
 			s := stream{from: from, to: to, messages: make([]content, rng.IntN(longestStream)), style: rng.IntN(12), atOnce: rng.IntN(5) == 0}
+			s.shared = rng.IntN(2) == 0
 			for i := range s.messages {
 				s.messages[i] = randomContent(rng)
 			}
@@ -76,18 +96,13 @@ func (r *round) recordTag(tags map[int][]int, peer, tag int) {
 func (r *round) send(ctx context.Context, s stream) error {
 	// A blocking receive that is cancelled may cut its message, which could then not be sent again ahead of the later ones.
 	if s.atOnce || s.style%4 == 3 && !r.CancelsAtRandom {
-		var requests []comm.Request
-		for number, message := range s.messages {
-			requests = append(requests, comm.Isend(r.c, message.words(), s.to, number))
-			r.recordTag(r.report.Sent, s.to, number)
-		}
-		return r.retry(ctx, func(ctx context.Context) error { return comm.WaitAll(ctx, requests) })
+		return r.sendAtOnce(ctx, s)
 	}
 	for number, message := range s.messages {
 		tag := number - longestStream
 		err := r.retry(ctx, func(callCtx context.Context) (err error) {
 			tag += longestStream
-			words := message.words()
+			words, release := r.sendBuffer(s, message)
 			switch s.style % 3 {
 			case 0:
 				err = comm.Send(callCtx, r.c, words, s.to, tag)
@@ -98,6 +113,7 @@ func (r *round) send(ctx context.Context, s stream) error {
 			}
 			if ctx.Err() == nil { // else a request may still be open
 				clear(words) // the buffer is free, whatever the outcome
+				release()
 			}
 			return err
 		})
@@ -105,6 +121,23 @@ func (r *round) send(ctx context.Context, s stream) error {
 			return err
 		}
 		r.recordTag(r.report.Sent, s.to, tag)
+	}
+	return nil
+}
+
+func (r *round) sendAtOnce(ctx context.Context, s stream) error {
+	requests, releases := make([]comm.Request, len(s.messages)), make([]func(), len(s.messages))
+	for number, message := range s.messages {
+		var words []uint64
+		words, releases[number] = r.sendBuffer(s, message)
+		requests[number] = comm.Isend(r.c, words, s.to, number)
+		r.recordTag(r.report.Sent, s.to, number)
+	}
+	if err := r.retry(ctx, func(ctx context.Context) error { return comm.WaitAll(ctx, requests) }); err != nil {
+		return err // a request may still be open
+	}
+	for _, release := range releases {
+		release()
 	}
 	return nil
 }
