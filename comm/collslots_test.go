@@ -14,11 +14,11 @@ import (
 // Here the pairs of one call take either way, and some ranks post at the last moment.
 func TestSmallReductionsAreRightHoweverLateRanksCome(t *testing.T) {
 	t.Parallel()
-	for _, ranks := range []int{2, 3, lane.MaxSlotMembers} {
+	for _, ranks := range []int{2, 3, 8, lane.MaxSlotMembers} {
 		runIn(t, []setting{{"shm", comm.DefaultRecvBudget}, {"shm", 0}}, ranks, func(r *rank) {
 			lateness := rand.New(rand.NewPCG(1, uint64(r.Rank())))
 			counts := r.CountSlots()
-			for round := range 140 {
+			for round := range min(140, 9000/ranks/ranks) {
 				if lateness.IntN(8*ranks) == 0 {
 					time.Sleep(time.Millisecond)
 				}

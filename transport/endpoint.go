@@ -32,6 +32,7 @@ type Endpoint struct {
 	engine    *progress.Engine
 	budget    budget
 	collSlots *shmcoll.Pool
+	buffered  shmcoll.BufferedSender
 	publisher publisher
 	races     raceChecker
 }

@@ -104,6 +104,16 @@ func (g *groupInternals) SmallAllgather(tag int, datatype elem.Datatype, send, r
 	return byMessage
 }
 
+func (g *groupInternals) SendBuffered(lane int, buf Buffer, ranks []int, tag int, wait bool) bool {
+	e := g.endpoint
+	e.engine.Lock()
+	sent := e.buffered.Send(g.group.Channel(lane), buf, ranks, tag, wait)
+	e.engine.Unlock()
+	return sent
+}
+
+func (g *groupInternals) Oversubscribed() bool { return g.endpoint.job.RanksPerCPU > 1 }
+
 func (g *groupInternals) IsRunning(rank int) bool {
 	g.endpoint.engine.Lock()
 	defer g.endpoint.engine.Unlock()

@@ -126,7 +126,10 @@ func (e *Endpoint) start(ctx context.Context) error {
 		return err
 	}
 	statusSize := status.AreaSize(len(job.Locals))
-	node, err := shmlink.Open(shmlink.Config{Segment: memory[statusSize:], Self: config.Rank, Peers: config.Size, Locals: job.Locals})
+	node, err := shmlink.Open(shmlink.Config{
+		Segment: memory[statusSize:], Self: config.Rank, Peers: config.Size, Locals: job.Locals,
+		Oversubscribed: job.RanksPerCPU > 1,
+	})
 	if err != nil {
 		return err
 	}
@@ -136,6 +139,7 @@ func (e *Endpoint) start(ctx context.Context) error {
 		Machine: machine, Links: links, Node: node, Detector: failure.NewDetector(node.Peers(), links, machine, job.NodeOf),
 		Housekeeping: e.housekeeping, RanksPerCPU: job.RanksPerCPU, InProcess: config.InProcess, MoveThreads: !config.KeepThreadsInPlace,
 	})
+	e.buffered.Engine = e.engine
 	e.collSlots = shmcoll.NewPool(e.engine, config.Rank)
 	e.world = e.newGroup(machine.World(), shmcoll.WorldSlot)
 	e.world.slots = e.collSlots.Connect(machine.World(), func(int) shmcoll.Slot { return shmcoll.WorldSlot })

@@ -49,6 +49,14 @@ type Internals interface {
 	// It copies each other member's send to that member's part of recv. It returns the set of members, a bit for each,
 	// with which the caller has to exchange messages on lane.Collectives instead. See package shmcoll.
 	SmallAllgather(tag int, datatype elem.Datatype, send, recv []byte) (byMessage uint32)
+	// SendBuffered copies a message once, to this rank's send buffer in shared memory, and sends it to members on this node.
+	// Each receives it like any other message, with one plain copy, and the sender has no more part in that.
+	// The ranks must be distinct. SendBuffered reports false, and has sent nothing, if the message is empty or longer than
+	// lane.MaxBuffered, a rank is on another node or grants no credit, or the buffer is full. It never sleeps.
+	// With wait it polls briefly for room, which makes sense unless the receivers are waiting for the caller.
+	SendBuffered(lane int, buf transport.Buffer, ranks []int, tag int, wait bool) bool
+	// Oversubscribed reports whether this machine has more of the job's ranks than CPUs. All ranks of a node agree on that.
+	Oversubscribed() bool
 
 	// IsRunning reports whether a member's process is known to be at work, so that it will answer in the end.
 	// For a member on another node, the first call only starts to find out.

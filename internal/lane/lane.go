@@ -15,7 +15,11 @@ const (
 // A small group on one node can bypass the lane Collectives, through the collective slots in shared memory.
 const (
 	// MaxSlotMembers is the size of the largest such group.
-	MaxSlotMembers = 8
+	MaxSlotMembers = 32
 	// MaxSlotPayload is the most bytes that a member can post.
 	MaxSlotPayload = 256
 )
+
+// MaxBuffered is the length of the largest message that a rank can copy to its send buffer in shared memory.
+// The buffer holds four of these.
+const MaxBuffered = 256 << 10

@@ -31,16 +31,17 @@ func (op *Op) AwaitsFIN() bool {
 // Other transfers with that peer count too, because the operation's data may be queued behind them.
 func (op *Op) Progress() uint64 { return op.peer.transferred }
 
-// Withdraw finishes an operation now, in any state, and stops using its buffer. A send succeeds if takeBack finds
-// it too late to stop. Any other operation fails with err, and the operation that it has matched on the other side
-// fails with ErrCut.
+// Withdraw finishes an operation now, in any state, and stops using its buffer. A send succeeds if it has been fetched,
+// or takeBack finds it too late to stop. Any other operation fails with err, and the operation that it has matched on
+// the other side fails with ErrCut.
 func (m *Machine) Withdraw(op *Op, err error) {
 	p := op.peer
 	switch op.state {
 	case finished:
 	case held, sendingEager, awaitingMatch, awaitingCTS, sendingData:
 		op.detach()
-		if !p.ended && !op.takeBack() {
+		fetched := op.unexpose()
+		if fetched || !p.ended && !op.takeBack() {
 			err = nil
 		} else if op.id != 0 {
 			m.sendControl(p, op.frame(Abort))

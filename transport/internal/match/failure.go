@@ -109,7 +109,7 @@ func (c *Channel) handlePeerEnd(p *peer) {
 func (c *Channel) dropTrailingLost(p *peer) {
 	var lastEager uint64
 	for msg := range c.unexpected.all(byOrder) {
-		if msg.from == p.id && msg.id == 0 {
+		if msg.from == p.id && !msg.needsSender() {
 			lastEager = msg.order
 		}
 	}

@@ -65,9 +65,7 @@ const (
 	flagDraining                     // Closed: the messages that I have sent can still be received
 	flagFresh                        // Want: no older receive or probe is posted, so None need not list any key
 	flagUnlisted                     // None: more held messages remain to be listed
-	// FlagConcurrent tells a link that the two ranks have other rendezvous messages in flight beside this Data
-	// frame's.
-	FlagConcurrent
+	flagExposed                      // RTS: the receiver may fetch the data itself (rget.go)
 )
 
 // The payload of a Want or a None is a list of keys, each a channel and a tag of 4 bytes.

@@ -106,6 +106,7 @@ func (m *Machine) admit(p *peer, f *Frame) (*Channel, envelope, error) {
 	m.scheduleQuery(p)
 	c := m.channel(f.Channel)
 	if c == nil {
+		p.discardBuffered(&e)
 		m.creditDiscarded(p, blocks)
 	}
 	return c, e, nil

@@ -103,6 +103,7 @@ type peer struct {
 	id        int32
 	link      Writer
 	arbiter   Arbiter // the link, if it is one
+	fetcher   Fetcher // link, if that is one
 	ended     bool    // the peer has failed or finalized
 	finalized bool    // the peer has ended without failing
 	reason    string  // how the failure was detected
@@ -144,6 +145,7 @@ func (m *Machine) connectPeer(id int32) *peer {
 	p := &peer{id: id}
 	p.link, p.limit = m.connect(int(id))
 	p.arbiter, _ = p.link.(Arbiter)
+	p.fetcher, _ = p.link.(Fetcher)
 	p.window, p.granted = m.pool.base, m.pool.base
 	p.rendezvousSends, p.rendezvousRecvs = map[uint64]*Op{}, map[uint64]*Op{}
 	m.peers[id] = p

@@ -35,6 +35,7 @@ type Op struct {
 	allocate        func(size int) []byte // supplies buf to a receive that was started without one
 	receiving       bool
 	synchronous     bool
+	exposed         bool // the receiver may fetch buf
 	cancelling      bool // Cancel was called, and the peer has yet to reply
 	failOnPeerClose bool // see Machine.FailOnPeerClose
 	inAwaited       bool // the Op is in Machine.awaited; Release does not reset this

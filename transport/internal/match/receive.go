@@ -64,7 +64,7 @@ func (c *Channel) searchUnexpected(op *Op) (*message, error) {
 	msg := c.unexpected.firstMatchedBy(op.key)
 	// An RTS or a synchronous message is lost with its sender. A wildcard skips it, and is told of the failure in its
 	// place unless another wildcard has been told already.
-	for op.peer == nil && msg != nil && msg.id != 0 && c.machine.peers[msg.from].hasFailed() {
+	for op.peer == nil && msg != nil && msg.needsSender() && c.machine.peers[msg.from].hasFailed() {
 		c.moveFailureBefore(msg)
 		c.dropUnexpected(msg)
 		msg = c.unexpected.firstMatchedBy(op.key)
@@ -123,6 +123,8 @@ func (op *Op) bind(p *peer, tag int32, e *envelope) error {
 func (m *Machine) deliver(op *Op, msg *message) {
 	p, e := m.peers[msg.from], msg.envelope
 	switch {
+	case e.isBuffered():
+		m.receiveBuffered(op, p, msg.tag, &e)
 	case e.id != 0 && p.ended:
 		m.finish(op, op.channel.peerError(op.channel.rankOf(p)))
 	case e.kind == RTS:
@@ -138,10 +140,12 @@ func (m *Machine) deliver(op *Op, msg *message) {
 	m.creditReceived(p, cost(e.stored()), e.flags)
 }
 
-// sendCTS asks for the data of a message that came as an RTS or an Offer. If the message does not fit the receive, it
-// sends FIN instead, so that the send succeeds as an eager one would have.
+// sendCTS asks for the data of a message that came as an RTS or an Offer. It sends FIN instead if it can fetch the data.
+// It also does so if the message does not fit the receive, so that the send succeeds as an eager one would have.
 func (m *Machine) sendCTS(op *Op, p *peer, tag int32, e *envelope) {
-	if err := op.bind(p, tag, e); err != nil {
+	err := op.bind(p, tag, e)
+	fetched := err == nil && p.fetch(op, e)
+	if fetched || err != nil {
 		m.sendControl(p, Frame{Kind: FIN, ID: e.id})
 		m.finish(op, err)
 		return
@@ -171,6 +175,7 @@ func (m *Machine) matchOrQueue(c *Channel, msg *message) {
 // discard frees a message that nobody will receive. The message must not be in the unexpected queue.
 func (m *Machine) discard(msg *message) {
 	p, blocks := m.peers[msg.from], cost(msg.stored())
+	p.discardBuffered(&msg.envelope)
 	m.freeMessage(p, msg)
 	m.creditDiscarded(p, blocks)
 }

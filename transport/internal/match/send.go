@@ -95,7 +95,9 @@ func (m *Machine) releaseHeld(p *peer) {
 		} else {
 			p.spent += cost(0)
 			op.state = awaitingCTS
-			m.sendControl(p, m.startRendezvous(op, RTS))
+			rts := m.startRendezvous(op, RTS)
+			rts.Flags |= op.expose()
+			m.sendControl(p, rts)
 		}
 		if p.queueHead != nil {
 			return // the link is full; flushPeer releases the next send when the link has taken a frame
@@ -140,6 +142,7 @@ func (m *Machine) startRendezvous(op *Op, kind Kind) Frame {
 // endRendezvous drops a send's id, so that later replies about the send are ignored.
 func (p *peer) endRendezvous(op *Op) {
 	if op.id != 0 {
+		op.unexpose()
 		delete(p.rendezvousSends, op.id)
 		if op.id == p.undecided {
 			p.undecided = 0
@@ -208,6 +211,7 @@ func (m *Machine) onReply(p *peer, f *Frame) error {
 		if op.state == held {
 			p.removeHeld(op)
 		}
+		op.unexpose()
 		op.state = sendingData
 		m.queueChunk(op)
 	case f.Kind == FIN:

@@ -132,9 +132,6 @@ func (m *Machine) queueChunk(op *Op) {
 	chunk := op.buf[op.moved:min(op.moved+m.tuning.chunk, len(op.buf))]
 	op.moved += len(chunk)
 	m.header = Frame{Kind: Data, Size: uint64(len(chunk)), ID: op.id}
-	if len(op.peer.rendezvousSends)+len(op.peer.rendezvousRecvs) > 1 {
-		m.header.Flags = FlagConcurrent
-	}
 	m.enqueue(op.peer, chunk, op)
 }
 

@@ -1,6 +1,7 @@
-// Package shmcoll is the small collective through shared memory: a flat allgather among a few ranks of one node.
+// Package shmcoll has what collectives do through shared memory: a buffered send to many ranks (buffered.go),
+// and a flat allgather of a few bytes among the ranks of one node.
 //
-// Each member posts its data in its collective slot and reads the slots of the others. That takes one step, and on
+// In the allgather, each member posts its data in its collective slot and reads the slots of the others. That takes one step, and on
 // an oversubscribed machine one time slice of each rank. If a member is late, the reader gives up on it,
 // and the two exchange messages instead. So a rank only ever sleeps for a message, and a death, a closed channel
 // or an ended context needs no handling here.

@@ -39,23 +39,23 @@ func (p *peerMemory) read(into []byte, from uint64) bool {
 
 // writeSecondHalf claims the second half of a transfer, writes it and publishes the outcome. It reports whether it got the claim.
 // The receiver waits from the claim on. So there is no function call after the claim at which Go could run another goroutine.
-func (p *peerMemory) writeSecondHalf(c *ringControl, data []byte) bool {
+func (p *peerMemory) writeSecondHalf(t *transfer, data []byte) bool {
 	local := unix.Iovec{Base: &data[0], Len: uint64(len(data))}
-	claimed := c.secondHalf.CompareAndSwap(halfUnclaimed, halfBySender)
+	claimed := t.secondHalf.CompareAndSwap(halfUnclaimed, halfBySender)
 	if !claimed {
 		return false
 	}
 	n, _, errno := unix.RawSyscall6(unix.SYS_PROCESS_VM_WRITEV, uintptr(p.info.pid),
-		uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&c.destination)), 1, 0)
+		uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&t.destination)), 1, 0)
 	if errno == 0 && int(n) == len(data) {
-		c.secondHalf.Store(halfWritten) // sync: half-written
+		t.secondHalf.Store(halfWritten) // sync: half-written
 		return true
 	}
-	revoked := c.length.Load() == 0
+	revoked := t.length.Load() == 0
 	p.forbidden = !revoked
-	c.secondHalf.Store(halfByReceiver)
+	t.secondHalf.Store(halfByReceiver)
 	return true
 }
 
-// This fails to compile unless a ringControl's destination and length have the layout of an iovec.
-var _ [unsafe.Offsetof(unix.RemoteIovec{}.Len)]byte = [unsafe.Offsetof(ringControl{}.length) - unsafe.Offsetof(ringControl{}.destination)]byte{}
+// This fails to compile unless a transfer's destination and length have the layout of an iovec.
+var _ [unsafe.Offsetof(unix.RemoteIovec{}.Len)]byte = [unsafe.Offsetof(transfer{}.length) - unsafe.Offsetof(transfer{}.destination)]byte{}

@@ -8,14 +8,14 @@ import (
 
 // The state of a collPost is
 //
-//	| 28 bits: its rank's id for the group | 1 bit: closed | 27 bits: the number of the post | 8 bits: gave up |
+//	| 28 bits: its rank's id for the group | 1 bit: closed | 3 bits: the number of the post | 32 bits: gave up |
 //
 // The last bits are the set of members that have given up waiting for the next post. A slot serves one group after another.
 // The id keeps a member of an earlier group from taking a later group's post for its own, or from joining that set.
 const (
 	gaveUpMask = 1<<postShift - 1
-	postShift  = 8
-	postMask   = 1<<27 - 1
+	postShift  = 32
+	postMask   = 1<<3 - 1
 	closedBit  = 1 << 35
 	groupShift = 36
 )
@@ -23,7 +23,7 @@ const (
 // CollSlot is where one rank posts its data for the small collectives of one group. Package shmcoll has the algorithm.
 //
 // A slot is double-buffered. Posts are numbered from 1, and use the two buffers in turn. A rank that makes post n+2
-// has seen every member's post n+1, so no member is still reading its post n.
+// has seen every member's post n+1, so no member is still reading its post n. That is also why three bits of the number suffice.
 type CollSlot struct {
 	posts *[2]collPost
 	group uint64 // the id, shifted to its place in a state

@@ -12,16 +12,20 @@ import (
 // All ranks of a node map one segment. A page of it takes memory only once a rank has touched that page.
 //
 //	segment:  | header | peer states: a word for each rank of the job | region of local rank 0 | region of local rank 1 | ...
-//	region:   | rankInfo | wake flag | sender bits | leases | ring from rank 0 | from rank 1 | ... | collective slots | large buffers |
+//	region:   | rankInfo | wake flag | help word | sender bits | leases | ring from rank 0 | from rank 1 | ...
+//	          ... | transfers | send buffer | collective slots | large buffers |
 //	ring:     | ringControl | slots | small buffer |
 //
 //	part                 written by                       read by
 //	header, peer states  whoever learns of an end         all
 //	rankInfo             its rank, at the start           all
-//	wake flag, bits      the region's rank and senders    the same; no write ever waits for another
+//	help word            the receivers of its transfers   the region's rank
+//	wake flag, bits the region's rank and senders    the same; no write ever waits for another
 //	ringControl          the ring's two ends              the same
 //	leases               senders                          senders
 //	slots, buffers       one sender at a time             the region's rank
+//	transfers            the region's rank and receivers  the same
+//	send buffer          the region's rank                the receivers of its buffered messages
 //	collective slots     its rank; see collslot.go        the members of a small group
 //
 // Each ring has a single producer and a single consumer, and lies in the region of its consumer.
@@ -38,6 +42,8 @@ const (
 	maxSlots           = 256
 	largeBuffers       = 6
 	largeBufferSize    = 256 * size.KiB
+	transfers          = 512
+	sendBufferSize     = 4 * lane.MaxBuffered
 )
 
 type header struct {
@@ -56,23 +62,33 @@ type rankInfo struct {
 	_           [linePair - doorbellNameSize - 32]byte
 }
 
-// wakeFlag is 1 while a rank wants its doorbell rung for the next frame. The sender bits follow it directly,
-// so that a sender reads both from one cache line. A set bit means that the rank polls that sender's ring.
+// wakeFlag is 1 while a rank wants its doorbell rung for the next frame. The help word and the sender bits follow it directly,
+// so that a sender and a poll each read only one cache line. A set bit means that the rank polls that sender's ring.
 type wakeFlag = atomic.Uint64
+
+// helpWord is the id of a transfer whose receiver asks the rank to copy the second half, or 0.
+type helpWord = atomic.Uint64
+
+const ringControlSize = 2 * linePair
 
 type ringControl struct {
 	consumed    atomic.Uint32 // the slots that the receiver has released, counted from the start
 	senderWaits atomic.Uint32 // set by the sender, to be woken when consumed rises
 	_           [cacheLine - 8]byte
+	transfer    transfer // for the payload of a frame; see cma.go
 
-	// These are for a single-copy transfer. See cma.go.
-	cma         atomic.Uint64 // the transfer's number, and its state
+	decided atomic.Uint64 // the id of the last synchronous message that was claimed or recalled; see arbiter.go
+	_       [linePair - 8]byte
+}
+
+// transfer is a payload that the receiver copies from where the sender has it. See transfer.go.
+type transfer struct {
+	state       atomic.Uint64 // | 56 bits: id | 8 bits: state |
+	source      uint64        // an address in the sender's memory, or inSegment and an offset
 	secondHalf  atomic.Uint64 // who copies the second half
 	destination atomic.Uint64 // of the second half, in the receiver's memory; with length, an iovec
 	length      atomic.Uint64
-
-	decided atomic.Uint64 // the id of the last synchronous message that was claimed or recalled; see arbiter.go
-	_       [cacheLine - 40]byte
+	_           [cacheLine - 40]byte
 }
 
 // lease says who may write to a large buffer:
@@ -99,7 +115,7 @@ type slot struct {
 const (
 	inlineSize = cacheLine - 8 - match.FrameSize
 	hasHead    = 1 << 31 // without it, the slot continues the payload of the one before
-	isCMA      = 1 << 30 // inline has the address of the payload in the sender's memory
+	isCMA      = 1 << 30 // the payload is the ring's transfer
 )
 
 const (
@@ -139,18 +155,21 @@ func newLayout(peers, locals int) *layout {
 	for l.slots*cacheLine > l.ringSize/2 {
 		l.slots /= 2
 	}
-	l.firstRing = linePair + roundUp(8+l.bitWords()*8, linePair) + largeBuffers*linePair
-	l.regionSize = roundUp(l.firstRing+locals*l.ringSize, page) + collBytesPerRegion + largeBuffers*largeBufferSize
+	l.firstRing = linePair + roundUp(16+l.bitWords()*8, linePair) + largeBuffers*linePair
+	l.regionSize = roundUp(l.firstRing+locals*l.ringSize, page) + transfers*cacheLine + sendBufferSize + collBytesPerRegion + largeBuffers*largeBufferSize
 	l.firstRegion = roundUp(linePair+4*peers, page)
 	return l
 }
 
-func (l *layout) bitWords() int            { return (l.locals + 63) / 64 }
-func (l *layout) regionAt(local int) int   { return l.firstRegion + local*l.regionSize }
-func (l *layout) wakeFlagAt(local int) int { return l.regionAt(local) + linePair }
-func (l *layout) bitsAt(local int) int     { return l.wakeFlagAt(local) + 8 }
-func (l *layout) leasesAt(local int) int   { return l.ringAt(0, local) - largeBuffers*linePair }
-func (l *layout) ringAt(from, to int) int  { return l.regionAt(to) + l.firstRing + from*l.ringSize }
+func (l *layout) bitWords() int              { return (l.locals + 63) / 64 }
+func (l *layout) regionAt(local int) int     { return l.firstRegion + local*l.regionSize }
+func (l *layout) wakeFlagAt(local int) int   { return l.regionAt(local) + linePair }
+func (l *layout) helpWordAt(local int) int   { return l.wakeFlagAt(local) + 8 }
+func (l *layout) bitsAt(local int) int       { return l.helpWordAt(local) + 8 }
+func (l *layout) transfersAt(local int) int  { return l.sendBufferAt(local) - transfers*cacheLine }
+func (l *layout) sendBufferAt(local int) int { return l.collSlotsAt(local) - sendBufferSize }
+func (l *layout) leasesAt(local int) int     { return l.ringAt(0, local) - largeBuffers*linePair }
+func (l *layout) ringAt(from, to int) int    { return l.regionAt(to) + l.firstRing + from*l.ringSize }
 func (l *layout) collSlotsAt(local int) int {
 	return l.largeBufferAt(local, largeBuffers-1) - collBytesPerRegion
 }

@@ -4,11 +4,12 @@ import "unsafe"
 
 // These fail to compile unless the layout is as drawn.
 var (
-	_ [cacheLine]byte = [unsafe.Sizeof(slot{})]byte{}
-	_ [linePair]byte  = [unsafe.Sizeof(header{})]byte{}
-	_ [linePair]byte  = [unsafe.Sizeof(rankInfo{})]byte{}
-	_ [linePair]byte  = [unsafe.Sizeof(ringControl{})]byte{}
-	_ [linePair]byte  = [unsafe.Sizeof(lease{})]byte{}
+	_ [cacheLine]byte       = [unsafe.Sizeof(slot{})]byte{}
+	_ [cacheLine]byte       = [unsafe.Sizeof(transfer{})]byte{}
+	_ [linePair]byte        = [unsafe.Sizeof(header{})]byte{}
+	_ [linePair]byte        = [unsafe.Sizeof(rankInfo{})]byte{}
+	_ [ringControlSize]byte = [unsafe.Sizeof(ringControl{})]byte{}
+	_ [linePair]byte        = [unsafe.Sizeof(lease{})]byte{}
 
 	_ [collPostSize]byte = [unsafe.Sizeof(collPost{})]byte{}
 )

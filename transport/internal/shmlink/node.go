@@ -1,7 +1,7 @@
 // Package shmlink is the link between the ranks of one node. It carries frames through rings in a segment that they all map.
 //
 // A small payload is copied into the ring by the sender (writer.go) and out of it by the receiver (reader.go).
-// A large one is copied once, by cross-memory attach (cma.go). A rank that is not polling is woken through its doorbell.
+// A large one is copied once, from buffer to buffer (transfer.go). A rank that is not polling is woken through its doorbell.
 // The segment also holds the failure table and the collective slots. The caller of every method holds the engine's lock.
 package shmlink
 
@@ -31,13 +31,19 @@ type Node struct {
 	sink       link.Sink
 	states     *failure.Table
 	wakeFlag   *wakeFlag
+	helpWord   *helpWord
 	senderBits []atomic.Uint64
 	doorbell   *doorbell
 
-	readers     []*reader // by local rank, made on first use
-	shutDown    bool
-	polls       uint
-	lastChecked int // the local rank at which Tick goes on
+	readers    []*reader            // by local rank, made on first use
+	writers    []*writer            // the same
+	exposures  *[transfers]exposure // made on first use
+	sendBuffer sendBuffer
+
+	oversubscribed bool
+	shutDown       bool
+	polls          uint
+	lastChecked    int // the local rank at which Tick goes on
 }
 
 // Config describes a rank's place on its node.
@@ -46,11 +52,13 @@ type Config struct {
 	Self    int
 	Peers   int   // in the whole job
 	Locals  []int // the peers on this node, in rising order
+	// Oversubscribed says that the machine has more ranks than CPUs, so that a peer is not likely to be running.
+	Oversubscribed bool
 }
 
 // Open takes this rank's place in the segment. No rank may connect to another until all have called Start.
 func Open(config Config) (*Node, error) {
-	n := &Node{layout: *newLayout(config.Peers, len(config.Locals)), segment: config.Segment, peers: config.Locals}
+	n := &Node{layout: *newLayout(config.Peers, len(config.Locals)), segment: config.Segment, peers: config.Locals, oversubscribed: config.Oversubscribed}
 	n.localOf = slices.Repeat([]int32{-1}, config.Peers)
 	for local, peer := range n.peers {
 		n.localOf[peer] = int32(local)
@@ -60,8 +68,10 @@ func Open(config Config) (*Node, error) {
 		States: array[atomic.Uint32](n.segment, linePair, config.Peers), Changes: &at[header](n.segment, 0).changes, Wake: n.wakeAll,
 	})
 	n.wakeFlag = at[wakeFlag](n.segment, n.wakeFlagAt(n.self))
+	n.helpWord = at[helpWord](n.segment, n.helpWordAt(n.self))
 	n.senderBits = array[atomic.Uint64](n.segment, n.bitsAt(n.self), n.bitWords())
 	n.readers = make([]*reader, n.locals)
+	n.writers = make([]*writer, n.locals)
 	n.lastChecked = n.self
 	var err error
 	n.doorbell, err = openDoorbell()
@@ -96,10 +106,11 @@ func (n *Node) CPU(peer int) int { return int(n.info(int(n.localOf[peer])).cpu.L
 // Connect returns the writer of the ring to a local peer.
 func (n *Node) Connect(peer int) (match.Writer, uint64) {
 	to := int(n.localOf[peer])
-	return n.newWriter(to), n.info(to).credit
+	n.writers[to] = n.newWriter(to)
+	return n.writers[to], n.info(to).credit
 }
 
-// Poll reads the rings whose sender bit is set.
+// Poll reads the rings whose sender bit is set. If they have nothing, it helps a receiver to copy.
 func (n *Node) Poll(done *uint64) (moved bool) {
 	for word := range n.senderBits {
 		for set := n.senderBits[word].Load(); set != 0; set &= set - 1 { // sync: sender-bit
@@ -108,6 +119,9 @@ func (n *Node) Poll(done *uint64) (moved bool) {
 				moved = true
 			}
 		}
+	}
+	if !moved && n.helpWord.Load() != 0 {
+		moved = n.helpReceiver()
 	}
 	n.polls++
 	if n.polls%pollsPerPruning == 0 && n.locals > maxLocalsWithoutPruning {

@@ -39,7 +39,7 @@ func (n *Node) newReader(from int) *reader {
 		node:       n,
 		from:       from,
 		peer:       n.peers[from],
-		slots:      array[slot](n.segment, start+linePair, n.slots),
+		slots:      array[slot](n.segment, start+ringControlSize, n.slots),
 		control:    at[ringControl](n.segment, start),
 		senderFlag: at[wakeFlag](n.segment, n.wakeFlagAt(from)),
 		sender:     peerMemory{info: n.info(from)},
@@ -82,7 +82,7 @@ func (r *reader) deliver(s *slot) error {
 	r.head.Decode(&s.head)
 	err := r.node.sink.Receive(r.peer, &r.head, payload)
 	if word&isCMA != 0 && err == nil {
-		r.receiveByCMA(binary.LittleEndian.Uint64(s.inline[:]))
+		r.receiveByCMA()
 		r.unreleased += r.batchSize() // the sender is waiting, so the slot is released at once
 	}
 	return err

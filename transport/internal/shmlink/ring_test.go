@@ -90,14 +90,17 @@ type sender struct {
 	rest []byte
 }
 
-func newSender(n *Node) *sender { return &sender{writer: n.newWriter(0)} }
+func newSender(n *Node) *sender {
+	w, _ := n.Connect(0)
+	return &sender{writer: w.(*writer)}
+}
 
 // start begins a message of random bytes.
-func (s *sender) start(random *rand.ChaCha8, length int, flags match.Flags) {
+func (s *sender) start(random *rand.ChaCha8, length int) {
 	s.rest = make([]byte, length)
 	_, _ = random.Read(s.rest)
 	s.sent = append(s.sent, s.rest...)
-	s.head = &match.Frame{Kind: match.Data, Flags: flags, Size: uint64(length)}
+	s.head = &match.Frame{Kind: match.Data, Size: uint64(length)}
 }
 
 func (s *sender) isDone() bool { return s.head == nil && len(s.rest) == 0 }
@@ -124,14 +127,16 @@ func TestPayloadsSurviveAnyInterleavingOfSendersAndReceiver(t *testing.T) {
 	nodes, sink := openNodes(t, 40)
 	var senders []*sender
 	for _, node := range nodes[:2*largeBuffers] {
-		senders = append(senders, newSender(node))
+		s := newSender(node)
+		s.cmaUnsupported = true
+		senders = append(senders, s)
 	}
 	for range 3000 {
 		switch s := senders[random.IntN(len(senders))]; {
 		case random.IntN(8) == 0:
 			nodes[0].Poll(new(uint64))
 		case s.isDone():
-			s.start(source, random.IntN(1<<random.IntN(19)), match.FlagConcurrent)
+			s.start(source, random.IntN(1<<random.IntN(19)))
 		default:
 			s.write()
 		}
@@ -151,7 +156,8 @@ func TestALargeBufferIsStolenOnlyOnceItHasBeenRead(t *testing.T) {
 	var senders []*sender
 	for _, node := range nodes[:largeBuffers+1] {
 		s := newSender(node)
-		s.start(source, largeBufferSize/2, match.FlagConcurrent)
+		s.cmaUnsupported = true
+		s.start(source, largeBufferSize/2)
 		s.write()
 		senders = append(senders, s)
 	}
@@ -164,7 +170,7 @@ func TestALargeBufferIsStolenOnlyOnceItHasBeenRead(t *testing.T) {
 	if !thief.isDone() || thief.lease != robbed.lease {
 		t.Fatalf("the last sender has %d bytes left, and has not taken the first one's buffer", len(thief.rest))
 	}
-	robbed.start(source, 1000, 0)
+	robbed.start(source, 1000)
 	robbed.finish(nodes[0])
 	if robbed.lease != nil || !bytes.Equal(sink.received[0], robbed.sent) || !bytes.Equal(sink.received[largeBuffers], thief.sent) {
 		t.Error("the two senders have both written to one buffer")
@@ -176,7 +182,7 @@ func TestAnIdleSenderIsHeardAgainAfterItsRingWasPruned(t *testing.T) {
 	nodes, sink := openNodes(t, maxLocalsWithoutPruning+1)
 	s := newSender(nodes[1])
 	for range 2 {
-		s.start(source, 8, 0)
+		s.start(source, 8)
 		s.finish(nodes[0])
 		for range 2 * pollsPerPruning {
 			nodes[0].Poll(new(uint64))

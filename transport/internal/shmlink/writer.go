@@ -24,7 +24,10 @@ type writer struct {
 	senderBits   *atomic.Uint64 // the word of the receiver's bitmap of senders that holds senderBit
 	senderBit    uint64
 	receiver     peerMemory
-	cma          cmaTransfer
+
+	cma            frameTransfer
+	exposed        int  // the messages that this receiver may fetch, not counting buffered ones
+	cmaUnsupported bool // CMA has failed at the receiver, so no later payload tries it
 
 	written  uint32 // the slots published so far
 	consumed uint32 // as last read from control; written-consumed <= len(slots)
@@ -45,12 +48,12 @@ type buffer struct{ start, size int }
 
 func (n *Node) newWriter(to int) *writer {
 	start := n.ringAt(n.self, to)
-	payloads := start + linePair + n.slots*cacheLine
+	payloads := start + ringControlSize + n.slots*cacheLine
 	small := buffer{payloads, start + n.ringSize - payloads}
 	return &writer{
 		node:         n,
 		to:           to,
-		slots:        array[slot](n.segment, start+linePair, n.slots),
+		slots:        array[slot](n.segment, start+ringControlSize, n.slots),
 		control:      at[ringControl](n.segment, start),
 		receiverFlag: at[wakeFlag](n.segment, n.wakeFlagAt(to)),
 		senderBits:   at[atomic.Uint64](n.segment, n.bitsAt(to)+n.self/64*8),
@@ -78,9 +81,9 @@ func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 		return len(payload), true
 	case len(payload) <= inlineSize:
 		return w.writeFragments(head, payload)
-	case w.cma.number != 0:
+	case w.cma.id != 0:
 		return w.continueCMA(payload)
-	case len(payload) >= minCMASize && head != nil && head.Flags&match.FlagConcurrent == 0 && !w.cma.unsupported:
+	case w.usesCMA(head, payload):
 		return 0, w.startCMA(head, payload)
 	}
 	w.resumeLease()

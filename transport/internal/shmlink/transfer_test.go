@@ -32,8 +32,8 @@ func waitingReader(t *testing.T) (*reader, *Node, *os.Process) {
 	_, _ = started.Read(make([]byte, 1))
 	r := nodes[0].reader(1)
 	r.sender.info.pid = uint64(busy.Process.Pid)
-	r.control.length.Store(1)
-	r.control.secondHalf.Store(halfBySender)
+	r.control.transfer.length.Store(1)
+	r.control.transfer.secondHalf.Store(halfBySender)
 	return r, nodes[1], busy.Process
 }
 
@@ -43,7 +43,7 @@ func TestAReceiverWaitsOnlyWhileItsSenderCanWrite(t *testing.T) {
 			r, sender, process := waitingReader(t)
 			r.node.states.Record(1, failure.Failed, "given up, but alive")
 			written := make(chan bool, 1)
-			go func() { written <- r.awaitSecondHalf() }()
+			go func() { written <- r.awaitSecondHalf(&r.control.transfer) }()
 			select {
 			case <-written:
 				t.Fatal("the buffer was let go while its sender could still write to it")
@@ -55,7 +55,7 @@ func TestAReceiverWaitsOnlyWhileItsSenderCanWrite(t *testing.T) {
 			} else {
 				_ = process.Signal(syscall.SIGSTOP)
 			}
-			if <-written || r.control.length.Load() != 0 {
+			if <-written || r.control.transfer.length.Load() != 0 {
 				t.Error("a half that was never written counts as written, or can still be")
 			}
 		})
@@ -87,7 +87,7 @@ func TestALargePayloadGoesByCMAOrElseThroughTheRing(t *testing.T) {
 		nodes, sink := openNodes(t, 2)
 		sink.direct = true
 		s := newSender(nodes[1])
-		s.start(rand.NewChaCha8([32]byte{}), length, 0)
+		s.start(rand.NewChaCha8([32]byte{}), length)
 		s.write()
 		c.prepare(s, sink)
 		s.finish(nodes[0])
@@ -101,17 +101,17 @@ func TestAPollingSenderWritesTheSecondHalf(t *testing.T) {
 	requireCMA(t)
 	nodes, _ := openNodes(t, 2)
 	s := newSender(nodes[1])
-	s.start(rand.NewChaCha8([32]byte{}), 3*minCMASize, 0)
+	s.start(rand.NewChaCha8([32]byte{}), 3*minCMASize)
 	s.write()
 	// This is the receiver's part, up to its read of the first half.
 	half := secondHalfAt(len(s.sent))
 	destination = make([]byte, len(s.sent)-half)
-	s.control.destination.Store(uint64(elem.Address(destination)))
-	s.control.length.Store(uint64(len(destination)))
-	s.control.secondHalf.Store(halfUnclaimed)
-	s.control.cma.Store(s.cma.number | cmaCopying)
+	s.control.transfer.destination.Store(uint64(elem.Address(destination)))
+	s.control.transfer.length.Store(uint64(len(destination)))
+	s.control.transfer.secondHalf.Store(halfUnclaimed)
+	s.control.transfer.change(s.cma.id, offered, copying)
 	s.write()
-	if !nodes[0].reader(1).awaitSecondHalf() || !bytes.Equal(destination, s.sent[half:]) || s.isDone() {
+	if !nodes[0].reader(1).awaitSecondHalf(&s.control.transfer) || !bytes.Equal(destination, s.sent[half:]) || s.isDone() {
 		t.Error("the second half is not there, or the sender has let go of a payload that is still being read")
 	}
 }
@@ -124,7 +124,7 @@ func TestARevokedWriteChangesNothing(t *testing.T) {
 		want         []byte
 	}{{0, halfByReceiver, make([]byte, 4)}, {4, halfWritten, []byte("data")}} {
 		destination = make([]byte, 4)
-		var shared ringControl
+		var shared transfer
 		shared.secondHalf.Store(halfUnclaimed)
 		shared.destination.Store(uint64(elem.Address(destination)))
 		shared.length.Store(c.length)
