@@ -14,16 +14,26 @@ import (
 // tinySegment holds four int64s.
 const tinySegment = 32
 
+// With severalRanks on several nodes, Alltoall and Scan are logarithmic. With manyRanks so are Gather and Scatter, and all
+// collectives on one node.
+const severalRanks, manyRanks = 11, 35
+
 // atManySizes runs a program with every number of ranks and every part length that reaches a different algorithm.
 func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) {
 	t.Parallel()
 	run := func(all []setting, ranks int) {
 		runIn(t, all, ranks, func(r *rank) {
 			program(r, short, ranks%2 == 0)
+			if ranks > 8 {
+				program(r, 33, ranks%2 != 0) // too long to be forwarded
+			}
 			if ranks <= 8 {
 				program(r, 0, false)
 				program(r, short, ranks%2 != 0)
-				program(r, 4101, r.budget == tinyBudget) // long enough for Rabenseifner's algorithm
+				program(r, 4101, r.budget == tinyBudget) // long enough for Rabenseifner's algorithm, and for two owners
+				program(r, 150, r.budget == 0)           // long enough for the send buffer
+			}
+			if ranks < manyRanks {
 				r.SetSegmentSize(tinySegment)
 				program(r, 21, r.budget != tinyBudget) // two segments of an Alltoall, and six of most others
 			}
@@ -34,7 +44,8 @@ func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) 
 		run([]setting{{"shm", tinyBudget}, {"shuffled", 0}}, ranks)
 	}
 	run([]setting{{"shm", 0}, {"shuffled", tinyBudget}}, 8)
-	run([]setting{{"shm", 0}}, 35) // more than a collective has requests open
+	run([]setting{{"shuffled", 0}}, severalRanks)
+	run([]setting{{"shm", 0}, {"shuffled", comm.DefaultRecvBudget}}, manyRanks)
 }
 
 func (r *rank) roots() []int { return slices.Compact([]int{0, r.Size() / 2, r.Size() - 1}) }

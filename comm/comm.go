@@ -79,7 +79,41 @@ func (c *Comm) Translate(rank int, to *Comm) (int, bool) {
 func (c *Comm) Failed() []int { return c.group.Failed() }
 
 // Dup returns a new communicator with the same ranks. It is collective.
-func (c *Comm) Dup(ctx context.Context) (*Comm, error) { return c.Split(ctx, 0, 0) }
+func (c *Comm) Dup(ctx context.Context) (*Comm, error) {
+	g, member := c.group.New()
+	ids, err := c.gatherIDs(ctx, member.ID)
+	if err != nil {
+		g.Close()
+		return nil, fmt.Errorf("making a communicator: %w", err)
+	}
+	members := make([]group.Member, c.Size())
+	for rank, id := range ids {
+		members[rank] = group.Member{Peer: int32(c.group.Peer(rank)), ID: id}
+	}
+	return c.connect(g, members), nil
+}
+
+// gatherIDs returns every rank's id for a new group. Ranks that have made and closed the same communicators mostly have
+// the same id. A large communicator checks for that first, with 16 bytes in each message.
+func (c *Comm) gatherIDs(ctx context.Context, id uint64) ([]uint64, error) {
+	ids := slices.Repeat([]uint64{id}, c.Size())
+	if c.Size() > lane.MaxSlotMembers {
+		extremes := []uint64{id, ^id}
+		err := Allreduce(ctx, c, extremes, extremes, Max)
+		if highest, lowest := extremes[0], ^extremes[1]; err != nil || highest == lowest {
+			return ids, err
+		}
+	}
+	return ids, Allgather(ctx, c, ids[c.Rank():][:1], ids)
+}
+
+// connect returns the communicator of a new group, given its members.
+func (c *Comm) connect(g *group.Group, members []group.Member) *Comm {
+	g.Connect(members)
+	made := c.job.newComm(g)
+	made.collectives.First = members[0]
+	return made
+}
 
 // SplitShared returns the communicator of the ranks on the caller's node, in the same order. It is collective.
 func (c *Comm) SplitShared(ctx context.Context) (*Comm, error) {
@@ -115,8 +149,5 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	for rank, ch := range choices {
 		members[rank] = ch.member
 	}
-	g.Connect(members)
-	split := c.job.newComm(g)
-	split.collectives.First = members[0]
-	return split, nil
+	return c.connect(g, members), nil
 }

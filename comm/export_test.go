@@ -15,6 +15,9 @@ import (
 // SetSegmentSize lets short data take the paths of long ones. All ranks give the same size.
 func (c *Comm) SetSegmentSize(bytes int) { c.collectives.SetSegmentSize(bytes) }
 
+// Sent returns the messages that this rank's collectives have sent, and their bytes.
+func (c *Comm) Sent() coll.Traffic { return c.collectives.Sent() }
+
 // SlotCounts counts the exchanges with one other rank in small collectives, by the way that they took.
 type SlotCounts struct {
 	group.Internals

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -122,6 +123,38 @@ func TestMismatchedLengthsFailAndLeaveTheCommunicatorUsable(t *testing.T) {
 		}
 		r.works(r.Comm)
 	})
+}
+
+// Each rank draws its own length, so that every algorithm that a length selects meets every other in one call.
+func TestRanksThatChooseDifferentAlgorithmsFindTheMismatch(t *testing.T) {
+	t.Parallel()
+	run := func(all []setting, ranks, rounds int, lengths ...int) {
+		runIn(t, all, ranks, func(r *rank) {
+			send, recv := make([]int64, slices.Max(lengths)*ranks), make([]int64, slices.Max(lengths)*ranks)
+			random := rand.New(rand.NewPCG(3, uint64(ranks)))
+			for _, call := range collectives {
+				for round := range rounds {
+					drawn := slices.Repeat([]int{lengths[round%len(lengths)]}, ranks)
+					for range 1 + random.IntN(ranks) {
+						drawn[random.IntN(ranks)] = lengths[random.IntN(len(lengths))]
+					}
+					own, mustFail := drawn[r.Rank()], false
+					for other, length := range drawn {
+						mustFail = mustFail || length != own && call.flow.needs(r.Rank(), other)
+					}
+					err := call.run(r.ctx, r.Comm, send[:own*ranks], recv[:own*ranks])
+					r.check(errors.Is(err, comm.ErrMismatch) || err == nil && !mustFail, "%s of %v gave %v", call.name, drawn, err)
+				}
+				r.must(call.run(r.ctx, r.Comm, send[:ranks], recv[:ranks]))
+			}
+			if r.links == "shm" {
+				r.usesSlots(r.Comm, r.CountSlots())
+			}
+		})
+	}
+	// An Allreduce of these lengths uses the slots, one step, and 1, 2, 3 and 5 owners.
+	run([]setting{{"shm", 0}, {"shm", comm.DefaultRecvBudget}}, 5, 12, 1, 40, 300, 4100, 6200, 10300)
+	run([]setting{{"shuffled", 0}}, manyRanks, 2, 1, 33)
 }
 
 func TestSendAndRecvOfOneRankMustAgreeInLength(t *testing.T) {

@@ -2,9 +2,10 @@ package coll
 
 import (
 	"context"
-	"slices"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/lane"
+	"github.com/onecopy-hpc/onecopy/transport"
 )
 
 // Allgather gives every rank the equal parts of all ranks.
@@ -29,17 +30,71 @@ func (q *Sequence) Allgatherv(ctx context.Context, datatype elem.Datatype, send,
 	return s.end()
 }
 
-// allgather works directly in recv if each node's ranks are consecutive, because every subtree's parts are then
-// contiguous. Otherwise it packs the parts into scratch memory in the layout's order, one segment at a time.
 func (s *callState) allgather(send, recv []byte, byRank parts) {
-	l := &s.sequence.layout
 	s.expectWritable(recv)
-	copy(s.partOf(recv, byRank, s.rank), send)
-	if l.ranks == nil {
-		s.gatherAndBcast(recv, byRank)
+	l, longest := &s.sequence.layout, byRank.longest()
+	switch {
+	case s.fitsSlots(longest):
+		s.allgatherShort(send, recv, byRank, longest)
+		s.allgatherFlat(send, recv, byRank, longest) // receives the further segments of a rank that disagrees
+	case l.flat:
+		s.allgatherFlat(send, recv, byRank, longest)
+		s.postAfterMismatch()
+	case l.ranks == nil: // the parts of every team are contiguous
+		copy(s.partOf(recv, byRank, s.rank), send)
+		s.allgatherThroughLeaders(recv, byRank)
+	default:
+		copy(s.partOf(recv, byRank, s.rank), send)
+		s.allgatherPacked(recv, byRank)
+	}
+}
+
+// allgatherShort pads the parts to one length, as the slots require.
+func (s *callState) allgatherShort(send, recv []byte, byRank parts, longest int) {
+	if byRank.offsets == nil {
+		own := s.partOf(recv, byRank, s.rank)
+		copy(own, send)
+		s.allgatherSlots(own, recv)
 		return
 	}
-	// Each segment takes a piece of every part, so that all branches of the tree are busy in every segment.
+	padded := s.scratchBytes(lane.MaxSlotPayload)[:longest]
+	clear(padded)
+	copy(padded, send)
+	all := s.collectSlots(padded)
+	for rank := range s.size {
+		copy(s.partOf(recv, byRank, rank), all[rank*longest:])
+	}
+}
+
+// allgatherFlat multicasts each segment of this rank's part. It copies the segment to recv while the others read it.
+func (s *callState) allgatherFlat(send, recv []byte, byRank parts, longest int) {
+	if !s.hasSegment() {
+		return
+	}
+	inPlace := s.ok() && elem.Overlap(send, recv)
+	if inPlace {
+		own := s.partOf(recv, byRank, s.rank)
+		copy(own, send)
+		send = own
+	}
+	for others := s.sequence.otherRanks(); s.hasSegment(); s.segment++ {
+		segment := s.beginSegment(longest, s.segmentSize(1))
+		own := s.slice(send, span{min(segment.lo, len(send)), min(segment.hi, len(send))})
+		s.startMulticast(own, others)
+		if !inPlace {
+			copy(s.segmentOf(recv, byRank, s.rank, segment), own)
+		}
+		for _, peer := range others {
+			s.recvOverlapped(s.segmentOf(recv, byRank, peer, segment), peer)
+		}
+		s.waitAll()
+	}
+}
+
+// allgatherPacked packs the parts into scratch memory in the layout's order, one segment at a time.
+func (s *callState) allgatherPacked(recv []byte, byRank parts) {
+	l := &s.sequence.layout
+	// Each segment takes a piece of every part, so that all ranks are busy in every segment.
 	segmentSize := s.segmentSize(segmentsInScratch)
 	count := max((len(recv)+segmentSize-1)/segmentSize, 1)
 	byPosition := parts{offsets: make([]int, l.size()+1)}
@@ -58,7 +113,7 @@ func (s *callState) allgather(send, recv []byte, byRank parts) {
 		}
 		packed := s.scratchBytes(byPosition.start(l.size()))
 		copy(s.partOf(packed, byPosition, l.self), piece(s.rank))
-		s.gatherAndBcast(packed, byPosition)
+		s.allgatherThroughLeaders(packed, byPosition)
 		for position, rank := range l.ranks {
 			copy(piece(rank), s.partOf(packed, byPosition, position))
 		}
@@ -72,17 +127,33 @@ func (s span) roundRobinCount(first, segments int) int {
 	return below(s.hi) - below(s.lo)
 }
 
-// gatherAndBcast gathers up a binomial tree and broadcasts down it, so each byte enters a node at most twice. The
-// parts are in packed in the layout's order.
-func (s *callState) gatherAndBcast(packed []byte, byPosition parts) {
-	l := &s.sequence.layout
-	below := func(e edge) []byte {
-		return s.slice(packed, span{byPosition.start(e.subtree.lo), byPosition.start(e.subtree.hi)})
+// allgatherThroughLeaders gathers each team's parts on its leader, runs Bruck's allgather among the leaders, and
+// broadcasts in each team. So each byte enters a node once. The parts are in packed in the layout's order.
+func (s *callState) allgatherThroughLeaders(packed []byte, byPosition parts) {
+	g := s.sequence.layout.leaders()
+	t := s.sequence.down.build(g.teamTree(bcastFan))
+	for _, child := range t.children {
+		s.recvOverlapped(s.partsOf(packed, byPosition, child.subtree), child.rank)
 	}
-	t := l.binomialTree(l.all(), 0, make([]edge, 0, maxDepth))
-	for _, child := range slices.Backward(t.children) {
-		s.recv(below(child), child.rank)
+	s.waitAll()
+	s.send(s.partsOf(packed, byPosition, t.parent.subtree), t.parent.rank)
+	if t.parent.rank == transport.ProcNull {
+		s.allgatherBruck(g, packed, byPosition)
 	}
-	s.send(below(t.parent), t.parent.rank)
-	s.bcastBinomial(l, l.all(), 0, packed)
+	s.bcastTree(t, packed)
+}
+
+// allgatherBruck doubles in each round the run of teams whose parts a leader has, starting with its own. It works in
+// place, so a run that wraps around takes two messages.
+func (s *callState) allgatherBruck(g leaders, packed []byte, byPosition parts) {
+	for distance := 1; distance < g.size; distance *= 2 {
+		count := min(distance, g.size-distance)
+		for _, positions := range g.run(g.self, count, make([]span, 0, 2)) {
+			s.startSend(s.partsOf(packed, byPosition, positions), g.rank(g.self-distance))
+		}
+		for _, positions := range g.run(g.self+distance, count, make([]span, 0, 2)) {
+			s.recv(s.partsOf(packed, byPosition, positions), g.rank(g.self+distance))
+		}
+		s.waitAll()
+	}
 }

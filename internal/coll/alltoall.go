@@ -17,7 +17,20 @@ func (q *Sequence) Alltoall(ctx context.Context, datatype elem.Datatype, send, r
 		s.mismatchf("send has %d elements on rank %d, which do not make %d equal parts", len(send)/s.elem, s.rank, s.size)
 	}
 	byRank := s.evenParts("recv", len(recv), len(send)/s.size)
-	s.alltoall(send, recv, byRank, byRank)
+	s.expectWritable(recv)
+	switch {
+	case s.fitsSlots(len(send)):
+		s.alltoallShort(send, recv, byRank)
+		s.alltoallDirect(send, recv, byRank, byRank) // receives the further segments of a rank that disagrees
+	case q.layout.flat || s.size <= fewRanks:
+		s.alltoallDirect(send, recv, byRank, byRank)
+		s.postAfterMismatch()
+	default:
+		s.alltoallBruck(send, recv, s.forwardedPart(byRank.each))
+		if s.hasLongParts() && s.ok() {
+			s.alltoallDirect(send, recv, byRank, byRank)
+		}
+	}
 	return s.end()
 }
 
@@ -31,7 +44,8 @@ func (q *Sequence) Alltoallv(ctx context.Context, datatype elem.Datatype, send, 
 	if self := s.rank; s.ok() && sendCounts[self] != recvCounts[self] {
 		s.mismatchf("rank %d sends itself %d elements, and expects %d", self, sendCounts[self], recvCounts[self])
 	}
-	s.alltoall(send, recv, out, in)
+	s.expectWritable(recv)
+	s.alltoallDirect(send, recv, out, in)
 	return s.end()
 }
 
@@ -39,46 +53,86 @@ func (q *Sequence) Alltoallv(ctx context.Context, datatype elem.Datatype, send, 
 // with every rank once, including itself. The partners come in ascending order, wrapping around once.
 func (s *callState) pairwisePeer(round int) int { return (round + s.size - s.rank) % s.size }
 
-// alltoall always works in segments, even when it needs no scratch memory, because another rank may be working in
-// place and both must agree on the messages. If send and recv overlap but are divided differently, it copies send
-// first.
-func (s *callState) alltoall(send, recv []byte, out, in parts) {
-	s.expectWritable(recv)
-	inPlace := s.ok() && elem.Overlap(send, recv)
+// alltoallShort posts all of send in the slot, and picks this rank's part from every post.
+func (s *callState) alltoallShort(send, recv []byte, byRank parts) {
+	all := s.collectSlots(send)
+	for rank := range s.size {
+		copy(s.partOf(recv, byRank, rank), all[rank*len(send)+byRank.start(s.rank):])
+	}
+}
+
+// alltoallBruck is Bruck's algorithm for parts of each bytes. A part travels the distance to its receiver in powers of
+// two, together with all other parts whose distance has that bit. Every rank hears of every other, so with empty parts
+// the rounds tell all ranks whether they agree.
+func (s *callState) alltoallBruck(send, recv []byte, each int) {
+	even, count := parts{each: each}, s.size
+	if each == 0 {
+		count = 0
+	}
+	total, half := count*each, count/2*each
+	room := s.scratchBytes(total + 2*half)
+	byDistance, outgoing, incoming := room[:total], room[total:total+half], room[total+half:]
+	for i := range count {
+		copy(byDistance[i*each:], s.partOf(send, even, (s.rank+i)%s.size))
+	}
+	for bit := 1; bit < s.size; bit *= 2 {
+		outgoing = outgoing[:0]
+		for i := bit; i < count; i = (i + 1) | bit {
+			outgoing = append(outgoing, byDistance[i*each:][:each]...)
+		}
+		s.exchange(outgoing, (s.rank+bit)%s.size, incoming[:len(outgoing)], (s.rank+s.size-bit)%s.size)
+		for i, at := bit, 0; i < count; i, at = (i+1)|bit, at+each {
+			copy(byDistance[i*each:][:each], incoming[at:])
+		}
+	}
+	for i := range count {
+		copy(s.partOf(recv, even, (s.rank+s.size-i)%s.size), byDistance[i*each:])
+	}
+}
+
+// alltoallDirect sends each part straight to its receiver. It always works in segments, even when it needs no scratch
+// memory, because another rank may be working in place and both must agree on the messages. If send and recv overlap,
+// it copies send first, unless send is long and both are divided alike.
+func (s *callState) alltoallDirect(send, recv []byte, out, in parts) {
+	segmentSize := s.segmentSize(segmentsInScratch)
+	inPlace := s.hasSegment() && s.ok() && elem.Overlap(send, recv)
 	switch {
 	case !inPlace:
-	case slices.Equal(out.offsets, in.offsets):
+	case len(send) > segmentSize && slices.Equal(out.offsets, in.offsets):
 		copy(recv, send)
 	case len(send) <= maxScratch:
 		send, inPlace = append(s.scratchBytes(len(send))[:0], send...), false
 	default:
 		send, inPlace = slices.Clone(send), false
 	}
-	for segmentSize := s.segmentSize(segmentsInScratch); s.hasSegment(); s.segment++ {
+	for ; s.hasSegment(); s.segment++ {
 		if inPlace {
 			s.alltoallPairwise(recv, in, segmentSize)
-		} else {
-			s.alltoallNonblocking(send, recv, out, in, segmentSize)
+			continue
+		}
+		for first := 0; first < s.size; first += maxPeers {
+			s.alltoallRounds(span{first, min(first+maxPeers, s.size)}, send, recv, out, in, segmentSize)
 		}
 	}
 }
 
-// alltoallNonblocking sends and receives one segment of every part, with many transfers in flight. In the first
-// segment it also copies this rank's own part.
-func (s *callState) alltoallNonblocking(send, recv []byte, out, in parts, segmentSize int) {
-	p, self := pipeline{call: s}, s.rank
-	for round := range s.size {
-		if peer := s.pairwisePeer(round); peer != self {
-			incoming := s.beginPartSegment(recv, in, peer, segmentSize)
-			p.recv(incoming, peer)
-			outgoing := s.beginPartSegment(send, out, peer, segmentSize)
-			p.send(outgoing, peer)
+// alltoallRounds exchanges one segment of a part with the partners of several rounds at once. It copies this rank's own
+// part while the first sends are under way.
+func (s *callState) alltoallRounds(rounds span, send, recv []byte, out, in parts, segmentSize int) {
+	for round := rounds.lo; round < rounds.hi; round++ {
+		if peer := s.pairwisePeer(round); peer != s.rank {
+			s.startSend(s.beginPartSegment(send, out, peer, segmentSize), peer)
 		}
 	}
-	if s.segment == 0 {
-		copy(s.partOf(recv, in, self), s.partOf(send, out, self))
+	if s.segment == 0 && rounds.lo == 0 {
+		copy(s.partOf(recv, in, s.rank), s.partOf(send, out, s.rank))
 	}
-	p.waitAll()
+	for round := rounds.lo; round < rounds.hi; round++ {
+		if peer := s.pairwisePeer(round); peer != s.rank {
+			s.recvOverlapped(s.beginPartSegment(recv, in, peer, segmentSize), peer)
+		}
+	}
+	s.waitAll()
 }
 
 // alltoallPairwise exchanges one segment of every part in place, with one partner at a time (pairwise exchange).

@@ -32,15 +32,22 @@ func (c Call) String() string {
 	}[c]
 }
 
+// isOneWay reports whether a rank's receivers need nothing more from it in order to receive. It can then wait for them
+// to make room in its send buffer.
+func (c Call) isOneWay() bool {
+	const calls = 1<<Bcast | 1<<Reduce | 1<<Gather | 1<<Gatherv | 1<<Scatter | 1<<Scatterv | 1<<Scan | 1<<Exscan
+	return calls>>c&1 != 0
+}
+
 // The tag of a collective's message lets the receiver check that both ranks are in the same call with the same arguments:
 //
-//	| 4 bits: call | 1 bit: mismatch | 1 bit: not empty | 1 bit: more segments | 20 bits: digest | 4 bits: call count |
+//	| 4 bits: call | 1 bit: mismatch | 1 bit: long parts | 1 bit: more segments | 20 bits: digest | 4 bits: call count |
 //
 // The digest covers the length, the root, operator or counts, and the communicator's history of calls.
 const (
 	callShift   = 27
 	mismatchBit = 1 << 26
-	nonEmptyBit = 1 << 25 // tells the empty first message of a long Allreduce from an Allreduce of no elements
+	longBit     = 1 << 25 // the sender's parts are too long to be forwarded, and will travel directly
 	moreBit     = 1 << 24
 	digestBits  = 20
 	countBits   = 4
@@ -49,7 +56,7 @@ const (
 
 // signature returns the part of the tag that depends on the arguments. Detail is the root, operator or counts.
 func signature(c Call, length, detail int) int {
-	return int(c)<<callShift | min(length, 1)*nonEmptyBit | digestField(uint64(length)*lengthMixer+uint64(detail)*detailMixer)
+	return int(c)<<callShift | digestField(uint64(length)*lengthMixer+uint64(detail)*detailMixer)
 }
 
 const lengthMixer, detailMixer = 0x9e3779b97f4a7c15, 0xc2b2ae3d27d4eb4f

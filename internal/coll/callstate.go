@@ -12,9 +12,10 @@ import (
 
 // callState is one rank's state during one collective. It handles two kinds of error.
 //
-// A mismatch of lengths, types or operators sets mismatchErr. The pattern of messages never depends on those
-// arguments, so the rank still runs the whole algorithm, with empty messages that carry mismatchBit. No rank hangs,
-// every rank whose result depends on this one gets an error, and the communicator stays usable.
+// A mismatch of lengths, types or operators sets mismatchErr. The rank still runs its algorithm, with empty
+// messages that carry mismatchBit. Where the algorithm depends on a length, all choices start with the same messages,
+// which show the mismatch before the choices part. So no rank hangs, every rank whose result depends on this one gets
+// an error, and the communicator stays usable.
 //
 // Any other error sets fatalErr. The rank then stops sending and receiving, and all later collectives fail.
 type callState struct {
@@ -129,46 +130,6 @@ func (s *callState) slice(buf []byte, within span) []byte {
 	return buf[within.lo:within.hi]
 }
 
-// buffer returns data as a message buffer, or an empty buffer after a mismatch.
-func (s *callState) buffer(data []byte) transport.Buffer {
-	if s.mismatchErr != nil {
-		data = nil
-	}
-	return transport.Buffer{Bytes: data, Elem: int(s.datatype)}
-}
-
-func (s *callState) sendTag() int {
-	if s.mismatchErr != nil {
-		return s.tag | mismatchBit
-	}
-	return s.tag
-}
-
-func (s *callState) send(data []byte, to int) {
-	if s.fatalErr == nil && s.sendsTo(to) {
-		s.fatalErr = s.channel.Send(s.ctx, s.buffer(data), to, s.sendTag(), transport.Standard)
-	}
-}
-
-func (s *callState) recv(data []byte, from int) {
-	if s.fatalErr == nil && s.receivesFrom(from) {
-		status, err := s.channel.Recv(s.ctx, s.buffer(data), from, transport.AnyTag)
-		s.checkReceived(status, err, s.tag, len(data))
-	}
-}
-
-// exchange sends to one rank and receives from another at the same time. Either rank may be ProcNull.
-func (s *callState) exchange(send []byte, to int, recv []byte, from int) {
-	switch {
-	case !s.sendsTo(to) || !s.receivesFrom(from):
-		s.send(send, to)
-		s.recv(recv, from)
-	case s.fatalErr == nil:
-		status, err := s.channel.Sendrecv(s.ctx, s.buffer(send), to, s.sendTag(), s.buffer(recv), from, transport.AnyTag)
-		s.checkReceived(status, err, s.tag, len(recv))
-	}
-}
-
 // checkReceived compares a received message with the tag and the length that this rank expected, and records the most
 // specific error if they differ.
 func (s *callState) checkReceived(status transport.Status, err error, tag, bytes int) {
@@ -196,7 +157,7 @@ func (s *callState) checkReceived(status transport.Status, err error, tag, bytes
 		s.mismatchf("rank %d has elements of %d bytes, and rank %d of %d", status.Source, otherSize.Sent, self, s.elem)
 	case ofOtherType:
 		s.mismatchf("rank %d has elements of %s, and rank %d of %s", status.Source, otherType.Sent, self, otherType.Expected)
-	case status.Count*s.elem != bytes && s.segment == 0 && (status.Tag|tag)&moreBit == 0: // the count of one segment among several would mislead
+	case status.Count*s.elem != bytes && s.segment == 0 && (status.Tag|tag)&(moreBit|longBit) == 0: // the count of one message among several would mislead
 		s.mismatchf("rank %d sent %d elements where rank %d expected %d", status.Source, status.Count, self, bytes/s.elem)
 	default:
 		s.mismatchf("ranks %d and %d gave different lengths, counts, roots or operators, or earlier different roots or calls", status.Source, self)

@@ -1,16 +1,25 @@
-// Package coll implements the collectives on bytes, over messages or shared memory. These are its algorithms:
+// Package coll implements the collectives on bytes, over messages or shared memory. Its algorithms depend on whether the
+// layout is flat, which means up to lane.MaxSlotMembers ranks of one node:
 //
-//	Barrier, Allreduce  up to 8 ranks of one node, up to 256 bytes: allgather in shared memory, then a local reduction
-//	                    one node: recursive doubling, or Rabenseifner's algorithm from 32 KiB
-//	                    several nodes: binomial reduce in each node, the above among node leaders, binomial broadcast
-//	Bcast, Reduce       binomial tree
-//	Gather, Scatter     linear: the root exchanges a message with each rank
-//	Allgather           binomial gather, then binomial broadcast
-//	Alltoall            non-blocking sends and receives in pairwise order; pairwise exchange if in place
-//	ReduceScatter       pairwise exchange
-//	Scan, Exscan        recursive doubling (Hillis-Steele)
+//	                Flat                                            Any other layout
+//	Barrier         slots                                           as Allreduce
+//	Allreduce       slots; multicast and a local reduction;         reduce tree to each leader, recursive doubling or from
+//	                or direct reduce-scatter and allgather          32 KiB Rabenseifner's algorithm, broadcast tree
+//	Allgather       slots, or multicast                             gather tree, Bruck's allgather, broadcast tree
+//	ReduceScatter   slots, or direct                                reduce tree, recursive halving, scatter tree; 2 ranks: direct
+//	Alltoall        slots, or direct                                from 9 ranks, short parts: Bruck's algorithm; else direct
+//	Alltoallv       direct                                          direct
+//	Scan, Exscan    pipelined chain                                 from 9 ranks: recursive doubling; else pipelined chain
+//	Bcast, Reduce   pipelined tree                                  pipelined tree, binary between nodes
+//	Gather, Scatter linear                                          from 33 ranks, short equal parts: tree; else linear
 //
-// The trees split between nodes first (layout.go). An algorithm that needs scratch memory runs once for each segment
-// of the data (segment.go). Every message carries a digest of the call's arguments, so that ranks which disagree get
-// an error instead of a hang (call.go, callstate.go).
+// The slots take up to 256 bytes from each rank (slots.go). Direct means that each rank sends to every other at once. A
+// multicast is one copy into the sender's send buffer, and one copy out by each reader. With more ranks than cores,
+// other local sends use that buffer too, so that the sender need not wait (transfer.go). That changes no message, and so
+// no result.
+//
+// The trees split between nodes first (tree.go), and the logarithmic algorithms run among the leaders of the nodes
+// (leaders.go). An algorithm that needs scratch memory runs once for each segment of the data (segment.go). Every
+// message carries a digest of the call's arguments, so that ranks which disagree get an error instead of a hang
+// (call.go, callstate.go).
 package coll

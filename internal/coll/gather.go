@@ -12,91 +12,93 @@ func (q *Sequence) Gather(ctx context.Context, datatype elem.Datatype, send, rec
 	if err := s.beginRooted(ctx, q, datatype, signature(Gather, len(send), root), root); err != nil {
 		return err
 	}
+	var byRank parts
 	if s.rank == root {
-		s.gatherLinear(send, recv, s.evenParts("recv", len(recv), len(send)))
-	} else {
-		s.send(send, root)
+		byRank = s.evenParts("recv", len(recv), len(send))
+		s.expectWritable(recv)
+	}
+	linear := s.size <= maxPeers
+	if !linear {
+		s.gatherTree(send, recv, root)
+		linear = s.hasLongParts() && s.ok()
+	}
+	if linear {
+		s.gatherLinear(send, recv, byRank, root)
 	}
 	return s.end()
 }
 
-// Gatherv is Gather for parts whose lengths are given by counts.
+// Gatherv is Gather for parts whose lengths are given by counts. It is always linear, as only the root has the counts.
 func (q *Sequence) Gatherv(ctx context.Context, datatype elem.Datatype, send, recv []byte, counts []int, root int) error {
 	var s callState
 	if err := s.beginRooted(ctx, q, datatype, signature(Gatherv, 0, root), root); err != nil {
 		return err
 	}
+	var byRank parts
 	if s.rank == root {
-		s.gatherLinear(send, recv, s.countedParts("recv", len(recv), counts))
-	} else {
-		s.send(send, root)
-	}
-	return s.end()
-}
-
-// Scatter gives each rank an equal part of the root's data.
-func (q *Sequence) Scatter(ctx context.Context, datatype elem.Datatype, send, recv []byte, root int) error {
-	var s callState
-	if err := s.beginRooted(ctx, q, datatype, signature(Scatter, len(recv), root), root); err != nil {
-		return err
-	}
-	if s.rank == root {
-		s.scatterLinear(send, recv, s.evenParts("send", len(send), len(recv)))
-	} else {
+		byRank = s.countedParts("recv", len(recv), counts)
+		s.expectOwnPart("send", len(send), byRank)
 		s.expectWritable(recv)
-		s.recv(recv, root)
 	}
+	s.gatherLinear(send, recv, byRank, root)
 	return s.end()
 }
 
-// Scatterv is Scatter for parts whose lengths are given by counts.
-func (q *Sequence) Scatterv(ctx context.Context, datatype elem.Datatype, send, recv []byte, counts []int, root int) error {
-	var s callState
-	if err := s.beginRooted(ctx, q, datatype, signature(Scatterv, 0, root), root); err != nil {
-		return err
+// gatherLinear sends each part straight to the root, so no other rank needs memory for it.
+func (s *callState) gatherLinear(own, all []byte, byRank parts, root int) {
+	if s.rank != root {
+		s.send(own, root)
+		return
 	}
-	if s.rank == root {
-		s.scatterLinear(send, recv, s.countedParts("send", len(send), counts))
-	} else {
-		s.expectWritable(recv)
-		s.recv(recv, root)
-	}
-	return s.end()
-}
-
-// gatherLinear is the root's side of a linear gather. Each part comes straight from its rank, so no other rank needs
-// memory for it.
-func (s *callState) gatherLinear(own, all []byte, byRank parts) {
-	s.expectOwnPart("send", len(own), byRank)
-	s.expectWritable(all)
-	copy(s.partOf(all, byRank, s.rank), own)
-	s.transferParts(all, byRank, true)
-}
-
-// scatterLinear is the root's side of a linear scatter.
-func (s *callState) scatterLinear(all, own []byte, byRank parts) {
-	s.expectOwnPart("recv", len(own), byRank)
-	inPlace := elem.Address(own) == elem.Address(s.partOf(all, byRank, s.rank))
-	if !inPlace {
-		s.expectWritable(own)
-	}
-	s.transferParts(all, byRank, false)
-	if !inPlace {
-		copy(own, s.partOf(all, byRank, s.rank))
-	}
-}
-
-// transferParts receives or sends the part of every other rank.
-func (s *callState) transferParts(all []byte, byRank parts, receiving bool) {
-	p := pipeline{call: s}
+	copy(s.partOf(all, byRank, root), own)
 	for rank := range s.size {
-		switch {
-		case rank == s.rank:
-		case receiving:
-			p.recv(s.partOf(all, byRank, rank), rank)
-		default:
-			p.send(s.partOf(all, byRank, rank), rank)
+		if rank != root {
+			s.recvOverlapped(s.partOf(all, byRank, rank), rank)
+			s.limitInFlight()
 		}
 	}
-	p.waitAll()
+	s.waitAll()
 }
+
+// gatherTree gathers short parts up a tree. A rank with a long part sends an empty message instead, and waits for its
+// parent's reply. The reply comes from the root if all parts are long, and otherwise tells of the mismatch.
+func (s *callState) gatherTree(own, all []byte, root int) {
+	l := &s.sequence.layout
+	t := s.sequence.up.build(treeShape{l, l.all(), l.position(root), partsFan})
+	packed := s.packSubtree(t, s.forwardedPart(len(own)))
+	copy(packed.part(l.self), own)
+	var waiting []int
+	for _, child := range t.children {
+		tag := s.recv(packed.parts(child.subtree), child.rank)
+		if tag&longBit != 0 {
+			waiting = append(waiting, child.rank)
+		}
+	}
+	s.send(packed.bytes, t.parent.rank)
+	if s.hasLongParts() {
+		s.recv(nil, t.parent.rank)
+	}
+	for _, child := range waiting {
+		s.send(nil, child)
+	}
+	for position := 0; s.rank == root && position < s.size; position++ {
+		copy(s.partOf(all, parts{each: packed.each}, l.rank(position)), packed.part(position))
+	}
+}
+
+// packedSubtree holds an equal part for each position of a rank's subtree.
+type packedSubtree struct {
+	bytes       []byte
+	first, each int
+}
+
+func (s *callState) packSubtree(t *tree, each int) packedSubtree {
+	subtree := t.parent.subtree
+	return packedSubtree{s.scratchBytes((subtree.hi - subtree.lo) * each), subtree.lo, each}
+}
+
+func (p packedSubtree) parts(of span) []byte {
+	return p.bytes[(of.lo-p.first)*p.each : (of.hi-p.first)*p.each]
+}
+
+func (p packedSubtree) part(position int) []byte { return p.parts(span{position, position + 1}) }

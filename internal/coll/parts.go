@@ -70,6 +70,27 @@ func (s *callState) segmentOf(buf []byte, p parts, rank int, within span) []byte
 	return s.slice(buf, span{min(start+within.lo, end), min(start+within.hi, end)})
 }
 
+// partsOf returns the parts of a span of ranks or positions.
+func (s *callState) partsOf(buf []byte, p parts, of span) []byte {
+	return s.slice(buf, span{p.start(of.lo), p.start(of.hi)})
+}
+
+// maxForwardedPart is the longest part that other ranks forward. A longer one costs more to forward than a message does.
+const maxForwardedPart = 256
+
+// forwardedPart returns how many bytes of an equal part of each bytes travel through other ranks: all or none. For none
+// it sets longBit, so that the empty messages show whether all ranks have decided alike.
+func (s *callState) forwardedPart(each int) int {
+	if each > maxForwardedPart || each*s.size > s.sequence.layout.segmentSize {
+		s.tag |= longBit
+		return 0
+	}
+	return each
+}
+
+// hasLongParts reports whether the parts are to travel directly.
+func (s *callState) hasLongParts() bool { return s.tag&longBit != 0 }
+
 // digestOf hashes the counts, which all ranks must agree on.
 func digestOf(counts []int) int {
 	digest := uint64(len(counts))

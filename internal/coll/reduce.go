@@ -2,7 +2,6 @@ package coll
 
 import (
 	"context"
-	"slices"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
@@ -14,10 +13,13 @@ type Combiner func(dst, a, b []byte)
 
 // layoutFor returns the layout for a reduction. A user-defined operator may not commute, so it gets rank order.
 func (q *Sequence) layoutFor(kind reduce.Kind) *layout {
-	if kind == reduce.Custom {
-		return q.layout.inRankOrder()
+	if kind != reduce.Custom || q.layout.ranks == nil {
+		return &q.layout
 	}
-	return &q.layout
+	if q.rankOrder == nil {
+		q.rankOrder = q.layout.inRankOrder()
+	}
+	return q.rankOrder
 }
 
 // expectResult records a mismatch unless recv is writable, is as long as send, and either is send or does not overlap
@@ -36,45 +38,88 @@ func (q *Sequence) Reduce(ctx context.Context, datatype elem.Datatype, send, rec
 	if err := s.beginRooted(ctx, q, datatype, signature(Reduce, len(send), root<<8|int(kind)), root); err != nil {
 		return err
 	}
-	var result []byte
 	if s.rank == root {
-		result = recv
-		s.expectResult(send, result)
+		s.expectResult(send, recv)
 	}
 	l := q.layoutFor(kind)
+	t := q.up.build(treeShape{l, l.all(), l.position(root), reduceFan})
 	for ; s.hasSegment(); s.segment++ {
 		segment := s.beginSegment(len(send), s.segmentSize(1))
-		var into []byte
-		if result != nil {
-			into = s.slice(result, segment)
+		own := s.slice(send, segment)
+		switch {
+		case s.size == 1:
+			copy(s.slice(recv, segment), own)
+		case s.rank == root:
+			s.reduceTree(t, own, s.slice(recv, segment), s.scratchBytes(len(own)), combine)
+		case len(t.children) > 0:
+			both := s.scratchBytes(2 * len(own))
+			s.reduceTree(t, own, both[:len(own)], both[len(own):], combine)
+		default:
+			s.send(own, t.parent.rank)
 		}
-		s.reduceBinomial(l, l.all(), l.position(root), s.slice(send, segment), into, combine)
 	}
 	return s.end()
 }
 
-// reduceBinomial reduces one segment up the binomial tree over whole, and leaves the root's outcome in result. Other
-// ranks keep their partial result in result, or in scratch memory if result is nil.
-func (s *callState) reduceBinomial(l *layout, whole span, root int, send, result []byte, combine Combiner) {
-	t := l.binomialTree(whole, root, make([]edge, 0, maxDepth))
-	sum := send
-	if len(t.children) > 0 {
-		both := s.scratchBytes(2*len(send) - min(len(result), len(send)))
-		incoming := both[:len(send)]
-		if result == nil {
-			result = both[len(send):]
+// reduceTree reduces one segment up a tree, and returns the reduction of this rank's subtree. That is own at a leaf, and
+// elsewhere result, which may be own. A rank with children supplies incoming as scratch memory of the same length.
+func (s *callState) reduceTree(t *tree, own, result, incoming []byte, combine Combiner) []byte {
+	sum := own
+	for _, child := range t.children {
+		theirs := result // result can take the message as long as the sum is elsewhere
+		if elem.Overlap(sum, result) {
+			theirs = incoming
 		}
-		for _, child := range slices.Backward(t.children) {
-			s.recv(incoming, child.rank)
-			if s.ok() {
-				combineInOrder(combine, result, sum, incoming, l.self < child.subtree.lo)
-				sum = result
-			}
+		s.recv(theirs, child.rank)
+		if s.ok() {
+			combineInOrder(combine, result, sum, theirs, t.shape.layout.self < child.subtree.lo)
+			sum = result
 		}
-	} else if l.self == root && s.ok() {
-		copy(result, send)
 	}
 	s.send(sum, t.parent.rank)
+	return sum
+}
+
+// reduceFromAll receives an operand from every other rank, and sets result to their reduction with own, in rank order.
+// If inPlace is set, result may overlap own and the sends in flight, and is written only once those have finished.
+func (s *callState) reduceFromAll(own, result []byte, inPlace bool, combine Combiner) {
+	if s.size == 1 {
+		copy(result, own)
+		return
+	}
+	n, buffers := len(own), 1
+	shifted := elem.Overlap(own, result) && elem.Address(own) != elem.Address(result)
+	if shifted {
+		buffers = 3
+	} else if inPlace {
+		buffers = 2
+	}
+	room := s.scratchBytes(buffers * n)
+	incoming, partial := room[:n], result
+	if inPlace {
+		partial = room[n : 2*n]
+	}
+	if shifted {
+		own = append(room[2*n:2*n], own...)
+	}
+	var sum []byte
+	next := partial // takes the next message
+	for rank := range s.size {
+		operand := own
+		if rank != s.rank {
+			operand, next = next, incoming
+			s.recv(operand, rank)
+		}
+		if rank == s.size-1 && inPlace && s.ok() {
+			s.waitAll()
+			partial = result
+		}
+		if rank > 0 && s.ok() {
+			combine(partial, sum, operand)
+			operand = partial
+		}
+		sum = operand
+	}
 }
 
 func combineInOrder(combine Combiner, dst, mine, theirs []byte, mineFirst bool) {

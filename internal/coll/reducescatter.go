@@ -2,9 +2,11 @@ package coll
 
 import (
 	"context"
+	"math/bits"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
+	"github.com/onecopy-hpc/onecopy/transport"
 )
 
 // ReduceScatter gives each rank an equal part of the reduction of all ranks' data.
@@ -13,7 +15,7 @@ func (q *Sequence) ReduceScatter(ctx context.Context, datatype elem.Datatype, se
 	if err := s.begin(ctx, q, datatype, signature(ReduceScatter, len(send), int(kind))); err != nil {
 		return err
 	}
-	s.reduceScatter(send, recv, s.evenParts("send", len(send), len(recv)), combine)
+	s.reduceScatter(send, recv, s.evenParts("send", len(send), len(recv)), kind, combine)
 	return s.end()
 }
 
@@ -25,13 +27,29 @@ func (q *Sequence) ReduceScatterv(ctx context.Context, datatype elem.Datatype, s
 	}
 	byRank := s.countedParts("send", len(send), counts)
 	s.expectOwnPart("recv", len(recv), byRank)
-	s.reduceScatter(send, recv, byRank, combine)
+	s.reduceScatter(send, recv, byRank, kind, combine)
 	return s.end()
 }
 
-func (s *callState) reduceScatter(send, recv []byte, byRank parts, combine Combiner) {
-	self, longest, segmentSize := s.rank, byRank.longest(), s.segmentSize(1)
+func (s *callState) reduceScatter(send, recv []byte, byRank parts, kind reduce.Kind, combine Combiner) {
 	s.expectWritable(recv)
+	if s.fitsSlots(len(send)) {
+		s.reduceSlots(send, recv, byRank.start(s.rank), combine)
+		s.reduceScatterSegments(nil, nil, parts{}, kind, combine) // receives the further segments of a rank that disagrees
+		return
+	}
+	s.reduceScatterSegments(send, recv, byRank, kind, combine)
+	s.postAfterMismatch()
+}
+
+// reduceScatterSegments reduces the same range of every part in each segment.
+func (s *callState) reduceScatterSegments(send, recv []byte, byRank parts, kind reduce.Kind, combine Combiner) {
+	l := &s.sequence.layout
+	direct := l.flat || s.size == 2
+	self, longest, segmentSize := s.rank, byRank.longest(), s.segmentSize(1)
+	if !direct {
+		segmentSize = s.wholeElements(l.segmentSize / s.size)
+	}
 	result := recv
 	if s.ok() && longest > segmentSize && s.startsWithinPart(recv, send, byRank) {
 		// Writing a segment's result to recv would overwrite a later segment of send before it is sent. Collect the
@@ -41,7 +59,11 @@ func (s *callState) reduceScatter(send, recv []byte, byRank parts, combine Combi
 	for ; s.hasSegment(); s.segment++ {
 		segment := s.beginSegment(longest, segmentSize)
 		into := result[min(segment.lo, len(result)):min(segment.hi, len(result))]
-		s.reduceScatterPairwise(send, into, byRank, segment, combine)
+		if direct {
+			s.reduceScatterDirect(send, into, byRank, segment, combine)
+		} else {
+			s.reduceScatterThroughLeaders(send, into, byRank, segment, kind, combine)
+		}
 	}
 	if s.ok() && elem.Address(result) != elem.Address(recv) {
 		copy(recv, result)
@@ -59,37 +81,63 @@ func (s *callState) startsWithinPart(slice, buf []byte, byRank parts) bool {
 	return false
 }
 
-// reduceScatterPairwise reduces one segment by pairwise exchange, in which each byte travels once. The partners come
-// as an ascending run of high ranks and then an ascending run of low ranks. Each run has its own partial result, which
-// preserves rank order for operators that do not commute.
-func (s *callState) reduceScatterPairwise(send, recv []byte, byRank parts, segment span, combine Combiner) {
-	n := len(recv)
-	room := s.scratchBytes(3 * n)
-	low, high, incoming := room[:n], room[n:2*n], room[2*n:]
-	firstHigh := s.pairwisePeer(0)
-	for round := range s.size {
-		peer, sum := s.pairwisePeer(round), high
-		if peer < firstHigh {
-			sum = low
-		}
-		theirs := s.segmentOf(send, byRank, peer, segment)
-		if peer != s.rank {
-			s.exchange(theirs, peer, incoming, peer)
-			theirs = incoming
-		}
-		switch {
-		case !s.ok():
-		case peer == firstHigh || peer == 0:
-			copy(sum, theirs)
-		default:
-			combine(sum, sum, theirs)
-		}
+// reduceScatterDirect sends a segment of each part straight to its rank, so that each byte travels once.
+func (s *callState) reduceScatterDirect(send, recv []byte, byRank parts, segment span, combine Combiner) {
+	for _, peer := range s.sequence.otherRanks() {
+		s.startSend(s.segmentOf(send, byRank, peer, segment), peer)
 	}
-	switch {
-	case !s.ok():
-	case firstHigh == 0:
-		copy(recv, high)
-	default:
-		combine(recv, low, high)
+	s.reduceFromAll(s.segmentOf(send, byRank, s.rank, segment), recv, elem.Overlap(send, recv), combine)
+	s.waitAll()
+}
+
+// reduceScatterThroughLeaders packs a segment of every part in the layout's order. Each team reduces that to its leader,
+// the leaders run a reduce-scatter, and each leader scatters its team's parts. The leaders do not keep rank order, so
+// for a user-defined operator all ranks form one team.
+func (s *callState) reduceScatterThroughLeaders(send, recv []byte, byRank parts, segment span, kind reduce.Kind, combine Combiner) {
+	l := s.sequence.layoutFor(kind)
+	byPosition := parts{offsets: make([]int, s.size+1)}
+	for position := range s.size {
+		byPosition.offsets[position+1] = byPosition.offsets[position] + len(s.segmentOf(send, byRank, l.rank(position), segment))
+	}
+	total := byPosition.start(s.size)
+	both := s.scratchBytes(2 * total)
+	packed, incoming := both[:total], both[total:]
+	for position := range s.size {
+		copy(s.partOf(packed, byPosition, position), s.segmentOf(send, byRank, l.rank(position), segment))
+	}
+	g := l.leaders()
+	shape := g.teamTree(reduceFan)
+	if kind == reduce.Custom {
+		shape = treeShape{l, l.all(), 0, reduceFan}
+	}
+	t := s.sequence.up.build(shape)
+	s.reduceTree(t, packed, packed, incoming, combine)
+	if t.parent.rank == transport.ProcNull && kind != reduce.Custom {
+		s.reduceScatterHalving(g, packed, incoming, byPosition, combine)
+	}
+	s.recv(s.partsOf(packed, byPosition, t.parent.subtree), t.parent.rank)
+	for _, child := range t.children {
+		s.sendOverlapped(s.partsOf(packed, byPosition, child.subtree), child.rank)
+	}
+	copy(recv, s.partOf(packed, byPosition, l.self))
+	s.waitAll()
+}
+
+// reduceScatterHalving is recursive halving for any number of leaders: the rounds of allgatherBruck in reverse. In each
+// round a leader hands on the far half of the run of teams that it still reduces for.
+func (s *callState) reduceScatterHalving(g leaders, packed, incoming []byte, byPosition parts, combine Combiner) {
+	for distance := 1 << (bits.Len(uint(g.size-1)) - 1); distance > 0; distance /= 2 {
+		count := min(distance, g.size-distance)
+		for _, positions := range g.run(g.self+distance, count, make([]span, 0, 2)) {
+			s.startSend(s.partsOf(packed, byPosition, positions), g.rank(g.self+distance))
+		}
+		for _, positions := range g.run(g.self, count, make([]span, 0, 2)) {
+			sum := s.partsOf(packed, byPosition, positions)
+			s.recv(incoming[:len(sum)], g.rank(g.self-distance))
+			if s.ok() {
+				combine(sum, sum, incoming[:len(sum)])
+			}
+		}
+		s.waitAll()
 	}
 }

@@ -14,14 +14,15 @@ func (q *Sequence) Scan(ctx context.Context, datatype elem.Datatype, send, recv 
 	if err := s.begin(ctx, q, datatype, signature(Scan, len(send), int(kind))); err != nil {
 		return err
 	}
-	s.expectLength("recv", len(recv), len(send))
-	s.expectWritable(recv)
-	if s.ok() {
-		copy(recv, send)
-	}
+	send = s.prepareScan(send, recv)
 	for ; s.hasSegment(); s.segment++ {
-		sum := s.slice(recv, s.beginSegment(len(send), s.segmentSize(1)))
-		s.scanDoubling(sum, s.scratchBytes(len(sum)), combine)
+		segment := s.beginSegment(len(send), s.segmentSize(1))
+		if own, result := s.slice(send, segment), s.slice(recv, segment); s.scansInChain() {
+			s.scanChain(own, result, combine)
+		} else {
+			copy(result, own)
+			s.scanDoubling(result, s.scratchBytes(len(result)), combine)
+		}
 	}
 	return s.end()
 }
@@ -33,33 +34,38 @@ func (q *Sequence) Exscan(ctx context.Context, datatype elem.Datatype, send, rec
 		return err
 	}
 	if s.rank > 0 {
-		s.expectLength("recv", len(recv), len(send))
-		s.expectWritable(recv)
-	}
-	s.exscan(send, recv, combine)
-	return s.end()
-}
-
-// exscan computes an inclusive scan, and shifts the results up by one rank.
-func (s *callState) exscan(send, recv []byte, combine Combiner) {
-	if s.rank > 0 && s.ok() && elem.Overlap(send, recv) {
-		copy(recv, send) // otherwise a segment's result could overwrite a later segment of send
-		send = recv
+		send = s.prepareScan(send, recv)
 	}
 	for ; s.hasSegment(); s.segment++ {
 		segment := s.beginSegment(len(send), s.segmentSize(1))
-		own := s.slice(send, segment)
-		both := s.scratchBytes(2 * len(own))
-		sum, incoming := both[:len(own)], both[len(own):]
-		copy(sum, own)
-		s.scanDoubling(sum, incoming, combine)
 		var result []byte
 		if s.rank > 0 {
 			result = s.slice(recv, segment)
 		}
-		s.exchange(sum, s.rankAt(1), result, s.rankAt(-1))
+		if own := s.slice(send, segment); s.scansInChain() {
+			s.exscanChain(own, result, combine)
+		} else {
+			s.exscanDoubling(own, result, combine)
+		}
 	}
+	return s.end()
 }
+
+// prepareScan checks recv, and returns send as a slice that either is recv or does not overlap it. Otherwise a
+// segment's result could overwrite a later segment of send.
+func (s *callState) prepareScan(send, recv []byte) []byte {
+	s.expectLength("recv", len(recv), len(send))
+	s.expectWritable(recv)
+	if s.ok() && elem.Overlap(send, recv) {
+		copy(recv, send)
+		return recv
+	}
+	return send
+}
+
+// scansInChain reports whether the ranks are few enough for a chain. A chain has the least work, and each rank waits
+// only for the one before it, but the last rank's first segment takes a step for every rank.
+func (s *callState) scansInChain() bool { return s.sequence.layout.flat || s.size <= fewRanks }
 
 // rankAt returns the rank at a distance from this one, or ProcNull past either end.
 func (s *callState) rankAt(distance int) int {
@@ -67,6 +73,45 @@ func (s *callState) rankAt(distance int) int {
 		return rank
 	}
 	return transport.ProcNull
+}
+
+// scanChain combines the result of the rank before with this rank's data, and passes it on.
+func (s *callState) scanChain(own, result []byte, combine Combiner) {
+	if s.rank == 0 {
+		s.startSend(own, s.rankAt(1))
+		if !elem.Overlap(own, result) {
+			copy(result, own)
+		}
+		s.waitAll()
+		return
+	}
+	incoming := result
+	if elem.Overlap(own, result) {
+		incoming = s.scratchBytes(len(own))
+	}
+	s.recv(incoming, s.rank-1)
+	if s.ok() {
+		combine(result, incoming, own)
+	}
+	s.send(result, s.rankAt(1))
+}
+
+// exscanChain is scanChain where the result is what arrives.
+func (s *callState) exscanChain(own, result []byte, combine Combiner) {
+	next := s.rankAt(1)
+	if s.rank == 0 || next == transport.ProcNull {
+		s.exchange(own, next, result, s.rankAt(-1))
+		return
+	}
+	sum := s.scratchBytes(len(own))
+	if elem.Overlap(own, result) {
+		own = append(sum[:0], own...)
+	}
+	s.recv(result, s.rank-1)
+	if s.ok() {
+		combine(sum, result, own)
+	}
+	s.send(sum, next)
 }
 
 // scanDoubling is the Hillis-Steele scan by recursive doubling: each round doubles the number of ranks that sum
@@ -79,4 +124,13 @@ func (s *callState) scanDoubling(sum, incoming []byte, combine Combiner) {
 			combine(sum, incoming, sum)
 		}
 	}
+}
+
+// exscanDoubling computes an inclusive scan, and shifts the results up by one rank.
+func (s *callState) exscanDoubling(own, result []byte, combine Combiner) {
+	both := s.scratchBytes(2 * len(own))
+	sum, incoming := both[:len(own)], both[len(own):]
+	copy(sum, own)
+	s.scanDoubling(sum, incoming, combine)
+	s.exchange(sum, s.rankAt(1), result, s.rankAt(-1))
 }

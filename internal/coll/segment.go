@@ -5,7 +5,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// A collective that needs scratch memory runs its whole algorithm once for each segment of the data:
+// A collective that needs scratch memory, or pipelines its data, runs its whole algorithm once for each segment of the data:
 //
 //	for ; s.hasSegment(); s.segment++ {
 //		segment := s.beginSegment(len(data), size)
@@ -17,8 +17,8 @@ import (
 // exactly those that were announced, even beyond its own last one. Every message is then received, and no rank waits
 // for a message that will not be sent.
 const (
-	// nodeSegment is small enough to stay in cache between the rounds of an algorithm.
-	nodeSegment = 512 * size.KiB
+	// nodeSegment fits the send buffer, and stays in cache between the steps of an algorithm.
+	nodeSegment = maxBuffered
 	// networkSegment is larger, since every segment costs round trips.
 	networkSegment = size.MiB
 	// segmentsInScratch is the most segments that a collective holds at a time.
@@ -32,9 +32,13 @@ type segments struct {
 	exhausted   bool // the data given to the last beginSegment ends before the current segment
 }
 
-// segmentSize returns count times the layout's segment size, rounded down to whole elements but at least one element.
+// segmentSize returns count times the layout's segment size, in whole elements.
 func (s *callState) segmentSize(count int) int {
-	limit := count * s.sequence.layout.segmentSize
+	return s.wholeElements(count * s.sequence.layout.segmentSize)
+}
+
+// wholeElements rounds a number of bytes down to whole elements, but to at least one.
+func (s *callState) wholeElements(limit int) int {
 	if s.elem&(s.elem-1) == 0 { // a power of two, which saves short collectives a division
 		return max(limit&-s.elem, s.elem)
 	}
@@ -64,11 +68,13 @@ func (s *callState) beginPartSegment(buf []byte, p parts, rank, segmentSize int)
 }
 
 // sendsTo reports whether this rank has a message for another in the current segment.
-func (s *callState) sendsTo(rank int) bool { return rank != transport.ProcNull && !s.exhausted }
+func (s *callState) sendsTo(rank int) bool {
+	return rank != transport.ProcNull && !s.exhausted && s.fatalErr == nil
+}
 
 // receivesFrom reports whether another rank has a message for this one in the current segment.
 func (s *callState) receivesFrom(rank int) bool {
-	return rank != transport.ProcNull && (s.segment == 0 || s.sequence.announced[rank] >= s.segment)
+	return rank != transport.ProcNull && s.fatalErr == nil && (s.segment == 0 || s.sequence.announced[rank] >= s.segment)
 }
 
 // expectMore notes that a rank has announced its next segment.

@@ -22,14 +22,27 @@ type Sequence struct {
 	group   *group.Group
 	channel *transport.Channel
 	layout  layout
-	running atomic.Uint32 // 1 + the Call that is running, or 0
+	// withoutSlots is set if channel is not the one to which the group's collective slots belong.
+	withoutSlots bool
+	running      atomic.Uint32 // 1 + the Call that is running, or 0
 	// Only the goroutine that has set running may use the fields below.
 	history   uint64      // a digest of all earlier calls and roots
 	callCount int         // keeps a message left over from one call from being taken for a later call's
 	fatalErr  error       // the error after which no further collective can run
-	shared    []byte      // the buffer into which allreduceShared gathers every rank's data
 	announced map[int]int // by rank, the last segment that the rank has announced in the running collective
+	inFlight  []transfer  // of the running collective, in the order in which they started
+	sent      Traffic
+
+	// These are made on first use, and kept so that a collective need not allocate.
+	rankOrder *layout // see layoutFor
+	up, down  tree    // the last trees that data went up and down
+	collected []byte  // the result of collectSlots
+	others    []int   // the result of otherRanks
+	receiver  [1]int  // the argument of SendBuffered for one rank
 }
+
+// Traffic is a number of messages, and the bytes in them.
+type Traffic struct{ Messages, Bytes int }
 
 // Init prepares the collectives of a group.
 func (q *Sequence) Init(g *group.Group) {
@@ -43,6 +56,17 @@ func (q *Sequence) Node(rank int) int { return q.layout.nodeAt(q.layout.position
 
 // SetSegmentSize lets tests reach the code for long data with short data. All ranks must give the same size.
 func (q *Sequence) SetSegmentSize(bytes int) { q.layout.segmentSize = bytes }
+
+// Sent lets tests count the messages of this rank's collectives so far. No collective may be running.
+func (q *Sequence) Sent() Traffic { return q.sent }
+
+// otherRanks returns all ranks but this one. They start with the next rank, so that not all ranks serve the same first.
+func (q *Sequence) otherRanks() []int {
+	for size := q.group.Size(); len(q.others) < size-1; {
+		q.others = append(q.others, (q.group.Rank()+1+len(q.others))%size)
+	}
+	return q.others
+}
 
 // Pause keeps collectives from starting until Resume. If a member has failed, it also makes all later collectives
 // fail.
