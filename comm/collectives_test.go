@@ -14,6 +14,9 @@ import (
 // tinySegment holds four int64s.
 const tinySegment = 32
 
+// buffered int64s are long enough for the send buffer.
+const buffered = 1030
+
 // With severalRanks on several nodes, Alltoall and Scan are logarithmic. With manyRanks so are Gather and Scatter, and all
 // collectives on one node.
 const severalRanks, manyRanks = 11, 35
@@ -31,7 +34,10 @@ func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) 
 				program(r, 0, false)
 				program(r, short, ranks%2 != 0)
 				program(r, 4101, r.budget == tinyBudget) // long enough for Rabenseifner's algorithm, and for two owners
-				program(r, 150, r.budget == 0)           // long enough for the send buffer
+				program(r, 40, r.budget == 0)            // too long for the slots
+				for _, r.sendPolicy.IsOversubscribed = range []bool{false, true} {
+					program(r, buffered, r.sendPolicy.IsOversubscribed)
+				}
 			}
 			if ranks < manyRanks {
 				r.SetSegmentSize(tinySegment)
@@ -220,7 +226,7 @@ func checkReductions(r *rank, op comm.Op, combine func(a, b int64) int64, length
 	}
 	try("Exscan", length, before, func(send, recv []int64) error { return comm.Exscan(ctx, c, send, recv, op) })
 
-	length = min(length, 600) // each rank's part, of a slice that is then long enough
+	length = min(length, buffered) // each rank's part, of a slice that is then long enough
 	whole := folded(combine, r.Size(), length*r.Size())
 	try("ReduceScatter", len(whole), whole[length*r.Rank():][:length], func(send, recv []int64) error {
 		return comm.ReduceScatter(ctx, c, send, recv, op)
@@ -228,6 +234,26 @@ func checkReductions(r *rank, op comm.Op, combine func(a, b int64) int64, length
 	shape, counts := r.joined(func(rank int) []int64 { return whole[:uneven(length, rank)] })
 	try("ReduceScatterv", len(shape), r.ownPart(whole, counts), func(send, recv []int64) error {
 		return comm.ReduceScatterv(ctx, c, send, recv, counts, op)
+	})
+}
+
+func TestTheSendBufferServesSeveralReadersOrAnOversubscribedOne(t *testing.T) {
+	t.Parallel()
+	setting{"shm", comm.DefaultRecvBudget}.run(t, 3, func(r *rank) {
+		send, recv := make([]int64, buffered*r.Size()), make([]int64, buffered*r.Size())
+		for _, call := range collectives {
+			for _, r.sendPolicy.IsOversubscribed = range []bool{false, true} {
+				multicasts := slices.Contains([]string{"Bcast", "Allreduce", "Allgather", "Allgatherv"}, call.name)
+				want, sends := multicasts || r.sendPolicy.IsOversubscribed, []int{0}
+				for attempt := 0; sends[0] == 0 && (want || attempt < 3); attempt++ { // a sender starts without credit
+					r.check(attempt < 1000, "%s never used the send buffer", call.name)
+					r.sendPolicy.Buffered = 0
+					r.must(call.run(r.ctx, r.Comm, send, recv))
+					r.must(comm.Allreduce(r.ctx, r.Comm, []int{r.sendPolicy.Buffered}, sends, comm.Sum))
+				}
+				r.check(want || sends[0] == 0, "%s copied for a single reader that has a core", call.name)
+			}
+		}
 	})
 }
 

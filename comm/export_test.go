@@ -65,3 +65,27 @@ func (c *Comm) LeadShrinkPartly(ctx context.Context, sends int) error {
 	}
 	return nil
 }
+
+// SendPolicy decides for a rank whether the machine counts as oversubscribed, and counts the rank's buffered sends.
+type SendPolicy struct {
+	group.Internals
+	IsOversubscribed bool
+	Buffered         int
+}
+
+func (p *SendPolicy) Oversubscribed() bool { return p.IsOversubscribed }
+
+func (p *SendPolicy) SendBuffered(lane int, buf transport.Buffer, ranks []int, tag int, wait bool) bool {
+	sent := p.Internals.SendBuffered(lane, buf, ranks, tag, wait)
+	if sent {
+		p.Buffered++
+	}
+	return sent
+}
+
+// SetSendPolicy makes the communicator's collectives follow a new SendPolicy.
+func (c *Comm) SetSendPolicy(oversubscribed bool) *SendPolicy {
+	policy := &SendPolicy{Internals: c.group.Internals, IsOversubscribed: oversubscribed}
+	c.group.Internals = policy
+	return policy
+}

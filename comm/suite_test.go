@@ -78,6 +78,8 @@ func (s setting) run(t *testing.T, ranks int, program func(*rank)) {
 		if s.links == "shuffled" {
 			r.Comm = r.made(world.Split(ctx, 0, world.Rank()%2))
 		}
+		// Whatever the machine, half of the ranks take it for oversubscribed. At the default budget it is the other half.
+		r.sendPolicy = r.SetSendPolicy((r.Rank()%2 == 0) == (s.budget == comm.DefaultRecvBudget))
 		r.meet("start")
 		program(r)
 		return nil
@@ -93,9 +95,10 @@ func (s setting) run(t *testing.T, ranks int, program func(*rank)) {
 type rank struct {
 	*comm.Comm
 	setting
-	world  *comm.Comm
-	ctx    context.Context
-	shared *sync.Map // events and values that the ranks share without going through the library
+	sendPolicy *comm.SendPolicy
+	world      *comm.Comm
+	ctx        context.Context
+	shared     *sync.Map // events and values that the ranks share without going through the library
 }
 
 var errDied = errors.New("the test lets this rank die")

@@ -1,6 +1,7 @@
 package coll
 
 import (
+	"github.com/onecopy-hpc/onecopy/internal/lane"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
@@ -18,7 +19,7 @@ import (
 // for a message that will not be sent.
 const (
 	// nodeSegment fits the send buffer, and stays in cache between the steps of an algorithm.
-	nodeSegment = maxBuffered
+	nodeSegment = lane.MaxBuffered
 	// networkSegment is larger, since every segment costs round trips.
 	networkSegment = size.MiB
 	// segmentsInScratch is the most segments that a collective holds at a time.

@@ -11,8 +11,10 @@ import (
 // reuses the buffer or ends the collective.
 
 const (
-	// longMessage is the length from which a message is worth a request, or a place in the send buffer.
+	// longMessage is the length from which a message is worth a request.
 	longMessage = size.KiB
+	// bufferedFrom is the fewest bytes, over all receivers, for which the send buffer is faster than the rings.
+	bufferedFrom = 8 * size.KiB
 	// maxPeers is the most ranks with which a collective has transfers in flight, however many ranks there are.
 	maxPeers = 32
 )
@@ -119,10 +121,11 @@ func (s *callState) recvOverlapped(data []byte, from int) {
 // see an ordinary message either way. They must be on this node.
 func (s *callState) sendBuffered(data []byte, ranks []int) bool {
 	g := s.sequence.group
-	if len(data) < longMessage || len(data) > maxBuffered || !s.ok() || len(ranks) == 1 && !oversubscribed(g) {
+	if len(data) < longMessage || len(data)*len(ranks) < bufferedFrom || len(data) > lane.MaxBuffered ||
+		!s.ok() || len(ranks) == 1 && !g.Oversubscribed() {
 		return false
 	}
-	sent := sendBuffered(g, lane.Collectives, s.buffer(data), ranks, s.tag, s.call().isOneWay())
+	sent := g.SendBuffered(lane.Collectives, s.buffer(data), ranks, s.tag, s.call().isOneWay())
 	if sent {
 		s.countSent(data, len(ranks))
 	}
@@ -132,7 +135,7 @@ func (s *callState) sendBuffered(data []byte, ranks []int) bool {
 // sendBufferedTo is sendBuffered for one rank of any node.
 func (s *callState) sendBufferedTo(data []byte, to int) bool {
 	q := s.sequence
-	if len(data) < longMessage || !q.layout.node.has(q.layout.position(to)) {
+	if len(data) < bufferedFrom || !q.layout.node.has(q.layout.position(to)) {
 		return false
 	}
 	q.receiver[0] = to
