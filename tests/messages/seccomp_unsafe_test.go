@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"runtime"
 	"testing"
 	"unsafe"
@@ -44,15 +43,14 @@ type forbiddenCall struct {
 // pingPongWithoutCMA sends large messages back and forth, and forbids rank 1 one of the system calls of cross-memory attach.
 // It reports how many messages came back intact.
 var pingPongWithoutCMA = workload.Define("ping-pong-without-cma", func(ctx context.Context, world *comm.Comm, b forbiddenCall) (right int, err error) {
-	noise := make([]byte, 5*size.MiB)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	data := noise(5 * size.MiB)
 	for round := 0; round < 20 && err == nil; round++ {
 		if round == b.Round && world.Rank() == 1 {
 			if err := forbid(b.Call); err != nil {
 				return 0, fmt.Errorf("seccomp: %w", err)
 			}
 		}
-		want := noise[round:][:40_001+round%2*4*size.MiB]
+		want := data[round:][:40_001+round%2*4*size.MiB]
 		got := make([]byte, len(want))
 		if world.Rank() == 0 {
 			err = comm.Send(ctx, world, want, 1, 0)

@@ -28,7 +28,7 @@ func frameTransferID(slot uint32) uint64 { return uint64(slot) + 1 }
 // usesCMA reports whether a frame's payload is worth a transfer. On an oversubscribed machine the receiver is not
 // likely to be running, so an eager message does not wait for it at all.
 func (w *writer) usesCMA(head *match.Frame, payload []byte) bool {
-	return len(payload) >= minCMASize && head != nil && !w.cmaUnsupported && (head.Kind != match.Eager || !w.node.oversubscribed)
+	return len(payload) >= minCMASize && head != nil && w.mayTransfer(payload) && (head.Kind != match.Eager || !w.node.oversubscribed)
 }
 
 // startCMA publishes a frame's head and offers its payload, and reports whether the ring had room for that.

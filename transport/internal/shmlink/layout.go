@@ -5,6 +5,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/lane"
+	"github.com/onecopy-hpc/onecopy/internal/sharedbuf"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
@@ -88,7 +89,7 @@ type transfer struct {
 	secondHalf  atomic.Uint64 // who copies the second half
 	destination atomic.Uint64 // of the second half, in the receiver's memory; with length, an iovec
 	length      atomic.Uint64
-	_           [cacheLine - 40]byte
+	shared      sharedbuf.Ref // where the receiver can map the source, or zero
 }
 
 // lease says who may write to a large buffer:

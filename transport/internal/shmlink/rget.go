@@ -25,7 +25,7 @@ func (n *Node) transferOf(sender int, id uint64) *transfer {
 
 // Expose implements match.Fetcher.
 func (w *writer) Expose(id uint64, data []byte) bool {
-	exposed := len(data) >= minExposedSize && len(data) <= maxExposedSize && !w.cmaUnsupported && w.expose(id, data)
+	exposed := len(data) >= minExposedSize && len(data) <= maxExposedSize && w.mayTransfer(data) && w.expose(id, data)
 	if exposed {
 		w.exposed++
 	}

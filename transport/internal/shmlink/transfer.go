@@ -6,13 +6,16 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/backoff"
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/sharedbuf"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
 // A transfer is a payload that the receiver copies from where the sender has it, and that does not pass through the ring.
 // The payload of a frame can be one (cma.go), and so can a whole message (rget.go).
 //
-// A payload in the segment takes a plain copy. Any other is copied by the kernel, by cross-memory attach (CMA): the receiver
+// A payload in the segment takes a plain copy, and so does one in other shared memory that the receiver can map (package sharedbuf).
+// Only the receiver makes that copy, since a plain copy by a sender that is stopped halfway could not be revoked.
+// Any other payload is copied by the kernel, by cross-memory attach (CMA): the receiver
 // reads the first half with process_vm_readv, while the sender writes the second half with process_vm_writev.
 // If the sender is not polling, the receiver reads both halves. The states are:
 //
@@ -78,7 +81,17 @@ func (n *Node) offer(t *transfer, id uint64, payload []byte) {
 	if offset := t.source - uint64(elem.Address(n.segment)); offset < uint64(len(n.segment)) {
 		t.source = inSegment | offset
 	}
+	t.shared, _ = sharedbuf.Locate(payload)
 	t.state.Store(id<<stateBits | offered) // sync: transfer-state
+}
+
+// mayTransfer reports whether the receiver may be able to copy a payload from where it lies.
+func (w *writer) mayTransfer(payload []byte) bool {
+	if !w.cmaUnsupported {
+		return true
+	}
+	_, shared := sharedbuf.Locate(payload)
+	return shared
 }
 
 // revoke ends a transfer for the sender, and returns its final state. Unless that is copied, the receiver does not use the payload.
@@ -124,6 +137,8 @@ func (r *reader) copyPayload(t *transfer, into []byte, askSender func()) (comple
 	switch offset := source &^ inSegment; {
 	case source != offset:
 		return offset < uint64(len(segment)) && copy(into, segment[offset:]) == len(into)
+	case sharedbuf.Read(int(r.sender.info.pid), t.shared, into):
+		return true
 	case !r.sender.isAccessible():
 		return false
 	case askSender == nil || len(into) < minSplitSize:

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/onecopy-hpc/onecopy/internal/bufpool"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 )
@@ -94,6 +95,25 @@ func TestALargePayloadGoesByCMAOrElseThroughTheRing(t *testing.T) {
 		if sink.filled != c.byCMA || !bytes.Equal(sink.received[1], s.sent) {
 			t.Errorf("%s: %d bytes came by CMA, not %d, or the payload differs", name, sink.filled, c.byCMA)
 		}
+	}
+}
+
+func TestAPayloadInSharedMemoryNeedsNoCMA(t *testing.T) {
+	nodes, sink := openNodes(t, 2)
+	sink.direct = true
+	nodes[0].reader(1).sender.forbidden = true
+	s := newSender(nodes[1])
+	s.cmaUnsupported = true
+	s.start(rand.NewChaCha8([32]byte{}), minCMASize)
+	buffer, err := bufpool.Alloc(minCMASize)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer buffer.Close()
+	s.rest = buffer.Bytes()[:copy(buffer.Bytes(), s.rest)]
+	s.finish(nodes[0])
+	if sink.filled != minCMASize || !bytes.Equal(sink.received[1], s.sent) {
+		t.Errorf("%d bytes came by a single copy, or the payload differs", sink.filled)
 	}
 }
 

@@ -27,7 +27,7 @@ type writer struct {
 
 	cma            frameTransfer
 	exposed        int  // the messages that this receiver may fetch, not counting buffered ones
-	cmaUnsupported bool // CMA has failed at the receiver, so no later payload tries it
+	cmaUnsupported bool // CMA has failed at the receiver, so only payloads in shared memory are offered
 
 	written  uint32 // the slots published so far
 	consumed uint32 // as last read from control; written-consumed <= len(slots)

@@ -115,7 +115,7 @@ func (k *kernel) hugetlb(pool uint64) Finding {
 
 func (k *kernel) yama() Finding {
 	f := Finding{Topic: "Yama", Level: Note, Fix: []string{"sysctl kernel.yama.ptrace_scope=1"}}
-	const copiedTwice = " forbids single-copy transfers between ranks (process_vm_readv), so large messages are copied twice."
+	const copiedTwice = " forbids single-copy transfers between ranks (process_vm_readv), so large messages are copied twice, unless they are sent from comm.Alloc, a window or a table."
 	switch scope := k.read("proc/sys/kernel/yama/ptrace_scope"); scope {
 	case "", "0":
 		f.Level, f.Fix, f.Text = OK, nil, "Yama does not restrict single-copy transfers between ranks (process_vm_readv)."
