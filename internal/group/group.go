@@ -20,6 +20,8 @@ type Group struct {
 // Internals is the part of a transport.Group that is not public. It is implemented in transport/internals.go.
 // A peer is a rank of the world, and a lane is a constant of package lane.
 type Internals interface {
+	Handlers
+
 	// NewTransportGroup and SetMembers are for Group.New and Group.Connect.
 	NewTransportGroup() *transport.Group
 	SetMembers(size int, member func(rank int) (peer int32, id uint64))

@@ -53,7 +53,14 @@ func (e *Engine) backgroundStep() {
 	}
 	// The loop stops for a woken sleeper or a contender, who need the lock and perhaps this CPU.
 	e.woke = false
+	tasksRun := e.tasksRun
 	for e.progress(everything) && !e.woke && e.contenders.Load() == 0 {
+	}
+	if e.tasksRun != tasksRun {
+		e.serveInBackground()
+	}
+	if e.shutDown { // during a yield
+		return
 	}
 	callersActive := e.polled || e.woke
 	e.polled = false
@@ -61,7 +68,7 @@ func (e *Engine) backgroundStep() {
 	switch {
 	case e.polling && !doorbellsPending:
 		e.transition(callerSeen)
-	case e.polling || callersActive && e.sleepers == 0:
+	case e.polling || callersActive && !e.mustStayArmed():
 		e.transition(workPending)
 	default:
 		e.arm()

@@ -6,6 +6,7 @@
 package progress
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -57,6 +58,8 @@ type Engine struct {
 	polled   bool // a caller has polled since the background goroutine last looked
 	woke     bool // a sleeper has been woken and has yet to run
 
+	taskQueue
+
 	spareSleepers []*sleeper
 	yielder       cpu.Yielder
 	limit         backoff.AdaptiveLimit
@@ -103,8 +106,11 @@ func (e *Engine) lockContended() {
 	e.contenders.Add(-1)
 }
 
-// Unlock writes the frames that the networks have gathered, and releases the lock.
+// Unlock runs the scheduled tasks, writes the frames that the networks have gathered, and releases the lock.
 func (e *Engine) Unlock() {
+	if len(e.tasks) > 0 {
+		e.runTasksOutsidePoll()
+	}
 	if len(e.networks) > 0 {
 		e.flush()
 	}
@@ -123,12 +129,21 @@ func (e *Engine) UnlockAfterIsend() {
 	e.mu.Unlock()
 }
 
+// UnlockBatching is Unlock, but leaves the frames for the next call or the next tick.
+func (e *Engine) UnlockBatching() {
+	if e.hasGatheredFrames() {
+		e.transition(workPending)
+	}
+	e.mu.Unlock()
+}
+
+func (e *Engine) hasGatheredFrames() bool {
+	return slices.ContainsFunc(e.networks, link.Network.Buffered)
+}
+
 func (e *Engine) batchIsend() bool {
-	for _, network := range e.networks {
-		if network.Buffered() {
-			e.isends++
-			break
-		}
+	if e.hasGatheredFrames() {
+		e.isends++
 	}
 	if e.isends <= maxUnbatchedIsends {
 		return false
@@ -166,6 +181,10 @@ func (e *Engine) progress(g goal) (moved bool) {
 	}
 	if e.Detector.Changed() {
 		e.Detector.HandleChanges()
+		moved = true
+	}
+	if len(e.tasks) > 0 {
+		e.runTasks()
 		moved = true
 	}
 	if e.Machine.HasBacklog() {

@@ -73,7 +73,8 @@ func (e *Engine) pollForAll(ctx context.Context, handles []Handle) bool {
 	done := e.poll(ctx, handles)
 	e.polling = false
 	e.polled = true
-	if e.sleepers > 0 || !done && e.state == callerPolls {
+	e.armedReturns = max(e.armedReturns-1, 0)
+	if e.mustStayArmed() || !done && e.state == callerPolls {
 		e.arm()
 	} else {
 		e.transition(callerReturns)
