@@ -15,7 +15,7 @@ import (
 
 // epochs records which epochs are open on a window, apart from a fence's.
 type epochs struct {
-	locks, lockAlls   atomic.Int32 // the locks held, counted for each target; the LockAll calls not yet undone
+	lockAlls          atomic.Int32 // the LockAll calls not yet undone
 	starting, posting atomic.Bool  // whether the epoch of a Start, and of a Post, is open
 
 	access      sync.Mutex     // allows one Start or Complete at a time, and guards the next three fields
@@ -29,12 +29,23 @@ type epochs struct {
 	completes epochMessages // the receives of the origins' Complete
 }
 
+// hasOpenTarget reports whether a lock or Start has opened an epoch on any target. A count for the window would answer
+// sooner, but would cost each Lock and Unlock an atomic instruction.
+func (w *window) hasOpenTarget() bool {
+	for i := range w.targets {
+		if w.targets[i].openEpochs.Load() != 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func (w *window) checkNoEpoch(call string) error {
 	switch {
-	case w.locks.Load() != 0:
-		return &EpochError{call, lockIsHeld}
 	case w.starting.Load():
 		return &EpochError{call, startIsOpen}
+	case w.hasOpenTarget():
+		return &EpochError{call, lockIsHeld}
 	case w.posting.Load():
 		return &EpochError{call, postIsOpen}
 	}
@@ -60,7 +71,7 @@ func (w *Window[T]) Fence(ctx context.Context) error {
 	}
 	var flushErr error
 	if w.remoteRanks != nil {
-		flushErr = w.flushAll(ctx, anyTarget, w.flush)
+		flushErr = w.flushAll(ctx, anyTarget)
 		if flushErr != nil {
 			// No rank may pass the fence while operations are missing. A cancelled barrier makes the others' Fence fail
 			// too.
@@ -151,7 +162,7 @@ func (w *Window[T]) Start(ctx context.Context, targets []int) error {
 	if err != nil {
 		return err
 	}
-	if w.locks.Load() != 0 {
+	if !w.starting.Load() && w.hasOpenTarget() {
 		return &EpochError{"Start", lockIsHeld}
 	}
 	if w.starting.Load() || !w.access.TryLock() {
@@ -198,7 +209,7 @@ func (w *Window[T]) Complete(ctx context.Context) error {
 	if !w.starting.Load() {
 		return &EpochError{"Complete", "this rank has not called Start"}
 	}
-	flushErr := w.flushAll(ctx, w.isOpen, w.flush)
+	flushErr := w.flushAll(ctx, w.isOpen)
 	if ended(ctx, flushErr) {
 		return flushErr
 	}

@@ -47,7 +47,7 @@ func Accumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, targe
 	if t.direct {
 		return accumulate(ctx, &w.window, t, offset, src, nil, op)
 	}
-	return w.sendUpdate(ctx, t, header{Call: callAccumulate, Op: reduce.KindOf(op)}, offset, elem.Bytes(src))
+	return w.sendUpdate(ctx, t, header{Call: callAccumulate, Op: reduce.KindOf(op)}, offset, w.elemSize, elem.Bytes(src))
 }
 
 // Raccumulate is Accumulate in the form of a request. Accumulate is done with src when it returns, so the request has

@@ -1,6 +1,9 @@
 package rma
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // Flush completes this rank's operations on a target, at both the origin and the target, as MPI_Win_flush does. It
 // needs an epoch on the target.
@@ -20,12 +23,24 @@ func (w *Window[T]) FlushLocal(ctx context.Context, target int) error {
 
 // FlushAll is Flush on every target on which an epoch is open. It needs at least one.
 func (w *Window[T]) FlushAll(ctx context.Context) error {
-	return w.flushEvery(ctx, "FlushAll", w.flush)
+	if err := w.checkAnyEpoch("FlushAll"); err != nil {
+		return err
+	}
+	return w.flushAll(ctx, w.isOpen)
 }
 
 // FlushLocalAll is FlushLocal on every target on which an epoch is open. It needs at least one.
 func (w *Window[T]) FlushLocalAll(ctx context.Context) error {
-	return w.flushEvery(ctx, "FlushLocalAll", w.flushLocal)
+	if err := w.checkAnyEpoch("FlushLocalAll"); err != nil {
+		return err
+	}
+	var errs []error
+	for _, rank := range w.remoteRanks {
+		if t := &w.targets[rank]; w.isOpen(t) {
+			errs = append(errs, w.flushLocal(ctx, t))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // flushOne touches no window memory, so it does not call enter. It has nothing to do for a direct target, on which an
@@ -46,12 +61,12 @@ func (w *window) flushOne(ctx context.Context, call string, rank int, flush func
 	return flush(w, ctx, t)
 }
 
-func (w *window) flushEvery(ctx context.Context, call string, flush func(context.Context, *targetState) error) error {
+func (w *window) checkAnyEpoch(call string) error {
 	switch {
 	case w.closing.Load():
 		return ErrClosed
-	case w.locks.Load() == 0 && !w.fenced.Load() && !w.starting.Load():
+	case !w.fenced.Load() && !w.starting.Load() && !w.hasOpenTarget():
 		return &EpochError{call, "no epoch is open: call Lock, LockAll, Fence or Start first"}
 	}
-	return w.flushAll(ctx, w.isOpen, flush)
+	return nil
 }

@@ -14,7 +14,7 @@ type localLock struct {
 	kind            LockKind
 	locks, lockAlls int           // how many calls of Lock, and of LockAll, hold the lock
 	changing        bool          // a goroutine is acquiring or releasing the ticket lock
-	changed         chan struct{} // closed when changing turns false; nil if nobody waits
+	changed         chan struct{} // closed when changing turns false or the lock is released; nil if nobody waits
 	readerBackoff
 }
 
@@ -130,6 +130,11 @@ func (h *localLock) finishChange(holding, all bool) {
 	if holding {
 		*h.count(all)++
 	}
+	h.wakeWaiters()
+}
+
+// wakeWaiters makes the goroutines that wait in join look again. The caller holds h.mu.
+func (h *localLock) wakeWaiters() {
 	if h.changed != nil {
 		close(h.changed)
 		h.changed = nil

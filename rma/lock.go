@@ -15,18 +15,17 @@ import (
 //
 // Lock first joins the rank's other goroutines (locallock.go). The first of them acquires the target's ticket lock
 // (ticketlock.go): itself if the target is direct, and otherwise through a proxy in the target's process.
-// Lock, Put and Unlock on a target on another node take these steps:
+// Lock, Put and Unlock on a target on another node take two round trips, because Lock returns only with the lock held:
 //
 //	   origin                                    target
-//	1  acquireRemote sends callLock        ->    server.handle starts a lock proxy (lockproxy.go)
-//	2                                            the proxy queues for the ticket lock, in locker.acquire
-//	3  acquireRemote gets the grant        <-    the proxy replies, in grant
-//	4  acquireRemote sends tagLockAck      ->    the proxy now holds the lock, and watches for the origin's death
-//	5  Put sends callPut, in sendUpdate    ->    server.access copies the data, and does not reply
-//	6  releaseRemote sends callUnlock      ->    server.handle ends the proxy, which releases the ticket lock
-//	7  releaseRemote gets the outcome      <-    server.handle replies
+//	1  acquireRemote sends callLock        ->    startProxy takes the lock, and watches for the origin's death (lockproxy.go)
+//	2  acquireRemote gets the grant        <-    startProxy replies
+//	3  Put queues callPut, in sendUpdate
+//	4  startUnlock sends callUnlock        ->    server.access copies the data, and endProxy releases the lock
+//	5  finishFlush gets the outcome        <-    server.onRequest replies
 //
-// The server handles an origin's requests in order, so step 6 also flushes step 5.
+// The server handles an origin's requests in order, so step 4 also flushes step 3. If the lock is not free in step 1,
+// the proxy's goroutine queues for it and replies, in grant, and acquireRemote acknowledges that with tagLockAck.
 
 // LockKind says who else may hold a lock at the same time.
 type LockKind uint8
@@ -47,6 +46,9 @@ func (w *Window[T]) Lock(ctx context.Context, kind LockKind, target int) error {
 	if kind != Shared && kind != Exclusive {
 		return fmt.Errorf("%d is not a kind of lock: use Shared or Exclusive", kind)
 	}
+	if uint(target) < uint(len(w.targets)) && ctx.Err() == nil && w.tryLockDirect(&w.targets[target], kind, false) {
+		return nil
+	}
 	return w.withTarget(target, func(t *targetState) error { return w.lock(ctx, t, &lockCall{name: "Lock", kind: kind}) })
 }
 
@@ -54,7 +56,10 @@ func (w *Window[T]) Lock(ctx context.Context, kind LockKind, target int) error {
 // lock even if ctx has ended. The error of ctx then means only that the target has not answered yet. The operations
 // still take effect before those of the next holder.
 func (w *Window[T]) Unlock(ctx context.Context, target int) error {
-	return w.withTarget(target, func(t *targetState) error { return w.unlock(ctx, t, false) })
+	if uint(target) < uint(len(w.targets)) && w.targets[target].direct {
+		return w.unlockDirect(&w.targets[target], false)
+	}
+	return w.withTarget(target, func(t *targetState) error { return w.unlockRemote(ctx, []*targetState{t}, false) })
 }
 
 // withTarget runs call on one target, between enter and leave. For ProcNull it does nothing.
@@ -79,6 +84,9 @@ func (w *Window[T]) LockAll(ctx context.Context) error {
 	defer w.endCall()
 	call := lockCall{name: "LockAll", kind: Shared, all: true}
 	for rank := range w.targets {
+		if ctx.Err() == nil && w.tryLockDirect(&w.targets[rank], Shared, true) {
+			continue
+		}
 		if err := w.lock(ctx, &w.targets[rank], &call); err != nil {
 			_ = w.unlockRanksBelow(ctx, rank)
 			return err
@@ -107,19 +115,38 @@ func (w *Window[T]) UnlockAll(ctx context.Context) error {
 
 // unlockRanksBelow undoes a LockAll on ranks 0 to count-1. The round trips to remote targets overlap.
 func (w *window) unlockRanksBelow(ctx context.Context, count int) error {
-	var errs []error
+	var err error
 	var remote []*targetState
 	for rank := range count {
 		if t := &w.targets[rank]; t.direct {
-			errs = append(errs, w.unlock(ctx, t, true))
+			err = errors.Join(err, w.unlockDirect(t, true))
 		} else {
 			remote = append(remote, t)
 		}
 	}
 	if remote != nil {
-		errs = append(errs, inParallel(remote, func(t *targetState) error { return w.unlock(ctx, t, true) }))
+		err = errors.Join(err, w.unlockRemote(ctx, remote, true))
 	}
-	return errors.Join(errs...)
+	return err
+}
+
+// tryLockDirect is the fast path of lock, for a direct target whose lock this rank does not hold, and need not wait for.
+// It reports whether it has taken the lock. It does not call enter, since Close takes the mutex before it unmaps anything.
+func (w *window) tryLockDirect(t *targetState, kind LockKind, all bool) bool {
+	if !t.direct || w.starting.Load() || w.group.HasFailed(t.rank) {
+		return false
+	}
+	h := &t.localLock
+	h.mu.Lock()
+	taken := !h.changing && h.locks+h.lockAlls == 0 && !w.isClosed() && w.lockerAt(t).tryAcquire(kind)
+	if taken {
+		h.kind, h.readerBackoff = kind, readerBackoff{}
+		*h.count(all)++
+		t.openEpochs.Add(1)
+		w.endFenceEpoch()
+	}
+	h.mu.Unlock()
+	return taken
 }
 
 // lock is the body of Lock and LockAll, for one target.
@@ -139,7 +166,6 @@ func (w *window) lock(ctx context.Context, t *targetState, l *lockCall) error {
 	}
 	if err == nil {
 		t.openEpochs.Add(1)
-		w.locks.Add(1)
 		w.endFenceEpoch()
 	}
 	if first {
@@ -153,15 +179,15 @@ func (w *window) acquire(ctx context.Context, t *targetState, kind LockKind) err
 	if !t.direct {
 		return w.acquireRemote(ctx, t, kind)
 	}
-	result, err := locker{w, t, w.localRank}.acquire(ctx, kind)
+	result, err := w.lockerAt(t).acquire(ctx, kind)
 	if err != nil || result.Problem == noProblem {
 		return err
 	}
 	return w.unlessEvicted(result.err(t))
 }
 
-// acquireRemote asks the target's server for the lock, and acknowledges the grant. If it fails on the way, it withdraws
-// the request with a callUnlock.
+// acquireRemote asks the target's server for the lock, and acknowledges a grant for which it has queued. If it fails on the
+// way, it withdraws the request with a callUnlock.
 func (w *window) acquireRemote(ctx context.Context, t *targetState, kind LockKind) error {
 	h := header{Call: callLock, Lock: kind, Reply: w.nextReplyTag(callLock)}
 	if err := w.send(ctx, t, h, nil); err != nil {
@@ -169,7 +195,7 @@ func (w *window) acquireRemote(ctx context.Context, t *targetState, kind LockKin
 	}
 	result := make([]outcome, 1)
 	err := w.awaitReply(ctx, t, h, elem.Bytes(result))
-	if err == nil && result[0].Problem == noProblem {
+	if err == nil && result[0].Queued {
 		err = t.messageError(ctx, w.channel.Send(ctx, bytesOf(nil), t.rank, tagLockAck, transport.Standard))
 	}
 	if err != nil {
@@ -182,49 +208,72 @@ func (w *window) acquireRemote(ctx context.Context, t *targetState, kind LockKin
 // unlockTimeout is how long an Unlock still waits for the target's reply after its context has ended.
 const unlockTimeout = 500 * time.Millisecond
 
-// unlock is the body of Unlock and UnlockAll, for one target. Only the rank's last holder releases the ticket lock. The
-// others just flush.
-func (w *window) unlock(ctx context.Context, t *targetState, all bool) error {
-	had, last := t.dropHold(all)
-	if !had {
-		return &EpochError{"Unlock", fmt.Sprintf("this rank has not called Lock on rank %d", t.rank)}
+func notLocked(t *targetState) error {
+	return &EpochError{"Unlock", fmt.Sprintf("this rank has not called Lock on rank %d", t.rank)}
+}
+
+// unlockDirect is the body of Unlock and UnlockAll for a direct target. Only the rank's last holder releases the ticket
+// lock. Like tryLockDirect, it does not call enter.
+func (w *window) unlockDirect(t *targetState, all bool) error {
+	h := &t.localLock
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case w.isClosed():
+		return ErrClosed
+	case *h.count(all) == 0:
+		return notLocked(t)
 	}
+	*h.count(all)--
 	t.openEpochs.Add(-1)
-	w.locks.Add(-1)
-	if last {
-		defer t.finishChange(false, all)
+	if h.locks+h.lockAlls == 0 {
+		w.lockerAt(t).release()
+		h.wakeWaiters()
 	}
-	if t.direct {
-		if last {
-			locker{w, t, w.localRank}.release()
-		}
-		return nil
-	}
+	return nil
+}
+
+// unlockRemote is the body of Unlock and UnlockAll for remote targets. Only the rank's last holder releases a ticket lock.
+// The others just flush.
+func (w *window) unlockRemote(ctx context.Context, targets []*targetState, all bool) error {
 	extended, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(unlockTimeout, cancel) })()
-	finish := w.flush
-	if last {
-		finish = w.releaseRemote
+	var errs []error
+	started := make([]confirmation, 0, len(targets))
+	for _, t := range targets {
+		had, last := t.dropHold(all)
+		if !had {
+			errs = append(errs, notLocked(t))
+			continue
+		}
+		t.openEpochs.Add(-1)
+		if last {
+			started = append(started, w.startUnlock(t))
+		} else {
+			started = append(started, w.startFlush(extended, t))
+		}
 	}
-	err := finish(extended, t)
-	if ended(extended, err) {
-		return ctx.Err()
+	for _, c := range started {
+		err := w.finishFlush(extended, c)
+		if ended(extended, err) {
+			err = ctx.Err()
+		}
+		errs = append(errs, err)
+		if c.header.Call == callUnlock {
+			c.target.finishChange(false, all)
+		}
 	}
-	return err
+	if len(errs) == 1 {
+		return errs[0]
+	}
+	return errors.Join(errs...)
 }
 
-// releaseRemote sends callUnlock and waits for the reply. It sends no flush, because the server handles requests in
-// order.
-func (w *window) releaseRemote(ctx context.Context, t *targetState) error {
-	sent := t.sent.Load()
-	h := header{Call: callUnlock, Reply: w.nextReplyTag(callUnlock)}
-	w.sendAsync(bufferFor(h), t.rank, tagRequest) // the send goes on even if ctx ends
-	requestErr := w.flushLocal(ctx, t)
-	result := make([]outcome, 1)
-	if err := w.awaitReply(ctx, t, h, elem.Bytes(result)); err != nil {
-		return err
-	}
-	t.flushed.Store(sent)
-	return errors.Join(requestErr, result[0].err(t))
+// startUnlock sends callUnlock, which goes on even if the caller's context ends. It sends no flush, because the server
+// handles requests in order.
+func (w *window) startUnlock(t *targetState) confirmation {
+	c := confirmation{target: t, sent: t.sent.Load(), header: header{Call: callUnlock, Reply: w.nextReplyTag(callUnlock)}}
+	w.sendAsync(bufferFor(c.header), t.rank, tagRequest)
+	return c
 }

@@ -26,13 +26,14 @@ type remoteState struct {
 	requests list.List // of *pendingOp, oldest first; guarded by mu
 }
 
-// send sends one request to a target's server.
+// send sends one request to a target's server. The request may wait for the next call, so that an update and the flush or
+// unlock after it share a system call.
 func (w *window) send(ctx context.Context, t *targetState, h header, payload []byte) error {
 	m, _ := messages.Get().(*message)
 	defer messages.Put(m)
 	*m.header() = h
 	length := headerSize + copy(m.bytes()[headerSize:], payload)
-	err := w.channel.Send(ctx, bytesOf(m.bytes()[:length]), t.rank, tagRequest, transport.Standard)
+	err := w.group.SendBatched(ctx, w.channel, bytesOf(m.bytes()[:length]), t.rank, tagRequest)
 	if err != nil && !h.updates() {
 		err = withdrawnError(ctx, err)
 	}
@@ -44,13 +45,27 @@ func (w *window) sendPiece(ctx context.Context, t *targetState, h header, payloa
 	return w.runStep(ctx, t, begun && h.updates(), func(ctx context.Context) error { return w.send(ctx, t, h, payload) })
 }
 
-// sendUpdate sends a Put or an Accumulate, in pieces of at most maxPayload bytes. The target does not reply.
-func (w *window) sendUpdate(ctx context.Context, t *targetState, h header, offset int, data []byte) error {
-	unit := w.elemSize
-	if h.Call == callPut {
-		unit = 1
-		offset *= w.elemSize
+// sendPut sends a Put, whose offset is in bytes. Large data goes straight from the caller's buffer into the target's part.
+func (w *window) sendPut(ctx context.Context, t *targetState, offset int, data []byte) error {
+	if len(data) < minLargePut {
+		return w.sendUpdate(ctx, t, header{Call: callPut}, offset, 1, data)
 	}
+	h := header{Call: callPutLarge, Reply: w.nextReplyTag(callPutLarge), Offset: int64(offset), Count: int64(len(data))}
+	if err := w.send(ctx, t, h, nil); err != nil {
+		return err
+	}
+	t.sent.Add(1)
+	// A synchronous send ends only after the server has handled the request, so no later request overtakes the data.
+	err := w.channel.Send(ctx, bytesOf(data), t.rank, int(h.Reply), transport.Synchronous)
+	if ended(ctx, err) {
+		w.sendAsync(bytesOf(nil), t.rank, int(h.Reply)) // ends the server's receive
+	}
+	return t.messageError(ctx, err)
+}
+
+// sendUpdate sends a Put or an Accumulate, in pieces of at most maxPayload bytes. The target does not reply. Offset counts
+// units of so many bytes.
+func (w *window) sendUpdate(ctx context.Context, t *targetState, h header, offset, unit int, data []byte) error {
 	h.Offset = int64(offset)
 	for piece := range slices.Chunk(data, maxPayload) {
 		h.Count = int64(len(piece) / unit)
@@ -146,27 +161,43 @@ func (t *targetState) openRequests() (open []*pendingOp) {
 	return open
 }
 
-// flush does flushLocal and then flushUpdates, even if a request has failed.
-func (w *window) flush(ctx context.Context, t *targetState) error {
-	requestErr := w.flushLocal(ctx, t)
-	if ended(ctx, requestErr) {
-		return requestErr
-	}
-	return cmp.Or(w.flushUpdates(ctx, t), requestErr)
+// confirmation is a callFlush or callUnlock whose reply is awaited. An origin sends those of all its targets before it
+// waits for any, so that their round trips overlap.
+type confirmation struct {
+	target *targetState
+	header header // zero if no reply is needed
+	sent   uint64 // the updates that the reply confirms
+	err    error  // why the request could not be sent
 }
 
-// flushUpdates makes a round trip to the target, unless the target has already confirmed every update.
-func (w *window) flushUpdates(ctx context.Context, t *targetState) error {
-	sent := t.sent.Load()
-	if t.flushed.Load() >= sent {
-		return nil
+// startFlush asks a target to confirm this rank's updates, unless it has already confirmed them all.
+func (w *window) startFlush(ctx context.Context, t *targetState) confirmation {
+	c := confirmation{target: t, sent: t.sent.Load()}
+	if t.flushed.Load() < c.sent {
+		c.header = header{Call: callFlush, Reply: w.nextReplyTag(callFlush)}
+		c.err = w.send(ctx, t, c.header, nil)
+	}
+	return c
+}
+
+// finishFlush does flushLocal and then awaits the confirmation, even if a request has failed.
+func (w *window) finishFlush(ctx context.Context, c confirmation) error {
+	t := c.target
+	requestErr := w.flushLocal(ctx, t)
+	if c.err != nil || c.header.Reply == 0 {
+		return cmp.Or(c.err, requestErr)
 	}
 	result := make([]outcome, 1)
-	if err := w.roundTrip(ctx, t, header{Call: callFlush}, nil, elem.Bytes(result)); err != nil {
+	if err := w.awaitReply(ctx, t, c.header, elem.Bytes(result)); err != nil {
 		return err
 	}
-	t.flushed.Store(sent) // a slower, concurrent flush may lower the count, which only costs an extra round trip
-	return result[0].err(t)
+	t.flushed.Store(c.sent) // a slower, concurrent flush may lower the count, which only costs an extra round trip
+	return cmp.Or(result[0].err(t), requestErr)
+}
+
+// flush completes this rank's operations on a remote target.
+func (w *window) flush(ctx context.Context, t *targetState) error {
+	return w.finishFlush(ctx, w.startFlush(ctx, t))
 }
 
 func (t *targetState) isIdle() bool {
@@ -175,43 +206,19 @@ func (t *targetState) isIdle() bool {
 	return t.requests.Len() == 0 && t.flushed.Load() >= t.sent.Load()
 }
 
-// maxParallelFlushes bounds the goroutines with which round trips to many targets overlap.
-const maxParallelFlushes = 64
-
 func anyTarget(*targetState) bool { return true }
 
-// flushAll calls flush for every chosen remote target that has incomplete operations.
-func (w *window) flushAll(ctx context.Context, chosen func(*targetState) bool, flush func(context.Context, *targetState) error) error {
-	var busy []*targetState
+// flushAll is flush for every chosen remote target that has incomplete operations.
+func (w *window) flushAll(ctx context.Context, chosen func(*targetState) bool) error {
+	var started []confirmation
 	for _, rank := range w.remoteRanks {
 		if t := &w.targets[rank]; chosen(t) && !t.isIdle() {
-			busy = append(busy, t)
+			started = append(started, w.startFlush(ctx, t))
 		}
 	}
-	if len(busy) == 0 {
-		return nil
+	var errs []error
+	for _, c := range started {
+		errs = append(errs, w.finishFlush(ctx, c))
 	}
-	return inParallel(busy, func(t *targetState) error { return flush(ctx, t) })
-}
-
-// inParallel calls work for each target, from up to maxParallelFlushes goroutines, and joins the errors.
-func inParallel(targets []*targetState, work func(*targetState) error) error {
-	errs := make([]error, len(targets))
-	var next atomic.Int64
-	drain := func() {
-		for {
-			i := int(next.Add(1)) - 1
-			if i >= len(targets) {
-				return
-			}
-			errs[i] = work(targets[i])
-		}
-	}
-	var workers sync.WaitGroup
-	for range min(len(targets), maxParallelFlushes) - 1 {
-		workers.Go(drain)
-	}
-	drain()
-	workers.Wait()
 	return errors.Join(errs...)
 }

@@ -29,6 +29,8 @@ const (
 	headerSize = 24
 	// maxPayload keeps a request within the limit of the eager protocol, and bounds the server's receive buffer.
 	maxPayload = 60 * size.KiB
+	// minLargePut is the size from which the copies of a Put in pieces cost more than the round trips of a rendezvous.
+	minLargePut = 256 * size.KiB
 )
 
 // call is the kind of a request.
@@ -37,7 +39,8 @@ type call uint8
 // A call that fetches is answered with the data, or with an empty message if the target refuses it. The other calls are
 // answered with an outcome, if they ask for a reply.
 const (
-	callPut call = iota + 1 // offset and count are in bytes, since one element may be longer than a payload
+	callPut      call = iota + 1 // offset and count are in bytes, since one element may be longer than a payload
+	callPutLarge                 // like callPut, but the data follows in a message of its own, whose tag is Reply
 	callGet
 	callAccumulate
 	callGetAccumulate
@@ -46,6 +49,8 @@ const (
 	callLock
 	callUnlock     // also acts as a flush, and withdraws a callLock that has not been granted
 	callOriginGone // from a lock proxy to its own server: the lock's holder, in Offset, has died or closed the window
+
+	calls = 16 // a power of two above all calls
 )
 
 // updates reports whether the request changes the target's part.
@@ -62,6 +67,7 @@ type outcome struct {
 	Problem       problem
 	Rank          int64 // the holder, for holderFailed and holderClosed
 	Offset, Count int64 // of the refused update, for outOfRange
+	Queued        bool  // the origin has waited for the lock, and must acknowledge the grant
 }
 
 type problem int64
@@ -90,22 +96,19 @@ const (
 	tagComplete // plus the rank that calls Complete
 )
 
-// nextReplyTag returns a fresh tag for the reply to a call. Tags for callLock are odd, so that callOfTag can recognize
-// them.
+// nextReplyTag returns a fresh tag for the reply to a call. Its lowest bits are the call, for callOfTag.
 func (w *window) nextReplyTag(to call) int32 {
-	tag := int32(tagReplies + w.replyCount.Add(2)%tagReplies)
-	if to == callLock {
-		tag++
-	}
-	return tag
+	return int32(tagReplies + w.replyCount.Add(calls)%tagReplies + uint32(to))
 }
 
 // callOfTag names the call that waits for a tag, for the rank's status page. The waits of the server and of lock
 // proxies get no name, because they are not the program's.
 func callOfTag(tag int) string {
 	switch {
-	case tag >= tagWakeLocal && tag < tagWakeProxy, tag >= tagReplies && tag%2 == 1:
+	case tag >= tagWakeLocal && tag < tagWakeProxy, tag >= tagReplies && call(tag%calls) == callLock:
 		return "Lock"
+	case tag >= tagReplies && call(tag%calls) == callPutLarge:
+		return "Put"
 	case tag >= tagReplies:
 		return "Get or Flush"
 	}

@@ -15,6 +15,8 @@ import (
 // slot with an earlier ticket conflicts with its own. So the lock is first come, first served, and readers cannot
 // starve a writer. A waiting locker sleeps in a receive, and its predecessor in the queue wakes it with a message.
 //
+// A locker that finds no conflicting slot draws no ticket. It holds the lock with ticket 0, for which all others wait.
+//
 // Each locker writes only its own slot's state, so a death leaves no update half done, and the slot shows who held the
 // lock. The one exception is abandonIfFinalized.
 
@@ -51,6 +53,13 @@ type locker struct {
 	window *window
 	target *targetState
 	index  int
+	// inHandler says that the locker runs as a handler (see group.Handlers), and so calls only tryAcquire and release.
+	inHandler bool
+}
+
+// lockerAt returns this rank's locker at a direct target.
+func (w *window) lockerAt(t *targetState) locker {
+	return locker{window: w, target: t, index: w.localRank}
 }
 
 func (l locker) slot() *lockSlot { return &l.target.control.slots[l.index] }
@@ -73,13 +82,51 @@ func (l locker) wakeAddress(index int) (rank, tag int) {
 // rescanInterval is how often a sleeping locker looks for a death further up the queue than its predecessor.
 const rescanInterval = 500 * time.Millisecond
 
+// requestState returns the state of a slot that asks for a kind of lock, and has no ticket yet.
+func requestState(kind LockKind) uint64 {
+	if kind == Exclusive {
+		return slotRequested | slotExclusive
+	}
+	return slotRequested
+}
+
+// tryAcquire takes the lock if no other locker holds or wants it in a conflicting way, and reports whether it did.
+func (l locker) tryAcquire(kind LockKind) bool {
+	own, state := l.slot(), requestState(kind)
+	if own.state.Load() != 0 || l.hasConflict(state) {
+		return false
+	}
+	// Of two lockers that store at the same time, at least one sees the other afterwards. For eviction, see acquire.
+	own.state.Store(state | slotHeld) // sync: lock-slot
+	if l.hasConflict(state) || l.isEvicted() {
+		l.release()
+		return false
+	}
+	l.target.raceLock(state)
+	return true
+}
+
+// hasConflict reports whether another slot holds or wants the lock in a way that excludes a slot with a given state.
+func (l locker) hasConflict(mine uint64) bool {
+	slots := l.slots()
+	for i := range slots {
+		if state := slots[i].state.Load(); state != 0 && i != l.index && (state|mine)&slotExclusive != 0 { // sync: lock-slot
+			return true
+		}
+	}
+	return false
+}
+
+func (l locker) isEvicted() bool {
+	if l.inHandler {
+		return l.window.group.HandlerEvicted() != nil
+	}
+	return l.window.group.Evicted() != nil
+}
+
 // acquire draws a ticket and waits for the lock. If it returns an error or a problem, it has left the queue.
 func (l locker) acquire(ctx context.Context, kind LockKind) (outcome, error) {
-	own := l.slot()
-	state := uint64(slotRequested)
-	if kind == Exclusive {
-		state |= slotExclusive
-	}
+	own, state := l.slot(), requestState(kind)
 	if own.state.Load()&(slotDead|slotClosed) != 0 {
 		return outcome{Problem: withdrawn}, nil
 	}
@@ -93,7 +140,7 @@ func (l locker) acquire(ctx context.Context, kind LockKind) (outcome, error) {
 			own.state.Store(state | slotHeld)
 			// Other lockers skip the slot of an evicted rank unless it is held. Storing slotHeld before this check
 			// ensures that either they see the slot held, or this rank sees its own eviction.
-			if l.window.group.Evicted() == nil {
+			if !l.isEvicted() {
 				l.target.raceLock(state)
 				return result, nil
 			}
@@ -240,8 +287,17 @@ func (l locker) wakeSuccessors() {
 	me := uint32(l.index) + 1
 	for i := range slots {
 		if waitsFor := &slots[i].waitsFor; waitsFor.Load() == me && waitsFor.CompareAndSwap(me, 0) { // sync: waits-for
-			rank, tag := l.wakeAddress(i)
-			l.window.sendAsync(bytesOf(nil), rank, tag)
+			l.wake(i)
 		}
+	}
+}
+
+func (l locker) wake(index int) {
+	w := l.window
+	rank, tag := l.wakeAddress(index)
+	if l.inHandler {
+		w.group.HandlerSend(w.channel, bytesOf(nil), rank, tag)
+	} else {
+		w.sendAsync(bytesOf(nil), rank, tag)
 	}
 }

@@ -1,8 +1,8 @@
 // Package rma is MPI-3's one-sided communication (remote memory access). A rank, the origin, reads, writes and updates
 // the memory of another rank, the target, which makes no matching call.
 //
-// Within a node an operation is a load, a store or a CPU atomic on shared memory. Across nodes it is a message to a
-// goroutine of the target, which serves it even while the target computes.
+// Within a node an operation is a load, a store or a CPU atomic on shared memory. Across nodes it is a message to the
+// target, which serves it even while the target's program computes.
 //
 // Every operation needs an epoch on its target: a lock, a fence or a Start. Atomic operations on one element
 // are atomic against each other however they arrive, and those from one rank take effect in order.
@@ -94,12 +94,15 @@ const closedMark = math.MinInt64 / 2
 // enter registers a call that may touch the window's memory, so that Close does not unmap the memory under it. If enter
 // succeeds, the caller must call leave.
 func (w *window) enter() error {
-	if w.activeCalls.Add(1) < 0 || w.borrowed != nil && w.borrowed.Closed() {
+	if w.activeCalls.Add(1) < 0 || w.isClosed() {
 		w.endCall()
 		return ErrClosed
 	}
 	return nil
 }
+
+// isClosed reports whether Close has been called, on this window or on the shared window under it.
+func (w *window) isClosed() bool { return w.closing.Load() || w.borrowed != nil && w.borrowed.Closed() }
 
 // endCall undoes enter. Its atomic add is also the memory barrier that completes a direct operation.
 func (w *window) endCall() { w.activeCalls.Add(-1) }
@@ -195,7 +198,7 @@ func (w *Window[T]) Put(ctx context.Context, src []T, target, offset int) error 
 		copy(t.memory[offset*w.elemSize:], elem.Bytes(src))
 	} else {
 		t.raceAccess(race.WriteBuffer, offset*w.elemSize, len(src)*w.elemSize)
-		err = w.sendUpdate(ctx, t, header{Call: callPut}, offset, elem.Bytes(src))
+		err = w.sendPut(ctx, t, offset*w.elemSize, elem.Bytes(src))
 	}
 	w.endCall()
 	return err
@@ -266,7 +269,7 @@ func (w *Window[T]) Free(ctx context.Context) error {
 		return err
 	}
 	// An error here means that a target is gone, and then its operations no longer matter.
-	_ = w.flushAll(ctx, anyTarget, w.flush)
+	_ = w.flushAll(ctx, anyTarget)
 	w.endCall()
 	return errors.Join(w.comm.Finalize(ctx), w.Close())
 }
@@ -300,7 +303,9 @@ func (w *Window[T]) Close() error {
 	}
 	for _, rank := range w.localPeers {
 		if t := &w.targets[rank]; t.control != nil {
-			locker{&w.window, t, w.localRank}.abandon()
+			t.localLock.mu.Lock() // see tryLockDirect
+			w.lockerAt(t).abandon()
+			t.localLock.mu.Unlock()
 		}
 	}
 	for _, shared := range w.owned {
