@@ -103,11 +103,11 @@ MPI ?= $(abspath $(PEERS))
 $(abspath $(PEERS)):
 	micromamba create -y -q -p "$@" -c conda-forge "$(notdir $@)=5"
 
-# In a network namespace of its own, since MPI libraries listen on every interface.
+# BENCH_FLAGS selects rows and sets the effort; BENCH_FLAGS=-h lists the flags.
 bench: | $(MPI)
 	go build -o "$(BIN)/" ./tests/bench/peers
 	go mod download
-	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh "$(BIN)/peers" $(BENCH_FLAGS) $(MPI)
+	tests/bench/peers/isolate.sh "$(BIN)/peers" $(BENCH_FLAGS) $(MPI)
 
 # The cost of each operation among ten times the usual requests, tags, communicators and windows, worst ratio first.
 growth:

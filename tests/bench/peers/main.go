@@ -1,77 +1,123 @@
-// Peers measures onecopy against MPI libraries on the same work, in interleaved runs, and prints a table of ratios.
-// `make bench` installs the libraries and runs it, in a network namespace that has only loopback.
+// Peers measures onecopy against MPI libraries on the same work, in interleaved timings, and prints tables of ratios.
+// `make bench` installs the libraries and runs it, in a network namespace of its own (isolate.sh).
+//
+// The work is written once in Go (ours) and once in C (c/peer.c). This driver chooses the rows, tells both programs what
+// to run (job.go), and checks the data and the link (measure.go).
 package main
 
 import (
 	"flag"
 	"fmt"
 	"log"
+	"math/rand/v2"
 	"os"
 	"regexp"
 	"slices"
+	"strings"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
 )
+
+const usage = `Usage, from the repository's root: peers [flags] DIRECTORY...
+Each directory holds a peer: an installation of Open MPI or MPICH, or another checkout of onecopy.`
+
+type options struct {
+	setting, operation *regexp.Regexp
+	sizes              sizeChoice
+	rounds             int
+	duration           time.Duration
+	plot               string
+	scale, buildOnly   bool
+}
 
 func main() {
 	log.SetFlags(0)
-	rounds := flag.Int("rounds", 7, "run each workload `N` times on each library")
-	only := flag.String("only", "", "run only the trials whose names match this `PATTERN`")
-	plot := flag.String("plot", "", "draw latency and bandwidth against size in this SVG `FILE`")
-	scale := flag.Bool("scale", false, "measure instead how onecopy grows from 2 to 384 ranks")
+	everything := regexp.MustCompile("")
+	o := options{setting: everything, operation: everything}
+	flag.Func("setting", "run only the settings whose whole names match this `PATTERN`: "+settingNames(), wholeMatch(&o.setting))
+	flag.Func("op", "run only the operations whose whole names match this `PATTERN`", wholeMatch(&o.operation))
+	flag.Uint64Var(&o.sizes.seed, "seed", rand.Uint64N(1e6), "draw the sizes from this `SEED`, which is new in each run")
+	flag.IntVar(&o.sizes.count, "sizes", 0, "draw `N` sizes for each operation, and not the 1 to 4 that the setting has")
+	flag.Func("bytes", "use the sizes in this `LIST`, such as 24,100k,3M, and draw none", o.sizes.give)
+	flag.IntVar(&o.rounds, "rounds", 3, "time each row `N` times on each library")
+	flag.DurationVar(&o.duration, "time", 5*time.Millisecond, "let each timing take about this `DURATION`")
+	flag.StringVar(&o.plot, "plot", "", "draw the fixed rows' latency and bandwidth against size in this SVG `FILE`")
+	flag.BoolVar(&o.scale, "scale", false, "measure instead how onecopy grows from 2 to 384 ranks")
+	flag.BoolVar(&o.buildOnly, "build", false, "only build the programs, so that the next run starts at once")
 	flag.Usage = func() {
-		fmt.Fprintln(os.Stderr, "Usage, from the repository's root: peers [flags] MPI_DIRECTORY...")
+		fmt.Fprintln(os.Stderr, usage)
 		flag.PrintDefaults()
 	}
 	flag.Parse()
-	if *rounds < 1 || flag.NArg() == 0 && !*scale {
+	if o.rounds < 1 || o.duration < time.Microsecond || flag.NArg() == 0 && !o.scale {
 		flag.Usage()
 		os.Exit(2)
 	}
-	if err := run(flag.Args(), *rounds, *only, *plot, *scale); err != nil {
+	if err := run(o, flag.Args()); err != nil {
 		log.Fatal("peers: ", err)
 	}
 }
 
-func run(mpis []string, rounds int, only, plot string, scale bool) error {
-	wanted, err := regexp.Compile(only)
-	if err != nil {
+func settingNames() (names string) {
+	for _, s := range settings {
+		names += s.name() + ", "
+	}
+	return names + "heat and fixed"
+}
+
+func wholeMatch(pattern **regexp.Regexp) func(string) error {
+	return func(text string) (err error) {
+		*pattern, err = regexp.Compile("^(?:" + text + ")$")
 		return err
 	}
-	dir, err := os.MkdirTemp("", "onecopy-bench-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	ours, err := buildOurs(dir)
-	if err != nil {
-		return err
-	}
-	if scale {
-		return printScaling(ours, rounds)
-	}
-	libraries := []*library{ours}
-	for i, prefix := range mpis {
-		peer, err := buildPeer(prefix, fmt.Sprintf("%s/%d", dir, i))
+}
+
+func (c *sizeChoice) give(list string) error {
+	for text := range strings.SplitSeq(list, ",") {
+		bytes, err := size.Parse(text)
 		if err != nil {
 			return err
 		}
-		libraries = append(libraries, peer)
+		c.given = append(c.given, int(bytes))
 	}
-	var rows []*row
-	for _, t := range slices.DeleteFunc(trials(), func(t trial) bool { return !wanted.MatchString(t.name) }) {
-		log.Printf("%s ...", t.name)
-		if err := t.run(libraries, rounds); err != nil {
-			return fmt.Errorf("%s: %w", t.name, err)
+	return nil
+}
+
+func run(o options, peers []string) error {
+	c := &comparison{rounds: o.rounds, duration: o.duration}
+	for _, dir := range append([]string{"."}, peers...) {
+		l, err := buildLibrary(dir)
+		if err != nil {
+			return err
 		}
-		rows = append(rows, t.rows...)
+		c.libraries = append(c.libraries, l)
 	}
-	missed := printTable(libraries, rows)
-	if plot != "" {
-		if err := os.WriteFile(plot, drawPlot(libraries, rows), 0o644); err != nil {
+	ours := c.libraries[0]
+	ours.name = "onecopy"
+	c.floor = &library{name: "Floor", workloads: ours.workloads, launcher: ours.launcher}
+	if o.buildOnly {
+		return nil
+	}
+	if o.scale {
+		return printScaling(ours, o.rounds, o.duration)
+	}
+	rows := slices.DeleteFunc(slices.Concat(wideRows(o.sizes), heatRows(), fixedRows()), func(r *row) bool {
+		return !o.setting.MatchString(r.setting) || !o.operation.MatchString(r.operation.name)
+	})
+	if len(rows) == 0 {
+		return fmt.Errorf("no row has the setting %s and the operation %s", o.setting, o.operation)
+	}
+	fmt.Printf("Seed %d, %d rounds of %v.\n", o.sizes.seed, o.rounds, o.duration)
+	c.run(rows)
+	missed := c.printTables(rows)
+	if o.plot != "" {
+		if err := os.WriteFile(o.plot, drawPlot(c.libraries, rows), 0o644); err != nil {
 			return err
 		}
 	}
 	if missed > 0 {
-		return fmt.Errorf("%d of %d rows miss their targets", missed, len(rows))
+		return fmt.Errorf("%d targets are missed", missed)
 	}
 	return nil
 }

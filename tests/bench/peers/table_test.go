@@ -9,7 +9,8 @@ func TestTheRatioIsAgainstTheFasterPeerRoundByRound(t *testing.T) {
 	if got := r.ratio(libraries); got != 0.5 {
 		t.Errorf("the ratio is %v", got)
 	}
-	if missed := printTable(libraries, []*row{r, {target: 1, times: map[*library][]float64{ours: {1}}}}); missed != 2 {
+	c := &comparison{libraries: libraries}
+	if missed := c.printRows([]*row{r, {target: 1, times: map[*library][]float64{ours: {1}}}}, libraries); missed != 2 {
 		t.Errorf("%d rows miss, of one that is too slow and one without a peer", missed)
 	}
 }

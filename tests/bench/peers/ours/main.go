@@ -1,52 +1,35 @@
 // Ours does the work of ../c/peer.c, under the same names, through the public API with default settings.
-// Its arguments name the workloads. Rank 0 prints Go benchmark lines.
+// Its argument names the socket on which the driver gives the commands that ../job.go describes. Without one, it only joins
+// the job and leaves it.
 package main
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"log"
+	"net"
 	"os"
-	"slices"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/comm"
-	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// bench is one rank's view of a run.
-type bench struct {
-	ctx     context.Context
-	world   *comm.Comm
-	rank    int
-	out, in []byte
-}
-
 func main() {
-	workloads := map[string]func(*bench){
-		"ping-pong": (*bench).pingPongs, "stream": (*bench).streams, "small-collectives": (*bench).smallCollectives,
-		"large-allreduce": (*bench).largeAllreduce, "one-sided": (*bench).oneSided, "shared-array": (*bench).sharedArrays,
-		"shm-floor": (*bench).shmFloor, "tcp-floor": (*bench).tcpFloor, "oversubscribed-floor": (*bench).oversubscribedFloor,
-		"scale": (*bench).scale,
-	}
 	err := comm.Run(func(ctx context.Context, world *comm.Comm) error {
-		b := &bench{ctx: ctx, world: world, rank: world.Rank()}
-		for _, name := range os.Args[1:] {
-			if b.out == nil && name != "scale" {
-				b.out, b.in = bytes.Repeat([]byte{1}, 32*size.MiB), bytes.Repeat([]byte{1}, 32*size.MiB)
-			}
-			if count, ok := strings.CutPrefix(name, "flood="); ok {
-				b.flood(got(strconv.Atoi(count)))
-			} else if workload := workloads[name]; workload != nil {
-				workload(b)
-			} else {
-				return fmt.Errorf("unknown workload %s", name)
-			}
+		if len(os.Args) < 2 {
+			return nil
 		}
-		return nil
+		ctx, cancel := context.WithCancel(ctx) // real programs have a context that can end, which costs more to wait on
+		defer cancel()
+		return newBench(ctx, world).serve(got(net.Dial("unixpacket", "@"+os.Args[1])))
 	})
 	if err != nil {
 		log.Fatal(err)
@@ -65,30 +48,80 @@ func got[T any](value T, err error) T {
 	return value
 }
 
-func (b *bench) print(name string, ns float64) {
-	if b.rank == 0 {
-		fmt.Printf("Benchmark%s 1 %.1f ns/op\n", name, ns)
+func (b *bench) serve(driver net.Conn) error {
+	var text [256]byte
+	for {
+		n, err := driver.Read(text[:])
+		if errors.Is(err, io.EOF) {
+			b.tearDown()
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if words := strings.Fields(string(text[:n])); words[0] != "rest" {
+			got(fmt.Fprint(driver, b.answer(words)))
+		}
 	}
 }
 
-// measure runs step in rounds of at least 10 ms, and prints the median time per operation.
-func (b *bench) measure(name string, step func(bytes int), bytes, opsPerStep int) {
-	const rounds = 7
-	var ns []float64
-	for n := 1; len(ns) < rounds; {
-		must(b.world.Barrier(b.ctx))
-		start := time.Now()
-		for range n {
-			step(bytes)
-		}
-		took := []time.Duration{time.Since(start)}
-		must(comm.Bcast(b.ctx, b.world, took, 0))
-		if len(ns) == 0 && took[0] < 10*time.Millisecond {
-			n *= 2
-		} else {
-			ns = append(ns, float64(took[0])/float64(n*opsPerStep))
+func (b *bench) answer(words []string) uint64 {
+	number := func(i int) int { return got(strconv.Atoi(words[i])) }
+	switch words[0] {
+	case "prepare":
+		b.prepare(words[1], number(2), number(3), number(4) == 1, number(5) == 1)
+		return 0
+	case "time":
+		return uint64(b.time(number(1), number(2)))
+	case "check":
+		return b.check()
+	case "memory":
+		return b.memory()
+	}
+	panic("unknown command " + words[0])
+}
+
+func (b *bench) time(warmup, steps int) time.Duration {
+	b.moveToOwnCPU()
+	step := b.operation.step
+	for range warmup {
+		step(b)
+	}
+	b.barrier()
+	start := time.Now()
+	for range steps {
+		step(b)
+	}
+	b.barrier()
+	return time.Since(start)
+}
+
+// moveToOwnCPU deals the ranks onto the CPUs, and leaves them free to move again. Linux often wakes two ranks on one CPU,
+// and takes longer than a timing to separate them.
+func (b *bench) moveToOwnCPU() {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var allowed, own unix.CPUSet
+	must(unix.SchedGetaffinity(0, &allowed))
+	var cpus []int
+	for cpu := 0; len(cpus) < allowed.Count(); cpu++ {
+		if allowed.IsSet(cpu) {
+			cpus = append(cpus, cpu)
 		}
 	}
-	slices.Sort(ns)
-	b.print(fmt.Sprintf("%s/bytes=%d", name, bytes), ns[rounds/2])
+	own.Set(cpus[b.rank%len(cpus)])
+	must(unix.SchedSetaffinity(0, &own))
+	must(unix.SchedSetaffinity(0, &allowed))
+}
+
+// memory returns, on rank 0, the bytes that the job needs.
+func (b *bench) memory() uint64 {
+	if b.rank != 0 {
+		return 0
+	}
+	job := got(accounting.Self())
+	if job.Need == nil {
+		panic("the job's memory cannot be read")
+	}
+	return uint64(*job.Need)
 }

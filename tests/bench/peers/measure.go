@@ -1,0 +1,210 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"math"
+	"slices"
+	"time"
+)
+
+// The reasons for which a library has no figure in a row.
+var (
+	errTimeout   = errors.New("timed out")
+	errCrashed   = errors.New("failed")
+	errNoStart   = errors.New("does not start")
+	errHopeless  = errors.New("too slow")
+	errWrongLink = errors.New("wrong link")
+	errWrongData = errors.New("**data differs**")
+)
+
+// comparison measures rows. It keeps a job of each library running for as long as the layout stays the same.
+type comparison struct {
+	libraries []*library // onecopy first
+	floor     *library
+	rounds    int
+	duration  time.Duration // of one timing
+
+	layout  layout
+	jobs    map[*library]*job
+	leftOut map[*library]error // of all rows in this layout
+}
+
+// timing is the result of one library's turn at a row.
+type timing struct {
+	step     float64 // in nanoseconds
+	checksum uint64
+}
+
+func (c *comparison) run(rows []*row) {
+	defer c.endJobs()
+	for _, r := range rows {
+		if r.layout != c.layout {
+			log.Printf("%s: %d ranks on %d nodes ...", r.setting, r.ranks, r.nodes)
+			c.endJobs()
+			c.layout = r.layout
+			c.findHopeless(r)
+		}
+		c.measure(r)
+	}
+}
+
+func (c *comparison) endJobs() {
+	for _, j := range c.jobs {
+		j.end()
+	}
+	c.jobs, c.leftOut = map[*library]*job{}, map[*library]error{}
+}
+
+// findHopeless leaves out a peer that polls without yielding when ranks outnumber cores. Each of its steps takes time
+// slices, so it is never the faster peer, and it would take most of the run.
+func (c *comparison) findHopeless(first *row) {
+	const factor = 20
+	if !c.layout.oversubscribed() || first.operation.fewSteps || len(c.libraries) < 3 {
+		return
+	}
+	probe := &row{label: "Barrier", layout: c.layout, operation: operationNamed("Barrier")}
+	c.measure(probe)
+	best := math.Inf(1)
+	for _, peer := range c.libraries[1:] {
+		if len(probe.times[peer]) > 0 {
+			best = min(best, median(probe.times[peer]))
+		}
+	}
+	for _, peer := range c.libraries[1:] {
+		if median(probe.times[peer]) > factor*best {
+			c.leftOut[peer] = errHopeless
+		}
+	}
+}
+
+// measure lets the libraries take turns at a row, and starts each round with a different one.
+func (c *comparison) measure(r *row) {
+	r.times, r.excluded = map[*library][]float64{}, map[*library]error{}
+	var turns []*turn
+	for _, l := range c.libraries {
+		if c.leftOut[l] != nil {
+			r.excluded[l] = c.leftOut[l]
+		} else {
+			turns = append(turns, &turn{comparison: c, row: r, library: l, name: r.operation.name})
+		}
+	}
+	if r.floor != "" {
+		turns = append(turns, &turn{comparison: c, row: r, library: c.floor, name: r.floor})
+	}
+	for round := range c.rounds {
+		for i := range turns {
+			t := turns[(round+i)%len(turns)]
+			t.try(t.time)
+		}
+	}
+	turns = slices.DeleteFunc(turns, func(t *turn) bool { return t.library == c.floor })
+	for _, t := range turns {
+		t.try(t.check)
+	}
+	compareData(r, turns)
+}
+
+// compareData excludes each library whose checksum no other library shares.
+func compareData(r *row, turns []*turn) {
+	turns = slices.DeleteFunc(turns, func(t *turn) bool { return r.excluded[t.library] != nil })
+	votes := map[uint64]int{}
+	for _, t := range turns {
+		votes[t.checksum]++
+	}
+	for _, t := range turns {
+		if len(turns) > 1 && votes[t.checksum] == 1 {
+			r.exclude(t.library, errWrongData)
+		}
+	}
+}
+
+func (r *row) exclude(l *library, reason error) {
+	log.Printf("%s (%d bytes): %s: %v", r.label, r.bytes, l.name, reason)
+	r.excluded[l] = reason
+	delete(r.times, l)
+}
+
+// turn is one library's part in measuring a row.
+type turn struct {
+	*comparison
+	row     *row
+	library *library
+	name    string // of the operation
+
+	steps    int // in a timing; 0 until the operation is prepared
+	checksum uint64
+	// The loopback interface has carried loopbackBytes during stepsTaken steps.
+	stepsTaken, loopbackBytes int
+}
+
+// try runs a part of the turn, unless an earlier part has failed. After a failure, the next row gets a new job.
+func (t *turn) try(part func() error) {
+	if t.row.excluded[t.library] != nil {
+		return
+	}
+	err := part()
+	if err == nil {
+		return
+	}
+	t.row.exclude(t.library, err)
+	if j := t.jobs[t.library]; j != nil && !errors.Is(err, errWrongLink) {
+		j.kill()
+		delete(t.jobs, t.library)
+	}
+}
+
+func (t *turn) time() error {
+	timer := t.row.operation.wholeJob
+	if timer == nil {
+		timer = t.timeSteps
+	}
+	result, err := timer(t.row, t.library)
+	t.checksum = result.checksum
+	t.row.times[t.library] = append(t.row.times[t.library], result.step/float64(max(t.row.operation.perStep, 1)))
+	return err
+}
+
+func (t *turn) prepare() (err error) {
+	if t.jobs[t.library] == nil {
+		j, err := startJob(t.library, t.layout)
+		if err != nil {
+			t.leftOut[t.library] = err
+			return err
+		}
+		t.jobs[t.library] = j
+	}
+	if err := t.jobs[t.library].prepare(t.name, t.row); err != nil {
+		return err
+	}
+	t.steps, err = t.jobs[t.library].calibrate(t.duration)
+	return err
+}
+
+func (t *turn) timeSteps(*row, *library) (timing, error) {
+	if t.steps == 0 {
+		if err := t.prepare(); err != nil {
+			return timing{}, err
+		}
+	}
+	warmup := (t.steps + 2) / 4 // the other libraries have had the caches
+	before, errBefore := loopbackBytes()
+	took, err := t.jobs[t.library].time(warmup, t.steps)
+	after, errAfter := loopbackBytes()
+	t.stepsTaken += warmup + t.steps
+	t.loopbackBytes += after - before
+	return timing{step: float64(took) / float64(t.steps)}, errors.Join(err, errBefore, errAfter)
+}
+
+// check checks the link that the timings used, and takes the checksum.
+func (t *turn) check() (err error) {
+	if t.row.operation.wholeJob != nil {
+		return nil
+	}
+	if !t.row.usedItsLink(t.stepsTaken, t.loopbackBytes) {
+		return fmt.Errorf("%w: %d bytes on loopback in %d steps", errWrongLink, t.loopbackBytes, t.stepsTaken)
+	}
+	t.checksum, err = t.jobs[t.library].checksum()
+	return err
+}

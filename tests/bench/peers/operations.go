@@ -1,0 +1,115 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+// operation is what the driver must know of an entry in the tables of ours/operations.go and c/peer.c. A step is one call of
+// the entry's function on every rank.
+type operation struct {
+	name    string
+	family  family
+	element element
+	// messages is how many messages of the row's size a rank's buffer holds, if more than one. It may be onePerRank.
+	messages int
+	// perStep is the number by which a step's time is divided, if more than one.
+	perStep int
+	traffic traffic
+	// fewSteps says that ranks seldom wait for each other, so that even a library which never yields finishes in time.
+	fewSteps bool
+	// wholeJob, if set, takes each timing in a job of its own.
+	wholeJob func(*row, *library) (timing, error)
+}
+
+type family int
+
+const (
+	message family = iota
+	collective
+	lifecycle // making and freeing communicators and windows
+	oneSided
+)
+
+// element is the type of an operation's data. Its value is the type's size.
+type element int
+
+const (
+	sizeless element = 0
+	bytewise element = 1
+	float    element = 8
+)
+
+// traffic says where an operation's data must go.
+type traffic int
+
+const (
+	betweenNodes traffic = iota // if the job has several
+	withinNode
+	noPayload
+)
+
+const (
+	onePerRank  = -1
+	streamDepth = 64 // like the next two, a constant of both programs
+	burstDepth  = 16
+	exchanges   = 6
+	maxBuffer   = 16 * size.MiB
+)
+
+var operations = slices.Concat(
+	like(operation{family: message, element: bytewise, perStep: 2},
+		"PingPong", "Ssend", "RecvAny", "Probe", "Iprobe", "RecvNew"),
+	like(operation{family: message, element: bytewise}, "Send", "Sendrecv"),
+	like(operation{family: message, element: bytewise, traffic: withinNode}, "NodeSendrecv"),
+	like(operation{family: message, element: bytewise, messages: streamDepth, perStep: streamDepth},
+		"Stream", "IssendStream", "ReversedStream"),
+	like(operation{family: message, element: bytewise, messages: exchanges},
+		"Exchange", "ExchangeWaitAny", "ExchangeTest", "ExchangeTestAny", "ExchangeTestAll"),
+	like(operation{family: message, element: bytewise, messages: onePerRank}, "FanIn", "AllPairs"),
+	like(operation{family: message, traffic: noPayload}, "Cancel"),
+
+	like(operation{family: collective}, "Barrier"),
+	like(operation{family: collective, element: bytewise}, "Bcast"),
+	like(operation{family: collective, element: float},
+		"Reduce", "ReduceFunc", "Allreduce", "AllreduceInPlace", "AllreduceFunc", "Scan", "Exscan"),
+	like(operation{family: collective, element: float, messages: onePerRank}, "ReduceScatter", "ReduceScatterv"),
+	like(operation{family: collective, element: bytewise, messages: onePerRank},
+		"Gather", "Gatherv", "Scatter", "Scatterv", "Allgather", "Allgatherv", "Alltoall", "Alltoallv"),
+
+	like(operation{family: lifecycle, traffic: noPayload}, "Dup", "Split", "SplitShared"),
+	like(operation{family: lifecycle, element: bytewise, traffic: noPayload},
+		"WinAllocate", "WinCreate", "WinAllocateShared", "WinOver"),
+
+	like(operation{family: oneSided}, "Fence", "FetchAdd", "FetchAddContended"),
+	like(operation{family: oneSided, perStep: 2}, "CompareAndSwap"),
+	like(operation{family: oneSided, traffic: noPayload}, "Sync"),
+	like(operation{family: oneSided, element: bytewise},
+		"PutFlush", "Get", "CreatedPutFlush", "CreatedGet", "PutFence", "GetFence", "PostStartWait", "PostStartTest",
+		"LockPut", "LockGet", "LockAllPut"),
+	like(operation{family: oneSided, element: float}, "Accumulate", "GetAccumulate", "LockContended"),
+	like(operation{family: oneSided, element: bytewise, messages: burstDepth, perStep: burstDepth}, "PutFlushLocal", "Rput", "Rget"),
+	like(operation{family: oneSided, element: float, messages: burstDepth, perStep: burstDepth}, "Raccumulate", "RgetAccumulate"),
+	like(operation{family: oneSided, element: bytewise, messages: onePerRank}, "PutFlushAll"),
+)
+
+// like returns a copy of the model under each name.
+func like(model operation, names ...string) []operation {
+	var copies []operation
+	for _, model.name = range names {
+		copies = append(copies, model)
+	}
+	return copies
+}
+
+func operationNamed(name string) operation {
+	return operations[slices.IndexFunc(operations, func(o operation) bool { return o.name == name })]
+}
+
+func (o operation) messagesPerBuffer(ranks int) int {
+	if o.messages == onePerRank {
+		return ranks
+	}
+	return max(o.messages, 1)
+}

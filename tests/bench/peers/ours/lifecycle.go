@@ -1,0 +1,76 @@
+package main
+
+import (
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/rma"
+	"github.com/onecopy-hpc/onecopy/win"
+)
+
+const pageSize = 4 * size.KiB
+
+func (b *bench) withNode() {
+	b.node = got(b.world.SplitShared(b.ctx))
+	b.atTearDown(func() { must(b.node.Close()) })
+}
+
+// closeComm frees a new communicator. Its shape is the data that is checked.
+func (b *bench) closeComm(c *comm.Comm) {
+	b.in[0], b.in[1] = byte(c.Rank()), byte(c.Size())
+	must(c.Close())
+}
+
+func (b *bench) dup()         { b.closeComm(got(b.world.Dup(b.ctx))) }
+func (b *bench) split()       { b.closeComm(got(b.world.Split(b.ctx, b.rank%2, -b.rank))) }
+func (b *bench) splitShared() { b.closeComm(got(b.world.SplitShared(b.ctx))) }
+
+// touch writes to each page, so that a library pays for its memory whether it takes it at once or on first use.
+func touch(part []byte) {
+	for i := 0; i < len(part); i += pageSize {
+		part[i] = 1
+	}
+}
+
+func (b *bench) winAllocate() {
+	w := got(rma.Allocate[byte](b.ctx, b.world, b.bytes))
+	touch(w.Local())
+	must(w.Free(b.ctx))
+}
+
+func (b *bench) winCreate() { must(got(rma.Create(b.ctx, b.world, b.inAt(0))).Free(b.ctx)) }
+
+func (b *bench) winAllocateShared() {
+	w := got(win.AllocateShared[byte](b.ctx, b.node, b.bytes))
+	touch(w.Local())
+	must(w.Free(b.ctx))
+}
+
+func (b *bench) winOver() {
+	w := got(win.AllocateShared[byte](b.ctx, b.node, b.bytes))
+	touch(w.Local())
+	must(got(rma.Over(b.ctx, b.world, w)).Free(b.ctx))
+	must(w.Free(b.ctx))
+}
+
+// sharedArray has the root own a large array and fill it; then every rank reads each page.
+func (b *bench) sharedArray() {
+	bytes := 0
+	if b.rank == root {
+		bytes = 700 * size.MiB
+	}
+	w := got(win.AllocateShared[byte](b.ctx, b.world, bytes))
+	if part := w.Local(); len(part) > 0 { // Go has no memset
+		part[0] = 1
+		for filled := 1; filled < len(part); {
+			filled += copy(part[filled:], part[:min(filled, 256*size.KiB)])
+		}
+	}
+	must(w.Fence(b.ctx))
+	all := got(w.Query(root))
+	for i := 0; i < len(all); i += pageSize {
+		if all[i] != 1 {
+			panic("the array is not filled")
+		}
+	}
+	must(w.Free(b.ctx))
+}

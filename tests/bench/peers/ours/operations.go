@@ -1,0 +1,101 @@
+package main
+
+// operation is a piece of work that the driver can ask for. Every rank calls setUp once, if there is one, and then step many
+// times.
+type operation struct{ step, setUp func(*bench) }
+
+const (
+	streamDepth = 64
+	burstDepth  = 16
+	exchanges   = 6
+	root        = 0
+)
+
+var operations = map[string]operation{
+	"PingPong":        {(*bench).pingPong, nil},
+	"Ssend":           {(*bench).ssend, nil},
+	"RecvAny":         {(*bench).recvAny, nil},
+	"Probe":           {(*bench).probe, nil},
+	"Iprobe":          {(*bench).iprobe, nil},
+	"RecvNew":         {(*bench).recvNew, nil},
+	"Send":            {(*bench).send, nil},
+	"Sendrecv":        {(*bench).sendrecv, nil},
+	"NodeSendrecv":    {(*bench).nodeSendrecv, (*bench).withNode},
+	"Stream":          {(*bench).stream, nil},
+	"IssendStream":    {(*bench).issendStream, nil},
+	"ReversedStream":  {(*bench).reversedStream, nil},
+	"Exchange":        {(*bench).exchange, nil},
+	"ExchangeWaitAny": {(*bench).exchangeWaitAny, nil},
+	"ExchangeTest":    {(*bench).exchangeTest, nil},
+	"ExchangeTestAny": {(*bench).exchangeTestAny, nil},
+	"ExchangeTestAll": {(*bench).exchangeTestAll, nil},
+	"FanIn":           {(*bench).fanIn, nil},
+	"AllPairs":        {(*bench).allPairs, nil},
+	"Cancel":          {(*bench).cancel, nil},
+	"Flood":           {(*bench).flood, nil},
+
+	"Barrier":          {(*bench).barrier, nil},
+	"Bcast":            {(*bench).bcast, nil},
+	"Reduce":           {(*bench).reduce, nil},
+	"ReduceFunc":       {(*bench).reduceFunc, nil},
+	"Allreduce":        {(*bench).allreduce, nil},
+	"AllreduceInPlace": {(*bench).allreduceInPlace, nil},
+	"AllreduceFunc":    {(*bench).allreduceFunc, nil},
+	"Scan":             {(*bench).scan, nil},
+	"Exscan":           {(*bench).exscan, nil},
+	"ReduceScatter":    {(*bench).reduceScatter, nil},
+	"ReduceScatterv":   {(*bench).reduceScatterv, (*bench).withCounts},
+	"Gather":           {(*bench).gather, nil},
+	"Gatherv":          {(*bench).gatherv, (*bench).withCounts},
+	"Scatter":          {(*bench).scatter, nil},
+	"Scatterv":         {(*bench).scatterv, (*bench).withCounts},
+	"Allgather":        {(*bench).allgather, nil},
+	"Allgatherv":       {(*bench).allgatherv, (*bench).withCounts},
+	"Alltoall":         {(*bench).alltoall, nil},
+	"Alltoallv":        {(*bench).alltoallv, (*bench).withPairCounts},
+
+	"Dup":               {(*bench).dup, nil},
+	"Split":             {(*bench).split, nil},
+	"SplitShared":       {(*bench).splitShared, nil},
+	"WinAllocate":       {(*bench).winAllocate, nil},
+	"WinCreate":         {(*bench).winCreate, nil},
+	"WinAllocateShared": {(*bench).winAllocateShared, (*bench).withNode},
+	"WinOver":           {(*bench).winOver, (*bench).withNode},
+	"SharedArray":       {(*bench).sharedArray, nil},
+
+	"Fence":             {(*bench).fence, (*bench).withFencedBytes},
+	"PutFence":          {(*bench).putFence, (*bench).withFencedBytes},
+	"GetFence":          {(*bench).getFence, (*bench).withFencedBytes},
+	"PostStartWait":     {(*bench).postStartWait, (*bench).withBytes},
+	"PostStartTest":     {(*bench).postStartTest, (*bench).withBytes},
+	"LockPut":           {(*bench).lockPut, (*bench).withBytes},
+	"LockGet":           {(*bench).lockGet, (*bench).withBytes},
+	"LockAllPut":        {(*bench).lockAllPut, (*bench).withBytes},
+	"LockContended":     {(*bench).lockContended, (*bench).withFloats},
+	"PutFlush":          {(*bench).putFlush, (*bench).withLockedBytes},
+	"Get":               {(*bench).get, (*bench).withLockedBytes},
+	"CreatedPutFlush":   {(*bench).putFlush, (*bench).withCreatedBytes},
+	"CreatedGet":        {(*bench).get, (*bench).withCreatedBytes},
+	"PutFlushLocal":     {(*bench).putFlushLocal, (*bench).withLockedBytes},
+	"PutFlushAll":       {(*bench).putFlushAll, (*bench).withLockedBytes},
+	"Rput":              {(*bench).rput, (*bench).withLockedBytes},
+	"Rget":              {(*bench).rget, (*bench).withLockedBytes},
+	"Sync":              {(*bench).sync, (*bench).withLockedBytes},
+	"Accumulate":        {(*bench).accumulate, (*bench).withLockedFloats},
+	"GetAccumulate":     {(*bench).getAccumulate, (*bench).withLockedFloats},
+	"Raccumulate":       {(*bench).raccumulate, (*bench).withLockedFloats},
+	"RgetAccumulate":    {(*bench).rgetAccumulate, (*bench).withLockedFloats},
+	"FetchAdd":          {(*bench).fetchAdd, (*bench).withLockedInts},
+	"FetchAddContended": {(*bench).fetchAddContended, (*bench).withLockedInts},
+	"CompareAndSwap":    {(*bench).compareAndSwap, (*bench).withLockedInts},
+
+	"FlagPingPong":   {(*bench).flagPingPong, (*bench).withFlags},
+	"FlagExchange":   {(*bench).flagExchange, (*bench).withFlags},
+	"AtomicStore":    {(*bench).atomicStore, (*bench).withFlags},
+	"AtomicAdd":      {(*bench).atomicAdd, (*bench).withFlags},
+	"CounterBarrier": {(*bench).counterBarrier, (*bench).withFlags},
+	"CopyPingPong":   {(*bench).copyPingPong, nil},
+	"CopyStream":     {(*bench).copyStream, nil},
+	"SocketPingPong": {(*bench).socketPingPong, (*bench).withSocket},
+	"SocketStream":   {(*bench).socketStream, (*bench).withSocket},
+}
