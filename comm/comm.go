@@ -27,20 +27,25 @@ const MaxTag = transport.MaxTag
 
 // Comm is a numbered set of ranks. Its messages and collectives match those of no other.
 type Comm struct {
-	groupField  // by which packages win and rma get group
-	job         *job
-	group       *group.Group
-	messages    *transport.Channel
-	collectives coll.Sequence
+	groupField   // by which packages win and rma get group
+	connectField // by which package collerr gets connect
+	job          *job
+	group        *group.Group
+	messages     *transport.Channel
+	collectives  coll.Sequence
 
 	shrinkGroup       atomic.Pointer[group.Group] // for the next Shrink; nil before the first
 	closed, finalized atomic.Bool
 }
 
-type groupField = private.Field[*group.Group]
+type (
+	groupField   = private.Field[*group.Group]
+	connectField = private.Method[func(*group.Group, []group.Member) *Comm]
+)
 
 func (j *job) newComm(g *group.Group) *Comm {
 	c := &Comm{groupField: private.NewField(g), job: j, group: g, messages: g.Channel(lane.Messages)}
+	c.connectField = private.NewMethod(c.connect)
 	c.collectives.Init(g)
 	return c
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -33,168 +34,162 @@ const partAlignment = 128
 // It is collective. Lengths may differ, or be 0. It works or fails on every rank, with a [*win.RankError]
 // if one of them is the cause.
 func Allocate[T any](ctx context.Context, c *comm.Comm, localLen int, opts ...Option) (*Window[T], error) {
-	return build(ctx, c, func(w *Window[T], node *comm.Comm) (*win.Window[T], error) {
-		options := slices.Concat([]Option{win.Align(partAlignment), winopt.WithTrailer(w.controlBytes(), &w.controls)}, opts)
-		shared, err := win.AllocateShared[T](ctx, node, localLen, options...)
+	return build(c, func(w *Window[T]) ([]winopt.Part, error) {
+		asked := w.newRequest(winopt.Part{Length: localLen, Messages: len(w.localPeers) < c.Size()})
+		shared, err := win.AllocateShared[T](ctx, c, localLen, slices.Concat([]Option{win.Align(partAlignment), asked.Option}, opts)...)
 		if err != nil {
 			return nil, err
 		}
-		w.owned = append(w.owned, shared)
-		if w.controls == nil { // a named file holds only elements
-			err = w.allocateControls(ctx, node)
+		w.adopt(shared, asked)
+		w.local = shared.Local()
+		for localRank, rank := range w.localPeers {
+			part, _ := shared.Query(localRank) // the rank exists, and the window is open
+			w.targets[rank].setDirect(elem.Bytes(part))
 		}
-		return shared, err
+		if asked.Trailer == nil { // a named file holds only elements
+			err = w.allocateControls(ctx, w.comm, w.newRequest(winopt.Part{}))
+		}
+		return asked.Parts, err
 	})
 }
 
 // Over makes an RMA window from existing shared windows, usually one on each node of c. A rank's part is its part of w.
 // It is collective. The caller still owns w, and must close the result first.
 func Over[T any](ctx context.Context, c *comm.Comm, w *win.Window[T]) (*Window[T], error) {
-	return build(ctx, c, func(over *Window[T], node *comm.Comm) (*win.Window[T], error) {
-		err := over.allocateControls(ctx, node)
+	return build(c, func(over *Window[T]) ([]winopt.Part, error) {
+		var invalid error
+		mapped := 0
 		switch {
 		case w == nil:
-			return nil, errors.New("the shared window is nil")
+			invalid = errors.New("the shared window is nil")
 		case w.Closed():
-			return nil, ErrClosed
+			invalid = ErrClosed
+		default:
+			mapped = over.borrow(c, w)
 		}
-		over.borrowed = w
-		return w, err
+		asked := over.newRequest(winopt.Part{Length: len(over.local), Messages: mapped < c.Size()})
+		asked.Invalid = invalid
+		err := over.allocateControls(ctx, c, asked)
+		return asked.Parts, err
 	})
+}
+
+// borrow makes direct each target that has a part in a shared window, and returns their number.
+func (w *Window[T]) borrow(c *comm.Comm, shared *win.Window[T]) (direct int) {
+	w.borrowed, w.local = shared, shared.Local()
+	for _, rank := range w.localPeers {
+		part, mapped := w.local, rank == w.rank
+		if !mapped {
+			part, mapped = shared.PartOf(c, rank)
+		}
+		if mapped {
+			w.targets[rank].setDirect(elem.Bytes(part))
+			direct++
+		}
+	}
+	return direct
 }
 
 // Create makes a window of memory that the caller already has, as MPI_Win_create does. It is collective. Other
 // processes cannot map that memory, so even ranks on the same node reach the part and its lock by messages. Allocate is
 // faster. If local is the data of a [win.Table], an operation that would change it is an error.
 func Create[T any](ctx context.Context, c *comm.Comm, local []T) (*Window[T], error) {
-	return build(ctx, c, func(w *Window[T], _ *comm.Comm) (*win.Window[T], error) {
+	return build(c, func(w *Window[T]) ([]winopt.Part, error) {
 		w.local = local
+		own := &w.targets[w.rank]
+		own.setDirect(elem.Bytes(local))
 		// All other ranks lock through the server, so nobody shares this rank's control block.
-		w.localPeers = []int{w.rank}
-		w.localRank = 0
+		w.localPeers, w.localRank = []int{w.rank}, 0
 		w.controls = elem.Bytes(make([]uint64, w.controlWords()))
-		return nil, nil
+		mine := winopt.Part{Length: len(local), RaceID: own.part, ReadOnly: mappings.IsReadOnly(own.memory), Messages: c.Size() > 1}
+		return w.exchangeParts(ctx, c, mine)
 	})
 }
 
-// memorySource is the step in which Allocate, Over and Create differ. It sets w.controls, and either returns the shared
-// window that holds the parts or sets w.local.
-type memorySource[T any] func(w *Window[T], node *comm.Comm) (*win.Window[T], error)
+// exchangeParts is the one round of Create. It sets w.comm, and returns every rank's part.
+func (w *Window[T]) exchangeParts(ctx context.Context, c *comm.Comm, mine winopt.Part) (parts []winopt.Part, err error) {
+	type typedPart struct {
+		Part     winopt.Part
+		Datatype elem.Datatype
+	}
+	datatype, invalid := elem.DatatypeOf[T]()
+	var all []typedPart
+	w.comm, all, err = collerr.Dup(ctx, c, typedPart{mine, datatype}, invalid)
+	for rank, p := range all {
+		if p.Datatype != all[0].Datatype {
+			return nil, &win.RankError{Rank: rank, Err: errors.New("its element type is not that of rank 0")}
+		}
+		parts = append(parts, p.Part)
+	}
+	return parts, err
+}
 
-func build[T any](ctx context.Context, c *comm.Comm, memory memorySource[T]) (*Window[T], error) {
-	w := &Window[T]{window: window{elemSize: elem.Size[T]()}}
+// build makes a window. Agree is the collective step, in which Allocate, Over and Create differ. It sets w.comm, w.controls
+// and w.local, marks the direct targets, and returns every rank's part.
+func build[T any](c *comm.Comm, agree func(*Window[T]) ([]winopt.Part, error)) (*Window[T], error) {
+	w := &Window[T]{window: window{elemSize: elem.Size[T](), rank: c.Rank(), targets: make([]targetState, c.Size())}}
 	w.lifetime, w.endLifetime = context.WithCancel(context.Background())
-	if err := w.setUp(ctx, c, memory); err != nil {
-		_ = w.Close()
-		return nil, fmt.Errorf("making an RMA window: %w", err)
-	}
-	return w, nil
-}
-
-// partInfo is what a rank tells the others about its part.
-type partInfo struct {
-	Length   int
-	Datatype elem.Datatype
-	Part     race.Part
-	ReadOnly bool
-	Messages bool // the rank reaches some part by messages, so servers are needed
-	Failed   bool
-}
-
-func (w *Window[T]) setUp(ctx context.Context, c *comm.Comm, memory memorySource[T]) (err error) {
-	w.comm, err = c.Dup(ctx)
-	if err != nil {
-		return err
-	}
-	node, err := w.comm.SplitShared(ctx)
-	if err != nil {
-		return err
-	}
-	defer node.Close()
-	w.rank, w.localRank = c.Rank(), node.Rank()
-	w.group = private.Of(w.comm)
-	w.channel = w.group.NamedChannel(lane.RMAPassive, callOfTag)
-	w.active = w.group.NamedChannel(lane.RMAActive, w.callOfActiveTag)
-	w.targets = make([]targetState, c.Size())
 	for rank := range w.targets {
 		w.targets[rank].rank = rank
 		if c.Node(rank) == c.Node(w.rank) {
 			w.localPeers = append(w.localPeers, rank)
 		}
 	}
-
-	shared, failure := memory(w, node)
-	if failure == nil {
-		w.chooseRoutes(c, shared)
+	w.localRank = slices.Index(w.localPeers, w.rank)
+	w.targets[w.rank].part = race.Part(rand.Uint64())
+	parts, err := agree(w)
+	if err != nil {
+		_ = w.Close()
+		return nil, fmt.Errorf("making an RMA window: %w", err)
 	}
-	datatype, typeErr := elem.DatatypeOf[T]()
-	failure = cmp.Or(w.ownFailure(failure), typeErr)
-	own := &w.targets[w.rank]
-	own.part = race.Part(rand.Uint64())
-	own.part.Publish(own.memory)
-	mine := partInfo{
-		Length: len(w.local), Datatype: datatype, Part: own.part,
-		ReadOnly: mappings.IsReadOnly(own.memory), Messages: w.remoteRanks != nil, Failed: failure != nil,
-	}
-	serving, err := w.exchangeParts(ctx, mine, failure)
-	if serving {
+	w.connect(parts)
+	if slices.ContainsFunc(parts, func(p winopt.Part) bool { return p.Messages }) {
 		w.startServer(reflect.TypeFor[T]().Kind())
+	}
+	return w, nil
+}
+
+// newRequest returns what this rank asks of win.AllocateShared: room for the control blocks, and the exchange of the parts.
+func (w *window) newRequest(own winopt.Part) *winopt.RMA {
+	own.RaceID = w.targets[w.rank].part
+	return &winopt.RMA{Own: own, TrailerBytes: w.controlBytes()}
+}
+
+// adopt takes over a shared window that was allocated for a request. The first such window supplies the communicator.
+func (w *window) adopt(shared io.Closer, asked *winopt.RMA) {
+	w.owned = append(w.owned, shared)
+	w.comm, w.controls = cmp.Or(w.comm, asked.Comm), asked.Trailer
+}
+
+// allocateControls gives the control blocks a segment of their own. It is collective.
+func (w *Window[T]) allocateControls(ctx context.Context, c *comm.Comm, asked *winopt.RMA) error {
+	shared, err := win.AllocateShared[T](ctx, c, 0, win.Lazy(), asked.Option)
+	if err == nil {
+		w.adopt(shared, asked)
 	}
 	return err
 }
 
-// chooseRoutes marks as direct each target whose part is mapped in this process, and lists the others in w.remoteRanks.
-func (w *Window[T]) chooseRoutes(c *comm.Comm, shared *win.Window[T]) {
-	if shared != nil {
-		w.local = shared.Local()
-	}
+func (t *targetState) setDirect(memory []byte) { t.direct, t.memory = true, memory }
+
+// connect opens the window's channels, and completes the state of each target.
+func (w *window) connect(parts []winopt.Part) {
+	w.group = private.Of(w.comm)
+	w.channel = w.group.NamedChannel(lane.RMAPassive, callOfTag)
+	w.active = w.group.NamedChannel(lane.RMAActive, w.callOfActiveTag)
 	for localRank, rank := range w.localPeers {
-		part, mapped := w.local, rank == w.rank
-		if !mapped {
-			part, mapped = shared.PartOf(c, rank)
-		}
-		if t := &w.targets[rank]; mapped {
-			t.direct = true
-			t.memory, t.control = elem.Bytes(part), w.controlOf(localRank)
+		if t := &w.targets[rank]; t.direct {
+			t.control = w.controlOf(localRank)
 			t.updating = &t.control.updaters[w.localRank*cacheLineWords]
 		}
 	}
-	for rank := range w.targets {
-		if !w.targets[rank].direct {
+	for rank, part := range parts {
+		t := &w.targets[rank]
+		t.length, t.readOnly, t.raceState = part.Length, part.ReadOnly, newRaceState(part.RaceID)
+		if !t.direct {
 			w.remoteRanks = append(w.remoteRanks, rank)
 		}
 	}
-}
-
-// ownFailure unwraps the error of a collective on the node's communicator, whose rank numbers are not the window's. It
-// returns the cause on the rank at fault and nil on the others. exchangeParts then reports it with the right number.
-func (w *window) ownFailure(err error) error {
-	if failure, ok := errors.AsType[*win.RankError](err); ok {
-		if failure.Rank != w.localRank {
-			return nil
-		}
-		return failure.Err
-	}
-	return err
-}
-
-// exchangeParts gathers every rank's partInfo, and reports whether the ranks must start their servers. It is
-// collective. If any rank passes a failure, it returns the same error on all ranks.
-func (w *window) exchangeParts(ctx context.Context, mine partInfo, failure error) (serving bool, err error) {
-	all := make([]partInfo, len(w.targets))
-	if err := comm.Allgather(ctx, w.comm, []partInfo{mine}, all); err != nil {
-		return false, err
-	}
-	if slices.ContainsFunc(all, func(d partInfo) bool { return d.Failed }) {
-		return false, collerr.Agree(ctx, w.comm, failure)
-	}
-	for rank, d := range all {
-		if d.Datatype != all[0].Datatype {
-			return false, &win.RankError{Rank: rank, Err: errors.New("its element type is not that of rank 0")}
-		}
-		w.targets[rank].length, w.targets[rank].readOnly = d.Length, d.ReadOnly
-		w.targets[rank].raceState = newRaceState(d.Part)
-		serving = serving || d.Messages
-	}
-	return serving, nil
+	own := &w.targets[w.rank]
+	own.part.Publish(own.memory)
 }

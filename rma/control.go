@@ -1,13 +1,9 @@
 package rma
 
 import (
-	"context"
 	"sync/atomic"
 
-	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
-	"github.com/onecopy-hpc/onecopy/internal/winopt"
-	"github.com/onecopy-hpc/onecopy/win"
 )
 
 // controlBlock is the shared memory that holds one target's locks: the ticket lock of Lock and Unlock (ticketlock.go),
@@ -52,16 +48,6 @@ func (w *window) controlWords() int {
 func (w *window) controlBytes() int { return len(w.localPeers) * w.controlWords() * 8 }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
-
-// allocateControls gives the control blocks a segment of their own. It is collective.
-func (w *window) allocateControls(ctx context.Context, node *comm.Comm) error {
-	shared, err := win.AllocateShared[byte](ctx, node, 0, win.Lazy(), winopt.WithTrailer(w.controlBytes(), &w.controls))
-	if err != nil {
-		return err
-	}
-	w.owned = append(w.owned, shared)
-	return nil
-}
 
 // controlOf returns the control block of a local peer.
 func (w *window) controlOf(localRank int) *controlBlock {

@@ -9,7 +9,6 @@ type raceState struct {
 	// part.
 	writers, readers, updates race.Clock
 	part                      race.Part
-	peerMemory                []byte // the part, if its rank is a goroutine of this process
 }
 
 func newRaceState(part race.Part) raceState {
@@ -18,7 +17,7 @@ func newRaceState(part race.Part) raceState {
 		purpose string
 	}
 	clock := func(purpose string) race.Clock { return race.ClockOf(key{part, purpose}) }
-	return raceState{writers: clock("writers"), readers: clock("readers"), updates: clock("updates"), part: part, peerMemory: part.Memory()}
+	return raceState{writers: clock("writers"), readers: clock("readers"), updates: clock("updates"), part: part}
 }
 
 // raceLock is called once a lock slot with this state holds the lock.
@@ -50,7 +49,10 @@ func (r *raceState) raceUpdate() {
 // raceAccess reports a remote Put or Get as an access by its caller, with race.WriteBuffer or race.ReadBuffer.
 // The server does the real access, but the server's accesses are all ordered, so the detector finds no race among them.
 func (r *raceState) raceAccess(report func([]byte), offset, length int) {
-	if race.Enabled && offset+length <= len(r.peerMemory) {
-		report(r.peerMemory[offset:][:length])
+	if !race.Enabled {
+		return
+	}
+	if memory := r.part.Memory(); offset+length <= len(memory) { // nil unless the target is a goroutine of this process
+		report(memory[offset:][:length])
 	}
 }

@@ -40,7 +40,7 @@ type Window[T any] struct {
 
 // window is the part of a Window that does not depend on the element type. It deals in bytes.
 type window struct {
-	// These fields do not change after setUp.
+	// These fields do not change after build.
 	comm    *comm.Comm         // a duplicate, so that the window's messages match no others
 	group   *group.Group       // of comm
 	channel *transport.Channel // carries requests, replies and lock wake-ups
@@ -282,12 +282,10 @@ func (w *Window[T]) Close() error {
 		return nil
 	}
 	w.activeCalls.Add(closedMark)
-	if w.targets != nil {
-		own := &w.targets[w.rank]
-		own.part.Unpublish()
-		if own.control != nil {
-			own.control.closing.Store(1) // sync: closing
-		}
+	own := &w.targets[w.rank]
+	own.part.Unpublish()
+	if own.control != nil {
+		own.control.closing.Store(1) // sync: closing
 	}
 	w.endLifetime()
 	var errs []error

@@ -2,19 +2,22 @@ package win
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"reflect"
+	"slices"
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/gclimit"
+	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/race"
+	"github.com/onecopy-hpc/onecopy/internal/sharedbuf"
+	"github.com/onecopy-hpc/onecopy/internal/winopt"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
-const (
-	windowLabel = "onecopy-window"
-	windowOwner = 0 // the rank that creates the segment, which has no special role afterwards
-)
+const windowLabel = "onecopy-window"
 
 // AllocateShared makes a window in which this rank's part has localLen zeroed elements, as MPI_Win_allocate_shared
 // does. It is collective, and the ranks must be on one node: see [comm.Comm.SplitShared]. Lengths may differ, or be 0.
@@ -31,85 +34,150 @@ func AllocateShared[T any](ctx context.Context, node *comm.Comm, localLen int, o
 	return w, nil
 }
 
-func (w *Window[T]) allocate(ctx context.Context, node *comm.Comm, localLen int, opts []Option) error {
-	for rank := range node.Size() {
-		if node.Node(rank) != node.Node(windowOwner) {
-			return fmt.Errorf("ranks %d and %d are on different nodes: pass the communicator from SplitShared", windowOwner, rank)
+// allocate takes two rounds: one in which the ranks compare their arguments, and one in which they report the outcome.
+func (w *Window[T]) allocate(ctx context.Context, c *comm.Comm, localLen int, opts []Option) error {
+	o, optionErr := applyOptions(opts, private.Of(c).OwnNode())
+	for rank := 0; rank < c.Size() && o.RMA == nil; rank++ {
+		if c.Node(rank) != c.Node(0) {
+			return fmt.Errorf("ranks 0 and %d are on different nodes: pass the communicator from SplitShared", rank)
 		}
 	}
 	bytes, invalid := bytesIn[T](localLen)
-	call, err := beginCollective[T](ctx, node, bytes, invalid, opts)
+	call, err := beginCollective[T](ctx, c, bytes, errors.Join(invalid, optionErr), o)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = call.closeOffer() }()
-	o := call.options
-	w.comm, w.rank = call.comm, node.Rank()
+	a := allocation{collective: call, memory: &w.memory, ranks: call.nodes.ranksWith(c.Rank())}
+	a.localRank = slices.Index(a.ranks, c.Rank())
+	w.comm, w.rank = call.comm, a.localRank
 	w.contiguous = !o.Noncontiguous
-	partBytes := make([]int, node.Size())
-	for rank, r := range call.requests {
-		partBytes[rank] = r.Bytes
-	}
-	w.parts, err = newLayout(partBytes, max(o.Alignment, reflect.TypeFor[T]().Align()))
+	hugeBytes, err := a.run(ctx, max(o.Alignment, reflect.TypeFor[T]().Align()))
 	if err != nil {
 		return err
 	}
-
-	// If the owner cannot create the segment, the address stays empty, and endStep reports the owner's error.
-	var failure error
-	at := make([]offerAddress, 1)
-	if w.rank == windowOwner {
-		at[0], failure = w.createAndOffer(call, o)
-	}
-	if err := comm.Bcast(ctx, w.comm, at, windowOwner); err != nil {
-		return err
-	}
-	var mine stepReport
-	if at[0] != (offerAddress{}) {
-		mine.HugeBytes, failure = w.mapAndReserve(ctx, at[0], o)
-	}
-	outcomes, err := call.endStep(ctx, mine, failure)
-	if err != nil {
-		return err
-	}
+	w.parts = a.parts
 	gclimit.Taken(w.parts.bytes()) // all ranks have now reserved their parts
-	hugeBytes := 0
-	for _, outcome := range outcomes {
-		hugeBytes += outcome.HugeBytes
-	}
 	w.pageSize = mainPageSize(w.parts.bytes(), hugeBytes)
-	// Take the trailer from the real mapping. If the race detector saw the atomics in it, it would consider all the
-	// ranks' accesses ordered, and report nothing.
-	if trailer := w.parts.trailer(o); trailer.len() > 0 {
-		*o.Trailer = w.memory.bytes[trailer.start:trailer.end]
+	if o.RMA != nil {
+		a.fillRMA(o.RMA)
 	}
 	w.memory.bytes, w.unwatch, err = race.Watch(w.memory.segment.File(), w.memory.bytes)
 	return err
 }
 
-// createAndOffer makes the segment, and returns where the other ranks fetch it.
-func (w *Window[T]) createAndOffer(call *collective, o options) (_ offerAddress, err error) {
-	w.memory, err = createMemory(windowLabel, w.parts, call.comm.Size(), o)
-	if err != nil {
-		return offerAddress{}, err
-	}
-	if err := publish(w.memory.segment, o); err != nil {
-		return offerAddress{}, err
-	}
-	return call.startOffer(w.memory.segment)
+// allocation is one rank's state while the ranks of a node get the memory of a window.
+type allocation struct {
+	*collective
+	ranks     []int // those of this node; the first is the owner, which has no special role afterwards
+	localRank int   // this rank's index in ranks and in parts
+	parts     layout
+	memory    *memory // the window's, which closes it even if the allocation fails
 }
 
-// mapAndReserve maps the owner's segment, and reserves this rank's part so that it lies on this rank's NUMA node.
-func (w *Window[T]) mapAndReserve(ctx context.Context, at offerAddress, o options) (hugeBytes int, err error) {
-	if w.rank != windowOwner {
-		segment, err := shm.Fetch(ctx, at.String())
+// run gives every rank its mapping, and returns how much of this node's window is in huge pages.
+func (a *allocation) run(ctx context.Context, alignment int) (hugeBytes int, err error) {
+	partBytes := make([]int, len(a.ranks))
+	for i, rank := range a.ranks {
+		partBytes[i] = a.requests[rank].Bytes
+	}
+	var failure error
+	a.parts, failure = newLayout(partBytes, alignment)
+	if failure == nil && a.localRank == 0 {
+		failure = a.create()
+	}
+	// A named segment goes by an offer, because its holders must share the lock on the owner's descriptor.
+	for byOffer := a.options.Named; ; byOffer = true {
+		var mine stepReport
+		if a.localRank == 0 {
+			failure = a.handOver(ctx, byOffer, failure)
+		} else {
+			mine.NeedsOffer, failure = a.takeOver(ctx)
+		}
+		if failure == nil && a.memory.segment != nil {
+			mine.HugeBytes, failure = a.memory.reserve(ctx, a.parts, a.localRank, a.options)
+		}
+		reports, err := a.endStep(ctx, mine, failure)
 		if err != nil {
 			return 0, err
 		}
-		w.memory, err = mapMemory(segment, shm.ReadWrite, o)
-		if err != nil {
-			return 0, err
+		if !slices.ContainsFunc(reports, func(r stepReport) bool { return r.NeedsOffer }) {
+			for _, rank := range a.ranks {
+				hugeBytes += reports[rank].HugeBytes
+			}
+			return hugeBytes, nil
 		}
 	}
-	return w.memory.reserve(ctx, w.parts, w.rank, o)
+}
+
+func (a *allocation) create() (err error) {
+	*a.memory, err = createMemory(windowLabel, a.parts, len(a.ranks), a.options)
+	if err != nil {
+		return err
+	}
+	return publish(a.memory.segment, a.options)
+}
+
+// handover tells a rank where to get the owner's segment: through /proc if PID is set, and otherwise at Address. It is zero
+// if the owner has failed.
+type handover struct {
+	PID     int
+	File    sharedbuf.Ref
+	Address offerAddress
+}
+
+// handOver sends the handover to the node's other ranks, and returns the owner's failure, if there is one by then.
+func (a *allocation) handOver(ctx context.Context, byOffer bool, failure error) error {
+	where := make([]handover, 1)
+	if failure == nil && len(a.ranks) > 1 {
+		if file, found := sharedbuf.Locate(a.memory.bytes); found && !byOffer {
+			where[0] = handover{PID: pid, File: file}
+		} else {
+			_ = a.closeOffer() // that of the first attempt
+			where[0].Address, failure = a.startOffer(a.memory.segment)
+		}
+	}
+	for _, rank := range a.ranks[1:] {
+		_ = comm.Send(ctx, a.comm, where, rank, 0) // whatever fails this send also fails endStep
+	}
+	return failure
+}
+
+var pid = os.Getpid()
+
+// takeOver maps the owner's segment, unless this rank has it already. If /proc does not lead to the segment, as from
+// another pid namespace, it asks for an offer.
+func (a *allocation) takeOver(ctx context.Context) (needsOffer bool, err error) {
+	received := make([]handover, 1)
+	_, err = comm.Recv(ctx, a.comm, received, a.ranks[0], 0)
+	where := received[0]
+	if err != nil || where == (handover{}) || a.memory.segment != nil {
+		return false, err
+	}
+	var segment *shm.Segment
+	if where.PID == 0 {
+		segment, err = shm.Fetch(ctx, where.Address.String())
+	} else if file := sharedbuf.OpenWritable(where.PID, where.File); file != nil {
+		segment, err = shm.FromFile(file, "")
+	} else {
+		return true, nil
+	}
+	if err == nil {
+		*a.memory, err = mapMemory(segment, shm.ReadWrite, a.options)
+	}
+	return false, err
+}
+
+// fillRMA gives package rma the results that it has asked for.
+func (a *allocation) fillRMA(r *winopt.RMA) {
+	r.Comm = a.comm
+	r.Parts = make([]winopt.Part, len(a.requests))
+	for rank := range r.Parts {
+		r.Parts[rank] = a.requests[rank].RMAPart
+	}
+	// Take the trailer from the real mapping. If the race detector saw the atomics in it, it would consider all the
+	// ranks' accesses ordered, and report nothing.
+	if trailer := a.parts.trailer(a.options); trailer.len() > 0 {
+		r.Trailer = a.memory.bytes[trailer.start:trailer.end]
+	}
 }

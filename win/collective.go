@@ -12,7 +12,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/collerr"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
-	"github.com/onecopy-hpc/onecopy/internal/private"
+	"github.com/onecopy-hpc/onecopy/internal/winopt"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
@@ -24,8 +24,8 @@ type RankError = collerr.RankError
 // collective is one rank's state in a call that makes a window or a table. Both take the same steps:
 //
 //  1. The ranks compare their arguments (beginCollective).
-//  2. Each node's owner, its lowest rank, checks that the memory fits, creates the segment (createMemory), and offers
-//     its descriptor (startOffer). For a table, the owner first reserves, fills and seals the segment (runLoader).
+//  2. Each node's owner, its lowest rank, checks that the memory fits, creates the segment (createMemory), and tells
+//     the node's other ranks where to get it. For a table, the owner first reserves, fills and seals the segment (runLoader).
 //  3. The other ranks fetch and map the segment (mapMemory). For a window, each rank then reserves its own part.
 //
 // The ranks meet in endStep, so that a failure on any of them fails the call on all.
@@ -33,19 +33,26 @@ type collective struct {
 	comm     *comm.Comm // a duplicate, so that a failure leaves the caller's communicator usable
 	nodes    nodeMap
 	options  options
-	requests []stepReport // every rank's arguments
-	offer    *shm.Offer   // set on an owner once it offers its segment
+	requests []request  // every rank's arguments
+	offer    *shm.Offer // set on an owner once it offers its segment
+}
+
+// request is a rank's arguments.
+type request struct {
+	Bytes     int
+	Datatype  elem.Datatype
+	OptionsID uint32
+	RMAPart   winopt.Part
 }
 
 // stepReport is what a rank tells the others at the end of a step. Each step uses a few of the fields.
 type stepReport struct {
-	Failed    bool
-	Datatype  elem.Datatype
-	OptionsID uint32
-	Bytes     int
-	HugeBytes int
-	PageSize  int
-	Address   offerAddress
+	Failed     bool
+	NeedsOffer bool // the rank could not open the owner's segment through /proc
+	Bytes      int
+	HugeBytes  int
+	PageSize   int
+	Address    offerAddress
 }
 
 // offerAddress is the address of a shm.Offer, padded with zeros.
@@ -55,22 +62,22 @@ func (a offerAddress) String() string { return string(bytes.TrimRight(a[:], "\x0
 
 // beginCollective duplicates c, and checks that the ranks' arguments are valid and agree. Bytes is the size that this
 // rank asks for, and invalid is what is wrong with its arguments, if anything. The caller closes the result's comm.
-func beginCollective[T any](ctx context.Context, c *comm.Comm, bytes int, invalid error, opts []Option) (*collective, error) {
-	own, err := c.Dup(ctx)
+func beginCollective[T any](ctx context.Context, c *comm.Comm, bytes int, invalid error, o options) (*collective, error) {
+	call := &collective{nodes: mapNodes(c), options: o}
+	mine := request{Bytes: bytes}
+	mine.Datatype, _ = elem.DatatypeOf[T]() // invalid covers a bad type
+	if o.RMA != nil {
+		mine.RMAPart, invalid = o.RMA.Own, errors.Join(invalid, o.RMA.Invalid)
+		o.RMA = nil // an address differs from process to process
+	}
+	mine.OptionsID = crc32.ChecksumIEEE(fmt.Append(nil, o))
+	var err error
+	call.comm, call.requests, err = collerr.Dup(ctx, c, mine, invalid)
 	if err != nil {
 		return nil, err
 	}
-	o, err := applyOptions(opts, private.Of(c).OwnNode())
-	call := &collective{comm: own, nodes: mapNodes(c), options: o}
-	o.Trailer = nil                     // an address differs from process to process
-	datatype, _ := elem.DatatypeOf[T]() // invalid covers a bad type
-	mine := stepReport{Bytes: bytes, Datatype: datatype, OptionsID: crc32.ChecksumIEEE(fmt.Append(nil, o))}
-	call.requests, err = call.endStep(ctx, mine, errors.Join(invalid, err))
-	if err == nil {
-		err = call.checkRequests()
-	}
-	if err != nil {
-		_ = own.Close()
+	if err := call.checkRequests(); err != nil {
+		_ = call.comm.Close()
 		return nil, err
 	}
 	return call, nil
@@ -87,6 +94,15 @@ func (call *collective) checkRequests() error {
 		}
 	}
 	return nil
+}
+
+// requestedBytes returns the size that each rank has asked for.
+func (call *collective) requestedBytes() []int {
+	sizes := make([]int, len(call.requests))
+	for rank, r := range call.requests {
+		sizes[rank] = r.Bytes
+	}
+	return sizes
 }
 
 // endStep gathers every rank's report. If any rank passes a failure, it returns the same error on all ranks instead.
@@ -133,6 +149,16 @@ func mapNodes(c *comm.Comm) nodeMap {
 		nodes[rank] = lowest[c.Node(rank)]
 	}
 	return nodes
+}
+
+// ranksWith returns the ranks on the node of a given rank. The first is the owner.
+func (n nodeMap) ranksWith(rank int) (ranks []int) {
+	for other, owner := range n {
+		if owner == n[rank] {
+			ranks = append(ranks, other)
+		}
+	}
+	return ranks
 }
 
 // split returns the ranks that are not owners, and how many ranks are on the node of a given owner.

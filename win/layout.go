@@ -62,11 +62,11 @@ func (l layout) hugeBytes(huge shm.HugePages) (bytes int) {
 
 // trailer returns where the trailer lies. Without a trailer the span is empty, at the end of the parts.
 func (l layout) trailer(o options) span {
-	if o.TrailerBytes == 0 || o.Named {
+	if o.RMA == nil || o.Named {
 		return span{l.bytes(), l.bytes()}
 	}
 	start := roundUp(l.bytes(), os.Getpagesize())
-	return span{start, start + o.TrailerBytes}
+	return span{start, start + o.RMA.TrailerBytes}
 }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }

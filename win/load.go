@@ -2,6 +2,7 @@ package win
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -45,25 +46,26 @@ func loadTable[T any](ctx context.Context, c *comm.Comm, bytes int, invalid erro
 			err = fmt.Errorf("loading a table: %w", err)
 		}
 	}()
-	call, err := beginCollective[T](ctx, c, bytes, invalid, opts)
+	o, optionErr := applyOptions(opts, private.Of(c).OwnNode())
+	call, err := beginCollective[T](ctx, c, bytes, errors.Join(invalid, optionErr), o)
 	if err != nil {
 		return nil, err
 	}
 	defer call.comm.Close()
-	if err := checkLengths[T](call.requests); err != nil {
+	if err := checkLengths[T](call.requestedBytes()); err != nil {
 		return nil, err
 	}
 	return loadAndShare(ctx, c, call, bytes, load)
 }
 
-// checkLengths fails, on all ranks alike, unless those that know the table's length agree on it.
-func checkLengths[T any](reports []stepReport) error {
-	first := slices.IndexFunc(reports, func(r stepReport) bool { return r.Bytes != unknownLength })
-	for rank, r := range reports {
-		if r.Bytes != unknownLength && r.Bytes != reports[first].Bytes {
+// checkLengths fails, on all ranks alike, unless those that know the table's size agree on it.
+func checkLengths[T any](sizes []int) error {
+	first := slices.IndexFunc(sizes, func(bytes int) bool { return bytes != unknownLength })
+	for rank, bytes := range sizes {
+		if bytes != unknownLength && bytes != sizes[first] {
 			return &RankError{Rank: rank, Err: fmt.Errorf("its length is %d, but that of rank %d is %d; "+
 				"for a table that differs from node to node, load it on the communicator from SplitShared",
-				r.Bytes/elem.Size[T](), first, reports[first].Bytes/elem.Size[T]())}
+				bytes/elem.Size[T](), first, sizes[first]/elem.Size[T]())}
 		}
 	}
 	return nil
@@ -93,7 +95,11 @@ func loadAndShare[T any](ctx context.Context, c *comm.Comm, call *collective, by
 	if err != nil {
 		return nil, err
 	}
-	if err := checkLengths[T](loads); err != nil {
+	loaded := make([]int, len(loads))
+	for rank, report := range loads {
+		loaded[rank] = report.Bytes
+	}
+	if err := checkLengths[T](loaded); err != nil {
 		return nil, err
 	}
 	if c.Rank() != loader {

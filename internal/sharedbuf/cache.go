@@ -46,7 +46,7 @@ func (c *cache) read(ref Ref, into []byte) (copied, cached bool) {
 // add maps the file of a Ref, or records that it cannot.
 func (c *cache) add(pid int, ref Ref) {
 	maxBytes := mappings.SpareAddresses()
-	file := peerFile{path: fmt.Sprintf("/proc/%d/fd/%d", pid, ref.fd)}
+	file := peerFile{path: ref.path(pid)}
 	file.mapping = mapFile(file.path, ref.file, maxBytes)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -65,24 +65,48 @@ func (c *cache) add(pid int, ref Ref) {
 	}
 }
 
-// mapFile maps the file at a path if it has that id and at most maxBytes, and otherwise returns nil.
-func mapFile(path string, id, maxBytes uint64) []byte {
+// OpenWritable opens the file of a Ref from another process for reading and writing. It returns nil if it cannot.
+func OpenWritable(pid int, ref Ref) *os.File {
+	path := ref.path(pid)
+	fd, _ := openFile(path, ref.file, unix.O_RDWR)
+	if fd < 0 {
+		return nil
+	}
+	return os.NewFile(uintptr(fd), path)
+}
+
+func (r Ref) path(pid int) string { return fmt.Sprintf("/proc/%d/fd/%d", pid, r.fd) }
+
+// openFile opens the file at a path if it has that id, and returns its size too. Otherwise it returns -1.
+func openFile(path string, id uint64, access int) (fd int, bytes uint64) {
 	// The path may lead to another file by now, or to another process if the owner is in another pid namespace. Opening a
 	// device or a FIFO has side effects, so pin the file with O_PATH, identify it, and only then open it.
 	pin, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil
+		return -1, 0
 	}
 	defer unix.Close(pin)
 	found, bytes := identify(pin, "")
-	if found != id || bytes > maxBytes {
-		return nil
+	if found != id {
+		return -1, 0
 	}
-	fd, err := unix.Open(fmt.Sprint("/proc/self/fd/", pin), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err = unix.Open(fmt.Sprint("/proc/self/fd/", pin), access|unix.O_CLOEXEC, 0)
 	if err != nil {
+		return -1, 0
+	}
+	return fd, bytes
+}
+
+// mapFile maps the file at a path if it has that id and at most maxBytes, and otherwise returns nil.
+func mapFile(path string, id, maxBytes uint64) []byte {
+	fd, bytes := openFile(path, id, unix.O_RDONLY)
+	if fd < 0 {
 		return nil
 	}
 	defer unix.Close(fd)
+	if bytes > maxBytes {
+		return nil
+	}
 	page := os.Getpagesize()
 	mapping, _ := mappings.MapAligned(fd, (int(bytes)+page-1)/page*page, unix.PROT_READ) // nil after an error
 	return mapping

@@ -1,8 +1,12 @@
 // Package winopt defines the settings that a win.Option changes. They are in an internal package so that package rma
-// can set one, the trailer, which users cannot.
+// can set one, RMA, which users cannot.
 package winopt
 
-import "github.com/onecopy-hpc/onecopy/shm"
+import (
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/race"
+	"github.com/onecopy-hpc/onecopy/shm"
+)
 
 // Options says how a window or table is allocated. Package win documents the option behind each field.
 type Options struct {
@@ -12,13 +16,32 @@ type Options struct {
 	Name      string // of the file in /dev/shm, if Named is set
 	HugePages shm.HugePages
 
-	TrailerBytes int // see WithTrailer
-	Trailer      *[]byte
+	RMA *RMA
 }
 
-// WithTrailer returns a win.Option that adds so many zeroed bytes after the parts of a window, in the same segment.
-// Package rma keeps its locks there. The allocation stores the bytes in *trailer. They start on a page and are not
-// reserved. A window in a named file gets no trailer, because that file must hold only elements.
-func WithTrailer(bytes int, trailer *[]byte) func(*Options) {
-	return func(o *Options) { o.TrailerBytes, o.Trailer = bytes, trailer }
+// RMA makes win.AllocateShared allocate the memory of an RMA window, and carry that window's own agreement in the same
+// rounds. The communicator may then span nodes. Each node gets a shared window, whose ranks are the node's in the same
+// order. Its PartOf, Fence and Free must not be used.
+type RMA struct {
+	// Package rma sets these fields.
+	Own     Part
+	Invalid error // what is wrong with this rank's arguments, if anything
+	// TrailerBytes is how many zeroed bytes follow the parts in the segment. They start on a page and are not reserved.
+	TrailerBytes int
+
+	// The allocation sets these fields.
+	Comm    *comm.Comm // a duplicate, which the shared window closes
+	Parts   []Part     // every rank's Own
+	Trailer []byte     // nil in a named file, which must hold only elements
 }
+
+// Part is what a rank tells the others about its part of an RMA window.
+type Part struct {
+	Length   int
+	RaceID   race.Part
+	ReadOnly bool
+	Messages bool // the rank reaches some part by messages, so servers are needed
+}
+
+// Option is a win.Option that sets Options.RMA.
+func (r *RMA) Option(o *Options) { o.RMA = r }

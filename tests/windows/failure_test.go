@@ -77,17 +77,18 @@ func TestTooFewDescriptorsOnOneRankFailsOnAll(t *testing.T) {
 	onRanks(t, 3, func(r rank) {
 		r.wantRecovery() // makes the connections between the ranks, which take descriptors too
 		r.wantFailure(tryAllocate[byte](r, -1), 0, "negative")
-		// The owner needs the segment, a listener and a connection; the others a connection and the segment.
-		for failedRank, needed := range []int{3, 2} {
-			for spare := range needed {
+		// The other ranks need the segment, and a path to it or a connection. The owner needs the segment, and for an empty
+		// window, which it hands over by an offer, also a listener and a connection.
+		for _, c := range []struct{ length, failedRank, needed int }{{8, 0, 1}, {8, 1, 2}, {0, 0, 3}, {0, 1, 2}} {
+			for spare := range c.needed {
 				var err error
-				try := func() { err = tryAllocate[byte](r, 8) }
-				if r.me == failedRank {
+				try := func() { err = tryAllocate[byte](r, c.length) }
+				if r.me == c.failedRank {
 					withSpareDescriptors(r.T, spare, try)
 				} else {
 					try()
 				}
-				r.wantFailure(err, failedRank, "too many open files")
+				r.wantFailure(err, c.failedRank, "too many open files")
 			}
 		}
 	})
