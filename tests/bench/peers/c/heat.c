@@ -43,6 +43,7 @@ static void meet(struct neighbour *n, int ranks, MPI_Comm node, MPI_Win win) {
 }
 
 static void relax(double *restrict next, const double *up, const double *here, const double *down) {
+#pragma GCC unroll 4
   for (int j = 1; j < width - 1; j++) next[j] = 0.25 * ((up[j] + down[j]) + (here[j - 1] + here[j + 1]));
 }
 
@@ -55,11 +56,11 @@ static void advance(struct strip mine, struct neighbour *above, struct neighbour
   MPI_Irecv(below->halo, down, MPI_DOUBLE, below->rank, 0, MPI_COMM_WORLD, &reqs[1]);
   MPI_Isend(row(mine, step, 0), up, MPI_DOUBLE, above->rank, 0, MPI_COMM_WORLD, &reqs[2]);
   MPI_Isend(row(mine, step, last), down, MPI_DOUBLE, below->rank, 0, MPI_COMM_WORLD, &reqs[3]);
+  for (int i = 1; i < last; i++) relax(row(mine, step + 1, i), row(mine, step, i - 1), row(mine, step, i), row(mine, step, i + 1));
   MPI_Waitall(4, reqs, statuses);
   MPI_Win_sync(win);
-  for (int i = 0; i <= last; i++)
-    relax(row(mine, step + 1, i), i == 0 ? edge(above, step) : row(mine, step, i - 1), row(mine, step, i),
-          i == last ? edge(below, step) : row(mine, step, i + 1));
+  relax(row(mine, step + 1, 0), edge(above, step), row(mine, step, 0), last > 0 ? row(mine, step, 1) : edge(below, step));
+  if (last > 0) relax(row(mine, step + 1, last), row(mine, step, last - 1), row(mine, step, last), edge(below, step));
 }
 
 int main(int argc, char **argv) {
