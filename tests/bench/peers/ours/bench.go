@@ -8,6 +8,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/rma"
+	"github.com/onecopy-hpc/onecopy/win"
 )
 
 // bench is one rank's view of a run.
@@ -35,10 +36,11 @@ type bench struct {
 	reqs    [streamDepth]comm.Request
 
 	// An operation has at most one window. Go needs one for each element type, where MPI has one for all.
-	byteWindow  *rma.Window[byte]
-	floatWindow *rma.Window[float64]
-	intWindow   *rma.Window[int64]
-	rmaReqs     [burstDepth]rma.Request
+	byteWindow   *rma.Window[byte]
+	floatWindow  *rma.Window[float64]
+	intWindow    *rma.Window[int64]
+	sharedWindow *win.Window[byte]
+	rmaReqs      [burstDepth]rma.Request
 
 	floor floorState
 }

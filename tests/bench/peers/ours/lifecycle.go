@@ -24,16 +24,16 @@ func (b *bench) dup()         { b.closeComm(got(b.world.Dup(b.ctx))) }
 func (b *bench) split()       { b.closeComm(got(b.world.Split(b.ctx, b.rank%2, -b.rank))) }
 func (b *bench) splitShared() { b.closeComm(got(b.world.SplitShared(b.ctx))) }
 
-// touch writes to each page, so that a library pays for its memory whether it takes it at once or on first use.
-func touch(part []byte) {
-	for i := 0; i < len(part); i += pageSize {
-		part[i] = 1
+// initialize is memset with ones. With it, a library pays for its memory whether it takes it at once or on first use.
+func initialize(part []byte) {
+	for filled := copy(part, "\x01"); filled < len(part); {
+		filled += copy(part[filled:], part[:min(filled, 256*size.KiB)])
 	}
 }
 
 func (b *bench) winAllocate() {
 	w := got(rma.Allocate[byte](b.ctx, b.world, b.bytes))
-	touch(w.Local())
+	initialize(w.Local())
 	must(w.Free(b.ctx))
 }
 
@@ -41,16 +41,17 @@ func (b *bench) winCreate() { must(got(rma.Create(b.ctx, b.world, b.inAt(0))).Fr
 
 func (b *bench) winAllocateShared() {
 	w := got(win.AllocateShared[byte](b.ctx, b.node, b.bytes))
-	touch(w.Local())
+	initialize(w.Local())
 	must(w.Free(b.ctx))
 }
 
-func (b *bench) winOver() {
-	w := got(win.AllocateShared[byte](b.ctx, b.node, b.bytes))
-	touch(w.Local())
-	must(got(rma.Over(b.ctx, b.world, w)).Free(b.ctx))
-	must(w.Free(b.ctx))
+func (b *bench) withSharedWindow() {
+	b.withNode()
+	b.sharedWindow = got(win.AllocateShared[byte](b.ctx, b.node, b.bytes))
+	b.atTearDown(func() { must(b.sharedWindow.Free(b.ctx)) })
 }
+
+func (b *bench) winOver() { must(got(rma.Over(b.ctx, b.world, b.sharedWindow)).Free(b.ctx)) }
 
 // sharedArray has the root own a large array and fill it; then every rank reads each page.
 func (b *bench) sharedArray() {
@@ -59,12 +60,7 @@ func (b *bench) sharedArray() {
 		bytes = 700 * size.MiB
 	}
 	w := got(win.AllocateShared[byte](b.ctx, b.world, bytes))
-	if part := w.Local(); len(part) > 0 { // Go has no memset
-		part[0] = 1
-		for filled := 1; filled < len(part); {
-			filled += copy(part[filled:], part[:min(filled, 256*size.KiB)])
-		}
-	}
+	initialize(w.Local())
 	must(w.Fence(b.ctx))
 	all := got(w.Query(root))
 	for i := 0; i < len(all); i += pageSize {

@@ -60,7 +60,7 @@ var operations = map[string]operation{
 	"WinAllocate":       {(*bench).winAllocate, nil},
 	"WinCreate":         {(*bench).winCreate, nil},
 	"WinAllocateShared": {(*bench).winAllocateShared, (*bench).withNode},
-	"WinOver":           {(*bench).winOver, (*bench).withNode},
+	"WinOver":           {(*bench).winOver, (*bench).withSharedWindow},
 	"SharedArray":       {(*bench).sharedArray, nil},
 
 	"Fence":             {(*bench).fence, (*bench).withFencedBytes},
