@@ -34,8 +34,8 @@ func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) 
 				program(r, 0, false)
 				program(r, short, ranks%2 != 0)
 				program(r, 4101, r.budget == tinyBudget) // long enough for Rabenseifner's algorithm, and for two owners
-				program(r, 40, r.budget == 0)            // too long for the slots
 				for _, r.sendPolicy.IsOversubscribed = range []bool{false, true} {
+					program(r, 40, r.budget == 0) // too long for the slots
 					program(r, buffered, r.sendPolicy.IsOversubscribed)
 				}
 			}

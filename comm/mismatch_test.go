@@ -134,6 +134,7 @@ func TestRanksThatChooseDifferentAlgorithmsFindTheMismatch(t *testing.T) {
 			random := rand.New(rand.NewPCG(3, uint64(ranks)))
 			for _, call := range collectives {
 				for round := range rounds {
+					r.sendPolicy.IsOversubscribed = round < rounds/2
 					drawn := slices.Repeat([]int{lengths[round%len(lengths)]}, ranks)
 					for range 1 + random.IntN(ranks) {
 						drawn[random.IntN(ranks)] = lengths[random.IntN(len(lengths))]
@@ -152,7 +153,7 @@ func TestRanksThatChooseDifferentAlgorithmsFindTheMismatch(t *testing.T) {
 			}
 		})
 	}
-	// An Allreduce of these lengths uses the slots, one step, and 1, 2, 3 and 5 owners.
+	// An Allreduce of these lengths uses the slots, one step or one owner, and 1, 2, 3 and 5 owners.
 	run([]setting{{"shm", 0}, {"shm", comm.DefaultRecvBudget}}, 5, 12, 1, 40, 300, 4100, 6200, 10300)
 	run([]setting{{"shuffled", 0}}, manyRanks, 2, 1, 33)
 }

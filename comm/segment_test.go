@@ -79,6 +79,28 @@ func TestSegmentsHoldWholeElements(t *testing.T) {
 	})
 }
 
+func TestAlltoallInPlaceTakesElementsThatFillTheScratch(t *testing.T) {
+	t.Parallel()
+	type huge [size.MiB/8 + 1]int64
+	setting{"shm", 0}.run(t, 5, func(r *rank) {
+		r.sendPolicy.IsOversubscribed = true
+		buf := make([]huge, r.Size())
+		for to := range buf {
+			buf[to][0] = int64(10*r.Rank() + to)
+		}
+		r.must(comm.Alltoall(r.ctx, r.Comm, buf, buf))
+		for from := range buf {
+			r.check(buf[from][0] == int64(10*from+r.Rank()), "part %d starts with %d", from, buf[from][0])
+		}
+		if small := make([]int64, 40*r.Size()); r.Rank()%2 == 0 {
+			r.is(comm.Alltoall(r.ctx, r.Comm, small, small), comm.ErrMismatch)
+		} else {
+			r.is(comm.Alltoall(r.ctx, r.Comm, buf, buf), comm.ErrMismatch)
+		}
+		r.works(r.Comm)
+	})
+}
+
 // variants are the calls that take other paths than those in collectives do.
 var variants = []collective{
 	{"ReduceFunc to the last rank", toRoot, func(ctx context.Context, c *comm.Comm, send, recv []int64) error {

@@ -78,8 +78,7 @@ func (s setting) run(t *testing.T, ranks int, program func(*rank)) {
 		if s.links == "shuffled" {
 			r.Comm = r.made(world.Split(ctx, 0, world.Rank()%2))
 		}
-		// Whatever the machine, half of the ranks take it for oversubscribed. At the default budget it is the other half.
-		r.sendPolicy = r.SetSendPolicy((r.Rank()%2 == 0) == (s.budget == comm.DefaultRecvBudget))
+		r.sendPolicy = r.SetSendPolicy(s.budget != tinyBudget) // so that the suite does not depend on the machine
 		r.meet("start")
 		program(r)
 		return nil

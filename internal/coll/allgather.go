@@ -11,7 +11,7 @@ import (
 // Allgather gives every rank the equal parts of all ranks.
 func (q *Sequence) Allgather(ctx context.Context, datatype elem.Datatype, send, recv []byte) error {
 	var s callState
-	if err := s.begin(ctx, q, datatype, signature(Allgather, len(recv), 0)); err != nil {
+	if err := s.beginAllToAll(ctx, q, datatype, signature(Allgather, len(recv), 0)); err != nil {
 		return err
 	}
 	s.allgather(send, recv, s.evenParts("recv", len(recv), len(send)))
@@ -21,7 +21,7 @@ func (q *Sequence) Allgather(ctx context.Context, datatype elem.Datatype, send, 
 // Allgatherv is Allgather for parts whose lengths are given by counts.
 func (q *Sequence) Allgatherv(ctx context.Context, datatype elem.Datatype, send, recv []byte, counts []int) error {
 	var s callState
-	if err := s.begin(ctx, q, datatype, signature(Allgatherv, len(recv), digestOf(counts))); err != nil {
+	if err := s.beginAllToAll(ctx, q, datatype, signature(Allgatherv, len(recv), digestOf(counts))); err != nil {
 		return err
 	}
 	byRank := s.countedParts("recv", len(recv), counts)
@@ -36,10 +36,10 @@ func (s *callState) allgather(send, recv []byte, byRank parts) {
 	switch {
 	case s.fitsSlots(longest):
 		s.allgatherShort(send, recv, byRank, longest)
-		s.allgatherFlat(send, recv, byRank, longest) // receives the further segments of a rank that disagrees
+	case s.prefersRoot(len(recv)):
+		s.allgatherThroughRoot(send, recv, byRank)
 	case l.flat:
 		s.allgatherFlat(send, recv, byRank, longest)
-		s.postAfterMismatch()
 	case l.ranks == nil: // the parts of every team are contiguous
 		copy(s.partOf(recv, byRank, s.rank), send)
 		s.allgatherThroughLeaders(recv, byRank)
@@ -66,11 +66,19 @@ func (s *callState) allgatherShort(send, recv []byte, byRank parts, longest int)
 	}
 }
 
-// allgatherFlat multicasts each segment of this rank's part. It copies the segment to recv while the others read it.
-func (s *callState) allgatherFlat(send, recv []byte, byRank parts, longest int) {
-	if !s.hasSegment() {
+// allgatherThroughRoot gathers the parts on rank 0, which multicasts them.
+func (s *callState) allgatherThroughRoot(send, recv []byte, byRank parts) {
+	if s.rank != 0 {
+		s.exchangeWithRoot(send, recv)
 		return
 	}
+	s.gatherLinear(send, recv, byRank, 0)
+	s.startMulticast(recv, s.sequence.otherRanks())
+	s.waitAll()
+}
+
+// allgatherFlat multicasts each segment of this rank's part. It copies the segment to recv while the others read it.
+func (s *callState) allgatherFlat(send, recv []byte, byRank parts, longest int) {
 	inPlace := s.ok() && elem.Overlap(send, recv)
 	if inPlace {
 		own := s.partOf(recv, byRank, s.rank)

@@ -15,7 +15,7 @@ const minChunk = 16 * size.KiB
 // Allreduce gives every rank the reduction of all ranks' data.
 func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, recv []byte, kind reduce.Kind, combine Combiner) error {
 	var s callState
-	if err := s.begin(ctx, q, datatype, signature(Allreduce, len(send), int(kind))); err != nil {
+	if err := s.beginAllToAll(ctx, q, datatype, signature(Allreduce, len(send), int(kind))); err != nil {
 		return err
 	}
 	s.expectResult(send, recv)
@@ -24,7 +24,6 @@ func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, 
 		s.reduceSlots(send, recv, 0, combine)
 	case q.layout.flat:
 		s.allreduceFlat(send, recv, combine)
-		s.postAfterMismatch()
 	default:
 		for l := q.layoutFor(kind); s.hasSegment(); s.segment++ {
 			segment := s.beginSegment(len(send), s.segmentSize(1))
@@ -35,31 +34,24 @@ func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, 
 }
 
 // allreduceFlat takes one step if the data is so short that every rank can reduce all of it, and otherwise two for each
-// segment. All ranks find a mismatch in the same segment and stop there, so none has to announce further segments.
+// segment.
 func (s *callState) allreduceFlat(send, recv []byte, combine Combiner) {
 	others, segmentSize := s.size-1, s.segmentSize(2)
-	if others*others*len(send) < 2*minChunk && len(send) <= segmentSize {
+	if others*others*len(send) < 2*minChunk && len(send) <= segmentSize && !s.prefersRoot(s.size*len(send)) {
 		s.startMulticast(send, s.sequence.otherRanks())
 		s.reduceFromAll(s.slice(send, span{0, len(send)}), s.slice(recv, span{0, len(send)}), elem.Overlap(send, recv), combine)
 		s.waitAll()
 		return
 	}
-	for {
+	for ; s.hasSegment(); s.segment++ {
 		segment := s.beginSegment(len(send), segmentSize)
 		s.allreduceByOwners(s.slice(send, segment), s.slice(recv, segment), combine)
-		if segment.hi == len(send) || !s.ok() {
-			return
-		}
-		send, recv = send[segment.hi:], recv[segment.hi:]
 	}
 }
 
 // allreduceByOwners is a reduce-scatter and an allgather of one step each. The data is cut into chunks for the first
 // ranks, their owners. Each owner reduces its chunk and multicasts the result. Long data has a chunk for every rank.
-//
-// Ranks that disagree may choose different numbers of owners, or another algorithm. But rank 0 is always an owner, an
-// owner hears from every rank, and every rank hears from rank 0. So all ranks find the mismatch, and they then make sure
-// that each has sent exactly one message to every other, as the other algorithms of a flat layout do.
+// Rank 0 is always an owner, and the only one of short data.
 func (s *callState) allreduceByOwners(send, recv []byte, combine Combiner) {
 	elements := len(send) / s.elem
 	owners := max(min(len(send)/minChunk, elements, s.size), 1)
@@ -92,20 +84,6 @@ func (s *callState) allreduceByOwners(send, recv []byte, combine Combiner) {
 		s.completeAllPairs(owners)
 	}
 	s.waitAll()
-}
-
-// completeAllPairs sends and receives the messages that allreduceByOwners has left out when it finds a mismatch.
-func (s *callState) completeAllPairs(owners int) {
-	for peer := owners; peer < s.size; peer++ {
-		if peer != s.rank {
-			s.startSend(nil, peer)
-		}
-	}
-	for peer := 1; peer < s.size && s.rank >= owners; peer++ {
-		if peer != s.rank {
-			s.recv(nil, peer)
-		}
-	}
 }
 
 // allreduceThroughLeaders reduces one segment: each team reduces to its leader, the leaders run an allreduce, and each

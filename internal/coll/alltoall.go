@@ -10,7 +10,7 @@ import (
 // Alltoall exchanges an equal part with every rank.
 func (q *Sequence) Alltoall(ctx context.Context, datatype elem.Datatype, send, recv []byte) error {
 	var s callState
-	if err := s.begin(ctx, q, datatype, signature(Alltoall, len(send), 0)); err != nil {
+	if err := s.beginAllToAll(ctx, q, datatype, signature(Alltoall, len(send), 0)); err != nil {
 		return err
 	}
 	if len(send)%(s.size*s.elem) != 0 {
@@ -20,11 +20,18 @@ func (q *Sequence) Alltoall(ctx context.Context, datatype elem.Datatype, send, r
 	s.expectWritable(recv)
 	switch {
 	case s.fitsSlots(len(send)):
-		s.alltoallShort(send, recv, byRank)
-		s.alltoallDirect(send, recv, byRank, byRank) // receives the further segments of a rank that disagrees
+		s.transpose(recv, s.collectSlots(send), byRank.each, s.rank)
+	case s.prefersRoot(s.size * len(send)):
+		s.alltoallThroughRoot(send, recv, byRank.each)
+	case q.layout.flat && s.elem*(s.size-1) > maxScratch:
+		// A rank that works in place will serve one partner at a time, and so could not help the others find a mismatch.
+		s.tag |= longBit
+		s.allgatherSlots(nil, nil)
+		if s.ok() {
+			s.alltoallDirect(send, recv, byRank, byRank)
+		}
 	case q.layout.flat || s.size <= fewRanks:
 		s.alltoallDirect(send, recv, byRank, byRank)
-		s.postAfterMismatch()
 	default:
 		s.alltoallBruck(send, recv, s.forwardedPart(byRank.each))
 		if s.hasLongParts() && s.ok() {
@@ -53,12 +60,29 @@ func (q *Sequence) Alltoallv(ctx context.Context, datatype elem.Datatype, send, 
 // with every rank once, including itself. The partners come in ascending order, wrapping around once.
 func (s *callState) pairwisePeer(round int) int { return (round + s.size - s.rank) % s.size }
 
-// alltoallShort posts all of send in the slot, and picks this rank's part from every post.
-func (s *callState) alltoallShort(send, recv []byte, byRank parts) {
-	all := s.collectSlots(send)
-	for rank := range s.size {
-		copy(s.partOf(recv, byRank, rank), all[rank*len(send)+byRank.start(s.rank):])
+// alltoallThroughRoot gathers every rank's send on rank 0, which sends each rank its parts.
+func (s *callState) alltoallThroughRoot(send, recv []byte, each int) {
+	if s.rank != 0 {
+		s.exchangeWithRoot(send, recv)
+		return
 	}
+	rows := parts{each: len(send)}
+	both := s.scratchBytes(2 * s.size * len(send))
+	incoming, outgoing := both[:len(both)/2], both[len(both)/2:]
+	s.gatherLinear(send, incoming, rows, 0)
+	for _, to := range s.sequence.otherRanks() {
+		s.startSend(s.transpose(s.partOf(outgoing, rows, to), incoming, each, to), to)
+	}
+	s.transpose(recv, incoming, each, 0)
+	s.waitAll()
+}
+
+// transpose fills row with one column of a matrix that holds every rank's send, in parts of each bytes. It returns row.
+func (s *callState) transpose(row, matrix []byte, each, column int) []byte {
+	for rank := 0; rank < s.size && s.ok(); rank++ {
+		copy(row[rank*each:][:each], matrix[(rank*s.size+column)*each:])
+	}
+	return row
 }
 
 // alltoallBruck is Bruck's algorithm for parts of each bytes. A part travels the distance to its receiver in powers of
@@ -91,37 +115,49 @@ func (s *callState) alltoallBruck(send, recv []byte, each int) {
 }
 
 // alltoallDirect sends each part straight to its receiver. It always works in segments, even when it needs no scratch
-// memory, because another rank may be working in place and both must agree on the messages. If send and recv overlap,
-// it copies send first, unless send is long and both are divided alike.
+// memory, because another rank may be working in place and both must agree on the messages. If send and recv overlap
+// but are divided differently, it copies send first.
 func (s *callState) alltoallDirect(send, recv []byte, out, in parts) {
-	segmentSize := s.segmentSize(segmentsInScratch)
-	inPlace := s.hasSegment() && s.ok() && elem.Overlap(send, recv)
+	inPlace := s.ok() && elem.Overlap(send, recv)
 	switch {
 	case !inPlace:
-	case len(send) > segmentSize && slices.Equal(out.offsets, in.offsets):
+	case slices.Equal(out.offsets, in.offsets):
 		copy(recv, send)
+		send = recv
 	case len(send) <= maxScratch:
 		send, inPlace = append(s.scratchBytes(len(send))[:0], send...), false
 	default:
 		send, inPlace = slices.Clone(send), false
 	}
-	for ; s.hasSegment(); s.segment++ {
-		if inPlace {
-			s.alltoallPairwise(recv, in, segmentSize)
-			continue
+	peers := max(min(s.size-1, maxPeers), 1)
+	segmentSize := s.wholeElements(s.sequence.layout.scratchSize / peers)
+	rounds := maxPeers
+	var room []byte
+	if inPlace {
+		piece := min(segmentSize, out.longest())
+		if piece*peers > maxScratch { // a segment is one huge element
+			rounds, peers = 1, 1
 		}
-		for first := 0; first < s.size; first += maxPeers {
-			s.alltoallRounds(span{first, min(first+maxPeers, s.size)}, send, recv, out, in, segmentSize)
+		room = s.scratchBytes(piece * peers)[:0]
+	}
+	for ; s.hasSegment(); s.segment++ {
+		for first := 0; first < s.size; first += rounds {
+			s.alltoallRounds(span{first, min(first+rounds, s.size)}, send, recv, out, in, segmentSize, room)
 		}
 	}
 }
 
 // alltoallRounds exchanges one segment of a part with the partners of several rounds at once. It copies this rank's own
-// part while the first sends are under way.
-func (s *callState) alltoallRounds(rounds span, send, recv []byte, out, in parts, segmentSize int) {
+// part while the first sends are under way. If room is not nil, it sends copies, which it appends there.
+func (s *callState) alltoallRounds(rounds span, send, recv []byte, out, in parts, segmentSize int, room []byte) {
 	for round := rounds.lo; round < rounds.hi; round++ {
 		if peer := s.pairwisePeer(round); peer != s.rank {
-			s.startSend(s.beginPartSegment(send, out, peer, segmentSize), peer)
+			outgoing := s.beginPartSegment(send, out, peer, segmentSize)
+			if room != nil {
+				room = append(room, outgoing...)
+				outgoing = room[len(room)-len(outgoing):]
+			}
+			s.startSend(outgoing, peer)
 		}
 	}
 	if s.segment == 0 && rounds.lo == 0 {
@@ -133,14 +169,4 @@ func (s *callState) alltoallRounds(rounds span, send, recv []byte, out, in parts
 		}
 	}
 	s.waitAll()
-}
-
-// alltoallPairwise exchanges one segment of every part in place, with one partner at a time (pairwise exchange).
-func (s *callState) alltoallPairwise(data []byte, byRank parts, segmentSize int) {
-	for round := range s.size {
-		if peer := s.pairwisePeer(round); peer != s.rank {
-			part := s.beginPartSegment(data, byRank, peer, segmentSize)
-			s.exchange(append(s.scratchBytes(len(part))[:0], part...), peer, part, peer)
-		}
-	}
 }

@@ -29,6 +29,7 @@ type callState struct {
 	elem     int
 	segments
 	scratch *scratch // nil until scratchBytes is called
+	posted  bool     // this rank has posted in its collective slot
 
 	mismatchErr, fatalErr error
 }
@@ -57,6 +58,12 @@ func (s *callState) prepare(ctx context.Context, q *Sequence, datatype elem.Data
 	s.datatype, s.elem = datatype, datatype.Size()
 }
 
+// beginAllToAll is begin for a collective in which every rank hears from all others, and expects the same tag from all.
+func (s *callState) beginAllToAll(ctx context.Context, q *Sequence, datatype elem.Datatype, tag int) error {
+	s.lockstep = q.layout.flat
+	return s.begin(ctx, q, datatype, tag)
+}
+
 // beginRooted is begin for a collective with a root. A root that is out of range is refused before any message is
 // sent. That is safe because all ranks give the same root, so all of them refuse.
 func (s *callState) beginRooted(ctx context.Context, q *Sequence, datatype elem.Datatype, tag, root int) error {
@@ -73,6 +80,9 @@ func (s *callState) beginRooted(ctx context.Context, q *Sequence, datatype elem.
 // end finishes a collective and returns its error.
 func (s *callState) end() error {
 	q, err := s.sequence, s.mismatchErr
+	if err != nil {
+		s.postAfterMismatch()
+	}
 	q.raceClock().Acquire()
 	if s.fatalErr != nil {
 		err = q.rootCause(s.fatalErr)
@@ -133,7 +143,7 @@ func (s *callState) slice(buf []byte, within span) []byte {
 // checkReceived compares a received message with the tag and the length that this rank expected, and records the most
 // specific error if they differ.
 func (s *callState) checkReceived(status transport.Status, err error, tag, bytes int) {
-	if status.Tag&moreBit != 0 {
+	if status.Tag&moreBit != 0 && !s.lockstep {
 		s.expectMore(status.Source)
 	}
 	if err == nil && status.Tag == tag && status.Count*s.elem == bytes {

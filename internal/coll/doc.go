@@ -14,9 +14,11 @@
 //	Gather, Scatter linear                                          from 33 ranks, short equal parts: tree; else linear
 //
 // The slots take up to 256 bytes from each rank (slots.go). Direct means that each rank sends to every other at once. A
-// multicast is one copy into the sender's send buffer, and one copy out by each reader. With more ranks than cores,
-// other local sends use that buffer too, so that the sender need not wait (transfer.go). That changes no message, and so
-// no result.
+// multicast is one copy into the sender's send buffer, and one copy out by each reader.
+//
+// Two things change with more ranks than cores, and neither changes a result. Other local sends use the send buffer too,
+// so that the sender need not wait (transfer.go). And from 5 ranks, a flat Allreduce, Allgather, ReduceScatter or Alltoall
+// that is a little too long for the slots goes through rank 0, which saves most of the messages (flat.go).
 //
 // The trees split between nodes first (tree.go), and the logarithmic algorithms run among the leaders of the nodes
 // (leaders.go). An algorithm that needs scratch memory runs once for each segment of the data (segment.go). Every

@@ -20,6 +20,7 @@ type layout struct {
 	// a position is the same as a rank.
 	ranks, positions []int
 	segmentSize      int // in bytes
+	scratchSize      int // the most scratch memory for a segment of all parts together
 	// flat says that the ranks are few and on one node, so that every rank can exchange data with every other in one
 	// step. With more ranks than cores, each step costs a time slice of every rank.
 	flat bool
@@ -49,7 +50,7 @@ func newLayout(self, size int, nodeOf func(rank int) int) layout {
 	l.starts = append(l.starts, size)
 	l.self = l.position(self)
 	l.node = l.positionsOf(span{nodes[self], nodes[self] + 1})
-	l.segmentSize = networkSegment
+	l.segmentSize, l.scratchSize = networkSegment, maxScratch
 	if l.nodes() == 1 {
 		l.segmentSize = nodeSegment
 		l.flat = size <= lane.MaxSlotMembers

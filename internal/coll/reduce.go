@@ -102,6 +102,12 @@ func (s *callState) reduceFromAll(own, result []byte, inPlace bool, combine Comb
 	if shifted {
 		own = append(room[2*n:2*n], own...)
 	}
+	s.reduceInRankOrder(own, result, partial, incoming, combine)
+}
+
+// reduceInRankOrder is reduceFromAll with the caller's scratch memory. Partial holds the sum until the last operand has
+// come. If partial is not result, the sends in flight finish before result is written.
+func (s *callState) reduceInRankOrder(own, result, partial, incoming []byte, combine Combiner) {
 	var sum []byte
 	next := partial // takes the next message
 	for rank := range s.size {
@@ -110,7 +116,7 @@ func (s *callState) reduceFromAll(own, result []byte, inPlace bool, combine Comb
 			operand, next = next, incoming
 			s.recv(operand, rank)
 		}
-		if rank == s.size-1 && inPlace && s.ok() {
+		if rank == s.size-1 && !elem.Overlap(partial, result) && s.ok() {
 			s.waitAll()
 			partial = result
 		}

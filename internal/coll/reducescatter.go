@@ -12,7 +12,7 @@ import (
 // ReduceScatter gives each rank an equal part of the reduction of all ranks' data.
 func (q *Sequence) ReduceScatter(ctx context.Context, datatype elem.Datatype, send, recv []byte, kind reduce.Kind, combine Combiner) error {
 	var s callState
-	if err := s.begin(ctx, q, datatype, signature(ReduceScatter, len(send), int(kind))); err != nil {
+	if err := s.beginAllToAll(ctx, q, datatype, signature(ReduceScatter, len(send), int(kind))); err != nil {
 		return err
 	}
 	s.reduceScatter(send, recv, s.evenParts("send", len(send), len(recv)), kind, combine)
@@ -22,7 +22,7 @@ func (q *Sequence) ReduceScatter(ctx context.Context, datatype elem.Datatype, se
 // ReduceScatterv is ReduceScatter for parts whose lengths are given by counts.
 func (q *Sequence) ReduceScatterv(ctx context.Context, datatype elem.Datatype, send, recv []byte, counts []int, kind reduce.Kind, combine Combiner) error {
 	var s callState
-	if err := s.begin(ctx, q, datatype, signature(ReduceScatterv, len(send), digestOf(counts)<<8|int(kind))); err != nil {
+	if err := s.beginAllToAll(ctx, q, datatype, signature(ReduceScatterv, len(send), digestOf(counts)<<8|int(kind))); err != nil {
 		return err
 	}
 	byRank := s.countedParts("send", len(send), counts)
@@ -33,13 +33,30 @@ func (q *Sequence) ReduceScatterv(ctx context.Context, datatype elem.Datatype, s
 
 func (s *callState) reduceScatter(send, recv []byte, byRank parts, kind reduce.Kind, combine Combiner) {
 	s.expectWritable(recv)
-	if s.fitsSlots(len(send)) {
+	switch {
+	case s.fitsSlots(len(send)):
 		s.reduceSlots(send, recv, byRank.start(s.rank), combine)
-		s.reduceScatterSegments(nil, nil, parts{}, kind, combine) // receives the further segments of a rank that disagrees
+	case s.prefersRoot(s.size * len(send)):
+		s.reduceScatterThroughRoot(send, recv, byRank, combine)
+	default:
+		s.reduceScatterSegments(send, recv, byRank, kind, combine)
+	}
+}
+
+// reduceScatterThroughRoot reduces all parts on rank 0, which scatters them.
+func (s *callState) reduceScatterThroughRoot(send, recv []byte, byRank parts, combine Combiner) {
+	if s.rank != 0 {
+		s.exchangeWithRoot(send, recv)
 		return
 	}
-	s.reduceScatterSegments(send, recv, byRank, kind, combine)
-	s.postAfterMismatch()
+	both := s.scratchBytes(2 * len(send))
+	sum, incoming := both[:len(send)], both[len(send):]
+	s.reduceInRankOrder(send, sum, sum, incoming, combine)
+	for _, to := range s.sequence.otherRanks() {
+		s.startSend(s.partOf(sum, byRank, to), to)
+	}
+	copy(recv, s.partOf(sum, byRank, 0))
+	s.waitAll()
 }
 
 // reduceScatterSegments reduces the same range of every part in each segment.

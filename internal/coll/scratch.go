@@ -8,8 +8,9 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-// Scratch memory comes in only two sizes, so that a series of collectives with growing lengths leaves no garbage.
+// Scratch memory comes in only three sizes, so that a series of collectives with growing lengths leaves no garbage.
 const (
+	shortScratch = 512 // belongs to the communicator, so that a short collective need not borrow any
 	smallScratch = 64 * size.KiB
 	maxScratch   = segmentsInScratch * networkSegment
 )
@@ -29,6 +30,12 @@ var (
 func (s *callState) scratchBytes(n int) []byte {
 	if n == 0 {
 		return nil
+	}
+	if q := s.sequence; n <= shortScratch {
+		if q.shortScratch == nil {
+			q.shortScratch = elem.Bytes(make([]uint64, shortScratch/8))
+		}
+		return q.shortScratch[:n]
 	}
 	if s.scratch == nil {
 		s.scratch = borrowScratch()

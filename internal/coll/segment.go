@@ -31,6 +31,8 @@ type segments struct {
 	segment     int  // the current one, from 0
 	lastSegment int  // the highest that this rank is known to send or receive
 	exhausted   bool // the data given to the last beginSegment ends before the current segment
+	// lockstep says that all ranks find a mismatch in the same segment (flat.go). They stop there, and need no announcements.
+	lockstep bool
 }
 
 // segmentSize returns count times the layout's segment size, in whole elements.
@@ -46,7 +48,9 @@ func (s *callState) wholeElements(limit int) int {
 	return max(limit-limit%s.elem, s.elem)
 }
 
-func (s *callState) hasSegment() bool { return s.segment <= s.lastSegment && s.fatalErr == nil }
+func (s *callState) hasSegment() bool {
+	return s.segment <= s.lastSegment && s.fatalErr == nil && (s.segment == 0 || s.mismatchErr == nil || !s.lockstep)
+}
 
 // beginSegment returns the byte range of the current segment of data that is length bytes long. It also sets moreBit
 // and exhausted for the transfers that follow, which must therefore be of that data.
@@ -75,7 +79,7 @@ func (s *callState) sendsTo(rank int) bool {
 
 // receivesFrom reports whether another rank has a message for this one in the current segment.
 func (s *callState) receivesFrom(rank int) bool {
-	return rank != transport.ProcNull && s.fatalErr == nil && (s.segment == 0 || s.sequence.announced[rank] >= s.segment)
+	return rank != transport.ProcNull && s.fatalErr == nil && (s.segment == 0 || s.lockstep || s.sequence.announced[rank] >= s.segment)
 }
 
 // expectMore notes that a rank has announced its next segment.

@@ -34,11 +34,12 @@ type Sequence struct {
 	sent      Traffic
 
 	// These are made on first use, and kept so that a collective need not allocate.
-	rankOrder *layout // see layoutFor
-	up, down  tree    // the last trees that data went up and down
-	collected []byte  // the result of collectSlots
-	others    []int   // the result of otherRanks
-	receiver  [1]int  // the argument of SendBuffered for one rank
+	rankOrder    *layout // see layoutFor
+	up, down     tree    // the last trees that data went up and down
+	collected    []byte  // the result of collectSlots
+	shortScratch []byte  // see scratchBytes
+	others       []int   // the result of otherRanks
+	receiver     [1]int  // the argument of SendBuffered for one rank
 }
 
 // Traffic is a number of messages, and the bytes in them.
@@ -55,7 +56,9 @@ func (q *Sequence) Init(g *group.Group) {
 func (q *Sequence) Node(rank int) int { return q.layout.nodeAt(q.layout.position(rank)) }
 
 // SetSegmentSize lets tests reach the code for long data with short data. All ranks must give the same size.
-func (q *Sequence) SetSegmentSize(bytes int) { q.layout.segmentSize = bytes }
+func (q *Sequence) SetSegmentSize(bytes int) {
+	q.layout.segmentSize, q.layout.scratchSize = bytes, segmentsInScratch*bytes
+}
 
 // Sent lets tests count the messages of this rank's collectives so far. No collective may be running.
 func (q *Sequence) Sent() Traffic { return q.sent }

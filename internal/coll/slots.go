@@ -5,18 +5,14 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/lane"
 )
 
-// In a flat layout, the collectives in which every rank waits for all others use the collective slots for short data,
-// and messages for long data. Ranks that disagree on the length may choose differently. That is safe because a rank
-// that has not posted in its slot is taken for late, and gets a message instead. So with either choice each rank first
-// sends one message to every other, and all ranks find the mismatch.
-
 // fitsSlots reports whether a collective in which each rank contributes length bytes goes through the slots.
 func (s *callState) fitsSlots(length int) bool {
 	l := &s.sequence.layout
 	return l.flat && length <= min(lane.MaxSlotPayload, l.segmentSize)
 }
 
-// allgatherSlots copies each other rank's send to that rank's part of all. It counts as the first segment.
+// allgatherSlots copies each other rank's send to that rank's part of all. A rank that does not post in time, or
+// posts something else, gets a message instead. That includes a rank that disagrees and has chosen another algorithm.
 func (s *callState) allgatherSlots(send, all []byte) {
 	q, data := s.sequence, s.buffer(send)
 	if s.fatalErr != nil {
@@ -29,19 +25,18 @@ func (s *callState) allgatherSlots(send, all []byte) {
 	if byMessage != 0 {
 		s.allgatherByMessages(byMessage, data.Bytes, all)
 	}
-	s.segment++
+	s.posted = true
 }
 
-// allgatherByMessages exchanges data with the set of ranks whose slots were not read. It receives in pairwise order,
-// because a rank that disagrees may be in a pairwise exchange.
+// allgatherByMessages exchanges data with the set of ranks whose slots were not read.
 func (s *callState) allgatherByMessages(ranks uint32, send, all []byte) {
 	for peer := range s.size {
 		if ranks>>peer&1 != 0 {
 			s.startSend(send, peer)
 		}
 	}
-	for round := range s.size {
-		if peer := s.pairwisePeer(round); ranks>>peer&1 != 0 {
+	for peer := range s.size {
+		if ranks>>peer&1 != 0 {
 			s.recv(all[peer*len(send):][:len(send)], peer)
 		}
 	}
@@ -76,10 +71,10 @@ func (s *callState) reduceSlots(send, recv []byte, offset int, combine Combiner)
 	}
 }
 
-// postAfterMismatch ends a collective whose data did not fit the slots. After a mismatch other ranks may have posted,
-// so this rank posts too, which keeps the numbers of all ranks' posts equal.
+// postAfterMismatch ends a collective that could have used the slots. After a mismatch other ranks may have posted, so
+// every rank does, which keeps the numbers of all ranks' posts equal.
 func (s *callState) postAfterMismatch() {
-	if q := s.sequence; s.mismatchErr != nil && s.fatalErr == nil && q.layout.flat {
-		q.group.SmallAllgather(s.sendTag(), s.datatype, nil, nil)
+	if s.lockstep && !s.posted && s.fatalErr == nil {
+		s.sequence.group.SmallAllgather(s.sendTag(), s.datatype, nil, nil)
 	}
 }
