@@ -1,4 +1,4 @@
-// Package cpu lets a rank that polls share CPUs with other processes.
+// Package cpu lets a rank that polls share CPUs with other processes, and moves cache lines between CPUs quickly.
 package cpu
 
 import (

@@ -3,6 +3,7 @@ package sharedbuf
 import (
 	"runtime/debug"
 
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -38,7 +39,7 @@ func copyFrom(mapping []byte, ref Ref, into []byte) (copied bool) {
 		if len(into) == 0 {
 			return true
 		}
-		n := copy(into[:min(len(into), readStep)], from)
+		n := cpu.Copy(into[:min(len(into), readStep)], from)
 		into, from = into[n:], from[n:]
 	}
 	return false
