@@ -123,21 +123,27 @@ func (j *job) time(warmup, steps int) (time.Duration, error) {
 	return time.Duration(slices.Max(answers)), nil
 }
 
-// calibrate returns the number of steps that take about as long as wanted.
-func (j *job) calibrate(wanted time.Duration) (steps int, err error) {
-	const maxGrowth = 30
-	steps = 1
-	for warmup := 1; ; warmup = 0 {
+// timeAtLeast raises the number of steps until they take at least half as long as wanted, so that the closing barrier adds
+// little. It returns that number and their time.
+func (j *job) timeAtLeast(wanted time.Duration, steps int) (int, time.Duration, error) {
+	const maxGrowth = 100
+	for {
+		warmup := (steps + 2) / 4 // the other libraries have had the caches
 		took, err := j.time(warmup, steps)
-		if err != nil {
-			return 0, err
+		if err != nil || took >= wanted/2 {
+			return steps, took, err
 		}
-		estimate := max(int(time.Duration(steps)*wanted/max(took, 1)), 1)
-		if took > wanted/4 {
-			return estimate, nil
-		}
-		steps = min(estimate/2, steps*maxGrowth)
+		steps = min(int(time.Duration(steps)*wanted/max(took, 1)), steps*maxGrowth)
 	}
+}
+
+// calibrate returns the number of steps for a timing. It leaves out the first step, which pays for connections and page faults.
+func (j *job) calibrate(wanted time.Duration) (steps int, err error) {
+	if _, err := j.time(0, 1); err != nil {
+		return 0, err
+	}
+	steps, took, err := j.timeAtLeast(wanted/4, 1)
+	return max(int(time.Duration(steps)*wanted/max(took, 1)), 1), err
 }
 
 func (j *job) checksum() (sum uint64, err error) {

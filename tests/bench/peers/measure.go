@@ -135,7 +135,7 @@ type turn struct {
 
 	steps    int // in a timing; 0 until the operation is prepared
 	checksum uint64
-	// The loopback interface has carried loopbackBytes during stepsTaken steps.
+	// The loopback interface has carried loopbackBytes during stepsTaken timed steps and their warm-up.
 	stepsTaken, loopbackBytes int
 }
 
@@ -188,11 +188,11 @@ func (t *turn) timeSteps(*row, *library) (timing, error) {
 			return timing{}, err
 		}
 	}
-	warmup := (t.steps + 2) / 4 // the other libraries have had the caches
 	before, errBefore := loopbackBytes()
-	took, err := t.jobs[t.library].time(warmup, t.steps)
+	steps, took, err := t.jobs[t.library].timeAtLeast(t.duration, t.steps)
 	after, errAfter := loopbackBytes()
-	t.stepsTaken += warmup + t.steps
+	t.steps = steps
+	t.stepsTaken += steps
 	t.loopbackBytes += after - before
 	return timing{step: float64(took) / float64(t.steps)}, errors.Join(err, errBefore, errAfter)
 }

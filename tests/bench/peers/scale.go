@@ -44,8 +44,7 @@ func barrierAndMemory(r *row, ours *library, timingDuration time.Duration) (ns, 
 	if err != nil {
 		return 0, 0, err
 	}
-	steps = max(steps, minSteps)
-	took, err := j.time(1, steps)
+	steps, took, err := j.timeAtLeast(timingDuration, max(steps, minSteps))
 	if err != nil {
 		return 0, 0, err
 	}
