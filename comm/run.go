@@ -140,6 +140,7 @@ func (c *Comm) Close() error {
 	}
 	if c == c.job.world {
 		c.job.launcher.Close()
+		c.group.Spares.Clear()
 		return c.job.endpoint.Close()
 	}
 	c.group.Close()

@@ -18,15 +18,18 @@ type epochs struct {
 	lockAlls          atomic.Int32 // the LockAll calls not yet undone
 	starting, posting atomic.Bool  // whether the epoch of a Start, and of a Post, is open
 
-	access      sync.Mutex     // allows one Start or Complete at a time, and guards the next three fields
+	access      sync.Mutex     // allows one Start or Complete at a time, and guards the next two fields and each target's startState
 	started     []*targetState // the targets of the open Start
 	completions epochMessages  // the sends of Complete
-	// posts holds, by target, the receive of its Post. An entry outlives a Start whose context ended, so that the
-	// next Start goes on with it. The entry is the zero Request once the Post has arrived.
-	posts map[int]transport.Request
 
 	exposure  sync.Mutex    // allows one Post, Wait or Test at a time, and guards completes
 	completes epochMessages // the receives of the origins' Complete
+}
+
+// startState is the receive of a target's Post. It outlives a Start whose context ended, so that the next Start goes on with it.
+type startState struct {
+	awaitsPost bool
+	post       transport.Request // zero once the Post has arrived
 }
 
 // hasOpenTarget reports whether a lock or Start has opened an epoch on any target. A count for the window would answer
@@ -90,13 +93,12 @@ func (w *Window[T]) Fence(ctx context.Context) error {
 	return windowError(err)
 }
 
-// findAll returns the targets for a list of ranks, without duplicates or ProcNull.
-func (w *window) findAll(ranks []int) ([]*targetState, error) {
+// appendTargets appends the targets for a list of ranks, without duplicates or ProcNull.
+func (w *window) appendTargets(targets []*targetState, ranks []int) ([]*targetState, error) {
 	if w.closing.Load() {
 		return nil, ErrClosed
 	}
-	var targets []*targetState
-	for _, rank := range slices.Compact(slices.Sorted(slices.Values(ranks))) {
+	for _, rank := range ranks {
 		t, err := w.find(rank)
 		if err != nil {
 			return nil, err
@@ -105,13 +107,17 @@ func (w *window) findAll(ranks []int) ([]*targetState, error) {
 			targets = append(targets, t)
 		}
 	}
-	return targets, nil
+	slices.SortFunc(targets, func(a, b *targetState) int { return a.rank - b.rank })
+	return slices.Compact(targets), nil
 }
+
+// usualGroup is a number of targets for which Post and Start need no heap memory.
+const usualGroup = 8
 
 // Post opens an exposure epoch, as MPI_Win_post does. The given ranks may access this rank's part from their Start
 // until their Complete. Post does not wait.
 func (w *Window[T]) Post(origins []int) error {
-	group, err := w.findAll(origins)
+	group, err := w.appendTargets(make([]*targetState, 0, usualGroup), origins)
 	if err != nil {
 		return err
 	}
@@ -120,9 +126,13 @@ func (w *Window[T]) Post(origins []int) error {
 	}
 	defer w.exposure.Unlock()
 	w.posting.Store(true)
+	w.group.RunAsHandler(func() { // unlike Isend, a handler's send needs no request
+		for _, origin := range group {
+			w.group.HandlerSend(w.active, bytesOf(nil), origin.rank, tagPost)
+		}
+	})
 	for _, origin := range group {
 		w.completes.add(w.active.Irecv(bytesOf(nil), origin.rank, tagComplete+origin.rank))
-		w.active.Isend(bytesOf(nil), origin.rank, tagPost, transport.Standard)
 	}
 	return nil
 }
@@ -158,7 +168,7 @@ func (w *window) endExposure(call string, check func() (bool, error)) (bool, err
 // Start opens an access epoch on the given ranks, as MPI_Win_start does, and waits until each has called Post. If it
 // fails it has opened no epoch, and may be called again.
 func (w *Window[T]) Start(ctx context.Context, targets []int) error {
-	group, err := w.findAll(targets)
+	group, err := w.appendTargets(make([]*targetState, 0, usualGroup), targets)
 	if err != nil {
 		return err
 	}
@@ -169,28 +179,23 @@ func (w *Window[T]) Start(ctx context.Context, targets []int) error {
 		return &EpochError{"Start", startIsOpen}
 	}
 	defer w.access.Unlock()
-	if w.posts == nil {
-		w.posts = map[int]transport.Request{}
-	}
 	for _, t := range group {
-		if _, awaited := w.posts[t.rank]; !awaited {
-			w.posts[t.rank] = w.active.Irecv(bytesOf(nil), t.rank, tagPost)
+		if !t.awaitsPost {
+			t.post, t.awaitsPost = w.active.Irecv(bytesOf(nil), t.rank, tagPost), true
 		}
 	}
 	for _, t := range group {
-		if _, err := w.posts[t.rank].Wait(ctx); err != nil {
-			if !ended(ctx, err) {
-				delete(w.posts, t.rank)
-			}
+		if _, err := t.post.Wait(ctx); err != nil {
+			t.awaitsPost = ended(ctx, err)
 			return t.messageError(ctx, err)
 		}
-		w.posts[t.rank] = transport.Request{}
+		t.post = transport.Request{}
 	}
 	for _, t := range group {
-		delete(w.posts, t.rank)
+		t.awaitsPost = false
 		t.openEpochs.Add(1)
 	}
-	w.started = group
+	w.started = append(w.started, group...)
 	w.starting.Store(true)
 	w.endFenceEpoch()
 	return nil
@@ -218,7 +223,7 @@ func (w *Window[T]) Complete(ctx context.Context) error {
 		t.openEpochs.Add(-1)
 		w.completions.add(w.active.Isend(bytesOf(nil), t.rank, tagComplete+w.rank, transport.Standard))
 	}
-	w.started = nil
+	w.started = w.started[:0]
 	// Wait for the sends, because a Close right after Complete would cancel any that are still queued.
 	done, err := w.completions.wait(ctx)
 	w.starting.Store(!done)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -40,7 +39,7 @@ func Allocate[T any](ctx context.Context, c *comm.Comm, localLen int, opts ...Op
 		if err != nil {
 			return nil, err
 		}
-		w.adopt(shared, asked)
+		w.adopt(asked)
 		w.local = shared.Local()
 		for localRank, rank := range w.localPeers {
 			part, _ := shared.Query(localRank) // the rank exists, and the window is open
@@ -155,17 +154,17 @@ func (w *window) newRequest(own winopt.Part) *winopt.RMA {
 	return &winopt.RMA{Own: own, TrailerBytes: w.controlBytes()}
 }
 
-// adopt takes over a shared window that was allocated for a request. The first such window supplies the communicator.
-func (w *window) adopt(shared io.Closer, asked *winopt.RMA) {
-	w.owned = append(w.owned, shared)
+// adopt takes over the shared window that was allocated for a request. The first such window supplies the communicator.
+func (w *window) adopt(asked *winopt.RMA) {
+	w.owned = append(w.owned, asked.Release)
 	w.comm, w.controls = cmp.Or(w.comm, asked.Comm), asked.Trailer
 }
 
 // allocateControls gives the control blocks a segment of their own. It is collective.
 func (w *Window[T]) allocateControls(ctx context.Context, c *comm.Comm, asked *winopt.RMA) error {
-	shared, err := win.AllocateShared[T](ctx, c, 0, win.Lazy(), asked.Option)
+	_, err := win.AllocateShared[T](ctx, c, 0, win.Lazy(), asked.Option)
 	if err == nil {
-		w.adopt(shared, asked)
+		w.adopt(asked)
 	}
 	return err
 }

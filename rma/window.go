@@ -19,7 +19,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"sync/atomic"
 
@@ -52,7 +51,7 @@ type window struct {
 	remoteRanks    []int                      // the ranks whose memory and lock this rank reaches by messages
 	localRank      int                        // this rank's index in localPeers, and so its lock slot
 	controls       []byte                     // the control blocks of localPeers
-	owned          []io.Closer                // the shared windows that were allocated for the parts and control blocks
+	owned          []func(freed bool) error   // release the shared windows that were allocated for the parts and control blocks
 	borrowed       interface{ Closed() bool } // the shared window that was passed to Over, or nil
 	server         *server                    // nil if every rank reaches every part directly
 
@@ -84,6 +83,7 @@ type targetState struct {
 	raceState
 
 	openEpochs atomic.Int32 // how many epochs this rank has open on the target, not counting a fence's
+	startState
 	localLock
 	remoteState
 }
@@ -271,13 +271,17 @@ func (w *Window[T]) Free(ctx context.Context) error {
 	// An error here means that a target is gone, and then its operations no longer matter.
 	_ = w.flushAll(ctx, anyTarget)
 	w.endCall()
-	return errors.Join(w.comm.Finalize(ctx), w.Close())
+	err := w.comm.Finalize(ctx)
+	return errors.Join(err, w.release(err == nil))
 }
 
 // Close releases the window on this rank, without waiting for any other. It may be called again, or after Free. Calls
 // in progress end with ErrClosed. From then on, ranks that reach this rank's part by messages get an error, and so do
 // ranks that wait for an exclusive lock that this rank still holds.
-func (w *Window[T]) Close() error {
+func (w *Window[T]) Close() error { return w.release(false) }
+
+// release closes the window. Freed says that all live ranks do so.
+func (w *window) release(freed bool) error {
 	if w.closing.Swap(true) {
 		return nil
 	}
@@ -306,8 +310,8 @@ func (w *Window[T]) Close() error {
 			t.localLock.mu.Unlock()
 		}
 	}
-	for _, shared := range w.owned {
-		errs = append(errs, shared.Close())
+	for _, release := range w.owned {
+		errs = append(errs, release(freed))
 	}
 	return errors.Join(errs...)
 }

@@ -10,9 +10,11 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/gclimit"
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/internal/sharedbuf"
+	"github.com/onecopy-hpc/onecopy/internal/spares"
 	"github.com/onecopy-hpc/onecopy/internal/winopt"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
@@ -29,6 +31,7 @@ func AllocateShared[T any](ctx context.Context, node *comm.Comm, localLen int, o
 	w := &Window[T]{}
 	if err := w.allocate(ctx, node, localLen, opts); err != nil {
 		_ = w.Close()
+		private.Of(node).Spares.Clear() // memory or descriptors may be short
 		return nil, fmt.Errorf("allocating a window: %w", err)
 	}
 	return w, nil
@@ -37,19 +40,33 @@ func AllocateShared[T any](ctx context.Context, node *comm.Comm, localLen int, o
 // allocate takes two rounds: one in which the ranks compare their arguments, and one in which they report the outcome.
 func (w *Window[T]) allocate(ctx context.Context, c *comm.Comm, localLen int, opts []Option) error {
 	o, optionErr := applyOptions(opts, private.Of(c).OwnNode())
-	for rank := 0; rank < c.Size() && o.RMA == nil; rank++ {
-		if c.Node(rank) != c.Node(0) {
+	a := allocation{memory: &w.memory}
+	for rank := range c.Size() {
+		if c.Node(rank) == c.Node(c.Rank()) {
+			a.ranks = append(a.ranks, rank)
+		}
+		if c.Node(rank) != c.Node(0) && o.RMA == nil {
 			return fmt.Errorf("ranks 0 and %d are on different nodes: pass the communicator from SplitShared", rank)
 		}
 	}
+	a.localRank = slices.Index(a.ranks, c.Rank())
 	bytes, invalid := bytesIn[T](localLen)
-	call, err := beginCollective[T](ctx, c, bytes, errors.Join(invalid, optionErr), o)
+	mine := newRequest[T](bytes, o)
+	key := spares.Key{Bytes: bytes, LocalRank: a.localRank, LocalRanks: len(a.ranks), Datatype: mine.Datatype, OptionsID: mine.OptionsID}
+	if o.RMA != nil {
+		key.TrailerBytes = o.RMA.TrailerBytes
+		invalid = errors.Join(invalid, o.RMA.Invalid)
+	}
+	w.memory.segment, w.memory.bytes = private.Of(c).Spares.Take(key)
+	if file, _ := mappings.FileOf(w.memory.bytes); file != nil {
+		mine.SpareID = file.ID
+	}
+	call, err := beginCollective(ctx, c, mine, errors.Join(invalid, optionErr), o)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = call.closeOffer() }()
-	a := allocation{collective: call, memory: &w.memory, ranks: call.nodes.ranksWith(c.Rank())}
-	a.localRank = slices.Index(a.ranks, c.Rank())
+	a.collective = call
 	w.comm, w.rank = call.comm, a.localRank
 	w.contiguous = !o.Noncontiguous
 	hugeBytes, err := a.run(ctx, max(o.Alignment, reflect.TypeFor[T]().Align()))
@@ -61,6 +78,11 @@ func (w *Window[T]) allocate(ctx context.Context, c *comm.Comm, localLen int, op
 	w.pageSize = mainPageSize(w.parts.bytes(), hugeBytes)
 	if o.RMA != nil {
 		a.fillRMA(o.RMA)
+		o.RMA.Release = w.release
+	}
+	// A spare segment has no name, small pages and no special alignment, and zeroing it would fill a lazy window.
+	if !o.Named && hugeBytes == 0 && o.Alignment <= os.Getpagesize() && (!o.Lazy || w.parts.bytes() == 0) {
+		w.spareKey = &key
 	}
 	w.memory.bytes, w.unwatch, err = race.Watch(w.memory.segment.File(), w.memory.bytes)
 	return err
@@ -83,19 +105,21 @@ func (a *allocation) run(ctx context.Context, alignment int) (hugeBytes int, err
 	}
 	var failure error
 	a.parts, failure = newLayout(partBytes, alignment)
-	if failure == nil && a.localRank == 0 {
+	reusing := a.haveSameSpare()
+	if reusing {
+		a.zero()
+	} else {
+		_ = a.memory.close() // a spare segment that the other ranks do not have
+		*a.memory = memory{}
+	}
+	if failure == nil && a.localRank == 0 && !reusing {
 		failure = a.create()
 	}
 	// A named segment goes by an offer, because its holders must share the lock on the owner's descriptor.
 	for byOffer := a.options.Named; ; byOffer = true {
 		var mine stepReport
-		if a.localRank == 0 {
-			failure = a.handOver(ctx, byOffer, failure)
-		} else {
-			mine.NeedsOffer, failure = a.takeOver(ctx)
-		}
-		if failure == nil && a.memory.segment != nil {
-			mine.HugeBytes, failure = a.memory.reserve(ctx, a.parts, a.localRank, a.options)
+		if !reusing {
+			mine, failure = a.share(ctx, byOffer, failure)
 		}
 		reports, err := a.endStep(ctx, mine, failure)
 		if err != nil {
@@ -108,6 +132,36 @@ func (a *allocation) run(ctx context.Context, alignment int) (hugeBytes int, err
 			return hugeBytes, nil
 		}
 	}
+}
+
+// haveSameSpare reports whether all ranks of the node have taken the same spare segment. They are then the very ranks that
+// shared it, and each has made its old addresses inaccessible.
+func (a *allocation) haveSameSpare() bool {
+	id := a.requests[a.ranks[0]].SpareID
+	return id != 0 && !slices.ContainsFunc(a.ranks, func(rank int) bool { return a.requests[rank].SpareID != id })
+}
+
+// zero clears this rank's share of a spare segment.
+func (a *allocation) zero() {
+	part := a.parts[a.localRank]
+	clear(a.memory.bytes[part.start:part.end])
+	if trailer := a.parts.trailer(a.options); a.localRank == 0 {
+		clear(a.memory.bytes[trailer.start:trailer.end])
+	}
+}
+
+// share passes a new segment from the owner to the node's other ranks, and reserves this rank's part. Failure is the
+// owner's so far.
+func (a *allocation) share(ctx context.Context, byOffer bool, failure error) (mine stepReport, err error) {
+	if a.localRank == 0 {
+		err = a.handOver(ctx, byOffer, failure)
+	} else {
+		mine.NeedsOffer, err = a.takeOver(ctx)
+	}
+	if err == nil && a.memory.segment != nil {
+		mine.HugeBytes, err = a.memory.reserve(ctx, a.parts, a.localRank, a.options)
+	}
+	return mine, err
 }
 
 func (a *allocation) create() (err error) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -42,7 +41,21 @@ type request struct {
 	Bytes     int
 	Datatype  elem.Datatype
 	OptionsID uint32
-	RMAPart   winopt.Part
+	// These fields are only for a window.
+	RMAPart winopt.Part
+	SpareID uint64 // the file of the rank's spare segment, or 0
+}
+
+// newRequest returns the request for so many bytes of T.
+func newRequest[T any](bytes int, o options) request {
+	r := request{Bytes: bytes}
+	r.Datatype, _ = elem.DatatypeOf[T]() // the caller has checked the type
+	if o.RMA != nil {
+		r.RMAPart = o.RMA.Own
+		o.RMA = nil // an address differs from process to process
+	}
+	r.OptionsID = crc32.ChecksumIEEE(fmt.Append(nil, o))
+	return r
 }
 
 // stepReport is what a rank tells the others at the end of a step. Each step uses a few of the fields.
@@ -60,17 +73,10 @@ type offerAddress [40]byte
 
 func (a offerAddress) String() string { return string(bytes.TrimRight(a[:], "\x00")) }
 
-// beginCollective duplicates c, and checks that the ranks' arguments are valid and agree. Bytes is the size that this
-// rank asks for, and invalid is what is wrong with its arguments, if anything. The caller closes the result's comm.
-func beginCollective[T any](ctx context.Context, c *comm.Comm, bytes int, invalid error, o options) (*collective, error) {
+// beginCollective duplicates c, and checks that the ranks' arguments are valid and agree. Invalid is what is wrong with this
+// rank's, if anything. The caller closes the result's comm.
+func beginCollective(ctx context.Context, c *comm.Comm, mine request, invalid error, o options) (*collective, error) {
 	call := &collective{nodes: mapNodes(c), options: o}
-	mine := request{Bytes: bytes}
-	mine.Datatype, _ = elem.DatatypeOf[T]() // invalid covers a bad type
-	if o.RMA != nil {
-		mine.RMAPart, invalid = o.RMA.Own, errors.Join(invalid, o.RMA.Invalid)
-		o.RMA = nil // an address differs from process to process
-	}
-	mine.OptionsID = crc32.ChecksumIEEE(fmt.Append(nil, o))
 	var err error
 	call.comm, call.requests, err = collerr.Dup(ctx, c, mine, invalid)
 	if err != nil {
@@ -149,16 +155,6 @@ func mapNodes(c *comm.Comm) nodeMap {
 		nodes[rank] = lowest[c.Node(rank)]
 	}
 	return nodes
-}
-
-// ranksWith returns the ranks on the node of a given rank. The first is the owner.
-func (n nodeMap) ranksWith(rank int) (ranks []int) {
-	for other, owner := range n {
-		if owner == n[rank] {
-			ranks = append(ranks, other)
-		}
-	}
-	return ranks
 }
 
 // split returns the ranks that are not owners, and how many ranks are on the node of a given owner.

@@ -43,11 +43,12 @@ const unknownLength = -1
 func loadTable[T any](ctx context.Context, c *comm.Comm, bytes int, invalid error, opts []Option, load func(context.Context, Alloc[T]) error) (_ *Table[T], err error) {
 	defer func() {
 		if err != nil {
+			private.Of(c).Spares.Clear() // memory or descriptors may be short
 			err = fmt.Errorf("loading a table: %w", err)
 		}
 	}()
 	o, optionErr := applyOptions(opts, private.Of(c).OwnNode())
-	call, err := beginCollective[T](ctx, c, bytes, errors.Join(invalid, optionErr), o)
+	call, err := beginCollective(ctx, c, newRequest[T](bytes, o), errors.Join(invalid, optionErr), o)
 	if err != nil {
 		return nil, err
 	}

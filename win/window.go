@@ -14,6 +14,8 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/private"
+	"github.com/onecopy-hpc/onecopy/internal/spares"
 )
 
 // ErrClosed is returned for a window that has been closed or freed.
@@ -32,7 +34,8 @@ type Window[T any] struct {
 	parts      layout
 	contiguous bool
 	pageSize   int
-	unwatch    func() // ends the race detector's view; nil until the window is allocated
+	spareKey   *spares.Key // nil if Free must not keep the segment for a later window
+	unwatch    func()      // ends the race detector's view; nil until the window is allocated
 
 	closed   atomic.Bool
 	syncWord atomic.Uint32
@@ -130,17 +133,30 @@ func (w *Window[T]) Free(ctx context.Context) error {
 	if w.closed.Load() {
 		return ErrClosed
 	}
-	return errors.Join(w.comm.Finalize(ctx), w.Close())
+	err := w.comm.Finalize(ctx)
+	return errors.Join(err, w.release(err == nil))
 }
 
 // Close releases the window on this rank, without waiting for any other. It may be called again, or after Free. The
 // other ranks keep all of the window, including this rank's part.
-func (w *Window[T]) Close() error {
-	if w.closed.Swap(true) || w.comm == nil {
+func (w *Window[T]) Close() error { return w.release(false) }
+
+// release closes the window. Freed says that all live ranks do so, which lets a later window use the segment.
+func (w *Window[T]) release(freed bool) error {
+	if w.closed.Swap(true) {
 		return nil
 	}
 	if w.unwatch != nil {
 		w.unwatch()
 	}
-	return errors.Join(w.memory.close(), w.comm.Close())
+	var err error
+	if freed && w.spareKey != nil {
+		err = private.Of(w.comm).Spares.Put(*w.spareKey, w.memory.segment)
+	} else {
+		err = w.memory.close()
+	}
+	if w.comm == nil { // the allocation has failed early
+		return err
+	}
+	return errors.Join(err, w.comm.Close())
 }

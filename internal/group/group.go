@@ -7,6 +7,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/private"
+	"github.com/onecopy-hpc/onecopy/internal/spares"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -14,6 +15,7 @@ import (
 type Group struct {
 	*transport.Group
 	Internals
+	Spares   *spares.Pool // the same for all groups of a rank
 	endpoint *transport.Endpoint
 }
 
@@ -74,10 +76,12 @@ type Internals interface {
 }
 
 // World returns the group of all ranks of a job.
-func World(endpoint *transport.Endpoint) *Group { return wrap(endpoint, endpoint.World()) }
+func World(endpoint *transport.Endpoint) *Group {
+	return wrap(endpoint, endpoint.World(), new(spares.Pool))
+}
 
-func wrap(endpoint *transport.Endpoint, g *transport.Group) *Group {
-	return &Group{Group: g, Internals: private.Of(g), endpoint: endpoint}
+func wrap(endpoint *transport.Endpoint, g *transport.Group, pool *spares.Pool) *Group {
+	return &Group{Group: g, Internals: private.Of(g), Spares: pool, endpoint: endpoint}
 }
 
 // Member is one rank of a group.
@@ -89,7 +93,7 @@ type Member struct {
 // New starts another group of the same job, and returns the caller's entry in that group.
 // The members each do so, tell each other their entries, and then call Connect.
 func (g *Group) New() (*Group, Member) {
-	started := wrap(g.endpoint, g.NewTransportGroup())
+	started := wrap(g.endpoint, g.NewTransportGroup(), g.Spares)
 	return started, Member{Peer: int32(g.Peer(g.Rank())), ID: started.ID()}
 }
 

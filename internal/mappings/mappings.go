@@ -193,5 +193,6 @@ func inLibrary(function string) bool {
 		return strings.HasPrefix(function, "runtime.") || strings.HasPrefix(function, "sync.")
 	}
 	top := within[:strings.IndexAny(within, "./")]
-	return slices.Contains([]string{"shm", "transport", "comm", "win", "rma"}, top) || strings.HasPrefix(within, "internal/bufpool.")
+	return slices.Contains([]string{"shm", "transport", "comm", "win", "rma"}, top) || strings.HasPrefix(within, "internal/bufpool.") ||
+		strings.HasPrefix(within, "internal/spares.")
 }

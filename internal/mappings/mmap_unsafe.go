@@ -60,6 +60,17 @@ func MakeInaccessible(mapping []byte) error {
 	return err
 }
 
+// MovePages maps the pages of a shared mapping at new addresses, and moves their page table entries there, so that no
+// access has to fault. The old addresses stay mapped.
+func MovePages(mapping []byte) ([]byte, error) {
+	length := uintptr(len(mapping))
+	start, err := unix.MremapPtr(unsafe.Pointer(&mapping[0]), length, nil, length, unix.MREMAP_MAYMOVE|unix.MREMAP_DONTUNMAP)
+	if err != nil {
+		return nil, err
+	}
+	return unsafe.Slice((*byte)(start), length), nil
+}
+
 func mmap(fd int, at *byte, length, protection, flags int) ([]byte, error) {
 	start, err := unix.MmapPtr(fd, 0, unsafe.Pointer(at), uintptr(length), protection, flags)
 	if err != nil {

@@ -33,6 +33,8 @@ type RMA struct {
 	Comm    *comm.Comm // a duplicate, which the shared window closes
 	Parts   []Part     // every rank's Own
 	Trailer []byte     // nil in a named file, which must hold only elements
+	// Release closes the shared window. Freed says that all live ranks do so.
+	Release func(freed bool) error
 }
 
 // Part is what a rank tells the others about its part of an RMA window.

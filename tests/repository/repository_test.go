@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"internal/bootstrap", "internal/coll"},
 	{"internal/group"},
 	{"transport", "accounting", "internal/diagnosis"},
-	{"transport/status", "internal/bufpool"},
+	{"transport/status", "internal/bufpool", "internal/spares"},
 	{"shm"},
 	{"internal"},
 }

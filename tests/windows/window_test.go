@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -214,6 +215,10 @@ func TestFreedWindowsLeaveNothingBehind(t *testing.T) {
 			for range 100 {
 				harness.Check(r, allocate[byte](r, 100).Free(r.ctx))
 			}
+			for len(heldSegments("self")) > 0 { // the last one is kept for a moment
+				harness.Check(r, r.ctx.Err())
+				time.Sleep(time.Millisecond)
+			}
 			entries, err := os.ReadDir("/proc/self/fd")
 			harness.Check(r, err)
 			harness.Check(r, r.world.Barrier(r.ctx))
@@ -221,6 +226,33 @@ func TestFreedWindowsLeaveNothingBehind(t *testing.T) {
 		}
 		if before, after := cycle(), cycle(); after != before {
 			r.Errorf("the open descriptors went from %d to %d", before, after)
+		}
+	})
+}
+
+func TestAWindowThatGetsAFreedOnesSegmentIsLikeNew(t *testing.T) {
+	onRanks(t, 3, func(r rank) {
+		var stale []int64
+		var lastInode uint64
+		for reuses, round := []int{0}, 0; reuses[0] < 3; round++ {
+			w := allocate[int64](r, 1000+r.me)
+			if slices.Max(w.All()) != 0 || stale != nil && !storeFaults(stale) {
+				r.Errorf("in round %d the window is not zeroed, or the one before can be used", round)
+			}
+			harness.Check(r, w.Fence(r.ctx))
+			stale = w.Local()
+			copy(stale, slices.Repeat([]int64{1}, len(stale)))
+			inode := onlySegment(r.T, "self").Ino
+			if inode == lastInode {
+				reuses[0]++
+			}
+			lastInode = inode
+			harness.Check(r, comm.Bcast(r.ctx, r.world, reuses, 0))
+			if round == 2 && r.me == 1 { // the others' spare segment must then go unused
+				harness.Check(r, w.Close())
+			} else {
+				harness.Check(r, w.Free(r.ctx))
+			}
 		}
 	})
 }

@@ -1,0 +1,116 @@
+// Package spares keeps the segment of a freed window for a moment, for a rank that allocates and frees the same window
+// over and over. Using a segment again costs only its zeroing, while the kernel takes about 1 µs for each KiB of a new one.
+package spares
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/shm"
+)
+
+// The bounds on what a rank keeps.
+const (
+	maxBytes   = 4 * size.MiB // of one segment
+	maxEntries = 4
+	lifetime   = 100 * time.Millisecond
+)
+
+// Key is a rank's part in a window. If each rank of a node has the same key as before, the window has the same layout.
+type Key struct {
+	Bytes, TrailerBytes   int
+	LocalRank, LocalRanks int
+	Datatype              elem.Datatype
+	OptionsID             uint32
+}
+
+// Pool holds a rank's spare segments. The zero value is empty. It is safe for concurrent use.
+type Pool struct {
+	mu      sync.Mutex
+	entries []entry     // the windows that were freed within lifetime, oldest first
+	timer   *time.Timer // set while there are entries
+}
+
+type entry struct {
+	key     Key
+	freed   time.Time
+	segment *shm.Segment // nil unless the window was freed twice and has not been taken since
+	bytes   []byte       // the segment's mapping
+}
+
+// Take removes and returns the segment of a freed window and its mapping, or nil. Other ranks may still be using it.
+func (p *Pool) Take(key Key) (*shm.Segment, []byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	i := p.index(key)
+	if i < 0 {
+		return nil, nil
+	}
+	taken := p.entries[i]
+	p.entries[i] = entry{key: key, freed: taken.freed}
+	return taken.segment, taken.bytes
+}
+
+func (p *Pool) index(key Key) int {
+	return slices.IndexFunc(p.entries, func(e entry) bool { return e.key == key })
+}
+
+// Put takes over the segment of a window that is being freed, and makes its addresses inaccessible. It closes the segment,
+// unless that is small and a window with the same key was freed just before.
+func (p *Pool) Put(key Key, segment *shm.Segment) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if segment.Size() > maxBytes {
+		return segment.Close()
+	}
+	freed := entry{key: key, freed: time.Now()}
+	if i := p.index(key); i >= 0 {
+		p.remove(i)
+		if bytes, err := segment.Move(); err == nil {
+			freed.segment, freed.bytes = segment, bytes
+		}
+	}
+	if len(p.entries) == maxEntries {
+		p.remove(0)
+	}
+	p.entries = append(p.entries, freed)
+	if p.timer == nil {
+		p.timer = time.AfterFunc(lifetime, p.expire)
+	}
+	if freed.segment == nil {
+		return segment.Close()
+	}
+	return nil
+}
+
+// remove closes an entry's segment, and drops the entry. The caller holds p.mu.
+func (p *Pool) remove(i int) {
+	if segment := p.entries[i].segment; segment != nil {
+		_ = segment.Close() // its window has been freed, so there is nobody to tell
+	}
+	p.entries = slices.Delete(p.entries, i, i+1)
+}
+
+func (p *Pool) expire() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.entries) > 0 && time.Since(p.entries[0].freed) >= lifetime {
+		p.remove(0)
+	}
+	p.timer = nil
+	if len(p.entries) > 0 {
+		p.timer = time.AfterFunc(lifetime-time.Since(p.entries[0].freed), p.expire)
+	}
+}
+
+// Clear closes the spare segments, and forgets the freed windows.
+func (p *Pool) Clear() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.entries) > 0 {
+		p.remove(0)
+	}
+}
