@@ -23,6 +23,8 @@ type job struct {
 	ranks  []net.Conn
 	cancel context.CancelFunc
 	ended  chan struct{}
+	// timingTimeout ends a timing that takes far longer than the operation's first step suggests. calibrate sets it.
+	timingTimeout time.Duration
 }
 
 func startJob(l *library, shape layout) (*job, error) {
@@ -69,7 +71,7 @@ func (j *job) kill() {
 	j.end()
 }
 
-// commandTimeout bounds the time that a library can spend on one command.
+// commandTimeout bounds the time that a library can spend on a command other than a timing.
 const commandTimeout = 8 * time.Second
 
 func (j *job) send(command string) error {
@@ -82,11 +84,11 @@ func (j *job) send(command string) error {
 }
 
 // ask gives every rank the command, and returns their answers.
-func (j *job) ask(command string) ([]uint64, error) {
+func (j *job) ask(command string, timeout time.Duration) ([]uint64, error) {
 	if err := j.send(command); err != nil {
 		return nil, err
 	}
-	deadline := time.Now().Add(commandTimeout)
+	deadline := time.Now().Add(timeout)
 	answers := make([]uint64, len(j.ranks))
 	var text [32]byte
 	for i, conn := range j.ranks {
@@ -110,13 +112,13 @@ func (j *job) ask(command string) ([]uint64, error) {
 func (j *job) prepare(name string, r *row) error {
 	bit := map[bool]int{true: 1}
 	words := max((r.bytes*r.operation.messagesPerBuffer(r.ranks)+7)/8, 1)
-	_, err := j.ask(fmt.Sprint("prepare ", name, " ", r.bytes, 8*words, bit[r.operation.element == float], bit[r.alloc]))
+	_, err := j.ask(fmt.Sprint("prepare ", name, " ", r.bytes, 8*words, bit[r.operation.element == float], bit[r.alloc]), commandTimeout)
 	return err
 }
 
 // time returns how long the slowest rank takes for the steps.
-func (j *job) time(warmup, steps int) (time.Duration, error) {
-	answers, err := j.ask(fmt.Sprint("time ", warmup, steps))
+func (j *job) time(warmup, steps int, timeout time.Duration) (time.Duration, error) {
+	answers, err := j.ask(fmt.Sprint("time ", warmup, steps), timeout)
 	if err != nil {
 		return 0, err
 	}
@@ -128,8 +130,8 @@ func (j *job) time(warmup, steps int) (time.Duration, error) {
 func (j *job) timeAtLeast(wanted time.Duration, steps int) (int, time.Duration, error) {
 	const maxGrowth = 100
 	for {
-		warmup := (steps + 2) / 4 // the other libraries have had the caches
-		took, err := j.time(warmup, steps)
+		// The other libraries have had the caches, and a Go process runs a fifth slower for some milliseconds after a sleep.
+		took, err := j.time(steps, steps, j.timingTimeout)
 		if err != nil || took >= wanted/2 {
 			return steps, took, err
 		}
@@ -139,15 +141,17 @@ func (j *job) timeAtLeast(wanted time.Duration, steps int) (int, time.Duration, 
 
 // calibrate returns the number of steps for a timing. It leaves out the first step, which pays for connections and page faults.
 func (j *job) calibrate(wanted time.Duration) (steps int, err error) {
-	if _, err := j.time(0, 1); err != nil {
+	first, err := j.time(0, 1, commandTimeout)
+	if err != nil {
 		return 0, err
 	}
+	j.timingTimeout = 2*time.Second + 10*(first+wanted)
 	steps, took, err := j.timeAtLeast(wanted/4, 1)
 	return max(int(time.Duration(steps)*wanted/max(took, 1)), 1), err
 }
 
 func (j *job) checksum() (sum uint64, err error) {
-	answers, err := j.ask("check")
+	answers, err := j.ask("check", commandTimeout)
 	for _, answer := range answers {
 		sum += answer
 	}

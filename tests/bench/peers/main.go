@@ -41,7 +41,7 @@ func main() {
 	flag.IntVar(&o.sizes.count, "sizes", 0, "draw `N` sizes for each operation, and not the 1 to 4 that the setting has")
 	flag.Func("bytes", "use the sizes in this `LIST`, such as 24,100k,3M, and draw none", o.sizes.give)
 	flag.IntVar(&o.rounds, "rounds", 3, "time each row `N` times on each library")
-	flag.DurationVar(&o.duration, "time", 5*time.Millisecond, "let each timing take about this `DURATION`")
+	flag.DurationVar(&o.duration, "time", 5*time.Millisecond, "let each timing, and the warm-up before it, take about this `DURATION`; less than the default is unfair to Go")
 	flag.StringVar(&o.plot, "plot", "", "draw the fixed rows' latency and bandwidth against size in this SVG `FILE`")
 	flag.BoolVar(&o.scale, "scale", false, "measure instead how onecopy grows from 2 to 384 ranks")
 	flag.BoolVar(&o.buildOnly, "build", false, "only build the programs, so that the next run starts at once")

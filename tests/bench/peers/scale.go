@@ -48,7 +48,7 @@ func barrierAndMemory(r *row, ours *library, timingDuration time.Duration) (ns, 
 	if err != nil {
 		return 0, 0, err
 	}
-	needs, err := j.ask("memory")
+	needs, err := j.ask("memory", commandTimeout)
 	if err != nil {
 		return 0, 0, err
 	}

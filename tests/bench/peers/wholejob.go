@@ -16,7 +16,7 @@ func timeFirstStep(r *row, l *library) (timing, error) {
 	if err := j.prepare(r.operation.name, r); err != nil {
 		return timing{}, err
 	}
-	took, err := j.time(0, 1)
+	took, err := j.time(0, 1, jobTimeout)
 	return timing{step: float64(took)}, err
 }
 
