@@ -258,11 +258,15 @@ func (c *Channel) Probe(ctx context.Context, datatype, src, tag int) (Status, er
 	}
 	c.engine.Lock()
 	defer c.engine.Unlock()
-	op := c.checkArguments(datatype, src, tag, true)
-	if op == nil {
-		op = c.channel.Probe(datatype, src, tag)
+	if op := c.checkArguments(datatype, src, tag, true); op != nil {
+		return c.endpoint.complete(ctx, op)
 	}
-	return c.endpoint.complete(ctx, op)
+	var status Status
+	found := c.probeFastPath(datatype, src, tag, !c.engine.SharesCPU(), &status)
+	if found {
+		return status, nil
+	}
+	return c.endpoint.complete(ctx, c.channel.Probe(datatype, src, tag))
 }
 
 // Iprobe is Probe without the wait. If it is called repeatedly, it finds every message that has been sent.
@@ -272,6 +276,11 @@ func (c *Channel) Iprobe(datatype, src, tag int) (Status, bool, error) {
 	if op := c.checkArguments(datatype, src, tag, true); op != nil {
 		status, err := c.endpoint.takeOutcome(c.endpoint.request(op))
 		return status, err == nil, err
+	}
+	var status Status
+	found := c.probeFastPath(datatype, src, tag, false, &status)
+	if found {
+		return status, true, nil
 	}
 	moved := c.engine.PollOnce()
 	status, found, err := c.channel.Iprobe(datatype, src, tag)

@@ -2,14 +2,60 @@ package transport
 
 // Most receives are for the very next frame from a local peer, while no other receive or unexpected message is queued.
 // The fast path copies that frame straight from the ring, with no operation and no queue.
+// A probe reports that frame and leaves it there, so that the receive which follows can take the fast path too.
 // Any other frame stays in the ring for the progress engine. The caller of each function here holds the engine's lock.
 
 // recvFastPath reports whether it has done a blocking receive. It spins for the frame, unless the sender may need this CPU.
 func (c *Channel) recvFastPath(buf Buffer, src, tag int, status *Status) bool {
-	if uint(src) >= uint(c.size) || uint(tag) > MaxTag && tag != AnyTag || !c.engine.MayUseFastPath() {
+	if uint(tag) > MaxTag && tag != AnyTag || !c.engine.MayUseFastPath() {
 		return false
 	}
-	return c.recvFromRing(buf, src, tag, !c.engine.SharesCPU(), status)
+	spin := !c.engine.SharesCPU()
+	if src == AnySource {
+		src = c.chooseSource(spin)
+	}
+	return uint(src) < uint(c.size) && c.recvFromRing(buf, src, tag, spin, status)
+}
+
+// chooseSource returns a member whose ring has a frame, or else AnySource.
+// It chooses none in a job of several nodes, where that would favour local senders over the others.
+func (c *Channel) chooseSource(spin bool) int {
+	if len(c.engine.Links.Networks) > 0 || !c.channel.CanChooseSource() {
+		return AnySource
+	}
+	peer, found := c.engine.Node.NextSender(spin)
+	if !found {
+		return AnySource
+	}
+	if rank, member := c.channel.Group().RankOf(int32(peer)); member {
+		return rank
+	}
+	return AnySource
+}
+
+// probeFastPath reports whether it has found a message at the front of a ring. The arguments are valid.
+func (c *Channel) probeFastPath(datatype, src, tag int, spin bool, status *Status) bool {
+	if !c.engine.MayUseFastPath() {
+		return false
+	}
+	if src == AnySource {
+		src = c.chooseSource(spin)
+	}
+	if src == AnySource {
+		return false
+	}
+	node := c.engine.Node
+	peer, ok := c.channel.CanBypassQueue(src)
+	if !ok || !node.Serves(peer) {
+		return false
+	}
+	frame := node.PeekHeader(peer, spin)
+	found := frame != nil && c.channel.TryProbeDirect(datatype, src, tag, frame, status)
+	if found {
+		node.NoteProbed(peer)
+		raceAcquireMessage(c.lane)
+	}
+	return found
 }
 
 // irecvFastPath reports whether it has done a receive without waiting.

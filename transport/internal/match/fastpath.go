@@ -1,5 +1,7 @@
 package match
 
+import "github.com/onecopy-hpc/onecopy/internal/elem"
+
 // The fast paths handle the common case, an eager message from a sender that has credit, in fewer steps than the
 // general code in send.go, receive.go and inbound.go. Each one either does all that the general code would do, or
 // reports false without having changed anything, and the caller then takes the general path.
@@ -54,8 +56,32 @@ func (c *Channel) FitsNextGrant(buf Buffer, rank int) bool {
 func (c *Channel) CanBypassQueue(rank int) (peer int, ok bool) {
 	m := c.machine
 	p := m.peer(c.group.Member(rank).Peer)
-	return int(p.id), c.posted.head == nil && c.unexpected.head == nil && c.declinedCount == 0 && !c.closed &&
-		!p.ended && p.remaining == 0 && !p.needsQuery() && !m.HasBacklog()
+	return int(p.id), c.hasEmptyQueues() && !p.ended && p.remaining == 0 && !p.needsQuery() && !m.HasBacklog()
+}
+
+// CanChooseSource reports whether a receive or probe for AnySource may choose a rank from which a frame has come, and
+// go on as one for that rank. That is so unless it has a failure to report, or a stalled sender to query.
+func (c *Channel) CanChooseSource() bool {
+	return c.hasEmptyQueues() && len(c.unreported) == 0 && c.machine.stalledPeers == 0
+}
+
+// hasEmptyQueues reports whether the channel is open, and has no posted receive and no message that is known to wait.
+func (c *Channel) hasEmptyQueues() bool {
+	return c.posted.head == nil && c.unexpected.head == nil && c.declinedCount == 0 && !c.closed
+}
+
+// isFor reports whether a frame is for the channel and matches a tag, which may be AnyTag.
+func (f *Frame) isFor(c *Channel, tag int) bool {
+	return f.Channel == c.number(c.group.id) && (int(f.Tag) == tag || tag == AnyTag)
+}
+
+// TryProbeDirect is TryRecvDirect for a probe. It needs only the header, and the caller leaves the frame in the link.
+func (c *Channel) TryProbeDirect(datatype, rank, tag int, f *Frame, status *Status) bool {
+	if f.Kind != Eager && f.Kind != RTS || !f.isFor(c, tag) || f.Elem.Size() != elem.Datatype(datatype).Size() {
+		return false
+	}
+	*status = Status{Source: rank, Tag: int(f.Tag), Count: count(int(f.Size), f.Elem)}
+	return true
 }
 
 // TryRecvDirect receives the eager message in f and payload straight into buf, without an Op, and fills in status.
@@ -64,8 +90,7 @@ func (c *Channel) CanBypassQueue(rank int) (peer int, ok bool) {
 func (c *Channel) TryRecvDirect(buf Buffer, rank, tag int, f *Frame, payload []byte, status *Status) bool {
 	m := c.machine
 	p, blocks := m.peers[c.group.Member(rank).Peer], cost(len(payload))
-	if f.Kind != Eager || f.Channel != c.number(c.group.id) || int(f.Tag) != tag && tag != AnyTag ||
-		f.Elem != buf.datatype() || len(payload) > len(buf.Bytes) || blocks > p.outstanding() {
+	if f.Kind != Eager || !f.isFor(c, tag) || f.Elem != buf.datatype() || len(payload) > len(buf.Bytes) || blocks > p.outstanding() {
 		return false
 	}
 	if err := m.acknowledge(p, f.ID); err != nil {
@@ -83,21 +108,24 @@ func (c *Channel) TryRecvDirect(buf Buffer, rank, tag int, f *Frame, payload []b
 }
 
 // tryRecvEager is the fast path of Receive, for an eager message that has arrived in one piece. It reports false
-// unless the channel's first posted receive names the message's source and tag, and has a buffer that fits.
+// unless the channel's first posted receive matches the message, and has a buffer that fits.
 func (m *Machine) tryRecvEager(p *peer, f *Frame, payload []byte) bool {
 	c, blocks := m.channel(f.Channel), cost(len(payload))
 	if c == nil || c.posted.head == nil || blocks > p.outstanding() {
 		return false
 	}
 	op := c.posted.head.owner
-	if op.from != p.id || op.tag != f.Tag || f.Tag < 0 || op.elem != f.Elem || len(payload) > len(op.buf) || op.allocate != nil {
+	if !op.matches(key{p.id, f.Tag}) || f.Tag < 0 || op.elem != f.Elem || len(payload) > len(op.buf) || op.allocate != nil {
 		return false
 	}
 	if err := m.acknowledge(p, f.ID); err != nil {
 		return false
 	}
 	copy(op.buf, payload)
-	op.Status.Count = count(len(payload), f.Elem)
+	if op.from == AnySource {
+		op.Status.Source = c.rankOf(p)
+	}
+	op.Status.Tag, op.Status.Count = int(f.Tag), count(len(payload), f.Elem)
 	m.unpost(op)
 	m.creditReceivedDirect(p, blocks)
 	m.finish(op, nil)

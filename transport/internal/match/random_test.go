@@ -122,7 +122,7 @@ func inMidTransfer(t *transfer) bool {
 
 // forSeeds runs a check on many programs, and returns what they reached, or nil if only one was asked for.
 func forSeeds(t *testing.T, programs uint64, check func(p *program)) *coverage {
-	counts := &coverage{interfered: map[interference]int{}}
+	counts := &coverage{interfered: map[interference]int{}, events: map[event]int{}}
 	if *deep {
 		programs *= 30
 	} else if race.Enabled {
@@ -211,11 +211,10 @@ func TestRandomProgramsThatCancel(t *testing.T) {
 	if counts == nil {
 		return
 	}
-	if counts.directReceives == 0 {
-		t.Error("no program received a message directly")
-	}
-	if counts.lateClaims == 0 || counts.lateRecalls == 0 {
-		t.Errorf("an arbiter refused %d claims and %d recalls", counts.lateClaims, counts.lateRecalls)
+	for _, e := range []event{"a direct recv", "a direct probe", "a late claim", "a late recall"} {
+		if counts.events[e] == 0 {
+			t.Errorf("no program reached %s", e)
+		}
 	}
 	for kind := Eager; kind <= Decline; kind++ {
 		if counts.frames[kind] == 0 {

@@ -21,16 +21,16 @@ func (w *world) writer(rank, peer int) Writer {
 
 func (s sharedWire) Claim(id uint64) bool {
 	won := s.back.decide(id)
-	if counts := s.world.coverage; counts != nil && !won {
-		counts.lateClaims++
+	if !won {
+		s.world.coverage.reach("a late claim")
 	}
 	return won
 }
 
 func (s sharedWire) Recall(id uint64) bool {
 	won := s.decide(id)
-	if counts := s.world.coverage; counts != nil && !won {
-		counts.lateRecalls++
+	if !won {
+		s.world.coverage.reach("a late recall")
 	}
 	return won
 }

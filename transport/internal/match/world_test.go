@@ -137,7 +137,7 @@ const (
 )
 
 // action is one step by one rank. For doCancel, doWithdraw and doFailOnClose, nth picks one of the rank's operations.
-// For doRecv, an odd nth tries the direct receive first.
+// For doRecv and doProbe, an odd nth tries the fast path first.
 type action struct {
 	verb                              verb
 	rank, peer, space, tag, size, nth int
@@ -217,12 +217,13 @@ func (w *world) receive(a action) {
 	c, source := s.channels[a.rank], s.rankOf(a.peer)
 	switch a.verb {
 	case doProbe:
-		t.op = c.Probe(1, source, a.tag)
+		t.op = w.readDirect(t, c)
+		if t.op == nil {
+			t.op = c.Probe(1, source, a.tag)
+		}
 	case doRecv:
 		t.buf = make([]byte, a.size)
-		if a.nth%2 == 1 && source != AnySource {
-			t.op = w.receiveDirect(t, c, source)
-		}
+		t.op = w.readDirect(t, c)
 		if t.op == nil {
 			t.op = c.Recv(Buffer{t.buf, a.elem()}, nil, source, a.tag)
 		}
@@ -234,21 +235,35 @@ func (w *world) receive(a action) {
 	}
 }
 
-// receiveDirect tries the fast path by which a blocking receive reads the link itself. It returns nil if that is refused.
-func (w *world) receiveDirect(t *transfer, c *Channel, source int) *Op {
-	link := &w.wires[t.peer][t.rank]
+// readDirect tries the fast path by which a receive or probe reads a link itself. It returns nil if that is refused.
+func (w *world) readDirect(t *transfer, c *Channel) *Op {
+	s := w.spaces[t.space]
+	source := s.rankOf(t.peer)
+	if source == AnySource && c.CanChooseSource() {
+		source = t.nth / 2 % len(s.members)
+	}
+	if t.nth%2 == 0 || source == AnySource {
+		return nil
+	}
+	link := &w.wires[s.members[source]][t.rank]
 	if _, ok := c.CanBypassQueue(source); !ok || len(link.pieces) == 0 {
 		return nil
 	}
 	var status Status
 	next := link.pieces[0]
-	if len(next.data) != int(next.head.PayloadSize()) || !c.TryRecvDirect(Buffer{t.buf, t.elem()}, source, t.tag, &next.head, next.data, &status) {
+	var found bool
+	if t.verb == doProbe {
+		found = c.TryProbeDirect(1, source, t.tag, &next.head, &status)
+	} else if len(next.data) == int(next.head.PayloadSize()) {
+		found = c.TryRecvDirect(Buffer{t.buf, t.elem()}, source, t.tag, &next.head, next.data, &status)
+	}
+	if !found {
 		return nil
 	}
-	link.pieces = link.pieces[1:]
-	if w.coverage != nil {
-		w.coverage.directReceives++
+	if t.verb == doRecv {
+		link.pieces = link.pieces[1:]
 	}
+	w.coverage.reach(event("a direct " + t.verb))
 	return c.machine.FinishedOp(status, nil)
 }
 
@@ -375,11 +390,19 @@ func (w *world) runUntilQuiet() {
 
 // coverage counts the frames and states that a run has reached, so that a test can check that it exercised them.
 type coverage struct {
-	frames         [Closed + 1]int
-	lateRecalls    int // the sends that Withdraw found claimed
-	lateClaims     int // the receives that found their message recalled
-	interfered     map[interference]int
-	directReceives int
+	frames     [Closed + 1]int
+	interfered map[interference]int
+	events     map[event]int
+}
+
+// event names something that only some programs reach.
+type event string
+
+// reach counts an event, unless the run counts nothing.
+func (c *coverage) reach(e event) {
+	if c != nil && c.events != nil {
+		c.events[e]++
+	}
 }
 
 type interference struct {

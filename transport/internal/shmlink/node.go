@@ -39,6 +39,8 @@ type Node struct {
 	writers    []*writer            // the same
 	exposures  *[transfers]exposure // made on first use
 	sendBuffer sendBuffer
+	probed     probedFrame
+	lastSender int // the local rank that NextSender last chose
 
 	oversubscribed bool
 	shutDown       bool
@@ -112,6 +114,9 @@ func (n *Node) Connect(peer int) (match.Writer, uint64) {
 
 // Poll reads the rings whose sender bit is set. If they have nothing, it helps a receiver to copy.
 func (n *Node) Poll(done *uint64) (moved bool) {
+	if n.probed.reader != nil {
+		moved = n.deliverProbed(done)
+	}
 	for word := range n.senderBits {
 		for set := n.senderBits[word].Load(); set != 0; set &= set - 1 { // sync: sender-bit
 			if r := n.reader(word*64 + bits.TrailingZeros64(set)); r.ready() {

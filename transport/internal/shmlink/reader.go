@@ -163,8 +163,11 @@ func (n *Node) Consume(peer int) {
 // DeliverExpected delivers a local peer's frames for as long as a receive expects them, and reports whether more have come.
 func (n *Node) DeliverExpected(peer int) (more bool) {
 	r := n.reader(int(n.localOf[peer]))
+	done := uint64(1)
+	if n.probed.reader != nil && n.sink.Expects(peer) {
+		n.deliverProbed(&done)
+	}
 	if r.ready() && n.sink.Expects(peer) {
-		done := uint64(1)
 		r.drain(&done)
 	}
 	return r.ready()
