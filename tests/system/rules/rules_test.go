@@ -55,6 +55,14 @@ var mutants = []mutant{
 	{"Ssend is received though recalled", "synchronous.go", "!p.arbiter.Claim(id)", "!p.arbiter.Claim(id) && false"},
 	{"Ssend fails though claimed", "synchronous.go", "p.arbiter.Recall(op.id)", "p.arbiter.Recall(op.id) || true"},
 	{"Ssend shares the arbiter's word", "synchronous.go", "p.undecided = op.id", ""},
+	{"RGET fails a send that was fetched", "cancel.go", "if fetched || !p.ended", "if fetched && false || !p.ended"},
+	{"RGET leaves a finished send exposed", "send.go", "op.unexpose()\n\t\tdelete(", "op.exposed = false\ndelete("},
+	{"RGET trusts a failed fetch", "rget.go", "p.fetcher.Fetch(e.id, op.buf)", "(p.fetcher.Fetch(e.id, op.buf) || true)"},
+	{"a buffered message overtakes a held one", "rget.go", "p.spent < p.limit && p.held.head == nil && p.openOffer == 0", "p.spent < p.limit"},
+	{"a buffered message dies with its sender", "rget.go", "e.id != 0 && !e.isBuffered()", "e.id != 0"},
+	{"a dropped message keeps its buffer", "receive.go", "p.discardBuffered(&msg.envelope)", ""},
+	{"a message to a closed channel keeps its buffer", "inbound.go", "p.discardBuffered(&e)", ""},
+	{"a message that does not fit keeps its buffer", "rget.go", "p.discardBuffered(e)", ""},
 }
 
 func goTest(args ...string) (string, error) {

@@ -81,6 +81,7 @@ func (w *world) auditEnd() {
 			continue
 		}
 		require(m.Queued() == 0 && !slices.ContainsFunc(m.store.used, func(word uint64) bool { return word != 0 }), "blocks have leaked")
+		w.auditExposures(rank)
 		require(m.wildcards.head == nil, "a wildcard has leaked")
 		require(len(m.backgroundProbes.free) == len(m.backgroundProbes.entries) && len(m.declinedOffers.free) == len(m.declinedOffers.entries), "Iprobe has leaked")
 		for id, p := range m.peers {

@@ -88,7 +88,7 @@ func (p *program) draw() action {
 	a.rank, a.peer = members[p.IntN(len(members))], members[p.IntN(len(members))]
 	toHub := p.hub && p.IntN(8) > 0
 	switch a.verb {
-	case doSend, doSsend:
+	case doSend, doSsend, doBsend:
 		a.size = []int{0, 1, 8, 128, 129, 368, 599, 601, 800, 1300}[p.IntN(10)]
 		if toHub {
 			a.peer = members[0]
@@ -117,7 +117,7 @@ func (p *program) draw() action {
 }
 
 func inMidTransfer(t *transfer) bool {
-	return t.partner != nil || t.op.state == sendingEager || t.op.state == awaitingMatch || t.op.state == held && t.op.id != 0
+	return t.partner != nil || t.op.state == sendingEager || t.op.state == awaitingMatch || t.op.exposed || t.op.state == held && t.op.id != 0
 }
 
 // forSeeds runs a check on many programs, and returns what they reached, or nil if only one was asked for.
@@ -149,7 +149,7 @@ func naivePairs(history []action) []int {
 	sends := 0
 	for _, a := range history {
 		switch t := (&transfer{action: a}); a.verb {
-		case doSend, doSsend:
+		case doSend, doSsend, doBsend:
 			t.serial = sends
 			sends++
 			if i := slices.IndexFunc(open, func(r *transfer) bool { return r.wants(t) }); i >= 0 {
@@ -175,7 +175,7 @@ func naivePairs(history []action) []int {
 func TestRandomProgramsPairAsANaiveMatcherDoes(t *testing.T) {
 	forSeeds(t, 1000, func(p *program) {
 		p.allow(3, doSend, doSend, doRecv, doRecvNew)
-		p.allow(1, doSsend, doProbe, doIprobe, doTrim)
+		p.allow(1, doSsend, doBsend, doProbe, doIprobe, doTrim)
 		p.run(300)
 		var pairs []int
 		for _, r := range p.receives {
@@ -197,7 +197,7 @@ func TestRandomProgramsThatCancel(t *testing.T) {
 	counts := forSeeds(t, 2000, func(p *program) {
 		p.wildcards = true
 		p.allow(3, doSend, doSend, doRecv, doRecvNew)
-		p.allow(1, doSsend, doProbe, doTrim)
+		p.allow(1, doSsend, doBsend, doProbe, doTrim)
 		p.allow(p.IntN(4), doIprobe)
 		p.allow(p.IntN(4), doCancel)
 		p.allow(p.IntN(3), doWithdraw)
@@ -211,7 +211,10 @@ func TestRandomProgramsThatCancel(t *testing.T) {
 	if counts == nil {
 		return
 	}
-	for _, e := range []event{"a direct recv", "a direct probe", "a late claim", "a late recall"} {
+	for _, e := range []event{
+		"a direct recv", "a direct probe", "a late claim", "a late recall",
+		"a fetch", "a failed fetch", "a revoked fetch", "a buffered fetch", "a discarded buffer",
+	} {
 		if counts.events[e] == 0 {
 			t.Errorf("no program reached %s", e)
 		}
@@ -234,7 +237,7 @@ func TestRandomProgramsThatCloseAndDie(t *testing.T) {
 	counts := forSeeds(t, 2000, func(p *program) {
 		p.wildcards = true
 		p.allow(12, doSend, doSend, doRecv, doRecvNew)
-		p.allow(4, doSsend, doProbe, doIprobe, doCancel, doWithdraw, doFailOnClose, doWatch)
+		p.allow(4, doSsend, doBsend, doProbe, doIprobe, doCancel, doWithdraw, doFailOnClose, doWatch)
 		p.allow(p.IntN(2), doClose, doClose, doCloseAll)
 		p.allow(p.IntN(2), doDie)
 		p.allow(p.IntN(3)/2, doFinalize)

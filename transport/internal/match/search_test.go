@@ -14,12 +14,13 @@ type choice []action
 
 // smallCase is a job in which rank 0 receives and the others send.
 type smallCase struct {
-	name     string
-	budgets  []int // of rank 0, in blocks
-	programs [][]choice
-	shared   bool // the ranks share memory
-	deep     bool // only with -deep
-	slow     bool // not under the race detector
+	name         string
+	budgets      []int // of rank 0, in blocks
+	programs     [][]choice
+	shared       bool // the ranks share memory
+	forbidsFetch bool // see world
+	deep         bool // only with -deep
+	slow         bool // not under the race detector
 }
 
 const tagA, tagB = 0, 1
@@ -55,6 +56,7 @@ func smallCases() []smallCase {
 		wildLooks  = slices.Concat(patterns(doProbe, AnySource, tagB, AnyTag), patterns(doIprobe, AnySource, tagB, AnyTag))
 		cancel     = choice{{verb: doCancel}, {verb: doCancel, nth: 1}}
 		stop       = slices.Concat(cancel, choice{{verb: doWithdraw}, {verb: doWithdraw, nth: 1}})
+		fetchable  = slices.Concat(sends(large, tagB), choice{{verb: doBsend, tag: tagB, size: large}})
 		ssend      = choice{{verb: doSsend, tag: tagB, size: tiny}}
 	)
 	return []smallCase{
@@ -67,6 +69,8 @@ func smallCases() []smallCase {
 		{name: "three messages", budgets: []int{0, 1, 4}, programs: [][]choice{{recvB, bOrAny, recvA}, {a, aOrB, b}}},
 		{name: "synchronous sends", budgets: []int{0, 4, 8}, programs: [][]choice{{recvB, recvB}, {ssend, stop, ssend}}},
 		{name: "synchronous sends in shared memory", budgets: []int{4, 8}, programs: [][]choice{{recvB, recvB}, {ssend, ssend, stop, ssend}}, shared: true},
+		{name: "fetches", budgets: []int{0, 4, 8}, programs: [][]choice{{recvB, stop, recvB}, {fetchable, stop, fetchable}}, shared: true},
+		{name: "failed fetches", budgets: []int{4}, programs: [][]choice{{recvB, stop}, {fetchable, stop, b}}, shared: true, forbidsFetch: true},
 		{name: "two senders", budgets: []int{0, 1, 6}, programs: [][]choice{{wild, bOrAny}, {a, b}, {b}}},
 
 		{name: "three of each", budgets: []int{0, 1, 4}, programs: [][]choice{{named, bOrAny, named}, {aOrB, aOrB, b}}, slow: true},
@@ -113,6 +117,7 @@ func (s *search) replay() {
 	budgets := make([]int, len(s.programs))
 	budgets[0] = s.budget
 	s.world, s.calls = newWorld(tuning{eagerLimit: 600, chunk: 1000, wantBatch: 1 + s.budget%2}, budgets...), make([]int, len(budgets))
+	s.world.forbidsFetch = s.forbidsFetch
 	for rank := 1; rank < len(budgets) && s.shared; rank++ {
 		s.world.share(0, rank)
 	}
@@ -235,6 +240,8 @@ func (s *search) putSender(rank int) {
 			s.put(t.tag, t.size)
 		}
 		s.putFlags(t.op != nil, t.partner != nil, t.err != nil, t.cancelled, t.withdrawn)
+		exposed := w.wires[rank][0].exposures[t.id]
+		s.putFlags(t.id&BufferedID != 0, exposed != nil, exposed != nil && exposed.fetched)
 		if op := t.op; op != nil {
 			s.put(int(op.state), op.moved)
 			s.putFlags(op.synchronous, op.cancelling, op.id != 0)

@@ -1,6 +1,7 @@
 package match
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"runtime/debug"
@@ -19,6 +20,8 @@ type world struct {
 	receives  []*transfer // and probes
 	history   []action
 	coverage  *coverage
+
+	forbidsFetch bool // every fetch from a sender's own memory fails, as under Yama
 }
 
 // smallSizes make a message of a few hundred bytes use the rendezvous protocol, and fill a Want with two patterns.
@@ -84,10 +87,11 @@ func (s *space) rankOf(peer int) int {
 // wire is a link that keeps what it takes until the test delivers it.
 type wire struct {
 	pieces     []piece
-	flaky      *rand.Rand // if set, the wire often refuses a frame or takes only part of a payload
-	grantsBase bool       // the base credit arrives in a Grant, instead of being known from the start
-	shared     bool       // the two ends share memory; the same in both directions
-	decided    uint64     // the word by which a sharedWire arbitrates
+	flaky      *rand.Rand           // if set, the wire often refuses a frame or takes only part of a payload
+	grantsBase bool                 // the base credit arrives in a Grant, instead of being known from the start
+	shared     bool                 // the two ends share memory; the same in both directions
+	decided    uint64               // the word by which a sharedWire arbitrates
+	exposures  map[uint64]*exposure // of a sharedWire, by id
 }
 
 type piece struct {
@@ -117,6 +121,7 @@ type verb string
 const (
 	doSend        verb = "send"
 	doSsend       verb = "ssend"
+	doBsend       verb = "bsend" // a buffered message if possible, and otherwise doSend
 	doRecv        verb = "recv"
 	doRecvNew     verb = "recvnew"
 	doProbe       verb = "probe"
@@ -155,7 +160,7 @@ func (w *world) do(a action) {
 	w.history = append(w.history, a)
 	m := w.machines[a.rank]
 	switch a.verb {
-	case doSend, doSsend:
+	case doSend, doSsend, doBsend:
 		w.send(a)
 	case doRecv, doRecvNew, doProbe:
 		w.receive(a)
@@ -199,7 +204,8 @@ func (w *world) send(a action) {
 	w.sends = append(w.sends, t)
 	s, sent := w.spaces[a.space], false
 	c, buf := s.channels[a.rank], Buffer{t.buf, a.elem()}
-	if a.verb == doSend {
+	sent = a.verb == doBsend && w.sendBuffered(t, c, s.rankOf(a.peer))
+	if !sent && a.verb != doSsend {
 		t.op, sent = c.TrySendEager(buf, s.rankOf(a.peer), a.tag)
 	}
 	if !sent {
@@ -207,7 +213,7 @@ func (w *world) send(a action) {
 	} else if t.op == nil {
 		t.op = c.machine.FinishedOp(c.SendStatus(buf, a.tag), nil)
 	}
-	t.id = t.op.order
+	t.id = cmp.Or(t.id, t.op.order)
 }
 
 func (w *world) receive(a action) {
@@ -338,8 +344,12 @@ func (w *world) deliver(a action) {
 func (w *world) die(rank int) {
 	w.dead[rank] = true
 	for _, t := range w.sends {
-		if t.rank == rank && (t.op != nil || t.withdrawn || t.cancelled || w.spaces[t.space].channels[rank].closed || t.failsOnClose) {
-			t.orphaned = true
+		switch {
+		case t.rank != rank:
+		case t.id&BufferedID != 0:
+			t.orphaned = w.isInSendQueue(t)
+		default:
+			t.orphaned = t.op != nil || t.withdrawn || t.cancelled || w.spaces[t.space].channels[rank].closed || t.failsOnClose
 		}
 	}
 	for _, t := range w.unfinished(rank) {
