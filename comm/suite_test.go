@@ -14,7 +14,7 @@ import (
 )
 
 // Message lengths in int64s. A short message uses the eager protocol. A long one uses the rendezvous protocol, and many frames.
-const short, long = 3, 20_001
+const short, long = 3, 33_001
 
 const tinyBudget = 2048
 

@@ -74,10 +74,10 @@ func (r Request) Cancel() bool {
 	if r.handle.IsDone() {
 		return false
 	}
-	op.Waiters = append(op.Waiters, noopWaiter{})
-	defer progress.RemoveWaiter(op, noopWaiter{})
 	awaitsAnswer := e.engine.Machine.Cancel(op)
 	if awaitsAnswer {
+		op.Waiters = append(op.Waiters, noopWaiter{})
+		defer progress.RemoveWaiter(op, noopWaiter{})
 		ctx, cancel := context.WithTimeout(context.Background(), e.stallLimit)
 		defer cancel()
 		_ = e.engine.Wait(ctx, []progress.Handle{r.handle}, progress.KeepWaiting) // the operation shows how the wait ended

@@ -31,6 +31,18 @@ func awaitBlocked(r Request) {
 	}
 }
 
+// awaitUnexpected returns once a message from rank 0 is in the unexpected queue, and so is all that lay in the rings.
+// A probe alone may leave its message in a ring.
+func awaitUnexpected(t *testing.T, c *Channel) {
+	t.Helper()
+	if _, err := c.Probe(testContext(t), 1, 0, 0); err != nil {
+		t.Fatal(err)
+	}
+	c.engine.Lock()
+	c.engine.PollOnce()
+	c.engine.Unlock()
+}
+
 // endContext does to a request what a blocking call does when its context ends, and returns that call's error.
 func endContext(r Request) <-chan error {
 	result := make(chan error, 1)
@@ -43,18 +55,14 @@ func endContext(r Request) <-chan error {
 	return result
 }
 
-// rendezvousSize is the smallest message that is not sent eagerly.
-const rendezvousSize = 64<<10 + 1
-
 func TestASendFailsIfItsReceiverGivesUpAtTheSameMoment(t *testing.T) {
+	const rendezvousSize = 4 << 10 // more than the sender's credit, and too little to be fetched
 	for _, nodes := range []string{"aa", "ab"} {
-		job := openJob(t, nodes, nil)
+		job := openJob(t, nodes, func(c *Config) { c.RecvBudget = rendezvousSize })
 		neverStalls(job)
 		from, to, receiver := job[0].World().Channel(0), job[1].World().Channel(0), job[1]
 		sending := from.Isend(Buffer{Bytes: make([]byte, rendezvousSize), Elem: 1}, 1, 0, Synchronous)
-		if _, err := to.Probe(testContext(t), 1, 0, 0); err != nil {
-			t.Fatal(err)
-		}
+		awaitUnexpected(t, to)
 
 		// The receiver sends its CTS, and is paused before it sees the data.
 		receiver.engine.Lock()
@@ -76,9 +84,7 @@ func pausedTransfer(t *testing.T, nodes string, paused int) (job []*Endpoint, ru
 	job = openJob(t, nodes, nil)
 	from, to := job[0].World().Channel(0), job[1].World().Channel(0)
 	sending := from.Isend(Buffer{Bytes: make([]byte, 8<<20), Elem: 1}, 1, 0, Standard)
-	if _, err := to.Probe(testContext(t), 1, 0, 0); err != nil {
-		t.Fatal(err)
-	}
+	awaitUnexpected(t, to)
 	job[paused].engine.Lock()
 	room := Buffer{Bytes: make([]byte, 8<<20), Elem: 1}
 	if paused == 0 {

@@ -32,9 +32,7 @@ func TestABufferThatWasWithdrawnIsNotFetched(t *testing.T) {
 	from, to := job[0].World().Channel(0), job[1].World().Channel(0)
 	sent := make([]byte, 100_000)
 	from.Isend(bytesOf(sent), 1, 0, Standard)
-	if _, err := to.Probe(testContext(t), 1, 0, 0); err != nil {
-		t.Fatal(err)
-	}
+	awaitUnexpected(t, to)
 	job[1].engine.Lock()
 	from.Close()
 	receiving := job[1].request(to.startRecv(bytesOf(make([]byte, len(sent))), nil, 0, 0))
@@ -112,7 +110,7 @@ func TestTheSendBufferIsFreedHoweverAMessageEnds(t *testing.T) {
 			}
 		},
 		"queued on a channel that closes": func(job []*Endpoint, _ int) {
-			_, _, _ = job[1].World().Channel(0).Iprobe(1, 0, 0)
+			awaitUnexpected(t, job[1].World().Channel(0))
 			job[1].World().Channel(0).Close()
 		},
 		"its receiver dies": func(job []*Endpoint, _ int) { _ = job[1].Close() },

@@ -22,7 +22,7 @@ type mutant struct{ name, file, right, wrong string }
 var mutants = []mutant{
 	{"1 release from the tail", "send.go", "op := p.held.head.owner", "op := p.held.tail(byOrder).owner"},
 	{"1 wait for credit to send eagerly", "send.go", "p.removeHeld(op)\n\t\tif blocks :=",
-		"if m.isEagerSized(op) && cost(len(op.buf)) > p.limit-p.spent { return }\np.removeHeld(op)\nif blocks :="},
+		"if op.isEagerSized() && cost(len(op.buf)) > p.limit-p.spent { return }\np.removeHeld(op)\nif blocks :="},
 	{"2 say Stalled only once", "send.go", "p.sentStalled = it, it != nil", "p.sentStalled = it, true"},
 	{"2 list nothing", "send.go", "p.firstUnlisted = &op.item", ""},
 	{"3 flag every offer as first", "send.go", "p.held.firstMatchedBy(op.widen(byFrom)) == op", "true"},

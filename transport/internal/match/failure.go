@@ -200,7 +200,7 @@ func (g *Group) recordFailure(peer int32) {
 
 // reportPeerError calls Config.OnPeerError if a peer caused the operation's error.
 func (m *Machine) reportPeerError(op *Op, err error) {
-	if m.onPeerError == nil || op.background {
+	if m.onPeerError == nil || op.background || errors.Is(err, ErrCancelled) {
 		return
 	}
 	if failed, ok := errors.AsType[*RankFailedError](err); ok {

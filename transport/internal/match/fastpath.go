@@ -11,7 +11,7 @@ import "github.com/onecopy-hpc/onecopy/internal/elem"
 func (c *Channel) TrySendEager(buf Buffer, rank, tag int) (*Op, bool) {
 	m, to := c.machine, c.group.Member(rank)
 	p, blocks := m.peer(to.Peer), cost(len(buf.Bytes))
-	if len(buf.Bytes) > m.tuning.eagerLimit || p.limit-p.spent < blocks || p.held.head != nil || p.openOffer != 0 ||
+	if len(buf.Bytes) > p.eagerLimit || p.limit-p.spent < blocks || p.held.head != nil || p.openOffer != 0 ||
 		c.closed || p.ended {
 		return nil, false
 	}
@@ -37,7 +37,7 @@ func (c *Channel) TrySendEager(buf Buffer, rank, tag int) (*Op, bool) {
 // would not help it.
 func (c *Channel) HasCredit(buf Buffer, rank int) bool {
 	p, data := c.machine.peer(c.group.Member(rank).Peer), len(buf.Bytes)
-	if data > c.machine.tuning.eagerLimit {
+	if data > p.eagerLimit {
 		data = 0 // only an RTS is stored
 	}
 	return cost(data) <= p.limit-p.spent && p.held.head == nil
@@ -47,7 +47,7 @@ func (c *Channel) HasCredit(buf Buffer, rank int) bool {
 // assuming that the Grant leaves as much credit as the last one did.
 func (c *Channel) FitsNextGrant(buf Buffer, rank int) bool {
 	p := c.machine.peer(c.group.Member(rank).Peer)
-	return len(buf.Bytes) <= c.machine.tuning.eagerLimit && cost(len(buf.Bytes)) <= p.lastGrant && p.held.head == nil && !p.ended
+	return len(buf.Bytes) <= p.eagerLimit && cost(len(buf.Bytes)) <= p.lastGrant && p.held.head == nil && !p.ended
 }
 
 // CanBypassQueue returns the peer number of a rank, and reports whether a new receive from that rank may read the link

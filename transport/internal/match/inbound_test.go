@@ -35,11 +35,11 @@ func TestFramesThatBreakTheProtocolAreErrors(t *testing.T) {
 // A held send's key has the channel where other keys have the source, so a channel must never act as AnySource.
 func TestWantForAnImpossibleChannelMatchesNothing(t *testing.T) {
 	w := newWorld(smallSizes, 0, 0)
-	for tag := range 2 * scanDepth {
+	for tag := range 2 * unindexedScanDepth {
 		w.sendTo0(1, tag)
 	}
 	channel := int32(AnySource)
-	pattern := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(nil, uint32(channel)), 2*scanDepth-1)
+	pattern := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(nil, uint32(channel)), 2*unindexedScanDepth-1)
 	if err := w.machines[1].Receive(0, &Frame{Kind: Want, Size: keySize}, pattern); err != nil {
 		t.Fatal(err)
 	}

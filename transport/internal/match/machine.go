@@ -36,6 +36,12 @@ type Revoker interface {
 	Revoke()
 }
 
+// EagerLimiter is implemented by a Writer for which another eager limit is better than the default.
+type EagerLimiter interface {
+	// EagerLimit returns the size of the largest message to send eagerly.
+	EagerLimit() int
+}
+
 // Config holds the parameters of a Machine. Throughout this package a peer is a rank of the whole job, and a rank is a
 // number within one group.
 type Config struct {
@@ -93,20 +99,21 @@ type Machine struct {
 
 // tuning holds the sizes that tests shrink.
 type tuning struct {
-	eagerLimit int // the largest message that is sent eagerly
+	eagerLimit int // the largest message that is sent eagerly, unless the link is an EagerLimiter
 	chunk      int // the most payload in one Data frame, so that control frames never wait long
 	wantBatch  int // how many posted receives and probes past the query cursor go into one Want
 }
 
 // peer is a machine's state for one other rank, or for its own rank as a destination.
 type peer struct {
-	id        int32
-	link      Writer
-	arbiter   Arbiter // the link, if it is one
-	fetcher   Fetcher // link, if that is one
-	ended     bool    // the peer has failed or finalized
-	finalized bool    // the peer has ended without failing
-	reason    string  // how the failure was detected
+	id         int32
+	link       Writer
+	eagerLimit int
+	arbiter    Arbiter // the link, if it is one
+	fetcher    Fetcher // link, if that is one
+	ended      bool    // the peer has failed or finalized
+	finalized  bool    // the peer has ended without failing
+	reason     string  // how the failure was detected
 	// transferred counts the payload bytes that have come from the peer or have left its send queue.
 	transferred uint64
 	sender
@@ -146,6 +153,10 @@ func (m *Machine) connectPeer(id int32) *peer {
 	p.link, p.limit = m.connect(int(id))
 	p.arbiter, _ = p.link.(Arbiter)
 	p.fetcher, _ = p.link.(Fetcher)
+	p.eagerLimit = m.tuning.eagerLimit
+	if link, ok := p.link.(EagerLimiter); ok {
+		p.eagerLimit = link.EagerLimit()
+	}
 	p.window, p.granted = m.pool.base, m.pool.base
 	p.rendezvousSends, p.rendezvousRecvs = map[uint64]*Op{}, map[uint64]*Op{}
 	m.peers[id] = p

@@ -195,7 +195,7 @@ func (m *Machine) Release(op *Op) {
 	}
 }
 
-// IsLarge reports whether the operation's buffer is larger than the eager limit.
+// IsLarge reports whether the operation's buffer is larger than the default eager limit.
 func (op *Op) IsLarge() bool { return len(op.buf) > op.channel.machine.tuning.eagerLimit }
 
 // Peer returns the peer that the operation waits for. It reports false for a wildcard that has not matched yet.

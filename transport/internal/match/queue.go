@@ -97,14 +97,26 @@ func (c *chain[T]) all(via shape) func(func(*T) bool) {
 }
 
 // queue keeps items in order, and finds the earliest match in constant time. The match is nearly always at the front,
-// so the queue builds a hash index only when a search goes deeper than scanDepth.
+// so the queue builds a hash index only when a search goes deep.
 type queue[T any] struct {
 	chain[T]
 	index *index[T]
 }
 
-// scanDepth is how far a search goes before it uses an index.
-const scanDepth = 8
+const (
+	// scanDepth is how far a search goes before it uses an index that exists.
+	scanDepth = 8
+	// unindexedScanDepth is how far a search for a match goes before it builds one. Scanning so few items costs less
+	// than building the index and keeping it up to date.
+	unindexedScanDepth = 64
+)
+
+func (q *queue[T]) maxScan() int {
+	if q.index == nil {
+		return unindexedScanDepth
+	}
+	return scanDepth
+}
 
 func (q *queue[T]) add(it *item[T]) {
 	q.push(it, byOrder)
@@ -170,7 +182,7 @@ func (q *queue[T]) lookup(k key, s shape) *item[T] {
 func (q *queue[T]) firstMatchedBy(pattern key) *T {
 	it := q.head
 	for depth := 0; it != nil && !pattern.matches(it.key); depth++ {
-		if depth == scanDepth {
+		if depth == q.maxScan() {
 			it = q.lookup(pattern, pattern.shape())
 			break
 		}
@@ -186,7 +198,7 @@ func (q *queue[T]) firstMatchedBy(pattern key) *T {
 func (q *queue[T]) firstMatching(message key) *T {
 	it := q.head
 	for depth := 0; it != nil && !it.matches(message); depth++ {
-		if depth == scanDepth {
+		if depth == q.maxScan() {
 			it = q.lookupPattern(message)
 			break
 		}

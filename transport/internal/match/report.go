@@ -69,7 +69,7 @@ func (op *Op) report() status.Wait {
 		w.Call = "Send"
 	}
 	switch {
-	case op.state == held, op.state == awaitingCTS && !op.synchronous && !op.IsLarge(): // an RTS only for lack of credit
+	case op.state == held, op.state == awaitingCTS && !op.synchronous && op.isEagerSized(): // an RTS only for lack of credit
 		w.Why = status.NoCredit
 	case op.state.awaitsReceive():
 		w.Why = status.NotReceived

@@ -88,7 +88,7 @@ func (m *Machine) releaseHeld(p *peer) {
 	for p.held.head != nil && p.spent < p.limit && p.openOffer == 0 {
 		op := p.held.head.owner
 		p.removeHeld(op)
-		if blocks := cost(len(op.buf)); m.isEagerSized(op) && blocks <= p.limit-p.spent {
+		if blocks := cost(len(op.buf)); op.isEagerSized() && blocks <= p.limit-p.spent {
 			p.spent += blocks
 			p.endRendezvous(op)
 			m.sendEager(op)
@@ -119,8 +119,8 @@ func (m *Machine) sendEager(op *Op) {
 }
 
 // isEagerSized reports whether a send may use the eager protocol, given enough credit.
-func (m *Machine) isEagerSized(op *Op) bool {
-	return len(op.buf) <= m.tuning.eagerLimit && (!op.synchronous || op.peer.undecided == 0)
+func (op *Op) isEagerSized() bool {
+	return len(op.buf) <= op.peer.eagerLimit && (!op.synchronous || op.peer.undecided == 0)
 }
 
 func (op *Op) frame(kind Kind) Frame {
@@ -133,7 +133,7 @@ func (m *Machine) startRendezvous(op *Op, kind Kind) Frame {
 	op.id = op.order
 	p.rendezvousSends[op.id] = op
 	f := op.frame(kind)
-	if m.isEagerSized(op) {
+	if op.isEagerSized() {
 		f.Flags = flagEagerSized
 	}
 	return f

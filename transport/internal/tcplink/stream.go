@@ -33,6 +33,10 @@ const (
 	minDirectRead = 4 * size.KiB
 )
 
+// EagerLimit implements match.EagerLimiter. Up to this size, a copy through the unexpected queue costs less than the round
+// trip and the three control frames of a rendezvous.
+func (*peerLink) EagerLimit() int { return 256 * size.KiB }
+
 func (l *peerLink) writable() bool { return l.state == connected && !l.blocked && l.writeErr == 0 }
 
 // Write implements match.Writer. It gathers small frames for Mesh.Flush, and writes a large payload at once, without a copy.
