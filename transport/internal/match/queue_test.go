@@ -17,7 +17,7 @@ func (x *index[T]) tableBytes() (size int) {
 	return size
 }
 
-// The queues grow well past scanDepth and empty again, so that indexes are built, kept up and dropped.
+// The queues grow well past unindexedScanDepth and empty again, so that indexes are built, kept up and dropped.
 func TestQueueFindsWhatAScanFinds(t *testing.T) {
 	for _, ofPatterns := range []bool{false, true} {
 		r := rand.New(rand.NewPCG(1, 0))
@@ -32,7 +32,7 @@ func TestQueueFindsWhatAScanFinds(t *testing.T) {
 		var plain []*entry
 		indexed := 0
 		for step := range 50_000 {
-			if growing := step/300%2 == 0; growing == (r.IntN(4) > 0) {
+			if growing := step/1000%2 == 0; growing == (r.IntN(4) > 0) {
 				e := &entry{}
 				e.key, e.order, e.owner = draw(ofPatterns), uint64(step), e
 				q.add(&e.item)

@@ -88,6 +88,7 @@ func (l *peerLink) attach(fd int, address netip.Addr) {
 		return
 	}
 	l.stopDial()
+	tuneCongestionControl(fd)
 	l.state = connected
 	l.fd, l.address = fd, address
 	l.heard = true
