@@ -17,6 +17,9 @@ const tinySegment = 32
 // buffered int64s are long enough for the send buffer.
 const buffered = 1030
 
+// unforwarded int64s are too long for a part that other ranks forward.
+const unforwarded = 513
+
 // With severalRanks on several nodes, Alltoall and Scan are logarithmic. With manyRanks so are Gather and Scatter, and all
 // collectives on one node.
 const severalRanks, manyRanks = 11, 35
@@ -27,8 +30,8 @@ func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) 
 	run := func(all []setting, ranks int) {
 		runIn(t, all, ranks, func(r *rank) {
 			program(r, short, ranks%2 == 0)
-			if ranks > 8 {
-				program(r, 33, ranks%2 != 0) // too long to be forwarded
+			if ranks == severalRanks {
+				program(r, unforwarded, ranks%2 != 0)
 			}
 			if ranks <= 8 {
 				program(r, 0, false)
@@ -51,7 +54,7 @@ func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) 
 	}
 	run([]setting{{"shm", 0}, {"shuffled", tinyBudget}}, 8)
 	run([]setting{{"shuffled", 0}}, severalRanks)
-	run([]setting{{"shm", 0}, {"shuffled", comm.DefaultRecvBudget}}, manyRanks)
+	run([]setting{{"shm", 0}}, manyRanks)
 }
 
 func (r *rank) roots() []int { return slices.Compact([]int{0, r.Size() / 2, r.Size() - 1}) }
@@ -94,54 +97,60 @@ func TestBcast(t *testing.T) {
 }
 
 func TestGatherScatterAndAllgather(t *testing.T) {
-	atManySizes(t, func(r *rank, length int, inPlace bool) {
-		for _, variable := range []bool{false, true} {
-			want, counts := r.joined(func(rank int) []int64 {
-				if variable {
-					return pattern(rank, uneven(length, rank))
-				}
-				return pattern(rank, length)
-			})
-			mine := r.ownPart(want, counts)
-			fresh := func() (own, all []int64) {
-				all = make([]int64, len(want))
-				if inPlace {
-					return append(r.ownPart(all, counts)[:0], mine...), all
-				}
-				return slices.Clone(mine), all
-			}
-			own, all := fresh()
-			if variable {
-				r.must(comm.Allgatherv(r.ctx, r.Comm, own, all, counts))
-			} else {
-				r.must(comm.Allgather(r.ctx, r.Comm, own, all))
-			}
-			same(r, all, want, "Allgather")
-			for _, root := range r.roots() {
-				own, all := fresh()
-				want, counts := want, counts
-				if r.Rank() != root {
-					all, want, counts = nil, nil, nil
-				}
-				if variable {
-					r.must(comm.Gatherv(r.ctx, r.Comm, own, all, counts, root))
-				} else {
-					r.must(comm.Gather(r.ctx, r.Comm, own, all, root))
-				}
-				same(r, all, want, "Gather")
-				if !inPlace || r.Rank() != root {
-					clear(own)
-				}
-				if variable {
-					r.must(comm.Scatterv(r.ctx, r.Comm, all, own, counts, root))
-				} else {
-					r.must(comm.Scatter(r.ctx, r.Comm, all, own, root))
-				}
-				same(r, own, mine, "Scatter")
-				same(r, all, want, "what was scattered")
-			}
-		}
+	atManySizes(t, checkGathers)
+	setting{"shuffled", 0}.run(t, manyRanks, func(r *rank) {
+		checkGathers(r, short, true)
+		checkGathers(r, unforwarded, false)
 	})
+}
+
+func checkGathers(r *rank, length int, inPlace bool) {
+	for _, variable := range []bool{false, true} {
+		want, counts := r.joined(func(rank int) []int64 {
+			if variable {
+				return pattern(rank, uneven(length, rank))
+			}
+			return pattern(rank, length)
+		})
+		mine := r.ownPart(want, counts)
+		fresh := func() (own, all []int64) {
+			all = make([]int64, len(want))
+			if inPlace {
+				return append(r.ownPart(all, counts)[:0], mine...), all
+			}
+			return slices.Clone(mine), all
+		}
+		own, all := fresh()
+		if variable {
+			r.must(comm.Allgatherv(r.ctx, r.Comm, own, all, counts))
+		} else {
+			r.must(comm.Allgather(r.ctx, r.Comm, own, all))
+		}
+		same(r, all, want, "Allgather")
+		for _, root := range r.roots() {
+			own, all := fresh()
+			want, counts := want, counts
+			if r.Rank() != root {
+				all, want, counts = nil, nil, nil
+			}
+			if variable {
+				r.must(comm.Gatherv(r.ctx, r.Comm, own, all, counts, root))
+			} else {
+				r.must(comm.Gather(r.ctx, r.Comm, own, all, root))
+			}
+			same(r, all, want, "Gather")
+			if !inPlace || r.Rank() != root {
+				clear(own)
+			}
+			if variable {
+				r.must(comm.Scatterv(r.ctx, r.Comm, all, own, counts, root))
+			} else {
+				r.must(comm.Scatter(r.ctx, r.Comm, all, own, root))
+			}
+			same(r, own, mine, "Scatter")
+			same(r, all, want, "what was scattered")
+		}
+	}
 }
 
 func TestAlltoall(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/lane"
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
 )
 
@@ -91,6 +92,10 @@ var collectives = []collective{
 	}},
 }
 
+func collectiveNamed(name string) collective {
+	return collectives[slices.IndexFunc(collectives, func(c collective) bool { return c.name == name })]
+}
+
 // inEachCollective runs a check for all collectives concurrently, each on its own communicator.
 func (r *rank) inEachCollective(check func(*comm.Comm, collective)) {
 	comms := make([]*comm.Comm, len(collectives))
@@ -128,11 +133,11 @@ func TestMismatchedLengthsFailAndLeaveTheCommunicatorUsable(t *testing.T) {
 // Each rank draws its own length, so that every algorithm that a length selects meets every other in one call.
 func TestRanksThatChooseDifferentAlgorithmsFindTheMismatch(t *testing.T) {
 	t.Parallel()
-	run := func(all []setting, ranks, rounds int, lengths ...int) {
+	run := func(calls []collective, all []setting, ranks, rounds int, lengths ...int) {
 		runIn(t, all, ranks, func(r *rank) {
 			send, recv := make([]int64, slices.Max(lengths)*ranks), make([]int64, slices.Max(lengths)*ranks)
 			random := rand.New(rand.NewPCG(3, uint64(ranks)))
-			for _, call := range collectives {
+			for _, call := range calls {
 				for round := range rounds {
 					r.sendPolicy.IsOversubscribed = round < rounds/2
 					drawn := slices.Repeat([]int{lengths[round%len(lengths)]}, ranks)
@@ -148,14 +153,15 @@ func TestRanksThatChooseDifferentAlgorithmsFindTheMismatch(t *testing.T) {
 				}
 				r.must(call.run(r.ctx, r.Comm, send[:ranks], recv[:ranks]))
 			}
-			if r.links == "shm" {
+			if r.links == "shm" && ranks <= lane.MaxSlotMembers {
 				r.usesSlots(r.Comm, r.CountSlots())
 			}
 		})
 	}
 	// An Allreduce of these lengths uses the slots, one step or one owner, and 1, 2, 3 and 5 owners.
-	run([]setting{{"shm", 0}, {"shm", comm.DefaultRecvBudget}}, 5, 12, 1, 40, 300, 4100, 6200, 10300)
-	run([]setting{{"shuffled", 0}}, manyRanks, 2, 1, 33)
+	run(collectives, []setting{{"shm", 0}, {"shm", comm.DefaultRecvBudget}}, 5, 12, 1, 40, 300, 4100, 6200, 10300)
+	run(collectives, []setting{{"shuffled", 0}}, severalRanks, 2, 1, unforwarded)
+	run([]collective{collectiveNamed("Gather"), collectiveNamed("Scatter")}, []setting{{"shm", 0}}, manyRanks, 6, 1, unforwarded)
 }
 
 func TestSendAndRecvOfOneRankMustAgreeInLength(t *testing.T) {

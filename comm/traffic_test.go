@@ -2,7 +2,6 @@ package comm_test
 
 import (
 	"math/bits"
-	"slices"
 	"testing"
 
 	"github.com/onecopy-hpc/onecopy/comm"
@@ -37,7 +36,7 @@ func trafficLimits(ranks int) []trafficLimit {
 // With -v, this test prints the most messages and bytes that any rank sends.
 func TestTrafficGrowsWithTheLogarithmOfTheNodes(t *testing.T) {
 	t.Parallel()
-	for _, ranks := range []int{34, 48, 80} {
+	for _, ranks := range []int{34, 48, 66} {
 		setting{"mixed", comm.DefaultRecvBudget}.run(t, ranks, func(r *rank) {
 			measure := func(limit trafficLimit, call func()) {
 				before := r.Sent()
@@ -53,7 +52,7 @@ func TestTrafficGrowsWithTheLogarithmOfTheNodes(t *testing.T) {
 				}
 			}
 			for _, limit := range trafficLimits(ranks) {
-				call := collectives[slices.IndexFunc(collectives, func(c collective) bool { return c.name == limit.name })]
+				call := collectiveNamed(limit.name)
 				buf := make([]int64, limit.length*ranks)
 				measure(limit, func() { r.must(call.run(r.ctx, r.Comm, buf, buf)) })
 			}

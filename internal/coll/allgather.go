@@ -38,8 +38,8 @@ func (s *callState) allgather(send, recv []byte, byRank parts) {
 		s.allgatherShort(send, recv, byRank, longest)
 	case s.prefersRoot(len(recv)):
 		s.allgatherThroughRoot(send, recv, byRank)
-	case l.flat:
-		s.allgatherFlat(send, recv, byRank, longest)
+	case l.flat || s.size == 2:
+		s.allgatherDirect(send, recv, byRank, longest)
 	case l.ranks == nil: // the parts of every team are contiguous
 		copy(s.partOf(recv, byRank, s.rank), send)
 		s.allgatherThroughLeaders(recv, byRank)
@@ -77,8 +77,8 @@ func (s *callState) allgatherThroughRoot(send, recv []byte, byRank parts) {
 	s.waitAll()
 }
 
-// allgatherFlat multicasts each segment of this rank's part. It copies the segment to recv while the others read it.
-func (s *callState) allgatherFlat(send, recv []byte, byRank parts, longest int) {
+// allgatherDirect multicasts each segment of this rank's part. It copies the segment to recv while the others read it.
+func (s *callState) allgatherDirect(send, recv []byte, byRank parts, longest int) {
 	inPlace := s.ok() && elem.Overlap(send, recv)
 	if inPlace {
 		own := s.partOf(recv, byRank, s.rank)
@@ -86,7 +86,7 @@ func (s *callState) allgatherFlat(send, recv []byte, byRank parts, longest int) 
 		send = own
 	}
 	for others := s.sequence.otherRanks(); s.hasSegment(); s.segment++ {
-		segment := s.beginSegment(longest, s.segmentSize(1))
+		segment := s.beginSegment(longest, s.segmentSize())
 		own := s.slice(send, span{min(segment.lo, len(send)), min(segment.hi, len(send))})
 		s.startMulticast(own, others)
 		if !inPlace {
@@ -103,7 +103,7 @@ func (s *callState) allgatherFlat(send, recv []byte, byRank parts, longest int) 
 func (s *callState) allgatherPacked(recv []byte, byRank parts) {
 	l := &s.sequence.layout
 	// Each segment takes a piece of every part, so that all ranks are busy in every segment.
-	segmentSize := s.segmentSize(segmentsInScratch)
+	segmentSize := s.wholeElements(l.scratchSize)
 	count := max((len(recv)+segmentSize-1)/segmentSize, 1)
 	byPosition := parts{offsets: make([]int, l.size()+1)}
 	piece := func(rank int) []byte {

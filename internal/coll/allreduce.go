@@ -26,7 +26,7 @@ func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, 
 		s.allreduceFlat(send, recv, combine)
 	default:
 		for l := q.layoutFor(kind); s.hasSegment(); s.segment++ {
-			segment := s.beginSegment(len(send), s.segmentSize(1))
+			segment := s.beginSegment(len(send), s.segmentSize())
 			s.allreduceThroughLeaders(l, s.slice(send, segment), s.slice(recv, segment), combine)
 		}
 	}
@@ -36,7 +36,7 @@ func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, 
 // allreduceFlat takes one step if the data is so short that every rank can reduce all of it, and otherwise two for each
 // segment.
 func (s *callState) allreduceFlat(send, recv []byte, combine Combiner) {
-	others, segmentSize := s.size-1, s.segmentSize(2)
+	others, segmentSize := s.size-1, s.wholeElements(s.size*s.sequence.layout.segmentSize)
 	if others*others*len(send) < 2*minChunk && len(send) <= segmentSize && !s.prefersRoot(s.size*len(send)) {
 		s.startMulticast(send, s.sequence.otherRanks())
 		s.reduceFromAll(s.slice(send, span{0, len(send)}), s.slice(recv, span{0, len(send)}), elem.Overlap(send, recv), combine)

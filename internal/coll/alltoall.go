@@ -33,7 +33,7 @@ func (q *Sequence) Alltoall(ctx context.Context, datatype elem.Datatype, send, r
 	case q.layout.flat || s.size <= fewRanks:
 		s.alltoallDirect(send, recv, byRank, byRank)
 	default:
-		s.alltoallBruck(send, recv, s.forwardedPart(byRank.each))
+		s.alltoallBruck(send, recv, s.forwardedPart(byRank.each, maxPartForBruck))
 		if s.hasLongParts() && s.ok() {
 			s.alltoallDirect(send, recv, byRank, byRank)
 		}
@@ -84,6 +84,9 @@ func (s *callState) transpose(row, matrix []byte, each, column int) []byte {
 	}
 	return row
 }
+
+// maxPartForBruck is the longest part for Bruck's algorithm, in which a rank forwards half of all parts in every round.
+const maxPartForBruck = 256
 
 // alltoallBruck is Bruck's algorithm for parts of each bytes. A part travels the distance to its receiver in powers of
 // two, together with all other parts whose distance has that bit. Every rank hears of every other, so with empty parts

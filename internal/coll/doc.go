@@ -5,13 +5,14 @@
 //	Barrier         slots                                           as Allreduce
 //	Allreduce       slots; multicast and a local reduction;         reduce tree to each leader, recursive doubling or from
 //	                or direct reduce-scatter and allgather          32 KiB Rabenseifner's algorithm, broadcast tree
-//	Allgather       slots, or multicast                             gather tree, Bruck's allgather, broadcast tree
+//	Allgather       slots, or multicast                             gather tree, Bruck's allgather, broadcast tree; 2 ranks: direct
 //	ReduceScatter   slots, or direct                                reduce tree, recursive halving, scatter tree; 2 ranks: direct
 //	Alltoall        slots, or direct                                from 9 ranks, short parts: Bruck's algorithm; else direct
 //	Alltoallv       direct                                          direct
 //	Scan, Exscan    pipelined chain                                 from 9 ranks: recursive doubling; else pipelined chain
 //	Bcast, Reduce   pipelined tree                                  pipelined tree, binary between nodes
-//	Gather, Scatter linear                                          from 33 ranks, short equal parts: tree; else linear
+//	Gather, Scatter linear                                          short equal parts, from 33 ranks or for a Scatter to
+//	                                                                nodes of several ranks: tree; else linear
 //
 // The slots take up to 256 bytes from each rank (slots.go). Direct means that each rank sends to every other at once. A
 // multicast is one copy into the sender's send buffer, and one copy out by each reader.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
 // Gather gives the root the equal parts of all ranks.
@@ -60,12 +61,15 @@ func (s *callState) gatherLinear(own, all []byte, byRank parts, root int) {
 	s.waitAll()
 }
 
+// maxPartInTree is the longest part that a tree forwards. Copying a longer one costs more than a message between nodes.
+const maxPartInTree = 4 * size.KiB
+
 // gatherTree gathers short parts up a tree. A rank with a long part sends an empty message instead, and waits for its
 // parent's reply. The reply comes from the root if all parts are long, and otherwise tells of the mismatch.
 func (s *callState) gatherTree(own, all []byte, root int) {
 	l := &s.sequence.layout
 	t := s.sequence.up.build(treeShape{l, l.all(), l.position(root), partsFan})
-	packed := s.packSubtree(t, s.forwardedPart(len(own)))
+	packed := s.packSubtree(t, s.forwardedPart(len(own), maxPartInTree))
 	copy(packed.part(l.self), own)
 	var waiting []int
 	for _, child := range t.children {

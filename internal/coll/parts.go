@@ -75,13 +75,10 @@ func (s *callState) partsOf(buf []byte, p parts, of span) []byte {
 	return s.slice(buf, span{p.start(of.lo), p.start(of.hi)})
 }
 
-// maxForwardedPart is the longest part that other ranks forward. A longer one costs more to forward than a message does.
-const maxForwardedPart = 256
-
 // forwardedPart returns how many bytes of an equal part of each bytes travel through other ranks: all or none. For none
 // it sets longBit, so that the empty messages show whether all ranks have decided alike.
-func (s *callState) forwardedPart(each int) int {
-	if each > maxForwardedPart || each*s.size > s.sequence.layout.segmentSize {
+func (s *callState) forwardedPart(each, longest int) int {
+	if each > longest || each*s.size > s.sequence.layout.segmentSize {
 		s.tag |= longBit
 		return 0
 	}

@@ -44,7 +44,7 @@ func (q *Sequence) Reduce(ctx context.Context, datatype elem.Datatype, send, rec
 	l := q.layoutFor(kind)
 	t := q.up.build(treeShape{l, l.all(), l.position(root), reduceFan})
 	for ; s.hasSegment(); s.segment++ {
-		segment := s.beginSegment(len(send), s.segmentSize(1))
+		segment := s.beginSegment(len(send), s.segmentSize())
 		own := s.slice(send, segment)
 		switch {
 		case s.size == 1:

@@ -63,7 +63,7 @@ func (s *callState) reduceScatterThroughRoot(send, recv []byte, byRank parts, co
 func (s *callState) reduceScatterSegments(send, recv []byte, byRank parts, kind reduce.Kind, combine Combiner) {
 	l := &s.sequence.layout
 	direct := l.flat || s.size == 2
-	self, longest, segmentSize := s.rank, byRank.longest(), s.segmentSize(1)
+	self, longest, segmentSize := s.rank, byRank.longest(), s.segmentSize()
 	if !direct {
 		segmentSize = s.wholeElements(l.segmentSize / s.size)
 	}

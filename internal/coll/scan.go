@@ -16,7 +16,7 @@ func (q *Sequence) Scan(ctx context.Context, datatype elem.Datatype, send, recv 
 	}
 	send = s.prepareScan(send, recv)
 	for ; s.hasSegment(); s.segment++ {
-		segment := s.beginSegment(len(send), s.segmentSize(1))
+		segment := s.beginSegment(len(send), s.segmentSize())
 		if own, result := s.slice(send, segment), s.slice(recv, segment); s.scansInChain() {
 			s.scanChain(own, result, combine)
 		} else {
@@ -37,7 +37,7 @@ func (q *Sequence) Exscan(ctx context.Context, datatype elem.Datatype, send, rec
 		send = s.prepareScan(send, recv)
 	}
 	for ; s.hasSegment(); s.segment++ {
-		segment := s.beginSegment(len(send), s.segmentSize(1))
+		segment := s.beginSegment(len(send), s.segmentSize())
 		var result []byte
 		if s.rank > 0 {
 			result = s.slice(recv, segment)

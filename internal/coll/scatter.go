@@ -17,7 +17,8 @@ func (q *Sequence) Scatter(ctx context.Context, datatype elem.Datatype, send, re
 		byRank = s.evenParts("send", len(send), len(recv))
 	}
 	own := s.scatterTarget(send, recv, byRank, root)
-	linear := s.size <= maxPeers
+	// With several ranks on a node, even a small tree saves messages between nodes.
+	linear := s.size <= maxPeers && (q.layout.nodes() == 1 || q.layout.nodes() == s.size)
 	if !linear {
 		s.scatterTree(send, own, len(recv), root)
 		linear = s.hasLongParts()
@@ -78,7 +79,7 @@ func (s *callState) scatterLinear(all, own []byte, byRank parts, root int) {
 func (s *callState) scatterTree(all, own []byte, each, root int) {
 	l := &s.sequence.layout
 	t := s.sequence.down.build(treeShape{l, l.all(), l.position(root), partsFan})
-	packed := s.packSubtree(t, s.forwardedPart(each))
+	packed := s.packSubtree(t, s.forwardedPart(each, maxPartInTree))
 	if s.rank == root {
 		for position := range s.size {
 			copy(packed.part(position), s.partOf(all, parts{each: packed.each}, l.rank(position)))

@@ -35,10 +35,8 @@ type segments struct {
 	lockstep bool
 }
 
-// segmentSize returns count times the layout's segment size, in whole elements.
-func (s *callState) segmentSize(count int) int {
-	return s.wholeElements(count * s.sequence.layout.segmentSize)
-}
+// segmentSize returns the layout's segment size, in whole elements.
+func (s *callState) segmentSize() int { return s.wholeElements(s.sequence.layout.segmentSize) }
 
 // wholeElements rounds a number of bytes down to whole elements, but to at least one.
 func (s *callState) wholeElements(limit int) int {

@@ -81,7 +81,7 @@ func (s *callState) startSend(data []byte, to int) {
 	}
 }
 
-// startMulticast is startSend to several ranks of this node.
+// startMulticast is startSend to several ranks, which share one copy if they are all on this node.
 func (s *callState) startMulticast(data []byte, ranks []int) {
 	if len(ranks) > 0 && s.sendsTo(ranks[0]) && !s.sendBuffered(data, ranks) {
 		for _, to := range ranks {
@@ -116,23 +116,33 @@ func (s *callState) recvOverlapped(data []byte, from int) {
 	}
 }
 
-// sendBuffered sends through this rank's send buffer in shared memory, if that pays, and reports whether it did. The
-// extra copy pays if it serves several receivers, or if it saves waiting for a receiver that has no core. The receivers
-// see an ordinary message either way. They must be on this node.
+// worthBuffering reports whether the extra copy into this rank's send buffer pays. It does if it serves several
+// receivers, or if it saves waiting for a receiver that has no core.
+func (s *callState) worthBuffering(length, receivers int) bool {
+	switch {
+	case length < longMessage || length*receivers < bufferedFrom || length > lane.MaxBuffered:
+		return false
+	case receivers > 1:
+		return true
+	}
+	// A sender that waits for its receivers anyway saves only a time slice, which is less than a long copy takes.
+	return s.sequence.group.Oversubscribed() && (s.call().isOneWay() || length <= lane.MaxBuffered/2)
+}
+
+// sendBuffered sends through the send buffer if that pays, and reports whether it did. The receivers see an ordinary
+// message either way.
 func (s *callState) sendBuffered(data []byte, ranks []int) bool {
-	g := s.sequence.group
-	if len(data) < longMessage || len(data)*len(ranks) < bufferedFrom || len(data) > lane.MaxBuffered ||
-		!s.ok() || len(ranks) == 1 && !g.Oversubscribed() {
+	if !s.ok() || !s.worthBuffering(len(data), len(ranks)) {
 		return false
 	}
-	sent := g.SendBuffered(lane.Collectives, s.buffer(data), ranks, s.tag, s.call().isOneWay())
+	sent := s.sequence.group.SendBuffered(lane.Collectives, s.buffer(data), ranks, s.tag, s.call().isOneWay())
 	if sent {
 		s.countSent(data, len(ranks))
 	}
 	return sent
 }
 
-// sendBufferedTo is sendBuffered for one rank of any node.
+// sendBufferedTo is sendBuffered for one rank. It does not wait for room if that rank is on another node.
 func (s *callState) sendBufferedTo(data []byte, to int) bool {
 	q := s.sequence
 	if len(data) < bufferedFrom || !q.layout.node.has(q.layout.position(to)) {

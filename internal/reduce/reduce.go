@@ -124,6 +124,7 @@ func applyPortable[T Number](op Op, dst, a, b []T) {
 
 // ApplyFunc is Apply for any function and type.
 func ApplyFunc[T any](combine func(a, b T) T, dst, a, b []T) {
+	a, b = a[:len(dst)], b[:len(dst)]
 	for i := range dst {
 		dst[i] = combine(a[i], b[i])
 	}

@@ -17,6 +17,10 @@ const (
 	addFloat64
 	mulFloat32
 	mulFloat64
+	minFloat32
+	minFloat64
+	maxFloat32
+	maxFloat64
 	addInt8
 	addInt16
 	addInt32
@@ -31,8 +35,7 @@ const (
 //go:noescape
 func runKernel(k kernel, dst, a, b *byte, bytes int)
 
-// kernelFor returns the kernel for an operator on T, or noKernel. There is none for a floating-point Min or Max,
-// because the instructions treat NaN and signed zeros differently from Go.
+// kernelFor returns the kernel for an operator on T, or noKernel.
 func kernelFor[T Number](kind Kind) kernel {
 	size, float := elem.Size[T](), IsFloat[T]()
 	switch {
@@ -40,6 +43,10 @@ func kernelFor[T Number](kind Kind) kernel {
 		return addFloat32 + kernel(size/8)
 	case float && kind == Prod:
 		return mulFloat32 + kernel(size/8)
+	case float && kind == Min:
+		return minFloat32 + kernel(size/8)
+	case float && kind == Max:
+		return maxFloat32 + kernel(size/8)
 	case float:
 	case kind == Sum:
 		return [...]kernel{1: addInt8, 2: addInt16, 4: addInt32, 8: addInt64}[size]

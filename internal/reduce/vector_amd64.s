@@ -26,6 +26,31 @@ loop:                         \
 	JNZ     loop          \
 next:
 
+// FLOAT_MIN is the loop for Go's min of floats, 32 bytes at a time, with the compiler's sequence of instructions:
+// one minimum alone would lose a NaN or a negative zero. The bits of flip are inverted in the operands and the result,
+// and the sign bits make it Go's max.
+#define FLOAT_MIN(number, op, flip, loop, next) \
+	CMPQ         R8, number   \
+	JNE          next         \
+	MOVQ         flip, AX     \
+	VMOVQ        AX, X3       \
+	VPBROADCASTQ X3, Y3       \
+	PCALIGN      $32          \
+loop:                             \
+	VPXOR        (SI), Y3, Y0 \
+	VPXOR        (DX), Y3, Y1 \
+	op           Y1, Y0, Y1   \
+	op           Y0, Y1, Y0   \
+	VPOR         Y0, Y1, Y0   \
+	VPXOR        Y0, Y3, Y0   \
+	VMOVDQU      Y0, (DI)     \
+	ADDQ         $32, SI      \
+	ADDQ         $32, DX      \
+	ADDQ         $32, DI      \
+	SUBQ         $32, CX      \
+	JNZ          loop         \
+next:
+
 // func runKernel(k kernel, dst, a, b *byte, bytes int)
 TEXT ·runKernel(SB), NOSPLIT, $0-40
 	MOVQ k+0(FP), R8
@@ -46,5 +71,9 @@ TEXT ·runKernel(SB), NOSPLIT, $0-40
 	KERNEL($const_and, VPAND, loop11, next11)
 	KERNEL($const_or, VPOR, loop12, next12)
 	KERNEL($const_xor, VPXOR, loop13, next13)
+	FLOAT_MIN($const_minFloat32, VMINPS, $0, loop14, next14)
+	FLOAT_MIN($const_minFloat64, VMINPD, $0, loop15, next15)
+	FLOAT_MIN($const_maxFloat32, VMINPS, $0x8000000080000000, loop16, next16)
+	FLOAT_MIN($const_maxFloat64, VMINPD, $0x8000000000000000, loop17, next17)
 	VZEROUPPER
 	RET

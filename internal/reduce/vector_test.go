@@ -2,6 +2,7 @@ package reduce
 
 import (
 	"bytes"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -40,6 +41,27 @@ func compareWithPortable[T Number](t *testing.T) {
 			}
 		}
 	}
+}
+
+func compareSpecialValues[T float32 | float64](t *testing.T) {
+	special := []T{0, T(math.Copysign(0, -1)), T(math.NaN()), T(math.Inf(1)), T(math.Inf(-1)), 1.5, -1.5, math.SmallestNonzeroFloat32}
+	var a, b []T
+	for _, value := range special {
+		a, b = append(a, special...), append(b, slices.Repeat([]T{value}, len(special))...)
+	}
+	for _, op := range []Op{Builtin(Min), Builtin(Max)} {
+		got, want := make([]T, len(a)), make([]T, len(a))
+		Apply(op, got, a, b)
+		applyPortable(op, want, a, b)
+		if !bytes.Equal(elem.Bytes(got), elem.Bytes(want)) {
+			t.Errorf("%v on %T gives %v; want %v", op, T(0), got, want)
+		}
+	}
+}
+
+func TestVectorsKeepNaNsAndSignedZerosInMinAndMax(t *testing.T) {
+	compareSpecialValues[float32](t)
+	compareSpecialValues[float64](t)
 }
 
 func TestVectorsGiveWhatThePortableLoopsDo(t *testing.T) {
