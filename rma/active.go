@@ -111,7 +111,7 @@ func (w *window) appendTargets(targets []*targetState, ranks []int) ([]*targetSt
 	return slices.Compact(targets), nil
 }
 
-// usualGroup is a number of targets for which Post and Start need no heap memory.
+// usualGroup is a number of targets for which a call needs no heap memory.
 const usualGroup = 8
 
 // Post opens an exposure epoch, as MPI_Win_post does. The given ranks may access this rank's part from their Start

@@ -75,10 +75,14 @@ func fetchAndOp[T comm.Number](p *T, v T, op comm.Op) T {
 	}
 	for {
 		old, next := atomicLoad(p), v
-		if kind == reduce.NoOp {
+		switch kind {
+		case reduce.NoOp:
 			return old
+		case reduce.Sum:
+			next += old
+		default:
+			reduce.Apply(op, sliceOf(&next), sliceOf(&old), sliceOf(&next))
 		}
-		reduce.Apply(op, sliceOf(&next), sliceOf(&old), sliceOf(&next))
 		if atomicCAS(p, old, next) {
 			return old
 		}

@@ -30,7 +30,7 @@ func (s *server) onRequest(status transport.Status) bool {
 			s.channel.Close() // the shared window is gone, so let the origins fail rather than wait
 			return comm.ErrClosed
 		}
-	case h.Call == callLock:
+	case h.Call == callLock || h.Call == callTryLock:
 		s.startProxy(origin, *h)
 	case h.Call == callUnlock || h.Call == callFlush:
 		if h.Call == callUnlock {

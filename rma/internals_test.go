@@ -138,3 +138,20 @@ func TestAServerKeepsABoundedNumberOfReplies(t *testing.T) {
 		return err
 	})
 }
+
+func TestAFreeLockNeedsNoGoroutineAtItsTarget(t *testing.T) {
+	onTwoRanks(t, 2, func(ctx context.Context, _ *comm.Comm, w *Window[int]) error {
+		other := 1 - w.rank
+		for range 3 {
+			err := errors.Join(w.Lock(ctx, Exclusive, other), w.Put(ctx, []int{1}, other, 0), w.Get(ctx, []int{0}, other, 0), w.Unlock(ctx, other))
+			if err != nil {
+				return err
+			}
+		}
+		err := w.Free(ctx)
+		if w.server.proxies[other].done != nil {
+			t.Error("the lock's proxy has had a goroutine")
+		}
+		return err
+	})
+}

@@ -69,6 +69,25 @@ func (h *localLock) mayJoin(l *lockCall) (bool, time.Duration) {
 	return true, 0
 }
 
+// isFree reports whether the rank neither holds the ticket lock nor is acquiring or releasing it. The caller holds h.mu.
+func (h *localLock) isFree() bool { return !h.changing && h.locks+h.lockAlls == 0 }
+
+// beFirst makes the caller the goroutine that acquires the ticket lock. The caller holds h.mu.
+func (h *localLock) beFirst(kind LockKind) {
+	h.kind, h.changing, h.readerBackoff = kind, true, readerBackoff{}
+}
+
+// tryBeFirst is join for a caller that neither waits nor shares. It reports first.
+func (h *localLock) tryBeFirst(kind LockKind) (first bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	first = h.isFree()
+	if first {
+		h.beFirst(kind)
+	}
+	return first
+}
+
 // join waits until the caller shares a lock that the rank already holds, or until the rank holds none. In the second
 // case it reports first, and the caller must acquire the ticket lock and then call finishChange.
 func (h *localLock) join(ctx, lifetime context.Context, l *lockCall) (first bool, err error) {
@@ -77,10 +96,8 @@ func (h *localLock) join(ctx, lifetime context.Context, l *lockCall) (first bool
 		h.mu.Lock()
 		switch {
 		case h.changing:
-		case h.locks+h.lockAlls == 0:
-			h.kind = l.kind
-			h.changing = true
-			h.readerBackoff = readerBackoff{}
+		case h.isFree():
+			h.beFirst(l.kind)
 			h.mu.Unlock()
 			return true, nil
 		case l.kind == Shared && h.kind == Shared:

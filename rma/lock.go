@@ -19,13 +19,13 @@ import (
 //
 //	   origin                                    target
 //	1  acquireRemote sends callLock        ->    startProxy takes the lock, and watches for the origin's death (lockproxy.go)
-//	2  acquireRemote gets the grant        <-    startProxy replies
+//	2  awaitGrant gets the grant           <-    startProxy replies
 //	3  Put queues callPut, in sendUpdate
 //	4  startUnlock sends callUnlock        ->    server.access copies the data, and endProxy releases the lock
 //	5  finishFlush gets the outcome        <-    server.onRequest replies
 //
 // The server handles an origin's requests in order, so step 4 also flushes step 3. If the lock is not free in step 1,
-// the proxy's goroutine queues for it and replies, in grant, and acquireRemote acknowledges that with tagLockAck.
+// the proxy's goroutine queues for it and replies, in grant, and awaitGrant acknowledges that with tagLockAck.
 
 // LockKind says who else may hold a lock at the same time.
 type LockKind uint8
@@ -75,13 +75,17 @@ func (w *window) withTarget(rank int, call func(*targetState) error) error {
 	return call(t)
 }
 
-// LockAll takes a Shared lock on every rank, in rank order, as MPI_Win_lock_all does. It is not collective. If it fails
-// it holds no lock.
+// LockAll takes a Shared lock on every rank, as MPI_Win_lock_all does. If it has to wait for any, it takes them in rank
+// order. It is not collective. If it fails it holds no lock.
 func (w *Window[T]) LockAll(ctx context.Context) error {
 	if err := w.enter(); err != nil {
 		return err
 	}
 	defer w.endCall()
+	if len(w.remoteRanks) > 1 && w.tryLockAll(ctx) {
+		w.lockAlls.Add(1)
+		return nil
+	}
 	call := lockCall{name: "LockAll", kind: Shared, all: true}
 	for rank := range w.targets {
 		if ctx.Err() == nil && w.tryLockDirect(&w.targets[rank], Shared, true) {
@@ -113,12 +117,20 @@ func (w *Window[T]) UnlockAll(ctx context.Context) error {
 	}
 }
 
-// unlockRanksBelow undoes a LockAll on ranks 0 to count-1. The round trips to remote targets overlap.
+// unlockRanksBelow undoes a LockAll on ranks 0 to count-1.
 func (w *window) unlockRanksBelow(ctx context.Context, count int) error {
-	var err error
-	var remote []*targetState
+	targets := make([]*targetState, 0, usualGroup)
 	for rank := range count {
-		if t := &w.targets[rank]; t.direct {
+		targets = append(targets, &w.targets[rank])
+	}
+	return w.unlockEach(ctx, targets)
+}
+
+// unlockEach undoes a LockAll on some targets. The round trips to remote targets overlap.
+func (w *window) unlockEach(ctx context.Context, targets []*targetState) (err error) {
+	var remote []*targetState
+	for _, t := range targets {
+		if t.direct {
 			err = errors.Join(err, w.unlockDirect(t, true))
 		} else {
 			remote = append(remote, t)
@@ -130,6 +142,43 @@ func (w *window) unlockRanksBelow(ctx context.Context, count int) error {
 	return err
 }
 
+// tryLockAll is the fast path of LockAll, in which the round trips to all targets overlap. It takes all the locks or none,
+// and reports which. It queues for no lock, so it cannot deadlock although it takes them in no order.
+func (w *window) tryLockAll(ctx context.Context) bool {
+	var held []*targetState
+	var asked []confirmation
+	for rank := range w.targets {
+		t := &w.targets[rank]
+		if ctx.Err() == nil && w.tryLockDirect(t, Shared, true) {
+			held = append(held, t)
+			continue
+		}
+		if t.direct || w.starting.Load() || w.group.HasFailed(rank) || !t.tryBeFirst(Shared) {
+			break
+		}
+		h := header{Call: callTryLock, Lock: Shared, Reply: w.nextReplyTag(callTryLock)}
+		if w.send(ctx, t, h, nil) != nil {
+			t.finishChange(false, true)
+			break
+		}
+		asked = append(asked, confirmation{target: t, header: h})
+	}
+	for _, c := range asked {
+		granted := w.awaitGrant(ctx, c.target, c.header) == nil
+		if granted {
+			c.target.openEpochs.Add(1)
+			held = append(held, c.target)
+		}
+		c.target.finishChange(granted, true)
+	}
+	if len(held) < len(w.targets) {
+		_ = w.unlockEach(ctx, held) // the caller's next attempt meets any error again
+		return false
+	}
+	w.endFenceEpoch()
+	return true
+}
+
 // tryLockDirect is the fast path of lock, for a direct target whose lock this rank does not hold, and need not wait for.
 // It reports whether it has taken the lock. It does not call enter, since Close takes the mutex before it unmaps anything.
 func (w *window) tryLockDirect(t *targetState, kind LockKind, all bool) bool {
@@ -138,7 +187,7 @@ func (w *window) tryLockDirect(t *targetState, kind LockKind, all bool) bool {
 	}
 	h := &t.localLock
 	h.mu.Lock()
-	taken := !h.changing && h.locks+h.lockAlls == 0 && !w.isClosed() && w.lockerAt(t).tryAcquire(kind)
+	taken := h.isFree() && !w.isClosed() && w.lockerAt(t).tryAcquire(kind)
 	if taken {
 		h.kind, h.readerBackoff = kind, readerBackoff{}
 		*h.count(all)++
@@ -186,13 +235,18 @@ func (w *window) acquire(ctx context.Context, t *targetState, kind LockKind) err
 	return w.unlessEvicted(result.err(t))
 }
 
-// acquireRemote asks the target's server for the lock, and acknowledges a grant for which it has queued. If it fails on the
-// way, it withdraws the request with a callUnlock.
+// acquireRemote asks the target's server for the lock, and waits for it.
 func (w *window) acquireRemote(ctx context.Context, t *targetState, kind LockKind) error {
 	h := header{Call: callLock, Lock: kind, Reply: w.nextReplyTag(callLock)}
 	if err := w.send(ctx, t, h, nil); err != nil {
 		return err
 	}
+	return w.awaitGrant(ctx, t, h)
+}
+
+// awaitGrant receives the reply to a request for a lock, and acknowledges a grant for which this rank has queued. If it fails on
+// the way, it withdraws the request with a callUnlock.
+func (w *window) awaitGrant(ctx context.Context, t *targetState, h header) error {
 	result := make([]outcome, 1)
 	err := w.awaitReply(ctx, t, h, elem.Bytes(result))
 	if err == nil && result[0].Queued {

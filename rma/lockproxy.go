@@ -43,7 +43,7 @@ var (
 	errServerClosed = errors.New("the target has closed the window")
 )
 
-// startProxy is the handler of a callLock. An origin gets a slot with its first request, and keeps it.
+// startProxy is the handler of a callLock or callTryLock. An origin gets a slot with its first request, and keeps it.
 func (s *server) startProxy(origin int, h header) {
 	proxy := s.proxies[origin]
 	if proxy == nil {
@@ -65,6 +65,8 @@ func (s *server) startProxy(origin int, h header) {
 		proxy.watch = s.group.HandlerRecv(s.channel, bytesOf(nil), origin, tagNever, func(transport.Status, error) {
 			s.holdOnGoroutine(proxy, origin)
 		})
+	case h.Call == callTryLock:
+		s.replyOutcome(origin, &h, outcome{Problem: withdrawn})
 	default:
 		s.startGoroutine(proxy, func(ctx context.Context, l locker) {
 			if s.grant(ctx, l, origin, h) {

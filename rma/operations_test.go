@@ -35,6 +35,17 @@ func TestPutAndGetBetweenFences(t *testing.T) {
 	})
 }
 
+func TestAPutMayOverlapItsSource(t *testing.T) {
+	settings[0].run(t, func(r *rank) {
+		const length = 10_000
+		w, done := open[int](r, length+1)
+		defer done()
+		copy(w.Local(), sequence[int](length, 0))
+		must(w.Fence(r.ctx), w.Put(r.ctx, w.Local()[:length], r.Rank(), 1))
+		sameElements(w.Local()[1:], sequence[int](length, 0))
+	})
+}
+
 func TestElementsLongerThanAMessage(t *testing.T) {
 	inEverySetting(t, func(r *rank) {
 		type page struct {

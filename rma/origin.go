@@ -161,7 +161,7 @@ func (t *targetState) openRequests() (open []*pendingOp) {
 	return open
 }
 
-// confirmation is a callFlush or callUnlock whose reply is awaited. An origin sends those of all its targets before it
+// confirmation is a callFlush, callTryLock or callUnlock whose reply is awaited. An origin sends those of all its targets before it
 // waits for any, so that their round trips overlap.
 type confirmation struct {
 	target *targetState

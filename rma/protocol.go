@@ -47,6 +47,7 @@ const (
 	callCompareAndSwap // the payload is the expected value and the new one
 	callFlush
 	callLock
+	callTryLock    // like callLock, but the outcome is withdrawn unless the lock is free
 	callUnlock     // also acts as a flush, and withdraws a callLock that has not been granted
 	callOriginGone // from a lock proxy to its own server: the lock's holder, in Offset, has died or closed the window
 
@@ -105,7 +106,7 @@ func (w *window) nextReplyTag(to call) int32 {
 // proxies get no name, because they are not the program's.
 func callOfTag(tag int) string {
 	switch {
-	case tag >= tagWakeLocal && tag < tagWakeProxy, tag >= tagReplies && call(tag%calls) == callLock:
+	case tag >= tagWakeLocal && tag < tagWakeProxy, tag >= tagReplies && (call(tag%calls) == callLock || call(tag%calls) == callTryLock):
 		return "Lock"
 	case tag >= tagReplies && call(tag%calls) == callPutLarge:
 		return "Put"

@@ -233,3 +233,25 @@ func TestATargetThatHasClosedIsAnErrorAndNoHang(t *testing.T) {
 		}
 	})
 }
+
+func TestALockAllThatWaitsHoldsNoLaterLock(t *testing.T) {
+	inEverySetting(t, func(r *rank) {
+		w, done := open[int](r, 1)
+		defer done()
+		if r.Rank() == 1 {
+			must(w.Lock(r.ctx, rma.Exclusive, 1))
+		}
+		r.barrier()
+		if r.Rank() == 1 {
+			for range 50 {
+				must(w.Lock(r.ctx, rma.Exclusive, 2), w.Unlock(r.ctx, 2))
+			}
+			must(w.Put(r.ctx, []int{7}, 1, 0), w.Unlock(r.ctx, 1))
+		} else {
+			seen := []int{0}
+			must(w.LockAll(r.ctx), w.Get(r.ctx, seen, 1, 0), w.UnlockAll(r.ctx))
+			same(seen[0], 7)
+		}
+		must(w.Free(r.ctx))
+	})
+}

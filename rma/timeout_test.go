@@ -123,6 +123,12 @@ func TestAnUpdateThatTimesOutHasNoEffect(t *testing.T) {
 			})
 			r.retryUnderTimeouts(random, func(ctx context.Context) error { return errorOf(rma.FetchAndOp(ctx, w, 1, 1, 0, comm.Sum)) })
 			r.retryUnderTimeouts(random, func(ctx context.Context) error { return w.Get(ctx, old, 2, 0) })
+			r.retryUnderTimeouts(random, func(ctx context.Context) error {
+				if r.Rank() != 0 { // Puts of several ranks to one place would race
+					return nil
+				}
+				return w.Put(ctx, ones, 3, 0)
+			})
 			r.retryUnderTimeouts(random, w.FlushAll)
 		}
 		must(w.Fence(r.ctx))
@@ -131,6 +137,8 @@ func TestAnUpdateThatTimesOutHasNoEffect(t *testing.T) {
 			sameElements(w.Local(), slices.Repeat([]int{3 * rounds * ranks}, length))
 		case 1:
 			same(w.Local()[0], rounds*ranks)
+		case 3:
+			sameElements(w.Local(), ones)
 		}
 		must(w.Free(r.ctx))
 	})

@@ -24,10 +24,12 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/backoff"
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/group"
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/internal/race"
+	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -195,13 +197,33 @@ func (w *Window[T]) Put(ctx context.Context, src []T, target, offset int) error 
 		return err
 	}
 	if t.direct {
-		copy(t.memory[offset*w.elemSize:], elem.Bytes(src))
+		move(t.memory[offset*w.elemSize:][:len(src)*w.elemSize], elem.Bytes(src))
 	} else {
 		t.raceAccess(race.WriteBuffer, offset*w.elemSize, len(src)*w.elemSize)
 		err = w.sendPut(ctx, t, offset*w.elemSize, elem.Bytes(src))
 	}
 	w.endCall()
 	return err
+}
+
+// minStringCopy is the size from which cpu.Copy is no slower than copy even for data in this core's own cache.
+const minStringCopy = 16 * size.KiB
+
+// move copies to or from a part that other cores may have in their caches. A buffer may itself lie in the part.
+func move(dst, src []byte) {
+	if len(src) < minStringCopy {
+		copy(dst, src)
+	} else {
+		moveLarge(dst, src)
+	}
+}
+
+func moveLarge(dst, src []byte) {
+	if elem.Overlap(dst, src) {
+		copy(dst, src)
+	} else {
+		cpu.Copy(dst, src)
+	}
 }
 
 // Get fills dst from a target's part, as MPI_Get does. It is complete on return.
@@ -214,7 +236,7 @@ func (w *Window[T]) Get(ctx context.Context, dst []T, target, offset int) error 
 		return err
 	}
 	if t.direct {
-		copy(elem.Bytes(dst), t.memory[offset*w.elemSize:])
+		move(elem.Bytes(dst), t.memory[offset*w.elemSize:][:len(dst)*w.elemSize])
 	} else {
 		t.raceAccess(race.ReadBuffer, offset*w.elemSize, len(dst)*w.elemSize)
 		err = w.roundTrip(ctx, t, header{Call: callGet, Offset: int64(offset), Count: int64(len(dst))}, nil, elem.Bytes(dst))
@@ -236,7 +258,7 @@ func (w *Window[T]) Rget(ctx context.Context, dst []T, target, offset int) Reque
 	}
 	defer w.endCall()
 	if t.direct {
-		copy(elem.Bytes(dst), t.memory[offset*w.elemSize:])
+		move(elem.Bytes(dst), t.memory[offset*w.elemSize:][:len(dst)*w.elemSize])
 		return Request{}
 	}
 	t.raceAccess(race.ReadBuffer, offset*w.elemSize, len(dst)*w.elemSize)
