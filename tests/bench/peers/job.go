@@ -23,8 +23,7 @@ type job struct {
 	ranks  []net.Conn
 	cancel context.CancelFunc
 	ended  chan struct{}
-	// timingTimeout ends a timing that takes far longer than the operation's first step suggests. calibrate sets it.
-	timingTimeout time.Duration
+	step   time.Duration // of the prepared operation, in the latest timing
 }
 
 func startJob(l *library, shape layout) (*job, error) {
@@ -125,29 +124,35 @@ func (j *job) time(warmup, steps int, timeout time.Duration) (time.Duration, err
 	return time.Duration(slices.Max(answers)), nil
 }
 
-// timeAtLeast raises the number of steps until they take at least half as long as wanted, so that the closing barrier adds
-// little. It returns that number and their time.
-func (j *job) timeAtLeast(wanted time.Duration, steps int) (int, time.Duration, error) {
-	const maxGrowth = 100
-	for {
-		// The other libraries have had the caches, and a Go process runs a fifth slower for some milliseconds after a sleep.
-		took, err := j.time(steps, steps, j.timingTimeout)
-		if err != nil || took >= wanted/2 {
-			return steps, took, err
+// calibrate finds the time of a step. It leaves out the first step, which pays for connections and page faults.
+func (j *job) calibrate(wanted time.Duration) (err error) {
+	for range 2 {
+		j.step, err = j.time(0, 1, commandTimeout)
+		if err != nil {
+			return err
 		}
-		steps = min(int(time.Duration(steps)*wanted/max(took, 1)), steps*maxGrowth)
 	}
+	if j.step < wanted {
+		_, _, err = j.timeFor(wanted / 4)
+	}
+	return err
 }
 
-// calibrate returns the number of steps for a timing. It leaves out the first step, which pays for connections and page faults.
-func (j *job) calibrate(wanted time.Duration) (steps int, err error) {
-	first, err := j.time(0, 1, commandTimeout)
-	if err != nil {
-		return 0, err
+// timeFor times as many steps as take about as long as wanted. It tries again with more if they take less than half of that,
+// so that the closing barrier adds little.
+func (j *job) timeFor(wanted time.Duration) (steps int, took time.Duration, err error) {
+	for err == nil && took < wanted/2 {
+		steps = max(int(wanted/j.step), steps+1)
+		// The other libraries have had the caches, and a Go process runs a fifth slower for some milliseconds after a sleep.
+		// Neither matters to a very long step.
+		warmup := steps
+		if j.step > 4*wanted {
+			warmup = 0
+		}
+		took, err = j.time(warmup, steps, 2*time.Second+10*(j.step+wanted))
+		j.step = max(took/time.Duration(steps), 1)
 	}
-	j.timingTimeout = 2*time.Second + 10*(first+wanted)
-	steps, took, err := j.timeAtLeast(wanted/4, 1)
-	return max(int(time.Duration(steps)*wanted/max(took, 1)), 1), err
+	return steps, took, err
 }
 
 func (j *job) checksum() (sum uint64, err error) {

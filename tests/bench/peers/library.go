@@ -137,11 +137,9 @@ func hydra(mpiexec string, shape layout) []string {
 	if shape.nodes == 1 {
 		return line
 	}
-	line = append(line, "-env", "UCX_TLS", "tcp,self", "-env", "FI_PROVIDER", "tcp")
-	if shape.nodes == shape.ranks {
-		return append(line, "-env", "MPIR_CVAR_NOLOCAL", "1")
-	}
-	return append(line, "-env", "MPIR_CVAR_NUM_CLIQUES", strconv.Itoa(shape.nodes), "-env", "MPIR_CVAR_CLIQUES_BY_BLOCK", "1")
+	// MPICH treats each clique of consecutive ranks as a node.
+	return append(line, "-env", "UCX_TLS", "tcp,self", "-env", "FI_PROVIDER", "tcp",
+		"-env", "MPIR_CVAR_NUM_CLIQUES", strconv.Itoa(shape.nodes), "-env", "MPIR_CVAR_CLIQUES_BY_BLOCK", "1")
 }
 
 // command returns the command that runs a program as a job, until ctx ends.

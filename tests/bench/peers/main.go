@@ -85,7 +85,7 @@ func (c *sizeChoice) give(list string) error {
 }
 
 func run(o options, peers []string) error {
-	c := &comparison{rounds: o.rounds, duration: o.duration}
+	c := &comparison{rounds: o.rounds, duration: o.duration, hangs: map[hang]bool{}}
 	for _, dir := range append([]string{"."}, peers...) {
 		l, err := buildLibrary(dir)
 		if err != nil {

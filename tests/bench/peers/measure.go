@@ -11,12 +11,13 @@ import (
 
 // The reasons for which a library has no figure in a row.
 var (
-	errTimeout   = errors.New("timed out")
-	errCrashed   = errors.New("failed")
-	errNoStart   = errors.New("does not start")
-	errHopeless  = errors.New("too slow")
-	errWrongLink = errors.New("wrong link")
-	errWrongData = errors.New("**data differs**")
+	errTimeout        = errors.New("timed out")
+	errTimedOutBefore = errors.New("timed out before")
+	errCrashed        = errors.New("failed")
+	errNoStart        = errors.New("does not start")
+	errHopeless       = errors.New("too slow")
+	errWrongLink      = errors.New("wrong link")
+	errWrongData      = errors.New("**data differs**")
 )
 
 // comparison measures rows. It keeps a job of each library running for as long as the layout stays the same.
@@ -29,6 +30,15 @@ type comparison struct {
 	layout  layout
 	jobs    map[*library]*job
 	leftOut map[*library]error // of all rows in this layout
+	hangs   map[hang]bool
+}
+
+// hang is an operation in which a peer has timed out. MPICH 5.0 does so in a receive from any source among three or more nodes.
+// The peer does not try the operation again on that link.
+type hang struct {
+	peer      *library
+	operation string
+	overTCP   bool
 }
 
 // timing is the result of one library's turn at a row.
@@ -84,9 +94,12 @@ func (c *comparison) measure(r *row) {
 	r.times, r.excluded = map[*library][]float64{}, map[*library]error{}
 	var turns []*turn
 	for _, l := range c.libraries {
-		if c.leftOut[l] != nil {
+		switch {
+		case c.leftOut[l] != nil:
 			r.excluded[l] = c.leftOut[l]
-		} else {
+		case c.hangs[hang{l, r.operation.name, r.nodes > 1}]:
+			r.excluded[l] = errTimedOutBefore
+		default:
 			turns = append(turns, &turn{comparison: c, row: r, library: l, name: r.operation.name})
 		}
 	}
@@ -133,7 +146,6 @@ type turn struct {
 	library *library
 	name    string // of the operation
 
-	steps    int // in a timing; 0 until the operation is prepared
 	checksum uint64
 	// The loopback interface has carried loopbackBytes during stepsTaken timed steps and their warm-up.
 	stepsTaken, loopbackBytes int
@@ -149,6 +161,9 @@ func (t *turn) try(part func() error) {
 		return
 	}
 	t.row.exclude(t.library, err)
+	if errors.Is(err, errTimeout) && t.library != t.libraries[0] {
+		t.hangs[hang{t.library, t.name, t.row.nodes > 1}] = true
+	}
 	if j := t.jobs[t.library]; j != nil && !errors.Is(err, errWrongLink) {
 		j.kill()
 		delete(t.jobs, t.library)
@@ -166,7 +181,7 @@ func (t *turn) time() error {
 	return err
 }
 
-func (t *turn) prepare() (err error) {
+func (t *turn) prepare() error {
 	if t.jobs[t.library] == nil {
 		j, err := startJob(t.library, t.layout)
 		if err != nil {
@@ -178,23 +193,21 @@ func (t *turn) prepare() (err error) {
 	if err := t.jobs[t.library].prepare(t.name, t.row); err != nil {
 		return err
 	}
-	t.steps, err = t.jobs[t.library].calibrate(t.duration)
-	return err
+	return t.jobs[t.library].calibrate(t.duration)
 }
 
 func (t *turn) timeSteps(*row, *library) (timing, error) {
-	if t.steps == 0 {
+	if t.stepsTaken == 0 {
 		if err := t.prepare(); err != nil {
 			return timing{}, err
 		}
 	}
 	before, errBefore := loopbackBytes()
-	steps, took, err := t.jobs[t.library].timeAtLeast(t.duration, t.steps)
+	steps, took, err := t.jobs[t.library].timeFor(t.duration)
 	after, errAfter := loopbackBytes()
-	t.steps = steps
 	t.stepsTaken += steps
 	t.loopbackBytes += after - before
-	return timing{step: float64(took) / float64(t.steps)}, errors.Join(err, errBefore, errAfter)
+	return timing{step: float64(took) / float64(steps)}, errors.Join(err, errBefore, errAfter)
 }
 
 // check checks the link that the timings used, and takes the checksum.

@@ -40,11 +40,10 @@ func barrierAndMemory(r *row, ours *library, timingDuration time.Duration) (ns, 
 	if err := j.prepare(r.operation.name, r); err != nil {
 		return 0, 0, err
 	}
-	steps, err := j.calibrate(timingDuration)
-	if err != nil {
+	if err := j.calibrate(timingDuration); err != nil {
 		return 0, 0, err
 	}
-	steps, took, err := j.timeAtLeast(timingDuration, max(steps, minSteps))
+	steps, took, err := j.timeFor(max(timingDuration, minSteps*j.step))
 	if err != nil {
 		return 0, 0, err
 	}

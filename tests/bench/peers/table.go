@@ -150,6 +150,9 @@ func (s summary) cells(name string) []string {
 }
 
 func (c *comparison) printSettings(rows []*row) {
+	if !slices.ContainsFunc(rows, func(r *row) bool { return r.goal != heatGoal }) {
+		return
+	}
 	printHeader("Setting", "Rows slower", "Geometric mean", "Worst row")
 	for _, s := range settings {
 		if group := filter(rows, func(r *row) bool { return r.setting == s.name() }); len(group) > 0 {
