@@ -41,10 +41,10 @@ func (s *callState) allgather(send, recv []byte, byRank parts) {
 	case l.flat || s.size == 2:
 		s.allgatherDirect(send, recv, byRank, longest)
 	case l.ranks == nil: // the parts of every team are contiguous
-		copy(s.partOf(recv, byRank, s.rank), send)
+		copyOwnPart(s.partOf(recv, byRank, s.rank), send)
 		s.allgatherThroughLeaders(recv, byRank)
 	default:
-		copy(s.partOf(recv, byRank, s.rank), send)
+		copyOwnPart(s.partOf(recv, byRank, s.rank), send)
 		s.allgatherPacked(recv, byRank)
 	}
 }
@@ -89,11 +89,11 @@ func (s *callState) allgatherDirect(send, recv []byte, byRank parts, longest int
 		segment := s.beginSegment(longest, s.segmentSize())
 		own := s.slice(send, span{min(segment.lo, len(send)), min(segment.hi, len(send))})
 		s.startMulticast(own, others)
-		if !inPlace {
-			copy(s.segmentOf(recv, byRank, s.rank, segment), own)
-		}
 		for _, peer := range others {
 			s.recvOverlapped(s.segmentOf(recv, byRank, peer, segment), peer)
+		}
+		if !inPlace {
+			copyOwnPart(s.segmentOf(recv, byRank, s.rank, segment), own)
 		}
 		s.waitAll()
 	}
@@ -105,7 +105,7 @@ func (s *callState) allgatherPacked(recv []byte, byRank parts) {
 	// Each segment takes a piece of every part, so that all ranks are busy in every segment.
 	segmentSize := s.wholeElements(l.scratchSize)
 	count := max((len(recv)+segmentSize-1)/segmentSize, 1)
-	byPosition := parts{offsets: make([]int, l.size()+1)}
+	byPosition := parts{offsets: s.newOffsets()}
 	piece := func(rank int) []byte {
 		if count == 1 { // saves short data the divisions
 			return s.partOf(recv, byRank, rank)

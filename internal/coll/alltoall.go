@@ -23,8 +23,8 @@ func (q *Sequence) Alltoall(ctx context.Context, datatype elem.Datatype, send, r
 		s.transpose(recv, s.collectSlots(send), byRank.each, s.rank)
 	case s.prefersRoot(s.size * len(send)):
 		s.alltoallThroughRoot(send, recv, byRank.each)
-	case q.layout.flat && s.elem*(s.size-1) > maxScratch:
-		// A rank that works in place will serve one partner at a time, and so could not help the others find a mismatch.
+	case q.layout.flat && byRank.each*(s.size-1) > q.layout.scratchSize:
+		// A rank that works in place will serve a few partners at a time, and so could not help the others find a mismatch.
 		s.tag |= longBit
 		s.allgatherSlots(nil, nil)
 		if s.ok() {
@@ -132,16 +132,16 @@ func (s *callState) alltoallDirect(send, recv []byte, out, in parts) {
 	default:
 		send, inPlace = slices.Clone(send), false
 	}
-	peers := max(min(s.size-1, maxPeers), 1)
-	segmentSize := s.wholeElements(s.sequence.layout.scratchSize / peers)
-	rounds := maxPeers
+	limit, peers := s.sequence.layout.scratchSize, min(s.size-1, maxPeers)
+	segmentSize := s.wholeElements(limit / max(min(peers, segmentsInScratch), 1))
+	rounds := maxPeers // at a time
 	var room []byte
 	if inPlace {
 		piece := min(segmentSize, out.longest())
-		if piece*peers > maxScratch { // a segment is one huge element
-			rounds, peers = 1, 1
+		if piece*peers > limit {
+			rounds = max(limit/piece, 1)
 		}
-		room = s.scratchBytes(piece * peers)[:0]
+		room = s.scratchBytes(piece * min(peers, rounds))[:0]
 	}
 	for ; s.hasSegment(); s.segment++ {
 		for first := 0; first < s.size; first += rounds {
@@ -151,7 +151,7 @@ func (s *callState) alltoallDirect(send, recv []byte, out, in parts) {
 }
 
 // alltoallRounds exchanges one segment of a part with the partners of several rounds at once. It copies this rank's own
-// part while the first sends are under way. If room is not nil, it sends copies, which it appends there.
+// part while the first transfers are under way. If room is not nil, it sends copies, which it appends there.
 func (s *callState) alltoallRounds(rounds span, send, recv []byte, out, in parts, segmentSize int, room []byte) {
 	for round := rounds.lo; round < rounds.hi; round++ {
 		if peer := s.pairwisePeer(round); peer != s.rank {
@@ -163,13 +163,13 @@ func (s *callState) alltoallRounds(rounds span, send, recv []byte, out, in parts
 			s.startSend(outgoing, peer)
 		}
 	}
-	if s.segment == 0 && rounds.lo == 0 {
-		copy(s.partOf(recv, in, s.rank), s.partOf(send, out, s.rank))
-	}
 	for round := rounds.lo; round < rounds.hi; round++ {
 		if peer := s.pairwisePeer(round); peer != s.rank {
 			s.recvOverlapped(s.beginPartSegment(recv, in, peer, segmentSize), peer)
 		}
+	}
+	if s.segment == 0 && rounds.lo == 0 {
+		copyOwnPart(s.partOf(recv, in, s.rank), s.partOf(send, out, s.rank))
 	}
 	s.waitAll()
 }

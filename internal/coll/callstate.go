@@ -28,8 +28,9 @@ type callState struct {
 	datatype elem.Datatype
 	elem     int
 	segments
-	scratch *scratch // nil until scratchBytes is called
-	posted  bool     // this rank has posted in its collective slot
+	scratch      *scratch // nil until scratchBytes is called
+	offsetsInUse int      // of sequence.offsets
+	posted       bool     // this rank has posted in its collective slot
 
 	mismatchErr, fatalErr error
 }

@@ -51,7 +51,7 @@ func (s *callState) gatherLinear(own, all []byte, byRank parts, root int) {
 		s.send(own, root)
 		return
 	}
-	copy(s.partOf(all, byRank, root), own)
+	copyOwnPart(s.partOf(all, byRank, root), own)
 	for rank := range s.size {
 		if rank != root {
 			s.recvOverlapped(s.partOf(all, byRank, rank), rank)

@@ -1,5 +1,12 @@
 package coll
 
+import (
+	"slices"
+
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+)
+
 // parts describes how a buffer is divided among the ranks, in rank order.
 type parts struct {
 	each    int   // the bytes in each part, if all parts are equal
@@ -36,7 +43,7 @@ func (s *callState) countedParts(name string, bytes int, counts []int) parts {
 		s.mismatchf("rank %d gave %d counts for %s, and must give one for each of the %d ranks", self, len(counts), name, s.size)
 		return parts{}
 	}
-	offsets, total := make([]int, len(counts)+1), 0
+	offsets, total := s.newOffsets(), 0
 	for rank, count := range counts {
 		switch {
 		case count < 0:
@@ -52,6 +59,28 @@ func (s *callState) countedParts(name string, bytes int, counts []int) parts {
 	}
 	s.expectLength(name, bytes, total*s.elem)
 	return parts{offsets: offsets}
+}
+
+// newOffsets returns room for the offsets of parts, with 0 in the first. A collective may call it twice.
+func (s *callState) newOffsets() []int {
+	kept := &s.sequence.offsets[s.offsetsInUse]
+	s.offsetsInUse++
+	if *kept == nil {
+		*kept = make([]int, s.size+1)
+	}
+	return *kept
+}
+
+// copyOwnPart is copy for the part that a rank sends to itself, which may be long.
+func copyOwnPart(dst, src []byte) {
+	if len(src) < longMessage || elem.Overlap(dst, src) {
+		copy(dst, src)
+		return
+	}
+	// cpu.Copy cannot be preempted, so each call is kept short enough not to delay the garbage collector.
+	for piece := range slices.Chunk(src, networkSegment) {
+		dst = dst[cpu.Copy(dst, piece):]
+	}
 }
 
 // expectOwnPart records a mismatch unless the caller's slice called name is as long as this rank's part.

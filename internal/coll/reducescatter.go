@@ -64,7 +64,9 @@ func (s *callState) reduceScatterSegments(send, recv []byte, byRank parts, kind 
 	l := &s.sequence.layout
 	direct := l.flat || s.size == 2
 	self, longest, segmentSize := s.rank, byRank.longest(), s.segmentSize()
+	var byPosition parts
 	if !direct {
+		byPosition.offsets = s.newOffsets()
 		segmentSize = s.wholeElements(l.segmentSize / s.size)
 	}
 	result := recv
@@ -79,7 +81,7 @@ func (s *callState) reduceScatterSegments(send, recv []byte, byRank parts, kind 
 		if direct {
 			s.reduceScatterDirect(send, into, byRank, segment, combine)
 		} else {
-			s.reduceScatterThroughLeaders(send, into, byRank, segment, kind, combine)
+			s.reduceScatterThroughLeaders(send, into, byRank, byPosition, segment, kind, combine)
 		}
 	}
 	if s.ok() && elem.Address(result) != elem.Address(recv) {
@@ -110,9 +112,8 @@ func (s *callState) reduceScatterDirect(send, recv []byte, byRank parts, segment
 // reduceScatterThroughLeaders packs a segment of every part in the layout's order. Each team reduces that to its leader,
 // the leaders run a reduce-scatter, and each leader scatters its team's parts. The leaders do not keep rank order, so
 // for a user-defined operator all ranks form one team.
-func (s *callState) reduceScatterThroughLeaders(send, recv []byte, byRank parts, segment span, kind reduce.Kind, combine Combiner) {
+func (s *callState) reduceScatterThroughLeaders(send, recv []byte, byRank, byPosition parts, segment span, kind reduce.Kind, combine Combiner) {
 	l := s.sequence.layoutFor(kind)
-	byPosition := parts{offsets: make([]int, s.size+1)}
 	for position := range s.size {
 		byPosition.offsets[position+1] = byPosition.offsets[position] + len(s.segmentOf(send, byRank, l.rank(position), segment))
 	}

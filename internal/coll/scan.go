@@ -80,7 +80,7 @@ func (s *callState) scanChain(own, result []byte, combine Combiner) {
 	if s.rank == 0 {
 		s.startSend(own, s.rankAt(1))
 		if !elem.Overlap(own, result) {
-			copy(result, own)
+			copyOwnPart(result, own)
 		}
 		s.waitAll()
 		return

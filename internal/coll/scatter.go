@@ -70,7 +70,7 @@ func (s *callState) scatterLinear(all, own []byte, byRank parts, root int) {
 	if elem.Overlap(own, all) {
 		s.waitAll()
 	}
-	copy(own, s.partOf(all, byRank, root))
+	copyOwnPart(own, s.partOf(all, byRank, root))
 	s.waitAll()
 }
 

@@ -34,12 +34,13 @@ type Sequence struct {
 	sent      Traffic
 
 	// These are made on first use, and kept so that a collective need not allocate.
-	rankOrder    *layout // see layoutFor
-	up, down     tree    // the last trees that data went up and down
-	collected    []byte  // the result of collectSlots
-	shortScratch []byte  // see scratchBytes
-	others       []int   // the result of otherRanks
-	receiver     [1]int  // the argument of SendBuffered for one rank
+	rankOrder    *layout  // see layoutFor
+	up, down     tree     // the last trees that data went up and down
+	collected    []byte   // the result of collectSlots
+	offsets      [2][]int // see newOffsets
+	shortScratch []byte   // see scratchBytes
+	others       []int    // the result of otherRanks
+	receiver     [1]int   // the argument of SendBuffered for one rank
 }
 
 // Traffic is a number of messages, and the bytes in them.

@@ -2,6 +2,7 @@ package coll
 
 import (
 	"github.com/onecopy-hpc/onecopy/internal/lane"
+	"github.com/onecopy-hpc/onecopy/internal/sharedbuf"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
@@ -116,23 +117,31 @@ func (s *callState) recvOverlapped(data []byte, from int) {
 	}
 }
 
-// worthBuffering reports whether the extra copy into this rank's send buffer pays. It does if it serves several
-// receivers, or if it saves waiting for a receiver that has no core.
-func (s *callState) worthBuffering(length, receivers int) bool {
-	switch {
-	case length < longMessage || length*receivers < bufferedFrom || length > lane.MaxBuffered:
+// worthBuffering reports whether the extra copy into this rank's send buffer pays. It does if it saves waiting for a
+// receiver that has no core, or saves several receivers a system call.
+func (s *callState) worthBuffering(data []byte, receivers int) bool {
+	if len(data) < longMessage || len(data)*receivers < bufferedFrom || len(data) > lane.MaxBuffered {
 		return false
-	case receivers > 1:
+	}
+	oversubscribed := s.sequence.group.Oversubscribed()
+	if oversubscribed && s.call().isOneWay() {
 		return true
 	}
 	// A sender that waits for its receivers anyway saves only a time slice, which is less than a long copy takes.
-	return s.sequence.group.Oversubscribed() && (s.call().isOneWay() || length <= lane.MaxBuffered/2)
+	pays := receivers > 1 || oversubscribed && len(data) <= lane.MaxBuffered/2
+	return pays && !isShared(data)
+}
+
+// isShared reports whether data lies in shared memory, from which local receivers copy directly.
+func isShared(data []byte) bool {
+	_, shared := sharedbuf.Locate(data)
+	return shared
 }
 
 // sendBuffered sends through the send buffer if that pays, and reports whether it did. The receivers see an ordinary
 // message either way.
 func (s *callState) sendBuffered(data []byte, ranks []int) bool {
-	if !s.ok() || !s.worthBuffering(len(data), len(ranks)) {
+	if !s.ok() || !s.worthBuffering(data, len(ranks)) {
 		return false
 	}
 	sent := s.sequence.group.SendBuffered(lane.Collectives, s.buffer(data), ranks, s.tag, s.call().isOneWay())
