@@ -200,9 +200,10 @@ func (e *Engine) pollNetworks(g goal) (moved bool) {
 	e.isends = 0
 	e.flush()
 	e.localPolls++
-	if g.local && e.localPolls%localPollsPerNetworkPoll != 0 {
+	if g.local && e.localPolls%localPollsPerNetworkPoll != 0 && e.servingPolls == 0 {
 		return false
 	}
+	e.servingPolls = max(e.servingPolls-1, 0)
 	for _, network := range e.networks {
 		moved = network.Poll(g.done) || moved
 	}

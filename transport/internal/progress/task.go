@@ -16,10 +16,15 @@ type taskQueue struct {
 	tasksRun uint64
 	// armedReturns is how many more waits arm the links as they return. See serveInBackground.
 	armedReturns int
+	// servingPolls is how many more polls include the networks even in a wait for a local peer, since requests come in runs.
+	servingPolls int
 }
 
 // armedReturnsPerLateTask is enough for a rank that computes between its calls to stay armed for as long as requests come.
 const armedReturnsPerLateTask = 64
+
+// servingPollsPerTask lasts for several round trips on a network.
+const servingPollsPerTask = 256
 
 // Schedule makes the engine run a task before the lock is released.
 func (e *Engine) Schedule(t Task) { e.tasks = append(e.tasks, t) }
@@ -35,6 +40,7 @@ func (e *Engine) runTasks() {
 	}
 	e.tasks = e.tasks[:0]
 	e.tasksRun++
+	e.servingPolls = servingPollsPerTask
 }
 
 // runTasksOutsidePoll is runTasks for operations that have ended by other means than a poll, such as a Close.
