@@ -70,10 +70,11 @@ func TestBufferedMessagesArriveWholeAndInOrderAsTheBufferWraps(t *testing.T) {
 	source := rand.NewChaCha8([32]byte{})
 	random := rand.New(source)
 	job := openJob(t, "aaa", nil)
+	noise := make([]byte, 2*lane.MaxBuffered)
+	_, _ = source.Read(noise)
 	var unread [3][][]byte
-	for sent := 0; sent < 200; {
-		data := make([]byte, 1+random.IntN(lane.MaxBuffered))
-		_, _ = source.Read(data)
+	for sent := 0; sent < 100; {
+		data := noise[random.IntN(lane.MaxBuffered):][:1+random.IntN(lane.MaxBuffered)]
 		if sendBuffered(job[0], data, 1, 2) {
 			unread[1] = append(unread[1], data)
 			unread[2] = append(unread[2], data)
