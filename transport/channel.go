@@ -185,14 +185,18 @@ func (c *Channel) Irecv(buf Buffer, src, tag int) Request {
 	c.engine.Lock()
 	var status Status
 	var r Request
+	c.engine.Machine.DeferFetches(true)
 	received := c.isOrdinary(buf.Elem, src, tag) && c.irecvFastPath(buf, src, tag, &status)
 	if received {
 		r = c.endpoint.request(c.engine.Machine.FinishedOp(status, nil))
 	} else {
 		r = c.endpoint.request(c.startRecv(buf, nil, src, tag))
-		if c.engine.Machine.HasBacklog() {
-			c.engine.PollOnce() // a wildcard receive may have to ask the senders that are out of credit
-		}
+	}
+	c.engine.Machine.DeferFetches(false)
+	if !received && c.engine.Machine.HasBacklog() {
+		c.engine.PollOnce() // a wildcard receive may have to ask the senders that are out of credit
+	} else if c.engine.Machine.HasDeferredFetches() {
+		c.engine.PollSoon()
 	}
 	if c.checksRaces(src) {
 		c.endpoint.races.addIrecv(r.handle.Op, target, buf.Bytes)

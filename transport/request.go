@@ -80,11 +80,21 @@ func (r Request) Wait(ctx context.Context) (status Status, err error) {
 
 // Test is Wait without the wait. It reports whether the request has finished.
 func (r Request) Test() (Status, bool, error) {
-	i, status, done, err := TestAny([]Request{r})
-	if i < 0 && done {
-		status = nullStatus
+	e := r.endpoint
+	if e == nil {
+		return nullStatus, true, nil
 	}
-	return status, done, err
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	moved := r.handle.IsDone() || e.engine.PollOnce()
+	if !r.handle.IsDone() {
+		if !moved {
+			e.engine.YieldAfterMiss()
+		}
+		return Status{}, false, nil
+	}
+	status, err := e.takeOutcome(r)
+	return status, true, err
 }
 
 // endpointOf returns the endpoint of the active requests, or nil if there are none. They must all have the same.

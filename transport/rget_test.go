@@ -144,3 +144,17 @@ func TestABufferedMessageNeedsCreditAndALocalReceiver(t *testing.T) {
 		t.Error("a message is buffered at a budget of 0")
 	}
 }
+
+func TestTheFetchOfAnIrecvHappensWithoutAWait(t *testing.T) {
+	job := openJob(t, "aa", nil)
+	sent, got := bytes.Repeat([]byte{7}, 100_000), make([]byte, 100_000)
+	sending, to := job[0].World().Channel(0).Isend(bytesOf(sent), 1, 0, Standard), job[1].World().Channel(0)
+	if _, err := to.Probe(testContext(t), 1, 0, 0); err != nil {
+		t.Fatal(err)
+	}
+	receiving := to.Irecv(bytesOf(got), 0, 0)
+	_, sendErr := sending.Wait(testContext(t))
+	if _, done, err := receiving.Test(); !done || err != nil || sendErr != nil || !bytes.Equal(sent, got) {
+		t.Errorf("the send gave %v, and the receive %v, %v", sendErr, done, err)
+	}
+}

@@ -33,9 +33,6 @@ const (
 	LongLimit = time.Millisecond
 )
 
-// MaxRanksPerCPUToPoll is the oversubscription beyond which ranks mostly sleep, since their yields would keep out those with work.
-const MaxRanksPerCPUToPoll = 8
-
 const (
 	spinTime = 5 * time.Microsecond
 	// On an oversubscribed machine a wait's limit passes while other ranks run. So a wait yields at least minYields times,

@@ -153,8 +153,8 @@ func TestTimerSlackIsRaisedOnlyWhenOversubscribed(t *testing.T) {
 	t.Parallel()
 	const text = `[ $PMI_RANK != 0 ] || cat /proc/self/timerslack_ns`
 	usual := harness.Succeed(t, []string{"cat", "/proc/self/timerslack_ns"}).Stdout
-	expect(t, harness.Run(t, script(t, 2, text)), harness.Result{Stdout: usual})
-	expect(t, harness.Run(t, script(t, 8*runtime.NumCPU()+1, text)), harness.Result{Stdout: "1000000\n"})
+	expect(t, harness.Run(t, script(t, runtime.NumCPU(), text)), harness.Result{Stdout: usual})
+	expect(t, harness.Run(t, script(t, runtime.NumCPU()+1, text)), harness.Result{Stdout: "1000000\n"})
 }
 
 func TestRanksKeepTheCallersHugePageSetting(t *testing.T) {

@@ -83,7 +83,9 @@ type Machine struct {
 	wildcards             postedList // the posted receives and probes for AnySource
 	toQuery, fullyQueried []*peer    // senders that need a query: those due a Want, and those with nothing left to ask
 	stalledPeers          int        // the number of peers whose stalled flag is set
-	backlog               []*peer    // the peers whose send queue is not empty
+	deferFetches          bool
+	deferred              []deferredFetch
+	backlog               []*peer // the peers whose send queue is not empty
 
 	awaited     []*Op  // the operations on which a caller has blocked; see pruneAwaited
 	watchedUpTo uint64 // the clock at the last SubscribeToClose

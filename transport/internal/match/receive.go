@@ -143,16 +143,23 @@ func (m *Machine) deliver(op *Op, msg *message) {
 // sendCTS asks for the data of a message that came as an RTS or an Offer. It sends FIN instead if it can fetch the data.
 // It also does so if the message does not fit the receive, so that the send succeeds as an eager one would have.
 func (m *Machine) sendCTS(op *Op, p *peer, tag int32, e *envelope) {
-	err := op.bind(p, tag, e)
-	fetched := err == nil && p.fetch(op, e)
-	if fetched || err != nil {
+	if err := op.bind(p, tag, e); err != nil {
 		m.sendControl(p, Frame{Kind: FIN, ID: e.id})
 		m.finish(op, err)
 		return
 	}
-	op.state, op.id = receivingData, e.id
-	p.rendezvousRecvs[e.id] = op
-	m.sendControl(p, Frame{Kind: CTS, ID: e.id})
+	op.id = e.id
+	if e.flags&flagExposed != 0 && m.deferFetches {
+		op.startReceivingData()
+		m.deferred = append(m.deferred, deferredFetch{p, e.id})
+	} else {
+		m.fetchOrSendCTS(op, e.flags)
+	}
+}
+
+func (op *Op) startReceivingData() {
+	op.state = receivingData
+	op.peer.rendezvousRecvs[op.id] = op
 }
 
 // matchOrQueue gives a message that is complete in the store to the first posted receive that matches it, or else

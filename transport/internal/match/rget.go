@@ -46,13 +46,50 @@ func (op *Op) unexpose() (fetched bool) {
 	return op.peer.fetcher.Unexpose(op.id)
 }
 
-// fetch tries to fill a receive that is bound to an exposed message, and reports whether it has.
-func (p *peer) fetch(op *Op, e *envelope) bool {
-	fetched := e.flags&flagExposed != 0 && p.fetcher != nil && p.fetcher.Fetch(e.id, op.buf)
+// fetch tries to fill a receive that is bound to a message, and reports whether it has. The flags are those of the message's RTS.
+func (p *peer) fetch(op *Op, id uint64, flags Flags) bool {
+	fetched := flags&flagExposed != 0 && p.fetcher != nil && p.fetcher.Fetch(id, op.buf)
 	if fetched {
 		p.transferred += uint64(len(op.buf))
 	}
 	return fetched
+}
+
+// fetchOrSendCTS gets the data of a receive that is bound to an RTS with the flags.
+func (m *Machine) fetchOrSendCTS(op *Op, flags Flags) {
+	p := op.peer
+	fetched := p.fetch(op, op.id, flags)
+	if fetched {
+		m.sendControl(p, Frame{Kind: FIN, ID: op.id})
+		m.finish(op, nil)
+	} else {
+		op.startReceivingData()
+		m.sendControl(p, Frame{Kind: CTS, ID: op.id})
+	}
+}
+
+// deferredFetch names a receive that has matched an exposed message, and has yet to fetch it.
+type deferredFetch struct {
+	peer *peer
+	id   uint64
+}
+
+// DeferFetches says whether the receives that match from now on leave the copy to FetchDeferred. An Irecv wants that, because
+// its caller usually has sends to start next. If the copy came first, the peer would have nothing to copy meanwhile.
+func (m *Machine) DeferFetches(deferFetches bool) { m.deferFetches = deferFetches }
+
+// HasDeferredFetches reports whether FetchDeferred has work.
+func (m *Machine) HasDeferredFetches() bool { return len(m.deferred) > 0 }
+
+// FetchDeferred gets the data of the receives whose fetch was deferred, unless they have ended meanwhile.
+func (m *Machine) FetchDeferred() {
+	for _, d := range m.deferred {
+		if op := d.peer.rendezvousRecvs[d.id]; op != nil {
+			delete(d.peer.rendezvousRecvs, d.id)
+			m.fetchOrSendCTS(op, flagExposed)
+		}
+	}
+	m.deferred = m.deferred[:0]
 }
 
 // CanSendBuffered reports whether SendBuffered may be called for a rank: the RTS has credit, and overtakes no held send.
@@ -77,7 +114,7 @@ func (m *Machine) receiveBuffered(op *Op, p *peer, tag int32, e *envelope) {
 	err := op.bind(p, tag, e)
 	if err != nil {
 		p.discardBuffered(e)
-	} else if fetched := p.fetch(op, e); !fetched {
+	} else if fetched := p.fetch(op, e.id, e.flags); !fetched {
 		err = ErrCut // the sender has taken this rank for dead, and reused its buffer
 	}
 	m.finish(op, err)

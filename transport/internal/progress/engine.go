@@ -175,7 +175,11 @@ func (e *Engine) progress(g goal) (moved bool) {
 	if e.shutDown {
 		return false
 	}
-	moved = e.Node.Poll(g.done)
+	if e.Machine.HasDeferredFetches() {
+		e.Machine.FetchDeferred()
+		moved = true
+	}
+	moved = e.Node.Poll(g.done) || moved
 	if len(e.networks) > 0 {
 		moved = e.pollNetworks(g) || moved
 	}
@@ -220,6 +224,9 @@ func (e *Engine) PollOnce() bool {
 	}
 	return moved
 }
+
+// PollSoon makes the background goroutine poll at its next tick, unless a caller does so before.
+func (e *Engine) PollSoon() { e.transition(workPending) }
 
 // maxFastPathsInARow bounds for how long the fast paths keep a rank from its other traffic.
 const maxFastPathsInARow = 64

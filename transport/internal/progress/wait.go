@@ -119,10 +119,13 @@ func (e *Engine) poll(ctx context.Context, handles []Handle) bool {
 	}
 }
 
+// maxRanksPerCPUToPoll is the oversubscription beyond which ranks mostly sleep, since their yields would keep out those with work.
+const maxRanksPerCPUToPoll = 8
+
 // waitLimit returns how long a wait polls while nothing moves.
 func (e *Engine) waitLimit(handles []Handle) time.Duration {
 	switch {
-	case e.InProcess || e.RanksPerCPU > backoff.MaxRanksPerCPUToPoll:
+	case e.InProcess || e.RanksPerCPU > maxRanksPerCPUToPoll:
 		return backoff.ShortLimit
 	case len(handles) == 1 && handles[0].Op.IsLarge() && !e.SharesCPU():
 		return backoff.LongLimit

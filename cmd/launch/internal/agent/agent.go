@@ -152,7 +152,7 @@ func (a *agent) supervise(commands <-chan wire.Frame, lost <-chan error) error {
 	childEnded := make(chan os.Signal, 1)
 	signal.Notify(childEnded, unix.SIGCHLD)
 
-	setTimerSlack(a.spec.Count)
+	setTimerSlack(a.spec.Count * max(a.spec.SimulatedNodes, 1))
 	programs, err := preparePrograms(a.spec)
 	if err != nil {
 		last := programs[len(programs)-1]
