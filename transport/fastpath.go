@@ -62,7 +62,14 @@ func (c *Channel) probeFastPath(datatype, src, tag int, spin bool, status *Statu
 // It first completes the earlier receives from the same peer, so that a stream of Irecvs gets back onto the fast path.
 func (c *Channel) irecvFastPath(buf Buffer, src, tag int, status *Status) bool {
 	node, peer := c.engine.Node, c.channel.Peer(src)
-	return node.Serves(peer) && node.DeliverExpected(peer) && c.recvFromRing(buf, src, tag, false, status)
+	if !node.Serves(peer) {
+		return false
+	}
+	// Messages that come in another order stay in the ring, since their receives may be about to be posted.
+	if c.engine.Machine.Expects(peer) && !c.channel.IsInOrder(peer, node.PeekHeader(peer, false)) {
+		return false
+	}
+	return node.DeliverExpected(peer) && c.recvFromRing(buf, src, tag, false, status)
 }
 
 // recvFromRing reports whether it has received the frame at the front of the sender's ring.

@@ -51,3 +51,14 @@ func TestAWildcardReceivesWhatAProbeHasLeftInARing(t *testing.T) {
 		}
 	}
 }
+
+func TestIrecvLeavesMessagesOfLaterReceivesInTheRing(t *testing.T) {
+	job := openJob(t, "aa", nil)
+	c, buf := job[0].World().Channel(0), Buffer{Bytes: []byte{0}, Elem: 1}
+	c.Irecv(buf, 1, 2)
+	sendUnseen(t, job, 1, 1)
+	c.irecvFastPath(buf, 1, 1, new(Status))
+	if queued := job[0].engine.Machine.Queued(); queued != 0 {
+		t.Errorf("%d bytes are in the unexpected queue", queued)
+	}
+}

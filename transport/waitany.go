@@ -53,12 +53,15 @@ func TestAny(reqs []Request) (int, Status, bool, error) {
 	}
 	e.engine.Lock()
 	defer e.engine.Unlock()
-	moved := e.engine.PollOnce()
 	i, err := e.firstFinished(reqs)
-	if i < 0 {
-		if !moved {
+	if i < 0 && err == nil { // a poll may cost system calls, so it is spared if a request has finished already
+		if moved := e.engine.PollOnce(); moved {
+			i, err = e.firstFinished(reqs)
+		} else {
 			e.engine.YieldAfterMiss()
 		}
+	}
+	if i < 0 {
 		return -1, Status{}, false, err
 	}
 	status, err := e.takeChosen(reqs, i)

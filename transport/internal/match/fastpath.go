@@ -75,6 +75,16 @@ func (f *Frame) isFor(c *Channel, tag int) bool {
 	return f.Channel == c.number(c.group.id) && (int(f.Tag) == tag || tag == AnyTag)
 }
 
+// IsInOrder reports whether a peer's next frame, which is nil if none has come, can be delivered without passing over
+// the channel's first posted receive.
+func (c *Channel) IsInOrder(peer int, f *Frame) bool {
+	first := c.posted.head
+	if f == nil || first == nil || f.Kind != Eager {
+		return f != nil
+	}
+	return first.from != int32(peer) || f.isFor(c, int(first.tag))
+}
+
 // TryProbeDirect is TryRecvDirect for a probe. It needs only the header, and the caller leaves the frame in the link.
 func (c *Channel) TryProbeDirect(datatype, rank, tag int, f *Frame, status *Status) bool {
 	if f.Kind != Eager && f.Kind != RTS || !f.isFor(c, tag) || f.Elem.Size() != elem.Datatype(datatype).Size() {

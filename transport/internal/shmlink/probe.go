@@ -20,7 +20,9 @@ func (p probedFrame) isInRing() bool { return p.reader != nil && p.reader.consum
 
 // PeekHeader is Peek for a frame whose payload need not have come. Consume must not follow it.
 func (n *Node) PeekHeader(peer int, spin bool) *match.Frame {
-	n.Peek(peer, spin)
+	if f, _ := n.Peek(peer, spin); f != nil {
+		return f
+	}
 	r := n.readers[n.localOf[peer]]
 	if !r.ready() || r.next().length&hasHead == 0 {
 		return nil
