@@ -19,6 +19,14 @@ var earlyAccesses = map[string]func(r *rank, buf []int64){
 		r.got(sending.Wait(r.ctx))
 		r.expect(nil, 1, 0)
 	},
+	"store to an Isend's buffer from Alloc": func(r *rank, buf []int64) {
+		shared := r.alloc(buf)
+		defer shared.Close()
+		sending := comm.Isend(r.Comm, shared.Data(), 1, 0)
+		storeEarly(shared.Data())
+		r.got(sending.Wait(r.ctx))
+		r.expect(nil, 1, 0)
+	},
 	"load from an Irecv's buffer": func(r *rank, buf []int64) {
 		receiving := comm.Irecv(r.Comm, buf, 1, 0)
 		r.send(nil, 1, 0)

@@ -117,6 +117,33 @@ func TestMessagesArriveFromSharedMemoryThatCannotBeMapped(t *testing.T) {
 	}
 }
 
+// closeWhileSending has rank 1 close a buffer that it is still sending, which is an error of the program.
+var closeWhileSending = workload.Define("close-while-sending", func(ctx context.Context, world *comm.Comm, _ none) (none, error) {
+	if world.Rank() == 0 {
+		err := world.Barrier(ctx)
+		if err == nil {
+			_, _, err = comm.RecvNew[byte](ctx, world, 1, 0)
+		}
+		fmt.Println("the receive reports the death:", workload.IsDeathOf(err, 1))
+		return none{}, nil
+	}
+	_, keptErr := comm.Alloc[byte](world, 1) // keeps the file open
+	buffer, err := comm.Alloc[byte](world, size.MiB)
+	if err := errors.Join(keptErr, err); err != nil {
+		return none{}, err
+	}
+	sending := comm.Isend(world, buffer.Data(), 0, 0)
+	err = errors.Join(buffer.Close(), world.Barrier(ctx))
+	return none{}, errors.Join(err, comm.WaitAll(ctx, []comm.Request{sending}))
+})
+
+func TestClosingABufferDuringItsSendFailsTheSenderAndDeliversNothing(t *testing.T) {
+	t.Parallel()
+	got := closeWhileSending.Start(t, workload.Job{Links: workload.Shm, Ranks: 2, KeepGoing: true}, none{}).Wait()
+	harness.WantText(t, got.Stdout, "the receive reports the death: true")
+	harness.WantText(t, got.Stderr, "use of a buffer from comm.Alloc after Close")
+}
+
 const heldBytes = 8 * size.MiB
 
 // holdBuffers has ranks 1 and 2 send a buffer to both of their peers. Rank 1 closes its buffer when rank 0 has read a line.
