@@ -1,18 +1,19 @@
 // Package coll implements the collectives on bytes, over messages or shared memory. Its algorithms depend on whether the
 // layout is flat, which means up to lane.MaxSlotMembers ranks of one node:
 //
-//	                Flat                                            Any other layout
-//	Barrier         slots                                           as Allreduce
-//	Allreduce       slots; multicast and a local reduction;         reduce tree to each leader, recursive doubling or from
-//	                or direct reduce-scatter and allgather          32 KiB Rabenseifner's algorithm, broadcast tree
-//	Allgather       slots, or multicast                             gather tree, Bruck's allgather, broadcast tree; 2 ranks: direct
-//	ReduceScatter   slots, or direct                                reduce tree, recursive halving, scatter tree; 2 ranks: direct
-//	Alltoall        slots, or direct                                from 9 ranks, short parts: Bruck's algorithm; else direct
-//	Alltoallv       direct                                          direct
-//	Scan, Exscan    pipelined chain                                 from 9 ranks: recursive doubling; else pipelined chain
-//	Bcast, Reduce   pipelined tree                                  pipelined tree, binary between nodes
-//	Gather, Scatter linear                                          short equal parts, from 33 ranks or for a Scatter to
-//	                                                                nodes of several ranks: tree; else linear
+//	               Flat                                Any other layout
+//	Barrier        slots                               as Allreduce
+//	Allreduce      slots; or multicast and a local     reduce tree to each leader; recursive doubling, or from 32 KiB
+//	               reduction; or direct reduce-scatter Rabenseifner's algorithm; broadcast tree
+//	               and allgather
+//	Allgather      slots, or multicast                 gather tree, Bruck's allgather, broadcast tree. 2 ranks: direct
+//	ReduceScatter  slots, or direct                    reduce tree, recursive halving, scatter tree. 2 ranks: direct
+//	Alltoall       slots, or direct                    direct. From 9 ranks, parts of up to 256 bytes: Bruck's algorithm
+//	Alltoallv      direct                              direct
+//	Scan, Exscan   pipelined chain                     pipelined chain. From 9 ranks: recursive doubling
+//	Bcast, Reduce  pipelined tree                      pipelined tree, binary between nodes
+//	Gather         linear                              linear. From 33 ranks, equal parts of up to 4 KiB: tree
+//	Scatter        linear                              as Gather, with the tree also if some node has several ranks
 //
 // The slots take up to 256 bytes from each rank (slots.go). Direct means that each rank sends to every other at once. A
 // multicast is one copy into the sender's send buffer, and one copy out by each reader.
