@@ -49,12 +49,16 @@ type timing struct {
 
 func (c *comparison) run(rows []*row) {
 	defer c.endJobs()
+	probed := ""
 	for _, r := range rows {
 		if r.layout != c.layout {
 			log.Printf("%s: %d ranks on %d nodes ...", r.setting, r.ranks, r.nodes)
 			c.endJobs()
-			c.layout = r.layout
-			c.findHopeless(r)
+			c.layout, probed = r.layout, ""
+		}
+		if probe := r.operation.probe(); probe != probed && r.oversubscribed() && !r.operation.fewSteps {
+			c.findHopeless(probe)
+			probed = probe
 		}
 		c.measure(r)
 	}
@@ -67,14 +71,14 @@ func (c *comparison) endJobs() {
 	c.jobs, c.leftOut = map[*library]*job{}, map[*library]error{}
 }
 
-// findHopeless leaves out a peer that polls without yielding when ranks outnumber cores. Each of its steps takes time
-// slices, so it is never the faster peer, and it would take most of the run.
-func (c *comparison) findHopeless(first *row) {
+// findHopeless times the named operation, and leaves a peer that is far slower than another out of the layout's remaining
+// rows. Such a peer polls without yielding, so each of its steps takes time slices, and it would take most of the run.
+func (c *comparison) findHopeless(name string) {
 	const factor = 20
-	if !c.layout.oversubscribed() || first.operation.fewSteps || len(c.libraries) < 3 {
+	if len(c.libraries) < 3 {
 		return
 	}
-	probe := &row{label: "Barrier", layout: c.layout, operation: operationNamed("Barrier")}
+	probe := &row{label: name, layout: c.layout, operation: operationNamed(name)}
 	c.measure(probe)
 	best := math.Inf(1)
 	for _, peer := range c.libraries[1:] {

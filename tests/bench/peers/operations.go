@@ -12,7 +12,8 @@ type operation struct {
 	name    string
 	family  family
 	element element
-	// messages is how many messages of the row's size a rank's buffer holds, if more than one. It may be onePerRank.
+	// messages is how many messages of the row's size one rank sends or receives in a step, if more than one. It may be
+	// onePerRank. The buffers have room for them all.
 	messages int
 	// perStep is the number by which a step's time is divided, if more than one.
 	perStep int
@@ -88,7 +89,8 @@ var operations = slices.Concat(
 	like(operation{family: oneSided, element: bytewise},
 		"PutFlush", "Get", "CreatedPutFlush", "CreatedGet", "PutFence", "GetFence", "PostStartWait", "PostStartTest",
 		"LockPut", "LockGet", "LockAllPut"),
-	like(operation{family: oneSided, element: float}, "Accumulate", "GetAccumulate", "LockContended"),
+	like(operation{family: oneSided, element: float}, "Accumulate", "GetAccumulate"),
+	like(operation{family: oneSided, element: float, messages: onePerRank}, "LockContended"),
 	like(operation{family: oneSided, element: bytewise, messages: burstDepth, perStep: burstDepth}, "PutFlushLocal", "Rput", "Rget"),
 	like(operation{family: oneSided, element: float, messages: burstDepth, perStep: burstDepth}, "Raccumulate", "RgetAccumulate"),
 	like(operation{family: oneSided, element: bytewise, messages: onePerRank}, "PutFlushAll"),
@@ -105,6 +107,14 @@ func like(model operation, names ...string) []operation {
 
 func operationNamed(name string) operation {
 	return operations[slices.IndexFunc(operations, func(o operation) bool { return o.name == name })]
+}
+
+// probe names a short operation that waits as o does. MPICH over TCP yields its CPU in a barrier, but not in RMA.
+func (o operation) probe() string {
+	if o.family == oneSided {
+		return "FetchAdd"
+	}
+	return "Barrier"
 }
 
 func (o operation) messagesPerBuffer(ranks int) int {

@@ -97,7 +97,7 @@ func (b *bench) fetchAddContended() {
 
 func (b *bench) lockContended() {
 	must(b.floatWindow.Lock(b.ctx, rma.Exclusive, root))
-	must(rma.Accumulate(b.ctx, b.floatWindow, floats(b.out), root, 0, comm.Sum))
+	must(rma.Accumulate(b.ctx, b.floatWindow, floats(b.outAt(0)), root, 0, comm.Sum))
 	must(b.floatWindow.Unlock(b.ctx, root))
 }
 
