@@ -1,6 +1,9 @@
 package match
 
-import "github.com/onecopy-hpc/onecopy/internal/elem"
+import (
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+)
 
 // The fast paths handle the common case, an eager message from a sender that has credit, in fewer steps than the
 // general code in send.go, receive.go and inbound.go. Each one either does all that the general code would do, or
@@ -109,7 +112,7 @@ func (c *Channel) TryRecvDirect(buf Buffer, rank, tag int, f *Frame, payload []b
 	if len(payload) == 8 { // a single number is moved without a call to memmove
 		*(*[8]byte)(buf.Bytes) = [8]byte(payload)
 	} else if len(payload) > 0 {
-		copy(buf.Bytes, payload)
+		cpu.Copy(buf.Bytes, payload)
 	}
 	addTraffic(&m.received, len(payload))
 	m.creditReceivedDirect(p, blocks)
@@ -131,7 +134,7 @@ func (m *Machine) tryRecvEager(p *peer, f *Frame, payload []byte) bool {
 	if err := m.acknowledge(p, f.ID); err != nil {
 		return false
 	}
-	copy(op.buf, payload)
+	cpu.Copy(op.buf, payload)
 	if op.from == AnySource {
 		op.Status.Source = c.rankOf(p)
 	}

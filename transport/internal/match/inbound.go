@@ -1,6 +1,9 @@
 package match
 
-import "cmp"
+import (
+	"cmp"
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
+)
 
 // inbound is the state of the frames that arrive from one peer. A payload may arrive in pieces. It goes to exactly one
 // of target, stored and keys, or is dropped if none of them is set.
@@ -205,7 +208,7 @@ func (m *Machine) Filled(from, n int) {
 func (m *Machine) copyPayload(p *peer, data []byte) {
 	switch {
 	case p.target != nil:
-		p.target.moved += copy(p.target.buf[p.target.moved:], data)
+		p.target.moved += cpu.Copy(p.target.buf[p.target.moved:], data)
 	case p.stored != nil:
 		m.store.write(&p.cursor, data)
 	case p.keysKind != 0:

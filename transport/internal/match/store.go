@@ -3,6 +3,7 @@ package match
 import (
 	"math/bits"
 
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
@@ -167,7 +168,7 @@ func (s *store) advance(c *storeCursor, n int) []byte {
 
 func (s *store) write(c *storeCursor, data []byte) {
 	for len(data) > 0 {
-		data = data[copy(s.advance(c, len(data)), data):]
+		data = data[cpu.Copy(s.advance(c, len(data)), data):]
 	}
 }
 

@@ -1,6 +1,7 @@
 package shmlink
 
 import (
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
@@ -81,7 +82,7 @@ func (n *Node) Buffer(payload []byte, peers []int, ids []uint64) []uint64 {
 	b := &n.sendBuffer
 	start := b.place(len(payload))
 	data := n.segment[n.sendBufferAt(n.self)+start:][:len(payload)]
-	copy(data, payload)
+	cpu.Copy(data, payload)
 	for tries := 0; len(ids) < len(peers) && tries < transfers; tries++ {
 		b.lastID++
 		exposed := n.writers[n.localOf[peers[len(ids)]]].expose(match.BufferedID|b.lastID, data)

@@ -136,7 +136,7 @@ func (r *reader) copyPayload(t *transfer, into []byte, askSender func()) (comple
 	source, segment := t.source, r.node.segment
 	switch offset := source &^ inSegment; {
 	case source != offset:
-		return offset < uint64(len(segment)) && copy(into, segment[offset:]) == len(into)
+		return offset < uint64(len(segment)) && cpu.Copy(into, segment[offset:]) == len(into)
 	case sharedbuf.Read(int(r.sender.info.pid), t.shared, into):
 		return true
 	case !r.sender.isAccessible():

@@ -87,6 +87,9 @@ func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 		return 0, w.startCMA(head, payload)
 	}
 	w.resumeLease()
+	if w.node.oversubscribed {
+		w.rewind()
+	}
 	taken, ok = w.writeFragments(head, payload)
 	w.pauseLease()
 	// While this message is on its way, the cache lines for another of its size are fetched.
@@ -127,7 +130,7 @@ func (w *writer) writeFragment(head *match.Frame, payload []byte) (n int, fits b
 		return 0, false
 	}
 	start := w.buffer.start + w.offset
-	n = copy(w.node.segment[start:start+room], payload)
+	n = cpu.Copy(w.node.segment[start:start+room], payload)
 	binary.LittleEndian.PutUint64(s.inline[:], uint64(start))
 	w.end += uint64(roundUp(n, cacheLine))
 	w.offset += roundUp(n, cacheLine)
@@ -136,6 +139,14 @@ func (w *writer) writeFragment(head *match.Frame, payload []byte) (n int, fits b
 	}
 	w.publish(s, head, uint32(n))
 	return n, true
+}
+
+// rewind starts the buffer again from its beginning if the receiver has read all of it. Where ranks share CPUs they share
+// the caches too, and each of their many rings should keep to a few lines.
+func (w *writer) rewind() {
+	if w.offset > 0 && w.reloadConsumed() && w.start == w.end {
+		w.offset = 0
+	}
 }
 
 func (w *writer) isFull() bool { return int(w.written-w.consumed) == len(w.slots) }
