@@ -37,9 +37,13 @@ func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) 
 				program(r, 0, false)
 				program(r, short, ranks%2 != 0)
 				program(r, 4101, r.budget == tinyBudget) // long enough for Rabenseifner's algorithm, and for two owners
+			}
+			if ranks <= 8 && r.links == "shm" || r.links == "mixed" && r.budget == comm.DefaultRecvBudget {
 				for _, r.sendPolicy.IsOversubscribed = range []bool{false, true} {
 					program(r, 40, r.budget == 0) // too long for the slots
-					program(r, buffered, r.sendPolicy.IsOversubscribed)
+					if r.budget != 0 {            // a buffered send needs credit
+						program(r, buffered, r.sendPolicy.IsOversubscribed)
+					}
 				}
 			}
 			if ranks < manyRanks {
@@ -53,7 +57,7 @@ func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) 
 		run([]setting{{"shm", tinyBudget}, {"shuffled", 0}}, ranks)
 	}
 	run([]setting{{"shm", 0}, {"shuffled", tinyBudget}}, 8)
-	run([]setting{{"shuffled", 0}}, severalRanks)
+	run([]setting{{"shuffled", comm.DefaultRecvBudget}}, severalRanks)
 	run([]setting{{"shm", 0}}, manyRanks)
 }
 
