@@ -1,5 +1,7 @@
 package transport
 
+import "github.com/onecopy-hpc/onecopy/internal/backoff"
+
 // Most receives are for the very next frame from a local peer, while no other receive or unexpected message is queued.
 // The fast path copies that frame straight from the ring, with no operation and no queue.
 // A probe reports that frame and leaves it there, so that the receive which follows can take the fast path too.
@@ -13,8 +15,25 @@ func (c *Channel) recvFastPath(buf Buffer, src, tag int, status *Status) bool {
 	spin := !c.engine.SharesCPU()
 	if src == AnySource {
 		src = c.chooseSource(spin)
+	} else if !spin && uint(src) < uint(c.size) {
+		c.yieldToSender(src)
 	}
 	return uint(src) < uint(c.size) && c.recvFromRing(buf, src, tag, spin, status)
+}
+
+// maxFastPathYields bounds for how long a receive on a shared CPU neglects the rank's other traffic.
+const maxFastPathYields = 3
+
+// yieldToSender lets a local sender run while its ring is empty. A poll would move the frames of all other senders to the
+// unexpected queue meanwhile, and their receives would then miss the fast path. It releases the lock while it yields.
+func (c *Channel) yieldToSender(src int) {
+	for range maxFastPathYields {
+		peer, ok := c.channel.CanBypassQueue(src)
+		if !ok || !c.engine.Node.Serves(peer) || c.engine.Node.HasFrame(peer) || c.engine.Machine.HasDeferredFetches() {
+			return
+		}
+		c.engine.Pause(backoff.Yield)
+	}
 }
 
 // chooseSource returns a member whose ring has a frame, or else AnySource.

@@ -3,6 +3,7 @@ package shmlink
 import (
 	"time"
 
+	"github.com/onecopy-hpc/onecopy/internal/sharedbuf"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
@@ -25,10 +26,17 @@ type frameTransfer struct {
 // frameTransferID returns the id of the transfer that starts in a slot.
 func frameTransferID(slot uint32) uint64 { return uint64(slot) + 1 }
 
-// usesCMA reports whether a frame's payload is worth a transfer. On an oversubscribed machine the receiver is not
-// likely to be running, so an eager message does not wait for it at all.
+// usesCMA reports whether a frame's payload is worth a transfer. For an eager message, the ring's two copies overlap, and are
+// as fast as the kernel's one. So only a plain copy from a shared buffer is worth waiting for, and only if the receiver is likely to run.
 func (w *writer) usesCMA(head *match.Frame, payload []byte) bool {
-	return len(payload) >= minCMASize && head != nil && w.mayTransfer(payload) && (head.Kind != match.Eager || !w.node.oversubscribed)
+	if len(payload) < minCMASize || head == nil {
+		return false
+	}
+	if head.Kind != match.Eager {
+		return w.mayTransfer(payload)
+	}
+	_, shared := sharedbuf.Locate(payload)
+	return shared && !w.node.oversubscribed
 }
 
 // startCMA publishes a frame's head and offers its payload, and reports whether the ring had room for that.

@@ -149,6 +149,9 @@ func (n *Node) Peek(peer int, spin bool) (f *match.Frame, payload []byte) {
 	return nil, nil
 }
 
+// HasFrame reports whether a local peer's ring is not empty.
+func (n *Node) HasFrame(peer int) bool { return n.reader(int(n.localOf[peer])).ready() }
+
 // Consume moves past the frame that Peek has returned.
 func (n *Node) Consume(peer int) {
 	r := n.readers[n.localOf[peer]]
