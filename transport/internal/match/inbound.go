@@ -2,6 +2,7 @@ package match
 
 import (
 	"cmp"
+
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
 )
 
