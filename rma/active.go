@@ -16,6 +16,7 @@ import (
 // epochs records which epochs are open on a window, apart from a fence's.
 type epochs struct {
 	lockAlls          atomic.Int32 // the LockAll calls not yet undone
+	hasLocked         atomic.Bool  // this rank has held a lock at some time
 	starting, posting atomic.Bool  // whether the epoch of a Start, and of a Post, is open
 
 	access      sync.Mutex     // allows one Start or Complete at a time, and guards the next two fields and each target's startState
@@ -32,9 +33,12 @@ type startState struct {
 	post       transport.Request // zero once the Post has arrived
 }
 
-// hasOpenTarget reports whether a lock or Start has opened an epoch on any target. A count for the window would answer
-// sooner, but would cost each Lock and Unlock an atomic instruction.
-func (w *window) hasOpenTarget() bool {
+// holdsLock reports whether this rank holds a lock on any target. The caller has seen that no Start is open. A count for the
+// window would answer sooner, but would cost each Lock and Unlock an atomic instruction.
+func (w *window) holdsLock() bool {
+	if !w.hasLocked.Load() {
+		return false
+	}
 	for i := range w.targets {
 		if w.targets[i].openEpochs.Load() != 0 {
 			return true
@@ -47,12 +51,20 @@ func (w *window) checkNoEpoch(call string) error {
 	switch {
 	case w.starting.Load():
 		return &EpochError{call, startIsOpen}
-	case w.hasOpenTarget():
+	case w.holdsLock():
 		return &EpochError{call, lockIsHeld}
 	case w.posting.Load():
 		return &EpochError{call, postIsOpen}
 	}
 	return nil
+}
+
+// noteLocked is called when a Lock opens an epoch.
+func (w *window) noteLocked() {
+	if !w.hasLocked.Load() {
+		w.hasLocked.Store(true)
+	}
+	w.endFenceEpoch()
 }
 
 // endFenceEpoch is called when a Lock or Start opens an epoch. As in MPI, the last fence then counts as having opened
@@ -73,7 +85,7 @@ func (w *Window[T]) Fence(ctx context.Context) error {
 		return err
 	}
 	var flushErr error
-	if w.remoteRanks != nil {
+	if w.remote != nil {
 		flushErr = w.flushAll(ctx, anyTarget)
 		if flushErr != nil {
 			// No rank may pass the fence while operations are missing. A cancelled barrier makes the others' Fence fail
@@ -172,7 +184,7 @@ func (w *Window[T]) Start(ctx context.Context, targets []int) error {
 	if err != nil {
 		return err
 	}
-	if !w.starting.Load() && w.hasOpenTarget() {
+	if !w.starting.Load() && w.holdsLock() {
 		return &EpochError{"Start", lockIsHeld}
 	}
 	if w.starting.Load() || !w.access.TryLock() {
@@ -214,7 +226,7 @@ func (w *Window[T]) Complete(ctx context.Context) error {
 	if !w.starting.Load() {
 		return &EpochError{"Complete", "this rank has not called Start"}
 	}
-	flushErr := w.flushAll(ctx, w.isOpen)
+	flushErr := w.flushEach(ctx, w.started, anyTarget)
 	if ended(ctx, flushErr) {
 		return flushErr
 	}

@@ -186,7 +186,7 @@ func (w *window) connect(parts []winopt.Part) {
 		t := &w.targets[rank]
 		t.length, t.readOnly, t.raceState = part.Length, part.ReadOnly, newRaceState(part.RaceID)
 		if !t.direct {
-			w.remoteRanks = append(w.remoteRanks, rank)
+			w.remote = append(w.remote, t)
 		}
 	}
 	own := &w.targets[w.rank]

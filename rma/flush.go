@@ -35,8 +35,8 @@ func (w *Window[T]) FlushLocalAll(ctx context.Context) error {
 		return err
 	}
 	var errs []error
-	for _, rank := range w.remoteRanks {
-		if t := &w.targets[rank]; w.isOpen(t) {
+	for _, t := range w.remote {
+		if w.isOpen(t) {
 			errs = append(errs, w.flushLocal(ctx, t))
 		}
 	}
@@ -65,7 +65,7 @@ func (w *window) checkAnyEpoch(call string) error {
 	switch {
 	case w.closing.Load():
 		return ErrClosed
-	case !w.fenced.Load() && !w.starting.Load() && !w.hasOpenTarget():
+	case !w.fenced.Load() && !w.starting.Load() && !w.holdsLock():
 		return &EpochError{call, "no epoch is open: call Lock, LockAll, Fence or Start first"}
 	}
 	return nil

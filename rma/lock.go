@@ -82,7 +82,7 @@ func (w *Window[T]) LockAll(ctx context.Context) error {
 		return err
 	}
 	defer w.endCall()
-	if len(w.remoteRanks) > 1 && w.tryLockAll(ctx) {
+	if len(w.remote) > 1 && w.tryLockAll(ctx) {
 		w.lockAlls.Add(1)
 		return nil
 	}
@@ -175,7 +175,7 @@ func (w *window) tryLockAll(ctx context.Context) bool {
 		_ = w.unlockEach(ctx, held) // the caller's next attempt meets any error again
 		return false
 	}
-	w.endFenceEpoch()
+	w.noteLocked()
 	return true
 }
 
@@ -192,7 +192,7 @@ func (w *window) tryLockDirect(t *targetState, kind LockKind, all bool) bool {
 		h.kind, h.readerBackoff = kind, readerBackoff{}
 		*h.count(all)++
 		t.openEpochs.Add(1)
-		w.endFenceEpoch()
+		w.noteLocked()
 	}
 	h.mu.Unlock()
 	return taken
@@ -215,7 +215,7 @@ func (w *window) lock(ctx context.Context, t *targetState, l *lockCall) error {
 	}
 	if err == nil {
 		t.openEpochs.Add(1)
-		w.endFenceEpoch()
+		w.noteLocked()
 	}
 	if first {
 		t.finishChange(err == nil, l.all)

@@ -208,11 +208,16 @@ func (t *targetState) isIdle() bool {
 
 func anyTarget(*targetState) bool { return true }
 
-// flushAll is flush for every chosen remote target that has incomplete operations.
+// flushAll is flushEach for all remote targets.
 func (w *window) flushAll(ctx context.Context, chosen func(*targetState) bool) error {
+	return w.flushEach(ctx, w.remote, chosen)
+}
+
+// flushEach is flush for each chosen target that is remote and has incomplete operations.
+func (w *window) flushEach(ctx context.Context, targets []*targetState, chosen func(*targetState) bool) error {
 	var started []confirmation
-	for _, rank := range w.remoteRanks {
-		if t := &w.targets[rank]; chosen(t) && !t.isIdle() {
+	for _, t := range targets {
+		if !t.direct && chosen(t) && !t.isIdle() {
 			started = append(started, w.startFlush(ctx, t))
 		}
 	}

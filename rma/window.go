@@ -50,7 +50,7 @@ type window struct {
 	rank, elemSize int
 	targets        []targetState              // by rank
 	localPeers     []int                      // the ranks that share control blocks with this rank, itself included
-	remoteRanks    []int                      // the ranks whose memory and lock this rank reaches by messages
+	remote         []*targetState             // the targets whose memory and lock this rank reaches by messages
 	localRank      int                        // this rank's index in localPeers, and so its lock slot
 	controls       []byte                     // the control blocks of localPeers
 	owned          []func(freed bool) error   // release the shared windows that were allocated for the parts and control blocks
