@@ -95,7 +95,13 @@ func (w *window) startServer(kind reflect.Kind) {
 	w.server = &server{
 		window: w, own: &w.targets[w.rank], update: updaterFor(kind), refused: map[int]outcome{}, proxies: map[int]*lockProxy{},
 	}
-	w.server.stopped.Go(w.server.serve)
+	// The caller waits, or else the goroutine might not get a CPU for as long as the caller polls or computes.
+	running := make(chan struct{})
+	w.server.stopped.Go(func() {
+		close(running)
+		w.server.serve()
+	})
+	<-running
 }
 
 // serve is the server's goroutine. Close ends it by closing the channel.
