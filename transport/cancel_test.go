@@ -123,8 +123,8 @@ func TestAMatchedMessageOutlivesItsContextUnlessThePeerStalls(t *testing.T) {
 	}
 }
 
-// Only the receiver can tell whether it takes a message that is whole in its socket.
-func TestASmallSsendToAStalledNodeWaitsForTheAnswer(t *testing.T) {
+// Had the message gone eagerly, only the receiver could tell whether it is lost, and the sender would have to wait for it.
+func TestASmallSsendToAStalledNodeIsCut(t *testing.T) {
 	job := openJob(t, "ab", nil)
 	job[0].stallLimit = time.Millisecond
 	from, to := job[0].World().Channel(0), job[1].World().Channel(0)
@@ -133,15 +133,15 @@ func TestASmallSsendToAStalledNodeWaitsForTheAnswer(t *testing.T) {
 	if err := from.Send(testContext(t), message(), 1, 0, Synchronous); err != nil { // brings credit
 		t.Fatal(err)
 	}
-	receiving := to.Irecv(message(), 0, 0)
 
 	job[1].engine.Lock()
-	result := endContext(from.Isend(message(), 1, 0, Synchronous))
-	time.Sleep(50 * job[0].stallLimit)
-	job[1].engine.Unlock()
-
-	_, recvErr := receiving.Wait(testContext(t))
-	if err := <-result; err != nil || recvErr != nil {
-		t.Errorf("the send gave %v, and its receive %v", err, recvErr)
+	defer job[1].engine.Unlock()
+	select {
+	case err := <-endContext(from.Isend(message(), 1, 0, Synchronous)):
+		if !errors.Is(err, ErrCut) {
+			t.Errorf("the send gave %v, want ErrCut", err)
+		}
+	case <-testContext(t).Done():
+		t.Error("the send still waits for its stalled receiver")
 	}
 }

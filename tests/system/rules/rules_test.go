@@ -53,7 +53,7 @@ var mutants = []mutant{
 	{"Ssend loses its id when stored again", "cancel.go", "len(op.buf), op.id, op.elem", "len(op.buf), 0, op.elem"},
 	{"Ssend is cancelled without asking", "cancel.go", "case op.state.awaitsReceive():", "case op.state == awaitingCTS:"},
 	{"Ssend is received though recalled", "synchronous.go", "!p.arbiter.Claim(id)", "!p.arbiter.Claim(id) && false"},
-	{"Ssend fails though claimed", "synchronous.go", "p.arbiter.Recall(op.id)", "p.arbiter.Recall(op.id) || true"},
+	{"Ssend fails though claimed", "cancel.go", "arbiter.Recall(op.id)", "arbiter.Recall(op.id) || true"},
 	{"Ssend shares the arbiter's word", "synchronous.go", "p.undecided = op.id", ""},
 	{"RGET fails a send that was fetched", "cancel.go", "if fetched || !p.ended", "if fetched && false || !p.ended"},
 	{"RGET leaves a finished send exposed", "send.go", "op.unexpose()\n\t\tdelete(", "op.exposed = false\ndelete("},

@@ -22,10 +22,8 @@ func (m *Machine) Cancel(op *Op) (asked bool) {
 // Matched reports whether a rendezvous operation is past its CTS, so that its data is moving.
 func (op *Op) Matched() bool { return op.state == sendingData || op.state == receivingData }
 
-// AwaitsFIN reports whether a send has queued all its data, so that only the receiver can tell whether it succeeds.
-func (op *Op) AwaitsFIN() bool {
-	return op.state == awaitingMatch || op.state == sendingData && op.moved == len(op.buf)
-}
+// AwaitsFIN reports whether a rendezvous send has queued all its data, so that only the receiver can still fail it.
+func (op *Op) AwaitsFIN() bool { return op.state == sendingData && op.moved == len(op.buf) }
 
 // Progress returns a counter that grows while data moves between this rank and the peer of an unfinished operation.
 // Other transfers with that peer count too, because the operation's data may be queued behind them.
@@ -72,7 +70,7 @@ func (m *Machine) Withdraw(op *Op, err error) {
 // copy, or if the receiver has claimed the message.
 func (op *Op) takeBack() bool {
 	if op.state == awaitingMatch {
-		return op.recall()
+		return op.peer.arbiter.Recall(op.id)
 	}
 	return op.state != sendingEager && !op.AwaitsFIN()
 }

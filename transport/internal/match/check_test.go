@@ -166,7 +166,7 @@ func (w *world) checkReceive(t *transfer) {
 		if fits {
 			require(bytes.Equal(t.buf[:send.size], send.contents()), "the payload is wrong")
 			require(untouched(t.buf[send.size:]), "a receive wrote past the message")
-			require(!w.failedForCertain(send), "a withdrawn send has failed, but is received")
+			require(!errors.Is(send.err, errWithdrawn), "a withdrawn send has failed, but is received")
 		}
 	case errors.Is(t.err, ErrCut):
 		require(send != nil && send.err != nil, "a receive is cut though its send was not withdrawn")
@@ -177,12 +177,6 @@ func (w *world) checkReceive(t *transfer) {
 		}
 		require(t.partner == nil || !errors.Is(t.err, ErrCancelled), "Cancel lost a message")
 	}
-}
-
-// failedForCertain reports whether a send has ended with an error that promises that it is not received. Without shared
-// memory, a synchronous eager message may be received until its Abort arrives.
-func (w *world) failedForCertain(send *transfer) bool {
-	return errors.Is(send.err, errWithdrawn) && (send.verb != doSsend || w.wires[send.rank][send.peer].shared)
 }
 
 func untouched(buf []byte) bool { return bytes.Count(buf, []byte{0}) == len(buf) }
@@ -197,7 +191,7 @@ func (w *world) checkSend(t *transfer) {
 		w.checkError(t, t.err)
 		require(t.partner == nil || !errors.Is(t.err, ErrCancelled), "a cancelled send is delivered")
 		received := t.partner != nil && t.partner.op == nil && t.partner.err == nil && !w.dead[t.peer]
-		require(!received || !w.failedForCertain(t), "a send that was received has failed when it was withdrawn")
+		require(!received || !errors.Is(t.err, errWithdrawn), "a send that was received has failed when it was withdrawn")
 	}
 }
 

@@ -118,6 +118,9 @@ func (m *Machine) admit(p *peer, f *Frame) (*Channel, envelope, error) {
 
 // onEager chooses where an eager message's payload goes: to a posted receive, or else to the store.
 func (m *Machine) onEager(p *peer, f *Frame) error {
+	if f.ID != 0 && p.arbiter == nil {
+		return protocolError(f, "a synchronous eager message on a link without an arbiter")
+	}
 	c, e, err := m.admit(p, f)
 	if c == nil {
 		return err

@@ -5,7 +5,7 @@
 // A message travels by one of three protocols:
 //
 //	Eager:       a small message is sent with its data, if the sender has credit (fastpath.go, send.go).
-//	             A synchronous one is acknowledged when a receive takes it (synchronous.go).
+//	             Within a node it may be synchronous, and is then acknowledged (synchronous.go).
 //	Rendezvous:  RTS, CTS, Data and FIN move the data once a receive has matched (send.go, receive.go).
 //	Query:       a sender without credit holds its messages, and the receiver asks for them (query.go).
 //

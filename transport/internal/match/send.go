@@ -120,7 +120,7 @@ func (m *Machine) sendEager(op *Op) {
 
 // isEagerSized reports whether a send may use the eager protocol, given enough credit.
 func (op *Op) isEagerSized() bool {
-	return len(op.buf) <= op.peer.eagerLimit && (!op.synchronous || op.peer.undecided == 0)
+	return len(op.buf) <= op.peer.eagerLimit && (!op.synchronous || op.peer.canArbitrate())
 }
 
 func (op *Op) frame(kind Kind) Frame {

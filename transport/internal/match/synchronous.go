@@ -1,10 +1,11 @@
 package match
 
-// A small synchronous message travels as an Eager frame with an ID, and the receiver answers with a FIN once a receive
-// has taken it. Until then the sender can retract or abort the message, as it can an RTS.
+// Within a node a small synchronous message travels as an Eager frame with an ID, and the receiver answers with a FIN once
+// a receive has taken it. Until then the sender can retract or abort the message, as it can an RTS.
 //
 // The receiver of such a message needs nothing more from the sender. So an Abort may come too late, and a sender whose
 // receiver has stalled cannot learn from frames whether the message will be received. An Arbiter decides that.
+// On a link that is no Arbiter, a synchronous message uses the rendezvous protocol.
 
 // Arbiter is implemented by a Writer whose two ends share memory. For each synchronous eager message, either the
 // receiver's Claim or the sender's Recall succeeds, and never both. A sender has at most one such message undecided,
@@ -16,6 +17,9 @@ type Arbiter interface {
 	Recall(id uint64) bool
 }
 
+// canArbitrate reports whether the link to a peer can decide on a new synchronous eager message.
+func (p *peer) canArbitrate() bool { return p.arbiter != nil && p.undecided == 0 }
+
 // sendSynchronousEager sends a synchronous message with its data. The caller has spent the credit.
 func (m *Machine) sendSynchronousEager(op *Op) {
 	p := op.peer
@@ -23,9 +27,7 @@ func (m *Machine) sendSynchronousEager(op *Op) {
 	m.header = op.frame(Eager)
 	m.writeOrQueue(p, op.buf, op)
 	p.rendezvousSends[op.id] = op
-	if p.arbiter != nil {
-		p.undecided = op.id
-	}
+	p.undecided = op.id
 }
 
 // acknowledge ends the send of an eager message that a receive is about to finish with. Only a synchronous message,
@@ -39,16 +41,10 @@ func (m *Machine) acknowledge(p *peer, id uint64) error {
 
 // claim is the slow path of acknowledge, kept apart so that acknowledge can be inlined.
 func (m *Machine) claim(p *peer, id uint64) error {
-	if p.arbiter != nil && !p.arbiter.Claim(id) {
+	// Without an Arbiter the frame breaks the protocol. The fast paths then leave it to onEager, which reports that.
+	if p.arbiter == nil || !p.arbiter.Claim(id) {
 		return ErrCut
 	}
 	m.sendControl(p, Frame{Kind: FIN, ID: id})
 	return nil
-}
-
-// recall tries to keep the receiver from taking a send in the state awaitingMatch. It reports false if the receiver is
-// known to have taken the message. Without an Arbiter, the message may be received until the Abort arrives.
-func (op *Op) recall() bool {
-	p := op.peer
-	return p.arbiter == nil || p.arbiter.Recall(op.id)
 }

@@ -2,9 +2,10 @@ package match
 
 import "testing"
 
-func TestASmallSynchronousSendTakesTwoFrames(t *testing.T) {
+func TestASmallSynchronousSendTakesTwoFramesWithinANode(t *testing.T) {
 	for _, expected := range []bool{true, false} {
 		w := newWorld(smallSizes, 60, 0)
+		w.share(0, 1)
 		w.coverage = &coverage{}
 		scripted(t, w, func() {
 			if expected {
