@@ -59,7 +59,7 @@ func (m *Machine) Withdraw(op *Op, err error) {
 			p.target = nil
 		}
 		delete(p.rendezvousRecvs, op.id)
-		m.sendControl(p, Frame{Kind: Refuse, ID: op.id})
+		m.sendControl(p, Frame{Kind: Refuse, Flags: flagMatched, ID: op.id})
 		m.finish(op, err)
 	case probing:
 		op.channel.endProbe(op, err)

@@ -66,6 +66,7 @@ const (
 	flagFresh                        // Want: no older receive or probe is posted, so None need not list any key
 	flagUnlisted                     // None: more held messages remain to be listed
 	flagExposed                      // RTS: the receiver may fetch the data itself (rget.go)
+	flagMatched                      // Refuse: a receive had matched the message and has failed, so the send cannot count as cancelled
 )
 
 // The payload of a Want or a None is a list of keys, each a channel and a tag of 4 bytes.

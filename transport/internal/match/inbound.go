@@ -21,7 +21,7 @@ type inbound struct {
 	keysKind  Kind // Want or None while such a frame is arriving, and otherwise 0
 	keysFlags Flags
 
-	rendezvousRecvs map[uint64]*Op // the receives that have sent a CTS, by the sender's id
+	rendezvousRecvs map[uint64]*Op // the receives that have sent a CTS or deferred their fetch, by the sender's id
 }
 
 // maxMessage is no limit on real messages. It keeps a corrupt size from overflowing an int.

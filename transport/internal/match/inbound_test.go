@@ -12,6 +12,7 @@ func TestFramesThatBreakTheProtocolAreErrors(t *testing.T) {
 		"a wrong length":                      {Kind: Eager, Elem: 1, Size: 1 << 63},
 		"a bad envelope":                      {Kind: RTS, Elem: 1},
 		"a message without credit":            {Kind: Eager, Elem: 1, Size: 2 * blockSize},
+		"a link without an arbiter":           {Kind: Eager, Elem: 1, ID: 1},
 		"an answer to no question":            {Kind: None},
 		"a bad or unasked offer":              {Kind: Offer, Elem: 1, ID: 1},
 		"more credit returned than granted":   {Kind: Return, Size: 2},

@@ -72,6 +72,7 @@ func (p *program) run(steps int) {
 			if step.verb == doDeliver && p.wires[step.peer][step.rank].pieces[0].head.Kind == 0 && p.IntN(2) == 0 {
 				step.verb = doFill
 			}
+			step.defers = p.IntN(4) == 0
 			p.do(step)
 		} else if a := p.draw(); p.IntN(50) == 0 {
 			p.runUntilQuiet()
@@ -94,7 +95,7 @@ func (p *program) draw() action {
 			a.peer = members[0]
 		}
 	case doRecv, doRecvNew, doProbe, doIprobe:
-		a.size = 1400
+		a.size, a.defers = 1400, p.IntN(2) == 0
 		if p.IntN(10) == 0 {
 			a.size = 130
 		}
@@ -213,7 +214,7 @@ func TestRandomProgramsThatCancel(t *testing.T) {
 	}
 	for _, e := range []event{
 		"a direct recv", "a direct probe", "a late claim", "a late recall",
-		"a fetch", "a failed fetch", "a revoked fetch", "a buffered fetch", "a discarded buffer",
+		"a fetch", "a deferred fetch", "a failed fetch", "a revoked fetch", "a buffered fetch", "a discarded buffer",
 	} {
 		if counts.events[e] == 0 {
 			t.Errorf("no program reached %s", e)

@@ -57,6 +57,7 @@ func smallCases() []smallCase {
 		cancel     = choice{{verb: doCancel}, {verb: doCancel, nth: 1}}
 		stop       = slices.Concat(cancel, choice{{verb: doWithdraw}, {verb: doWithdraw, nth: 1}})
 		fetchable  = slices.Concat(sends(large, tagB), choice{{verb: doBsend, tag: tagB, size: large}})
+		irecvB     = choice{{verb: doRecvNew, peer: 1, tag: tagB, defers: true}}
 		ssend      = choice{{verb: doSsend, tag: tagB, size: tiny}}
 	)
 	return []smallCase{
@@ -71,6 +72,8 @@ func smallCases() []smallCase {
 		{name: "synchronous sends in shared memory", budgets: []int{4, 8}, programs: [][]choice{{recvB, recvB}, {ssend, ssend, stop, ssend}}, shared: true},
 		{name: "fetches", budgets: []int{0, 4, 8}, programs: [][]choice{{recvB, stop, recvB}, {fetchable, stop, fetchable}}, shared: true},
 		{name: "failed fetches", budgets: []int{4}, programs: [][]choice{{recvB, stop}, {fetchable, stop, b}}, shared: true, forbidsFetch: true},
+		{name: "deferred fetches", budgets: []int{4, 8}, programs: [][]choice{{irecvB, stop, irecvB}, {fetchable, stop, fetchable}}, shared: true},
+		{name: "failed deferred fetches", budgets: []int{4}, programs: [][]choice{{irecvB, stop}, {fetchable, stop, b}}, shared: true, forbidsFetch: true},
 		{name: "two senders", budgets: []int{0, 1, 6}, programs: [][]choice{{wild, bOrAny}, {a, b}, {b}}},
 
 		{name: "three of each", budgets: []int{0, 1, 4}, programs: [][]choice{{named, bOrAny, named}, {aOrB, aOrB, b}}, slow: true},
@@ -127,7 +130,7 @@ func (s *search) replay() {
 }
 
 func (s *search) take(a action) {
-	if a.verb != doDeliver && a.verb != doAdvance {
+	if a.verb != doDeliver && a.verb != doAdvance && a.verb != doFetch {
 		s.calls[a.rank]++
 	}
 	s.world.do(a)
@@ -209,6 +212,11 @@ func (s *search) fingerprint() uint64 {
 		s.put(int(op.state), int(op.from), int(op.tag), s.passed(op.order), op.Status.Source, op.Status.Tag, op.Status.Count)
 		s.putFlags(op.background)
 	}
+	s.put(endOfList)
+	for _, d := range m.deferred {
+		s.put(int(d.peer.id), s.place(int(d.peer.id), d.id))
+	}
+	s.put(endOfList)
 	s.putFlags(c.cacheDeclined)
 	for _, q := range []*queue[declinedOffer]{&c.declinedFirst, &c.declinedLater} {
 		s.put(endOfList)

@@ -221,7 +221,7 @@ func (m *Machine) onReply(p *peer, f *Frame) error {
 			m.flushPeer(p)
 		}
 		m.endSend(op, nil)
-	case op.state.awaitsReceive() && op.cancelling:
+	case op.state.awaitsReceive() && op.cancelling && f.Flags&flagMatched == 0:
 		m.endSend(op, ErrCancelled)
 	default:
 		m.endSend(op, ErrCut)

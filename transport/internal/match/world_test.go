@@ -132,6 +132,7 @@ const (
 	doDeliver     verb = "deliver"
 	doFill        verb = "fill" // deliver through Destination, if there is one
 	doAdvance     verb = "advance"
+	doFetch       verb = "fetch deferred"
 	doWatch       verb = "watch"
 	doTrim        verb = "trim"
 	doClose       verb = "close"
@@ -147,6 +148,7 @@ type action struct {
 	verb                              verb
 	rank, peer, space, tag, size, nth int
 	wide                              bool // elements of two bytes
+	defers                            bool // a receive that matches in this step leaves its fetch to doFetch
 }
 
 func (a action) elem() int {
@@ -159,6 +161,7 @@ func (a action) elem() int {
 func (w *world) do(a action) {
 	w.history = append(w.history, a)
 	m := w.machines[a.rank]
+	m.DeferFetches(a.defers)
 	switch a.verb {
 	case doSend, doSsend, doBsend:
 		w.send(a)
@@ -172,6 +175,9 @@ func (w *world) do(a action) {
 		w.deliver(a)
 	case doAdvance:
 		m.Advance()
+	case doFetch:
+		w.coverage.reach("a deferred fetch")
+		m.FetchDeferred()
 	case doWatch:
 		m.SubscribeToClose()
 	case doTrim:
@@ -370,6 +376,9 @@ func (w *world) pending(steps []action) []action {
 		}
 		if m.HasBacklog() {
 			steps = append(steps, action{verb: doAdvance, rank: rank})
+		}
+		if m.HasDeferredFetches() {
+			steps = append(steps, action{verb: doFetch, rank: rank})
 		}
 		for peer := range w.machines {
 			if len(w.wires[peer][rank].pieces) > 0 {
