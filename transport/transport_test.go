@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/internal/backoff"
+	"github.com/onecopy-hpc/onecopy/shm"
 	"github.com/onecopy-hpc/onecopy/transport/internal/join"
 )
 
@@ -305,11 +306,20 @@ func TestOpenRefusesBadSettings(t *testing.T) {
 func TestABufferThatWasGivenBackIsNotRead(t *testing.T) {
 	job := openJob(t, "aa", nil)
 	from, to := job[0].World().Channel(0), job[1].World().Channel(0)
+	segment, err := shm.Create("onecopy-test", 60_000) // only shared memory is offered at an eager size
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer segment.Close()
+	sent, err := segment.Map(shm.ReadWrite)
+	if err != nil {
+		t.Fatal(err)
+	}
 	for _, giveBack := range []func(sent Buffer){
 		func(sent Buffer) { _ = from.Send(testContext(t), sent, 1, 0, Standard) },
 		func(sent Buffer) { from.Isend(sent, 1, 0, Standard).Cancel() }, // too late, but it frees the buffer
 	} {
-		sent, got := bytes.Repeat([]byte{7}, 60_000), make([]byte, 60_000)
+		got := make([]byte, copy(sent, bytes.Repeat([]byte{7}, len(sent))))
 		receiving := to.Irecv(Buffer{Bytes: got, Elem: 1}, 0, 0)
 		job[1].engine.Lock()
 		giveBack(Buffer{Bytes: sent, Elem: 1})
