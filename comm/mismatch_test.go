@@ -343,3 +343,34 @@ func TestAnEmptyAllreduceNeverPassesForALongOne(t *testing.T) {
 		r.works(r.Comm)
 	})
 }
+
+// A user-defined operator takes other trees than a built-in one, so ranks that disagree might never meet.
+func TestAUserDefinedOperatorAgainstABuiltInOneFails(t *testing.T) {
+	t.Parallel()
+	runIn(t, settings(comm.DefaultRecvBudget), 4, func(r *rank) {
+		op, data := comm.Sum, make([]int64, 4*r.Size())
+		if r.Rank() == 2 {
+			op = comm.NewOp(func(a, b int64) int64 { return a + b })
+		}
+		r.is(comm.ReduceScatter(r.ctx, r.Comm, data, make([]int64, 4), op), comm.ErrMismatch)
+		r.is(comm.Allreduce(r.ctx, r.Comm, data, data, op), comm.ErrMismatch)
+		if err := comm.Reduce(r.ctx, r.Comm, data, data, op, 1); r.Rank() == 1 {
+			r.is(err, comm.ErrMismatch)
+		}
+		r.works(r.Comm)
+	})
+}
+
+// An empty message fits a receive of any type, so only its tag can show the mismatch.
+func TestARankWithAnotherTypeFailsAllThoughItsPartIsEmpty(t *testing.T) {
+	t.Parallel()
+	runIn(t, []setting{{links: "shm", budget: comm.DefaultRecvBudget}}, 3, func(r *rank) {
+		counts := []int{100_000, 0, 0}
+		if r.Rank() == 1 {
+			r.is(comm.Allgatherv(r.ctx, r.Comm, nil, make([]float64, counts[0]), counts), comm.ErrMismatch)
+		} else {
+			r.is(comm.Allgatherv(r.ctx, r.Comm, make([]int64, counts[r.Rank()]), make([]int64, counts[0]), counts), comm.ErrMismatch)
+		}
+		r.works(r.Comm)
+	})
+}

@@ -21,7 +21,7 @@ func (q *Sequence) Allgather(ctx context.Context, datatype elem.Datatype, send, 
 // Allgatherv is Allgather for parts whose lengths are given by counts.
 func (q *Sequence) Allgatherv(ctx context.Context, datatype elem.Datatype, send, recv []byte, counts []int) error {
 	var s callState
-	if err := s.beginAllToAll(ctx, q, datatype, signature(Allgatherv, len(recv), digestOf(counts))); err != nil {
+	if err := s.beginAllToAll(ctx, q, datatype, signature(Allgatherv, len(recv), digestOf(counts, datatype))); err != nil {
 		return err
 	}
 	byRank := s.countedParts("recv", len(recv), counts)

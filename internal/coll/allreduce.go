@@ -24,7 +24,7 @@ func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, 
 		s.reduceSlots(send, recv, 0, combine)
 	case q.layout.flat:
 		s.allreduceFlat(send, recv, combine)
-	default:
+	case q.layout.ranks == nil || s.agreesOnOperator():
 		for l := q.layoutFor(kind); s.hasSegment(); s.segment++ {
 			segment := s.beginSegment(len(send), s.segmentSize())
 			s.allreduceThroughLeaders(l, s.slice(send, segment), s.slice(recv, segment), combine)

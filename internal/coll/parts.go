@@ -118,8 +118,9 @@ func (s *callState) forwardedPart(each, longest int) int {
 func (s *callState) hasLongParts() bool { return s.tag&longBit != 0 }
 
 // digestOf hashes the counts, which all ranks must agree on.
-func digestOf(counts []int) int {
-	digest := uint64(len(counts))
+// The datatype is included because a rank may receive only empty parts, whose datatype the transport does not check.
+func digestOf(counts []int, datatype elem.Datatype) int {
+	digest := uint64(len(counts)) + uint64(datatype)*lengthMixer
 	for _, count := range counts {
 		digest = (digest ^ digest>>29 ^ uint64(count)) * 0xbf58476d1ce4e5b9
 	}

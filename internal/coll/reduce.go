@@ -22,6 +22,13 @@ func (q *Sequence) layoutFor(kind reduce.Kind) *layout {
 	return q.rankOrder
 }
 
+// agreesOnOperator runs a barrier with the call's tag, and reports whether all ranks have the same arguments. It comes before
+// an algorithm whose pattern of messages depends on whether the operator is user-defined, since ranks that disagree would hang in that.
+func (s *callState) agreesOnOperator() bool {
+	s.barrier()
+	return s.ok()
+}
+
 // expectResult records a mismatch unless recv is writable, is as long as send, and either is send or does not overlap
 // it.
 func (s *callState) expectResult(send, recv []byte) {
@@ -40,6 +47,9 @@ func (q *Sequence) Reduce(ctx context.Context, datatype elem.Datatype, send, rec
 	}
 	if s.rank == root {
 		s.expectResult(send, recv)
+	}
+	if q.layout.ranks != nil && !s.agreesOnOperator() {
+		return s.end()
 	}
 	l := q.layoutFor(kind)
 	t := q.up.build(treeShape{l, l.all(), l.position(root), reduceFan})

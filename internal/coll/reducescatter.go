@@ -22,7 +22,7 @@ func (q *Sequence) ReduceScatter(ctx context.Context, datatype elem.Datatype, se
 // ReduceScatterv is ReduceScatter for parts whose lengths are given by counts.
 func (q *Sequence) ReduceScatterv(ctx context.Context, datatype elem.Datatype, send, recv []byte, counts []int, kind reduce.Kind, combine Combiner) error {
 	var s callState
-	if err := s.beginAllToAll(ctx, q, datatype, signature(ReduceScatterv, len(send), digestOf(counts)<<8|int(kind))); err != nil {
+	if err := s.beginAllToAll(ctx, q, datatype, signature(ReduceScatterv, len(send), digestOf(counts, datatype)<<8|int(kind))); err != nil {
 		return err
 	}
 	byRank := s.countedParts("send", len(send), counts)
@@ -66,6 +66,9 @@ func (s *callState) reduceScatterSegments(send, recv []byte, byRank parts, kind 
 	self, longest, segmentSize := s.rank, byRank.longest(), s.segmentSize()
 	var byPosition parts
 	if !direct {
+		if !s.agreesOnOperator() {
+			return
+		}
 		byPosition.offsets = s.newOffsets()
 		segmentSize = s.wholeElements(l.segmentSize / s.size)
 	}

@@ -123,6 +123,9 @@ const maxUnbatchedIsends = 4
 
 // UnlockAfterIsend is Unlock, but leaves the frames of a long run of Isends for the next call or the next tick.
 func (e *Engine) UnlockAfterIsend() {
+	if len(e.tasks) > 0 {
+		e.runTasksOutsidePoll()
+	}
 	if len(e.networks) > 0 && !e.batchIsend() {
 		e.flush()
 	}
@@ -131,6 +134,9 @@ func (e *Engine) UnlockAfterIsend() {
 
 // UnlockBatching is Unlock, but leaves the frames for the next call or the next tick.
 func (e *Engine) UnlockBatching() {
+	if len(e.tasks) > 0 {
+		e.runTasksOutsidePoll()
+	}
 	if e.hasGatheredFrames() {
 		e.transition(workPending)
 	}
