@@ -57,7 +57,8 @@ func (c *Channel) probeFastPath(datatype, src, tag int, spin bool, status *Statu
 	if !c.engine.MayUseFastPath() {
 		return false
 	}
-	if src == AnySource {
+	anySource := src == AnySource
+	if anySource {
 		src = c.chooseSource(spin)
 	}
 	if src == AnySource {
@@ -69,6 +70,10 @@ func (c *Channel) probeFastPath(datatype, src, tag int, spin bool, status *Statu
 		return false
 	}
 	frame := node.PeekHeader(peer, spin)
+	if anySource {
+		// While the rest of a message is on its way, another sender's could pass it, and go to the receive that follows.
+		frame, _ = node.Peek(peer, false)
+	}
 	found := frame != nil && c.channel.TryProbeDirect(datatype, src, tag, frame, status)
 	if found {
 		node.NoteProbed(peer)

@@ -158,3 +158,21 @@ func TestTheFetchOfAnIrecvHappensWithoutAWait(t *testing.T) {
 		t.Errorf("the send gave %v, and the receive %v, %v", sendErr, done, err)
 	}
 }
+
+// The first message takes several slots, and the second is whole before all of those have been delivered.
+func TestAWildcardReceiveGetsWhatAWildcardProbeHasFound(t *testing.T) {
+	job := openJob(t, "aaa", nil)
+	to := job[0].World().Channel(0)
+	job[0].World().Channel(1).Irecv(bytesOf(nil), 2, 0)
+	job[0].engine.Lock()
+	job[1].World().Channel(0).Isend(bytesOf(make([]byte, 20_000)), 0, 1, Standard)
+	job[2].World().Channel(0).Isend(bytesOf(make([]byte, 8)), 0, 2, Standard)
+	var probed Status
+	found := to.probeFastPath(1, AnySource, AnyTag, false, &probed)
+	job[0].engine.Node.DeliverExpected(2)
+	job[0].engine.Unlock()
+	got, err := to.Recv(testContext(t), bytesOf(make([]byte, 20_000)), AnySource, AnyTag)
+	if err != nil || found && got != probed {
+		t.Errorf("the probe found %+v, and the receive got %+v, %v", probed, got, err)
+	}
+}

@@ -59,7 +59,7 @@ var mutants = []mutant{
 	{"RGET leaves a finished send exposed", "send.go", "op.unexpose()\n\t\tdelete(", "op.exposed = false\ndelete("},
 	{"RGET trusts a failed fetch", "rget.go", "p.fetcher.Fetch(id, op.buf)", "(p.fetcher.Fetch(id, op.buf) || true)"},
 	{"RGET cancels a send whose deferred receive has failed", "cancel.go", "Flags: flagMatched, ", ""},
-	{"a buffered message overtakes a held one", "rget.go", "p.spent < p.limit && p.held.head == nil && p.openOffer == 0", "p.spent < p.limit"},
+	{"a buffered message overtakes a held one", "rget.go", "p.spent < p.limit && p.held.head == nil && p.queueHead == nil && p.openOffer == 0", "p.spent < p.limit"},
 	{"a buffered message dies with its sender", "rget.go", "e.id != 0 && !e.isBuffered()", "e.id != 0"},
 	{"a dropped message keeps its buffer", "receive.go", "p.discardBuffered(&msg.envelope)", ""},
 	{"a message to a closed channel keeps its buffer", "inbound.go", "p.discardBuffered(&e)", ""},

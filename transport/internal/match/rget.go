@@ -6,7 +6,7 @@ package match
 //
 // A buffered message goes one step further, as MPI_Bsend does. Its data has been copied to the sender's send buffer in
 // shared memory, so the send is over when its RTS has gone, and no FIN follows. Like an eager message, it can still be
-// received after its sender has closed the channel or died.
+// received after its sender has closed the channel. It also outlives a sender that dies, unless the ring had no room for its RTS.
 
 // Fetcher is a Writer to a peer with which this rank can exchange data directly. None of its methods calls the machine.
 type Fetcher interface {
@@ -95,7 +95,7 @@ func (m *Machine) FetchDeferred() {
 // CanSendBuffered reports whether SendBuffered may be called for a rank: the RTS has credit, and overtakes no held send.
 func (c *Channel) CanSendBuffered(rank int) bool {
 	p := c.machine.peer(c.group.Member(rank).Peer)
-	return p.fetcher != nil && p.spent < p.limit && p.held.head == nil && p.openOffer == 0 && !c.closed && !p.ended
+	return p.fetcher != nil && p.spent < p.limit && p.held.head == nil && p.queueHead == nil && p.openOffer == 0 && !c.closed && !p.ended
 }
 
 // SendBuffered sends the RTS of a message that the link has buffered under an id. The buffer only gives its length and datatype.
