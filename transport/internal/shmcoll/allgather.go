@@ -98,19 +98,23 @@ func (g *Group) read(a *allgather, src int) {
 	}
 }
 
+// readPosted reads the pending posts that are there.
+func (g *Group) readPosted(a *allgather) {
+	for rest := a.pending; rest != 0; rest &= rest - 1 {
+		if src := bits.TrailingZeros32(rest); g.slots[src].Posted(g.posts) {
+			g.read(a, src)
+		}
+	}
+}
+
 // awaitPosts reads posts until it has all, or the spin ends. On a shared CPU it also yields, up to the limit of the wait.
 func (g *Group) awaitPosts(a *allgather) {
 	e := g.engine
-	wait := backoff.ForMemory()
-	for {
-		for rest := a.pending; rest != 0; rest &= rest - 1 {
-			if src := bits.TrailingZeros32(rest); g.slots[src].Posted(g.posts) {
-				g.read(a, src)
-			}
-		}
-		if a.pending == 0 {
-			return
-		}
+	g.readPosted(a)
+	if a.pending == 0 {
+		return // the last member to come sets the pace, so it is spared the setting up of a wait
+	}
+	for wait := backoff.ForMemory(); a.pending != 0; g.readPosted(a) {
 		// A yield helps only a member that has yet to post, and that waits for this CPU.
 		step := wait.Next(e.SharesCPU() && g.anyOnThisCPU(a.pending))
 		if step == backoff.Spin {
