@@ -32,6 +32,8 @@ func (s *server) onRequest(status transport.Status) bool {
 		}
 	case h.Call == callLock || h.Call == callTryLock:
 		s.startProxy(origin, *h)
+	case h.Call == callEndPut:
+		s.endPut(largePut{origin: origin, tag: int(h.Offset)})
 	case h.Call == callUnlock || h.Call == callFlush:
 		if h.Call == callUnlock {
 			s.endProxy(origin, errUnlocked)
@@ -80,8 +82,18 @@ func (s *server) access(origin int, h *header, payload []byte) {
 
 // receiveData posts the receive for the data of a callPutLarge. The origin learns the outcome from its own send.
 func (s *server) receiveData(origin int, h *header, into []byte) {
-	if h.Reply >= tagReplies { // with any other tag, the receive could take a request
-		s.group.HandlerRecv(s.channel, bytesOf(into), origin, int(h.Reply), func(transport.Status, error) {})
+	if h.Reply < tagReplies { // with such a tag, the receive could take a request
+		return
+	}
+	put := largePut{origin: origin, tag: int(h.Reply)}
+	s.puts[put] = s.group.HandlerRecv(s.channel, bytesOf(into), origin, put.tag, func(transport.Status, error) { delete(s.puts, put) })
+}
+
+// endPut withdraws the receive of a callPutLarge, unless it has already ended.
+func (s *server) endPut(put largePut) {
+	if receive, posted := s.puts[put]; posted {
+		s.group.HandlerWithdraw(receive)
+		delete(s.puts, put)
 	}
 }
 

@@ -18,14 +18,15 @@ import (
 // Lock, Put and Unlock on a target on another node take two round trips, because Lock returns only with the lock held:
 //
 //	   origin                                    target
-//	1  acquireRemote sends callLock        ->    startProxy takes the lock, and watches for the origin's death (lockproxy.go)
-//	2  awaitGrant gets the grant           <-    startProxy replies
+//	1  acquireRemote sends callLock        ->    startProxy takes the lock (lockproxy.go)
+//	2  awaitGrant gets the grant           <-    grantInHandler replies
+//	   and sends tagLockAck                ->    the origin now counts as the holder, and the proxy watches for its death
 //	3  Put queues callPut, in sendUpdate
 //	4  startUnlock sends callUnlock        ->    server.access copies the data, and endProxy releases the lock
 //	5  finishFlush gets the outcome        <-    server.onRequest replies
 //
 // The server handles an origin's requests in order, so step 4 also flushes step 3. If the lock is not free in step 1,
-// the proxy's goroutine queues for it and replies, in grant, and awaitGrant acknowledges that with tagLockAck.
+// the proxy's goroutine queues for it and replies, in grant.
 
 // LockKind says who else may hold a lock at the same time.
 type LockKind uint8
@@ -244,12 +245,15 @@ func (w *window) acquireRemote(ctx context.Context, t *targetState, kind LockKin
 	return w.awaitGrant(ctx, t, h)
 }
 
-// awaitGrant receives the reply to a request for a lock, and acknowledges a grant for which this rank has queued. If it fails on
-// the way, it withdraws the request with a callUnlock.
+// awaitGrant receives the reply to a request for a lock, and acknowledges a grant. If it fails on the way, it withdraws
+// the request with a callUnlock.
+//
+// The acknowledgement is not batched: a rank that died with it unsent would not count as the holder, although it may have
+// changed other data that the lock guards.
 func (w *window) awaitGrant(ctx context.Context, t *targetState, h header) error {
 	result := make([]outcome, 1)
 	err := w.awaitReply(ctx, t, h, elem.Bytes(result))
-	if err == nil && result[0].Queued {
+	if err == nil && result[0].Problem == noProblem {
 		err = t.messageError(ctx, w.channel.Send(ctx, bytesOf(nil), t.rank, tagLockAck, transport.Standard))
 	}
 	if err != nil {

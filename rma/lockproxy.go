@@ -16,8 +16,8 @@ import (
 // Only handlers write the fields.
 type lockProxy struct {
 	slot int // the proxy's index in the control block's slots
-	// watch is set while the proxy holds the lock without a goroutine. That receive fails when the origin dies or closes
-	// the window.
+	// watch is set while the proxy holds the lock without a goroutine. It receives first the origin's acknowledgement, and
+	// then tagNever. Either receive fails when the origin dies or closes the window.
 	watch transport.Request
 	// end tells the goroutine to release the lock, and why. It is nil once it has been called. Only the server calls
 	// it, because only the server knows when all of the origin's requests have been handled.
@@ -61,10 +61,7 @@ func (s *server) startProxy(origin int, h header) {
 			return nil
 		}
 	case !s.group.HasFailed(origin) && s.lockerInHandler(proxy).tryAcquire(h.Lock):
-		s.replyOutcome(origin, &h, outcome{})
-		proxy.watch = s.group.HandlerRecv(s.channel, bytesOf(nil), origin, tagNever, func(transport.Status, error) {
-			s.holdOnGoroutine(proxy, origin)
-		})
+		s.grantInHandler(proxy, origin, h)
 	case h.Call == callTryLock:
 		s.replyOutcome(origin, &h, outcome{Problem: withdrawn})
 	default:
@@ -74,6 +71,22 @@ func (s *server) startProxy(origin int, h header) {
 			}
 		})
 	}
+}
+
+// grantInHandler is grant for a lock that a handler has taken. The origin sends nothing under the lock before its
+// acknowledgement, so without one the lock can be passed on.
+func (s *server) grantInHandler(proxy *lockProxy, origin int, h header) {
+	proxy.watch = s.group.HandlerRecv(s.channel, bytesOf(nil), origin, tagLockAck, func(_ transport.Status, err error) {
+		if err != nil {
+			proxy.watch = transport.Request{}
+			s.lockerInHandler(proxy).release()
+			return
+		}
+		proxy.watch = s.group.HandlerRecv(s.channel, bytesOf(nil), origin, tagNever, func(transport.Status, error) {
+			s.holdOnGoroutine(proxy, origin)
+		})
+	})
+	s.replyOutcome(origin, &h, outcome{})
 }
 
 func (s *server) lockerInHandler(proxy *lockProxy) locker {
@@ -168,7 +181,6 @@ func (s *server) grant(ctx context.Context, l locker, origin int, h header) bool
 		s.sendAsync(bufferFor(result), origin, int(h.Reply))
 		return false
 	}
-	result.Queued = true
 	ack := s.channel.Irecv(bytesOf(nil), origin, tagLockAck)
 	s.sendAsync(bufferFor(result), origin, int(h.Reply))
 	if _, err := ack.Wait(ctx); err != nil { // the origin gave up or died while it waited, and never held the lock

@@ -45,9 +45,11 @@ func (w *window) sendPiece(ctx context.Context, t *targetState, h header, payloa
 	return w.runStep(ctx, t, begun && h.updates(), func(ctx context.Context) error { return w.send(ctx, t, h, payload) })
 }
 
-// sendPut sends a Put, whose offset is in bytes. Large data goes straight from the caller's buffer into the target's part.
+// sendPut sends a Put, whose offset is in bytes. Large data for another node goes straight from the caller's buffer into
+// the target's part. A target on this node would copy from that buffer itself, and might still do so after the Put has been
+// cut and the caller has reused the buffer.
 func (w *window) sendPut(ctx context.Context, t *targetState, offset int, data []byte) error {
-	if len(data) < minLargePut {
+	if len(data) < minLargePut || w.comm.Node(t.rank) == w.comm.Node(w.rank) {
 		return w.sendUpdate(ctx, t, header{Call: callPut}, offset, 1, data)
 	}
 	h := header{Call: callPutLarge, Reply: w.nextReplyTag(callPutLarge), Offset: int64(offset), Count: int64(len(data))}
@@ -57,8 +59,8 @@ func (w *window) sendPut(ctx context.Context, t *targetState, offset int, data [
 	t.sent.Add(1)
 	// A synchronous send ends only after the server has handled the request, so no later request overtakes the data.
 	err := w.channel.Send(ctx, bytesOf(data), t.rank, int(h.Reply), transport.Synchronous)
-	if ended(ctx, err) {
-		w.sendAsync(bytesOf(nil), t.rank, int(h.Reply)) // ends the server's receive
+	if ended(ctx, err) || errors.Is(err, comm.ErrCut) {
+		w.sendAsync(bufferFor(header{Call: callEndPut, Offset: int64(h.Reply)}), t.rank, tagRequest)
 	}
 	return t.messageError(ctx, err)
 }

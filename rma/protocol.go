@@ -49,6 +49,7 @@ const (
 	callLock
 	callTryLock    // like callLock, but the outcome is withdrawn unless the lock is free
 	callUnlock     // also acts as a flush, and withdraws a callLock that has not been granted
+	callEndPut     // ends the receive of a callPutLarge that the origin has given up, whose tag is in Offset
 	callOriginGone // from a lock proxy to its own server: the lock's holder, in Offset, has died or closed the window
 
 	calls = 16 // a power of two above all calls
@@ -68,7 +69,6 @@ type outcome struct {
 	Problem       problem
 	Rank          int64 // the holder, for holderFailed and holderClosed
 	Offset, Count int64 // of the refused update, for outOfRange
-	Queued        bool  // the origin has waited for the lock, and must acknowledge the grant
 }
 
 type problem int64

@@ -28,12 +28,16 @@ type server struct {
 	request   *message
 	remainder func() error // what a handler has left for the server's goroutine, or nil
 
-	refused map[int]outcome    // by origin: the first update that was out of range since the origin's last flush
-	proxies map[int]*lockProxy // by origin
+	refused map[int]outcome                // by origin: the first update that was out of range since the origin's last flush
+	proxies map[int]*lockProxy             // by origin
+	puts    map[largePut]transport.Request // the receives into the window that have not ended
 
 	replies       []sentReply // those that may not have finished
 	bufferedBytes int         // the sum of replies[i].buffered
 }
+
+// largePut identifies the data of a callPutLarge.
+type largePut struct{ origin, tag int }
 
 // sentReply is a reply that could not leave at once.
 type sentReply struct {
@@ -94,6 +98,7 @@ func update[T comm.Number](ctx context.Context, w *window, t *targetState, h *he
 func (w *window) startServer(kind reflect.Kind) {
 	w.server = &server{
 		window: w, own: &w.targets[w.rank], update: updaterFor(kind), refused: map[int]outcome{}, proxies: map[int]*lockProxy{},
+		puts: map[largePut]transport.Request{},
 	}
 	// The caller waits, or else the goroutine might not get a CPU for as long as the caller polls or computes.
 	running := make(chan struct{})
