@@ -26,7 +26,7 @@ import (
 //	5  finishFlush gets the outcome        <-    server.onRequest replies
 //
 // The server handles an origin's requests in order, so step 4 also flushes step 3. If the lock is not free in step 1,
-// the proxy's goroutine queues for it and replies, in grant.
+// the proxy's goroutine queues for it and replies, in grant. A large Put in step 3 is sent at once: see sendPut.
 
 // LockKind says who else may hold a lock at the same time.
 type LockKind uint8

@@ -15,7 +15,8 @@ import (
 //	0      1    2      3        4       8        16      24
 //	| call | op | lock | unused | reply | offset | count | payload
 //
-// Offset and Count are in elements, except where a call says otherwise. If Reply is not 0, the server answers with a message that has Reply as its tag.
+// Offset and Count are in elements, except where a call says otherwise. If Reply is not 0, the server answers with a
+// message that has Reply as its tag, except to a callPutLarge.
 type header struct {
 	Call          call
 	Op            reduce.Kind

@@ -7,7 +7,7 @@ import "github.com/onecopy-hpc/onecopy/internal/backoff"
 // A probe reports that frame and leaves it there, so that the receive which follows can take the fast path too.
 // Any other frame stays in the ring for the progress engine. The caller of each function here holds the engine's lock.
 
-// recvFastPath reports whether it has done a blocking receive. It spins for the frame, unless the sender may need this CPU.
+// recvFastPath reports whether it has done a blocking receive. It spins for the frame, or yields if the sender may need this CPU.
 func (c *Channel) recvFastPath(buf Buffer, src, tag int, status *Status) bool {
 	if uint(tag) > MaxTag && tag != AnyTag || !c.engine.MayUseFastPath() {
 		return false

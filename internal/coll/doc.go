@@ -13,10 +13,13 @@
 //	Scan, Exscan   pipelined chain                     pipelined chain. From 9 ranks: recursive doubling
 //	Bcast, Reduce  pipelined tree                      pipelined tree, binary between nodes
 //	Gather         linear                              linear. From 33 ranks, equal parts of up to 4 KiB: tree
-//	Scatter        linear                              as Gather, with the tree also if some node has several ranks
+//	Scatter        linear                              as Gather, with the tree also on several nodes if one has several ranks
 //
 // The slots take up to 256 bytes from each rank (slots.go). Direct means that each rank sends to every other at once. A
 // multicast is one copy into the sender's send buffer, and one copy out by each reader.
+//
+// A barrier comes first where the pattern of messages depends on the operator (agreesOnOperator): in ReduceScatter as
+// above, and in Reduce and Allreduce if some node's ranks are not consecutive.
 //
 // Two things change with more ranks than cores, and neither changes a result. Other local sends use the send buffer too,
 // so that the sender need not wait (transfer.go). And from 5 ranks, a flat Allreduce, Allgather, ReduceScatter or Alltoall

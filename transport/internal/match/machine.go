@@ -7,6 +7,7 @@
 //	Eager:       a small message is sent with its data, if the sender has credit (fastpath.go, send.go).
 //	             Within a node it may be synchronous, and is then acknowledged (synchronous.go).
 //	Rendezvous:  RTS, CTS, Data and FIN move the data once a receive has matched (send.go, receive.go).
+//	             Within a node the receiver may fetch the data instead, with no CTS or Data (rget.go).
 //	Query:       a sender without credit holds its messages, and the receiver asks for them (query.go).
 //
 // docs/flow-control.md gives the rules that comments here cite by number.

@@ -55,6 +55,7 @@ const (
 //	eager send:          held -> sendingEager
 //	synchronous eager:   held -> awaitingMatch
 //	rendezvous send:     held -> awaitingCTS -> sendingData
+//	fetched send:        held -> awaitingCTS
 //	offered send:        held -> sendingData
 //	eager receive:       posted -> receivingEager
 //	rendezvous receive:  posted -> receivingData
@@ -71,7 +72,7 @@ const (
 	sendingData            // a send that has received its CTS, and finishes at the FIN
 	posted                 // a receive that has not matched yet
 	receivingEager         // a receive into which an eager message is arriving in pieces
-	receivingData          // a receive that has sent its CTS
+	receivingData          // a receive that has sent its CTS, or has deferred its fetch
 	probing                // a probe that has not matched yet
 )
 

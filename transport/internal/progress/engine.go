@@ -2,7 +2,8 @@
 //
 // Frames move only under the engine's one lock, and Engine.progress polls for them. A caller that waits runs progress (wait.go).
 // A background goroutine runs it the rest of the time (background.go), so that transfers go on while the program computes.
-// The states in state.go say which of the two is responsible at any moment.
+// The states in state.go say which of the two is responsible at any moment. Either also runs the handlers of active
+// messages (task.go).
 package progress
 
 import (

@@ -8,9 +8,9 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
-// The large payload of an Eager or Data frame is offered as the ring's own transfer (transfer.go), and the frame's slot has only
-// its head. No later frame passes it. If the receiver declines, or CMA fails, as when Yama or seccomp forbids it,
-// the payload follows through the ring.
+// The large payload of a Data frame, or of an Eager frame from shared memory, is offered as the ring's own transfer (transfer.go),
+// and the frame's slot has only its head. No later frame passes it. If the receiver declines, or CMA fails, as when Yama or
+// seccomp forbids it, the payload follows through the ring.
 const (
 	minCMASize = 32 * size.KiB
 	// eagerCMATimeout is how long an eager message waits for CMA. It is short, since such a send need not wait for its receiver.

@@ -21,7 +21,7 @@ import (
 //	header, peer states  whoever learns of an end         all
 //	rankInfo             its rank, at the start           all
 //	help word            the receivers of its transfers   the region's rank
-//	wake flag, bits the region's rank and senders    the same; no write ever waits for another
+//	wake flag, bits      the region's rank and senders    the same; no write ever waits for another
 //	ringControl          the ring's two ends              the same
 //	leases               senders                          senders
 //	slots, buffers       one sender at a time             the region's rank

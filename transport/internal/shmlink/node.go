@@ -1,7 +1,7 @@
 // Package shmlink is the link between the ranks of one node. It carries frames through rings in a segment that they all map.
 //
-// A small payload is copied into the ring by the sender (writer.go) and out of it by the receiver (reader.go).
-// A large one is copied once, from buffer to buffer (transfer.go). A rank that is not polling is woken through its doorbell.
+// An eager payload is usually copied into the ring by the sender (writer.go) and out of it by the receiver (reader.go).
+// A larger one is copied once, from buffer to buffer (transfer.go). A rank that is not polling is woken through its doorbell.
 // The segment also holds the failure table and the collective slots. The caller of every method holds the engine's lock.
 package shmlink
 

@@ -60,7 +60,8 @@ func (n *Node) isOver(id uint64) bool {
 	return state != offered && state != copying || n.states.State(n.peers[n.exposures[id%transfers].to.to]) != failure.Alive
 }
 
-// place returns the offset at which a payload fits, or -1. An empty buffer starts again at 0, whose pages are likeliest to be in the cache.
+// place returns the offset at which a payload fits, or -1. An empty buffer starts again at 0,
+// whose pages are likeliest to be in the cache.
 func (b *sendBuffer) place(length int) int {
 	if b.blocks.isEmpty() {
 		return 0

@@ -15,9 +15,9 @@ import (
 //
 // A payload in the segment takes a plain copy, and so does one in other shared memory that the receiver can map (package sharedbuf).
 // Only the receiver makes that copy, since a plain copy by a sender that is stopped halfway could not be revoked.
-// Any other payload is copied by the kernel, by cross-memory attach (CMA): the receiver
-// reads the first half with process_vm_readv, while the sender writes the second half with process_vm_writev.
-// If the sender is not polling, the receiver reads both halves. The states are:
+// Any other payload is copied by the kernel, by cross-memory attach (CMA): the receiver reads the first half with
+// process_vm_readv, while the sender writes the second half with process_vm_writev. If the payload is short,
+// or the sender is busy or not polling, the receiver reads both halves. The states are:
 //
 //	offered ──receiver──> copying ──receiver──> copied, or unsupported if CMA has failed
 //	   │                     │ sender
@@ -115,7 +115,7 @@ func (w *writer) helpCopy(t *transfer, id uint64, payload []byte) bool {
 }
 
 // copyTransfer copies the payload of a transfer, and reports whether into now has it.
-// If askSender is not nil, the sender may copy half. AskSender tells the sender so, where that would not notice by itself.
+// If askSender is not nil, the sender may copy half. Calling it tells a sender that would not notice by itself.
 func (r *reader) copyTransfer(t *transfer, id uint64, into []byte, askSender func()) bool {
 	started := t.change(id, offered, copying)
 	if !started {

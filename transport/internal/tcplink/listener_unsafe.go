@@ -21,7 +21,8 @@ func exitsyscall()
 // acceptUntilNotice accepts connections and sends banners. It returns true for an eviction notice, and false after stop.
 //
 // To Go's scheduler the whole loop is one blocking system call, so the loop never waits behind other goroutines,
-// nor for the garbage collector. In return, the code between entersyscall and exitsyscall must not grow the stack, allocate or store a pointer.
+// nor for the garbage collector. In return, the code between entersyscall and exitsyscall must not grow the stack,
+// allocate or store a pointer.
 // Under the race detector the loop is an ordinary goroutine, because coverage counters then call into the runtime.
 //
 //go:nosplit

@@ -172,7 +172,8 @@ func (l *peerLink) wasUnacknowledged() bool {
 	return 2*interval >= l.mesh.Timeout/2
 }
 
-// retransmitInfo returns the connection's TCP_INFO if TCP is repeating data or a zero-window probe for lack of an answer, and otherwise nil.
+// retransmitInfo returns the connection's TCP_INFO if TCP is repeating data or a zero-window probe for lack of an answer,
+// and otherwise nil.
 func (l *peerLink) retransmitInfo() *unix.TCPInfo {
 	info, err := unix.GetsockoptTCPInfo(l.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 	if err != nil || info.Retransmits == 0 && info.Probes <= 1 {
