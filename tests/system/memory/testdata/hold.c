@@ -150,9 +150,9 @@ int main(int argc, char **argv) {
 		in_child(files(bytes >> 10, 0));
 	} else if (KIND("detached-sysv")) {
 		in_child(touch(shmat(shmget(SYSV_KEY, bytes, IPC_CREAT | 0600), NULL, 0), bytes));
-	} else if (KIND("exited-writer")) {
+	} else if (KIND("exited-writer")) { // the writers take turns, so that at the peak most of the memory is in nobody's RSS
 		char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-		in_child(touch(memory, bytes));
+		for (int i = 0; i < 8; i++) in_child(touch(memory + bytes / 8 * i, bytes / 8));
 	} else if (KIND("pipes")) {
 		buffers(bytes, open_pipe);
 	} else if (KIND("unix-sockets")) {
