@@ -55,8 +55,8 @@ type Network interface {
 
 	// Buffered reports whether the link has gathered frames for Flush.
 	Buffered() bool
-	// Flush writes the gathered frames.
-	Flush()
+	// Flush writes the gathered frames. It reports whether the kernel may hold some of them back until the next Poll.
+	Flush() (needsPoll bool)
 
 	// Announce tells the connected peers that a rank is dead. Peers that connect later are told then.
 	Announce(dead int)

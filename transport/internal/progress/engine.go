@@ -161,7 +161,9 @@ func (e *Engine) batchIsend() bool {
 
 func (e *Engine) flush() {
 	for _, network := range e.networks {
-		network.Flush()
+		if needsPoll := network.Flush(); needsPoll {
+			e.transition(workPending)
+		}
 	}
 }
 

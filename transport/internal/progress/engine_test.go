@@ -24,6 +24,8 @@ type queueLink struct {
 	other        *queueLink
 	sink         link.Sink
 	eventfd      int
+	holds        bool // frames stay in held until the next Poll, as in a socket with Nagle's algorithm
+	held         []queuedFrame
 
 	mu     sync.Mutex
 	frames []queuedFrame
@@ -42,17 +44,26 @@ func (l *queueLink) Start(host link.Host) (err error) {
 }
 
 func (l *queueLink) Write(head *match.Frame, payload []byte) (int, bool) {
-	l.other.mu.Lock()
-	defer l.other.mu.Unlock()
-	l.other.frames = append(l.other.frames, queuedFrame{*head, slices.Clone(payload)})
-	if l.other.armed {
-		l.other.armed = false
-		_, _ = unix.Write(l.other.eventfd, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+	l.held = append(l.held, queuedFrame{*head, slices.Clone(payload)})
+	if !l.holds {
+		l.push()
 	}
 	return len(payload), true
 }
 
+func (l *queueLink) push() {
+	l.other.mu.Lock()
+	defer l.other.mu.Unlock()
+	l.other.frames = append(l.other.frames, l.held...)
+	if l.other.armed && len(l.held) > 0 {
+		l.other.armed = false
+		_, _ = unix.Write(l.other.eventfd, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+	}
+	l.held = nil
+}
+
 func (l *queueLink) Poll(*uint64) bool {
+	l.push()
 	l.mu.Lock()
 	frames := l.frames
 	l.frames = nil
@@ -79,7 +90,8 @@ func (l *queueLink) Woken()                             { _, _ = unix.Read(l.eve
 func (l *queueLink) Shutdown()                          { l.setArmed(false) }
 func (l *queueLink) Close()                             { _ = unix.Close(l.eventfd) }
 func (l *queueLink) Tick()                              {}
-func (l *queueLink) Flush()                             {}
+
+func (l *queueLink) Flush() (needsPoll bool) { return len(l.held) > 0 }
 
 // startPair returns two ranks on nodes of their own, with the wait policy of separate processes.
 // Their housekeeping is an hour away, so that only a link or a tick can wake their background goroutines.
@@ -227,4 +239,23 @@ func TestTheLinksAreArmedAgainAtOnceForACallerThatStillSleeps(t *testing.T) {
 	if err := <-sleeping; err == nil {
 		t.Error("the sleeper has received a message that nobody sent")
 	}
+}
+
+func TestFramesThatALinkHoldsGoWithoutAnotherCall(t *testing.T) {
+	engines := startPair(t)
+	e := engines[0]
+	first := receive(engines[1], nil, 0)
+	send(e, nil, 0)
+	awaitState(t, engines[1], "the first message arrives", first.IsDone)
+	held := receive(engines[1], nil, 1)
+	awaitState(t, e, "the sender is armed", func() bool { return e.state == armed })
+	locked(e, func() {
+		e.networks[0].(*queueLink).holds = true
+		e.Machine.World().Channel(0).Send(match.Buffer{Elem: 1}, 1, 1, false)
+		e.flush()
+		if e.state != ticking {
+			t.Errorf("the sender is in the state %d, in which nothing polls for it", e.state)
+		}
+	})
+	awaitState(t, engines[1], "the held message arrives", held.IsDone)
 }

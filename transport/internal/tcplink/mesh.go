@@ -49,9 +49,10 @@ type Mesh struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup // the goroutines that accept, dial and notify
 
-	links       map[int]*peerLink    // by peer, made on first use
-	connected   []*peerLink          // the links in the state connected
-	dirty       []*peerLink          // the links that have output for Flush
+	links       map[int]*peerLink // by peer, made on first use
+	connected   []*peerLink       // the links in the state connected
+	dirty       []*peerLink       // the links that have output for Flush
+	burst       burst
 	blocked     int                  // the number of links whose sockets are full
 	nodeAddress map[int32]netip.Addr // by node: an address at which a dial has succeeded
 	armed       bool                 // the next event in the epoll set wakes the engine's background goroutine
@@ -176,6 +177,7 @@ const maxLinksWithoutEpoll = 2
 
 // Poll implements link.Link. It reads once from each socket that has data.
 func (m *Mesh) Poll(*uint64) (moved bool) {
+	m.burst.end()
 	if len(m.connected) <= maxLinksWithoutEpoll && m.blocked == 0 {
 		// The loop runs backwards, because read may remove its link from the slice.
 		for i := len(m.connected) - 1; i >= 0; i-- {
@@ -201,12 +203,21 @@ func (m *Mesh) Poll(*uint64) (moved bool) {
 func (m *Mesh) Buffered() bool { return len(m.dirty) > 0 }
 
 // Flush implements link.Network. It makes one system call for each link that has output.
-func (m *Mesh) Flush() {
+func (m *Mesh) Flush() (needsPoll bool) {
+	if len(m.dirty) == 0 {
+		return false
+	}
+	if len(m.burst.links) > 0 && time.Since(m.burst.lastFlush) > maxBurstGap {
+		m.burst.end()
+	}
 	for _, l := range m.dirty {
 		l.isDirty = false
+		m.burst.countWrite(l)
 		l.flush(nil)
 	}
 	m.dirty = m.dirty[:0]
+	m.burst.lastFlush = time.Now()
+	return m.burst.usesNagle
 }
 
 // Announce implements link.Network. The dead rank is told too, in case it still runs.

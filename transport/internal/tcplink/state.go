@@ -58,6 +58,8 @@ type peerLink struct {
 	blocked  bool       // the socket is full, and epoll will report when it has room
 	writeErr unix.Errno // read acts on this error, once it has read everything that the peer sent
 
+	burstWrites int // its writes in Mesh.burst
+
 	header    [match.FrameSize]byte // collects a frame header, which may arrive in pieces
 	headerLen int                   // how much of the header has arrived
 
