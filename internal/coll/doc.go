@@ -10,7 +10,7 @@
 //	ReduceScatter  slots, or direct                    barrier, reduce tree, recursive halving, scatter tree. 2 ranks: direct
 //	Alltoall       slots, or direct                    direct. From 9 ranks, parts of up to 256 bytes: Bruck's algorithm
 //	Alltoallv      direct                              direct
-//	Scan, Exscan   pipelined chain                     pipelined chain. From 9 ranks: recursive doubling
+//	Scan, Exscan   pipelined chain                     pipelined chain. From 9 ranks: Brent-Kung
 //	Bcast, Reduce  pipelined tree                      pipelined tree, binary between nodes
 //	Gather         linear                              linear. From 33 ranks, equal parts of up to 4 KiB: tree
 //	Scatter        linear                              as Gather, with the tree also on several nodes if one has several ranks

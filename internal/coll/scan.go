@@ -20,8 +20,8 @@ func (q *Sequence) Scan(ctx context.Context, datatype elem.Datatype, send, recv 
 		if own, result := s.slice(send, segment), s.slice(recv, segment); s.scansInChain() {
 			s.scanChain(own, result, combine)
 		} else {
-			copy(result, own)
-			s.scanDoubling(result, s.scratchBytes(len(result)), combine)
+			_, inclusive := s.scanBrentKung(own, combine)
+			copy(result, inclusive)
 		}
 	}
 	return s.end()
@@ -45,7 +45,8 @@ func (q *Sequence) Exscan(ctx context.Context, datatype elem.Datatype, send, rec
 		if own := s.slice(send, segment); s.scansInChain() {
 			s.exscanChain(own, result, combine)
 		} else {
-			s.exscanDoubling(own, result, combine)
+			exclusive, _ := s.scanBrentKung(own, combine)
+			copy(result, exclusive)
 		}
 	}
 	return s.end()
@@ -114,23 +115,47 @@ func (s *callState) exscanChain(own, result []byte, combine Combiner) {
 	s.send(sum, next)
 }
 
-// scanDoubling is the Hillis-Steele scan by recursive doubling: each round doubles the number of ranks that sum
-// covers. The caller supplies incoming as scratch memory of the same length.
-func (s *callState) scanDoubling(sum, incoming []byte, combine Combiner) {
-	for distance := 1; distance < s.size; distance *= 2 {
-		from := s.rankAt(-distance)
-		s.exchange(sum, s.rankAt(distance), incoming, from)
-		if from != transport.ProcNull && s.ok() {
-			combine(sum, incoming, sum)
+// scanBrentKung is the Brent-Kung scan, which takes about two messages for each rank and 2 log N steps. It returns the reduction
+// of the lower ranks, which is nil on rank 0, and that reduction with own. Both lie in own or in scratch memory.
+//
+// Each rank reduces a block of ranks that ends with itself, and whose length is the lowest set bit of rank+1. In the up-sweep, blocks
+// are joined into larger ones. In the down-sweep, the rank before each block sends it the reduction of all lower ranks.
+func (s *callState) scanBrentKung(own []byte, combine Combiner) (exclusive, inclusive []byte) {
+	both := s.scratchBytes(2 * len(own))
+	lower, sum := both[:len(own)], both[len(own):]
+	received := false
+	addLower := func(from int) {
+		if !received {
+			s.recv(lower, from)
+			exclusive, received = lower, true
+			return
+		}
+		s.recv(sum, from)
+		if s.ok() {
+			combine(lower, sum, lower)
 		}
 	}
-}
-
-// exscanDoubling computes an inclusive scan, and shifts the results up by one rank.
-func (s *callState) exscanDoubling(own, result []byte, combine Combiner) {
-	both := s.scratchBytes(2 * len(own))
-	sum, incoming := both[:len(own)], both[len(own):]
-	copy(sum, own)
-	s.scanDoubling(sum, incoming, combine)
-	s.exchange(sum, s.rankAt(1), result, s.rankAt(-1))
+	withOwn := func() []byte {
+		if !received || !s.ok() {
+			return own
+		}
+		combine(sum, lower, own)
+		return sum
+	}
+	block := (s.rank + 1) & -(s.rank + 1)
+	for distance := 1; distance < block; distance *= 2 {
+		addLower(s.rank - distance)
+	}
+	if s.rank+block < s.size {
+		s.send(withOwn(), s.rank+block)
+	}
+	if s.rank >= block {
+		addLower(s.rank - block)
+	}
+	inclusive = withOwn()
+	for distance := block / 2; distance > 0; distance /= 2 {
+		s.startSend(inclusive, s.rankAt(distance))
+	}
+	s.waitAll()
+	return exclusive, inclusive
 }
