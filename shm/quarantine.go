@@ -2,8 +2,10 @@ package shm
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 
+	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
 )
 
@@ -40,12 +42,27 @@ func (q *quarantine) release() {
 	q.trim(0)
 }
 
+// releaseAt unmaps the area that starts at an address, if there is one. It is for a mapping that must have that address.
+func (q *quarantine) releaseAt(address uintptr) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if i := slices.IndexFunc(q.areas, func(area []byte) bool { return elem.Address(area) == address }); i >= 0 {
+		q.unmap(q.areas[i])
+		q.areas = slices.Delete(q.areas, i, i+1)
+	}
+}
+
+// unmap gives an area's addresses back. The caller holds q.mu.
+func (q *quarantine) unmap(area []byte) {
+	mappings.Forget(area)
+	mappings.Unmap(area)
+	q.bytes -= uint64(len(area))
+}
+
 // trim unmaps the oldest areas until the quarantine is within its bounds. The caller holds q.mu.
 func (q *quarantine) trim(maxBytes uint64) {
 	for len(q.areas) > maxRetiredMappings || q.bytes > maxBytes {
-		mappings.Forget(q.areas[0])
-		mappings.Unmap(q.areas[0])
-		q.bytes -= uint64(len(q.areas[0]))
+		q.unmap(q.areas[0])
 		q.areas[0] = nil
 		q.areas = q.areas[1:]
 	}

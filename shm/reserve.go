@@ -74,8 +74,8 @@ func (s *Segment) checkRoom(limits *memoryLimits, bytes, extra int) error {
 		return err
 	}
 	const blockSize = 512
-	bytes = min(bytes, s.size-int(stat.Blocks)*blockSize) // pages that are already allocated need no room
-	if bytes <= 0 {
+	bytes = max(0, min(bytes, s.size-int(stat.Blocks)*blockSize)) // pages that are already allocated need no room
+	if bytes == 0 && extra == 0 {
 		return nil
 	}
 	if s.named {

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -66,22 +65,12 @@ func createMemfd(label string, bytes, flags int) (*Segment, error) {
 	if err := checkSize(bytes); err != nil {
 		return nil, err
 	}
-	const maxLabel = 249
-	label = strings.ReplaceAll(label[:min(len(label), maxLabel)], "\x00", " ")
-	flags |= unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
-	// Hardened kernels insist on MFD_NOEXEC_SEAL, and those before 6.3 refuse it.
-	fd, err := unix.MemfdCreate(label, flags|unix.MFD_NOEXEC_SEAL)
-	if errors.Is(err, unix.EINVAL) {
-		fd, err = unix.MemfdCreate(label, flags)
-	}
+	file, err := mappings.CreateMemfd(label, flags)
 	if err != nil {
 		return nil, fmt.Errorf("creating a segment: %w", err)
 	}
-	s := &Segment{file: os.NewFile(uintptr(fd), "memfd:"+label), size: bytes, pooled: flags&unix.MFD_HUGETLB != 0}
-	err = s.file.Truncate(int64(bytes))
-	if err == nil {
-		err = s.addSeals(unix.F_SEAL_SHRINK | unix.F_SEAL_GROW)
-	}
+	s := &Segment{file: file, size: bytes, pooled: flags&unix.MFD_HUGETLB != 0}
+	err = mappings.FixSize(file, bytes)
 	if err != nil {
 		_ = s.Close()
 		return nil, fmt.Errorf("creating a segment of %s: %w", size.Format(bytes), err)
@@ -129,7 +118,12 @@ func (s *Segment) Path() string {
 
 // Map maps the whole segment and returns its bytes, which are valid until Close. A segment is mapped only once.
 // One that can hold a huge page starts on a multiple of [HugePageSize].
-func (s *Segment) Map(access Access) ([]byte, error) {
+func (s *Segment) Map(access Access) ([]byte, error) { return s.MapAt(0, access) }
+
+// MapAt is Map at an address, for a segment that holds pointers into itself. The address is a multiple of the page size, or 0 for any.
+// If this process cannot have that address, the error is [fs.ErrExist], and another may be tried. The address of a segment
+// that has been closed can be had again, and the slices of that segment then reach this one.
+func (s *Segment) MapAt(address uintptr, access Access) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -139,14 +133,16 @@ func (s *Segment) Map(access Access) ([]byte, error) {
 		return nil, errors.New("the segment is already mapped")
 	case access != ReadOnly && access != ReadWrite:
 		return nil, fmt.Errorf("access %d is neither ReadOnly nor ReadWrite", access)
+	case address%uintptr(pageSize) != 0:
+		return nil, fmt.Errorf("address %#x is not the start of a page", address)
 	case s.size == 0:
 		s.access = access
 		return []byte{}, nil
 	}
-	err := s.mapFile(access)
+	err := s.mapFile(address, access)
 	if errors.Is(err, unix.ENOMEM) {
 		retired.release()
-		err = s.mapFile(access)
+		err = s.mapFile(address, access)
 	}
 	switch {
 	case errors.Is(err, unix.ENOMEM) && s.pooled:
@@ -165,9 +161,14 @@ func (s *Segment) Map(access Access) ([]byte, error) {
 }
 
 // mapFile sets s.mapping, and lets the node's other ranks read messages straight from it. The caller holds s.mu.
-func (s *Segment) mapFile(access Access) error {
+func (s *Segment) mapFile(address uintptr, access Access) error {
 	return fdpass.Control(s.file, func(fd int) (err error) {
-		s.mapping, err = mappings.MapAligned(fd, roundUp(s.size, pageSize), int(access))
+		if length := roundUp(s.size, pageSize); address == 0 {
+			s.mapping, err = mappings.MapAligned(fd, length, int(access))
+		} else {
+			retired.releaseAt(address)
+			s.mapping, err = mappings.MapAt(address, fd, length, int(access))
+		}
 		if err == nil {
 			sharedbuf.Register(s.mapping, fd, nil)
 		}

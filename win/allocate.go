@@ -39,7 +39,7 @@ func AllocateShared[T any](ctx context.Context, node *comm.Comm, localLen int, o
 
 // allocate takes two rounds: one in which the ranks compare their arguments, and one in which they report the outcome.
 func (w *Window[T]) allocate(ctx context.Context, c *comm.Comm, localLen int, opts []Option) error {
-	o, optionErr := applyOptions(opts, private.Of(c).OwnNode())
+	o, optionErr := applyOptions(forWindow, opts, private.Of(c).OwnNode())
 	a := allocation{memory: &w.memory}
 	for rank := range c.Size() {
 		if c.Node(rank) == c.Node(c.Rank()) {

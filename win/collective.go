@@ -20,7 +20,7 @@ import (
 // system error or the context's error in [errors.Is].
 type RankError = collerr.RankError
 
-// collective is one rank's state in a call that makes a window or a table. Both take the same steps:
+// collective is one rank's state in a call that makes a window or a table; share.go has a shared value's variant. Both take the same steps:
 //
 //  1. The ranks compare their arguments (beginCollective).
 //  2. Each node's owner, its lowest rank, checks that the memory fits, creates the segment (createMemory), and tells
@@ -41,6 +41,8 @@ type request struct {
 	Bytes     int
 	Datatype  elem.Datatype
 	OptionsID uint32
+	Builder   int    // only for a shared value: the rank that builds it, or everyNode
+	TypeID    uint64 // only for a shared value
 	// These fields are only for a window.
 	RMAPart winopt.Part
 	SpareID uint64 // the file of the rank's spare segment, or 0
@@ -60,12 +62,13 @@ func newRequest[T any](bytes int, o options) request {
 
 // stepReport is what a rank tells the others at the end of a step. Each step uses a few of the fields.
 type stepReport struct {
-	Failed     bool
-	NeedsOffer bool // the rank could not open the owner's segment through /proc
-	Bytes      int
-	HugeBytes  int
-	PageSize   int
-	Address    offerAddress
+	Failed       bool
+	NeedsOffer   bool // the rank could not open the owner's segment through /proc
+	AddressTaken bool // the rank could not map an image at its owner's address
+	Bytes        int
+	HugeBytes    int
+	PageSize     int
+	Address      offerAddress
 }
 
 // offerAddress is the address of a shm.Offer, padded with zeros.
@@ -155,6 +158,16 @@ func mapNodes(c *comm.Comm) nodeMap {
 		nodes[rank] = lowest[c.Node(rank)]
 	}
 	return nodes
+}
+
+// makeOwner makes a rank the owner on its node.
+func (n nodeMap) makeOwner(rank int) {
+	previous := n[rank]
+	for other := range n {
+		if n[other] == previous {
+			n[other] = rank
+		}
+	}
 }
 
 // split returns the ranks that are not owners, and how many ranks are on the node of a given owner.

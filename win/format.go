@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/win/internal/npy"
 )
 
 // signature identifies a file format by its magic number. Raw data could begin with any four bytes, so a prefix that
@@ -23,10 +24,10 @@ type signature struct {
 	extensions []string
 }
 
-const npyPrefix = "\x93NUMPY"
+const npyFormat = "a NumPy .npy file"
 
 var signatures = []signature{
-	{format: "a NumPy .npy file", prefix: npyPrefix},
+	{format: npyFormat, prefix: npy.Magic},
 	{format: "a zip archive, as .npz and PyTorch files are", prefix: "PK\x03\x04", trailer: "PK\x05\x06"},
 	{format: "an HDF5 file", prefix: "\x89HDF\r\n\x1a\n"},
 	{format: "a NetCDF file", prefix: "CDF", extensions: []string{".nc", ".cdf"}},
@@ -63,11 +64,15 @@ func checkRaw(file *os.File, size int64, datatype elem.Datatype) error {
 	// If these reads fail, reading the whole file fails too, and reports the error.
 	_, _ = file.ReadAt(ends.head, 0)
 	_, _ = file.ReadAt(ends.tail, size-length)
-	if format := ends.format(datatype); format != "" {
+	switch format := ends.format(datatype); format {
+	case "":
+		return nil
+	case npyFormat:
+		return fmt.Errorf("%s is %s, not raw elements: load it with win.FromNpy", file.Name(), format)
+	default:
 		return fmt.Errorf("%s is %s, not raw elements: write it without header or encoding, as NumPy's tofile does, "+
 			"or decode it in a loader of your own", file.Name(), format)
 	}
-	return nil
 }
 
 // format describes the file's format, or returns "" if the file may be raw.
@@ -102,7 +107,7 @@ func (e fileEnds) matches(s signature) bool {
 var oneByteDtype = regexp.MustCompile(`'descr': '[|<>=]?[uib]1'`)
 
 func (e fileEnds) isNpyOfBytes() bool {
-	return bytes.HasPrefix(e.head, []byte(npyPrefix)) && oneByteDtype.Match(e.head)
+	return bytes.HasPrefix(e.head, []byte(npy.Magic)) && oneByteDtype.Match(e.head)
 }
 
 // isFortranRecord reports whether the file is one record, which has its length before and after it.

@@ -10,6 +10,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/shm"
+	"github.com/onecopy-hpc/onecopy/win/internal/npy"
 )
 
 // LoadOnce gives every rank of c a read-only array of totalLen elements, of which each node has one copy. It is
@@ -47,7 +48,7 @@ func loadTable[T any](ctx context.Context, c *comm.Comm, bytes int, invalid erro
 			err = fmt.Errorf("loading a table: %w", err)
 		}
 	}()
-	o, optionErr := applyOptions(opts, private.Of(c).OwnNode())
+	o, optionErr := applyOptions(forTable, opts, private.Of(c).OwnNode())
 	call, err := beginCollective(ctx, c, newRequest[T](bytes, o), errors.Join(invalid, optionErr), o)
 	if err != nil {
 		return nil, err
@@ -103,11 +104,19 @@ func loadAndShare[T any](ctx context.Context, c *comm.Comm, call *collective, by
 	if err := checkLengths[T](loaded); err != nil {
 		return nil, err
 	}
+	shape, err := broadcastShape(ctx, call.comm, table)
+	if err != nil {
+		return nil, err
+	}
+	if c.Rank() == loader && !slices.Equal(shape, table.info.Shape) {
+		failure = fmt.Errorf("its table has the shape %v, but that of rank 0 has %v", table.info.Shape, shape)
+	}
 	if c.Rank() != loader {
+		info := tableInfo{loads[loader].Bytes, loads[loader].PageSize, len(headerOf[T](shape, call.options)), shape}
 		var segment *shm.Segment
 		segment, failure = shm.Fetch(ctx, loads[loader].Address.String())
 		if failure == nil {
-			table, failure = mapTable[T](segment, tableInfo{loads[loader].Bytes, loads[loader].PageSize}, call.options)
+			table, failure = mapTable[T](segment, info, call.options)
 		}
 	}
 	if failure == nil && localRanks < c.Size() {
@@ -117,4 +126,16 @@ func loadAndShare[T any](ctx context.Context, c *comm.Comm, call *collective, by
 		return nil, err
 	}
 	return table, nil
+}
+
+// broadcastShape returns the shape of the table on rank 0, which is one of the loaders.
+func broadcastShape[T any](ctx context.Context, c *comm.Comm, table *Table[T]) ([]int, error) {
+	lengths := slices.Repeat([]int{unknownLength}, npy.MaxDimensions+1)
+	if c.Rank() == 0 {
+		copy(lengths, table.info.Shape)
+	}
+	if err := comm.Bcast(ctx, c, lengths, 0); err != nil {
+		return nil, err
+	}
+	return lengths[:slices.Index(lengths, unknownLength)], nil
 }

@@ -2,12 +2,16 @@ package win
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"os"
 
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/internal/gclimit"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
-// memory is one process's mapping of the segment behind a window or table. Both create, check, map and reserve their
+// memory is one process's mapping of the segment behind a window, table or shared value. All create, check, map and reserve their
 // memory through this file. The zero value holds nothing.
 type memory struct {
 	segment *shm.Segment
@@ -62,7 +66,7 @@ func checkRoom(segment *shm.Segment, parts layout, mappers int, o options) error
 
 // mapMemory maps a segment and applies the options to the mapping. It takes ownership of the segment, even if it fails.
 func mapMemory(segment *shm.Segment, access shm.Access, o options) (memory, error) {
-	bytes, err := segment.Map(access)
+	bytes, err := mapAtFirstFree(segment, access, o.addresses)
 	if err == nil && o.Interleaved && access == shm.ReadWrite {
 		err = segment.Interleave()
 	}
@@ -74,6 +78,49 @@ func mapMemory(segment *shm.Segment, access shm.Access, o options) (memory, erro
 		segment.AvoidHugePages()
 	}
 	return memory{segment, bytes}, nil
+}
+
+// mapAtFirstFree fails with fs.ErrExist if all the addresses are taken.
+func mapAtFirstFree(segment *shm.Segment, access shm.Access, addresses []uintptr) (bytes []byte, err error) {
+	if len(addresses) == 0 {
+		return segment.Map(access)
+	}
+	for _, address := range addresses {
+		bytes, err = segment.MapAt(address, access)
+		if !errors.Is(err, fs.ErrExist) {
+			break
+		}
+	}
+	return bytes, err
+}
+
+// mapAgain makes another, writable mapping of a segment's file, with the file's present size.
+func mapAgain(file *os.File, o options) (memory, error) {
+	dup, err := fdpass.Dup(file)
+	if err != nil {
+		return memory{}, err
+	}
+	segment, err := shm.FromFile(dup, "")
+	if err != nil {
+		return memory{}, err
+	}
+	return mapMemory(segment, shm.ReadWrite, o)
+}
+
+// createReserved is createMemory for one process that fills all of the memory. It also returns the size of most of the pages.
+func createReserved(ctx context.Context, label string, bytes, mappers int, o options) (m memory, pageSize int, err error) {
+	whole := layout{{0, bytes}}
+	m, err = createMemory(label, whole, mappers, o)
+	if err != nil {
+		return memory{}, 0, err
+	}
+	hugeBytes, err := m.reserve(ctx, whole, 0, o)
+	if err != nil {
+		_ = m.close()
+		return memory{}, 0, err
+	}
+	gclimit.Taken(bytes) // lower the heap's limit now, because filling the memory may make garbage
+	return m, mainPageSize(bytes, hugeBytes), nil
 }
 
 // reserve allocates the range that a rank is responsible for, and returns how much of it is in huge pages.

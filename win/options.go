@@ -12,13 +12,15 @@ import (
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
-// Option changes how a window or table is allocated. The ranks of a node must all pass the same ones.
+// Option changes how a window, table or shared value is allocated. The ranks of a node must all pass the same ones.
 type Option func(*winopt.Options)
 
 // options is the outcome of a call's Options.
 type options struct {
 	winopt.Options
 	node group.Node // the caller's node, which distinguishes its ShmOpen file from another node's; zero outside a job
+	// addresses are tried in turn for the mapping, where 0 means any. If there are none, any will do.
+	addresses []uintptr
 }
 
 // Lazy takes memory only as pages are touched, which suits a huge, sparse array. Nothing is checked or reserved. As on
@@ -43,6 +45,28 @@ func Align(bytes int) Option {
 // [Table.Path] and [Window.Path] give the file of the caller's node.
 func ShmOpen(name string) Option { return func(o *winopt.Options) { o.Named, o.Name = true, name } }
 
+// NpyHeader starts the [ShmOpen] file of a table with the header of a .npy file, so that Python can open it with
+// numpy.load(path, mmap_mode="r"). The header gives the element type and [Table.Shape].
+func NpyHeader() Option { return func(o *winopt.Options) { o.NpyHeader = true } }
+
+// BuiltBy makes a rank other than 0 run the build function of [Share]. All ranks must pass the same.
+func BuiltBy(rank int) Option {
+	return func(o *winopt.Options) { o.HasBuilder, o.Builder = true, rank }
+}
+
+// PerNode makes the lowest rank of each node run the build function of [Share], for its node alone. Nothing is sent between
+// nodes, and their values may differ. All ranks must pass it.
+func PerNode() Option { return func(o *winopt.Options) { o.PerNode = true } }
+
+// CacheFile skips the build of a shared value if the file at path holds a value of the same type and version. Otherwise the value is
+// built, and saved there. Change the version whenever the build's input or code changes.
+//
+// A file is used only if it is whole, belongs to this user, and cannot be written by others. Any other regular file at path is
+// replaced. If the value cannot be saved, as on a full disk, a warning goes to [log/slog] and the call succeeds.
+func CacheFile(path, version string) Option {
+	return func(o *winopt.Options) { o.Cached, o.CachePath, o.CacheVersion = true, path, version }
+}
+
 // Interleave spreads the pages over the NUMA nodes, which suits data that all ranks read.
 // By default each part lies on the NUMA node of its rank.
 func Interleave() Option { return func(o *winopt.Options) { o.Interleaved = true } }
@@ -56,7 +80,38 @@ func RequireHugePages() Option {
 	return func(o *winopt.Options) { o.HugePages = shm.HugePagesRequired }
 }
 
-func applyOptions(opts []Option, node group.Node) (options, error) {
+// purpose is what a call makes.
+type purpose uint8
+
+const (
+	forWindow purpose = iota
+	forTable
+	forValue      // Share
+	forNamedValue // ShareNamed and Follow
+)
+
+// check fails for an option that would have no effect.
+func (p purpose) check(o options) error {
+	switch {
+	case p != forValue && (o.HasBuilder || o.PerNode):
+		return errors.New("BuiltBy and PerNode are options of Share only")
+	case o.HasBuilder && o.PerNode:
+		return errors.New("BuiltBy and PerNode contradict each other: pass one of them")
+	case p < forValue && o.Cached:
+		return errors.New("CacheFile is an option of Share, ShareNamed and Follow only")
+	case o.Cached && o.CachePath == "":
+		return errors.New("the path of CacheFile is empty")
+	case p >= forValue && (o.Lazy || o.Noncontiguous || o.Named):
+		return errors.New("Lazy, Noncontiguous, Align and ShmOpen are options of windows and tables, not of a shared value")
+	case o.NpyHeader && (p != forTable || !o.Named):
+		return errors.New("NpyHeader is an option of a table, together with ShmOpen")
+	case o.NpyHeader && o.Noncontiguous:
+		return errors.New("the elements follow the header of NpyHeader, so they cannot be aligned: drop Align or Noncontiguous")
+	}
+	return nil
+}
+
+func applyOptions(p purpose, opts []Option, node group.Node) (options, error) {
 	o := options{node: node}
 	for _, opt := range opts {
 		opt(&o.Options)
@@ -69,5 +124,5 @@ func applyOptions(opts []Option, node group.Node) (options, error) {
 	case o.Noncontiguous && !o.Aligned:
 		o.Alignment = os.Getpagesize()
 	}
-	return o, nil
+	return o, p.check(o)
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +16,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/gclimit"
 	"github.com/onecopy-hpc/onecopy/internal/group"
 	"github.com/onecopy-hpc/onecopy/shm"
+	"github.com/onecopy-hpc/onecopy/win/internal/npy"
 )
 
 const tableLabel = "onecopy-table"
@@ -40,6 +43,10 @@ func (t *Table[T]) Data() []T {
 	return t.data
 }
 
+// Shape returns the length of each dimension of a table that [FromNpy] has loaded, outermost first. The last index varies fastest
+// in Data. Any other table has one dimension.
+func (t *Table[T]) Shape() []int { return slices.Clone(t.info.Shape) }
+
 // PageSize returns the size of the pages that hold most of the table.
 func (t *Table[T]) PageSize() int { return t.info.PageSize }
 
@@ -59,16 +66,28 @@ func (t *Table[T]) Close() error {
 }
 
 // tableInfo is what a process needs to know of a table that another has loaded.
-type tableInfo struct{ Bytes, PageSize int }
+type tableInfo struct {
+	Bytes, PageSize int
+	HeaderBytes     int // see headerOf
+	Shape           []int
+}
+
+// headerOf returns what comes before a table's elements in its segment.
+func headerOf[T any](shape []int, o options) []byte {
+	if !o.NpyHeader {
+		return nil
+	}
+	return npy.Header(reflect.TypeFor[T](), shape)
+}
 
 func newTable[T any](m memory, s tableInfo) *Table[T] {
 	gclimit.Taken(s.Bytes)
-	return &Table[T]{memory: m, data: elem.Slice[T](m.bytes[:s.Bytes]), info: s}
+	return &Table[T]{memory: m, data: elem.Slice[T](m.bytes[s.HeaderBytes:][:s.Bytes]), info: s}
 }
 
 // mapTable maps a segment that another process has loaded. It takes ownership of the segment, even if it fails.
 func mapTable[T any](segment *shm.Segment, s tableInfo, o options) (*Table[T], error) {
-	if s.Bytes < 0 || s.Bytes > segment.Size() {
+	if s.Bytes < 0 || s.HeaderBytes < 0 || s.Bytes > segment.Size()-s.HeaderBytes {
 		_ = segment.Close()
 		return nil, fmt.Errorf("the loader speaks of %d bytes, but its segment has %d", s.Bytes, segment.Size())
 	}
@@ -86,6 +105,16 @@ type loaderState[T any] struct {
 	memory memory
 	info   tableInfo
 	err    error // why there is no memory
+	shape  []int // nil unless FromNpy has announced one
+}
+
+// shapeKey is the key under which a loader's context has the func(shape []int) that announces the shape of the next Alloc.
+type shapeKey struct{}
+
+func (l *loaderState[T]) announceShape(shape []int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.shape = shape
 }
 
 // runLoader runs a loader in this process, and then seals and publishes the table. Mappers is the number of processes
@@ -98,7 +127,7 @@ func runLoader[T any](ctx context.Context, label string, load func(context.Conte
 		}
 	}()
 	alloc := func(n int) ([]T, error) { return l.alloc(ctx, label, n, mappers, o) }
-	if err := load(ctx, alloc); err != nil {
+	if err := load(context.WithValue(ctx, shapeKey{}, l.announceShape), alloc); err != nil {
 		return nil, err
 	}
 	m := l.finish()
@@ -125,20 +154,19 @@ func (l *loaderState[T]) alloc(ctx context.Context, label string, n, mappers int
 	if err != nil {
 		return nil, err
 	}
-	whole := layout{{0, bytes}}
-	m, err := createMemory(label, whole, mappers, o)
+	shape := l.shape
+	if count, _ := npy.Count(shape); shape == nil || count != n { // the user's loader may have wrapped FromNpy
+		shape = []int{n}
+	}
+	header := headerOf[T](shape, o)
+	m, pageSize, err := createReserved(ctx, label, len(header)+bytes, mappers, o)
 	if err != nil {
 		return nil, err
 	}
-	hugeBytes, err := m.reserve(ctx, whole, 0, o)
-	if err != nil {
-		_ = m.close()
-		return nil, err
-	}
-	gclimit.Taken(bytes) // lower the heap's limit now, because the loader may make garbage as it fills the table
+	copy(m.bytes, header)
 	l.memory = m
-	l.info = tableInfo{bytes, mainPageSize(bytes, hugeBytes)}
-	return elem.Slice[T](m.bytes[:bytes]), nil
+	l.info = tableInfo{bytes, pageSize, len(header), shape}
+	return elem.Slice[T](m.bytes[len(header):][:bytes]), nil
 }
 
 // finish makes later calls of alloc fail, and returns the memory, if any was allocated.
@@ -149,19 +177,24 @@ func (l *loaderState[T]) finish() memory {
 	return l.memory
 }
 
-// guardLoader wraps a loader so that it cannot leave the waiting ranks without an outcome: a collective that needs
-// those ranks is an error, and so is a panic.
+// guardLoader wraps a loader in runGuarded.
 func guardLoader[T any](g *group.Group, waiting []int, load func(context.Context, Alloc[T]) error) func(context.Context, Alloc[T]) error {
-	return func(ctx context.Context, alloc Alloc[T]) (err error) {
-		end := group.BeginLoader(g, waiting)
-		defer end()
-		defer func() {
-			if value := recover(); value != nil {
-				err = fmt.Errorf("the loader panicked%s: %v", callsite.Find(inRuntime), value)
-			}
-		}()
-		return load(ctx, alloc)
+	return func(ctx context.Context, alloc Alloc[T]) error {
+		return runGuarded(g, waiting, "loader", func() error { return load(ctx, alloc) })
 	}
+}
+
+// runGuarded runs a function of the user's so that it cannot leave the waiting ranks without an outcome: a collective that needs
+// those ranks is an error, and so is a panic.
+func runGuarded(g *group.Group, waiting []int, name string, run func() error) (err error) {
+	end := group.BeginLoader(g, waiting)
+	defer end()
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("the %s panicked%s: %v", name, callsite.Find(inRuntime), value)
+		}
+	}()
+	return run()
 }
 
 func inRuntime(function string) bool { return strings.HasPrefix(function, "runtime.") }

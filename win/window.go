@@ -1,9 +1,11 @@
-// Package win gives the processes on a node one copy of an array.
+// Package win gives the processes on a node one copy of an array, or of any Go value.
 //
-// A [Table] is loaded once and then read by all: see [LoadOnce], [Load] and, for processes that no launcher started,
-// [LoadNamed]. A [Window] has a part for each rank, and every rank may read and write all of it: see [AllocateShared].
+// A [Shared] value is built once, and then read by all as ordinary Go, with its structs, strings, slices, pointers and [Map]s:
+// see [Share] and, for processes that no launcher started, [ShareNamed]. [Follow] gives one that can be replaced while it is read.
 //
-// Elements are numbers, or arrays and structs of them. A pointer would mean nothing in another process.
+// A [Table] is an array that is loaded once and then read by all: see [LoadOnce], [Load] and [LoadNamed]. A [Window] has a part for
+// each rank, and every rank may read and write all of it: see [AllocateShared]. The elements of both are numbers, or arrays and
+// structs of them.
 package win
 
 import (
@@ -18,7 +20,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/spares"
 )
 
-// ErrClosed is returned for a window that has been closed or freed.
+// ErrClosed is returned for a window that has been closed or freed, and for a [Live] that has been closed.
 var ErrClosed = errors.New("the window is closed")
 
 // Window is an array that the ranks of a node share, made of one part for each. They use it with plain loads and

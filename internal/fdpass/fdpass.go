@@ -87,6 +87,18 @@ func checkPeer(fd int) error {
 	return nil
 }
 
+// Dup returns a second descriptor of a file.
+func Dup(file *os.File) (dup *os.File, err error) {
+	err = Control(file, func(fd int) error {
+		fd, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err == nil {
+			dup = os.NewFile(uintptr(fd), file.Name())
+		}
+		return os.NewSyscallError("dup", err)
+	})
+	return dup, err
+}
+
 // CloseAll closes files and ignores errors. It is for received descriptors, through which nothing was written.
 func CloseAll(files []*os.File) {
 	for _, file := range files {

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 )
 
-var errInLoader = errors.New("a table's loader cannot call this collective, since only one process on each node runs " +
+var errInLoader = errors.New("a build function or a table's loader cannot call this collective, since only one process on each node runs " +
 	"the loader while the others wait: call it before or after the load")
 
 // loader is a call of a table's loader that has not returned yet.

@@ -22,6 +22,7 @@ import (
 type region struct {
 	start, end uintptr
 	message    string // for standard error, after a fault; only in the lists readOnly and closed
+	afterClose string // the mistake that a use after Close would be; only in the list readOnly
 	file       File   // only in the list shared
 }
 
@@ -43,7 +44,7 @@ var (
 )
 
 // ErrReadOnly is returned by a call that is asked to write to a read-only buffer: see IsReadOnly.
-var ErrReadOnly = errors.New("the receive buffer is a table, which is read-only: receive into a slice or a window")
+var ErrReadOnly = errors.New("the receive buffer is a table, which is read-only, or lies in a shared value: receive into a slice or a window")
 
 // IsReadOnly reports whether a buffer is not empty and starts in a read-only mapping.
 func IsReadOnly(buffer []byte) bool {
@@ -79,12 +80,23 @@ func SetUnshared(mapping []byte) {
 	shared.replace(mapping)
 }
 
-// SetReadOnly records that a whole mapping cannot be written.
+// SetReadOnly records that a whole mapping cannot be written, unless that is recorded already.
 func SetReadOnly(mapping []byte) {
-	site := cmp.Or(callsite.Find(inLibrary), " earlier")
+	if !IsReadOnly(mapping) {
+		setReadOnly(mapping, "a table", "Close", callsite.Find(inLibrary))
+	}
+}
+
+// SetReadOnlyAs is SetReadOnly in place of any earlier record. The messages call the mapping what, and the end of its life until.
+func SetReadOnlyAs(mapping []byte, what, until string) {
+	setReadOnly(mapping, what, until, callsite.Find(inLibrary))
+}
+
+func setReadOnly(mapping []byte, what, until, site string) {
 	mu.Lock()
 	defer mu.Unlock()
-	readOnly.put(mapping, "store to a table, which is read-only", "loaded"+site)
+	readOnly.replace(mapping)
+	readOnly.put(mapping, "store to "+what+", which is read-only", "loaded"+cmp.Or(site, " earlier"), "use of "+what+" after "+until)
 }
 
 // SetClosed records that a whole mapping has been made inaccessible. If it holds closed buffers, their records stay instead.
@@ -92,11 +104,11 @@ func SetClosed(mapping []byte) {
 	site := cmp.Or(callsite.Find(inLibrary), " earlier")
 	mu.Lock()
 	defer mu.Unlock()
-	if IsReadOnly(mapping) {
-		closed.put(mapping, "use of a table after Close", "closed"+site)
-	} else {
-		closed.put(mapping, "use of a window or segment after Close or Free", "closed"+site)
+	mistake := "use of a window or segment after Close or Free"
+	if r := readOnly.find(elem.Address(mapping)); r != nil {
+		mistake = r.afterClose
 	}
+	closed.put(mapping, mistake, "closed"+site, "")
 	readOnly.replace(mapping)
 }
 
@@ -106,7 +118,7 @@ func SetBufferClosed(pages []byte) (forget func()) {
 	site := cmp.Or(callsite.Find(inLibrary), " earlier")
 	mu.Lock()
 	defer mu.Unlock()
-	r := closed.put(pages, "use of a buffer from comm.Alloc after Close", "closed"+site)
+	r := closed.put(pages, "use of a buffer from comm.Alloc after Close", "closed"+site, "")
 	return func() {
 		mu.Lock()
 		defer mu.Unlock()
@@ -161,12 +173,13 @@ func newRegion(memory []byte) *region {
 
 // put adds and returns a region in which an access faults. It returns nil if the list already has any part of the memory.
 // The caller holds mu.
-func (l *list) put(memory []byte, mistake, origin string) *region {
+func (l *list) put(memory []byte, mistake, origin, afterClose string) *region {
 	if first, last := overlapping(l.load(), memory); first < last {
 		return nil
 	}
 	installHandler.Do(explainFaults)
 	r := newRegion(memory)
+	r.afterClose = afterClose
 	r.message = fmt.Sprintf("onecopy: %s: the fault is in the %s at %#x, %s\n", mistake, size.Format(len(memory)), r.start, origin)
 	l.replace(memory, r)
 	return r

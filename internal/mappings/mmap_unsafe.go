@@ -44,7 +44,7 @@ func MapAligned(fd, length, protection int) ([]byte, error) {
 	if slack > 0 {
 		start = int(-uintptr(unsafe.Pointer(&area[0])) % uintptr(HugePageSize))
 	}
-	mapping, err := mmap(fd, &area[start], length, protection, unix.MAP_SHARED|unix.MAP_FIXED)
+	mapping, err := mmap(fd, unsafe.Pointer(&area[start]), length, protection, unix.MAP_SHARED|unix.MAP_FIXED)
 	if err != nil {
 		Unmap(area)
 		return nil, err
@@ -54,9 +54,34 @@ func MapAligned(fd, length, protection int) ([]byte, error) {
 	return mapping, nil
 }
 
+// MapAt maps whole pages of a file at an address. It fails with EEXIST if any of the addresses is in use, or does not exist here.
+//
+//go:nocheckptr
+func MapAt(address uintptr, fd, length, protection int) ([]byte, error) {
+	// Without MAP_FIXED the address is a hint, which the kernel follows if it can.
+	mapping, err := mmap(fd, unsafe.Add(nil, address), length, protection, unix.MAP_SHARED)
+	if err == nil && uintptr(unsafe.Pointer(&mapping[0])) != address {
+		Unmap(mapping)
+		return nil, unix.EEXIST
+	}
+	return mapping, err
+}
+
+// EditPrivately lets edit change some pages of a read-only mapping of a file, for this process alone. The pages that it writes to are
+// copied, and the others stay shared. The pages begin at that offset in the file.
+func EditPrivately(pages []byte, fd, offset int, edit func()) error {
+	_, err := unix.MmapPtr(fd, int64(offset), unsafe.Pointer(&pages[0]), uintptr(len(pages)),
+		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_FIXED)
+	if err != nil {
+		return err
+	}
+	edit()
+	return unix.Mprotect(pages, unix.PROT_READ)
+}
+
 // MakeInaccessible releases a mapping's memory, and keeps its addresses reserved.
 func MakeInaccessible(mapping []byte) error {
-	_, err := mmap(-1, &mapping[0], len(mapping), unix.PROT_NONE, inaccessible|unix.MAP_FIXED)
+	_, err := mmap(-1, unsafe.Pointer(&mapping[0]), len(mapping), unix.PROT_NONE, inaccessible|unix.MAP_FIXED)
 	return err
 }
 
@@ -71,8 +96,8 @@ func MovePages(mapping []byte) ([]byte, error) {
 	return unsafe.Slice((*byte)(start), length), nil
 }
 
-func mmap(fd int, at *byte, length, protection, flags int) ([]byte, error) {
-	start, err := unix.MmapPtr(fd, 0, unsafe.Pointer(at), uintptr(length), protection, flags)
+func mmap(fd int, at unsafe.Pointer, length, protection, flags int) ([]byte, error) {
+	start, err := unix.MmapPtr(fd, 0, at, uintptr(length), protection, flags)
 	if err != nil {
 		return nil, err
 	}

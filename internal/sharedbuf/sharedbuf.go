@@ -23,7 +23,7 @@ type Ref struct {
 // Register lets Locate find buffers in a mapping of a whole file. The descriptor must stay open until Unregister.
 // Closes is nil, unless parts of the file are freed while the file stays open: see [CloseCount].
 func Register(mapping []byte, fd int, closes *CloseCount) {
-	id, _ := identify(fd, "")
+	id := FileID(fd)
 	if id == 0 {
 		return
 	}
@@ -65,6 +65,12 @@ func Locate(buffer []byte) (Ref, bool) {
 func (r Ref) Add(bytes int) Ref {
 	r.offset += uint64(bytes)
 	return r
+}
+
+// FileID returns a number that tells an open file in memory from all others on the node.
+func FileID(fd int) uint64 {
+	id, _ := identify(fd, "")
+	return id
 }
 
 // identify returns a number that tells a file from all others on the node, and the file's size. The number is 0 for

@@ -8,13 +8,18 @@ import (
 	"github.com/onecopy-hpc/onecopy/shm"
 )
 
-// Options says how a window or table is allocated. Package win documents the option behind each field.
+// Options says how a window, table or shared value is allocated. Package win documents the option behind each field.
 type Options struct {
-	Lazy, Noncontiguous, Aligned, Named, Interleaved bool
+	Lazy, Noncontiguous, Aligned, Named, Interleaved, NpyHeader bool
 
 	Alignment int    // in bytes
 	Name      string // of the file in /dev/shm, if Named is set
 	HugePages shm.HugePages
+
+	// These fields are only for a shared value.
+	HasBuilder, PerNode, Cached bool
+	Builder                     int
+	CachePath, CacheVersion     string
 
 	RMA *RMA
 }

@@ -1,0 +1,281 @@
+package win
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/internal/group"
+	"github.com/onecopy-hpc/onecopy/win/internal/image"
+	"github.com/onecopy-hpc/onecopy/win/internal/readers"
+)
+
+const liveLabel = "onecopy-live"
+
+// Live is a named, shared value that any of its followers can replace while the others read it. [Shared] says what it may hold.
+// Its methods are safe from several goroutines.
+type Live[T any] struct {
+	// These fields do not change after Follow.
+	name        string
+	options     options
+	publication *publication
+	server      *fdpass.Server
+	stop        chan struct{} // closed by Close
+	watching    sync.WaitGroup
+
+	current atomic.Pointer[version[T]] // nil after Close
+	mu      sync.Mutex                 // held while current changes
+}
+
+// version is one of the values that a Live has had, in this process.
+type version[T any] struct {
+	value      T
+	generation uint64
+	// tried is the latest generation that this process has tried to attach: this one, unless an attempt has failed.
+	tried   atomic.Uint64
+	readers *readers.Count
+}
+
+// Follow is [ShareNamed] for a value that is replaced from time to time, as a server's index is. It runs build only if no process
+// follows the name yet. The name, with its latest value, lasts as long as any process follows it.
+// Follow, ShareNamed and [LoadNamed] each have names of their own.
+func Follow[T any](ctx context.Context, name string, build func(context.Context, *Arena) (T, error), opts ...Option) (_ *Live[T], err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("following value %q: %w", name, err)
+		}
+	}()
+	o, err := applyOptions(forNamedValue, opts, group.Node{})
+	if err := errors.Join(err, checkBuild(build)); err != nil {
+		return nil, err
+	}
+	l := &Live[T]{name: name, options: o, stop: make(chan struct{})}
+	b := l.builder(build)
+	var first *mappedImage
+	defer func() { _ = first.release() }()
+	l.server, err = joinByName[T](ctx, name, namedKind[string]{
+		label: liveLabel, files: publicationFiles,
+		create: func(label string) (lockAddress string, _ []*os.File, err error) {
+			first, err = sealed(b.loadOrBuild(ctx))
+			if err != nil {
+				return "", nil, err
+			}
+			files, err := l.join(createPublication(ctx, label, first))
+			if err != nil {
+				return "", nil, err
+			}
+			return l.publication.lockAddress, files, nil
+		},
+		attach: func(lockAddress string, files []*os.File) ([]*os.File, error) {
+			return l.join(openPublication(lockAddress, files))
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	l.watching.Go(l.watch)
+	if b.built && o.Cached {
+		l.saveFirst(ctx, b, first)
+	}
+	return l, nil
+}
+
+func (l *Live[T]) builder(build func(context.Context, *Arena) (T, error)) *builder[T] {
+	return &builder[T]{build: build, label: valueLabel + ":" + l.name, options: l.options, mappers: 1}
+}
+
+// join takes over a publication that a call has just made or opened, and attaches its value. It returns the files to serve.
+func (l *Live[T]) join(p *publication, err error) ([]*os.File, error) {
+	if err != nil {
+		return nil, err
+	}
+	l.publication = p
+	if _, err := l.attachLatest(); err != nil {
+		p.close()
+		return nil, err
+	}
+	return p.files(), nil
+}
+
+// saveFirst saves the first value in the cache file, unless another follower is already replacing it.
+func (l *Live[T]) saveFirst(ctx context.Context, b *builder[T], first *mappedImage) {
+	if lock, err := fdpass.Listen(l.publication.lockAddress); err == nil {
+		defer lock.Close()
+		if l.publication.generation() == firstGeneration {
+			b.saveIfBuilt(ctx, first)
+		}
+	}
+}
+
+// Acquire returns the latest value, which stays whole and valid until release is called, even if it is replaced or the Live is
+// closed meanwhile. Any later use of it crashes the program, even of a string: keep a copy from [strings.Clone] instead.
+// Further calls of release do nothing. After Close, Acquire returns the zero T.
+//
+// Acquire takes no lock, and goroutines that call it at the same time do not slow each other down. So call it for each request.
+func (l *Live[T]) Acquire() (value T, release func()) {
+	// This function is small enough to be inlined, which keeps hold and release off the heap.
+	var hold readers.Hold
+	return l.acquire(&hold), hold.Release
+}
+
+func (l *Live[T]) acquire(hold *readers.Hold) (value T) {
+	for {
+		v := l.current.Load()
+		if v == nil {
+			return value
+		}
+		if !v.readers.Acquire(hold) {
+			continue
+		}
+		// The publication's memory is read only now, when the version keeps it mapped.
+		if l.publication.generation() == v.tried.Load() {
+			return v.value
+		}
+		hold.Release()
+		l.update(false)
+	}
+}
+
+// update makes the latest value the current one. If that fails, as for lack of descriptors, the old one stays, and only a
+// call with retry tries again.
+func (l *Live[T]) update(retry bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	old := l.current.Load()
+	if old == nil {
+		return
+	}
+	if latest := l.publication.generation(); latest == old.generation || latest == old.tried.Load() && !retry {
+		return
+	}
+	generation, err := l.attachLatest()
+	if err == nil {
+		old.readers.Retire()
+	} else if old.tried.Swap(generation) != generation {
+		slog.Warn("onecopy: this process goes on with an old value, since it cannot map the new one", "name", l.name, "error", err)
+	}
+}
+
+// attachLatest sets l.current. It returns the generation that it has tried. The caller holds l.mu, or is Follow.
+func (l *Live[T]) attachLatest() (generation uint64, err error) {
+	p := l.publication
+	generation, header, file, err := p.latest()
+	if err != nil {
+		return generation, err
+	}
+	mapped, err := attachFile(file, header, l.options)
+	if err != nil {
+		return generation, err
+	}
+	p.addUser()
+	v := &version[T]{value: image.Root[T](mapped.memory.bytes, mapped.header), generation: generation}
+	v.tried.Store(generation)
+	v.readers = readers.New(func() {
+		_ = mapped.release() // the last reader has no way to report an error
+		p.removeUser()
+	})
+	l.current.Store(v)
+	return generation, nil
+}
+
+// watchInterval is how long a follower that calls no Acquire may keep an old value in memory.
+const watchInterval = 100 * time.Millisecond
+
+// watch runs on a goroutine of its own, until Close.
+func (l *Live[T]) watch() {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-l.stop:
+			return
+		case <-ticker.C:
+			l.update(true)
+			l.publication.cleanUpAfterDeath()
+		}
+	}
+}
+
+// Replace runs build in this process, and makes the result the value of every follower. Once it has returned, Acquire gives the new
+// value in every process, and this process may exit. An old value is freed when its last reader has released it or died, so until
+// then the node needs memory for both. If Replace fails, or its process dies, the old value stays.
+//
+// Calls of Replace for one name take turns, in whichever processes they are. With [CacheFile], Replace always builds, and saves the result.
+func (l *Live[T]) Replace(ctx context.Context, build func(context.Context, *Arena) (T, error)) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("replacing value %q: %w", l.name, err)
+		}
+	}()
+	if err := checkBuild(build); err != nil {
+		return err
+	}
+	if !l.usePublication() {
+		return errLiveClosed
+	}
+	defer l.publication.removeUser()
+	// Nobody answers on the lock's address, so this waits until its holder has closed it or died.
+	lock, _, _, err := bindOrFetch(ctx, l.publication.lockAddress, 0)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	b := l.builder(build)
+	mapped, err := sealed(b.run(ctx))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = mapped.release() }()
+	if err := l.publish(mapped); err != nil {
+		return err
+	}
+	l.update(true)
+	b.saveIfBuilt(ctx, mapped)
+	return nil
+}
+
+// errLiveClosed matches ErrClosed, whose own text speaks of a window.
+var errLiveClosed = fmt.Errorf("it is closed%.0w", ErrClosed)
+
+// usePublication keeps the publication's memory mapped until removeUser, and reports false after Close.
+func (l *Live[T]) usePublication() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	open := l.current.Load() != nil
+	if open {
+		l.publication.addUser()
+	}
+	return open
+}
+
+func (l *Live[T]) publish(mapped *mappedImage) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.current.Load() == nil {
+		return errLiveClosed
+	}
+	return l.publication.publish(mapped)
+}
+
+// Close stops following the name, without waiting for any other process or for readers. A value that has been acquired stays valid
+// until it is released. Close may be called again.
+func (l *Live[T]) Close() error {
+	l.mu.Lock()
+	last := l.current.Swap(nil)
+	l.mu.Unlock()
+	if last == nil {
+		return nil
+	}
+	close(l.stop)
+	l.watching.Wait()
+	_ = l.server.Close() // an earlier failure of the server only made later processes build their own value
+	last.readers.Retire()
+	l.publication.close()
+	return nil
+}
