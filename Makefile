@@ -8,10 +8,10 @@ LINTER := $(TOOLS)/golangci-lint
 # Debian 12 packages for the system tests: the guest, Slurm, and MPICH with a compiler.
 SYSTEM_PACKAGES := qemu-system-x86 busybox-static kmod xz-utils zstd munge slurmctld slurmd slurm-client \
 	openmpi-bin openssh-server openssh-client iproute2 nftables \
-	mpich libmpich-dev gcc libc6-dev python3 prometheus tmux qemu-user rpm git smem time
+	mpich libmpich-dev gcc libc6-dev python3 python3-numpy prometheus tmux qemu-user rpm git smem time
 
 # The programs of the truth suite, beyond those.
-TRUTH_PACKAGES := postgresql-15 redis-server sqlite3 memcached python3-lmdb python3-numpy openjdk-17-jdk-headless \
+TRUTH_PACKAGES := postgresql-15 redis-server sqlite3 memcached python3-lmdb openjdk-17-jdk-headless \
 	g++ clang netpipe-mpich2 lammps bwa minimap2 bowtie2 samtools jellyfish perl ruby php-cli r-base-core \
 	imagemagick x264 mbuffer
 

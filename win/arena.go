@@ -7,6 +7,7 @@ import (
 	"os"
 	"reflect"
 	"sync"
+	"syscall"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/gclimit"
@@ -90,7 +91,11 @@ func (a *Arena) reserveUpTo(end int) error {
 		end = roundUp(end, shm.HugePageSize)
 	}
 	if len(a.mappings) == 0 || end > len(a.mappings[len(a.mappings)-1].bytes) {
-		if err := a.grow(max(end, 2*a.reserved, shm.HugePageSize)); err != nil {
+		err := a.grow(max(end, 2*a.reserved, shm.HugePageSize))
+		if errors.Is(err, syscall.ENOMEM) { // under ulimit -v, addresses are scarce
+			err = a.grow(end)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -132,7 +137,7 @@ func (a *Arena) close() {
 	}
 }
 
-// finish copies the value at root behind the arrays from Make, and returns the image. Mappers is the number of processes that will map it.
+// finish copies the value at root into the file, after the arrays from Make, and returns the image. Mappers is the number of processes that will map it.
 func (a *Arena) finish(root reflect.Value, mappers int) (_ *mappedImage, err error) {
 	file := a.end()
 	defer file.Close()
@@ -151,7 +156,7 @@ func (a *Arena) finish(root reflect.Value, mappers int) (_ *mappedImage, err err
 	if err := mappings.FixSize(file, bytes); err != nil {
 		return nil, fmt.Errorf("creating a segment of %s: %w", size.Format(bytes), err)
 	}
-	m, err := mapAgain(file, o.atFreeAddress(0, bytes))
+	m, err := mapAgain(file, o.withImageAddresses(0, bytes))
 	if err != nil {
 		return nil, err
 	}

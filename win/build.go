@@ -3,10 +3,12 @@ package win
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"runtime/debug"
 	"runtime/metrics"
 
+	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/group"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/win/internal/image"
@@ -24,13 +26,19 @@ type builder[T any] struct {
 	group   *group.Group
 	waiting []int
 
-	built bool // the build function has run, so the cache file does not have the image
+	built bool // the image has come from the build function, and not from the cache file
 }
+
+// maxRootBytes bounds the size of T itself, which is passed by value.
+const maxRootBytes = size.MiB
 
 // checkBuild fails unless a build function can give a shared value.
 func checkBuild[T any](build func(context.Context, *Arena) (T, error)) error {
 	if build == nil {
 		return errors.New("the build function is nil")
+	}
+	if bytes := elem.Size[T](); bytes > maxRootBytes {
+		return fmt.Errorf("type %.100s has %s, which each process would copy: share a pointer to it", reflect.TypeFor[T](), size.Format(bytes))
 	}
 	return image.Check(reflect.TypeFor[T]())
 }
@@ -59,7 +67,7 @@ func (b *builder[T]) run(ctx context.Context) (*mappedImage, error) {
 	if heapAllocated()-before >= minGarbageToFree {
 		debug.FreeOSMemory()
 	}
-	b.built = true
+	b.built = err == nil
 	return mapped, err
 }
 

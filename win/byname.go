@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/onecopy-hpc/onecopy/internal/fdpass"
+	"github.com/onecopy-hpc/onecopy/win/internal/image"
 )
 
 // namedKind is one of the things that unrelated processes find by a name: a table, a shared value or a live value. Each kind has
@@ -18,6 +19,7 @@ import (
 type namedKind[Note any] struct {
 	label string
 	files int
+	serve func(listener *os.File, note []byte, files ...*os.File) *fdpass.Server
 	// create makes the thing, with a label for its memory. The files that it returns stay open for as long as the thing is served.
 	create func(label string) (Note, []*os.File, error)
 	// attach takes over the files from a holder. It returns those to serve, as create does.
@@ -26,6 +28,7 @@ type namedKind[Note any] struct {
 
 // typedNote is a Note with the type for which it was made.
 type typedNote[Note any] struct {
+	Format   int // image.FormatVersion
 	TypeID   uint64
 	TypeName string
 	Note     Note
@@ -50,7 +53,7 @@ func joinByName[T, Note any](ctx context.Context, name string, kind namedKind[No
 			_ = listener.Close() // the processes that wait in its backlog then hold a new election
 		}
 	}()
-	own := typedNote[Note]{TypeID: typeID[T](), TypeName: fmt.Sprintf("%.200s", reflect.TypeFor[T]())}
+	own := typedNote[Note]{Format: image.FormatVersion, TypeID: typeID[T](), TypeName: fmt.Sprintf("%.200s", reflect.TypeFor[T]())}
 	if files == nil {
 		own.Note, files, err = kind.create(kind.label + ":" + name)
 		note, _ = json.Marshal(own) // plain fields cannot fail
@@ -61,7 +64,7 @@ func joinByName[T, Note any](ctx context.Context, name string, kind namedKind[No
 	if err != nil {
 		return nil, err
 	}
-	server = fdpass.Serve(listener, note, append(files, listener)...)
+	server = kind.serve(listener, note, append(files, listener)...)
 	return server, nil
 }
 
@@ -87,6 +90,8 @@ func (kind namedKind[Note]) checkAndAttach(own typedNote[Note], note []byte, fil
 	switch {
 	case err != nil:
 		err = fmt.Errorf("reading its holder's answer: %w", err)
+	case received.Format != own.Format:
+		err = errors.New("it was made by a program with another version of onecopy; use the same version or another name")
 	case received.TypeID != own.TypeID && received.TypeName == own.TypeName:
 		err = fmt.Errorf("it was made by a program whose type %q has other fields than this one's; use the same type or another name", own.TypeName)
 	case received.TypeID != own.TypeID:

@@ -46,6 +46,9 @@ type cache struct {
 }
 
 func cacheOf[T any](o options) cache {
+	if o.PerNode { // the nodes' values may differ, and their file system may be the same
+		o.CachePath += fmt.Sprint(".node", o.node.Index)
+	}
 	contents := sha256.Sum256(fmt.Appendf(nil, "%d %d %s", image.FormatVersion, typeID[T](), o.CacheVersion))
 	return cache{o, cacheHeader{Magic: [8]byte([]byte("onecopy\x00")), Contents: contents}, elem.Size[T]()}
 }
@@ -88,6 +91,13 @@ func (c cache) load(ctx context.Context, label string, mappers int) (*mappedImag
 		}
 		return err
 	})
+}
+
+// remove removes the file, unless it is something other than a regular file.
+func (c cache) remove() {
+	if info, err := os.Stat(c.options.CachePath); err == nil && info.Mode().IsRegular() {
+		_ = os.Remove(c.options.CachePath) // what fails this also fails the save, which warns
+	}
 }
 
 // saveOrWarn saves an image that this process has made. A failure costs only a build at the next start, so it fails no call.

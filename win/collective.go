@@ -20,7 +20,8 @@ import (
 // system error or the context's error in [errors.Is].
 type RankError = collerr.RankError
 
-// collective is one rank's state in a call that makes a window or a table; share.go has a shared value's variant. Both take the same steps:
+// collective is one rank's state in a call that makes a window, a table or a shared value. share.go lists the steps for a value.
+// A window and a table take these:
 //
 //  1. The ranks compare their arguments (beginCollective).
 //  2. Each node's owner, its lowest rank, checks that the memory fits, creates the segment (createMemory), and tells

@@ -69,3 +69,62 @@ func ExampleLoadNamed() {
 	fmt.Println(table.Data())
 	// Output: [2 3 5 7]
 }
+
+func ExampleShare() {
+	type gene struct {
+		Name  string
+		Bases []byte
+	}
+	type reference struct {
+		Genes  []gene
+		ByName win.Map[string, *gene]
+	}
+	err := comm.Run(func(ctx context.Context, world *comm.Comm) error {
+		shared, err := win.Share(ctx, world, func(_ context.Context, a *win.Arena) (*reference, error) {
+			bases, err := win.Make[byte](a, 8) // in shared memory from the start
+			if err != nil {
+				return nil, err
+			}
+			copy(bases, "ACGTTTGA")
+			genes := []gene{{"BRCA1", bases[:5]}, {"TP53", bases[5:]}}
+			return &reference{genes, win.MapOf(map[string]*gene{"BRCA1": &genes[0], "TP53": &genes[1]})}, nil
+		})
+		if err != nil {
+			return err
+		}
+		defer shared.Close()
+		found, _ := shared.Value().ByName.Get("TP53")
+		fmt.Printf("%s\n", found.Bases)
+		return nil
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output: TGA
+}
+
+func ExampleFollow() {
+	ctx := context.Background()
+	prices := func(tea int) func(context.Context, *win.Arena) (win.Map[string, int], error) {
+		return func(context.Context, *win.Arena) (win.Map[string, int], error) {
+			return win.MapOf(map[string]int{"tea": tea}), nil
+		}
+	}
+	live, err := win.Follow(ctx, "example-prices", prices(3)) // builds only if no process of this user follows the name
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer live.Close()
+	before, releaseBefore := live.Acquire()
+	defer releaseBefore()
+	if err := live.Replace(ctx, prices(4)); err != nil { // for all the processes
+		log.Print(err)
+	}
+	after, releaseAfter := live.Acquire()
+	defer releaseAfter()
+	fmt.Println(before.Get("tea"))
+	fmt.Println(after.Get("tea"))
+	// Output:
+	// 3 true
+	// 4 true
+}

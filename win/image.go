@@ -18,7 +18,7 @@ import (
 // users in the process share the mapping, as the ranks of commtest do.
 type mappedImage struct {
 	memory memory
-	header image.Header // as it is true of the file. If the mapping lies at another address, it has private copies of some pages
+	header image.Header // describes the file. If the mapping is not at its Base, the pages with pointers are private copies
 	key    imageKey
 	users  int // guarded by mappedImages.mu
 }
@@ -36,9 +36,9 @@ var mappedImages = struct {
 // addressAttempts is how many random addresses are tried. One almost always does, since terabytes are free.
 const addressAttempts = 8
 
-// atFreeAddress returns the options for a mapping of an image at an address that other processes are likely to have free too.
+// withImageAddresses returns the options for a mapping of an image at an address that other processes are likely to have free too.
 // Preferred comes first, unless it is 0.
-func (o options) atFreeAddress(preferred uint64, bytes int) options {
+func (o options) withImageAddresses(preferred uint64, bytes int) options {
 	o.addresses = nil
 	if preferred != 0 && preferred%uint64(shm.HugePageSize) == 0 {
 		o.addresses = append(o.addresses, uintptr(preferred))
@@ -104,7 +104,7 @@ func (mapped *mappedImage) bytes() []byte { return mapped.memory.bytes[:mapped.h
 
 // copyImage makes a writable image from the bytes of another, which fill supplies. It relocates them if their address is taken.
 func copyImage(ctx context.Context, label string, header image.Header, mappers int, o options, fill func([]byte) error) (*mappedImage, error) {
-	m, _, err := createReserved(ctx, label, header.Bytes(), mappers, o.atFreeAddress(header.Base, header.Bytes()))
+	m, _, err := createReserved(ctx, label, header.Bytes(), mappers, o.withImageAddresses(header.Base, header.Bytes()))
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +118,7 @@ func copyImage(ctx context.Context, label string, header image.Header, mappers i
 
 // moved relocates an image that is not sealed yet to another address, and returns the new mapping. The old one is useless afterwards.
 func (mapped *mappedImage) moved(o options) (*mappedImage, error) {
-	m, err := mapAgain(mapped.file(), o.atFreeAddress(0, len(mapped.memory.bytes)))
+	m, err := mapAgain(mapped.file(), o.withImageAddresses(0, len(mapped.memory.bytes)))
 	if err != nil {
 		return nil, err
 	}
@@ -148,7 +148,7 @@ func attachImage(segment *shm.Segment, header image.Header, mayRelocate bool, o 
 		_ = m.close()
 		return nil, fmt.Errorf("its address is taken in this process, and copying its pointers failed: %w", err)
 	}
-	gclimit.Start() // the memory was taken before, so a later reading is soon enough
+	gclimit.Start() // attaching takes no memory, so the collector's limit need not change at once
 	return recordImage(m, header), nil
 }
 

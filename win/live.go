@@ -61,6 +61,7 @@ func Follow[T any](ctx context.Context, name string, build func(context.Context,
 	defer func() { _ = first.release() }()
 	l.server, err = joinByName[T](ctx, name, namedKind[string]{
 		label: liveLabel, files: publicationFiles,
+		serve: fdpass.ServeUntilClosed, // if the name became free, a second value would get it, and replacements would reach only that one
 		create: func(label string) (lockAddress string, _ []*os.File, err error) {
 			first, err = sealed(b.loadOrBuild(ctx))
 			if err != nil {
@@ -117,7 +118,8 @@ func (l *Live[T]) saveFirst(ctx context.Context, b *builder[T], first *mappedIma
 // closed meanwhile. Any later use of it crashes the program, even of a string: keep a copy from [strings.Clone] instead.
 // Further calls of release do nothing. After Close, Acquire returns the zero T.
 //
-// Acquire takes no lock, and goroutines that call it at the same time do not slow each other down. So call it for each request.
+// Acquire takes a few nanoseconds, and goroutines that call it at the same time do not slow each other down. So call it for each request.
+// The first call after a replacement maps the new value, and the last release of an old value unmaps that.
 func (l *Live[T]) Acquire() (value T, release func()) {
 	// This function is small enough to be inlined, which keeps hold and release off the heap.
 	var hold readers.Hold
@@ -138,27 +140,34 @@ func (l *Live[T]) acquire(hold *readers.Hold) (value T) {
 			return v.value
 		}
 		hold.Release()
-		l.update(false)
+		if old := l.update(); old != nil {
+			go old.readers.Retire() // freeing a large value takes too long for a request
+		}
 	}
 }
 
-// update makes the latest value the current one. If that fails, as for lack of descriptors, the old one stays, and only a
-// call with retry tries again.
-func (l *Live[T]) update(retry bool) {
+// update makes the latest value the current one, and returns the old one for the caller to retire. It returns nil if nothing has changed.
+// If the latest value cannot be mapped, as for lack of descriptors, the old one stays, and Acquire does not try again.
+func (l *Live[T]) update() (old *version[T]) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	old := l.current.Load()
-	if old == nil {
-		return
-	}
-	if latest := l.publication.generation(); latest == old.generation || latest == old.tried.Load() && !retry {
-		return
+	old = l.current.Load()
+	if old == nil || l.publication.generation() == old.generation {
+		return nil
 	}
 	generation, err := l.attachLatest()
 	if err == nil {
+		return old
+	}
+	if old.tried.Swap(generation) != generation {
+		slog.Warn("onecopy: this process goes on with an old value until it can map the new one", "name", l.name, "error", err)
+	}
+	return nil
+}
+
+func (l *Live[T]) updateAndRetire() {
+	if old := l.update(); old != nil {
 		old.readers.Retire()
-	} else if old.tried.Swap(generation) != generation {
-		slog.Warn("onecopy: this process goes on with an old value, since it cannot map the new one", "name", l.name, "error", err)
 	}
 }
 
@@ -196,7 +205,7 @@ func (l *Live[T]) watch() {
 		case <-l.stop:
 			return
 		case <-ticker.C:
-			l.update(true)
+			l.updateAndRetire()
 			l.publication.cleanUpAfterDeath()
 		}
 	}
@@ -206,7 +215,9 @@ func (l *Live[T]) watch() {
 // value in every process, and this process may exit. An old value is freed when its last reader has released it or died, so until
 // then the node needs memory for both. If Replace fails, or its process dies, the old value stays.
 //
-// Calls of Replace for one name take turns, in whichever processes they are. With [CacheFile], Replace always builds, and saves the result.
+// Calls of Replace for one name take turns, in whichever processes they are. The new value may be made from parts of the old one.
+// With [CacheFile], Replace always builds, and saves the result; so all followers that replace the value should pass that option.
+// A follower that cannot map the new value, as for lack of descriptors, warns through [log/slog], and keeps the old one until it can.
 func (l *Live[T]) Replace(ctx context.Context, build func(context.Context, *Arena) (T, error)) (err error) {
 	defer func() {
 		if err != nil {
@@ -216,10 +227,9 @@ func (l *Live[T]) Replace(ctx context.Context, build func(context.Context, *Aren
 	if err := checkBuild(build); err != nil {
 		return err
 	}
-	if !l.usePublication() {
+	if l.current.Load() == nil {
 		return errLiveClosed
 	}
-	defer l.publication.removeUser()
 	// Nobody answers on the lock's address, so this waits until its holder has closed it or died.
 	lock, _, _, err := bindOrFetch(ctx, l.publication.lockAddress, 0)
 	if err != nil {
@@ -227,7 +237,11 @@ func (l *Live[T]) Replace(ctx context.Context, build func(context.Context, *Aren
 	}
 	defer lock.Close()
 	b := l.builder(build)
+	// The new value may point into the old one, which must then outlast the copy.
+	_, releaseOld := l.Acquire()
+	defer releaseOld()
 	mapped, err := sealed(b.run(ctx))
+	releaseOld()
 	if err != nil {
 		return err
 	}
@@ -235,30 +249,22 @@ func (l *Live[T]) Replace(ctx context.Context, build func(context.Context, *Aren
 	if err := l.publish(mapped); err != nil {
 		return err
 	}
-	l.update(true)
+	l.updateAndRetire()
 	b.saveIfBuilt(ctx, mapped)
 	return nil
 }
 
-// errLiveClosed matches ErrClosed, whose own text speaks of a window.
+// errLiveClosed matches ErrClosed, whose own text speaks of a window. The precision of 0 leaves that text out.
 var errLiveClosed = fmt.Errorf("it is closed%.0w", ErrClosed)
-
-// usePublication keeps the publication's memory mapped until removeUser, and reports false after Close.
-func (l *Live[T]) usePublication() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	open := l.current.Load() != nil
-	if open {
-		l.publication.addUser()
-	}
-	return open
-}
 
 func (l *Live[T]) publish(mapped *mappedImage) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.current.Load() == nil {
 		return errLiveClosed
+	}
+	if l.options.Cached {
+		cacheOf[T](l.options).remove() // otherwise a restart would go back to the old value if the new one is not saved
 	}
 	return l.publication.publish(mapped)
 }
@@ -274,7 +280,7 @@ func (l *Live[T]) Close() error {
 	}
 	close(l.stop)
 	l.watching.Wait()
-	_ = l.server.Close() // an earlier failure of the server only made later processes build their own value
+	_ = l.server.Close() // it does not stop by itself
 	last.readers.Retire()
 	l.publication.close()
 	return nil

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/fdpass"
 	"github.com/onecopy-hpc/onecopy/internal/group"
 	"github.com/onecopy-hpc/onecopy/shm"
 )
@@ -37,7 +38,7 @@ func loadNamed[T any](ctx context.Context, name string, load func(context.Contex
 		Info tableInfo
 	}
 	server, err := joinByName[T](ctx, name, namedKind[tableNote]{
-		label: tableLabel, files: 1,
+		label: tableLabel, files: 1, serve: fdpass.Serve,
 		create: func(label string) (tableNote, []*os.File, error) {
 			table, err = runLoader(ctx, label, load, 1, o)
 			if err != nil {

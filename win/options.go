@@ -63,6 +63,7 @@ func PerNode() Option { return func(o *winopt.Options) { o.PerNode = true } }
 //
 // A file is used only if it is whole, belongs to this user, and cannot be written by others. Any other regular file at path is
 // replaced. If the value cannot be saved, as on a full disk, a warning goes to [log/slog] and the call succeeds.
+// With [PerNode], node K of the job uses the file path.nodeK.
 func CacheFile(path, version string) Option {
 	return func(o *winopt.Options) { o.Cached, o.CachePath, o.CacheVersion = true, path, version }
 }
@@ -76,6 +77,7 @@ func NoHugePages() Option { return func(o *winopt.Options) { o.HugePages = shm.H
 
 // RequireHugePages fails the allocation unless all of it gets huge pages. It uses transparent huge pages or, on a
 // kernel without them, the pool that vm.nr_hugepages sets aside. The memory is rounded up to whole huge pages.
+// A shared value cannot be built in that pool.
 func RequireHugePages() Option {
 	return func(o *winopt.Options) { o.HugePages = shm.HugePagesRequired }
 }

@@ -29,7 +29,7 @@ type publication struct {
 	mailboxes   fdpass.Mailboxes
 	memory      memory
 	control     *publicationControl
-	users       atomic.Int32 // of memory: the Live, its versions, and its calls of Replace
+	users       atomic.Int32 // of memory: the Live, and its versions
 }
 
 // publicationControl is all of a publication's shared memory. The holder of the lock writes it, and all followers read it.

@@ -15,12 +15,12 @@ import (
 )
 
 // Share gives every rank of c a read-only value, of which each node has one copy. It is collective. Rank 0 runs build, while the others
-// sleep: see [BuiltBy] and [PerNode]. The value is then copied into shared memory, and sent to the other nodes. [Shared] says what it may hold.
+// sleep, and may pass nil: see [BuiltBy] and [PerNode]. The value is then copied into shared memory, and sent to the other nodes. [Shared] says what it may hold.
 //
-// Nothing may change the value while it is copied, after build has returned. Keep no reference to it, so that the builder's own copy
+// Nothing may change or unmap the value while it is copied, after build has returned. Keep no reference to it, so that the builder's own copy
 // can be given back to the system. A collective call inside build is an error, as in the loader of [LoadOnce].
 //
-// Share succeeds on every rank or fails on every rank, and leaves c usable. If one rank is the cause, the error is a [*RankError].
+// Share succeeds on every rank or fails on every rank, and leaves c usable, unless a rank dies or its context ends. If one rank is the cause, the error is a [*RankError].
 // A value that does not fit in a node's memory is an error.
 func Share[T any](ctx context.Context, c *comm.Comm, build func(context.Context, *Arena) (T, error), opts ...Option) (_ *Shared[T], err error) {
 	defer func() {
@@ -79,7 +79,7 @@ func beginSharing[T any](ctx context.Context, c *comm.Comm, build func(context.C
 	if o.Builder < 0 || o.Builder >= c.Size() {
 		invalid = fmt.Errorf("BuiltBy names rank %d, but the ranks are 0 to %d", o.Builder, c.Size()-1)
 	}
-	if build == nil && mine.Builder != c.Rank() && !o.PerNode {
+	if isBuilder := mine.Builder == c.Rank() || o.PerNode && mapNodes(c)[c.Rank()] == c.Rank(); build == nil && !isBuilder {
 		build = func(context.Context, *Arena) (none T, _ error) { return none, nil } // it is never called
 	}
 	call, err := beginCollective(ctx, c, mine, errors.Join(invalid, checkBuild(build)), o)
@@ -203,8 +203,9 @@ func (s *sharing) sendToNodes(ctx context.Context) error {
 	return err
 }
 
-// handOver is one attempt to map each node's image at its owner's address, and reports whether all ranks have. Failure is this rank's
-// before the attempt, and moveFailure its failure in preparing the next. In the last attempt, a rank relocates the image for itself.
+// handOver is one attempt to map each node's image at its owner's address, and reports whether all ranks have. In the last attempt,
+// a rank relocates the image for itself. All ranks return the same err. Failure and moveFailure are this rank's alone, and the other
+// ranks have yet to learn of them: failure comes from the step before, and moveFailure is for the next attempt.
 func (s *sharing) handOver(ctx context.Context, failure error, isLast bool) (placed bool, moveFailure, err error) {
 	rank := s.comm.Rank()
 	owner := s.nodes[rank]

@@ -17,6 +17,9 @@ import (
 // The value may hold numbers, strings, arrays, slices, structs, pointers, a [Map] and a [time.Time]. Pointers and slices that overlap
 // in the value that was built also do so here, and cycles survive. A built-in map, an interface, a channel, a function, a lock, and
 // a type that depends on the identity of a pointer, such as netip.Addr, are refused before the build.
+//
+// A pointer to a global variable becomes a pointer to a copy of it. So a local time keeps the builder's time zone, and is not == to the
+// same time in [time.Local]: use Equal, or share times in UTC. A time loses its reading of the monotonic clock.
 type Shared[T any] struct {
 	image  *mappedImage
 	value  T
@@ -65,7 +68,7 @@ func ShareNamed[T any](ctx context.Context, name string, build func(context.Cont
 	b := builder[T]{build: build, options: o, mappers: 1}
 	var mapped *mappedImage
 	server, err := joinByName[T](ctx, name, namedKind[image.Header]{
-		label: valueLabel, files: 1,
+		label: valueLabel, files: 1, serve: fdpass.Serve,
 		create: func(label string) (image.Header, []*os.File, error) {
 			b.label = label
 			mapped, err = sealed(b.loadOrBuild(ctx))

@@ -41,6 +41,7 @@ func Listen(address string) (*os.File, error) {
 // Server answers the clients of a listener. Several processes may serve the same listener.
 type Server struct {
 	listener *os.File
+	patient  bool // it never gives up
 	closing  atomic.Bool
 	done     chan struct{}
 	err      error // why it stopped early; set before done is closed
@@ -49,14 +50,23 @@ type Server struct {
 // Serve takes over a listener, and gives each client the note and the files. The listener may be one of them.
 // The files must stay open until Close.
 func Serve(listener *os.File, note []byte, files ...*os.File) *Server {
-	s := &Server{listener: listener, done: make(chan struct{})}
+	return serve(&Server{listener: listener}, note, files)
+}
+
+// ServeUntilClosed is Serve for a listener whose address must stay taken. While this process has no descriptor to spare, clients wait.
+func ServeUntilClosed(listener *os.File, note []byte, files ...*os.File) *Server {
+	return serve(&Server{listener: listener, patient: true}, note, files)
+}
+
+func serve(s *Server, note []byte, files []*os.File) *Server {
+	s.done = make(chan struct{})
 	go func() {
 		defer close(s.done)
 		if err := s.run(append([]byte{accepted}, note...), files); !s.closing.Load() {
 			s.err = err
 		}
 		// Clients must not go on waiting for a server that has given up.
-		_ = listener.Close()
+		_ = s.listener.Close()
 	}()
 	return s
 }
@@ -95,7 +105,7 @@ func (s *Server) run(packet []byte, files []*os.File) error {
 			continue
 		}
 		failures++
-		if failures == acceptAttempts || s.closing.Load() {
+		if failures == acceptAttempts && !s.patient || s.closing.Load() {
 			return fmt.Errorf("accepting a connection: %w", err)
 		}
 		time.Sleep(acceptPause)

@@ -87,7 +87,7 @@ func SetReadOnly(mapping []byte) {
 	}
 }
 
-// SetReadOnlyAs is SetReadOnly in place of any earlier record. The messages call the mapping what, and the end of its life until.
+// SetReadOnlyAs is SetReadOnly in place of any earlier record. Its messages read "store to WHAT" and "use of WHAT after UNTIL".
 func SetReadOnlyAs(mapping []byte, what, until string) {
 	setReadOnly(mapping, what, until, callsite.Find(inLibrary))
 }

@@ -19,6 +19,8 @@ func TestMain(m *testing.M) {
 		"use-closed-buffer": useClosedBuffer,
 
 		"named": holdNamed, "window": holdWindow, "read": readSegment, "survive": surviveLoader,
+
+		"share-index": shareIndex, "follow-index": followIndex, "hold-index": holdIndex, "report-garbage": reportGarbage,
 	})
 }
 

@@ -31,6 +31,10 @@ func testLimit(t *testing.T, hierarchy, setting string) {
 	wantFromBoth(t, inJob(twoRanks(t, "-each=100")),
 		"not enough memory: 200 MiB is wanted", "of the 100 MiB that "+setting+" allows", filepath.Base(job), "the next one works")
 
+	if setting == "memory.max" {
+		testValuesUnderLimit(t, inJob)
+	}
+
 	// Cache is charged to whoever reads it first.
 	write(t, "/proc/sys/vm/drop_caches", "1")
 	harness.Succeed(t, inJob(harness.Program("cache", job)))

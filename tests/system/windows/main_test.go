@@ -24,7 +24,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	harness.Main(m, harness.Programs{"allocate": allocate, "count": count, "cache": fillCache, "named": holdNamed})
+	harness.Main(m, harness.Programs{"allocate": allocate, "count": count, "cache": fillCache, "named": holdNamed, "share-value": shareValue})
 }
 
 func write(t *testing.T, path, text string) {
@@ -152,6 +152,7 @@ func TestOnCgroupV2(t *testing.T) {
 	t.Run("memory.max", func(t *testing.T) { testLimit(t, "/sys/fs/cgroup", "memory.max") })
 	t.Run("memory.high", func(t *testing.T) { testLimit(t, "/sys/fs/cgroup", "memory.high") })
 	t.Run("small dev shm", testSmallDevShm)
+	t.Run("cache file on a full disk", testCacheOnAFullDisk)
 	t.Run("NUMA placement", testPlacement)
 	t.Run("huge pages", testHugePages)
 	t.Run("two users", testUsersAreKeptApart)

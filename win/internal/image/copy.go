@@ -59,7 +59,7 @@ func (c *Copier) copyChunk(from *chunk, memory []byte) {
 // adjustPointers makes the copies of a chunk's pointers point into the image, and records them in the image's bitmap.
 func (c *Copier) adjustPointers(from *chunk, words []uintptr, imageBitmap []uint64) {
 	s, firstIndex := &from.sections[withPointers], int(c.header.PointersStart/wordBytes)
-	// An element of the image's bitmap may have bits from two chunks, so it is collected here and then stored atomically.
+	// A block of the image's bitmap may have bits from two chunks, so it is collected here and then stored atomically.
 	var collected uint64
 	var collectedFor int
 	store := func() {
@@ -67,9 +67,9 @@ func (c *Copier) adjustPointers(from *chunk, words []uintptr, imageBitmap []uint
 			atomic.OrUint64(&imageBitmap[collectedFor], collected)
 		}
 	}
-	for element := range uintptr(bitmapWords) {
-		for pointers := from.pointers[element]; pointers != 0; pointers &= pointers - 1 {
-			index := s.indexOf(element, pointers&-pointers)
+	for block := range uintptr(chunkBlocks) {
+		for pointers := from.pointers[block]; pointers != 0; pointers &= pointers - 1 {
+			index := s.indexOf(block, pointers&-pointers)
 			words[index] = uintptr(c.header.Base) + c.offsetOf(words[index])
 			if at := (index - firstIndex) / 64; at != collectedFor {
 				store()
@@ -77,10 +77,10 @@ func (c *Copier) adjustPointers(from *chunk, words []uintptr, imageBitmap []uint
 			}
 			collected |= 1 << (uint(index-firstIndex) % 64)
 		}
-		for capacities := from.capacities[element]; capacities != 0; capacities &= capacities - 1 {
+		for capacities := from.capacities[block]; capacities != 0; capacities &= capacities - 1 {
 			// The length is read from the source, since it may lie in the chunk before, which may not have been copied yet.
-			capacity := from.address + (64*element+uintptr(bits.TrailingZeros64(capacities)))*wordBytes
-			words[s.indexOf(element, capacities&-capacities)] = wordAt(capacity - wordBytes)
+			capacity := from.address + (64*block+uintptr(bits.TrailingZeros64(capacities)))*wordBytes
+			words[s.indexOf(block, capacities&-capacities)] = wordAt(capacity - wordBytes)
 		}
 	}
 	store()

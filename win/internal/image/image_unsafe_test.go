@@ -206,7 +206,7 @@ func TestOverlappingSlicesAreCopiedOnce(t *testing.T) {
 	text, words := strings.Repeat("0123456789", length/10), strings.Split(strings.Repeat("0123456789", length/10), "")
 	var value suffixes
 	for i := range length {
-		value.Text, value.Words = append(value.Text, text[i:]), append(value.Words, words[:i])
+		value.Text, value.Words = append(value.Text, text[i:]), append(value.Words, words[(length-i)/2:][:i])
 	}
 	copied, header := copyOf(t, value)
 	if copied.Text[77] != text[77:] || !reflect.DeepEqual(copied.Words[length-1], words[:length-1]) {

@@ -10,12 +10,12 @@ import (
 const (
 	chunkBytes  = 256 << 10
 	chunkWords  = chunkBytes / wordBytes
-	bitmapWords = chunkWords / 64
+	chunkBlocks = chunkWords / 64
 	allOnes     = ^uint64(0)
 )
 
-// bitmap has a bit for each word of a chunk.
-type bitmap [bitmapWords]uint64
+// bitmap has a bit for each word of a chunk. Each of its integers stands for a block of 64 words.
+type bitmap [chunkBlocks]uint64
 
 // section is one of the two parts of an image into which words are copied.
 type section uint8
@@ -37,38 +37,37 @@ type chunk struct {
 // chunkSection is the words of a chunk that go into one section.
 type chunkSection struct {
 	marks bitmap
-	full  int // how many elements of marks are all ones, so that a range that is marked again can skip the chunk
+	full  int // how many blocks of marks are all ones, so that a range that is marked again can skip the chunk
 	// These fields are set by place.
 	start  int                 // the index of the first marked word among the words of the image
-	before [bitmapWords]uint16 // how many words are marked in the earlier elements of marks
+	before [chunkBlocks]uint16 // how many words are marked in the earlier blocks of marks
 }
 
-// locate returns the element and the bit that stand for an address in its chunk's bitmaps.
-func locate(address uintptr) (element uintptr, bit uint64) {
-	return address / (64 * wordBytes) % bitmapWords, 1 << (address / wordBytes % 64)
+// locate returns the block and the bit that stand for an address in its chunk's bitmaps.
+func locate(address uintptr) (block uintptr, bit uint64) {
+	return address / (64 * wordBytes) % chunkBlocks, 1 << (address / wordBytes % 64)
 }
 
 func (b *bitmap) set(address uintptr) {
-	element, bit := locate(address)
-	b[element] |= bit
+	block, bit := locate(address)
+	b[block] |= bit
 }
 
-// indexOf returns the index, among the words of the image, of the marked word for which a bit of an element stands.
-func (s *chunkSection) indexOf(element uintptr, bit uint64) int {
-	return s.start + int(s.before[element]) + bits.OnesCount64(s.marks[element]&(bit-1))
+// indexOf returns the index, among the words of the image, of the marked word for which a bit of a block stands.
+func (s *chunkSection) indexOf(block uintptr, bit uint64) int {
+	return s.start + int(s.before[block]) + bits.OnesCount64(s.marks[block]&(bit-1))
 }
 
-// chunkTable finds a chunk by an address. It is a hash table with linear probing, which is several times faster here than a
-// built-in map: the chunks of a heap are mostly consecutive, so they need no hash function and seldom collide.
+// chunkTable finds a chunk by an address. It is a hash table with linear probing, which is several times faster here than a built-in map.
 type chunkTable struct {
 	slots  []*chunk // the length is a power of two
 	chunks []*chunk
 }
 
 func (t *chunkTable) slotOf(address uintptr) **chunk {
-	// Adding the high bits separates areas of memory that lie at round distances from each other.
-	for i := address/chunkBytes + address>>32*40503; ; i++ {
-		if slot := &t.slots[i&uintptr(len(t.slots)-1)]; *slot == nil || (*slot).address == address&^(chunkBytes-1) {
+	const fibonacci = 0x9e3779b97f4a7c15 // spreads consecutive chunks evenly
+	for i, _ := bits.Mul64(uint64(address/chunkBytes)*fibonacci, uint64(len(t.slots))); ; i++ {
+		if slot := &t.slots[i&uint64(len(t.slots)-1)]; *slot == nil || (*slot).address == address&^(chunkBytes-1) {
 			return slot
 		}
 	}
@@ -95,24 +94,30 @@ func (t *chunkTable) add(address uintptr) *chunk {
 	return added
 }
 
-// mark marks the words that hold the addresses from start to before end. It returns the smallest range of addresses that
-// covers all the words that were not marked before, which is empty if there were none.
+// mark marks the words that hold the addresses from start to before end. It returns a range of addresses that covers the words that were
+// not marked before, which is empty if there were none. It may stop after a run of such words, so the caller goes on from newEnd.
 func (t *chunkTable) mark(in section, start, end uintptr) (newStart, newEnd uintptr) {
-	const elementBytes = 64 * wordBytes
+	const blockBytes = 64 * wordBytes
 	for start < end {
 		s := &t.at(start).sections[in]
 		chunkEnd := min(end, start|(chunkBytes-1)+1)
-		for start < chunkEnd && s.full < bitmapWords {
-			element, firstBit := locate(start)
-			first := start &^ (elementBytes - 1)
-			start = min(chunkEnd, first+elementBytes)
+		if s.full == chunkBlocks && newEnd != 0 {
+			break
+		}
+		for start < chunkEnd && s.full < chunkBlocks {
+			block, firstBit := locate(start)
+			first := start &^ (blockBytes - 1)
+			start = min(chunkEnd, first+blockBytes)
 			_, lastBit := locate(start - 1)
-			added := (lastBit<<1 - firstBit) &^ s.marks[element]
+			added := (lastBit<<1 - firstBit) &^ s.marks[block]
+			if added == 0 && newEnd != 0 {
+				return newStart, newEnd
+			}
 			if added == 0 {
 				continue
 			}
-			s.marks[element] |= added
-			if s.marks[element] == allOnes {
+			s.marks[block] |= added
+			if s.marks[block] == allOnes {
 				s.full++
 			}
 			if newEnd == 0 {
@@ -153,10 +158,10 @@ func (t *chunkTable) offsetOf(address uintptr) (offset uintptr, marked bool) {
 	if c == nil {
 		return 0, false
 	}
-	element, bit := locate(address)
+	block, bit := locate(address)
 	s := &c.sections[plain]
-	if s.marks[element]&bit == 0 {
+	if s.marks[block]&bit == 0 {
 		s = &c.sections[withPointers]
 	}
-	return uintptr(s.indexOf(element, bit))*wordBytes + address%wordBytes, s.marks[element]&bit != 0
+	return uintptr(s.indexOf(block, bit))*wordBytes + address%wordBytes, s.marks[block]&bit != 0
 }

@@ -91,20 +91,31 @@ func (c *Copier) reach(o objects) {
 		c.reachPlain(o.address, o.count*o.info.bytes)
 		return
 	}
-	newStart, newEnd := c.marks.mark(withPointers, o.address, o.address+o.count*o.info.bytes)
-	if newStart == newEnd {
-		return
+	for start, end := o.address, o.address+o.count*o.info.bytes; start < end; {
+		newStart, newEnd := c.marks.mark(withPointers, start, end)
+		if newStart == newEnd {
+			return
+		}
+		part := o
+		if o.count > 1 {
+			first, last := (newStart-o.address)/o.info.bytes, (newEnd-1-o.address)/o.info.bytes
+			part = objects{o.address + first*o.info.bytes, last - first + 1, o.info}
+		}
+		c.pending = append(c.pending, part)
+		start = newEnd
 	}
-	if o.count > 1 {
-		first, last := (newStart-o.address)/o.info.bytes, (newEnd-1-o.address)/o.info.bytes
-		o = objects{o.address + first*o.info.bytes, last - first + 1, o.info}
-	}
-	c.pending = append(c.pending, o)
 }
 
 func (c *Copier) reachPlain(address, bytes uintptr) {
-	if _, found := c.inPlace.offsetOf(address); !found {
-		c.marks.mark(plain, address, address+bytes)
+	if _, found := c.inPlace.offsetOf(address); found {
+		return
+	}
+	for start, end := address, address+bytes; start < end; {
+		newStart, newEnd := c.marks.mark(plain, start, end)
+		if newStart == newEnd {
+			return
+		}
+		start = newEnd
 	}
 }
 

@@ -3,6 +3,8 @@ package image
 import (
 	"time"
 	"unsafe"
+
+	"github.com/onecopy-hpc/onecopy/internal/race"
 )
 
 // The copy reads memory by address, in whole words. A word may extend beyond a short string into its neighbour, and a run of words
@@ -16,6 +18,12 @@ func wordAt(address uintptr) uintptr { return *(*uintptr)(unsafe.Add(nil, addres
 //go:norace
 //go:nocheckptr
 func copyWords(to []uintptr, from uintptr) {
+	if race.Enabled { // the runtime reports a copy to the detector, whatever the directive says
+		for i := range to {
+			to[i] = wordAt(from + uintptr(i)*wordBytes)
+		}
+		return
+	}
 	copy(to, unsafe.Slice((*uintptr)(unsafe.Add(nil, from)), len(to)))
 }
 

@@ -110,12 +110,13 @@ const (
 
 // refusedPackages lists the packages of the standard library whose structs would be copied without complaint, and then be wrong.
 var refusedPackages = map[string]string{
-	"sync":        refusedLock,
-	"sync/atomic": refusedLock,
-	"unique":      refusedIdentity,
-	"weak":        refusedIdentity,
-	"net/netip":   "depends on the identity of a pointer: store the bytes of As16, or a string",
-	"os":          "refers to a resource of one process: store a path, or the data itself",
+	"sync":         refusedLock,
+	"sync/atomic":  refusedLock,
+	"hash/maphash": "gives other hashes in each process: use win.Map, or a hash function with a seed that is a number",
+	"unique":       refusedIdentity,
+	"weak":         refusedIdentity,
+	"net/netip":    "depends on the identity of a pointer: store the bytes of As16, or a string",
+	"os":           "refers to a resource of one process: store a path, or the data itself",
 }
 
 // addFields lists the fields of a part of a value, which has type t and lies at an offset.

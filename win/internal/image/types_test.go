@@ -1,6 +1,7 @@
 package image
 
 import (
+	"hash/maphash"
 	"math/big"
 	"net/netip"
 	"os"
@@ -33,6 +34,7 @@ func TestTypesThatWouldBeWrongAreRefusedWithTheirPath(t *testing.T) {
 		reflect.TypeFor[ownAddress]():                        "As16",
 		reflect.TypeFor[struct{ H unique.Handle[string] }](): "identity of a pointer",
 		reflect.TypeFor[weak.Pointer[int]]():                 "identity of a pointer",
+		reflect.TypeFor[maphash.Seed]():                      "other hashes in each process",
 		reflect.TypeFor[*os.File]():                          "resource of one process",
 		reflect.TypeFor[reflect.Value]():                     "cannot be shared",
 	} {

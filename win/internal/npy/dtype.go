@@ -11,11 +11,12 @@ import (
 	"strings"
 )
 
-// dtype is the layout of an element: which numbers lie where. Names do not count, as they do not in messages.
+// dtype is the layout of an element: which numbers lie where. The names of its fields need not be those of the Go type.
 type dtype struct {
 	bytes  int
 	runs   []run
-	goLike string // the Go type that it resembles, for errors
+	names  []string // of its fields, in lower case and without underscores
+	goLike string   // the Go type that it resembles, for errors
 }
 
 // run is consecutive numbers of one type. A complex number is two, since each half has its own byte order.
@@ -105,9 +106,7 @@ func parseDtype(descr literal) (dtype, error) {
 	switch key := parts[2] + parts[3]; {
 	case letter == 'O':
 		return dtype{}, errors.New("it holds pickled Python objects, not numbers")
-	case letter == 'V' && bytes > 0:
-		return dtype{bytes: bytes, goLike: fmt.Sprintf("[%d]byte", bytes)}, nil
-	case letter == 'S' && bytes > 0:
+	case (letter == 'S' || letter == 'V') && bytes > 0:
 		r, goLike = run{count: bytes, number: number{'u', 1}}, fmt.Sprintf("[%d]byte", bytes)
 	case letter == 'U' && bytes > 0:
 		r, goLike = run{count: bytes, number: number{'i', 4}}, fmt.Sprintf("[%d]rune", bytes)
@@ -121,10 +120,10 @@ func parseDtype(descr literal) (dtype, error) {
 		return dtype{}, fmt.Errorf("its dtype %q has no type in Go: convert the array with astype, or save a view of it as integers", descr.text)
 	}
 	r.bigEndian = parts[1] == ">" && r.bytes > 1
-	return dtype{r.count * r.bytes, []run{r}, goLike}, nil
+	return dtype{bytes: r.count * r.bytes, runs: []run{r}, goLike: goLike}, nil
 }
 
-// parseFields parses a structured dtype. Each field is a tuple of a name, a dtype and perhaps a shape. Padding is a field of type V.
+// parseFields parses a structured dtype. Each field is a tuple of a name, a dtype and perhaps a shape. Padding is a field without a name.
 func parseFields(fields []literal) (d dtype, err error) {
 	var names []string
 	for _, field := range fields {
@@ -140,7 +139,10 @@ func parseFields(fields []literal) (d dtype, err error) {
 		if err != nil {
 			return dtype{}, err
 		}
-		if len(part.runs) > 0 {
+		if name := field.items[0]; name.kind == str && name.text == "" {
+			part.runs = nil
+		} else {
+			d.names = append(d.names, strings.ToLower(strings.ReplaceAll(name.text, "_", "")))
 			names = append(names, fmt.Sprintf("%q %s%s at byte %d", field.items[0].text, arrayPrefix(shape), part.goLike, d.bytes))
 		}
 		if err := d.appendRepeated(part, count); err != nil {
@@ -224,6 +226,7 @@ func dtypeOf(t reflect.Type) (d dtype, err error) {
 		return dtype{}, err
 	}
 	count, _ := Count(shape)
+	d.names = part.names
 	err = d.appendRepeated(part, count)
 	return d, err
 }
@@ -234,6 +237,9 @@ func match(stored dtype, shape []int, goType reflect.Type) (dtype, []int, error)
 	wanted, err := dtypeOf(goType)
 	if err != nil {
 		return dtype{}, nil, err
+	}
+	if !slices.Equal(stored.names, wanted.names) && slices.Equal(slices.Sorted(slices.Values(stored.names)), slices.Sorted(slices.Values(wanted.names))) {
+		return dtype{}, nil, fmt.Errorf("it holds %s, and %v has those fields in another order", stored.goLike, goType)
 	}
 	_, inner := splitArray(goType)
 	for taken := min(len(inner), len(shape)); taken >= 0; taken-- {
