@@ -2,6 +2,7 @@ package win_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"log"
 
@@ -127,4 +128,14 @@ func ExampleFollow() {
 	// Output:
 	// 3 true
 	// 4 true
+}
+
+func ExampleMapOf() {
+	lengths := win.MapOf(map[string]int{"BRCA1": 81189, "TP53": 19149})
+	fmt.Println(lengths.Get("TP53"))
+	encoded, _ := json.Marshal(lengths)
+	fmt.Println(lengths, string(encoded))
+	// Output:
+	// 19149 true
+	// map[BRCA1:81189 TP53:19149] {"BRCA1":81189,"TP53":19149}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/fdpass"
 	"github.com/onecopy-hpc/onecopy/internal/group"
+	"github.com/onecopy-hpc/onecopy/internal/winopt"
 	"github.com/onecopy-hpc/onecopy/win/internal/image"
 	"github.com/onecopy-hpc/onecopy/win/internal/readers"
 )
@@ -56,7 +57,7 @@ func Follow[T any](ctx context.Context, name string, build func(context.Context,
 		return nil, err
 	}
 	l := &Live[T]{name: name, options: o, stop: make(chan struct{})}
-	b := l.builder(build)
+	b := l.builder(build, o)
 	var first *mappedImage
 	defer func() { _ = first.release() }()
 	l.server, err = joinByName[T](ctx, name, namedKind[string]{
@@ -87,8 +88,8 @@ func Follow[T any](ctx context.Context, name string, build func(context.Context,
 	return l, nil
 }
 
-func (l *Live[T]) builder(build func(context.Context, *Arena) (T, error)) *builder[T] {
-	return &builder[T]{build: build, label: valueLabel + ":" + l.name, options: l.options, mappers: 1}
+func (l *Live[T]) builder(build func(context.Context, *Arena) (T, error), o options) *builder[T] {
+	return &builder[T]{build: build, label: valueLabel + ":" + l.name, options: o, mappers: 1}
 }
 
 // join takes over a publication that a call has just made or opened, and attaches its value. It returns the files to serve.
@@ -216,15 +217,18 @@ func (l *Live[T]) watch() {
 // then the node needs memory for both. If Replace fails, or its process dies, the old value stays.
 //
 // Calls of Replace for one name take turns, in whichever processes they are. The new value may be made from parts of the old one.
-// With [CacheFile], Replace always builds, and saves the result; so all followers that replace the value should pass that option.
+// Replace removes the cache file that this process gave to Follow, which is now out of date. To save the new value, pass [CacheFile]
+// with the new value's version. The other options are added to those of Follow.
 // A follower that cannot map the new value, as for lack of descriptors, warns through [log/slog], and keeps the old one until it can.
-func (l *Live[T]) Replace(ctx context.Context, build func(context.Context, *Arena) (T, error)) (err error) {
+func (l *Live[T]) Replace(ctx context.Context, build func(context.Context, *Arena) (T, error), opts ...Option) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("replacing value %q: %w", l.name, err)
 		}
 	}()
-	if err := checkBuild(build); err != nil {
+	inherit := func(o *winopt.Options) { *o = l.options.withoutCache().Options }
+	o, err := applyOptions(forNamedValue, append([]Option{inherit}, opts...), group.Node{})
+	if err := errors.Join(err, checkBuild(build)); err != nil {
 		return err
 	}
 	if l.current.Load() == nil {
@@ -236,7 +240,7 @@ func (l *Live[T]) Replace(ctx context.Context, build func(context.Context, *Aren
 		return err
 	}
 	defer lock.Close()
-	b := l.builder(build)
+	b := l.builder(build, o)
 	// The new value may point into the old one, which must then outlast the copy.
 	_, releaseOld := l.Acquire()
 	defer releaseOld()
@@ -246,7 +250,7 @@ func (l *Live[T]) Replace(ctx context.Context, build func(context.Context, *Aren
 		return err
 	}
 	defer func() { _ = mapped.release() }()
-	if err := l.publish(mapped); err != nil {
+	if err := l.publish(mapped, o); err != nil {
 		return err
 	}
 	l.updateAndRetire()
@@ -257,14 +261,16 @@ func (l *Live[T]) Replace(ctx context.Context, build func(context.Context, *Aren
 // errLiveClosed matches ErrClosed, whose own text speaks of a window. The precision of 0 leaves that text out.
 var errLiveClosed = fmt.Errorf("it is closed%.0w", ErrClosed)
 
-func (l *Live[T]) publish(mapped *mappedImage) error {
+func (l *Live[T]) publish(mapped *mappedImage, replacing options) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.current.Load() == nil {
 		return errLiveClosed
 	}
-	if l.options.Cached {
-		cacheOf[T](l.options).remove() // otherwise a restart would go back to the old value if the new one is not saved
+	for _, o := range []options{l.options, replacing} {
+		if o.Cached {
+			cacheOf[T](o).remove() // otherwise a restart would go back to an old value, if the new one is not saved
+		}
 	}
 	return l.publication.publish(mapped)
 }

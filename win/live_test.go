@@ -106,9 +106,11 @@ func TestAFailedReplacementLeavesTheValueAndItsCacheFile(t *testing.T) {
 	wantText(t, live.Replace(ctx, func(context.Context, *win.Arena) (*genome, error) { panic("no luck") }), "no luck")
 	wantText(t, live.Replace(ctx, func(context.Context, *win.Arena) (*genome, error) { cancel(); return new(genome), nil }), "canceled")
 	got := fmt.Sprint(labelOf(live), " ", labelWithCache(t, path, "", "rebuilt"))
-	check(t, live.Replace(t.Context(), buildGenome("second")))
-	got += fmt.Sprint(" ", labelOf(live), " ", labelWithCache(t, path, "", "rebuilt"))
-	if got != "first first second second" {
+	check(t, live.Replace(t.Context(), buildGenome("second"), win.CacheFile(path, "2")))
+	got += fmt.Sprint(" ", labelOf(live), " ", labelWithCache(t, path, "2", "rebuilt"))
+	check(t, live.Replace(t.Context(), buildGenome("third")))
+	got += fmt.Sprint(" ", labelWithCache(t, path, "2", "rebuilt"))
+	if got != "first first second second rebuilt" {
 		t.Errorf("the value and the cache file held %s", got)
 	}
 }

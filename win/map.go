@@ -1,8 +1,10 @@
 package win
 
 import (
+	"encoding/json"
 	"fmt"
 	"iter"
+	"maps"
 
 	"github.com/onecopy-hpc/onecopy/win/internal/hashtable"
 )
@@ -32,3 +34,9 @@ func (m Map[K, V]) Len() int { return m.table.Len() }
 
 // All yields the entries. Their order is arbitrary, but the same each time, and in every process that shares the Map.
 func (m Map[K, V]) All() iter.Seq2[K, V] { return m.table.All() }
+
+// String returns the entries as package fmt prints a built-in map.
+func (m Map[K, V]) String() string { return fmt.Sprint(maps.Collect(m.All())) }
+
+// MarshalJSON encodes the entries as package json does a built-in map.
+func (m Map[K, V]) MarshalJSON() ([]byte, error) { return json.Marshal(maps.Collect(m.All())) }

@@ -63,6 +63,7 @@ func PerNode() Option { return func(o *winopt.Options) { o.PerNode = true } }
 //
 // A file is used only if it is whole, belongs to this user, and cannot be written by others. Any other regular file at path is
 // replaced. If the value cannot be saved, as on a full disk, a warning goes to [log/slog] and the call succeeds.
+// A process that finds a named value in memory does not look at the file or its version.
 // With [PerNode], node K of the job uses the file path.nodeK.
 func CacheFile(path, version string) Option {
 	return func(o *winopt.Options) { o.Cached, o.CachePath, o.CacheVersion = true, path, version }

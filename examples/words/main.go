@@ -73,7 +73,11 @@ func run(ctx context.Context, address, cache string, args []string) error {
 	if err != nil {
 		return err
 	}
-	s.live, _, err = s.follow(ctx)
+	paths, options, err := s.findInputs()
+	if err != nil {
+		return err
+	}
+	s.live, err = win.Follow(ctx, "words "+strings.Join(s.roots, ":"), paths.build, options...)
 	if err != nil {
 		return err
 	}
@@ -90,27 +94,20 @@ func run(ctx context.Context, address, cache string, args []string) error {
 	return http.Serve(listener, nil)
 }
 
-// follow takes the index from another server or the cache file, or else builds it. It also returns the files that it found.
-func (s *server) follow(ctx context.Context) (*win.Live[*index], inputs, error) {
+// findInputs returns the files to index, and the option that caches the index of their present contents.
+func (s *server) findInputs() (paths inputs, options []win.Option, err error) {
 	paths, version, err := scan(s.roots, s.cache)
-	if err != nil {
-		return nil, nil, err
-	}
-	var options []win.Option
 	if s.cache != "" {
 		options = append(options, win.CacheFile(s.cache, version))
 	}
-	live, err := win.Follow(ctx, "words "+strings.Join(s.roots, ":"), paths.build, options...)
-	return live, paths, err
+	return paths, options, err
 }
 
 // reload replaces the index of every server, and prints the outcome.
 func (s *server) reload(ctx context.Context) error {
-	// Replace saves the cache file with the version that Follow was given. A second Follow supplies the version of the new inputs.
-	live, paths, err := s.follow(ctx)
+	paths, options, err := s.findInputs()
 	if err == nil {
-		defer live.Close()
-		err = live.Replace(ctx, paths.build)
+		err = s.live.Replace(ctx, paths.build, options...)
 	}
 	if err != nil {
 		err = fmt.Errorf("the reload failed, so the old index stays: %w", err)

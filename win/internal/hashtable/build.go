@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"reflect"
+	"sync"
 )
 
 const (
@@ -28,16 +29,35 @@ func New[K comparable, V any](m map[K]V) (*Table[K, V], error) {
 	// A seed fails if two keys have the same hash, which among a billion keys happens with one seed in 37.
 	for t.pilots == nil {
 		t.hasher.seed = rand.Uint64()
-		for i := range entries {
-			hashes[i] = t.hashToInsert(&entries[i].key)
-		}
+		inParallel(len(entries), func(from, to int) {
+			for i := from; i < to; i++ {
+				hashes[i] = t.hashToInsert(&entries[i].key)
+			}
+		})
 		t.pilots = findPilots(hashes, slots)
 	}
-	for i, hash := range hashes {
-		slot := slotOf(hash, t.pilots[scale(hash, len(t.pilots))], slots)
-		t.tags[slot], t.entries[slot] = tagOf(hash), entries[i]
-	}
+	inParallel(len(entries), func(from, to int) {
+		for i := from; i < to; i++ {
+			slot := slotOf(hashes[i], t.pilots[scale(hashes[i], len(t.pilots))], slots)
+			t.tags[slot], t.entries[slot] = tagOf(hashes[i]), entries[i]
+		}
+	})
 	return t, nil
+}
+
+// inParallel divides the indexes from 0 to before n among some goroutines. The loops of New mostly wait for memory.
+func inParallel(n int, loop func(from, to int)) {
+	const maxWorkers, minPerWorker = 8, 10_000
+	workers := min(n/minPerWorker, maxWorkers)
+	if workers < 2 {
+		loop(0, n)
+		return
+	}
+	var group sync.WaitGroup
+	for worker := range workers {
+		group.Go(func() { loop(worker*n/workers, (worker+1)*n/workers) })
+	}
+	group.Wait()
 }
 
 // hashToInsert gives a random hash to a key that holds a NaN. No search finds such a key, and a map may have any number of them.

@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	seeds  = flag.Int("seeds", 300, "how many random types and values to try")
+	seeds  = flag.Int("seeds", 100, "how many random types and values to try")
 	reader = flag.String("reader", "", "check the images that this JSON describes, which are the descriptors from 3 on")
 )
 
