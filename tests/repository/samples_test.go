@@ -119,7 +119,7 @@ func TestSamplesCompileAndTheReadmeProgramPrintsWhatItSays(t *testing.T) {
 	root := harness.Root(t)
 	pages := manual(t, root)
 	programs := build(t, root, samples(root, pages))
-	got := harness.Succeed(t, harness.Launch(t, 4, []string{filepath.Join(programs, "README-0")})).Stdout
+	got := harness.Succeed(t, harness.Launch(t, 4, []string{filepath.Join(programs, "README-1")})).Stdout
 	if !strings.Contains(pages[0].text, "$ launch -n 4 ./squares\n"+got+"```") {
 		t.Errorf("the README's program prints %q, which the README does not show", got)
 	}
