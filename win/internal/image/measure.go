@@ -128,7 +128,7 @@ func (c *Copier) scan(o objects) {
 			case f.kind == arrayField:
 				c.pending = append(c.pending, objects{at, uintptr(f.length), f.elem})
 			case f.kind == timeField:
-				if t := *timeAt(at); t != t.Round(0) { //nolint:staticcheck // Equal ignores the monotonic reading
+				if t := *timeAt(at); t != t.Round(0) { // Equal would ignore the monotonic reading
 					c.monotonicTimes = append(c.monotonicTimes, at)
 				}
 			case wordAt(at) != 0:

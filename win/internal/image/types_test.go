@@ -19,11 +19,11 @@ func TestTypesThatWouldBeWrongAreRefusedWithTheirPath(t *testing.T) {
 	type ownAddress netip.Addr
 	type gene struct {
 		Next  *gene
-		notes []map[string]int
+		Notes []map[string]int
 	}
 	for goType, want := range map[reflect.Type]string{
 		reflect.TypeFor[map[int]int]():                       "it is a built-in map: use win.Map",
-		reflect.TypeFor[*struct{ Genes []gene }]():           "Genes[i].notes[i], of type map[string]int, is a built-in map",
+		reflect.TypeFor[*struct{ Genes []gene }]():           "Genes[i].Notes[i], of type map[string]int, is a built-in map",
 		reflect.TypeFor[struct{ A [2]error }]():              "A[i], of type error, is an interface",
 		reflect.TypeFor[struct{ F func() }]():                "F, of type func(), is a function",
 		reflect.TypeFor[struct{ C chan int }]():              "is a channel",
