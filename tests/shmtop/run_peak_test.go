@@ -66,10 +66,12 @@ func (r measuredRun) isAsleep() bool {
 
 func TestRunCatchesASpikeBetweenSamples(t *testing.T) {
 	for _, way := range []string{"small", "huge"} {
-		r := startRunEvery(t, "1h", harness.Program("spike", "300", way)...)
-		r.AwaitOutput("waiting", 1)
-		harness.Eventually(t, "shmtop has taken its one sample", r.isAsleep)
-		report, result := r.finish()
+		report, result := undisturbed(t, func() (runReport, harness.Result) {
+			r := startRunEvery(t, "1h", harness.Program("spike", "300", way)...)
+			r.AwaitOutput("waiting", 1)
+			harness.Eventually(t, "shmtop has taken its one sample", r.isAsleep)
+			return r.finish()
+		})
 		wantMiB(t, "peak in "+way+" pages", report.Peak, 300, 350+report.uncertainMiB())
 		if report.PeakSource != "rusage" || !strings.Contains(result.Stderr, "(rusage)") {
 			t.Errorf("got %+v\n%s", report, result.Stderr)
@@ -102,14 +104,18 @@ func TestRunDoesNotTakeFileCacheForNeed(t *testing.T) {
 		t.Fatal(err)
 	}
 	const readTwice = `for pass in 1 2; do dd if="$0" of=/dev/null bs=20M; done`
-	report, result := startRun(t, "sh", "-c", readTwice, file.Name()).finish()
+	report, result := undisturbed(t, func() (runReport, harness.Result) {
+		return startRun(t, "sh", "-c", readTwice, file.Name()).finish()
+	})
 	asked, _ := strconv.ParseInt(strings.TrimSuffix(report.SuggestedMem, "M"), 10, 64)
 	wantMiB(t, "suggestion", asked*mib, 32, 63+2*report.uncertainMiB())
 	if result.Code != 0 {
 		t.Error(result.Stderr)
 	}
 	// When the file is mapped, it is part of the process's maximum RSS, and no sample has shown that it was a file.
-	report, result = startRunEvery(t, "1h", harness.Program("scan", file.Name())...).finish()
+	report, result = undisturbed(t, func() (runReport, harness.Result) {
+		return startRunEvery(t, "1h", harness.Program("scan", file.Name())...).finish()
+	})
 	wantMiB(t, "peak", report.Peak, 0, 128+report.uncertainMiB())
 	if result.Code != 0 {
 		t.Error(result.Stderr)

@@ -107,11 +107,28 @@ func (r measuredRun) finish() (runReport, harness.Result) {
 	return decode[runReport](r.t, string(text)), result
 }
 
+// undisturbed repeats a run that has no spike of shared memory, until the report shows none. The tests of other packages
+// share our cgroup and /dev/shm, and what they allocate and free between two samples cannot be told from the job's memory.
+// shmtop then errs high and says so. If it does that every time, the last report is returned, and fails the test.
+func undisturbed(t *testing.T, run func() (runReport, harness.Result)) (report runReport, result harness.Result) {
+	t.Helper()
+	for range 6 {
+		report, result = run()
+		if report.Exact || report.PeakSource != "cgroup" {
+			break
+		}
+		t.Logf("repeating a run that reported:\n%s", result.Stderr)
+	}
+	return report, result
+}
+
 func TestRunReportsOneCopy(t *testing.T) {
-	r := startRun(t, harness.Program("team", "200", "10")...)
-	r.AwaitOutput("ready", 5)
-	r.awaitSamples()
-	report, result := r.finish()
+	report, result := undisturbed(t, func() (runReport, harness.Result) {
+		r := startRun(t, harness.Program("team", "200", "10")...)
+		r.AwaitOutput("ready", 5)
+		r.awaitSamples()
+		return r.finish()
+	})
 	if report.Version != 1 || !report.Complete || report.PeakSource != "sampled" || report.ExitCode != 0 {
 		t.Errorf("got %+v", report)
 	}
@@ -127,7 +144,9 @@ func TestRunReportsOneCopy(t *testing.T) {
 }
 
 func TestRunNeverCountsAWindowTwiceWhileProcessesComeAndGo(t *testing.T) {
-	report, result := startRun(t, harness.Program("churn", "128")...).finish()
+	report, result := undisturbed(t, func() (runReport, harness.Result) {
+		return startRun(t, harness.Program("churn", "128")...).finish()
+	})
 	wantMiB(t, "peak", report.Peak, 128, 230+report.uncertainMiB())
 	if !report.Complete || result.Code != 0 {
 		t.Error(result.Stderr)

@@ -244,13 +244,11 @@ func TestTheLinksAreArmedAgainAtOnceForACallerThatStillSleeps(t *testing.T) {
 func TestFramesThatALinkHoldsGoWithoutAnotherCall(t *testing.T) {
 	engines := startPair(t)
 	e := engines[0]
-	first := receive(engines[1], nil, 0)
-	send(e, nil, 0)
-	awaitState(t, engines[1], "the first message arrives", first.IsDone)
 	held := receive(engines[1], nil, 1)
 	awaitState(t, e, "the sender is armed", func() bool { return e.state == armed })
 	locked(e, func() {
 		e.networks[0].(*queueLink).holds = true
+		// The first send to a peer always writes a frame, while a later one may wait for credit in silence.
 		e.Machine.World().Channel(0).Send(match.Buffer{Elem: 1}, 1, 1, false)
 		e.flush()
 		if e.state != ticking {
