@@ -39,6 +39,7 @@ type Options struct {
 	AsUser     bool     // run the whole test as User
 	CgroupV1   bool
 	Slurm      bool
+	Slurmdbd   bool          // Slurm, whenever it starts, keeps its accounts with slurmdbd and MariaDB
 	SlurmConf  []string      // lines added to slurm.conf; they imply Slurm
 	CgroupConf []string      // lines added to Slurm's cgroup.conf; they imply Slurm
 	Memory     string        // such as "2G"
@@ -122,6 +123,9 @@ func (o Options) flags() []string {
 	}
 	if o.Slurm {
 		flags = append(flags, "--slurm")
+	}
+	if o.Slurmdbd {
+		flags = append(flags, "--slurmdbd")
 	}
 	for _, line := range o.SlurmConf {
 		flags = append(flags, "--slurm-conf", line)
