@@ -38,15 +38,22 @@ func (g Group) Lineage() []Group {
 	return lineage
 }
 
-// Subtree returns g and then its descendants, each after its parent.
-func (g Group) Subtree() []Group {
-	subtree := []Group{g}
+// Children returns the cgroups directly below g.
+func (g Group) Children() (children []Group) {
 	entries, _ := os.ReadDir(g.Dir) // none if the cgroup has been removed
 	for _, entry := range entries {
 		if entry.IsDir() {
-			child := Group{g.Version, path.Join(g.Path, entry.Name()), filepath.Join(g.Dir, entry.Name()), g.mountRoot}
-			subtree = append(subtree, child.Subtree()...)
+			children = append(children, Group{g.Version, path.Join(g.Path, entry.Name()), filepath.Join(g.Dir, entry.Name()), g.mountRoot})
 		}
+	}
+	return children
+}
+
+// Subtree returns g and then its descendants, each after its parent.
+func (g Group) Subtree() []Group {
+	subtree := []Group{g}
+	for _, child := range g.Children() {
+		subtree = append(subtree, child.Subtree()...)
 	}
 	return subtree
 }

@@ -1,0 +1,131 @@
+package leftovers
+
+import (
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+	"github.com/onecopy-hpc/onecopy/internal/size"
+)
+
+const (
+	// tolerance is how far two figures of shared memory may differ and still match. The kernel updates memory.stat in
+	// batches, so it cannot confirm anything smaller.
+	tolerance = size.MiB
+	// pausePerRead spaces the measurements by the number of cgroups that they read, which keeps them near 0.1% of a core.
+	pausePerRead = 100 * time.Millisecond
+	// maxAttempts bounds the measurements that are repeated because the shared memory changed meanwhile.
+	maxAttempts = 3
+)
+
+// parentCgroup is the cgroup that holds all the jobs of one Slurm node.
+type parentCgroup struct {
+	cgroup.Group
+	// trackers has the unfinished trackers, by the directory of the job's cgroup.
+	trackers map[string]*Tracker
+	// children has the shared memory of each cgroup that existed at the last measurement, by its directory.
+	children map[string]int64
+	// residue is the shared memory that was charged to removed cgroups at the last measurement.
+	residue int64
+	due     time.Time
+}
+
+// parentOf returns the cgroup that outlives a job's. On v1, Slurm removes the user's cgroup with the user's last job.
+func parentOf(job cgroup.Group) cgroup.Group {
+	lineage, levels := job.Lineage(), 1
+	if strings.HasPrefix(path.Base(path.Dir(job.Path)), "uid_") {
+		levels = 2
+	}
+	return lineage[min(levels, len(lineage)-1)]
+}
+
+func (p *parentCgroup) measureIfDue() {
+	if !time.Now().Before(p.due) {
+		p.measure()
+	}
+}
+
+// measure reads the counters, and gives the rise of the residue to the jobs whose cgroups have gone since the last time.
+func (p *parentCgroup) measure() {
+	var children map[string]int64
+	var residue int64
+	reads := 0
+	for range maxAttempts {
+		before, _ := sharedMemory(p.Group) // on v1, the parent may go with its last job
+		children, residue = p.readChildren(before > 0), before
+		reads++
+		if before == 0 {
+			break
+		}
+		for _, bytes := range children {
+			residue -= bytes
+		}
+		after, _ := sharedMemory(p.Group)
+		reads += len(children) + 1
+		if matches(before, after) {
+			break
+		}
+	}
+	var removed []string
+	for dir := range p.children {
+		if _, exists := children[dir]; !exists {
+			removed = append(removed, dir)
+		}
+	}
+	p.credit(removed, max(0, residue-p.residue))
+	p.children, p.residue = children, residue
+	p.due = time.Now().Add(time.Duration(reads) * pausePerRead)
+}
+
+// readChildren returns the shared memory of each child. If the parent has none, it only lists them.
+func (p *parentCgroup) readChildren(anyShared bool) map[string]int64 {
+	children := map[string]int64{}
+	for _, child := range p.Children() {
+		jobs := []cgroup.Group{child}
+		if strings.HasPrefix(filepath.Base(child.Dir), "uid_") {
+			jobs = child.Children()
+		}
+		for _, job := range jobs {
+			bytes, exists := int64(0), true
+			if anyShared {
+				bytes, exists = sharedMemory(job)
+			}
+			if exists {
+				children[job.Dir] = bytes
+			}
+		}
+	}
+	return children
+}
+
+// credit tells the trackers of the removed cgroups how much those cgroups have left between them.
+func (p *parentCgroup) credit(removed []string, left int64) {
+	for _, dir := range removed {
+		t := p.trackers[dir]
+		if t == nil {
+			continue
+		}
+		if len(removed) == 1 {
+			t.left += left
+		} else {
+			t.left += min(left, p.children[dir])
+		}
+		t.leftWithOthers += left
+		for _, otherDir := range removed {
+			other := p.trackers[otherDir]
+			if other != t && (other == nil || other.uid == unknownUID || t.uid == unknownUID || other.uid == t.uid) {
+				t.endedWithSibling = true
+			}
+		}
+	}
+}
+
+// sharedMemory returns the shmem of a cgroup and those below it, and reports whether it could be read.
+func sharedMemory(group cgroup.Group) (int64, bool) {
+	usage, err := group.Usage()
+	return usage.Shared, err == nil
+}
+
+func matches(a, b int64) bool { return max(a-b, b-a) <= tolerance }
