@@ -2,11 +2,13 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/guard"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/metrics"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -16,6 +18,8 @@ const statusStopped = 3
 func newGuardCommand() *cobra.Command {
 	var limits enforcement
 	var everyJob bool
+	var site guard.Site
+	var address string
 	selected := &selection{interval: seconds(time.Second)}
 	command := &cobra.Command{
 		Use:   "guard {--pid PID | --job ID | --cgroup PATH} --limit SIZE | --slurm",
@@ -26,14 +30,21 @@ A job is warned at its second reading in a row over the limit, and gets TERM at 
 third and KILL after the grace period. With --slurm, every Slurm job on this node is
 held to its allocation; run that as root.`,
 		Example: `  shmtop guard --pid 4711 --limit 8G
-  shmtop guard --slurm --dry-run`,
+  shmtop guard --slurm --dry-run
+  shmtop guard --slurm --tolerance 10% --exempt-partition debug,gpu --listen 9759`,
 		DisableFlagsInUseLine: true,
 		Args:                  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			guard.SurviveSIGPIPE()
 			g := guard.Guard{Policy: limits.policy(), Interval: time.Duration(selected.interval), Log: command.ErrOrStderr()}
 			if everyJob {
-				return g.Slurm()
+				g.Site = site
+				return guardSlurm(command, g, address)
+			}
+			for _, name := range []string{"exempt-partition", "tolerance", "listen"} {
+				if command.Flags().Changed(name) {
+					return fmt.Errorf("--%s needs --slurm", name)
+				}
 			}
 			if !command.Flags().Changed("pid") && selected.job == "" && selected.cgroup == "" {
 				return errors.New("say what to guard, with --pid, --job, --cgroup or --slurm")
@@ -57,11 +68,27 @@ held to its allocation; run that as root.`,
 	flags.StringVarP(&selected.job, "job", "j", "", "guard the job with this `ID`, or Slurm job, as 4 or 4_5")
 	flags.StringVar(&selected.cgroup, "cgroup", "", "guard cgroup `PATH` and those below it")
 	flags.BoolVar(&everyJob, "slurm", false, "guard every Slurm job on this node, against its allocation")
+	flags.StringSliceVar(&site.ExemptPartitions, "exempt-partition", nil, "with --slurm, never stop the jobs of these partitions (`NAME,...`)")
+	flags.Var(&site.Tolerance, "tolerance", "with --slurm, let a job exceed its allocation by `AMOUNT`, as 10% or 512M")
+	flags.StringVar(&address, "listen", "", "with --slurm, serve the count of stopped jobs to Prometheus on `HOST:PORT`")
 	flags.VarP(&selected.interval, "interval", "i", "`TIME` between readings, as 5 or 500ms")
 	limits.addTo(command)
 	command.MarkFlagsMutuallyExclusive("pid", "job", "cgroup", "slurm")
 	command.MarkFlagsMutuallyExclusive("limit", "slurm")
 	return command
+}
+
+// guardSlurm guards every Slurm job on the node, and serves the count of stopped jobs if --listen was given.
+func guardSlurm(command *cobra.Command, g guard.Guard, address string) error {
+	if command.Flags().Changed("listen") {
+		g.Stopped = guard.NewStoppedCounter(g.DryRun)
+		url, err := metrics.Export(address, g.Stopped)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintln(g.Log, "shmtop: serving", url)
+	}
+	return g.Slurm()
 }
 
 // enforcement holds the flags that run and guard share.

@@ -27,16 +27,20 @@ type allocationQuery struct {
 	// nodes returns the names that this host may have in Slurm. It caches them, because the steps that reveal them may
 	// end.
 	nodes func() []string
+	// exempt names the partitions whose jobs have no limit.
+	exempt []string
 }
 
 type allocationAnswer struct {
 	asked time.Time
 	bytes int64 // 0 if the job has no allocation of memory
-	err   error
+	// exemptIn is the job's partition if that is exempt. bytes is then 0.
+	exemptIn string
+	err      error
 }
 
-func queryFor(job accounting.Job) allocationQuery {
-	var q allocationQuery
+func queryFor(job accounting.Job, exempt []string) allocationQuery {
+	q := allocationQuery{exempt: exempt}
 	q.job, q.node, _ = strings.Cut(strings.TrimPrefix(job.ID, string(accounting.SlurmJob)+":"), "@")
 	var daemons []int
 	for _, p := range job.Processes {
@@ -50,6 +54,15 @@ func queryFor(job accounting.Job) allocationQuery {
 
 func (q allocationQuery) ask() allocationAnswer {
 	asked := time.Now()
+	if len(q.exempt) > 0 {
+		partition, err := slurm.PartitionOf(q.job)
+		if err != nil {
+			return allocationAnswer{asked: asked, err: err}
+		}
+		if slices.Contains(q.exempt, partition) {
+			return allocationAnswer{asked: asked, exemptIn: partition}
+		}
+	}
 	allocations, err := slurm.Allocations(q.job)
 	if err != nil {
 		return allocationAnswer{asked: asked, err: err}
@@ -98,6 +111,9 @@ func (q allocationQuery) poll(ctx context.Context, slots requestSlots, answers c
 		select {
 		case answers <- answer:
 		case <-ctx.Done():
+		}
+		if answer.exemptIn != "" { // a running job cannot change its partition
+			return
 		}
 		select {
 		case <-time.After(pause):

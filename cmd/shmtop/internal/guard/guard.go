@@ -19,6 +19,7 @@ import (
 // Guard watches running jobs, and logs what it does.
 type Guard struct {
 	Policy
+	Site
 	Interval time.Duration
 	Log      io.Writer
 }

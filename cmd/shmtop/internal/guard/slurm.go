@@ -93,6 +93,7 @@ func (g Guard) checkSlurm(unusable chan<- error) {
 		err := slurm.CheckTracking()
 		switch {
 		case err == nil:
+			g.checkPartitions()
 			return
 		case errors.Is(err, slurm.ErrNoCgroups), errors.Is(err, exec.ErrNotFound):
 			unusable <- err

@@ -20,14 +20,15 @@ import (
 
 // controller is a fake scontrol. It is needed because no Slurm that the tests can run changes a running job's memory.
 type controller struct {
-	t   *testing.T
-	dir string
+	t    *testing.T
+	dir  string
+	site Site
 }
 
 // newController puts a fake scontrol on the PATH. The fake prints the file "answer", fails if that file is missing, and
 // waits while the file "slow" exists.
 func newController(t *testing.T) controller {
-	c := controller{t, t.TempDir()}
+	c := controller{t: t, dir: t.TempDir()}
 	c.write("scontrol", "#!/bin/sh\ncd "+c.dir+"\necho \"$*\" >>asked\nwhile [ -e slow ]; do sleep 0.1; done\ncat answer\n")
 	t.Setenv("PATH", c.dir+":"+os.Getenv("PATH"))
 	return c
@@ -55,7 +56,7 @@ func (c controller) guard() (read func(needsMiB ...int64)) {
 	if err != nil {
 		c.t.Fatal(err)
 	}
-	s := newSlurmGuard(Guard{Policy: Policy{DryRun: true}, Log: log})
+	s := newSlurmGuard(Guard{Policy: Policy{DryRun: true}, Site: c.site, Log: log})
 	read = func(needsMiB ...int64) {
 		report := &accounting.Report{}
 		for i, need := range needsMiB {

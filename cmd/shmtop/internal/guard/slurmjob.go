@@ -40,6 +40,7 @@ type slurmJob struct {
 
 	// The remaining fields belong to the goroutine that calls run.
 	enforcer    Enforcer  // its Limit is 0 while the job is not guarded
+	allocated   int64     // the limit without the tolerance
 	asked       time.Time // when the answer in use was asked for
 	confirmed   time.Time
 	state       string          // the last line logged about the allocation
@@ -51,7 +52,7 @@ type slurmJob struct {
 func (s *slurmGuard) startJob(job accounting.Job) *slurmJob {
 	ctx, end := context.WithCancel(context.Background())
 	j := &slurmJob{
-		slurmGuard: s, id: job.ID, allocation: queryFor(job), end: end,
+		slurmGuard: s, id: job.ID, allocation: queryFor(job, s.ExemptPartitions), end: end,
 		readings: make(chan jobReading, 1), answers: make(chan allocationAnswer),
 	}
 	j.enforcer = Enforcer{Policy: s.Policy, Say: func(text string) { j.say(ctx, text) }}
@@ -77,22 +78,28 @@ func (j *slurmJob) run(ctx context.Context) {
 // accept makes the controller's answer the job's limit, unless a newer answer is in use. After an error, the previous
 // limit stays.
 func (j *slurmJob) accept(answer allocationAnswer) {
+	limit := j.Tolerance.limit(answer.bytes)
 	state := "guarding, with an allocation of " + size.Format(answer.bytes)
+	if limit != answer.bytes {
+		state += " and a limit of " + size.Format(limit)
+	}
 	switch {
 	case answer.asked.Before(j.asked):
 		return
 	case answer.err != nil && j.enforcer.Limit > 0:
-		state = fmt.Sprintf("keeping the allocation of %s: %v", size.Format(j.enforcer.Limit), answer.err)
+		state = fmt.Sprintf("keeping the allocation of %s: %v", size.Format(j.allocated), answer.err)
 	case answer.err != nil:
 		state = "not guarded: " + answer.err.Error()
+	case answer.exemptIn != "":
+		state = "not guarded: partition " + answer.exemptIn + " is exempt"
 	case answer.bytes == 0:
 		state = "not guarded: it has no allocation of memory on this node"
 	}
 	if answer.err == nil {
-		if j.enforcer.Limit != answer.bytes {
+		if j.enforcer.Limit != limit {
 			j.readWithin(j.Interval)
 		}
-		j.enforcer.Limit, j.asked = answer.bytes, answer.asked
+		j.enforcer.Limit, j.allocated, j.asked = limit, answer.bytes, answer.asked
 		j.limit.Store(j.enforcer.Limit)
 	}
 	if state != j.state {
@@ -139,6 +146,11 @@ func (j *slurmJob) confirm(ctx context.Context) {
 // say logs a step of the enforcer, and sends it to the job's output. The enforcer announces SIGTERM before sending it,
 // so say delays SIGTERM until the reason is recorded.
 func (j *slurmJob) say(ctx context.Context, text string) {
+	isNewBreach := j.enforcer.Breach != nil && !j.recorded
+	j.recorded = j.enforcer.Breach != nil
+	if isNewBreach && j.Stopped != nil {
+		j.Stopped.Inc()
+	}
 	j.log(j.id, text)
 	if j.DryRun {
 		return
@@ -157,8 +169,7 @@ func (j *slurmJob) say(ctx context.Context, text string) {
 			}
 		})
 	}()
-	if j.enforcer.Breach != nil && !j.recorded {
-		j.recorded = true
+	if isNewBreach {
 		j.record(ctx, *j.enforcer.Breach)
 	}
 }
@@ -166,7 +177,7 @@ func (j *slurmJob) say(ctx context.Context, text string) {
 // record writes a breach into the job's comment. It waits for that and for the pending notices, for at most
 // recordTimeout.
 func (j *slurmJob) record(ctx context.Context, breach Breach) {
-	reason := fmt.Sprintf("stopped: needs %s, over its allocation of %s", size.Format(breach.Need), size.Format(breach.Limit))
+	reason := fmt.Sprintf("stopped: needs %s, over its allocation of %s", size.Format(breach.Need), size.Format(j.allocated))
 	write := func() error {
 		err := errors.New("the job ended first")
 		j.urgent.do(ctx, func() { err = slurm.RecordStop(ctx, j.allocation.job, reason) })
