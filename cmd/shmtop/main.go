@@ -24,6 +24,7 @@ func main() {
 	root := newRootCommand()
 	root.AddCommand(newRunCommand(), newSegmentsCommand(), newCleanCommand(), newServeCommand(), newRanksCommand())
 	root.AddCommand(newLimitCommand(), newDoctorCommand(), newGuardCommand(), newProbeCommand())
+	root.AddCommand(newPublishCommand(), newRightsizeCommand())
 	release.Stamp(root)
 	err := release.Execute(root)
 	if err == nil {

@@ -24,7 +24,7 @@ func Command(ctx context.Context, name string, arguments ...string) *exec.Cmd {
 	command.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		family, rest, _ := strings.Cut(variable, "_")
 		findsController := strings.HasPrefix(rest, "CONF") || strings.HasPrefix(rest, "JWT=")
-		return slices.Contains([]string{"SLURM", "SRUN", "SQUEUE", "SCONTROL"}, family) && !findsController
+		return slices.Contains([]string{"SLURM", "SRUN", "SQUEUE", "SCONTROL", "SACCT"}, family) && !findsController
 	})
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
@@ -37,15 +37,28 @@ const statusMark = "\nexit status "
 // Output runs a Slurm command and returns its standard output. If the command fails, the error holds its standard
 // error. Output works even in a process that reaps all its children with wait4(-1).
 func Output(ctx context.Context, name string, arguments ...string) (string, error) {
+	return call{}.output(ctx, name, arguments...)
+}
+
+// call is what a command needs beyond its arguments.
+type call struct {
+	env     []string
+	input   string
+	timeout time.Duration // commandTimeout if it is zero
+}
+
+func (c call) output(ctx context.Context, name string, arguments ...string) (string, error) {
 	path, err := exec.LookPath(name)
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.timeout, commandTimeout))
 	defer cancel()
 	// A shell prints the exit status, because Wait loses it when another goroutine reaps the child first.
 	script := `"$@"; printf '` + statusMark + `%d' $?`
 	command := Command(ctx, "/bin/sh", append([]string{"-c", script, "sh", path}, arguments...)...)
+	command.Env = append(command.Env, c.env...)
+	command.Stdin = strings.NewReader(c.input)
 	var output, stderr strings.Builder
 	command.Stdout, command.Stderr = &output, &stderr
 	command.WaitDelay = time.Second // a wrapper's child may hold the pipes open

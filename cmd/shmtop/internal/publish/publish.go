@@ -1,0 +1,205 @@
+// Package publish copies the figures of finished jobs from their records into a field of Slurm's database.
+//
+// It keeps no state. A job is published if its field holds the figures, so a run that fails or never happens leaves its
+// jobs to the next.
+package publish
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/record"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+)
+
+const (
+	// clockSlack is how far a node's clock may be from the controller's.
+	clockSlack = 2 * time.Second
+	// maxNamedJobs is how many of the jobs that were left out for one reason are named.
+	maxNamedJobs = 5
+)
+
+var (
+	errNoRow      = errors.New("the database has no such run")
+	errSuperseded = errors.New("a later run or job has the number, and sacctmgr changes only the latest")
+	errAmbiguous  = errors.New("sacctmgr would also change an earlier job with the same id")
+	errNotEnded   = errors.New("the database does not yet have its end")
+)
+
+// Options says what to publish, and where.
+type Options struct {
+	Store *record.Store
+	// Since leaves out the jobs that ended before it.
+	Since  time.Time
+	Field  slurm.Field
+	DryRun bool
+	// Out gets a line for each job and the totals. Notes gets the jobs that were left out.
+	Out, Notes io.Writer
+}
+
+type publisher struct {
+	Options
+	keepsCase          bool
+	written, unchanged int
+	// leftOut has the ids of the jobs that were not published, by reason.
+	leftOut map[string][]string
+}
+
+// Run publishes the finished jobs of a store. It calls sacct and sacctmgr once for every [slurm.RowsPerCall] jobs.
+func Run(ctx context.Context, options Options) error {
+	keepsCase, err := slurm.KeepsCase(ctx)
+	if err != nil {
+		return err
+	}
+	p := &publisher{Options: options, keepsCase: keepsCase, leftOut: map[string][]string{}}
+	batches := map[string][]*record.Summary{}
+	failures := map[string]error{} // a cluster that fails is not tried again, and does not stop the others
+	flush := func(cluster string) {
+		if failures[cluster] == nil {
+			failures[cluster] = p.publish(ctx, slurm.Database{Cluster: cluster, Field: p.Field}, batches[cluster])
+		}
+		delete(batches, cluster)
+	}
+	err = p.Store.Each(record.Query{Since: p.Since}, func(run *record.Summary) {
+		if run.Running {
+			return
+		}
+		cluster := run.Job.Cluster
+		batches[cluster] = append(batches[cluster], run)
+		if len(batches[cluster]) == slurm.RowsPerCall {
+			flush(cluster)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	for _, cluster := range slices.Sorted(maps.Keys(batches)) {
+		flush(cluster)
+	}
+	return errors.Join(errors.Join(slices.Collect(maps.Values(failures))...), p.printTotals())
+}
+
+// publish reads the field of some runs, and writes it for those where it changes.
+func (p *publisher) publish(ctx context.Context, database slurm.Database, runs []*record.Summary) error {
+	slices.SortFunc(runs, func(a, b *record.Summary) int { return a.Start.Compare(b.Start) })
+	ids := make([]string, len(runs))
+	for i, run := range runs {
+		ids[i] = run.Job.ID
+	}
+	rows, err := database.Rows(ctx, ids)
+	if err != nil {
+		return err
+	}
+	var changes []slurm.Change
+	var lines strings.Builder
+	for _, run := range runs {
+		row, err := writableRow(rows, run)
+		if err != nil {
+			p.leaveOut(run, err)
+			continue
+		}
+		figures := note(*run.Report, row.State)
+		text, err := slurm.WithFigures(row.Text, figures, p.keepsCase)
+		switch {
+		case err != nil:
+			p.leaveOut(run, fmt.Errorf("%w; choose another with --field", err))
+		case text == row.Text:
+			p.unchanged++
+		default:
+			changes = append(changes, slurm.Change{ID: row.ID, Text: text})
+			fmt.Fprintln(&lines, row.ID, figures)
+		}
+	}
+	if len(changes) > 0 && !p.DryRun {
+		if err := database.Write(ctx, changes); err != nil {
+			return err
+		}
+	}
+	p.written += len(changes)
+	_, err = io.WriteString(p.Out, lines.String())
+	return err
+}
+
+// writableRow returns the database's row for a run, if sacctmgr can change that row and no other.
+func writableRow(rows []slurm.Row, run *record.Summary) (slurm.Row, error) {
+	own, found := rowOf(rows, run)
+	if !found {
+		return own, errNoRow
+	}
+	changed := slurm.Changed(rows, own.ID)
+	switch {
+	case !slices.Contains(changed, own):
+		return own, errSuperseded
+	case len(changed) > 1:
+		return own, errAmbiguous
+	case own.End.IsZero():
+		return own, errNotEnded
+	}
+	return own, nil
+}
+
+// rowOf finds a run by the time of its submission, which Slurm sets anew at a requeue. A record lacks that time if the
+// controller did not answer, and a resize changes it. The row is then the latest one during which the run was seen.
+func rowOf(rows []slurm.Row, run *record.Summary) (own slurm.Row, found bool) {
+	byOverlap := run.Job.Submitted.IsZero()
+	for _, row := range rows {
+		if row.Number != run.Job.Number || row.UID != run.Job.UID {
+			continue
+		}
+		overlaps := !row.Start.IsZero() && run.Updated.After(row.Start.Add(clockSlack)) && (row.End.IsZero() || run.Start.Before(row.End))
+		if row.Submit.Equal(run.Job.Submitted) || byOverlap && overlaps {
+			own, found = row, true
+			byOverlap = byOverlap || row.State == "RESIZING"
+		}
+	}
+	return own, found
+}
+
+// note returns the figures of a run that Slurm says has ended in a state. The recorder does not see how a job ends.
+func note(r report.Report, state string) string {
+	const exitedWithOne = unix.WaitStatus(1 << 8)
+	switch state {
+	case "COMPLETED":
+		r.MarkEnded(0, false)
+	case "FAILED":
+		r.MarkEnded(exitedWithOne, false)
+	case "OUT_OF_MEMORY":
+		r.MarkEnded(unix.WaitStatus(unix.SIGKILL), false)
+	default:
+		r.MarkEnded(0, true)
+	}
+	return r.Note()
+}
+
+func (p *publisher) leaveOut(run *record.Summary, reason error) {
+	p.leftOut[reason.Error()] = append(p.leftOut[reason.Error()], run.Job.ID)
+}
+
+func (p *publisher) printTotals() error {
+	leftOut := 0
+	for _, reason := range slices.Sorted(maps.Keys(p.leftOut)) {
+		ids := p.leftOut[reason]
+		leftOut += len(ids)
+		named := strings.Join(ids[:min(len(ids), maxNamedJobs)], ", ")
+		if len(ids) > maxNamedJobs {
+			named += fmt.Sprintf(" and %d more", len(ids)-maxNamedJobs)
+		}
+		fmt.Fprintf(p.Notes, "shmtop: left out %s: %s\n", show.Text(named), reason)
+	}
+	verb := "written"
+	if p.DryRun {
+		verb = "to write"
+	}
+	_, err := fmt.Fprintf(p.Out, "%s: %d %s, %d up to date, %d left out\n", p.Field, p.written, verb, p.unchanged, leftOut)
+	return err
+}
