@@ -22,12 +22,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
 )
 
-const (
-	// clockSlack is how far a node's clock may be from the controller's.
-	clockSlack = 2 * time.Second
-	// maxNamedJobs is how many of the jobs that were left out for one reason are named.
-	maxNamedJobs = 5
-)
+// maxNamedJobs is how many of the jobs that were left out for one reason are named.
+const maxNamedJobs = 5
 
 var (
 	errNoRow      = errors.New("the database has no such run")
@@ -132,7 +128,7 @@ func (p *publisher) publish(ctx context.Context, database slurm.Database, runs [
 
 // writableRow returns the database's row for a run, if sacctmgr can change that row and no other.
 func writableRow(rows []slurm.Row, run *record.Summary) (slurm.Row, error) {
-	own, found := rowOf(rows, run)
+	own, found := run.Row(rows)
 	if !found {
 		return own, errNoRow
 	}
@@ -146,23 +142,6 @@ func writableRow(rows []slurm.Row, run *record.Summary) (slurm.Row, error) {
 		return own, errNotEnded
 	}
 	return own, nil
-}
-
-// rowOf finds a run by the time of its submission, which Slurm sets anew at a requeue. A record lacks that time if the
-// controller did not answer, and a resize changes it. The row is then the latest one during which the run was seen.
-func rowOf(rows []slurm.Row, run *record.Summary) (own slurm.Row, found bool) {
-	byOverlap := run.Job.Submitted.IsZero()
-	for _, row := range rows {
-		if row.Number != run.Job.Number || row.UID != run.Job.UID {
-			continue
-		}
-		overlaps := !row.Start.IsZero() && run.Updated.After(row.Start.Add(clockSlack)) && (row.End.IsZero() || run.Start.Before(row.End))
-		if row.Submit.Equal(run.Job.Submitted) || byOverlap && overlaps {
-			own, found = row, true
-			byOverlap = byOverlap || row.State == "RESIZING"
-		}
-	}
-	return own, found
 }
 
 // note returns the figures of a run that Slurm says has ended in a state. The recorder does not see how a job ends.

@@ -114,7 +114,7 @@ func evidence(ctx context.Context, array string, tasks []slurm.Tasks, runs []*re
 		}
 	}
 	// The database remembers the tasks that the controller has forgotten. A site need not have one.
-	rows, _ := slurm.Database{Field: "Comment"}.Rows(ctx, []string{array})
+	rows, _ := slurm.Database{}.Rows(ctx, []string{array})
 	for _, row := range rows {
 		if !row.Submit.Before(first.Submit) {
 			h.setState(row.ID, row.State)

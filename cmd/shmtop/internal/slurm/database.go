@@ -3,7 +3,6 @@ package slurm
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -13,9 +12,9 @@ import (
 )
 
 const (
-	// RowsPerCall is how many jobs one call of sacct or sacctmgr should be given.
+	// RowsPerCall is how many jobs one call of sacct should be given.
 	RowsPerCall = 1000
-	// databaseTimeout is how long such a call may take.
+	// databaseTimeout is how long a call of sacct or sacctmgr may take.
 	databaseTimeout = 5 * time.Minute
 )
 
@@ -51,26 +50,53 @@ type Row struct {
 type Database struct {
 	// Cluster is empty for the cluster of this host.
 	Cluster string
-	Field   Field
+	// Field is empty for a caller that needs no row's text.
+	Field Field
 }
 
 var (
-	jobID       = regexp.MustCompile(`^\d+([_+]\d+)?$`)
+	jobID     = regexp.MustCompile(`^\d+([_+]\d+)?$`)
 	plainName = regexp.MustCompile(`^[\w.-]*$`)
 )
 
+// rowColumns are the columns of sacct that parseRow reads.
+var rowColumns = []string{"JobIDRaw", "JobID", "UID", "State", "Submit", "Start", "End"}
+
 // Rows returns the rows of all jobs that have ever had one of some ids, in the order of submission. It calls sacct once.
 func (d Database) Rows(ctx context.Context, ids []string) ([]Row, error) {
+	columns := rowColumns
+	if d.Field != "" {
+		columns = append(slices.Clone(columns), string(d.Field))
+	}
+	lines, err := d.query(ctx, ids, columns, "--allocations")
+	if err != nil {
+		return nil, err
+	}
+	rows := make([]Row, len(lines))
+	for i, f := range lines {
+		rows[i], err = parseRow(f)
+		if err != nil {
+			return nil, err
+		}
+		if d.Field != "" {
+			rows[i].Text = f[len(rowColumns)]
+		}
+	}
+	slices.SortStableFunc(rows, func(a, b Row) int { return a.Submit.Compare(b.Submit) })
+	return rows, nil
+}
+
+// query calls sacct for all runs of the jobs with some ids, and returns the columns of each line.
+func (d Database) query(ctx context.Context, ids, columns []string, flags ...string) ([][]string, error) {
 	if err := d.check(ids...); err != nil {
 		return nil, err
 	}
 	// Each column ends in a random delimiter, which the author of a comment cannot forge.
 	mark := "-" + rand.Text()
-	columns := []string{"JobIDRaw", "JobID", "UID", "State", "Submit", "Start", "End", string(d.Field)}
-	arguments := []string{
+	arguments := append([]string{
 		"--noheader", "--parsable", "--delimiter=" + mark, "--format=" + strings.Join(columns, ","),
-		"--allusers", "--allocations", "--duplicates", "--jobs=" + strings.Join(ids, ","),
-	}
+		"--allusers", "--duplicates", "--jobs=" + strings.Join(ids, ","),
+	}, flags...)
 	if d.Cluster == "" {
 		arguments = append(arguments, "--local")
 	} else {
@@ -80,20 +106,24 @@ func (d Database) Rows(ctx context.Context, ids []string) ([]Row, error) {
 	if err != nil {
 		return nil, err
 	}
-	var rows []Row
+	var lines [][]string
 	for f := range slices.Chunk(strings.Split(text, mark), len(columns)) {
-		if len(f) < len(columns) {
-			break
+		if len(f) == len(columns) { // the last chunk is only a line break
+			f[0] = strings.TrimSpace(f[0])
+			lines = append(lines, f)
 		}
-		uid, err := strconv.Atoi(f[2])
-		if err != nil {
-			return nil, fmt.Errorf("sacct gave %q as the UID of job %s", f[2], f[1])
-		}
-		state, _, _ := strings.Cut(f[3], " ") // as in CANCELLED by 0
-		rows = append(rows, Row{strings.TrimSpace(f[0]), f[1], uid, state, unixTime(f[4]), unixTime(f[5]), unixTime(f[6]), f[7]})
 	}
-	slices.SortStableFunc(rows, func(a, b Row) int { return a.Submit.Compare(b.Submit) })
-	return rows, nil
+	return lines, nil
+}
+
+// parseRow reads a line of sacct that begins with rowColumns.
+func parseRow(f []string) (Row, error) {
+	uid, err := strconv.Atoi(f[2])
+	if err != nil {
+		return Row{}, fmt.Errorf("sacct gave %q as the UID of job %s", f[2], f[1])
+	}
+	state, _, _ := strings.Cut(f[3], " ") // as in CANCELLED by 0
+	return Row{Number: f[0], ID: f[1], UID: uid, State: state, Submit: unixTime(f[4]), Start: unixTime(f[5]), End: unixTime(f[6])}, nil
 }
 
 // unixTime parses seconds since 1970. It returns the zero time for Unknown and None.
@@ -116,90 +146,4 @@ func (d Database) check(ids ...string) error {
 		}
 	}
 	return nil
-}
-
-// Changed returns the rows that sacctmgr changes when it is given an id. It cannot be told which run to change. Of the
-// rows that match the id, it takes the latest for each job number. A plain number also matches the members of an
-// earlier array or heterogeneous job that had that number.
-func Changed(rows []Row, id string) []Row {
-	var changed []Row
-	task, component := id+"_", id+"+"
-	for _, row := range rows {
-		if row.ID != id && row.Number != id && !strings.HasPrefix(row.ID, task) && !strings.HasPrefix(row.ID, component) {
-			continue
-		}
-		at := slices.IndexFunc(changed, func(other Row) bool { return other.Number == row.Number })
-		switch {
-		case at < 0:
-			changed = append(changed, row)
-		case row.Submit.After(changed[at].Submit):
-			changed[at] = row
-		}
-	}
-	return changed
-}
-
-// Change is the new text of a job's field.
-type Change struct{ ID, Text string }
-
-// Write sets the field of some jobs, with one call of sacctmgr. The caller must be an operator or an administrator.
-func (d Database) Write(ctx context.Context, changes []Change) error {
-	cluster := ""
-	if d.Cluster != "" {
-		cluster = " cluster=" + d.Cluster
-	}
-	var script strings.Builder
-	for _, change := range changes {
-		if err := d.check(change.ID); err != nil {
-			return err
-		}
-		if !plainText.MatchString(change.Text) {
-			return fmt.Errorf("job %s: %w", change.ID, errNotPlain)
-		}
-		fmt.Fprintf(&script, "modify job where jobid=%s%s set %s=\"%s\"\n", change.ID, cluster, d.Field, change.Text)
-	}
-	// sacctmgr reads its input with readline, which would apply the caller's key bindings to it.
-	_, err := call{env: []string{"INPUTRC=/dev/null"}, input: script.String(), timeout: databaseTimeout}.output(ctx, "sacctmgr", "--immediate")
-	return err
-}
-
-var (
-	// plainText is printable ASCII without quotes and backslashes. sacctmgr ends a value at a quote or turns it into a
-	// backtick, SQL reads a backslash, and readline takes the other bytes for keys.
-	plainText = regexp.MustCompile(`^[ !#-&(-\[\]-~]*$`)
-	// encodedText is Jobstats' summary, or JSON. The programs that read either fail if anything follows it.
-	encodedText = regexp.MustCompile(`^\s*((?i:JS\d+:)|\{|\[\s*[\[{"])`)
-
-	errEncoded  = errors.New("the field holds Jobstats' data or JSON, which nothing may follow")
-	errNotPlain = errors.New("the field holds quotes, backslashes or other characters that sacctmgr would change")
-	errCapitals = errors.New("the field holds capitals, which sacctmgr turns into lower case before Slurm 23.02")
-)
-
-// WithFigures returns the text of a field with shmtop's note at its end, in place of an earlier one. Text that already
-// has this note is returned as it is. It fails if writing the result with sacctmgr would damage what others wrote.
-func WithFigures(text, note string, keepsCase bool) (string, error) {
-	if strings.Contains(strings.ToLower(text), strings.ToLower(bracketed(runTag, note))) {
-		return text, nil
-	}
-	others := withoutNote(text, runTag)
-	switch {
-	case encodedText.MatchString(others):
-		return "", errEncoded
-	case !plainText.MatchString(others):
-		return "", errNotPlain
-	case !keepsCase && others != strings.ToLower(others):
-		return "", errCapitals
-	}
-	return withNote(text, runTag, note)
-}
-
-// firstToKeepCase is the first release whose sacctmgr does not turn a comment into lower case.
-const firstToKeepCase = "23.02"
-
-var releaseNumber = regexp.MustCompile(`\b\d\d\.\d\d\b`)
-
-// KeepsCase reports whether this host's sacctmgr writes capitals as they are.
-func KeepsCase(ctx context.Context) (bool, error) {
-	version, err := Output(ctx, "sacctmgr", "--version")
-	return releaseNumber.FindString(version) >= firstToKeepCase, err
 }
