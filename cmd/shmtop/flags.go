@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/common/model"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -138,8 +139,11 @@ func (s *seconds) Set(text string) error {
 		text += "s"
 	}
 	duration, err := time.ParseDuration(text)
+	if long, notLong := model.ParseDuration(text); notLong == nil { // it knows days and weeks, but no fractions
+		duration, err = time.Duration(long), nil
+	}
 	if err != nil || duration <= 0 {
-		return errors.New("want a time above zero, such as 5, 500ms or 1m")
+		return errors.New("want a time above zero, such as 5, 500ms, 1m or 7d")
 	}
 	*s = seconds(duration)
 	return nil

@@ -25,6 +25,7 @@ func main() {
 	root.AddCommand(newRunCommand(), newSegmentsCommand(), newCleanCommand(), newServeCommand(), newRanksCommand())
 	root.AddCommand(newLimitCommand(), newDoctorCommand(), newGuardCommand(), newProbeCommand())
 	root.AddCommand(newPublishCommand(), newRightsizeCommand())
+	root.AddCommand(newReportCommand())
 	release.Stamp(root)
 	err := release.Execute(root)
 	if err == nil {

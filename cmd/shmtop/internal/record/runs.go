@@ -104,3 +104,19 @@ func Latest(runs []*Summary) []*Summary {
 	}
 	return latest
 }
+
+// Earlier takes what [Store.Job] returned, and returns the runs that one of them had before it was requeued.
+func Earlier(runs []*Summary, run *Summary) []*Summary {
+	if run.Job.Restarts == 0 {
+		return nil
+	}
+	last := slices.Index(runs, run)
+	first := last
+	for ; first > 0; first-- {
+		before, after := runs[first-1].Job, runs[first].Job
+		if before.ID != after.ID || before.UID != after.UID || before.Restarts >= after.Restarts {
+			break
+		}
+	}
+	return runs[first:last]
+}

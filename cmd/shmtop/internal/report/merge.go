@@ -3,13 +3,10 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/peak"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 )
-
-// maxNamedNodes is how many nodes one line of the summary names.
-const maxNamedNodes = 6
 
 // Part is the report on one node of a Slurm job.
 type Part struct {
@@ -57,7 +54,7 @@ func Merge(parts []Part) *Report {
 		whole.OOM, whole.Limit = cmp.Or(whole.OOM, r.OOM), cmp.Or(whole.Limit, r.Limit)
 	}
 	if len(unseen) > 0 {
-		whole.AddLargeGap(fmt.Sprintf("could not see %s: %s", abridge(unseen), whyMissing))
+		whole.AddLargeGap(fmt.Sprintf("could not see %s: %s", show.Abridge(unseen), whyMissing))
 	}
 	return &whole
 }
@@ -78,12 +75,4 @@ func (r *Report) CopyExit(local *Report) {
 	if r.failed() || r.ExitCode == nil {
 		r.dropSuggestion()
 	}
-}
-
-// abridge joins the first few items with commas, and counts the rest.
-func abridge(items []string) string {
-	if len(items) > maxNamedNodes {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:maxNamedNodes], ", "), len(items)-maxNamedNodes)
-	}
-	return strings.Join(items, ", ")
 }

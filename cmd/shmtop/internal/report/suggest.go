@@ -2,6 +2,8 @@ package report
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
 	"github.com/onecopy-hpc/onecopy/internal/size"
@@ -29,8 +31,8 @@ func (m Mebibytes) MarshalText() ([]byte, error) { return []byte(m.String()), ni
 
 // UnmarshalText reads what MarshalText wrote.
 func (m *Mebibytes) UnmarshalText(text []byte) error {
-	bytes, err := size.Parse(string(text))
-	*m = Mebibytes(bytes / size.MiB)
+	count, err := strconv.ParseInt(strings.TrimSuffix(string(text), "M"), 10, 64)
+	*m = Mebibytes(count)
 	return err
 }
 

@@ -21,21 +21,22 @@ var sourceNames = map[peak.Source]string{
 	peak.Cgroup: "the cgroup's charge and its peak",
 }
 
+var basisNames = map[Basis]string{BasisEarlier: "the earlier peak", BasisRSS: "the sum of RSS", BasisPSS: "the sum of PSS"}
+
 // lines builds a summary from labelled lines.
 type lines struct{ strings.Builder }
 
 func (l *lines) add(label, text string) { fmt.Fprintf(l, "  %-11s %s\n", label, show.Text(text)) }
+func (l *lines) addPlain(text string)   { fmt.Fprintf(l, "  %s\n", show.Text(text)) }
 
 // Summary returns the report as a few lines for people.
 func (r *Report) Summary() string {
 	var l lines
 	l.WriteString(r.headline())
+	r.describeParts(&l)
 	r.describePeak(&l)
 	r.describeRequest(&l)
-	for _, gap := range r.Gaps {
-		l.add("incomplete", gap)
-	}
-	r.describeEnding(&l)
+	r.describeEnding(&l, r.whyCutShort())
 	return l.String()
 }
 
@@ -43,12 +44,7 @@ func (r *Report) headline() string {
 	if r.Bytes == nil {
 		return "shmtop: peak memory unknown\n"
 	}
-	figure := size.Format(*r.Bytes)
-	if !r.Complete {
-		figure = "at least " + figure
-	} else if !r.Exact {
-		figure = "up to " + figure
-	}
+	figure := r.PeakText()
 	if len(r.Nodes) > 1 {
 		figure += " on " + show.Text(r.PeakNode)
 	}
@@ -59,7 +55,20 @@ func (r *Report) headline() string {
 	return fmt.Sprintf("shmtop: peak memory %s (%s in %.2f s)\n", figure, basis, r.Seconds)
 }
 
-func (r *Report) describePeak(l *lines) {
+// PeakText returns the peak, with words that say if it is only a bound.
+func (r *Report) PeakText() string {
+	switch {
+	case r.Bytes == nil:
+		return "unknown"
+	case !r.Complete:
+		return "at least " + size.Format(*r.Bytes)
+	case !r.Exact:
+		return "up to " + size.Format(*r.Bytes)
+	}
+	return size.Format(*r.Bytes)
+}
+
+func (r *Report) describeParts(l *lines) {
 	if source, isSpike := sourceNames[r.Source]; isSpike {
 		l.add("spike", "between samples, known from "+source)
 		if r.Sampled != nil {
@@ -80,11 +89,14 @@ func (r *Report) describePeak(l *lines) {
 	if unmet := r.mappedFiles() - r.cacheAllowance(); unmet > Margin(orZero(r.Bytes)) {
 		l.add("left out", size.Format(r.mappedFiles())+" of mapped files, which are cache; add it if the job reads them over and over")
 	}
+}
+
+func (r *Report) describePeak(l *lines) {
 	if len(r.Nodes) > 1 && r.Bytes != nil {
 		l.add("nodes", r.nodePeaks())
 	}
-	if r.Samples >= minPlottedSamples && len(r.Timeline.Need) > 0 {
-		l.add("over time", r.Timeline.Bars())
+	if bars := r.bars(); bars != "" {
+		l.add("over time", bars)
 	}
 	if r.RSSSum != nil && (r.Source == peak.Sampled || r.Basis == BasisRSS) {
 		l.add("sum of RSS", size.Format(*r.RSSSum)+" (what top and ps add up to: shared pages once per process)")
@@ -92,6 +104,14 @@ func (r *Report) describePeak(l *lines) {
 	if r.Earlier != nil {
 		l.add("earlier", "the job may have needed up to "+size.Format(*r.Earlier)+" before this command")
 	}
+}
+
+// bars draws the timeline, unless it has too few samples.
+func (r *Report) bars() string {
+	if r.Samples < minPlottedSamples || len(r.Timeline.Need) == 0 {
+		return ""
+	}
+	return r.Timeline.Bars()
 }
 
 // nodePeaks lists the nodes that were measured, highest peak first.
@@ -102,7 +122,7 @@ func (r *Report) nodePeaks() string {
 	for i, node := range seen {
 		peaks[i] = node.Name + " " + size.Format(*node.Peak)
 	}
-	return abridge(peaks)
+	return show.Abridge(peaks)
 }
 
 func (r *Report) describeRequest(l *lines) {
@@ -119,12 +139,16 @@ func (r *Report) describeRequest(l *lines) {
 	if r.SuggestedMem == nil {
 		return
 	}
-	basis := map[Basis]string{BasisEarlier: "the earlier peak", BasisRSS: "the sum of RSS", BasisPSS: "the sum of PSS"}[r.Basis]
 	if len(r.Components) == 0 {
-		l.add("ask for", fmt.Sprintf("%s (%s, plus %s and room for code)", r.option(), cmp.Or(basis, "the peak"), r.marginName()))
+		l.add("ask for", fmt.Sprintf("%s (%s, plus %s and room for code)", r.option(), cmp.Or(basisNames[r.Basis], "the peak"), r.marginName()))
 	}
-	if r.Basis == BasisRSS || r.Basis == BasisPSS {
-		l.add("", "That is more than the job needs, since this site's Slurm kills on "+basis+" (OverMemoryKill): see shmtop doctor.")
+	r.describeBasis(l)
+}
+
+func (r *Report) describeBasis(l *lines) {
+	if r.SuggestedMem != nil && (r.Basis == BasisRSS || r.Basis == BasisPSS) {
+		l.add("", "That is more than the job needs, since this site's Slurm kills on "+basisNames[r.Basis]+
+			" (OverMemoryKill): see shmtop doctor.")
 	}
 }
 
@@ -154,7 +178,11 @@ func (q Request) option() string {
 	return "--mem=" + q.SuggestedMem.String()
 }
 
-func (r *Report) describeEnding(l *lines) {
+// describeEnding adds the gaps and how the run ended. It leaves out that the run was cut short if why is empty.
+func (r *Report) describeEnding(l *lines, why string) {
+	for _, gap := range r.Gaps {
+		l.add("incomplete", gap)
+	}
 	if r.Limit != nil {
 		outcome := "stopped"
 		if r.Limit.DryRun {
@@ -165,25 +193,31 @@ func (r *Report) describeEnding(l *lines) {
 	if r.OOM != nil {
 		l.add("OOM", fmt.Sprintf("the kernel killed %s in this cgroup (%s)", show.Processes(int(r.OOM.Kills)), r.OOM.Figures()))
 	}
-	if !r.CutShort {
+	if why == "" {
 		return
-	}
-	why := "it was cancelled, or ran out of time"
-	switch {
-	case r.OOM != nil:
-		why = "it ran out of memory"
-	case r.StoppedAtLimit():
-		why = "it was stopped at its limit"
-	case r.Signal != "":
-		why = "it was killed by " + r.Signal
-	case r.failed():
-		why = fmt.Sprint("it failed with exit status ", *r.ExitCode)
 	}
 	consequence := ", so a whole run may need more"
 	if r.SuggestedMem == nil {
 		consequence += ", and nothing is suggested"
 	}
 	l.add("cut short", why+consequence)
+}
+
+// whyCutShort returns the reason why a whole run may need more, or "" if this run was whole.
+func (r *Report) whyCutShort() string {
+	switch {
+	case !r.CutShort:
+		return ""
+	case r.OOM != nil:
+		return "it ran out of memory"
+	case r.StoppedAtLimit():
+		return "it was stopped at its limit"
+	case r.Signal != "":
+		return "it was killed by " + r.Signal
+	case r.failed():
+		return fmt.Sprint("it failed with exit status ", *r.ExitCode)
+	}
+	return "it was cancelled, or ran out of time"
 }
 
 // Note returns the report in a few words, for the job's comment.

@@ -27,26 +27,27 @@ func (c *CSV) Write(w io.Writer, report *accounting.Report) error {
 	for _, job := range report.Jobs {
 		cgroup := CgroupOf(job)
 		rows = append(rows, []string{
-			report.Time.Format("2006-01-02T15:04:05.000Z07:00"), textCell(report.Host),
-			textCell(job.ID), string(job.Kind), textCell(job.User), strconv.Itoa(len(job.Processes)),
-			numberCell(job.Total), numberCell(job.Need), numberCell(job.PSS), numberCell(job.RSSSum),
+			report.Time.Format("2006-01-02T15:04:05.000Z07:00"), TextCell(report.Host),
+			TextCell(job.ID), string(job.Kind), TextCell(job.User), strconv.Itoa(len(job.Processes)),
+			NumberCell(job.Total), NumberCell(job.Need), NumberCell(job.PSS), NumberCell(job.RSSSum),
 			strconv.FormatBool(job.Complete), strconv.FormatBool(job.Exact),
-			numberCell(cgroup.Charged), numberCell(cgroup.Reclaimable), numberCell(cgroup.Unreclaimable),
-			numberCell(cgroup.Peak), numberCell(cgroup.Limit), numberCell(cgroup.OOMKills), textCell(job.Command),
+			NumberCell(cgroup.Charged), NumberCell(cgroup.Reclaimable), NumberCell(cgroup.Unreclaimable),
+			NumberCell(cgroup.Peak), NumberCell(cgroup.Limit), NumberCell(cgroup.OOMKills), TextCell(job.Command),
 		})
 	}
 	return csv.NewWriter(w).WriteAll(rows)
 }
 
-func numberCell(n *int64) string {
+// NumberCell returns a figure for CSV, which is empty if the figure is unknown.
+func NumberCell(n *int64) string {
 	if n == nil {
 		return ""
 	}
 	return strconv.FormatInt(*n, 10)
 }
 
-// textCell escapes text, and puts an apostrophe before text that a spreadsheet would run as a formula.
-func textCell(raw string) string {
+// TextCell escapes text, and puts an apostrophe before text that a spreadsheet would run as a formula.
+func TextCell(raw string) string {
 	text := Text(raw)
 	if strings.IndexAny(strings.TrimSpace(text), "=+-@") == 0 {
 		return "'" + text

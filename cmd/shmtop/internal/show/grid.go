@@ -12,39 +12,44 @@ const (
 	minTextWidth = 10
 )
 
-// column describes one column of a grid. Text is aligned to the left and may be truncated. Figures are aligned to the
+// Column describes one column of a grid. Text is aligned to the left and may be truncated. Figures are aligned to the
 // right.
-type column struct {
+type Column struct {
 	heading string
 	text    bool
 }
 
-func textColumn(heading string) column   { return column{heading, true} }
-func figureColumn(heading string) column { return column{heading, false} }
+// TextColumn returns a column of text.
+func TextColumn(heading string) Column { return Column{heading, true} }
 
-// grid builds a table whose columns are as wide as their contents. It escapes every cell with [Text].
-type grid struct {
-	columns []column
+// FigureColumn returns a column of figures.
+func FigureColumn(heading string) Column { return Column{heading, false} }
+
+// Grid builds a table whose columns are as wide as their contents. It escapes every cell with [Text].
+type Grid struct {
+	columns []Column
 	rows    [][]string
 }
 
-func newGrid(columns ...column) *grid {
+// NewGrid returns a table that has only its headings.
+func NewGrid(columns ...Column) *Grid {
 	headings := make([]string, len(columns))
 	for i, c := range columns {
 		headings[i] = c.heading
 	}
-	return &grid{columns, [][]string{headings}}
+	return &Grid{columns, [][]string{headings}}
 }
 
-func (g *grid) add(cells ...string) {
+// Add adds a row.
+func (g *Grid) Add(cells ...string) {
 	for i := range cells {
 		cells[i] = Truncate(Text(cells[i]), maxTextWidth)
 	}
 	g.rows = append(g.rows, cells)
 }
 
-// write writes the table, narrowed to room terminal cells. A room of 0 means no limit.
-func (g *grid) write(w io.Writer, room int) {
+// Write writes the table to a buffer, narrowed to room terminal cells. A room of 0 means no limit.
+func (g *Grid) Write(w io.Writer, room int) {
 	widths := g.widths(room)
 	for _, row := range g.rows {
 		cells := make([]string, len(row))
@@ -60,7 +65,7 @@ func (g *grid) write(w io.Writer, room int) {
 }
 
 // widths returns the width of each column. If the table is wider than room, the widest text columns give up the excess.
-func (g *grid) widths(room int) []int {
+func (g *Grid) widths(room int) []int {
 	widths := make([]int, len(g.columns))
 	excess := len(gap)*(len(widths)-1) - room
 	for i := range widths {

@@ -55,13 +55,13 @@ func (l Layout) runPage(job accounting.Job, run diagnosis.Run) string {
 	var page strings.Builder
 	title := Text(fmt.Sprintf("%s, %s: %s", job.ID, Count(run.Size, "rank", "ranks"), job.Command))
 	fmt.Fprintln(&page, Truncate(title, cmp.Or(l.Width, maxTextWidth)))
-	table := newGrid(figureColumn("RANK"), figureColumn("PID"), figureColumn("QUEUE/BUDGET"), figureColumn("SENT"),
-		figureColumn("RECEIVED"), figureColumn("QUIET"), textColumn("STALLS"), textColumn("DOING"))
+	table := NewGrid(FigureColumn("RANK"), FigureColumn("PID"), FigureColumn("QUEUE/BUDGET"), FigureColumn("SENT"),
+		FigureColumn("RECEIVED"), FigureColumn("QUIET"), TextColumn("STALLS"), TextColumn("DOING"))
 	for _, r := range run.Ranks {
-		table.add(strconv.Itoa(r.Number()), strconv.Itoa(r.PID), Queue(r), Traffic(r.Sent), Traffic(r.Received),
+		table.Add(strconv.Itoa(r.Number()), strconv.Itoa(r.PID), Queue(r), Traffic(r.Sent), Traffic(r.Received),
 			Quiet(r), r.StalledSenders(), r.Doing())
 	}
-	table.write(&page, l.Width)
+	table.Write(&page, l.Width)
 	for _, lines := range [][]string{run.Summary(Elsewhere), run.Findings} {
 		if len(lines) > 0 {
 			fmt.Fprintf(&page, "\n%s\n", ansi.WrapWc(strings.Join(lines, "\n"), l.Width, ""))

@@ -97,8 +97,8 @@ func (l Layout) Segments(w io.Writer, report *accounting.Report) error {
 		unseen           bool
 		orphanedResident int64
 	)
-	g := newGrid(textColumn("KIND"), figureColumn("RESIDENT"), figureColumn("SWAPPED"), textColumn("OWNER"),
-		figureColumn("PROCS"), textColumn("HELD BY"), textColumn("NAME"))
+	g := NewGrid(TextColumn("KIND"), FigureColumn("RESIDENT"), FigureColumn("SWAPPED"), TextColumn("OWNER"),
+		FigureColumn("PROCS"), TextColumn("HELD BY"), TextColumn("NAME"))
 	segments := listSegments(report)
 	for _, s := range segments {
 		holders, processes := strings.Join(s.Jobs, ","), strconv.Itoa(len(s.Holders))
@@ -111,13 +111,13 @@ func (l Layout) Segments(w io.Writer, report *accounting.Report) error {
 			holders, processes = "none seen", unknown
 			unseen = true
 		}
-		g.add(string(s.Kind), Figure(&s.Resident, s.Exact), Figure(&s.Swapped, s.Exact), cmp.Or(s.Owner, unknown),
+		g.Add(string(s.Kind), Figure(&s.Resident, s.Exact), Figure(&s.Swapped, s.Exact), cmp.Or(s.Owner, unknown),
 			processes, holders, s.Name)
 	}
 	if len(segments) == 0 {
 		fmt.Fprintln(&page, "No segments.")
 	} else {
-		g.write(&page, l.Width)
+		g.Write(&page, l.Width)
 	}
 	if orphans > 0 {
 		fmt.Fprintf(&page, "\nNobody holds %s in %s. Its owner can free one with rm or ipcrm.\n",

@@ -37,12 +37,12 @@ func (l Layout) Table(w io.Writer, report *accounting.Report) error {
 	case len(report.Jobs) == 0:
 		fmt.Fprintln(&page, "No jobs.")
 	case l.CgroupsOnly:
-		cgroupGrid(report.Jobs).write(&page, l.Width)
+		cgroupGrid(report.Jobs).Write(&page, l.Width)
 		if slices.ContainsFunc(report.Jobs, func(job accounting.Job) bool { return job.Cgroup == nil }) {
 			fmt.Fprintf(&page, "\n%s is unknown: only a job with a cgroup of its own has these figures.\n", unknown)
 		}
 	default:
-		jobGrid(report.Jobs).write(&page, l.Width)
+		jobGrid(report.Jobs).Write(&page, l.Width)
 		if l.Details {
 			for _, job := range report.Jobs {
 				l.writeDetails(&page, job)
@@ -97,23 +97,23 @@ func limit(job accounting.Job) string {
 	return none
 }
 
-func jobGrid(jobs []accounting.Job) *grid {
-	g := newGrid(textColumn("JOB"), figureColumn("PROCS"), figureColumn("TOTAL"), figureColumn("NEED"),
-		figureColumn("LIMIT"), figureColumn("RSS SUM"), figureColumn("SAVES"), textColumn("COMMAND"))
+func jobGrid(jobs []accounting.Job) *Grid {
+	g := NewGrid(TextColumn("JOB"), FigureColumn("PROCS"), FigureColumn("TOTAL"), FigureColumn("NEED"),
+		FigureColumn("LIMIT"), FigureColumn("RSS SUM"), FigureColumn("SAVES"), TextColumn("COMMAND"))
 	for _, job := range jobs {
-		g.add(job.ID, strconv.Itoa(len(job.Processes)), Figure(job.Total, job.Exact), Figure(job.Need, job.Exact),
+		g.Add(job.ID, strconv.Itoa(len(job.Processes)), Figure(job.Total, job.Exact), Figure(job.Need, job.Exact),
 			limit(job), Figure(job.RSSSum, true), Figure(Saved(job), true), WithoutDirectory(job.Command))
 	}
 	return g
 }
 
-func cgroupGrid(jobs []accounting.Job) *grid {
-	g := newGrid(textColumn("JOB"), figureColumn("CHARGED"), figureColumn("CACHE"), figureColumn("NEEDED"),
-		figureColumn("PEAK"), figureColumn("LIMIT"), figureColumn("OOM"), textColumn("COMMAND"))
+func cgroupGrid(jobs []accounting.Job) *Grid {
+	g := NewGrid(TextColumn("JOB"), FigureColumn("CHARGED"), FigureColumn("CACHE"), FigureColumn("NEEDED"),
+		FigureColumn("PEAK"), FigureColumn("LIMIT"), FigureColumn("OOM"), TextColumn("COMMAND"))
 	for _, job := range jobs {
 		c := CgroupOf(job)
-		g.add(job.ID, Figure(c.Charged, true), Figure(c.Reclaimable, true), Figure(c.Unreclaimable, true),
-			Figure(c.Peak, true), limit(job), cmp.Or(numberCell(c.OOMKills), unknown), WithoutDirectory(job.Command))
+		g.Add(job.ID, Figure(c.Charged, true), Figure(c.Reclaimable, true), Figure(c.Unreclaimable, true),
+			Figure(c.Peak, true), limit(job), cmp.Or(NumberCell(c.OOMKills), unknown), WithoutDirectory(job.Command))
 	}
 	return g
 }
@@ -137,25 +137,25 @@ func (l Layout) writeDetails(page io.Writer, job accounting.Job) {
 		}
 	}
 
-	processes := newGrid(textColumn("PID"), figureColumn("PSS"), figureColumn("RSS"), textColumn("COMMAND"))
+	processes := NewGrid(TextColumn("PID"), FigureColumn("PSS"), FigureColumn("RSS"), TextColumn("COMMAND"))
 	for _, p := range job.Processes {
-		processes.add(strconv.Itoa(p.PID), Figure(p.PSS, true), Figure(p.RSS, true), WithoutDirectory(p.Command))
+		processes.Add(strconv.Itoa(p.PID), Figure(p.PSS, true), Figure(p.RSS, true), WithoutDirectory(p.Command))
 	}
 	fmt.Fprintln(page)
-	processes.write(page, l.Width)
+	processes.Write(page, l.Width)
 	for _, missing := range job.Missing {
 		fmt.Fprintf(page, "Could not read %d: %s\n", missing.PID, Text(missing.Reason))
 	}
 
 	if len(job.Segments) > 0 {
-		segments := newGrid(textColumn("SEGMENT"), figureColumn("RESIDENT"), figureColumn("PROCS"),
-			figureColumn("OTHER JOBS"), textColumn("NAME"))
+		segments := NewGrid(TextColumn("SEGMENT"), FigureColumn("RESIDENT"), FigureColumn("PROCS"),
+			FigureColumn("OTHER JOBS"), TextColumn("NAME"))
 		for _, s := range job.Segments {
-			segments.add(string(s.Kind), Figure(&s.Resident, s.Exact), strconv.Itoa(len(s.Holders)),
+			segments.Add(string(s.Kind), Figure(&s.Resident, s.Exact), strconv.Itoa(len(s.Holders)),
 				strconv.Itoa(s.SharedWithCount), s.Name)
 		}
 		fmt.Fprintln(page)
-		segments.write(page, l.Width)
+		segments.Write(page, l.Width)
 	}
 }
 

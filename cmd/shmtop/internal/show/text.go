@@ -52,3 +52,14 @@ func Count(n int, one, many string) string {
 	}
 	return fmt.Sprintf("%d %s", n, many)
 }
+
+// MaxNamed is how many items of a list a summary names.
+const MaxNamed = 6
+
+// Abridge joins the first few items with commas, and counts the rest.
+func Abridge(items []string) string {
+	if len(items) > MaxNamed {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:MaxNamed], ", "), len(items)-MaxNamed)
+	}
+	return strings.Join(items, ", ")
+}
