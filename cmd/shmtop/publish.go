@@ -15,7 +15,7 @@ func newPublishCommand() *cobra.Command {
 		Use:   "publish",
 		Short: "Write finished jobs' recorded memory into Slurm's database, for sacct to show",
 		Long: `Write finished jobs' recorded memory into Slurm's database, for sacct to show.
-Run it on one host, as root or as one of Slurm's operators.
+Run it on one host, as root or as one of Slurm's administrators.
 
 It adds a note to the end of the field, and can be run again at any time. A job
 is left out, and named, if that would damage what others wrote in the field.`,

@@ -22,14 +22,19 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
 )
 
-// maxNamedJobs is how many of the jobs that were left out for one reason are named.
-const maxNamedJobs = 5
+const (
+	// maxNamedJobs is how many of the jobs that were left out for one reason are named.
+	maxNamedJobs = 5
+	// maxUnseen is how much shorter than its run a record may be at either end.
+	maxUnseen = 10 * time.Second
+)
 
 var (
 	errNoRow      = errors.New("the database has no such run")
 	errSuperseded = errors.New("a later run or job has the number, and sacctmgr changes only the latest")
 	errAmbiguous  = errors.New("sacctmgr would also change an earlier job with the same id")
 	errNotEnded   = errors.New("the database does not yet have its end")
+	errPartial    = errors.New("the record lacks the controller's description, and covers only part of the run")
 )
 
 // Options says what to publish, and where.
@@ -51,7 +56,7 @@ type publisher struct {
 	leftOut map[string][]string
 }
 
-// Run publishes the finished jobs of a store. It calls sacct and sacctmgr once for every [slurm.RowsPerCall] jobs.
+// Run publishes the finished jobs of a store. It calls sacct once for every [slurm.RowsPerCall] jobs.
 func Run(ctx context.Context, options Options) error {
 	keepsCase, err := slurm.KeepsCase(ctx)
 	if err != nil {
@@ -97,15 +102,13 @@ func (p *publisher) publish(ctx context.Context, database slurm.Database, runs [
 		return err
 	}
 	var changes []slurm.Change
-	var lines strings.Builder
 	for _, run := range runs {
 		row, err := writableRow(rows, run)
 		if err != nil {
 			p.leaveOut(run, err)
 			continue
 		}
-		figures := note(*run.Report, row.State)
-		text, err := slurm.WithFigures(row.Text, figures, p.keepsCase)
+		text, err := slurm.WithFigures(row.Text, note(*run.Report, row.State), p.keepsCase)
 		switch {
 		case err != nil:
 			p.leaveOut(run, fmt.Errorf("%w; choose another with --field", err))
@@ -113,17 +116,24 @@ func (p *publisher) publish(ctx context.Context, database slurm.Database, runs [
 			p.unchanged++
 		default:
 			changes = append(changes, slurm.Change{ID: row.ID, Text: text})
-			fmt.Fprintln(&lines, row.ID, figures)
 		}
 	}
-	if len(changes) > 0 && !p.DryRun {
-		if err := database.Write(ctx, changes); err != nil {
-			return err
+	return p.write(ctx, database, changes)
+}
+
+func (p *publisher) write(ctx context.Context, database slurm.Database, changes []slurm.Change) error {
+	for some := range slices.Chunk(changes, slurm.ChangesPerCall) {
+		if !p.DryRun {
+			if err := database.Write(ctx, some); err != nil {
+				return fmt.Errorf("writing %s: %w", p.Field, err)
+			}
+		}
+		p.written += len(some)
+		for _, change := range some {
+			fmt.Fprintln(p.Out, change.ID, change.Text) // printTotals reports a broken output
 		}
 	}
-	p.written += len(changes)
-	_, err = io.WriteString(p.Out, lines.String())
-	return err
+	return nil
 }
 
 // writableRow returns the database's row for a run, if sacctmgr can change that row and no other.
@@ -140,6 +150,9 @@ func writableRow(rows []slurm.Row, run *record.Summary) (slurm.Row, error) {
 		return own, errAmbiguous
 	case own.End.IsZero():
 		return own, errNotEnded
+	case run.Job.Submitted.IsZero() && (run.Start.Sub(own.Start) > maxUnseen || own.End.Sub(run.Updated) > maxUnseen):
+		// Without the controller's description, the rest of the job may be in other records, with a higher peak.
+		return own, errPartial
 	}
 	return own, nil
 }

@@ -45,10 +45,17 @@ func (o Options) lower(ctx context.Context, tasks []slurm.Tasks) error {
 		return fmt.Errorf("it belongs to uid %d, and only its owner or root may change it", tasks[0].UID)
 	}
 	runs, err := o.Store.Job(o.Array)
-	if err != nil && !errors.Is(err, record.ErrNoRecord) {
+	if errors.Is(err, record.ErrNoRecord) {
+		return fmt.Errorf("too few tasks have finished: there is %w", err)
+	}
+	if err != nil {
 		return err
 	}
-	needed, err := estimate(evidence(ctx, o.Array, tasks, runs), o.MinFinished, asked.PerCPU)
+	// The database remembers the tasks that the controller has forgotten. A site need not have one.
+	rows, _ := slurm.Database{}.Rows(ctx, []string{o.Array})
+	h := evidence(o.Array, tasks, rows, runs)
+	h.pending = pending
+	needed, err := estimate(h, o.MinFinished, asked.PerCPU)
 	if err != nil {
 		return err
 	}
@@ -103,7 +110,7 @@ func pendingRequest(tasks []slurm.Tasks) (indexes []int, asked slurm.Memory, err
 }
 
 // evidence gathers what is known of the array's tasks. It leaves out earlier jobs with the array's number.
-func evidence(ctx context.Context, array string, tasks []slurm.Tasks, runs []*record.Summary) history {
+func evidence(array string, tasks []slurm.Tasks, rows []slurm.Row, runs []*record.Summary) history {
 	// Slurm dates a task anew when it is requeued, so the earliest date is the array's.
 	first := slices.MinFunc(tasks, func(a, b slurm.Tasks) int { return a.Submit.Compare(b.Submit) })
 	h := history{states: map[string]string{}}
@@ -113,8 +120,6 @@ func evidence(ctx context.Context, array string, tasks []slurm.Tasks, runs []*re
 			h.runs = append(h.runs, run)
 		}
 	}
-	// The database remembers the tasks that the controller has forgotten. A site need not have one.
-	rows, _ := slurm.Database{}.Rows(ctx, []string{array})
 	for _, row := range rows {
 		if !row.Submit.Before(first.Submit) {
 			h.setState(row.ID, row.State)

@@ -37,7 +37,7 @@ func Changed(rows []Row, id string) []Row {
 // Change is the new text of a job's field.
 type Change struct{ ID, Text string }
 
-// Write sets the field of some jobs, with one call of sacctmgr. The caller must be an operator or an administrator.
+// Write sets the field of some jobs, with one call of sacctmgr. The caller must be one of Slurm's administrators.
 func (d Database) Write(ctx context.Context, changes []Change) error {
 	cluster := ""
 	if d.Cluster != "" {
@@ -55,7 +55,11 @@ func (d Database) Write(ctx context.Context, changes []Change) error {
 	}
 	// sacctmgr reads its input with readline, which would apply the caller's key bindings to it.
 	_, err := call{env: []string{"INPUTRC=/dev/null"}, input: script.String(), timeout: databaseTimeout}.output(ctx, "sacctmgr", "--immediate")
-	return err
+	if err != nil {
+		complaint, _, _ := strings.Cut(err.Error(), "\n") // sacctmgr repeats it for each job
+		return errors.New("sacctmgr: " + strings.ReplaceAll(complaint, "sacctmgr: ", ""))
+	}
+	return nil
 }
 
 var (
