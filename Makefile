@@ -6,7 +6,8 @@ TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/onecopy/bin
 LINTER := $(TOOLS)/golangci-lint
 
 # Debian 12 packages for the system tests: the guest, Slurm, and MPICH with a compiler.
-SYSTEM_PACKAGES := qemu-system-x86 busybox-static kmod xz-utils zstd munge slurmctld slurmd slurm-client slurmdbd mariadb-server \
+SYSTEM_PACKAGES := qemu-system-x86 busybox-static kmod xz-utils zstd munge slurmctld slurmd slurm-client \
+	slurmdbd mariadb-server-core mariadb-client-core \
 	openmpi-bin openssh-server openssh-client iproute2 nftables \
 	mpich libmpich-dev gcc libc6-dev python3 python3-numpy prometheus tmux qemu-user rpm git smem time
 
