@@ -11,23 +11,15 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/record"
-	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
 )
 
-const (
-	// maxNamedJobs is how many of the jobs that were left out for one reason are named.
-	maxNamedJobs = 5
-	// maxUnseen is how much shorter than its run a record may be at either end.
-	maxUnseen = 10 * time.Second
-)
+// maxUnseen is how much shorter than its run a record may be at either end.
+const maxUnseen = 10 * time.Second
 
 var (
 	errNoRow      = errors.New("the database has no such run")
@@ -108,7 +100,8 @@ func (p *publisher) publish(ctx context.Context, database slurm.Database, runs [
 			p.leaveOut(run, err)
 			continue
 		}
-		text, err := slurm.WithFigures(row.Text, note(*run.Report, row.State), p.keepsCase)
+		run.Report.MarkState(row.State)
+		text, err := slurm.WithFigures(row.Text, run.Report.Note(), p.keepsCase)
 		switch {
 		case err != nil:
 			p.leaveOut(run, fmt.Errorf("%w; choose another with --field", err))
@@ -157,22 +150,6 @@ func writableRow(rows []slurm.Row, run *record.Summary) (slurm.Row, error) {
 	return own, nil
 }
 
-// note returns the figures of a run that Slurm says has ended in a state. The recorder does not see how a job ends.
-func note(r report.Report, state string) string {
-	const exitedWithOne = unix.WaitStatus(1 << 8)
-	switch state {
-	case "COMPLETED":
-		r.MarkEnded(0, false)
-	case "FAILED":
-		r.MarkEnded(exitedWithOne, false)
-	case "OUT_OF_MEMORY":
-		r.MarkEnded(unix.WaitStatus(unix.SIGKILL), false)
-	default:
-		r.MarkEnded(0, true)
-	}
-	return r.Note()
-}
-
 func (p *publisher) leaveOut(run *record.Summary, reason error) {
 	p.leftOut[reason.Error()] = append(p.leftOut[reason.Error()], run.Job.ID)
 }
@@ -182,11 +159,7 @@ func (p *publisher) printTotals() error {
 	for _, reason := range slices.Sorted(maps.Keys(p.leftOut)) {
 		ids := p.leftOut[reason]
 		leftOut += len(ids)
-		named := strings.Join(ids[:min(len(ids), maxNamedJobs)], ", ")
-		if len(ids) > maxNamedJobs {
-			named += fmt.Sprintf(" and %d more", len(ids)-maxNamedJobs)
-		}
-		fmt.Fprintf(p.Notes, "shmtop: left out %s: %s\n", show.Text(named), reason)
+		fmt.Fprintf(p.Notes, "shmtop: left out %s: %s\n", show.Abridge(ids), reason)
 	}
 	verb := "written"
 	if p.DryRun {

@@ -38,7 +38,7 @@ type history struct {
 
 func (h *history) setState(id, state string) {
 	h.states[id] = state
-	if state == "OUT_OF_MEMORY" {
+	if state == report.StateOutOfMemory {
 		h.outOfMemory = cmp.Or(h.outOfMemory, id)
 	}
 }
@@ -56,7 +56,7 @@ func estimate(h history, minFinished int, perCPU bool) (need, error) {
 	forgotten := 0
 	for i, run := range h.runs {
 		if run.Report.OOM != nil {
-			h.setState(run.Job.ID, "OUT_OF_MEMORY")
+			h.setState(run.Job.ID, report.StateOutOfMemory)
 		}
 		requeued := i+1 < len(h.runs) && h.runs[i+1].Job.ID == run.Job.ID
 		// A record does not say how its task ended, and a task that failed early needed too little to be a guide.
@@ -66,7 +66,7 @@ func estimate(h history, minFinished int, perCPU bool) (need, error) {
 		}
 		switch {
 		case run.Report.Bytes == nil:
-		case !requeued && state == "COMPLETED" && suggestion(run, perCPU) != nil:
+		case !requeued && state == report.StateCompleted && suggestion(run, perCPU) != nil:
 			completed = append(completed, run)
 		default:
 			others = append(others, run)

@@ -9,6 +9,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/record"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/internal/oom"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -61,7 +62,7 @@ func TestEstimate(t *testing.T) {
 		{"a small running task", []int64{1000, 1000, 1000}, func(h *history) { h.add(task(4, 5), "RUNNING") }, "--mem=1200M"},
 		{"a large running task", []int64{1000, 1000, 1000}, func(h *history) { h.add(task(4, 1150), "RUNNING") }, "7_4 has not completed"},
 		{"Slurm saw an OOM kill", []int64{10, 10, 10}, func(h *history) { h.setState("7_9", "OUT_OF_MEMORY") }, "7_9 was killed"},
-		{"the recorder saw an OOM kill", []int64{10, 10, 10, 10}, func(h *history) { h.runs[3].Report.OOM = &report.OOM{} }, "7_4 was killed"},
+		{"the recorder saw an OOM kill", []int64{10, 10, 10, 10}, func(h *history) { h.runs[3].Report.OOM = &oom.Event{} }, "7_4 was killed"},
 	} {
 		h := completed(c.peaks...)
 		if c.change != nil {
