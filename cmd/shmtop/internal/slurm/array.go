@@ -44,7 +44,7 @@ var (
 	taskOwner   = regexp.MustCompile(`(?m)^ +UserId=\S*\((\d+)\) `)
 	taskState   = regexp.MustCompile(`(?m)^ +JobState=(\w+) `)
 	taskSubmit  = regexp.MustCompile(`(?m)^ +SubmitTime=(\d+) `)
-	taskMemory  = regexp.MustCompile(`(?m)^ +MinCPUsNode=\d+ MinMemory(Node|CPU)=(\S+) `)
+	taskMemory  = regexp.MustCompile(`(?m)^ +MinCPUsNode=\d+ MinMemory(Node|CPU|TRES)=(\S+) `)
 	taskPerGPU  = regexp.MustCompile(`(?m)^ +MemPerTres=`)
 )
 

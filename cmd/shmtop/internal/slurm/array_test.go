@@ -17,7 +17,13 @@ JobId=8 ArrayJobId=7 ArrayTaskId=1 JobName=fit
    JobState=RUNNING Reason=None Dependency=(null)
    SubmitTime=1800000000 EligibleTime=1800000000
    MinCPUsNode=2 MinMemoryCPU=100M MinTmpDiskNode=0
-   MemPerTres=gres:gpu:10
+
+JobId=9 ArrayJobId=7 ArrayTaskId=2 JobName=fit
+   UserId=user(4242) GroupId=user(4242) MCS_label=N/A
+   JobState=FAILED Reason=None Dependency=(null)
+   SubmitTime=1800000009 EligibleTime=1800000009
+   MinCPUsNode=1 MinMemoryTRES=10M MinTmpDiskNode=0
+   MemPerTres=gres/gpu:10
 `
 
 func TestParseTasks(t *testing.T) {
@@ -26,7 +32,8 @@ func TestParseTasks(t *testing.T) {
 	for _, task := range tasks {
 		got = append(got, fmt.Sprintln(indexRanges(task.Indexes), task.UID, task.State, task.Memory, task.PerGPU, task.Submit.Unix()))
 	}
-	want := "3,5-6,10,12,14 4242 PENDING --mem=1536M false 1800000000\n1 4242 RUNNING --mem-per-cpu=100M true 1800000000\n"
+	want := "3,5-6,10,12,14 4242 PENDING --mem=1536M false 1800000000\n1 4242 RUNNING --mem-per-cpu=100M false 1800000000\n" +
+		"2 4242 FAILED --mem=10M true 1800000009\n"
 	if err != nil || strings.Join(got, "") != want {
 		t.Errorf("got %q, %v", got, err)
 	}
