@@ -52,6 +52,7 @@ var checks = []struct {
 	{"limit", testLimit, kernelLimits, oldSlurm},
 	{"doctor and shmtop limit", testDoctorAndLimit, kernelLimits, newSlurm},
 	{"whole job", testWholeJob, kernelLimits, oldSlurm},
+	{"report and mail", testReportAndMail, kernelLimits, oldSlurm},
 	{"scancel on one node", testEndedEarly(1, false), kernelLimits, oldSlurm},
 	{"scancel on two nodes", testEndedEarly(2, false), kernelLimits, newSlurm},
 	{"SIGKILL on one node", testEndedEarly(1, true), kernelLimits, newSlurm},

@@ -12,7 +12,7 @@ import (
 // Source is where the answers come from.
 type Source struct {
 	Store *record.Store
-	// Warn is told why Slurm's states and figures are missing, if sacct or squeue fails.
+	// Warn is told why Slurm's own figures are missing, if sacct fails.
 	Warn func(error)
 }
 

@@ -53,6 +53,7 @@ type Job struct {
 	Nodes []Node `json:"nodes"`
 
 	report *report.Report
+	stale  bool
 }
 
 // Waste is the memory that was allocated over time, and how much of it was above the peak.
@@ -80,7 +81,7 @@ func newJob(run *record.Summary, earlier []*record.Summary, slurm outcome) *Job 
 	j := &Job{
 		ID: who.ID, Number: who.Number, Cluster: who.Cluster, Name: who.Name, User: userName(who), UID: who.UID, Account: who.Account,
 		Partition: who.Partition, Restarts: who.Restarts, Running: run.Running, Start: run.Start, Updated: run.Updated, Seconds: r.Seconds,
-		SlurmMaxRSS: slurm.maxRSS, SlurmTotal: slurm.total, Nodes: nodesOf(run), report: r,
+		SlurmMaxRSS: unlessZero(slurm.MaxRSS), SlurmTotal: unlessZero(slurm.Total), Nodes: nodesOf(run), report: r, stale: len(run.Stale) > 0,
 	}
 	if slurm.state != "" {
 		j.State = &slurm.state
@@ -123,6 +124,13 @@ func nodesOf(run *record.Summary) []Node {
 
 // userName falls back on the uid, since a record has no name if the controller did not answer.
 func userName(job record.Job) string { return cmp.Or(job.User, strconv.Itoa(job.UID)) }
+
+func unlessZero(bytes int64) *int64 {
+	if bytes == 0 {
+		return nil
+	}
+	return &bytes
+}
 
 func higher(a, b *int64) *int64 {
 	if a == nil || b != nil && *b > *a {

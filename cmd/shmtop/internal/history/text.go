@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	unknown = "-"
+	none = "-"
 	// maxNameWidth keeps a job's name from filling the screen.
 	maxNameWidth = 60
 	timeLayout   = "2006-01-02 15:04"
@@ -57,6 +57,8 @@ func (j *Job) stateText() string {
 		return *j.State
 	case j.Running:
 		return "running"
+	case j.stale:
+		return "unknown"
 	}
 	return "ended"
 }
@@ -213,7 +215,7 @@ func (r *Ranking) jobGrid() *show.Grid {
 		show.FigureColumn("TIME"), show.FigureColumn("ASKED"), show.FigureColumn("NEEDED"), show.FigureColumn("NEXT TIME"),
 		show.TextColumn("STATE"), show.TextColumn("NAME"))
 	for _, j := range r.Jobs {
-		next := unknown
+		next := none
 		if j.PerCPU && j.SuggestedMemPerCPU != nil {
 			next = j.SuggestedMemPerCPU.String() + "/CPU"
 		} else if j.SuggestedMem != nil {
@@ -229,7 +231,7 @@ func (r *Ranking) groupGrid() *show.Grid {
 	table := show.NewGrid(show.TextColumn(strings.ToUpper(string(r.by))), show.FigureColumn("WASTED GiB-h"),
 		show.FigureColumn("ASKED GiB-h"), show.FigureColumn("WASTED"), show.FigureColumn("JOBS"), show.FigureColumn("OOM"))
 	for _, g := range slices.Concat(r.Users, r.Accounts) {
-		table.Add(cmp.Or(g.Name, unknown), gibHours(g.WastedGiBHours), gibHours(g.RequestedGiBHours), g.share(), strconv.Itoa(g.Jobs),
+		table.Add(cmp.Or(g.Name, none), gibHours(g.WastedGiBHours), gibHours(g.RequestedGiBHours), g.share(), strconv.Itoa(g.Jobs),
 			strconv.Itoa(g.OutOfMemory))
 	}
 	return table
@@ -237,7 +239,7 @@ func (r *Ranking) groupGrid() *show.Grid {
 
 func (w Waste) share() string {
 	if w.RequestedGiBHours == 0 {
-		return unknown
+		return none
 	}
 	return fmt.Sprintf("%.0f%%", 100*w.WastedGiBHours/w.RequestedGiBHours)
 }

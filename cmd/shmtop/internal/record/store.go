@@ -67,7 +67,11 @@ func (s *Store) Prepare() error {
 
 // days returns the names of the store's days, oldest first.
 func (s *Store) days() ([]string, error) {
-	if _, err := s.owner(); err != nil {
+	_, err := s.owner()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("no directory of records (%w): set SHMTOP_RECORDS or --from to that of shmtop serve --record", err)
+	}
+	if err != nil {
 		return nil, err
 	}
 	entries, err := os.ReadDir(s.Dir)

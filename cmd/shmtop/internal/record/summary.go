@@ -51,7 +51,7 @@ func (s *Summary) merge(now time.Time) {
 		s.Missing = slices.DeleteFunc(nodes, func(node string) bool { return recorded[node] })
 	}
 	for _, node := range s.Missing {
-		parts = append(parts, report.Part{Node: node, WhyMissing: "no record, so either no step ran there or no recorder did"})
+		parts = append(parts, report.Part{Node: node, WhyMissing: "no step ran there, or its record is missing"})
 	}
 	s.Report = report.Merge(parts)
 	s.Report.Seconds = max(s.Updated.Sub(s.Start), 0).Round(time.Millisecond).Seconds()
@@ -61,6 +61,9 @@ func (s *Summary) merge(now time.Time) {
 	}
 	if len(s.Stale) > 0 {
 		s.Report.MarkStale(s.Stale)
+	}
+	if s.Report.Bytes == nil && s.Report.SuggestedMem != nil {
+		s.Report.AddLargeGap("no node was measured")
 	}
 	if s.Running || s.Report.OOM != nil {
 		s.Report.MarkRunning()

@@ -1,0 +1,62 @@
+//go:build system
+
+package slurm
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
+	"github.com/onecopy-hpc/onecopy/tests/internal/manual"
+)
+
+// installMail makes the recipe of docs/reports.md Slurm's MailProg, with a mail command that saves each message in a file. It returns
+// a function that waits for the message to a recipient.
+func installMail(t *testing.T) func(recipient string) string {
+	t.Helper()
+	const mailProg = "/run/slurm/mail" // as in the guest's slurm.conf
+	install := func(path, script string) {
+		harness.Check(t, os.RemoveAll(path))
+		harness.Check(t, os.WriteFile(path, []byte(script), 0o755))
+	}
+	inbox := t.TempDir()
+	install(mailProg, manual.Recipe(t, inRepository("docs/reports.md"), "shmtop-mail"))
+	install("/usr/local/bin/mail", "#!/bin/sh\ncd "+inbox+`; { echo "$2"; cat; } >"$3.part"; mv "$3.part" "$3"`)
+	install("/usr/local/bin/shmtop", "#!/bin/sh\nexec "+harness.Binary(t, "cmd/shmtop")+` "$@"`)
+	return func(recipient string) string {
+		var message []byte
+		harness.Eventually(t, "mail for "+recipient+" arrives", func() bool {
+			time.Sleep(200 * time.Millisecond)
+			message, _ = os.ReadFile(inbox + "/" + recipient) // none until it arrives
+			return len(message) > 0
+		})
+		t.Logf("the mail for %s:\n%s", recipient, message)
+		return string(message)
+	}
+}
+
+func testReportAndMail(t *testing.T) {
+	awaitMail := installMail(t)
+	harness.Start(t, []string{"shmtop", "serve", "--record", "/var/lib/shmtop", "--listen", "127.0.0.1:" + harness.FreePort(t)})
+	const done = home + "/reported"
+	j := submit(t, `sbatch -N2 --mem=400M --mail-type=END --mail-user=job --wrap "srun `+taking(48, done)+`"`)
+	array := submit(t, `sbatch --array=0-1 --mem=200M --mail-type=END --mail-user=array `+
+		`--wrap "until [ -e `+done+` ]; do sleep 1; done; exit \$SLURM_ARRAY_TASK_ID"`)
+	j.awaitOutput("holding", 2)
+	harness.Eventually(t, "the report shows the jobs running", func() bool {
+		time.Sleep(time.Second)
+		text := harness.Run(t, []string{"shmtop", "report", j.id, array.id}).Stdout
+		return strings.Contains(text, "RUNNING  2 nodes") && strings.Contains(text, "  n2 ") && strings.Contains(text, "2 running")
+	})
+	write(t, "reported", "")
+
+	harness.WantText(t, awaitMail("job"), "Job "+j.id+"  COMPLETED  2 nodes", "asked for 400 MiB a node, needed ", "; Slurm recorded ",
+		"next time: --mem=")
+	harness.WantText(t, awaitMail("array"), "Array "+array.id+"  2 tasks recorded", "FAILED", "may need more: "+array.id+"_1")
+
+	// A site without a database has only the controller.
+	text := shell(t, `mkdir only-squeue; ln -s /usr/bin/squeue only-squeue; PATH=only-squeue "$(command -v shmtop)" report `+array.id+"_1")
+	harness.WantText(t, text.Stdout, "FAILED", "next time: no suggestion")
+}
