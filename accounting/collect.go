@@ -119,7 +119,7 @@ func (c *Collector) Collect(scope Scope) (*Sample, error) {
 
 // list returns the processes to read, in order of pid.
 func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
-	pids, err := s.readers[0].numberedEntries(s.root)
+	pids, err := s.candidates(scope)
 	if err != nil {
 		return nil, fmt.Errorf("listing processes: %w", err)
 	}
@@ -166,6 +166,18 @@ func (c *Collector) list(s *scan, scope Scope) ([]*process, error) {
 		zombie := p.stat.Virtual == 0
 		return zombie || scope.alone && p.Bystander || scope.withoutRoot && p.PID == scope.root
 	}), nil
+}
+
+// candidates returns the sorted pids of the processes that may be in scope.
+func (s *scan) candidates(scope Scope) ([]int, error) {
+	if scope.kind != slurmJobs || scope.name == "" {
+		return s.readers[0].numberedEntries(s.root)
+	}
+	group, err := s.cgroups.Group(scope.name)
+	if err != nil {
+		return nil, err
+	}
+	return group.SubtreePIDs(), nil
 }
 
 // markBystanders marks every process but root and its descendants.

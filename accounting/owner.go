@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -78,9 +77,8 @@ func (o *slurmOwners) mark(s *scan, members map[string][]*ProcessSample, scope S
 func (s *scan) ownerInCgroups(job []*ProcessSample) (uid int, found bool) {
 	for _, p := range job {
 		place := s.byPID[p.PID].place
-		if match := slurmUIDCgroup.FindStringSubmatch(place.slurmCgroup); match != nil {
-			uid, err := strconv.Atoi(match[1])
-			return uid, err == nil
+		if named, ok := ParseSlurmCgroup(place.slurmCgroup); ok && named.UID >= 0 {
+			return named.UID, true
 		}
 		if uid := s.cgroupOwner(place.memory); uid > 0 && place.jobCgroup != "" {
 			return uid, true

@@ -4,6 +4,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
@@ -36,6 +37,31 @@ var (
 
 // slurmNodeName matches the cgroup of a job under a Slurm that was built to run several nodes on one host.
 var slurmNodeName = regexp.MustCompile(`/(?:slurm_([^/]+)/uid_\d+|([^/]+)_slurmstepd\.scope)/[^/]+$`)
+
+// SlurmCgroup is what the path of a Slurm job's cgroup says about the job.
+type SlurmCgroup struct {
+	// Number is empty if the path has a SLUID in its place, and Node is empty unless one host may be several nodes.
+	Number, Node string
+	// UID is the owner's, or -1 if the path does not have it.
+	UID int
+}
+
+// ParseSlurmCgroup reports whether a path is like that of a Slurm job's own cgroup. Anyone who may create cgroups can
+// imitate such a path.
+func ParseSlurmCgroup(cgroupPath string) (SlurmCgroup, bool) {
+	match := slurmCgroup.FindStringSubmatch(cgroupPath)
+	if match == nil || match[1] != cgroupPath {
+		return SlurmCgroup{}, false
+	}
+	job := SlurmCgroup{Number: match[2], UID: -1}
+	if node := slurmNodeName.FindStringSubmatch(cgroupPath); node != nil {
+		job.Node = node[1] + node[2]
+	}
+	if owner := slurmUIDCgroup.FindStringSubmatch(cgroupPath); owner != nil {
+		job.UID, _ = strconv.Atoi(owner[1]) // the pattern matches only digits
+	}
+	return job, true
+}
 
 // userManager matches a cgroup below a user's own systemd instance. Two users may have the same names there.
 var userManager = regexp.MustCompile(`/user@(\d+)\.service/`)
@@ -85,9 +111,8 @@ func newPlacement(membership cgroup.Membership) *placement {
 			}
 			if rule.kind == SlurmJob {
 				place.slurmCgroup = match[1]
-				if node := slurmNodeName.FindStringSubmatch(match[1]); node != nil {
-					place.slurmNode = node[1] + node[2]
-				}
+				job, _ := ParseSlurmCgroup(match[1]) // the path has matched
+				place.slurmNode = job.Node
 			}
 			return &place
 		}

@@ -52,6 +52,12 @@ func InCgroup(path string) Scope { return Scope{kind: oneCgroup, name: path} }
 // names its node, since one host may be several nodes, each node's part is a job with an ID like "slurm:123@n1".
 func SlurmJobs() Scope { return Scope{kind: slurmJobs} }
 
+// SlurmJobIn is the one of [SlurmJobs] that has a given memory cgroup, [Scope.Alone]. A scan reads only the processes
+// that the cgroup lists, so its cost does not depend on the node's other jobs.
+func SlurmJobIn(cgroupPath string) Scope {
+	return Scope{kind: slurmJobs, name: cgroupPath, alone: true}
+}
+
 // OfUser keeps only the jobs that a user owns.
 func (s Scope) OfUser(uid int) Scope {
 	s.oneUser, s.uid = true, uid

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -56,6 +57,15 @@ func (g Group) Subtree() []Group {
 		subtree = append(subtree, child.Subtree()...)
 	}
 	return subtree
+}
+
+// SubtreePIDs returns the processes in and below g, in order of pid.
+func (g Group) SubtreePIDs() (pids []int) {
+	for _, below := range g.Subtree() {
+		pids = append(pids, below.PIDs()...)
+	}
+	slices.Sort(pids)
+	return slices.Compact(pids) // a process that moves may be listed twice
 }
 
 // PIDs returns the processes that are directly in g, or none if they cannot be read.

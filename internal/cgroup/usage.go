@@ -86,6 +86,14 @@ func (m *Meter) value(name string) (int64, error) {
 	return m.parse(name, strings.TrimSpace(text))
 }
 
+// Charge reads only the charge and its peak, which costs a small part of what Usage does. The peak is 0 if the kernel
+// keeps none.
+func (m *Meter) Charge() (charged, peak int64, err error) {
+	peak, _ = m.value(fileNames[m.Version].peak)
+	charged, err = m.value(fileNames[m.Version].charge)
+	return charged, peak, err
+}
+
 // Usage reads the cgroup's counters. It fails if the cgroup has been removed or has no memory controller.
 func (m *Meter) Usage() (Usage, error) {
 	chargeFile, peakFile := fileNames[m.Version].charge, fileNames[m.Version].peak

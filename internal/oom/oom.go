@@ -54,6 +54,32 @@ func BeginIn(path string) Watch {
 	return w
 }
 
+// Tally counts the OOM kills below a cgroup on v1 separately for each cgroup, so that one goroutine serves many jobs.
+type Tally struct{ subtree *subtree }
+
+// BeginTally starts to count. Its goroutine runs until the process exits.
+func BeginTally(top cgroup.Group) Tally {
+	s := watchSubtree(top.Dir)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.byCgroup = map[string]int64{}
+	return Tally{s}
+}
+
+// Take returns the kills since the last call, by the directory of the cgroup. Unless fresh is set, it reads nothing,
+// and may lag by a quarter of a second.
+func (t Tally) Take(fresh bool) map[string]int64 {
+	s := t.subtree
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if fresh {
+		s.update()
+	}
+	kills := s.byCgroup
+	s.byCgroup = map[string]int64{}
+	return kills
+}
+
 // begin starts to watch the result of a cgroup lookup. If the lookup failed, it returns the zero Watch.
 func begin(own cgroup.Group, err error) Watch {
 	if err != nil {

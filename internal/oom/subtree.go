@@ -46,6 +46,11 @@ type subtree struct {
 	countsDue bool  // the node's count rose at the last update, and the kernel raises a cgroup's only after that
 	openOOMs  int64 // how often a limit in the subtree was reached since the last kill; one kill may follow several
 
+	// byCgroup, unless it is nil, divides the kills that have not been taken yet among the cgroups' directories. An
+	// inferred kill goes to lastOOM, the cgroup that last reached its limit.
+	byCgroup map[string]int64
+	lastOOM  string
+
 	notified, removed time.Time // when a cgroup was last notified of an OOM, and when one was last removed
 }
 
@@ -117,12 +122,20 @@ func (s *subtree) update() {
 	unexplained := max(0, node-s.nodeKills)
 	s.nodeKills += unexplained
 	if time.Since(s.removed) < settleTime {
-		s.total += min(unexplained, s.openOOMs)
+		s.count(s.lastOOM, min(unexplained, s.openOOMs))
 	}
 	if s.total > before {
 		s.openOOMs = 0
 	}
 	s.dropRemoved()
+}
+
+// count adds the kills in one cgroup. The caller holds s.mu, or has not yet started follow.
+func (s *subtree) count(dir string, kills int64) {
+	s.total += kills
+	if kills > 0 && s.byCgroup != nil {
+		s.byCgroup[dir] += kills
+	}
 }
 
 // readCounters reads the counters of the cgroups that were notified, or of all cgroups. The caller holds s.mu.
@@ -140,7 +153,10 @@ func (s *subtree) readCounters(all bool) {
 		}
 	}
 	for _, m := range s.watches {
-		s.openOOMs += m.newOOMs()
+		if ooms := m.newOOMs(); ooms > 0 {
+			s.openOOMs += ooms
+			s.lastOOM = m.dir
+		}
 	}
 }
 
@@ -220,7 +236,7 @@ func (s *subtree) add(dir string, parent *cgroupWatch) *cgroupWatch {
 // recount adds a cgroup's new kills to s.total, and stops watching its directory if it has been removed. The caller
 // holds s.mu, or has not yet started follow.
 func (s *subtree) recount(m *cgroupWatch) {
-	s.total += m.newKills()
+	s.count(m.dir, m.newKills())
 	if m.isRemoved() && s.byDir[m.dir] == m {
 		s.removed = m.removed
 		delete(s.byDir, m.dir)

@@ -42,6 +42,8 @@ func (b *Buffer) ReadStat(dir string) (Stat, bool) {
 
 // Status is a part of /proc/PID/status, in bytes.
 type Status struct {
+	// Name is the kernel's short name for the program, with any newline or backslash escaped.
+	Name string
 	// ThreadGroup is the pid of the process. It differs from the directory's number if that is a thread's id.
 	UID, ThreadGroup                                 int
 	Virtual, RSS, HighWater, Anonymous, Files, Shmem int64
@@ -62,6 +64,8 @@ func (b *Buffer) ReadStatus(dir string) (Status, error) {
 		key, value, _ := bytes.Cut(line, []byte(":"))
 		var field *int64
 		switch string(key) {
+		case "Name":
+			s.Name = string(bytes.TrimSpace(value))
 		case "Uid":
 			s.UID = int(LeadingNumber(value))
 		case "Tgid":

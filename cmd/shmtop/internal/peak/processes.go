@@ -22,6 +22,7 @@ const (
 // Process holds the counters of /proc/PID/status, in bytes.
 type Process struct {
 	PID                               int
+	Name                              string
 	RSS, Anonymous, Shared, HighWater int64
 	// Forked says that the process had not called exec when it was first seen.
 	Forked bool

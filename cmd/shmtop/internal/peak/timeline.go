@@ -44,6 +44,20 @@ func (t *Timeline) add(age time.Duration, need int64) {
 	}
 }
 
+// then returns the timeline of a run that went on with a later timeline at the given age. If idle is set, the run needed
+// nothing between the two.
+func (t Timeline) then(later Timeline, age time.Duration, idle bool) Timeline {
+	t.Need = slices.Clone(t.Need)
+	t.latest = 0
+	if !idle && len(t.Need) > 0 {
+		t.latest = t.Need[len(t.Need)-1]
+	}
+	for i, need := range later.Need {
+		t.add(age+time.Duration(float64(i)*later.StepSeconds*float64(time.Second)), need)
+	}
+	return t
+}
+
 // Bars draws the timeline as a sparkline, scaled from zero to its largest point.
 func (t *Timeline) Bars() string {
 	levels := []rune("▁▂▃▄▅▆▇█")

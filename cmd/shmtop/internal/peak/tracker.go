@@ -112,6 +112,20 @@ type Tracker struct {
 	enclosing enclosingTracker
 }
 
+// BeginInCgroup lets polls count before the first sample, for a job that has a cgroup to itself. usage is the first
+// reading of that cgroup. If its peak is above knownPeak, the job had a spike that nobody has accounted for.
+func (t *Tracker) BeginInCgroup(usage cgroup.Usage, knownPeak int64) {
+	// On v1 only a sample can tell how much of the kernel's memory is needed.
+	t.latest = &accounting.Job{
+		Need: new(int64(0)), Breakdown: &accounting.Breakdown{}, Cgroup: &accounting.Cgroup{Charged: &usage.Charged},
+		Exact: usage.Version == cgroup.V2,
+	}
+	if usage.Peak != nil && *usage.Peak > max(knownPeak, usage.Charged) {
+		cache := usage.Charged - needOf(usage, t.latest)
+		t.highest.spike.raise(estimate{bytes: *usage.Peak - cache, source: Cgroup})
+	}
+}
+
 // BeginSample notes that the caller has started a sample. More polls may arrive before the sample does.
 func (t *Tracker) BeginSample() {
 	t.atSampleStart = t.highest
@@ -342,6 +356,29 @@ func (t *Tracker) Peak() Peak {
 	}
 	p.Bytes, p.Source, p.Exact = &best.bytes, best.source, best.exact
 	return p
+}
+
+// Then returns the peak of a run that was measured in two parts. The later part began at the given age of the run. If
+// idle is set, the run needed nothing between the parts.
+func (p Peak) Then(later Peak, age time.Duration, idle bool) Peak {
+	whole := p
+	if p.Bytes == nil || later.Bytes != nil && *later.Bytes > *p.Bytes {
+		whole = later
+	}
+	if whole.Breakdown == nil {
+		sampled := p
+		if p.Breakdown == nil {
+			sampled = later
+		}
+		whole.Sampled, whole.Breakdown, whole.Processes = sampled.Sampled, sampled.Breakdown, sampled.Processes
+	}
+	whole.RSSSum = p.RSSSum
+	if p.RSSSum == nil || later.RSSSum != nil && *later.RSSSum > *p.RSSSum {
+		whole.RSSSum = later.RSSSum
+	}
+	whole.Samples = p.Samples + later.Samples
+	whole.Timeline = p.Timeline.then(later.Timeline, age, idle)
+	return whole
 }
 
 // foreignBytes returns the shared memory that the job holds but that is not part of its need.

@@ -136,6 +136,12 @@ func (p *Poller) Read() peak.Poll {
 		poll.OthersAnonymous += status.Anonymous
 		poll.OthersMapped = max(poll.OthersMapped, status.Shmem)
 	}
+	poll.Processes = p.readMembers()
+	return poll
+}
+
+// readMembers returns the counters of the job's processes, and forgets those that have ended.
+func (p *Poller) readMembers() (processes []peak.Process) {
 	// Idle processes are read in turn, so that a large pool of idle workers does not slow down the polls.
 	p.polls++
 	stride := min(1+len(p.members)/16, maxIdleStride)
@@ -146,15 +152,16 @@ func (p *Poller) Read() peak.Poll {
 			delete(p.members, pid)
 			continue
 		}
-		poll.Processes = append(poll.Processes, m.Process)
+		processes = append(processes, m.Process)
 	}
-	return poll
+	return processes
 }
 
 // refresh reads a member's status again. It reports false if the process has ended, or if the pid is only a thread's.
 func (p *Poller) refresh(m *member) bool {
 	status, _ := p.buffer.ReadStatus(processDir(m.PID)) // empty if it has ended
 	m.idle = m.idle && (m.RSS == 0 || m.RSS == status.RSS)
+	m.Name = status.Name
 	m.RSS, m.Anonymous, m.Shared, m.HighWater = status.RSS, status.Anonymous, status.Shmem, status.HighWater
 	return status.RSS > 0 && status.ThreadGroup == m.PID
 }

@@ -40,6 +40,23 @@ func KillsOn() (KillPolicy, error) {
 	return c.killsOn(), err
 }
 
+// Site is what a job's record needs of the controller's configuration.
+type Site struct {
+	Cluster string
+	// Private says that PrivateData hides each user's jobs from the others.
+	Private bool
+	KillsOn KillPolicy
+}
+
+var clusterName = regexp.MustCompile(`(?m)^ClusterName *= (\S+)`)
+
+// ReadSite asks the controller for its configuration.
+func ReadSite(ctx context.Context) (Site, error) {
+	text, err := Output(ctx, "scontrol", "show", "config")
+	c := config(text)
+	return Site{Cluster: agreed(clusterName, text), Private: c.has("PrivateData", "jobs"), KillsOn: c.killsOn()}, err
+}
+
 func (c config) killsOn() KillPolicy {
 	const parameters = "JobAcctGatherParams"
 	switch {
