@@ -1,38 +1,97 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/metrics"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/record"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/recorder"
 )
+
+const defaultKeep = 90 * 24 * time.Hour
 
 func newServeCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "serve",
-		Short: "Export the jobs' memory to Prometheus",
+		Short: "Export the jobs' memory to Prometheus, and record Slurm jobs",
 		Long: `Export the jobs' memory to Prometheus, at /metrics.
 
 A scrape takes a new sample unless the last is younger than --interval, or
-sampling would cost over 2% of a core.`,
+sampling would cost over 2% of a core.
+
+With --record, each Slurm job's peak on this node is saved while it runs, for
+shmtop report.`,
 		Example: `  shmtop serve
-  shmtop serve --listen :9758 --cgroup-only`,
+  shmtop serve --listen :9758 --cgroup-only
+  shmtop serve --record /var/lib/shmtop --keep 90d`,
 		Args: cobra.NoArgs,
 	}
 	selected := addSelection(command)
 	selected.addSampling(command)
 	address := command.Flags().String("listen", metrics.DefaultAddress, "listen on `HOST:PORT`")
+	dir := command.Flags().String("record", "", "save a record of each Slurm job in `DIR`")
+	keep := retention{seconds(defaultKeep)}
+	command.Flags().Var(&keep, "keep", "remove records after `AGE`, as 36h or 90d; 0 keeps them")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		s, err := selected.sampler(command)
 		if err != nil {
 			return err
 		}
+		jobs, err := newRecorder(command, selected, *dir, time.Duration(keep.seconds))
+		if err != nil {
+			return err
+		}
 		ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		return metrics.Serve(ctx, *address, s, command.ErrOrStderr())
+		return metrics.Serve(ctx, *address, s, jobs, command.ErrOrStderr())
 	}
 	return command
+}
+
+// newRecorder returns a recorder that saves in dir. If dir is empty, the recorder only serves the metrics, and is nil where it
+// cannot see this host's Slurm jobs.
+func newRecorder(command *cobra.Command, selected *selection, dir string, keep time.Duration) (*recorder.Recorder, error) {
+	options := recorder.Options{
+		Keep: keep, ProcRoot: selected.collector.ProcRoot, CgroupRoot: selected.collector.CgroupRoot,
+		CgroupsOnly: selected.cgroupsOnly, Log: command.ErrOrStderr(),
+	}
+	if dir == "" {
+		if command.Flags().Changed("proc") { // its jobs may be another cluster's
+			return nil, nil
+		}
+		jobs, _ := recorder.New(options) // nil without a memory cgroup
+		return jobs, nil
+	}
+	for _, flag := range []string{"pid", "job", "cgroup", "user"} {
+		if command.Flags().Changed(flag) {
+			return nil, fmt.Errorf("--record records every Slurm job, so it does not go with --%s", flag)
+		}
+	}
+	options.Store = &record.Store{Dir: dir}
+	return recorder.New(options)
+}
+
+// retention is how long records are kept, or 0 for ever.
+type retention struct{ seconds }
+
+func (r *retention) String() string { return fmt.Sprintf("%gd", time.Duration(r.seconds).Hours()/24) }
+
+func (r *retention) Set(text string) error {
+	if text == "0" {
+		r.seconds = 0
+		return nil
+	}
+	// A bare 90 would be seconds, and would remove the records that were meant to be kept for 90 days.
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		return errors.New("want a time with its unit, such as 36h or 90d")
+	}
+	return r.seconds.Set(text)
 }

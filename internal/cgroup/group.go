@@ -39,12 +39,17 @@ func (g Group) Lineage() []Group {
 	return lineage
 }
 
+// Child returns the cgroup with a given name directly below g, without checking that it exists.
+func (g Group) Child(name string) Group {
+	return Group{g.Version, path.Join(g.Path, name), filepath.Join(g.Dir, name), g.mountRoot}
+}
+
 // Children returns the cgroups directly below g.
 func (g Group) Children() (children []Group) {
 	entries, _ := os.ReadDir(g.Dir) // none if the cgroup has been removed
 	for _, entry := range entries {
 		if entry.IsDir() {
-			children = append(children, Group{g.Version, path.Join(g.Path, entry.Name()), filepath.Join(g.Dir, entry.Name()), g.mountRoot})
+			children = append(children, g.Child(entry.Name()))
 		}
 	}
 	return children

@@ -24,7 +24,7 @@ func TestLabelsAreShortValidAndDistinct(t *testing.T) {
 			add(label(long+"1", maxIDBytes)) // an ID that imitates another's label
 		}
 	}
-	families, err := collector(func() sampler.Reading { return reading }).registry().Gather()
+	families, err := registryOf(collector{read: func() sampler.Reading { return reading }}).Gather()
 	if err != nil {
 		t.Fatal(err)
 	}

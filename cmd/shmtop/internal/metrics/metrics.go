@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/recorder"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 )
 
@@ -51,14 +52,18 @@ var (
 )
 
 // collector is a [prometheus.Collector] that gets its reading from a function.
-type collector func() sampler.Reading
+type collector struct {
+	read func() sampler.Reading
+	// jobs is nil unless Slurm's jobs are measured between scrapes.
+	jobs *recorder.Recorder
+}
 
 // Describe describes no metric, which makes the collector unchecked. The set of metrics depends on what can be read.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 // Collect sends one reading's metrics. A reading that failed fails the scrape.
-func (read collector) Collect(metrics chan<- prometheus.Metric) {
-	reading := read()
+func (c collector) Collect(metrics chan<- prometheus.Metric) {
+	reading := c.read()
 	if reading.Err != nil {
 		metrics <- prometheus.NewInvalidMetric(jobInfo, reading.Err)
 		return
@@ -74,6 +79,9 @@ func (read collector) Collect(metrics chan<- prometheus.Metric) {
 		out.job(job)
 		out.runs(label(job.ID, maxIDBytes), reading.Runs[job.ID])
 	}
+	if c.jobs != nil {
+		out.slurm(c.jobs.Status(), report.Jobs)
+	}
 	left := map[[2]string]int64{}
 	for _, s := range report.Leftovers {
 		left[[2]string{string(s.Kind), strconv.FormatBool(s.Orphan)}] += s.Resident
@@ -83,9 +91,9 @@ func (read collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 }
 
-func (read collector) registry() *prometheus.Registry {
+func registryOf(metrics prometheus.Collector) *prometheus.Registry {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(read)
+	registry.MustRegister(metrics)
 	return registry
 }
 
@@ -138,7 +146,7 @@ func (out sink) job(job accounting.Job) {
 
 // Write writes a reading in the text format.
 func Write(w io.Writer, reading sampler.Reading) error {
-	families, err := collector(func() sampler.Reading { return reading }).registry().Gather()
+	families, err := registryOf(collector{read: func() sampler.Reading { return reading }}).Gather()
 	if err != nil {
 		return err
 	}

@@ -82,6 +82,8 @@ type Tracker struct {
 	// the shared memory of other processes can come and go between two samples without being noticed.
 	SamplesOnDemand bool
 
+	// inCgroup says that the job is a cgroup, whose counters are valid even while none of its processes is known.
+	inCgroup bool
 	// latest is the baseline for polls, and largest is the sample with the highest sampleScore.
 	latest, largest *accounting.Job
 	largestScore    int64
@@ -115,6 +117,7 @@ type Tracker struct {
 // BeginInCgroup lets polls count before the first sample, for a job that has a cgroup to itself. usage is the first
 // reading of that cgroup. If its peak is above knownPeak, the job had a spike that nobody has accounted for.
 func (t *Tracker) BeginInCgroup(usage cgroup.Usage, knownPeak int64) {
+	t.inCgroup = true
 	// On v1 only a sample can tell how much of the kernel's memory is needed.
 	t.latest = &accounting.Job{
 		Need: new(int64(0)), Breakdown: &accounting.Breakdown{}, Cgroup: &accounting.Cgroup{Charged: &usage.Charged},
@@ -240,7 +243,7 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	}
 	t.rssRise = rssSum - t.rssSum
 	t.rssSum = max(t.rssSum, rssSum)
-	if len(poll.Processes) > 0 {
+	if len(poll.Processes) > 0 || t.inCgroup {
 		t.highest.polled.raise(need)
 		t.timeline.add(age, t.polledNeed)
 	}

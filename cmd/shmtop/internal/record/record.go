@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
 )
 
 // Version is the version of a record's format.
@@ -27,6 +28,22 @@ type Record struct {
 	Growth []Growth `json:"growth,omitempty"`
 	// Leftovers is the shared memory that the run created, and that still existed when it ended.
 	Leftovers []Leftover `json:"leftovers,omitempty"`
+	// State is set while the run goes on.
+	State *State `json:"state,omitempty"`
+}
+
+// State is what a restarted recorder needs, besides the rest of a record, to continue a run without asking the controller again.
+type State struct {
+	// Bytes, CPUs and PerCPU are the job's allocation on the node, and KillsOn is what the site enforces.
+	Bytes   int64            `json:"allocated_bytes"`
+	CPUs    int              `json:"cpus"`
+	PerCPU  bool             `json:"per_cpu"`
+	KillsOn slurm.KillPolicy `json:"kills_on"`
+	// CgroupPeak and CgroupKills are the counters of the job's cgroup, as far as the report accounts for them.
+	CgroupPeak  int64 `json:"cgroup_peak_bytes"`
+	CgroupKills int64 `json:"cgroup_oom_kills"`
+	// LargeGap says that one of the report's gaps rules out a suggestion.
+	LargeGap bool `json:"large_gap"`
 }
 
 // Job says whose job a record is of. What the controller has not told the recorder is empty.
@@ -65,5 +82,7 @@ type Leftover struct {
 	Inode   uint64    `json:"inode,omitempty"`
 	SysVID  *int      `json:"sysv_id,omitempty"`
 	Created time.Time `json:"created"`
-	Bytes   int64     `json:"bytes"`
+	// Modified is when a file was last written, or a segment last attached.
+	Modified time.Time `json:"modified,omitzero"`
+	Bytes    int64     `json:"bytes"`
 }

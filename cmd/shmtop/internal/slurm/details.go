@@ -2,6 +2,7 @@ package slurm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -35,9 +36,15 @@ var (
 	nodesField     = regexp.MustCompile(`(?m)^ +NodeList=(\S+)`)
 )
 
+// ErrUnknownJob is returned, wrapped, for a job that the controller has forgotten or hides.
+var ErrUnknownJob = errors.New("the controller does not show the job")
+
 // ReadDetails asks the controller about a job, in one request. job is the job's own number.
 func ReadDetails(ctx context.Context, job string) (Details, error) {
 	text, err := Output(ctx, "scontrol", "--details", "show", "job", job)
+	if err != nil && strings.Contains(err.Error(), "Invalid job id") {
+		return Details{}, fmt.Errorf("job %s: %w", job, ErrUnknownJob)
+	}
 	if err != nil {
 		return Details{}, err
 	}
@@ -51,7 +58,7 @@ func parseDetails(text, job string) (Details, error) {
 	}
 	header := detailsHeader.FindStringSubmatch(text)
 	if header == nil || header[1] != job {
-		return Details{}, fmt.Errorf("scontrol does not show job %s", job)
+		return Details{}, fmt.Errorf("job %s: %w", job, ErrUnknownJob)
 	}
 	d := Details{
 		ID: job, Name: header[6], UID: -1, User: agreed(userField, text), Account: agreed(accountField, text),

@@ -69,3 +69,23 @@ func IsTaskOf(pid int, step string) bool {
 	actual := stepOf(procfs.DefaultMountPoint, pid).step
 	return actual == "" || actual == step
 }
+
+// RestartsOf returns how often the job of a process has been requeued, according to the process's environment. It returns -1 if
+// that is not the environment of a job.
+func RestartsOf(pid int) int {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return -1
+	}
+	environment, _ := proc.Environ() // none if it has ended
+	restarts := -1
+	for _, variable := range environment {
+		switch name, value, _ := strings.Cut(variable, "="); name {
+		case "SLURM_JOB_ID":
+			restarts = max(restarts, 0)
+		case "SLURM_RESTART_COUNT":
+			restarts, _ = strconv.Atoi(value) // 0 if it is not a number
+		}
+	}
+	return restarts
+}
