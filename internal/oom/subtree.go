@@ -140,6 +140,10 @@ func (s *subtree) count(dir string, kills int64) {
 
 // readCounters reads the counters of the cgroups that were notified, or of all cgroups. The caller holds s.mu.
 func (s *subtree) readCounters(all bool) {
+	// One call shows whether any eventfd is signalled, which saves reading those of hundreds of cgroups.
+	if ready, err := unix.EpollWait(s.epoll, make([]unix.EpollEvent, 1), 0); !all && err == nil && ready == 0 {
+		return
+	}
 	// The kernel notifies a parent before its children. Reading the children first means that no child can appear to
 	// have a notification that its parent lacks.
 	for _, m := range slices.Backward(s.watches) {

@@ -1,4 +1,4 @@
-// Package scan compares a scan of the whole node with smem's, and fails where a target is missed.
+// Package scan compares a scan of the whole node with smem's, measures the recorder, and fails where a target is missed.
 // It needs smem, and an otherwise idle machine:
 //
 //	go test ./tests/bench/scan -bench . -benchtime 1x
@@ -76,18 +76,23 @@ func populate(b *testing.B, count int) {
 	defer segment.Close()
 	for i := range count {
 		sleeper := exec.Command("sleep", "600")
-		sleeper.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 		if i%10 == 0 {
 			sleeper.ExtraFiles = []*os.File{segment}
 		}
-		if err := sleeper.Start(); err != nil {
-			b.Fatal(err)
-		}
-		b.Cleanup(func() {
-			_ = sleeper.Process.Kill()
-			_ = sleeper.Wait()
-		})
+		start(b, sleeper)
 	}
+}
+
+// start starts a program that runs until the benchmark ends.
+func start(b *testing.B, program *exec.Cmd) {
+	program.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := program.Start(); err != nil {
+		b.Fatal(err)
+	}
+	b.Cleanup(func() {
+		_ = program.Process.Kill()
+		_ = program.Wait()
+	})
 }
 
 type cost struct {

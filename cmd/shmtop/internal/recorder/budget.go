@@ -7,8 +7,8 @@ const (
 	listShare   = 0.0007 // for listing the jobs' cgroups
 	searchShare = 0.0002 // for searching the whole hierarchy for Slurm's directories
 	chargeShare = 0.0012 // for reading every job's charge
-	pollShare   = 0.002  // for polls, and for the extra steps that follow a growing job
-	sampleShare = 0.0015
+	pollShare   = 0.0012 // for polls, and for the extra steps that follow a growing job
+	sampleShare = 0.001
 	// budgetPeriod is how long an unused share is saved up.
 	budgetPeriod = 5 * time.Minute
 )

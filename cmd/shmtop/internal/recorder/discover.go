@@ -108,6 +108,7 @@ func (r *Recorder) discover(now time.Time) {
 			}
 		}
 		parent.listed = true
+		r.readKills(parent, false)
 	}
 	f.nextList = now.Add(pauseFor(cost, listShare, minListPause, maxListPause))
 	for _, c := range r.cgroups {

@@ -19,8 +19,8 @@ import (
 const (
 	// noise is the smallest change of a charge that calls for a poll. The kernel charges each CPU in batches of 256 KiB.
 	noise = size.MiB
-	// listInterval is the shortest time between two listings of a cgroup's processes.
-	listInterval = 200 * time.Millisecond
+	// The time between two listings of a cgroup's processes is at least a tenth of its age, within these bounds.
+	minProcessListPause, maxProcessListPause = 200 * time.Millisecond, 5 * time.Second
 	// unknown stands for a uid, a step or a restart count that has not been seen.
 	unknown = -1
 )
@@ -50,16 +50,19 @@ type jobCgroup struct {
 	polledAt, processesListedAt time.Time
 	// chargedAtListing is the charge when the processes were last listed.
 	chargedAtListing int64
+	// unbudgetedPolls counts the polls that were taken although the budget was spent.
+	unbudgetedPolls int
 	// grewAt is when the job last grew near its peak.
 	grewAt time.Time
 
 	// sampledAt is when the latest sample began. The next two fields are the shared memory and the charge at that time.
 	sampledAt                       time.Time
 	sharedAtSample, chargedAtSample int64
-	samples                         int
-	sampling                        bool
-	sawTask                         bool
-	sampleFailure                   error
+	// samples counts from the first that showed a task, once there is one.
+	samples       int
+	sampling      bool
+	sawTask       bool
+	sampleFailure error
 
 	// kills counts the OOM kills since the cgroup was made, and killsAtOpen those of them from before it was found.
 	kills, killsAtOpen int64
@@ -104,7 +107,7 @@ func (r *Recorder) open(group cgroup.Group, named accounting.SlurmCgroup, parent
 	c.tracker.AddPoll(0, peak.Poll{Usage: &usage}) // the cgroup's peak then bounds the processes' high-water marks
 	r.cgroups[group.Dir] = c
 	r.beginKills(c)
-	r.poll(c, now)
+	c.poll(now)
 }
 
 func (c *jobCgroup) exists() bool {
@@ -113,10 +116,10 @@ func (c *jobCgroup) exists() bool {
 }
 
 // poll gives the tracker a reading of the cgroup's counters and of its processes.
-func (r *Recorder) poll(c *jobCgroup, now time.Time) {
-	r.readKills(c)
+func (c *jobCgroup) poll(now time.Time) {
 	mayHaveNewProcess := !c.sawTask && c.samples < eagerSamples || differs(c.charged, c.chargedAtListing)
-	if mayHaveNewProcess && now.Sub(c.processesListedAt) >= listInterval {
+	pause := min(max(now.Sub(c.opened)/10, minProcessListPause), maxProcessListPause)
+	if mayHaveNewProcess && now.Sub(c.processesListedAt) >= pause {
 		c.poller.List()
 		c.noteSteps()
 		c.processesListedAt, c.chargedAtListing = now, c.charged
@@ -137,6 +140,18 @@ func (c *jobCgroup) addPoll(poll peak.Poll, now time.Time) {
 	if c.tracker.IsGrowing() {
 		c.grewAt = now
 	}
+}
+
+// peak returns the peak so far. The tolerance that an inexact figure gets must not lift it above the kernel's own high-water mark,
+// or a job would seem to have needed more than its limit.
+func (c *jobCgroup) peak() peak.Peak {
+	p := c.tracker.Peak()
+	mark := max(c.chargePeak, orZero(c.polled.Peak))
+	// Swap and huge pages can put a reading itself above the mark.
+	if !p.Exact && mark > 0 && orZero(p.Bytes) > mark && max(c.highest, orZero(p.Sampled)) <= mark {
+		p.Bytes = &mark
+	}
+	return p
 }
 
 // noteLimit keeps the cgroup's limit, which can no longer be read if an OOM kill is found only after the job has ended.
@@ -171,14 +186,14 @@ func (r *Recorder) end(c *jobCgroup, now time.Time) {
 		usage.Peak = &c.chargePeak
 		c.tracker.AddPoll(c.seen.Sub(c.opened), peak.Poll{Usage: &usage})
 	}
-	r.readLastKills(c)
+	r.readKills(c.parent, true)
 	c.poller.Close()
 	c.ended = true
 	delete(r.cgroups, c.poller.Dir)
 	if c.run != nil && c.run.described {
 		c.uid = c.run.job.UID
 	}
-	if left := c.leftovers.Finish(max(c.uid, 0)); c.uid != unknown {
+	if left := c.leftovers.Finish(c.uid); c.uid != unknown {
 		c.left = left
 	}
 	if c.run == nil {

@@ -35,41 +35,39 @@ func (r *Recorder) beginKillsV1(c *jobCgroup) {
 	}
 }
 
-// readKills reads a job's counter on v2.
-func (r *Recorder) readKills(c *jobCgroup) {
-	if c.poller.Version != cgroup.V2 {
+// readKills gives the new OOM kills below a parent to its jobs. If fresh is not set, the kills on v1 may lag a little.
+func (r *Recorder) readKills(parent *parentCgroup, fresh bool) {
+	if parent.Version == cgroup.V1 {
+		r.takeTally(fresh)
 		return
 	}
-	if kills, _ := c.poller.OOMKills(); kills > c.kills {
-		c.parent.kills += kills - c.kills
-		r.addKills(c, kills-c.kills)
-	}
-}
-
-// readLastKills finds the kills between the last reading of a cgroup and its removal. On v2 those are the kills in the parent's
-// counter that no other job's counter explains. They go to a job that was near its limit, if several have ended at once.
-func (r *Recorder) readLastKills(c *jobCgroup) {
-	if c.poller.Version != cgroup.V2 {
-		r.takeTally(true)
+	// The parent's counter includes its jobs', so theirs are read only when it has risen.
+	total, _ := parent.OOMKills()
+	if total <= parent.kills {
+		parent.kills = total // it falls if the parent has been made anew
 		return
 	}
-	total, _ := c.parent.OOMKills()
-	if total <= c.parent.kills {
-		return
-	}
-	victim := c
-	for _, other := range r.cgroups {
-		if other.parent != c.parent || other == c {
+	var removed *jobCgroup
+	for _, c := range r.cgroups {
+		if c.parent != parent {
 			continue
 		}
-		r.readKills(other)
-		if other.fullness() > victim.fullness() && !other.exists() {
-			victim = other
+		kills, exists := c.poller.OOMKills()
+		switch {
+		case kills > c.kills:
+			parent.kills += kills - c.kills
+			r.addKills(c, kills-c.kills)
+		case !exists && (removed == nil || c.fullness() > removed.fullness()):
+			removed = c
 		}
 	}
-	if total > c.parent.kills {
-		r.addKills(victim, total-c.parent.kills)
-		c.parent.kills = total
+	// Any other kills were in a cgroup that has just been removed. Of several, the one nearest to its limit is taken.
+	unexplained := max(0, total-parent.kills)
+	parent.kills += unexplained
+	if removed != nil && unexplained > 0 {
+		r.addKills(removed, unexplained)
+	} else {
+		r.oomKills += unexplained
 	}
 }
 

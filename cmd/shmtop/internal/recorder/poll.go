@@ -19,6 +19,8 @@ const (
 	maxStepCost = 20 * time.Millisecond
 	// wakeCost is about the CPU time of waking up for a step.
 	wakeCost = 50 * time.Microsecond
+	// eagerPolls is how many polls of a rising peak a cgroup gets even when the budget is spent.
+	eagerPolls = 32
 	// maxPollPause is the longest that a job goes without a poll, whatever the budget.
 	maxPollPause = time.Minute
 )
@@ -97,8 +99,8 @@ func (r *Recorder) pollDue(now time.Time) {
 	}
 	var due []candidate
 	for _, c := range r.cgroups {
-		waited := now.Sub(c.polledAt)
-		if interval := c.pollInterval(); waited >= interval && (r.polls.left > 0 || waited > maxPollPause) {
+		waited, interval := now.Sub(c.polledAt), c.pollInterval()
+		if waited >= interval && r.mayPoll(c, now) {
 			due = append(due, candidate{c, float64(waited) / float64(interval)})
 		}
 	}
@@ -106,13 +108,17 @@ func (r *Recorder) pollDue(now time.Time) {
 	began := threadTime()
 	for _, c := range due {
 		spent := threadTime()
-		if spent-began > maxStepCost {
-			break
+		if spent-began > maxStepCost || !r.mayPoll(c.jobCgroup, now) {
+			continue
 		}
-		if r.polls.left > 0 || now.Sub(c.polledAt) > maxPollPause {
-			r.poll(c.jobCgroup, now)
-			r.polls.spend(threadTime() - spent)
+		if r.polls.left <= 0 {
+			c.unbudgetedPolls++
 		}
+		c.poll(now)
+		r.polls.spend(threadTime() - spent)
 	}
-	r.takeTally(false)
+}
+
+func (r *Recorder) mayPoll(c *jobCgroup, now time.Time) bool {
+	return r.polls.left > 0 || now.Sub(c.polledAt) > maxPollPause || c.hasUnpolledPeak() && c.unbudgetedPolls < eagerPolls
 }

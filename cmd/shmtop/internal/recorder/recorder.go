@@ -156,7 +156,7 @@ func (r *Recorder) stop() {
 	r.mutex.Lock()
 	now := time.Now()
 	for _, c := range r.cgroups {
-		r.poll(c, now)
+		c.poll(now)
 	}
 	r.joinReady(now, true)
 	r.saveDue(now, true)

@@ -161,9 +161,9 @@ func (r *run) peakSoFar() peak.Peak {
 	case r.live == nil:
 		return *r.peak
 	case r.peak == nil:
-		return r.live.tracker.Peak()
+		return r.live.peak()
 	}
-	return r.peak.Then(r.live.tracker.Peak(), max(0, r.live.opened.Sub(r.start)), r.idle)
+	return r.peak.Then(r.live.peak(), max(0, r.live.opened.Sub(r.start)), r.idle)
 }
 
 func (r *run) oomSoFar() *oom.Event {

@@ -154,5 +154,5 @@ func (r *run) isDue(now time.Time, growthPause time.Duration) bool {
 	case waited > record.RefreshInterval-time.Minute:
 		return true
 	}
-	return orZero(r.live.tracker.Peak().Bytes) > r.savedPeak+max(r.savedPeak/100, size.MiB)
+	return orZero(r.live.peak().Bytes) > r.savedPeak+max(r.savedPeak/100, size.MiB)
 }

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// A cgroup's first eagerSamples are taken even when the budget is spent, if the job needs them.
+	// Even when the budget is spent, a cgroup gets eagerSamples until one shows a task, and as many again if the job needs them.
 	eagerSamples = 8
 	// The time between two samples of a job is at least minSamplePause, and grows with their number up to maxSamplePause.
 	minSamplePause, maxSamplePause = 50 * time.Millisecond, 5 * time.Second
@@ -157,7 +157,9 @@ func (c *jobCgroup) identify(s sample) {
 	c.restarts = max(c.restarts, s.restarts)
 	var oldest time.Time
 	for _, p := range s.job.Processes {
-		c.sawTask = c.sawTask || !p.SlurmDaemon && p.Name != "slurmstepd" // a task has that name until it calls exec
+		if !c.sawTask && !p.SlurmDaemon && p.Name != "slurmstepd" { // a task has that name until it calls exec
+			c.sawTask, c.samples = true, 0
+		}
 		if started := procfile.StartTime(p.Started); oldest.IsZero() || started.Before(oldest) {
 			oldest = started
 		}
