@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
@@ -29,6 +30,8 @@ type allocationQuery struct {
 	nodes func() []string
 	// exempt names the partitions whose jobs have no limit.
 	exempt []string
+	// partition holds the controller's answer once there is one. A running job cannot change its partition.
+	partition *atomic.Pointer[string]
 }
 
 type allocationAnswer struct {
@@ -40,7 +43,7 @@ type allocationAnswer struct {
 }
 
 func queryFor(job accounting.Job, exempt []string) allocationQuery {
-	q := allocationQuery{exempt: exempt}
+	q := allocationQuery{exempt: exempt, partition: new(atomic.Pointer[string])}
 	q.job, q.node, _ = strings.Cut(strings.TrimPrefix(job.ID, string(accounting.SlurmJob)+":"), "@")
 	var daemons []int
 	for _, p := range job.Processes {
@@ -54,14 +57,15 @@ func queryFor(job accounting.Job, exempt []string) allocationQuery {
 
 func (q allocationQuery) ask() allocationAnswer {
 	asked := time.Now()
-	if len(q.exempt) > 0 {
+	if len(q.exempt) > 0 && q.partition.Load() == nil {
 		partition, err := slurm.PartitionOf(q.job)
 		if err != nil {
 			return allocationAnswer{asked: asked, err: err}
 		}
-		if slices.Contains(q.exempt, partition) {
-			return allocationAnswer{asked: asked, exemptIn: partition}
-		}
+		q.partition.Store(&partition)
+	}
+	if partition := q.partition.Load(); partition != nil && slices.Contains(q.exempt, *partition) {
+		return allocationAnswer{asked: asked, exemptIn: *partition}
 	}
 	allocations, err := slurm.Allocations(q.job)
 	if err != nil {
@@ -112,7 +116,7 @@ func (q allocationQuery) poll(ctx context.Context, slots requestSlots, answers c
 		case answers <- answer:
 		case <-ctx.Done():
 		}
-		if answer.exemptIn != "" { // a running job cannot change its partition
+		if answer.exemptIn != "" {
 			return
 		}
 		select {
