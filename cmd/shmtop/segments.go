@@ -1,10 +1,13 @@
 package main
 
 import (
+	"errors"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/leftovers"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 	"github.com/onecopy-hpc/onecopy/shm"
@@ -28,15 +31,30 @@ func newSegmentsCommand() *cobra.Command {
 
 func newCleanCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "clean",
-		Short: "Remove the files that your killed onecopy jobs left in /dev/shm",
-		Long: `Remove the files that your killed onecopy jobs left in /dev/shm.
+		Use:   "clean [--job JOB]",
+		Short: "Remove the shared memory that ended jobs left behind",
+		Long: `Remove the shared memory that ended jobs left behind on this node.
 
-Files of other programs or users, and those still in use, are never touched.`,
+Without --job, remove the files that your killed onecopy jobs left in /dev/shm.
+With --job, remove the files in /dev/shm and the System V segments that the record
+of an ended Slurm job ties to it, whatever program made them.
+
+Anything that is still in use is kept.`,
+		Example: `  shmtop clean
+  shmtop clean --job 81723 --dry-run`,
 		Args: cobra.NoArgs,
 	}
 	dryRun := command.Flags().Bool("dry-run", false, "only list what would be removed")
+	job := command.Flags().StringP("job", "j", "", "clean up after the Slurm job with this `ID`, as 81723, 81723_5 or 81723+1")
+	store := addFrom(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
+		if command.Flags().Changed("job") {
+			cleaner := leftovers.Cleaner{Store: store, DryRun: *dryRun, Out: command.OutOrStdout()}
+			return cleaner.Clean(command.Context(), strings.TrimPrefix(*job, "slurm:"))
+		}
+		if command.Flags().Changed("from") {
+			return errors.New("--from needs --job")
+		}
 		if *dryRun {
 			return show.StaleFiles(command.OutOrStdout(), "Would remove", shm.FindStale())
 		}

@@ -3,7 +3,9 @@ package leftovers
 import (
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
@@ -16,20 +18,29 @@ const (
 	tolerance = size.MiB
 	// pausePerRead spaces the measurements by the number of cgroups that they read, which keeps them near 0.1% of a core.
 	pausePerRead = 100 * time.Millisecond
+	// longPause is the pause between measurements within which an unseen job may well have come and gone.
+	longPause = 3 * time.Second
 	// maxAttempts bounds the measurements that are repeated because the shared memory changed meanwhile.
 	maxAttempts = 3
+	// maxTied bounds the leftovers of ended jobs that each measurement looks up.
+	maxTied = 256
+	// lookupsPerRead is how many of those lookups cost as much as one read of a cgroup.
+	lookupsPerRead = 8
 )
 
 // parentCgroup is the cgroup that holds all the jobs of one Slurm node.
 type parentCgroup struct {
 	cgroup.Group
-	// trackers has the unfinished trackers, by the directory of the job's cgroup.
-	trackers map[string]*Tracker
+	node *Node
 	// children has the shared memory of each cgroup that existed at the last measurement, by its directory.
 	children map[string]int64
 	// residue is the shared memory that was charged to removed cgroups at the last measurement.
 	residue int64
-	due     time.Time
+	// tied has the largest objects that ended jobs have left, and that existed at the last measurement.
+	tied []object
+	// measured is the time of the last measurement, and the next is due after pause.
+	measured time.Time
+	pause    time.Duration
 }
 
 // parentOf returns the cgroup that outlives a job's. On v1, Slurm removes the user's cgroup with the user's last job.
@@ -42,7 +53,7 @@ func parentOf(job cgroup.Group) cgroup.Group {
 }
 
 func (p *parentCgroup) measureIfDue() {
-	if !time.Now().Before(p.due) {
+	if time.Since(p.measured) >= p.pause {
 		p.measure()
 	}
 }
@@ -74,9 +85,32 @@ func (p *parentCgroup) measure() {
 			removed = append(removed, dir)
 		}
 	}
-	p.credit(removed, max(0, residue-p.residue))
+	freed := p.forgetRemovedObjects()
+	p.credit(removed, max(0, residue+freed-p.residue))
 	p.children, p.residue = children, residue
-	p.due = time.Now().Add(time.Duration(reads) * pausePerRead)
+	p.measured, p.pause = time.Now(), time.Duration(reads+len(p.tied)/lookupsPerRead)*pausePerRead
+}
+
+// remember adds to the objects that ended jobs have left.
+func (p *parentCgroup) remember(objects []object) {
+	p.tied = slices.Concat(p.tied, objects)
+	slices.SortFunc(p.tied, largestFirst)
+	p.tied = slices.Clone(p.tied[:min(len(p.tied), maxTied)])
+}
+
+// forgetRemovedObjects returns the size of the earlier leftovers that have gone since the last measurement. Without it,
+// the cleaning of one job would hide what the next has left.
+func (p *parentCgroup) forgetRemovedObjects() int64 {
+	segments := sync.OnceValue(p.node.listSegments)
+	freed := sizes{}
+	p.tied = slices.DeleteFunc(p.tied, func(o object) bool {
+		exists := p.node.exists(o.Leftover, segments)
+		if !exists {
+			freed[o.id] = o.Bytes
+		}
+		return !exists
+	})
+	return freed.sum()
 }
 
 // readChildren returns the shared memory of each child. If the parent has none, it only lists them.
@@ -103,7 +137,7 @@ func (p *parentCgroup) readChildren(anyShared bool) map[string]int64 {
 // credit tells the trackers of the removed cgroups how much those cgroups have left between them.
 func (p *parentCgroup) credit(removed []string, left int64) {
 	for _, dir := range removed {
-		t := p.trackers[dir]
+		t := p.node.trackers[dir]
 		if t == nil {
 			continue
 		}
@@ -113,9 +147,11 @@ func (p *parentCgroup) credit(removed []string, left int64) {
 			t.left += min(left, p.children[dir])
 		}
 		t.leftWithOthers += left
+		if p.pause > longPause {
+			t.unwatchedSince = p.measured
+		}
 		for _, otherDir := range removed {
-			other := p.trackers[otherDir]
-			if other != t && (other == nil || other.uid == unknownUID || t.uid == unknownUID || other.uid == t.uid) {
+			if t.mayBeSibling(p.node.trackers[otherDir]) {
 				t.endedWithSibling = true
 			}
 		}

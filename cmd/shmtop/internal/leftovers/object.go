@@ -1,6 +1,7 @@
 package leftovers
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"path"
@@ -26,12 +27,12 @@ const (
 // objectID identifies a file by its device and inode, or a System V segment by its id alone.
 type objectID struct{ device, inode uint64 }
 
-// idOf returns the id of a segment in a sample. It reports false for a kind that ends with its last holder.
-func idOf(kind accounting.SegmentKind, device, inode uint64) (objectID, bool) {
-	if kind == accounting.SysV {
-		return objectID{inode: inode}, true
+// idOf returns the id of a segment in a sample. It reports false for one that ends with its last holder.
+func idOf(segment accounting.Segment) (objectID, bool) {
+	if segment.Kind == accounting.SysV {
+		return objectID{inode: segment.Inode}, true
 	}
-	return objectID{device, inode}, kind == accounting.Tmpfs
+	return objectID{segment.Device, segment.Inode}, segment.Kind == accounting.Tmpfs && !strings.HasSuffix(segment.Name, " (deleted)")
 }
 
 // object is a file in /dev/shm or a System V segment, as it is now.
@@ -51,6 +52,10 @@ type object struct {
 
 func (o object) is(fileType uint16) bool { return o.mode&unix.S_IFMT == fileType }
 
+func largestFirst(a, b object) int {
+	return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Path, b.Path), cmp.Compare(a.id.inode, b.id.inode))
+}
+
 // statAt describes an entry of a directory, without following a link. An empty name means the directory itself.
 func statAt(dir *os.File, name string) (object, error) {
 	var stat unix.Statx_t
@@ -65,7 +70,7 @@ func statAt(dir *os.File, name string) (object, error) {
 	}
 	found.Leftover = record.Leftover{
 		Path: path.Join(dir.Name(), name), Inode: stat.Ino, Bytes: int64(stat.Blocks) * blockSize,
-		Created: time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)),
+		Created: time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)), Modified: time.Unix(stat.Mtime.Sec, int64(stat.Mtime.Nsec)),
 	}
 	return found, err
 }
@@ -82,7 +87,7 @@ func openDirAt(parent *os.File, name string) (*os.File, error) {
 
 // fileLister lists the regular files that one user has created since a given time.
 type fileLister struct {
-	uid     int // or unknownUID for every user
+	uid     int
 	since   time.Time
 	device  uint64
 	entries int
@@ -113,7 +118,7 @@ func (l *fileLister) walk(dir *os.File, newDirectory string, depth int) {
 		if err != nil || entry.id.device != l.device {
 			continue
 		}
-		isOwn := entry.uid == l.uid || l.uid == unknownUID
+		isOwn := entry.uid == l.uid
 		isNew := isOwn && !entry.Created.Before(l.since)
 		entry.newDirectory = newDirectory
 		switch {
@@ -135,7 +140,7 @@ func (l *fileLister) walk(dir *os.File, newDirectory string, depth int) {
 // listSysV returns the System V segments of this IPC namespace, but not those that are already marked for removal.
 func listSysV() []object {
 	const idColumn, modeColumn, creatorColumn, attachedColumn, uidColumn = 1, 2, 4, 6, 7
-	const changedColumn, residentColumn, swapColumn = 13, 14, 15
+	const lastAttachColumn, changedColumn, residentColumn, swapColumn = 11, 13, 14, 15
 	const markedForRemoval = 0o1000              // SHM_DEST
 	table, _ := os.ReadFile("/proc/sysvipc/shm") // absent if the kernel has no System V IPC
 	var segments []object
@@ -152,7 +157,7 @@ func listSysV() []object {
 		segments = append(segments, object{
 			Leftover: record.Leftover{
 				SysVID: new(int(number(idColumn))), Created: time.Unix(number(changedColumn), 0),
-				Bytes: number(residentColumn) + number(swapColumn),
+				Modified: time.Unix(number(lastAttachColumn), 0), Bytes: number(residentColumn) + number(swapColumn),
 			},
 			id: objectID{inode: uint64(number(idColumn))}, uid: int(number(uidColumn)),
 			creator: int(number(creatorColumn)), attached: int(number(attachedColumn)),

@@ -14,28 +14,21 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
-const clockTick = 10 * time.Millisecond // USER_HZ is 100 on every architecture that Go supports
-
-// startTime converts a process's start, in clock ticks since boot, to the time of day.
-func startTime(ticks uint64) time.Time {
-	var uptime unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) // every Linux has this clock
-	return time.Now().Add(time.Duration(ticks)*clockTick - time.Duration(uptime.Nano()))
-}
-
-// firstStepDaemon returns the pid and start of the oldest slurmstepd in a job's cgroup. The pid is 0 if there is none.
-// Other processes do not show when the job began, since pam_slurm_adopt moves older ones into it.
-func firstStepDaemon(job cgroup.Group) (pid int, started time.Time) {
+// jobStart returns the start of the oldest slurmstepd in a job's cgroup, if that is before seen. Other processes do not
+// show when the job began, since pam_slurm_adopt moves older ones into it.
+func jobStart(job cgroup.Group, seen time.Time) time.Time {
+	start := seen
 	buffer := make(procfile.Buffer, size.KiB)
 	for _, group := range job.Subtree() {
 		for _, member := range group.PIDs() {
 			stat, alive := buffer.ReadStat("/proc/" + strconv.Itoa(member))
-			if alive && stat.Name == "slurmstepd" && (pid == 0 || startTime(stat.Started).Before(started)) {
-				pid, started = member, startTime(stat.Started)
+			started := procfile.StartTime(stat.Started)
+			if alive && stat.Name == "slurmstepd" && started.Before(start) {
+				start = started
 			}
 		}
 	}
-	return pid, started
+	return start
 }
 
 // hasProcessOutside reports whether a user has a process outside a job's cgroup, such as a login shell or another job.

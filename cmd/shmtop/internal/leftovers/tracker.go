@@ -1,127 +1,75 @@
 package leftovers
 
 import (
-	"cmp"
 	"maps"
-	"os"
+	"path"
 	"slices"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/record"
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
+	"github.com/onecopy-hpc/onecopy/internal/procfile"
 )
 
 const (
 	unknownUID = -1
-	// maxRemembered bounds the segments, and the processes, that a tracker remembers.
-	maxRemembered = 4096
-	// maxPIDsPerSecond tells a pid that was given out just after another from one that is from before the pids wrapped.
-	maxPIDsPerSecond = 10_000
+	// maxHeld bounds the objects that a tracker remembers, and maxExited the processes that have exited.
+	maxHeld   = 1024
+	maxExited = 256
 )
-
-// Node makes the trackers of one host, which share their readings of the cgroups. Its zero value is ready to use. One
-// goroutine at a time may use a Node and its trackers.
-type Node struct {
-	dir     string // in place of /dev/shm, in tests
-	parents map[string]*parentCgroup
-}
 
 // Tracker gathers the evidence of what one run of a job creates. It keeps nothing that must survive a restart of the
 // recorder: a new tracker for a running job reads what it needs from the kernel again.
+//
+// A sibling is another job on the host that may belong to the same user, and whose run overlaps this one.
 type Tracker struct {
-	dir    string
+	node   *Node
 	group  cgroup.Group
 	parent *parentCgroup
 	uid    int
 	start  time.Time
-	// stepDaemon is the pid of the job's first slurmstepd, or 0.
-	stepDaemon int
-	// earlier has what existed before the job, of the objects whose times can change.
-	earlier map[objectID]bool
-	held    map[objectID]holding
-	// processes has the start of each process that a sample has shown, and the time of the last such sample.
+	// held has the objects that a sample has shown. The value says whether another job has held the object too.
+	held      map[objectID]bool
 	processes map[int]lifetime
+	// unnamed is the shared memory in the last sample that ends with its holders, such as memfds.
+	unnamed int64
 
 	// left is the shared memory that the job's removed cgroups have left. If other cgroups went at the same time, left
 	// is limited to the job's last charge, and leftWithOthers is what they all left.
 	left, leftWithOthers int64
-	// endedWithSibling says that one of those other cgroups may have been a job of the same user.
+	// endedWithSibling says that one of those other cgroups may have been a sibling's.
 	endedWithSibling bool
+	// unwatchedSince is the last measurement before the job's end, if the pause after it was long.
+	unwatchedSince time.Time
+	// finished describes the siblings that have finished.
+	finished siblings
 }
 
-// holding is what was known when the job held an object.
-type holding struct {
-	// alone says that the user had no process outside the job, at the first sample that showed the object.
-	alone bool
-	// shared says that another job has held it too.
-	shared bool
+// lifetime has the start of a process and the time of the last sample that showed it, in whole seconds since the epoch.
+// That is the precision of a System V segment's time.
+type lifetime struct{ started, seen int64 }
+
+// siblings describes some siblings together.
+type siblings struct {
+	// since is the earliest start among them. It is zero if there are none.
+	since time.Time
+	// charge is their shared memory that may be in /dev/shm or System V, and that is not yet tied to one of them.
+	charge int64
 }
 
-type lifetime struct{ started, seen time.Time }
-
-// Track starts to follow the job in a cgroup. start is when the recorder first saw the run.
-func (n *Node) Track(job cgroup.Group, start time.Time) *Tracker {
-	t := &Tracker{
-		dir: cmp.Or(n.dir, sharedDir), group: job, parent: n.parent(job), uid: unknownUID, start: start,
-		earlier: map[objectID]bool{}, held: map[objectID]holding{}, processes: map[int]lifetime{},
+func (s *siblings) add(start time.Time, charge int64) {
+	if s.since.IsZero() || start.Before(s.since) {
+		s.since = start
 	}
-	if pid, started := firstStepDaemon(job); pid != 0 && started.Before(start) {
-		t.stepDaemon, t.start = pid, started
-	}
-	t.noteEarlier()
-	t.parent.measureIfDue()
-	t.parent.trackers[job.Dir] = t
-	t.parent.children[job.Dir] += 0 // the job may end before the next measurement
-	return t
+	s.charge += max(charge, 0)
 }
 
-func (n *Node) parent(job cgroup.Group) *parentCgroup {
-	group := parentOf(job)
-	if n.parents == nil {
-		n.parents = map[string]*parentCgroup{}
-	}
-	if n.parents[group.Dir] == nil {
-		n.parents[group.Dir] = &parentCgroup{Group: group, trackers: map[string]*Tracker{}}
-	}
-	return n.parents[group.Dir]
-}
-
-// Poll reads the cgroups' counters if that is due. The recorder calls it each time it looks for jobs.
-func (n *Node) Poll() {
-	for _, parent := range n.parents {
-		if len(parent.trackers) > 0 {
-			parent.measureIfDue()
-		}
-	}
-}
-
-// noteEarlier remembers the objects from before the job that a later change would make look new.
-func (t *Tracker) noteEarlier() {
-	for _, segment := range listSysV() {
-		if !t.couldHaveCreated(segment) {
-			t.earlier[segment.id] = true
-		}
-	}
-	dir, err := os.Open(t.dir)
-	if err != nil {
-		return
-	}
-	defer dir.Close()
-	if top, _ := statAt(dir, ""); !top.hasBirthTime {
-		for _, file := range listFiles(t.dir, unknownUID, time.Time{}) {
-			t.earlier[file.id] = true
-		}
-	}
-}
-
-// couldHaveCreated reports whether a System V segment is no older than the job. Its time is in whole seconds, so within
-// the job's first second the order of the pids decides.
-func (t *Tracker) couldHaveCreated(segment object) bool {
-	if segment.Created.Equal(t.start.Truncate(time.Second)) {
-		return t.stepDaemon != 0 && segment.creator > t.stepDaemon && segment.creator < t.stepDaemon+maxPIDsPerSecond
-	}
-	return segment.Created.After(t.start)
+// mayBeSibling reports whether another job may have the same user. other is nil for a cgroup that no tracker follows.
+func (t *Tracker) mayBeSibling(other *Tracker) bool {
+	return other != t && (other == nil || other.uid == unknownUID || t.uid == unknownUID || other.uid == t.uid)
 }
 
 // AddSample takes note of the processes and segments in a sample of the job.
@@ -129,112 +77,154 @@ func (t *Tracker) AddSample(job accounting.Job) {
 	if job.UID != 0 { // a job that has only Slurm's daemons so far may seem to be root's
 		t.uid = job.UID
 	}
-	now := time.Now()
-	if len(t.processes) > maxRemembered {
-		clear(t.processes)
+	if len(t.processes) > len(job.Processes)+maxExited {
+		t.keepOnlyCreators()
 	}
+	now := time.Now().Unix()
 	for _, process := range job.Processes {
-		t.processes[process.PID] = lifetime{startTime(process.Started), now}
+		t.processes[process.PID] = lifetime{procfile.StartTime(process.Started).Unix(), now}
 	}
-	var alone *bool
+	t.unnamed = 0
 	for _, segment := range job.Segments {
-		id, canBeLeft := idOf(segment.Kind, segment.Device, segment.Inode)
-		known, seen := t.held[id]
-		if !canBeLeft || !seen && len(t.held) >= maxRemembered {
-			continue
+		id, canBeLeft := idOf(segment)
+		if canBeLeft {
+			t.noteHeld(id)
+		} else if !segment.Foreign && segment.Kind != accounting.Hugetlb {
+			t.unnamed += segment.Resident
 		}
-		if !seen {
-			if alone == nil {
-				alone = new(!hasProcessOutside(job.UID, t.group))
-			}
-			known.alone = *alone
-		}
-		known.shared = known.shared || segment.SharedWithCount > 0
-		t.held[id] = known
-		t.markShared(id)
 	}
 }
 
-// markShared notes in each tracker that has seen an object held that another has too. Jobs may be sampled one by one.
-func (t *Tracker) markShared(id objectID) {
-	for _, other := range t.parent.trackers {
+// keepOnlyCreators forgets the processes that have not created a System V segment.
+func (t *Tracker) keepOnlyCreators() {
+	creators := map[int]bool{}
+	for _, segment := range t.node.listSegments() {
+		creators[segment.creator] = true
+	}
+	maps.DeleteFunc(t.processes, func(pid int, _ lifetime) bool { return !creators[pid] })
+}
+
+// noteHeld records that the job holds an object, and marks the object in every tracker that has seen it held.
+func (t *Tracker) noteHeld(id objectID) {
+	if _, known := t.held[id]; known || len(t.held) >= maxHeld {
+		return
+	}
+	t.held[id] = false
+	for _, other := range t.node.trackers {
 		if _, held := other.held[id]; held && other != t {
-			other.held[id], t.held[id] = holding{shared: true}, holding{shared: true}
+			other.held[id], t.held[id] = true, true
 		}
 	}
 }
 
-// Finish returns what the ended job of user uid has left, largest first, and ends the tracking.
-func (t *Tracker) Finish(uid int) []record.Leftover {
-	t.uid = uid
-	defer delete(t.parent.trackers, t.group.Dir)
-	candidates := t.candidates()
-	if len(candidates) == 0 {
-		delete(t.parent.children, t.group.Dir) // its end must not cast doubt on what another job has left
-		return nil
-	}
-	t.parent.measure()
-	remaining := t.parent.children[t.group.Dir] // the cgroup may outlast the job's processes
-	t.left += remaining
-	t.leftWithOthers += remaining
+// created reports whether one of the job's processes created a System V segment, at a time when the pid was the job's.
+func (t *Tracker) created(o object) bool {
+	creator, seen := t.processes[o.creator]
+	return seen && o.SysVID != nil && creator.started <= o.Created.Unix() && o.Created.Unix() <= creator.seen
+}
 
-	tied := t.tiedByProcesses(candidates)
-	if !t.endedWithSibling {
-		groups := groupByDirectory(candidates, !hasProcessOutside(uid, t.group))
-		maps.Copy(tied, explain(groups, t.leftWithOthers))
-		maps.Copy(tied, explain(groups, t.left))
+// Finish returns what the ended job of user uid has left, largest first, and ends the tracking. uid is negative if
+// the user is unknown, and then nothing is tied to the job.
+func (t *Tracker) Finish(uid int) []record.Leftover {
+	t.uid = max(uid, unknownUID)
+	var tied []object
+	var untied int64
+	if candidates := t.objectsSince(t.start); len(candidates) > 0 || t.uid == unknownUID {
+		tied = t.gather(candidates).tie()
+		untied = t.leftWithOthers - sizesOf(tied).sum()
 	}
-	var leftovers []record.Leftover
-	for _, candidate := range candidates {
-		if tied[candidate.id] && !t.heldByOtherJob(candidate.id) {
-			leftovers = append(leftovers, candidate.Leftover)
+	if len(tied) == 0 && untied <= 0 {
+		delete(t.parent.children, t.group.Dir) // its end must not cast doubt on what another job has left
+	}
+	t.parent.remember(tied)
+	maps.DeleteFunc(t.node.trackers, func(_ string, other *Tracker) bool { return other == t })
+	for _, other := range t.node.trackers {
+		switch {
+		case !t.mayBeSibling(other):
+		case other.endedWithSibling: // leftWithOthers may include the other job's own
+			other.finished.add(t.start, min(untied, t.left-sizesOf(tied).sum()))
+		default:
+			other.finished.add(t.start, untied)
 		}
 	}
-	slices.SortFunc(leftovers, func(a, b record.Leftover) int {
-		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Path, b.Path))
-	})
+
+	slices.SortFunc(tied, largestFirst)
+	var leftovers []record.Leftover
+	for _, o := range tied {
+		if utf8.ValidString(o.Path) { // JSON would change any other name
+			leftovers = append(leftovers, o.Leftover)
+		}
+	}
 	return leftovers
 }
 
-// candidates returns what the job's user has created since the job began. A file appears once for each of its names.
-func (t *Tracker) candidates() []object {
-	found := listFiles(t.dir, t.uid, t.start)
-	for _, segment := range listSysV() {
-		if segment.uid == t.uid && t.couldHaveCreated(segment) {
+// objectsSince returns what the job's user has created since a given time, and what no earlier job has left. A file
+// appears once for each of its names.
+func (t *Tracker) objectsSince(since time.Time) []object {
+	found := listFiles(t.node.dir, t.uid, since)
+	for _, segment := range t.node.listSegments() {
+		if segment.uid == t.uid && segment.Created.Unix() >= since.Unix() {
 			found = append(found, segment)
 		}
 	}
-	return slices.DeleteFunc(found, func(o object) bool { return t.earlier[o.id] })
+	earlier := sizes{}
+	for _, parent := range t.node.parents {
+		maps.Copy(earlier, sizesOf(parent.tied))
+	}
+	return slices.DeleteFunc(found, earlier.has)
 }
 
-func (t *Tracker) heldByOtherJob(id objectID) bool {
-	for _, other := range t.parent.trackers {
-		if _, held := other.held[id]; held && other != t {
+// gather takes a last measurement, and returns all that is known of the objects from the time of the run.
+func (t *Tracker) gather(candidates []object) evidence {
+	for _, parent := range t.node.parents {
+		parent.measure()
+	}
+	remaining := t.parent.children[t.group.Dir] // the cgroup may outlast the job's processes
+	t.left += remaining
+	t.leftWithOthers += remaining
+	others := t.siblings()
+	e := evidence{
+		left: t.left, leftWithOthers: t.leftWithOthers, endedWithSibling: t.endedWithSibling, siblingsCharge: others.charge,
+		alone: others.since.IsZero() && !hasProcessOutside(t.uid, t.group),
+	}
+	if others.charge > tolerance {
+		e.ofSiblingsTime = t.objectsSince(others.since)
+	}
+	number := strings.TrimPrefix(path.Base(t.group.Path), "job_")
+	for _, o := range candidates {
+		if !t.isAnotherJobs(o) {
+			_, held := t.held[o.id]
+			unwatched := !t.unwatchedSince.IsZero() && o.Created.Unix() >= t.unwatchedSince.Unix()-1
+			e.candidates = append(e.candidates, candidate{o, t.created(o), held, hasJobNumber(o.Path, number), unwatched})
+		}
+	}
+	return e
+}
+
+// siblings describes all siblings, finished or not.
+func (t *Tracker) siblings() siblings {
+	all := t.finished
+	for _, other := range t.node.trackers {
+		if t.mayBeSibling(other) {
+			all.add(other.start, other.left+max(other.parent.children[other.group.Dir]-other.unnamed, 0))
+		}
+	}
+	for _, parent := range t.node.parents {
+		for dir, charge := range parent.children {
+			if t.node.trackers[dir] == nil && charge > tolerance {
+				all.add(t.start, charge)
+			}
+		}
+	}
+	return all
+}
+
+// isAnotherJobs reports whether another job has held an object, or created it.
+func (t *Tracker) isAnotherJobs(o object) bool {
+	for _, other := range t.node.trackers {
+		if _, held := other.held[o.id]; other != t && (held || other.created(o)) {
 			return true
 		}
 	}
-	return t.held[id].shared
-}
-
-// tiedByProcesses returns the segments that a process of the job created, and the objects that the job held, if its
-// charge agrees. Holding alone proves nothing, since a job may read what a login shell wrote for it.
-func (t *Tracker) tiedByProcesses(candidates []object) map[objectID]bool {
-	tied, held := map[objectID]bool{}, sizes{}
-	for _, candidate := range candidates {
-		// The segment must be from a time when the pid was the job's. Its own time is rounded down to a second.
-		creator, seen := t.processes[candidate.creator]
-		if seen && candidate.SysVID != nil && !candidate.Created.Before(creator.started.Truncate(time.Second)) &&
-			!candidate.Created.After(creator.seen) {
-			tied[candidate.id] = true
-		}
-		if known, seen := t.held[candidate.id]; seen && !known.shared {
-			held[candidate.id] = candidate.Bytes
-		}
-	}
-	for id, bytes := range held {
-		isWholeCharge := matches(held.sum(), t.left) && bytes > 2*tolerance
-		isOnlyWriter := t.held[id].alone && held.sum() <= t.left+tolerance
-		tied[id] = tied[id] || isWholeCharge || isOnlyWriter
-	}
-	return tied
+	return t.held[o.id]
 }
