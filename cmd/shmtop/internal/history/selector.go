@@ -77,7 +77,8 @@ func atoi(text string, otherwise int) int {
 func (s selector) excludes(run *record.Summary) bool {
 	task := atoi(strings.TrimPrefix(run.Job.ID, s.id+"_"), -1)
 	inRange := func(r taskRange) bool { return r.first <= task && task <= r.last && (task-r.first)%r.step == 0 }
-	return len(s.tasks) > 0 && !(isTask(run.Job.ID) && slices.ContainsFunc(s.tasks, inRange))
+	listed := isTask(run.Job.ID) && slices.ContainsFunc(s.tasks, inRange)
+	return len(s.tasks) > 0 && !listed
 }
 
 func isTask(id string) bool { return strings.Contains(id, "_") }
