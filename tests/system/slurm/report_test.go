@@ -3,11 +3,14 @@
 package slurm
 
 import (
+	"encoding/json"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/tests/internal/harness"
 	"github.com/onecopy-hpc/onecopy/tests/internal/manual"
 )
@@ -52,11 +55,26 @@ func testReportAndMail(t *testing.T) {
 	})
 	write(t, "reported", "")
 
-	harness.WantText(t, awaitMail("job"), "Job "+j.id+"  COMPLETED  2 nodes", "asked for 400 MiB a node, needed ", "; Slurm recorded ",
-		"next time: --mem=")
-	harness.WantText(t, awaitMail("array"), "Array "+array.id+"  2 tasks recorded", "FAILED", "may need more: "+array.id+"_1")
+	harness.WantText(t, awaitMail("job"), "Job "+j.id+"  COMPLETED  2 nodes", "asked for 400 MiB a node, needed ", "; Slurm recorded ")
+	harness.WantText(t, awaitMail("array"), "Array "+array.id+"  2 tasks recorded", "median", "FAILED")
+	wantSlurmsFigures(t, j)
 
 	// A site without a database has only the controller.
-	text := shell(t, `mkdir only-squeue; ln -s /usr/bin/squeue only-squeue; PATH=only-squeue "$(command -v shmtop)" report `+array.id+"_1")
-	harness.WantText(t, text.Stdout, "FAILED", "next time: no suggestion")
+	alone := shell(t, `mkdir alone; ln -s /usr/bin/squeue "$(command -v shmtop)" alone; PATH=$PWD/alone; shmtop report `+array.id+"_1")
+	harness.WantText(t, alone.Stdout, "FAILED", "next time: no suggestion", "it failed")
+}
+
+// wantSlurmsFigures compares the report on a job of one step with what sacct prints for that step.
+func wantSlurmsFigures(t *testing.T, j job) {
+	t.Helper()
+	var got struct {
+		Jobs []struct {
+			MaxRSS int64 `json:"slurm_max_rss_bytes"`
+			Total  int64 `json:"slurm_total_bytes"`
+		}
+	}
+	harness.Check(t, json.Unmarshal([]byte(shell(t, "shmtop report --json "+j.id).Stdout), &got))
+	listed := shell(t, "sacct --noheader --parsable2 --units=K --format=MaxRSS,TRESUsageInTot --jobs="+j.id+".0").Stdout
+	t.Log(listed, got)
+	harness.WantText(t, listed, fmt.Sprintf("%dK|", got.Jobs[0].MaxRSS/size.KiB), fmt.Sprintf(",mem=%dK,", got.Jobs[0].Total/size.KiB))
 }
