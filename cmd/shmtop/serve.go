@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strconv"
 	"syscall"
 	"time"
@@ -16,7 +17,11 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/recorder"
 )
 
-const defaultKeep = 90 * 24 * time.Hour
+const (
+	defaultKeep = 90 * 24 * time.Hour
+	// gcPercent trades a few MiB for half of the garbage collections, which are a large part of the recorder's CPU time.
+	gcPercent = 200
+)
 
 func newServeCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -49,6 +54,7 @@ shmtop report.`,
 		if err != nil {
 			return err
 		}
+		debug.SetGCPercent(gcPercent)
 		ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		return metrics.Serve(ctx, *address, s, jobs, command.ErrOrStderr())

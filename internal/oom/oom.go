@@ -67,7 +67,7 @@ func BeginTally(top cgroup.Group) Tally {
 }
 
 // Take returns the kills since the last call, by the directory of the cgroup. Unless fresh is set, it reads nothing,
-// and may lag by a quarter of a second.
+// and a kill that no cgroup's limit caused may show only after two seconds.
 func (t Tally) Take(fresh bool) map[string]int64 {
 	s := t.subtree
 	s.mu.Lock()

@@ -23,6 +23,8 @@ const (
 	// slowPollInterval applies at other times. It catches a node that runs out of memory as a whole, which notifies no
 	// cgroup.
 	slowPollInterval = 250 * time.Millisecond
+	// tallyPollInterval replaces it in a Tally, which runs for as long as the node does.
+	tallyPollInterval = 2 * time.Second
 )
 
 // subtree counts the OOM kills in and below a cgroup on v1. Cgroup v1 counts a kill only in the victim's own cgroup,
@@ -85,6 +87,9 @@ func (s *subtree) follow() {
 		s.mu.Lock()
 		s.update()
 		pause := slowPollInterval
+		if s.byCgroup != nil {
+			pause = tallyPollInterval
+		}
 		if time.Since(s.notified) < settleTime {
 			pause = fastPollInterval
 		}

@@ -35,7 +35,7 @@ func (r *Recorder) readCharges(now time.Time) time.Duration {
 	all := !now.Before(r.nextCharges)
 	spent := threadTime()
 	var removed []*jobCgroup
-	anyGrowing := false
+	anyGrowing, anyShrank := false, false
 	for _, c := range r.cgroups {
 		if !all && !c.isGrowing(now) {
 			continue
@@ -44,8 +44,12 @@ func (r *Recorder) readCharges(now time.Time) time.Duration {
 			removed = append(removed, c)
 		}
 		anyGrowing = anyGrowing || c.isGrowing(now)
+		anyShrank = anyShrank || -c.rise > max(c.charged/2, noise)
 	}
 	cost := threadTime() - spent
+	if anyShrank { // on v1, the count of an OOM kill goes with its step's cgroup
+		r.takeTally(true)
+	}
 	if all {
 		r.nextCharges = now.Add(pauseFor(cost, chargeShare, minChargePause, maxChargePause))
 	} else {
