@@ -67,7 +67,7 @@ func TestRecorder(t *testing.T) {
 	for _, version := range []string{"v2", "v1"} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
-			conf := []string{"SchedulerParameters=sched_interval=1,batch_sched_delay=0"}
+			conf := []string{"SchedulerParameters=sched_interval=1,batch_sched_delay=0", "PrivateData=jobs"}
 			if !guest.Enter(t, guest.Options{Commands: []string{"cmd/shmtop"}, SlurmConf: conf, Disk: true, CgroupV1: version == "v1"}) {
 				return
 			}
@@ -207,6 +207,9 @@ func (r *nodeRecorder) checkTruthAndRestart(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 	j.wantRequests(1)
+	if private, _ := filepath.Glob(recordedDir + "/*/*/*.private/" + got.Job.ID + ".*.json"); len(private) != 1 {
+		t.Error("the record is not private, although the site hides its jobs")
+	}
 	harness.Check(t, errors.Join(os.Remove("/dev/shm/closed"), os.Remove(guest.DiskDir+"/cache")))
 }
 

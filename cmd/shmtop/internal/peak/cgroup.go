@@ -70,9 +70,13 @@ func Earlier(usage cgroup.Usage) int64 {
 	if usage.Peak == nil {
 		return 0
 	}
-	cache := usage.Reclaimable
+	return max(*usage.Peak-cacheOf(usage), min(*usage.Peak, usage.Faulted))
+}
+
+// cacheOf returns the most of a charge that may be reclaimable. Cgroup v1 counts reclaimable slab as kernel memory.
+func cacheOf(usage cgroup.Usage) int64 {
 	if usage.Version == cgroup.V1 {
-		cache += usage.Kernel
+		return usage.Reclaimable + usage.Kernel
 	}
-	return max(*usage.Peak-cache, min(*usage.Peak, usage.Faulted))
+	return usage.Reclaimable
 }

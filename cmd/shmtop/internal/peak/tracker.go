@@ -115,18 +115,21 @@ type Tracker struct {
 }
 
 // BeginInCgroup lets polls count before the first sample, for a job that has a cgroup to itself. usage is the first
-// reading of that cgroup. If its peak is above knownPeak, the job had a spike that nobody has accounted for.
-func (t *Tracker) BeginInCgroup(usage cgroup.Usage, knownPeak int64) {
+// reading of that cgroup.
+func (t *Tracker) BeginInCgroup(usage cgroup.Usage) {
 	t.inCgroup = true
 	// On v1 only a sample can tell how much of the kernel's memory is needed.
 	t.latest = &accounting.Job{
 		Need: new(int64(0)), Breakdown: &accounting.Breakdown{}, Cgroup: &accounting.Cgroup{Charged: &usage.Charged},
 		Exact: usage.Version == cgroup.V2,
 	}
-	if usage.Peak != nil && *usage.Peak > max(knownPeak, usage.Charged) {
-		cache := usage.Charged - needOf(usage, t.latest)
-		t.highest.spike.raise(estimate{bytes: *usage.Peak - cache, source: Cgroup})
-	}
+	t.AddPoll(0, Poll{Usage: &usage}) // from the next poll on, the cgroup's peak bounds the processes' high-water marks
+}
+
+// AddEarlierSpike takes the first reading of the job's cgroup, whose peak shows a spike that nobody has measured. The
+// cache is assumed to have been as large then as it is in that reading.
+func (t *Tracker) AddEarlierSpike(first cgroup.Usage) {
+	t.highest.spike.raise(estimate{bytes: *first.Peak - cacheOf(first), source: Cgroup})
 }
 
 // BeginSample notes that the caller has started a sample. More polls may arrive before the sample does.
@@ -345,7 +348,7 @@ func (t *Tracker) Peak() Peak {
 		p.Sampled, p.Breakdown, p.Processes, p.Foreign = job.Need, job.Breakdown, len(job.Processes), foreignBytes(job)
 	}
 	// A sample says what the memory is made of, so a coarser figure replaces it only if it is clearly higher.
-	if t.highest.polled.bytes > best.bytes+accounting.Tolerance(best.bytes)/4 {
+	if t.highest.polled.bytes > best.bytes+accounting.Tolerance(best.bytes)/4 || t.inCgroup && t.largest == nil {
 		best = t.highest.polled
 	}
 	if t.highest.spike.bytes > best.bytes+accounting.Tolerance(best.bytes)/2 {

@@ -42,8 +42,9 @@ type State struct {
 	// CgroupPeak and CgroupKills are the counters of the job's cgroup, as far as the report accounts for them.
 	CgroupPeak  int64 `json:"cgroup_peak_bytes"`
 	CgroupKills int64 `json:"cgroup_oom_kills"`
-	// LargeGap says that one of the report's gaps rules out a suggestion.
-	LargeGap bool `json:"large_gap"`
+	// Gaps are those of the report's that will stay, and LargeGap says that one of them rules out a suggestion.
+	Gaps     []string `json:"gaps"`
+	LargeGap bool     `json:"large_gap"`
 }
 
 // Job says whose job a record is of. What the controller has not told the recorder is empty.

@@ -98,13 +98,7 @@ func (r *Recorder) open(group cgroup.Group, named accounting.SlurmCgroup, parent
 		parent:   parent, poller: poller, leftovers: r.leftovers.Track(group, now), limit: cgroup.Unlimited,
 		opened: now, seen: now, listedAt: now, first: usage, late: !parent.listed, charged: usage.Charged,
 	}
-	// A spike that came before a late start is reported apart from the peak, because the cache of that time is unknown.
-	knownPeak := int64(0)
-	if c.late {
-		knownPeak = cgroup.Unlimited
-	}
-	c.tracker.BeginInCgroup(usage, knownPeak)
-	c.tracker.AddPoll(0, peak.Poll{Usage: &usage}) // the cgroup's peak then bounds the processes' high-water marks
+	c.tracker.BeginInCgroup(usage)
 	r.cgroups[group.Dir] = c
 	r.beginKills(c)
 	c.poll(now)

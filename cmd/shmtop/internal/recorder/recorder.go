@@ -57,7 +57,7 @@ type Recorder struct {
 	leftovers leftovers.Node
 	samples   sampleQueue
 	polls     budget
-	// node is this host's name in Slurm, for the cgroups whose path has none. It is empty until a slurmstepd has shown it.
+	// node is this host's name in Slurm, for the cgroups whose path has none. It is empty until a job has had a task.
 	node string
 	// tally counts the OOM kills on cgroup v1, from the first job on. oomKills is the total of all jobs.
 	tally    *oom.Tally

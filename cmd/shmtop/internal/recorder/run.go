@@ -12,6 +12,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/oom"
+	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
 const (
@@ -44,7 +45,6 @@ type run struct {
 	peak      *peak.Peak
 	earlier   int64
 	sawTask   bool
-	gaps      []string
 	oom       *oom.Event
 	grown     []record.Growth
 	leftovers []record.Leftover
@@ -68,7 +68,7 @@ func newRun(c *jobCgroup) *run {
 func resume(saved *record.Record) *run {
 	r := &run{
 		job: saved.Job, node: saved.Node, start: saved.Start, seen: saved.Updated, interrupted: true,
-		described: saved.Job.Cluster != "", peak: &saved.Report.Peak, gaps: saved.Report.Gaps, oom: saved.Report.OOM,
+		described: saved.Job.Cluster != "", peak: &saved.Report.Peak, oom: saved.Report.OOM,
 		grown: saved.Growth, leftovers: saved.Leftovers, earlier: orZero(saved.Report.Earlier),
 	}
 	if saved.State != nil {
@@ -102,11 +102,14 @@ func (r *run) attach(c *jobCgroup) {
 		from, knownPeak, r.knownKills = r.seen, r.state.CgroupPeak, min(r.state.CgroupKills, c.killsAtOpen)
 	}
 	r.interrupted, r.urgent = false, true
+	spiked := c.first.Peak != nil && *c.first.Peak > knownPeak+noise
+	if spiked {
+		c.tracker.AddEarlierSpike(c.first)
+	}
 	if !c.late {
 		return
 	}
-	spiked := c.first.Peak != nil && *c.first.Peak > knownPeak+noise
-	if spiked {
+	if spiked { // cache that came after the spike hides it, so the suggestion allows for more
 		r.earlier = max(r.earlier, peak.Earlier(c.first))
 	}
 	if unseen := c.opened.Sub(from); !from.IsZero() && unseen > maxUnseen {
@@ -116,8 +119,8 @@ func (r *run) attach(c *jobCgroup) {
 
 // addGap notes what was not measured. A large gap may hide any amount of memory.
 func (r *run) addGap(gap string, large bool) {
-	if len(r.gaps) < maxGaps && !slices.Contains(r.gaps, gap) {
-		r.gaps = append(r.gaps, gap)
+	if len(r.state.Gaps) < maxGaps && !slices.Contains(r.state.Gaps, gap) {
+		r.state.Gaps = append(r.state.Gaps, gap)
 	}
 	r.state.LargeGap = r.state.LargeGap || large
 }
@@ -234,12 +237,15 @@ func (r *run) record(host string) *record.Record {
 	result := report.New(host, r.peakSoFar(), r.earlier, seen)
 	result.ApplyAllocation(slurm.Allocation{Bytes: r.state.Bytes, CPUs: r.state.CPUs, PerCPU: r.state.PerCPU}, r.state.KillsOn)
 	result.OOM = r.oomSoFar()
-	for _, gap := range r.gaps {
+	for _, gap := range r.state.Gaps {
 		if r.state.LargeGap {
 			result.AddLargeGap(gap)
 		} else {
 			result.AddGap(gap)
 		}
+	}
+	if result.Earlier != nil {
+		result.AddGap("the job may have needed up to " + size.Format(*result.Earlier) + " while no recorder measured it")
 	}
 	if !saved.Running && seen < minSeen {
 		tooShort := fmt.Sprintf("the job was seen for only %v, too little to measure it well", seen.Round(10*time.Millisecond))

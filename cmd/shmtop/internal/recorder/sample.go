@@ -3,6 +3,7 @@ package recorder
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -109,11 +110,14 @@ func takeSample(source sampler.Sampler, wantsRestarts, wantsNode bool) sample {
 			s.restarts = slurm.RestartsOf(p.PID)
 		}
 	}
-	if wantsNode {
-		s.node = slurm.NodeOfDaemons(numberOf(s.job), daemons)
+	if wantsNode && slices.ContainsFunc(s.job.Processes, isTask) { // its slurmstepd is listening by then
+		s.node = slurm.LocalNode(numberOf(s.job), daemons)
 	}
 	return s
 }
+
+// isTask reports whether a process runs the job's own work. A task has the name of slurmstepd until it calls exec.
+func isTask(p accounting.Process) bool { return !p.SlurmDaemon && p.Name != "slurmstepd" }
 
 // numberOf returns a Slurm job's number, or "" if only its SLUID is known.
 func numberOf(job *accounting.Job) string {
@@ -157,7 +161,7 @@ func (c *jobCgroup) identify(s sample) {
 	c.restarts = max(c.restarts, s.restarts)
 	var oldest time.Time
 	for _, p := range s.job.Processes {
-		if !c.sawTask && !p.SlurmDaemon && p.Name != "slurmstepd" { // a task has that name until it calls exec
+		if !c.sawTask && isTask(p) {
 			c.sawTask, c.samples = true, 0
 		}
 		if started := procfile.StartTime(p.Started); oldest.IsZero() || started.Before(oldest) {

@@ -14,8 +14,10 @@ import (
 // LocalNodes returns the names that this host may have in Slurm, most reliable first. daemons are the pids of the job's
 // slurmstepd processes, which only root can inspect.
 func LocalNodes(job string, daemons []int) []string {
-	if node := NodeOfDaemons(job, daemons); node != "" {
-		return []string{node}
+	for _, pid := range daemons {
+		if node := nodeOfSocket(job, pid); node != "" {
+			return []string{node}
+		}
 	}
 	aliases, _ := Output(context.Background(), "scontrol", "show", "aliases") // a dynamic node has none
 	host, _ := os.Hostname()                                                  // an empty name matches no node
@@ -23,14 +25,13 @@ func LocalNodes(job string, daemons []int) []string {
 	return append(strings.Fields(aliases), host, short)
 }
 
-// NodeOfDaemons returns the name of the node that a job's slurmstepd processes run on, or "" if none of them shows it.
-func NodeOfDaemons(job string, daemons []int) string {
-	for _, pid := range daemons {
-		if node := nodeOfSocket(job, pid); node != "" {
-			return node
-		}
+// LocalNode returns the most likely of [LocalNodes]. Slurm names a node by its short host name unless it is told otherwise.
+func LocalNode(job string, daemons []int) string {
+	names := LocalNodes(job, daemons)
+	if len(names) == 2 { // only the two host names
+		return names[1]
 	}
-	return ""
+	return names[0]
 }
 
 // nodeOfSocket reads the node's name from the Unix socket on which a slurmstepd listens, which is named NODE_JOB.STEP.
