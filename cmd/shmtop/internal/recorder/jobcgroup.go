@@ -193,7 +193,7 @@ func (r *Recorder) end(c *jobCgroup, now time.Time) {
 	if c.run == nil {
 		r.runs.unjoined = append(r.runs.unjoined, c)
 	} else {
-		c.run.endCgroup()
+		r.endInRun(c)
 	}
 	r.nextSave = now
 }

@@ -1,6 +1,7 @@
 package recorder
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -253,6 +254,22 @@ func TestJobThatIsGoneAtTheSecondReading(t *testing.T) {
 	}
 }
 
+func TestJobThatEndsWhileItGrows(t *testing.T) {
+	for earlierPeak, wantSuggestion := range map[int64]bool{10: false, 400: true} {
+		n := newNode(t)
+		n.start("7", "batch", owner)
+		n.hold("7", earlierPeak, 0)
+		n.hold("7", 10, 0)
+		n.use("7", 100, 0)
+		n.pass(time.Millisecond)
+		n.remove("7")
+		n.pass(2 * time.Second)
+		if r := n.saved(max(earlierPeak, 100))[0].Report; (r.SuggestedMem != nil) != wantSuggestion {
+			t.Errorf("after a peak of %d MiB, got %+v", earlierPeak, r)
+		}
+	}
+}
+
 // The kill shows only in the parent's counter, because the job's cgroup is removed before the next reading.
 func TestOOMKillAtTheLastMoment(t *testing.T) {
 	n := newNode(t)
@@ -284,5 +301,31 @@ func TestAnswerAboutTheNextRun(t *testing.T) {
 	r.describe(slurm.Site{}, &slurm.Details{ID: "7", Name: "again", UID: 1000, Restarts: 1, Submitted: r.start.Add(time.Second)})
 	if r.job.Restarts != 0 || !r.job.Submitted.IsZero() || r.job.Name != "again" {
 		t.Errorf("got %+v", r.job)
+	}
+}
+
+func TestStopSavesTheRunningJobs(t *testing.T) {
+	t.Setenv("PATH", "") // there is no controller
+	n := newNode(t)
+	n.use("7", 80, 0)
+	store := &record.Store{Dir: filepath.Join(t.TempDir(), "records")}
+	r, err := New(Options{Store: store, CgroupRoot: n.root, Log: io.Discard})
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		for ready := false; !ready; time.Sleep(time.Millisecond) {
+			r.mutex.Lock()
+			ready = r.loaded && len(r.cgroups) > 0
+			r.mutex.Unlock()
+		}
+		cancel()
+	}()
+	r.Run(ctx)
+	r.saver.flush(time.Minute) // Run gives up on a slow disk
+	saved, err := store.Unfinished(r.host)
+	if err != nil || len(saved) != 1 || *saved[0].Report.Bytes != 80*size.MiB || !saved[0].Job.Private {
+		t.Errorf("got %+v (%v)", saved, err)
 	}
 }

@@ -137,7 +137,8 @@ func (r *run) endCgroup() {
 	c := r.live
 	r.peak, r.oom, r.grown = new(r.peakSoFar()), r.oomSoFar(), r.grownSoFar()
 	// The kernel's peak is lost with the cgroup, so growth after the last reading is unknown.
-	if c.rise > report.Margin(c.highest) && c.tracker.IsGrowing() && r.oom == nil {
+	highest := orZero(r.peak.Bytes)
+	if c.tracker.IsGrowing() && c.tracker.PolledNeed()+c.rise > highest+report.Margin(highest) && r.oom == nil {
 		r.addGap("the job ended while it was growing fast", true)
 	}
 	if c.sampleFailure != nil {

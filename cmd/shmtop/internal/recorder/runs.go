@@ -117,9 +117,15 @@ func (r *Recorder) join(c *jobCgroup) {
 	}
 	run.attach(c)
 	if c.ended {
-		run.endCgroup()
+		r.endInRun(c)
 	}
 	r.runs.activate(run)
+}
+
+// endInRun gives an ended cgroup's figures to its run. The step may have removed what earlier steps had left.
+func (r *Recorder) endInRun(c *jobCgroup) {
+	c.run.leftovers = r.leftovers.Existing(c.run.leftovers)
+	c.run.endCgroup()
 }
 
 // saveDue hands the runs that are due, or all if force is set, to the saver.
