@@ -60,6 +60,8 @@ var checks = []struct {
 	{"out of memory", testOutOfMemory, kernelLimits, newSlurm},
 	{"heterogeneous job", testHeterogeneousJob, kernelLimits, newSlurm},
 	{"submitted from a step", testSubmittedFromAStep, kernelLimits, oldSlurm},
+	{"publish", testPublish, kernelLimits, newSlurm},
+	{"rightsize", testRightsize, kernelLimits, oldSlurm},
 	{"OverMemoryKill", testOverMemoryKill, killsOnRSS, oldSlurm},
 	{"guard", testGuard, noLimits, newSlurm},
 	{"guard and tmpfs", testGuardAndTmpfs, noLimits, newSlurm},
@@ -90,7 +92,7 @@ func TestUnderSlurm(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			commands := []string{"cmd/launch", "cmd/shmtop", "examples/table"}
-			if !guest.Enter(t, guest.Options{Commands: commands, Slurm: version == oldSlurm}) {
+			if !guest.Enter(t, guest.Options{Commands: commands, Slurm: version == oldSlurm, Slurmdbd: true}) {
 				return
 			}
 			if version == newSlurm {
