@@ -23,7 +23,7 @@ const maxUnseen = 10 * time.Second
 
 var (
 	errNoRow      = errors.New("the database has no such run")
-	errSuperseded = errors.New("a later run or job has the number, and sacctmgr changes only the latest")
+	errSuperseded = errors.New("it is an earlier run with that number, and sacctmgr changes only the latest")
 	errAmbiguous  = errors.New("sacctmgr would also change an earlier job with the same id")
 	errNotEnded   = errors.New("the database does not yet have its end")
 	errPartial    = errors.New("the record lacks the controller's description, and covers only part of the run")
@@ -79,7 +79,12 @@ func Run(ctx context.Context, options Options) error {
 	for _, cluster := range slices.Sorted(maps.Keys(batches)) {
 		flush(cluster)
 	}
-	return errors.Join(errors.Join(slices.Collect(maps.Values(failures))...), p.printTotals())
+	p.printLeftOut()
+	// The totals would not count the jobs that a failure kept from being looked at.
+	if err := errors.Join(slices.Collect(maps.Values(failures))...); err != nil {
+		return err
+	}
+	return p.printTotals()
 }
 
 // publish reads the field of some runs, and writes it for those where it changes.
@@ -100,8 +105,7 @@ func (p *publisher) publish(ctx context.Context, database slurm.Database, runs [
 			p.leaveOut(run, err)
 			continue
 		}
-		run.Report.MarkState(row.State)
-		text, err := slurm.WithFigures(row.Text, run.Report.Note(), p.keepsCase)
+		text, err := slurm.WithFigures(row.Text, p.note(run, row.State), p.keepsCase)
 		switch {
 		case err != nil:
 			p.leaveOut(run, fmt.Errorf("%w; choose another with --field", err))
@@ -112,6 +116,23 @@ func (p *publisher) publish(ctx context.Context, database slurm.Database, runs [
 		}
 	}
 	return p.write(ctx, database, changes)
+}
+
+// note returns the figures of a run that has ended in one of Slurm's states. They are those that shmtop report gives.
+func (p *publisher) note(run *record.Summary, state string) string {
+	run.Report.MarkState(state)
+	if run.Job.Restarts == 0 {
+		return run.Report.Note()
+	}
+	// A job that restarts from a checkpoint may have needed most in its first run.
+	runs, _ := p.Store.Job(run.Job.ID) // it fails only if the records have just expired
+	at := slices.IndexFunc(runs, func(other *record.Summary) bool { return other.Start.Equal(run.Start) })
+	if at >= 0 {
+		for _, before := range record.Earlier(runs, runs[at]) {
+			run.Report.Cover(before.Report)
+		}
+	}
+	return run.Report.Note()
 }
 
 func (p *publisher) write(ctx context.Context, database slurm.Database, changes []slurm.Change) error {
@@ -154,12 +175,16 @@ func (p *publisher) leaveOut(run *record.Summary, reason error) {
 	p.leftOut[reason.Error()] = append(p.leftOut[reason.Error()], run.Job.ID)
 }
 
+func (p *publisher) printLeftOut() {
+	for _, reason := range slices.Sorted(maps.Keys(p.leftOut)) {
+		fmt.Fprintf(p.Notes, "shmtop: left out %s: %s\n", show.Abridge(p.leftOut[reason]), reason)
+	}
+}
+
 func (p *publisher) printTotals() error {
 	leftOut := 0
-	for _, reason := range slices.Sorted(maps.Keys(p.leftOut)) {
-		ids := p.leftOut[reason]
+	for _, ids := range p.leftOut {
 		leftOut += len(ids)
-		fmt.Fprintf(p.Notes, "shmtop: left out %s: %s\n", show.Abridge(ids), reason)
 	}
 	verb := "written"
 	if p.DryRun {

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/record"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
 func minute(n int) time.Time { return time.Unix(1_800_000_000, 0).Add(time.Duration(n) * time.Minute) }
@@ -14,6 +16,26 @@ func minute(n int) time.Time { return time.Unix(1_800_000_000, 0).Add(time.Durat
 // row returns a run that started a minute after its submission, and ran for ten.
 func row(number, id string, submitted int) slurm.Row {
 	return slurm.Row{Number: number, ID: id, UID: 1000, Submit: minute(submitted), Start: minute(submitted + 1), End: minute(submitted + 11)}
+}
+
+func TestNoteCoversTheRunBeforeARequeue(t *testing.T) {
+	p := publisher{Options: Options{Store: &record.Store{Dir: t.TempDir() + "/records"}}}
+	for restarts, mebibytes := range []int64{900, 100} {
+		r := &report.Report{Complete: true}
+		r.Bytes, r.SuggestedMem = new(mebibytes*size.MiB), new(report.Mebibytes(mebibytes+50))
+		job := record.Job{Number: "7", ID: "7", Submitted: minute(restarts), Restarts: restarts}
+		saved := record.Record{Version: record.Version, Job: job, Node: "n1", Start: job.Submitted, Updated: job.Submitted, Report: r}
+		if err := p.Store.Save(&saved); err != nil {
+			t.Fatal(err)
+		}
+	}
+	runs, err := p.Store.Job("7")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := p.note(runs[1], report.StateCompleted); got != "peak=100M suggested_mem=950M" {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestWritableRow(t *testing.T) {

@@ -104,7 +104,7 @@ func (d Database) query(ctx context.Context, ids, columns []string, flags ...str
 	}
 	text, err := call{env: []string{"SLURM_TIME_FORMAT=%s"}, timeout: databaseTimeout}.output(ctx, "sacct", arguments...)
 	if err != nil {
-		return nil, err
+		return nil, firstComplaint("sacct", err)
 	}
 	var lines [][]string
 	for f := range slices.Chunk(strings.Split(text, mark), len(columns)) {
@@ -114,6 +114,12 @@ func (d Database) query(ctx context.Context, ids, columns []string, flags ...str
 		}
 	}
 	return lines, nil
+}
+
+// firstComplaint shortens a command's error to its first line, which has the cause. The others repeat it for each layer or job.
+func firstComplaint(command string, err error) error {
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return fmt.Errorf("%s: %s", command, strings.NewReplacer(command+": ", "", "error: ", "").Replace(line))
 }
 
 // parseRow reads a line of sacct that begins with rowColumns.

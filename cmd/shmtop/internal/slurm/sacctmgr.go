@@ -56,8 +56,7 @@ func (d Database) Write(ctx context.Context, changes []Change) error {
 	// sacctmgr reads its input with readline, which would apply the caller's key bindings to it.
 	_, err := call{env: []string{"INPUTRC=/dev/null"}, input: script.String(), timeout: databaseTimeout}.output(ctx, "sacctmgr", "--immediate")
 	if err != nil {
-		complaint, _, _ := strings.Cut(err.Error(), "\n") // sacctmgr repeats it for each job
-		return errors.New("sacctmgr: " + strings.ReplaceAll(complaint, "sacctmgr: ", ""))
+		return firstComplaint("sacctmgr", err)
 	}
 	return nil
 }
