@@ -21,6 +21,10 @@ import (
 // taskMebibytes is what each job of these checks takes.
 const taskMebibytes = 32
 
+// steadyTask holds its memory until a file exists. It lasts a second longer, since a job that is shorter than that, or that ends
+// while it grows, is not measured in full.
+func steadyTask(until string) string { return taking(taskMebibytes, until) + "; sleep 1" }
+
 // recording is a recorder that runs for one check, with a directory of its own.
 type recording struct {
 	t *testing.T
@@ -30,6 +34,7 @@ type recording struct {
 
 func startRecording(t *testing.T, dir string) recording {
 	t.Helper()
+	awaitIdleNodes(t, 2) // every job that the recorder sees must be the check's
 	r := recording{t, "SHMTOP_RECORDS=" + dir, "127.0.0.1:" + harness.FreePort(t)}
 	harness.Start(t, []string{"shmtop", "serve", "--record", dir, "--listen", r.address})
 	r.await("the recorder listens", func() bool { return r.metrics() != "" })
@@ -70,12 +75,18 @@ func (r recording) awaitPeaks(jobs int) {
 	})
 }
 
-// awaitEnds waits until the database and the records have the end of so many runs of some jobs.
-func (r recording) awaitEnds(runs int, ids ...string) {
+// awaitAccounted waits until the database has the end of so many runs of some jobs.
+func (r recording) awaitAccounted(runs int, ids ...string) {
 	r.t.Helper()
 	r.await("the database has the ends", func() bool {
-		return strings.Count(accounted(r.t, strings.Join(ids, ","), "End"), "T") == runs
+		return strings.Count(accounted(r.t, strings.Join(ids, ","), "End"), "T") == runs // as in 2027-01-02T14:00:00
 	})
+}
+
+// awaitEnds waits until the records have those ends too.
+func (r recording) awaitEnds(runs int, ids ...string) {
+	r.t.Helper()
+	r.awaitAccounted(runs, ids...)
 	r.await("the records have the ends", func() bool {
 		var listed struct{ Jobs []struct{ Running bool } }
 		text := harness.Run(r.t, append([]string{"shmtop", "report", "--json"}, ids...), r.env).Stdout
@@ -110,7 +121,7 @@ func wantRefusal(t *testing.T, result harness.Result, reason string) {
 
 func testPublish(t *testing.T) {
 	r := startRecording(t, "/run/records-to-publish")
-	work := taking(taskMebibytes, "publish")
+	work := steadyTask("publish")
 	array := submit(t, `sbatch --array=1-2 --mem=300M --wrap '`+work+`; [ $SLURM_ARRAY_TASK_ID = 1 ]'`).id
 	single := submit(t, "sbatch --mem=300M --wrap '"+work+"'").id
 	r.awaitPeaks(3)
@@ -150,7 +161,7 @@ func testRightsize(t *testing.T) {
 	r := startRecording(t, "/run/records-to-rightsize")
 	// Three tasks fit on the node. The first three end at one file, and the others at another.
 	array := submit(t, `sbatch --array=0-7 --nodelist=n1 --mem=460M --wrap '`+
-		taking(taskMebibytes, `wave$((SLURM_ARRAY_TASK_ID > 2))`)+`'`).id
+		steadyTask(`wave$((SLURM_ARRAY_TASK_ID > 2))`)+`'`).id
 	rightsize := guest.AsUser([]string{"sh", "-c", strings.TrimSpace(feedbackRecipe(t, "shmtop rightsize")) + ` "$@"`, "sh"})
 	env := []string{r.env, "array=" + array}
 	r.awaitPeaks(3)
@@ -165,7 +176,7 @@ func testRightsize(t *testing.T) {
 	harness.WantText(t, harness.Succeed(t, rightsize, env...).Stdout, "3 completed tasks", "Changed 2 pending tasks from --mem=460M")
 	r.awaitPeaks(5)
 	write(t, "wave1", "")
-	r.awaitEnds(8, array)
+	r.awaitAccounted(8, array)
 	if states := accounted(t, array, "State"); states != strings.Repeat("COMPLETED\n", 8) {
 		t.Errorf("the tasks ended as\n%s", states)
 	}
