@@ -91,7 +91,9 @@ func checkTree(t *testing.T, dir, prefix string, machine elf.Machine) {
 	}
 	harness.WantText(t, shell(t, dir, "zcat share/man/man1/{launch,shmtop-run}.1.gz"), "hostfile", "onecopy v"+version, "SHMTOP-RUN")
 	harness.WantText(t, shell(t, dir, ". share/bash-completion/completions/launch; . share/bash-completion/completions/shmtop; complete -p"), "launch", "shmtop")
-	harness.WantText(t, shell(t, dir, "grep ^ExecStart lib/systemd/system/*"), "="+prefix+"/bin/shmtop serve", "="+prefix+"/bin/shmtop guard")
+	harness.WantText(t, shell(t, dir, "grep ^ExecStart lib/systemd/system/*"),
+		"="+prefix+"/bin/shmtop serve\n", "="+prefix+"/bin/shmtop serve --record", "="+prefix+"/bin/shmtop guard", "="+prefix+"/bin/shmtop publish")
+	shell(t, dir, "ls lib/systemd/system/shmtop-publish.timer share/shmtop/{alerts.yml,dashboard.json}")
 }
 
 func TestPackages(t *testing.T) {
@@ -104,7 +106,8 @@ func TestPackages(t *testing.T) {
 		t.Run(arch.name, func(t *testing.T) {
 			dir := t.TempDir()
 			env := []string{"DIST=" + dist, "ARCH=" + arch.name, "RPM=" + arch.toRPM}
-			shell(t, dir, `mkdir tarball; tar -xf "$DIST"/*-$ARCH.tar.gz --strip-components=1 -C tarball; dpkg-deb -x "$DIST"/*_$ARCH.deb deb`, env...)
+			shell(t, dir, `mkdir tarball; tar -xf "$DIST"/*-$ARCH.tar.gz --strip-components=1 -C tarball
+				for package in "$DIST"/*_$ARCH.deb; do dpkg-deb -x "$package" deb; done`, env...)
 			for tree, prefix := range map[string]string{dir + "/tarball": "/usr/local", dir + "/deb/usr": "/usr"} {
 				checkTree(t, tree, prefix, arch.machine)
 				if arch.name == runtime.GOARCH {
@@ -118,4 +121,5 @@ func TestPackages(t *testing.T) {
 			}
 		})
 	}
+	t.Run("upgrade", func(t *testing.T) { testUpgrade(t, dist) })
 }
