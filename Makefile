@@ -9,7 +9,7 @@ LINTER := $(TOOLS)/golangci-lint
 SYSTEM_PACKAGES := qemu-system-x86 busybox-static kmod xz-utils zstd munge slurmctld slurmd slurm-client \
 	slurmdbd mariadb-server-core mariadb-client-core \
 	openmpi-bin openssh-server openssh-client iproute2 nftables \
-	mpich libmpich-dev gcc libc6-dev python3 python3-numpy prometheus tmux qemu-user rpm git smem time
+	mpich libmpich-dev gcc libc6-dev python3 python3-numpy prometheus systemd tmux qemu-user rpm git smem time
 
 # The programs of the truth suite, beyond those.
 TRUTH_PACKAGES := postgresql-15 redis-server sqlite3 memcached python3-lmdb openjdk-17-jdk-headless \

@@ -18,12 +18,12 @@ func read(t *testing.T, path string) string {
 	return string(text)
 }
 
-var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
+var codeBlock = regexp.MustCompile("(?s)```(?:sh|yaml)\n(.*?)```")
 
-// Recipe returns the first block of shell commands on the page that contains text.
+// Recipe returns the first block of shell commands or YAML on the page that contains text.
 func Recipe(t *testing.T, page, text string) string {
 	t.Helper()
-	for _, block := range shellBlock.FindAllStringSubmatch(read(t, page), -1) {
+	for _, block := range codeBlock.FindAllStringSubmatch(read(t, page), -1) {
 		if strings.Contains(block[1], text) {
 			return block[1]
 		}
@@ -33,11 +33,11 @@ func Recipe(t *testing.T, page, text string) string {
 }
 
 // Service installs shmtop and its units as the administrators' page says, and returns a unit's ExecStart line under
-// its account and capabilities. It is for the guest, which has no systemd to apply the rest.
+// its account and capabilities. It is for a guest without systemd, which would apply the rest.
 func Service(t *testing.T, repository, unit string) []string {
 	t.Helper()
 	harness.Succeed(t, []string{
-		"env", "-C", t.TempDir(), "sh", "-ec", `ln -s "$0" bin; ln -s "$1/packaging" .; ` + Recipe(t, repository+"/docs/administrators.md", "install "),
+		"env", "-C", t.TempDir(), "sh", "-ec", `ln -s "$0" bin; ln -s "$1/packaging" .; ` + Recipe(t, repository+"/docs/administrators.md", "install -m "),
 		filepath.Dir(harness.Binary(t, "cmd/shmtop")), repository,
 	})
 	settings := map[string]string{}
