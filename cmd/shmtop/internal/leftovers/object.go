@@ -131,7 +131,7 @@ func (l *fileLister) walk(dir *os.File, newDirectory string, depth int) {
 			below, err := openDirAt(dir, name)
 			if err == nil {
 				l.walk(below, entry.newDirectory, depth+1)
-				below.Close()
+				_ = below.Close()
 			}
 		}
 	}

@@ -144,7 +144,7 @@ func openParent(top, file string) (*os.File, error) {
 	names := strings.Split(below, "/")
 	for _, name := range names[:len(names)-1] {
 		next, err := openDirAt(dir, name)
-		dir.Close()
+		_ = dir.Close()
 		if errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 			return nil, errRerouted
 		}
@@ -153,7 +153,7 @@ func openParent(top, file string) (*os.File, error) {
 		}
 		dir = next
 		if entered, _ := statAt(dir, ""); entered.id.device != root.id.device {
-			dir.Close()
+			_ = dir.Close()
 			return nil, errRerouted
 		}
 	}
