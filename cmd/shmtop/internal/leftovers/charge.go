@@ -38,6 +38,8 @@ type parentCgroup struct {
 	residue int64
 	// tied has the largest objects that ended jobs have left, and that existed at the last measurement.
 	tied []object
+	// freeing is the part of the removed leftovers that was still in residue, since pages are freed after names.
+	freeing int64
 	// measured is the time of the last measurement, and the next is due after pause.
 	measured time.Time
 	pause    time.Duration
@@ -86,7 +88,12 @@ func (p *parentCgroup) measure() {
 		}
 	}
 	freed := p.forgetRemovedObjects()
-	p.credit(removed, max(0, residue+freed-p.residue))
+	rise := max(0, residue+freed+p.freeing-p.residue)
+	p.credit(removed, rise)
+	p.freeing = 0
+	if len(removed) == 0 {
+		p.freeing = min(freed, rise)
+	}
 	p.children, p.residue = children, residue
 	p.measured, p.pause = time.Now(), time.Duration(reads+len(p.tied)/lookupsPerRead)*pausePerRead
 }
@@ -102,14 +109,25 @@ func (p *parentCgroup) remember(objects []object) {
 // the cleaning of one job would hide what the next has left.
 func (p *parentCgroup) forgetRemovedObjects() int64 {
 	segments := sync.OnceValue(p.node.listSegments)
+	filesOf := map[int][]object{} // by uid
 	freed := sizes{}
-	p.tied = slices.DeleteFunc(p.tied, func(o object) bool {
-		exists := p.node.exists(o.Leftover, segments)
-		if !exists {
+	var remaining []object
+	for _, o := range p.tied {
+		if p.node.exists(o.Leftover, segments) {
+			remaining = append(remaining, o)
+			continue
+		}
+		if _, listed := filesOf[o.uid]; !listed {
+			filesOf[o.uid] = listFiles(p.node.dir, o.uid, time.Time{})
+		}
+		renamed := slices.IndexFunc(filesOf[o.uid], func(file object) bool { return file.id == o.id })
+		if renamed >= 0 {
+			remaining = append(remaining, filesOf[o.uid][renamed])
+		} else {
 			freed[o.id] = o.Bytes
 		}
-		return !exists
-	})
+	}
+	p.tied = remaining
 	return freed.sum()
 }
 

@@ -109,6 +109,25 @@ func TestWhatIsTiedToAJob(t *testing.T) {
 				h.t.Errorf("what exists is %v", left)
 			}
 		},
+		"a file that is left just after another was renamed": func(h *host) {
+			first, second := h.start(1), h.start(2)
+			first.write("a", 8)
+			second.write("b", 4)
+			first.wantLeft("a")
+			check(h.t, os.Rename(h.path("a"), h.path("renamed")))
+			second.wantLeft("b")
+		},
+		"a file that is left while the kernel frees another": func(h *host) {
+			first, second := h.start(1), h.start(2)
+			first.write("a", 8)
+			second.write("b", 4)
+			first.wantLeft("a")
+			check(h.t, os.Remove(h.path("a")))
+			h.addToTotal(-3)
+			h.measure()
+			h.addToTotal(-5)
+			second.wantLeft("b")
+		},
 		"several files beside another job's": func(h *host) {
 			first, second := h.start(1), h.start(2)
 			first.write("a", 12)
