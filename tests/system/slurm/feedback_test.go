@@ -168,13 +168,18 @@ func testRightsize(t *testing.T) {
 	wantRefusal(t, harness.Run(t, rightsize, env...), "too few tasks have finished")
 	write(t, "wave0", "")
 	r.awaitEnds(3, array+"_0", array+"_1", array+"_2")
-	r.awaitPeaks(3)
+	awaitHolding := func(indexes ...string) {
+		for _, index := range indexes {
+			job{t, array + "_" + index}.awaitOutput("holding", 1)
+		}
+	}
+	awaitHolding("3", "4", "5")
 
 	stranger := []string{"setpriv", "--reuid", "nobody", "shmtop", "rightsize", array}
 	wantRefusal(t, harness.Run(t, stranger, env...), "only its owner")
 	harness.WantText(t, harness.Succeed(t, append(rightsize, "--dry-run"), env...).Stdout, "Would change 2 pending tasks")
 	harness.WantText(t, harness.Succeed(t, rightsize, env...).Stdout, "3 completed tasks", "Changed 2 pending tasks from --mem=460M")
-	r.awaitPeaks(5)
+	awaitHolding("6", "7") // five tasks now run at once
 	write(t, "wave1", "")
 	r.awaitAccounted(8, array)
 	if states := accounted(t, array, "State"); states != strings.Repeat("COMPLETED\n", 8) {
