@@ -43,6 +43,7 @@ type nodeRecord struct {
 	Report  struct {
 		request
 		Peak     int64    `json:"peak_bytes"`
+		Exact    bool     `json:"exact"`
 		Complete bool     `json:"complete"`
 		Gaps     []string `json:"gaps"`
 		Parts    struct {
@@ -199,7 +200,11 @@ func (r *nodeRecorder) checkTruthAndRestart(t *testing.T) {
 
 	got := j.awaitRecord(1, "has ended", hasEnded)
 	t.Logf("the peak is %d, and the kernel's figure %d", got.Report.Peak, need)
-	if miss := got.Report.Peak - need; max(miss, -miss) > accounting.Tolerance(need) {
+	least, most := need-accounting.Tolerance(need), need+accounting.Tolerance(need)
+	if !got.Report.Exact { // the tolerance has been added to it
+		most += accounting.Tolerance(need)
+	}
+	if got.Report.Peak < least || got.Report.Peak > most {
 		t.Errorf("the peak is %s, and the kernel's figure %s", size.Format(got.Report.Peak), size.Format(need))
 	}
 	if got.Job.ID != j.id+"_7" || got.Job.Name != `a "name"` || got.Job.User != guest.User || got.Node != "n1" ||
@@ -214,8 +219,10 @@ func (r *nodeRecorder) checkTruthAndRestart(t *testing.T) {
 }
 
 func (r *nodeRecorder) checkOutOfMemory(t *testing.T) {
-	killed := submit(t, "sbatch -w n1 --mem=100M --wrap 'exec dd if=/dev/zero of=/dev/null bs=300M count=1'")
+	killed := submit(t, "sbatch -w n1 --mem=100M --wrap '"+taking(60, "grow")+"; exec dd if=/dev/zero of=/dev/null bs=300M count=1'")
 	short := submit(t, "sbatch -w n2 --wrap 'fallocate -l 30M /dev/shm/short; sleep 2'")
+	killed.awaitRecord(1, "has the first peak", holds(60))
+	write(t, "grow", "")
 	got := killed.awaitRecord(1, "has ended", hasEnded)
 	if got.Report.OOM.Kills == 0 || got.Report.Peak > 101*size.MiB ||
 		got.Report.Suggested != "" || len(got.Growth) == 0 || !strings.HasPrefix(got.Growth[0].What, "private memory") {

@@ -45,6 +45,9 @@ func (out sink) slurm(status recorder.Status, selected []accounting.Job) {
 		if job.Requested > 0 {
 			out.gauge(requested, float64(job.Requested), sampled.ID)
 		}
+		if sampled.Need != nil { // the scrape's own sample may be newer than the recorder's readings
+			job.Peak = max(job.Peak, *sampled.Need)
+		}
 		if job.Peak > 0 {
 			out.gauge(peakNeed, float64(job.Peak), sampled.ID)
 		}
