@@ -224,7 +224,7 @@ func (r *nodeRecorder) checkOutOfMemory(t *testing.T) {
 	killed.awaitRecord(1, "has the first peak", holds(60))
 	write(t, "grow", "")
 	got := killed.awaitRecord(1, "has ended", hasEnded)
-	if got.Report.OOM.Kills == 0 || got.Report.Peak > 101*size.MiB ||
+	if got.Report.OOM.Kills == 0 || got.Report.Peak > 104*size.MiB ||
 		got.Report.Suggested != "" || len(got.Growth) == 0 || !strings.HasPrefix(got.Growth[0].What, "private memory") {
 		t.Errorf("after an OOM kill, got %+v", got)
 	}

@@ -21,8 +21,8 @@ const (
 // parentCgroup is a cgroup in which Slurm makes those of its jobs: slurmstepd.scope on v2, and slurm on v1.
 type parentCgroup struct {
 	cgroup.Group
-	// listed says that the cgroup has been listed before, so that a new job in it has only just begun.
-	listed bool
+	// listedAt is when the cgroup was last listed, so a new job in it began after that. It is zero before the first listing.
+	listedAt time.Time
 	// kills is how many of the OOM kills in the cgroup's own counter are accounted for, on v2.
 	kills int64
 }
@@ -107,7 +107,7 @@ func (r *Recorder) discover(now time.Time) {
 				r.open(group, named, parent, now)
 			}
 		}
-		parent.listed = true
+		parent.listedAt = now
 		r.readKills(parent, false)
 	}
 	f.nextList = now.Add(pauseFor(cost, listShare, minListPause, maxListPause))

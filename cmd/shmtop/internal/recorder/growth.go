@@ -29,10 +29,16 @@ type growthTracker struct {
 	from, to snapshot
 }
 
+// beginEmpty says that the job had no memory at a time before the first poll.
+func (g *growthTracker) beginEmpty(at time.Time) { g.from = snapshot{at: at} }
+
 func (g *growthTracker) add(at time.Time, need int64, poll peak.Poll) {
 	now := snapshot{at, need, partsOf(poll)}
 	if g.latest == nil {
-		g.latest, g.from = map[int]snapshot{}, now
+		g.latest = map[int]snapshot{}
+	}
+	if g.from.at.IsZero() {
+		g.from = now
 	}
 	if need > g.to.need {
 		g.to = now

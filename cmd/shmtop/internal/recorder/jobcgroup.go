@@ -66,9 +66,11 @@ type jobCgroup struct {
 
 	// kills counts the OOM kills since the cgroup was made, and killsAtOpen those of them from before it was found.
 	kills, killsAtOpen int64
-	limit              int64
-	grown              []record.Growth
-	left               []record.Leftover
+	// killedUnseen says that a kill came after the last reading.
+	killedUnseen bool
+	limit        int64
+	grown        []record.Growth
+	left         []record.Leftover
 }
 
 // identity is what a cgroup shows of the job that it is for.
@@ -96,9 +98,12 @@ func (r *Recorder) open(group cgroup.Group, named accounting.SlurmCgroup, parent
 	c := &jobCgroup{
 		identity: identity{number: named.Number, node: named.Node, uid: named.UID, restarts: unknown, lastStep: unknown},
 		parent:   parent, poller: poller, leftovers: r.leftovers.Track(group, now), limit: cgroup.Unlimited,
-		opened: now, seen: now, listedAt: now, first: usage, late: !parent.listed, charged: usage.Charged,
+		opened: now, seen: now, listedAt: now, first: usage, late: parent.listedAt.IsZero(), charged: usage.Charged,
 	}
 	c.tracker.BeginInCgroup(usage)
+	if !c.late {
+		c.growth.beginEmpty(parent.listedAt)
+	}
 	r.cgroups[group.Dir] = c
 	r.beginKills(c)
 	c.poll(now)

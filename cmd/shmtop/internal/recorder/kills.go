@@ -66,6 +66,7 @@ func (r *Recorder) readKills(parent *parentCgroup, fresh bool) {
 	parent.kills += unexplained
 	if removed != nil && unexplained > 0 {
 		r.addKills(removed, unexplained)
+		removed.killedUnseen = true
 	} else {
 		r.oomKills += unexplained
 	}

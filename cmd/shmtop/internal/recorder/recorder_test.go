@@ -296,6 +296,18 @@ func TestOOMKillAtTheLastMoment(t *testing.T) {
 	}
 }
 
+func TestOOMKillOfAJobThatGrewUnseen(t *testing.T) {
+	n := newNode(t)
+	n.use("7", 60, 0)
+	n.pass(2 * time.Second)
+	n.write("memory.events", "oom_kill 1\n")
+	n.remove("7")
+	n.pass(time.Second)
+	if r := n.saved(60)[0]; r.Report.Complete || len(r.Growth) != 1 || r.Growth[0].From != 0 || r.Growth[0].Seconds != 0.5 {
+		t.Errorf("got %+v and %+v", r.Growth, r.Report)
+	}
+}
+
 func TestAnswerAboutTheNextRun(t *testing.T) {
 	r := &run{job: record.Job{Number: "7"}, start: time.Now()}
 	r.describe(slurm.Site{}, &slurm.Details{ID: "7", Name: "again", UID: 1000, Restarts: 1, Submitted: r.start.Add(time.Second)})

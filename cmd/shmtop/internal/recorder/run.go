@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/peak"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/record"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
@@ -140,6 +141,9 @@ func (r *run) endCgroup() {
 	highest := orZero(r.peak.Bytes)
 	if c.tracker.IsGrowing() && c.tracker.PolledNeed()+c.rise > highest+report.Margin(highest) && r.oom == nil {
 		r.addGap("the job ended while it was growing fast", true)
+	}
+	if c.killedUnseen && highest < c.limit-accounting.Tolerance(c.limit) {
+		r.addGap("the job's last growth before the OOM kill was not seen", true)
 	}
 	if c.sampleFailure != nil {
 		r.addGap("a sample failed: "+c.sampleFailure.Error(), false)
