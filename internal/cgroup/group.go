@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -38,17 +39,38 @@ func (g Group) Lineage() []Group {
 	return lineage
 }
 
-// Subtree returns g and then its descendants, each after its parent.
-func (g Group) Subtree() []Group {
-	subtree := []Group{g}
+// Child returns the cgroup with a given name directly below g, without checking that it exists.
+func (g Group) Child(name string) Group {
+	return Group{g.Version, path.Join(g.Path, name), filepath.Join(g.Dir, name), g.mountRoot}
+}
+
+// Children returns the cgroups directly below g.
+func (g Group) Children() (children []Group) {
 	entries, _ := os.ReadDir(g.Dir) // none if the cgroup has been removed
 	for _, entry := range entries {
 		if entry.IsDir() {
-			child := Group{g.Version, path.Join(g.Path, entry.Name()), filepath.Join(g.Dir, entry.Name()), g.mountRoot}
-			subtree = append(subtree, child.Subtree()...)
+			children = append(children, g.Child(entry.Name()))
 		}
 	}
+	return children
+}
+
+// Subtree returns g and then its descendants, each after its parent.
+func (g Group) Subtree() []Group {
+	subtree := []Group{g}
+	for _, child := range g.Children() {
+		subtree = append(subtree, child.Subtree()...)
+	}
 	return subtree
+}
+
+// SubtreePIDs returns the processes in and below g, in order of pid.
+func (g Group) SubtreePIDs() (pids []int) {
+	for _, below := range g.Subtree() {
+		pids = append(pids, below.PIDs()...)
+	}
+	slices.Sort(pids)
+	return slices.Compact(pids) // a process that moves may be listed twice
 }
 
 // PIDs returns the processes that are directly in g, or none if they cannot be read.

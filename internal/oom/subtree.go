@@ -23,6 +23,8 @@ const (
 	// slowPollInterval applies at other times. It catches a node that runs out of memory as a whole, which notifies no
 	// cgroup.
 	slowPollInterval = 250 * time.Millisecond
+	// tallyPollInterval replaces it in a Tally, which runs for as long as the node does.
+	tallyPollInterval = 2 * time.Second
 )
 
 // subtree counts the OOM kills in and below a cgroup on v1. Cgroup v1 counts a kill only in the victim's own cgroup,
@@ -45,6 +47,11 @@ type subtree struct {
 	nodeKills int64 // the kills on the whole node that are accounted for
 	countsDue bool  // the node's count rose at the last update, and the kernel raises a cgroup's only after that
 	openOOMs  int64 // how often a limit in the subtree was reached since the last kill; one kill may follow several
+
+	// byCgroup, unless it is nil, divides the kills that have not been taken yet among the cgroups' directories. An
+	// inferred kill goes to lastOOM, the cgroup that last reached its limit.
+	byCgroup map[string]int64
+	lastOOM  string
 
 	notified, removed time.Time // when a cgroup was last notified of an OOM, and when one was last removed
 }
@@ -80,6 +87,9 @@ func (s *subtree) follow() {
 		s.mu.Lock()
 		s.update()
 		pause := slowPollInterval
+		if s.byCgroup != nil {
+			pause = tallyPollInterval
+		}
 		if time.Since(s.notified) < settleTime {
 			pause = fastPollInterval
 		}
@@ -117,7 +127,7 @@ func (s *subtree) update() {
 	unexplained := max(0, node-s.nodeKills)
 	s.nodeKills += unexplained
 	if time.Since(s.removed) < settleTime {
-		s.total += min(unexplained, s.openOOMs)
+		s.count(s.lastOOM, min(unexplained, s.openOOMs))
 	}
 	if s.total > before {
 		s.openOOMs = 0
@@ -125,8 +135,20 @@ func (s *subtree) update() {
 	s.dropRemoved()
 }
 
+// count adds the kills in one cgroup. The caller holds s.mu, or has not yet started follow.
+func (s *subtree) count(dir string, kills int64) {
+	s.total += kills
+	if kills > 0 && s.byCgroup != nil {
+		s.byCgroup[dir] += kills
+	}
+}
+
 // readCounters reads the counters of the cgroups that were notified, or of all cgroups. The caller holds s.mu.
 func (s *subtree) readCounters(all bool) {
+	// One call shows whether any eventfd is signalled, which saves reading those of hundreds of cgroups.
+	if ready, err := unix.EpollWait(s.epoll, make([]unix.EpollEvent, 1), 0); !all && err == nil && ready == 0 {
+		return
+	}
 	// The kernel notifies a parent before its children. Reading the children first means that no child can appear to
 	// have a notification that its parent lacks.
 	for _, m := range slices.Backward(s.watches) {
@@ -140,7 +162,10 @@ func (s *subtree) readCounters(all bool) {
 		}
 	}
 	for _, m := range s.watches {
-		s.openOOMs += m.newOOMs()
+		if ooms := m.newOOMs(); ooms > 0 {
+			s.openOOMs += ooms
+			s.lastOOM = m.dir
+		}
 	}
 }
 
@@ -220,7 +245,7 @@ func (s *subtree) add(dir string, parent *cgroupWatch) *cgroupWatch {
 // recount adds a cgroup's new kills to s.total, and stops watching its directory if it has been removed. The caller
 // holds s.mu, or has not yet started follow.
 func (s *subtree) recount(m *cgroupWatch) {
-	s.total += m.newKills()
+	s.count(m.dir, m.newKills())
 	if m.isRemoved() && s.byDir[m.dir] == m {
 		s.removed = m.removed
 		delete(s.byDir, m.dir)

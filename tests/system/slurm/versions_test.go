@@ -52,6 +52,7 @@ var checks = []struct {
 	{"limit", testLimit, kernelLimits, oldSlurm},
 	{"doctor and shmtop limit", testDoctorAndLimit, kernelLimits, newSlurm},
 	{"whole job", testWholeJob, kernelLimits, oldSlurm},
+	{"report and mail", testReportAndMail, kernelLimits, oldSlurm},
 	{"scancel on one node", testEndedEarly(1, false), kernelLimits, oldSlurm},
 	{"scancel on two nodes", testEndedEarly(2, false), kernelLimits, newSlurm},
 	{"SIGKILL on one node", testEndedEarly(1, true), kernelLimits, newSlurm},
@@ -59,9 +60,13 @@ var checks = []struct {
 	{"out of memory", testOutOfMemory, kernelLimits, newSlurm},
 	{"heterogeneous job", testHeterogeneousJob, kernelLimits, newSlurm},
 	{"submitted from a step", testSubmittedFromAStep, kernelLimits, oldSlurm},
+	{"publish", testPublish, kernelLimits, newSlurm},
+	{"rightsize", testRightsize, kernelLimits, oldSlurm},
 	{"OverMemoryKill", testOverMemoryKill, killsOnRSS, oldSlurm},
+	{"clean", testClean, withEpilog, oldSlurm},
 	{"guard", testGuard, noLimits, newSlurm},
 	{"guard and tmpfs", testGuardAndTmpfs, noLimits, newSlurm},
+	{"guard with site settings", testGuardWithSiteSettings, noLimits, newSlurm},
 	{"guard records its reason", testGuardRecordsItsReason, noLimits, newSlurm},
 	{"guard without controller", testGuardWithoutController, noLimits, newSlurm},
 	{"guard on dynamic node", testGuardOnDynamicNode, noLimits, newSlurm},
@@ -89,7 +94,7 @@ func TestUnderSlurm(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			commands := []string{"cmd/launch", "cmd/shmtop", "examples/table"}
-			if !guest.Enter(t, guest.Options{Commands: commands, Slurm: version == oldSlurm}) {
+			if !guest.Enter(t, guest.Options{Commands: commands, Slurm: version == oldSlurm, Slurmdbd: true}) {
 				return
 			}
 			if version == newSlurm {

@@ -82,6 +82,8 @@ type Tracker struct {
 	// the shared memory of other processes can come and go between two samples without being noticed.
 	SamplesOnDemand bool
 
+	// inCgroup says that the job is a cgroup, whose counters are valid even while none of its processes is known.
+	inCgroup bool
 	// latest is the baseline for polls, and largest is the sample with the highest sampleScore.
 	latest, largest *accounting.Job
 	largestScore    int64
@@ -110,6 +112,24 @@ type Tracker struct {
 	processes processTracker
 	cgroup    cgroupTracker
 	enclosing enclosingTracker
+}
+
+// BeginInCgroup lets polls count before the first sample, for a job that has a cgroup to itself. usage is the first
+// reading of that cgroup.
+func (t *Tracker) BeginInCgroup(usage cgroup.Usage) {
+	t.inCgroup = true
+	// On v1 only a sample can tell how much of the kernel's memory is needed.
+	t.latest = &accounting.Job{
+		Need: new(int64(0)), Breakdown: &accounting.Breakdown{}, Cgroup: &accounting.Cgroup{Charged: &usage.Charged},
+		Exact: usage.Version == cgroup.V2,
+	}
+	t.AddPoll(0, Poll{Usage: &usage}) // from the next poll on, the cgroup's peak bounds the processes' high-water marks
+}
+
+// AddEarlierSpike takes the first reading of the job's cgroup, whose peak shows a spike that nobody has measured. The
+// cache is assumed to have been as large then as it is in that reading.
+func (t *Tracker) AddEarlierSpike(first cgroup.Usage) {
+	t.highest.spike.raise(estimate{bytes: *first.Peak - cacheOf(first), source: Cgroup})
 }
 
 // BeginSample notes that the caller has started a sample. More polls may arrive before the sample does.
@@ -226,7 +246,7 @@ func (t *Tracker) AddPoll(age time.Duration, poll Poll) {
 	}
 	t.rssRise = rssSum - t.rssSum
 	t.rssSum = max(t.rssSum, rssSum)
-	if len(poll.Processes) > 0 {
+	if len(poll.Processes) > 0 || t.inCgroup {
 		t.highest.polled.raise(need)
 		t.timeline.add(age, t.polledNeed)
 	}
@@ -328,7 +348,7 @@ func (t *Tracker) Peak() Peak {
 		p.Sampled, p.Breakdown, p.Processes, p.Foreign = job.Need, job.Breakdown, len(job.Processes), foreignBytes(job)
 	}
 	// A sample says what the memory is made of, so a coarser figure replaces it only if it is clearly higher.
-	if t.highest.polled.bytes > best.bytes+accounting.Tolerance(best.bytes)/4 {
+	if t.highest.polled.bytes > best.bytes+accounting.Tolerance(best.bytes)/4 || t.inCgroup && t.largest == nil {
 		best = t.highest.polled
 	}
 	if t.highest.spike.bytes > best.bytes+accounting.Tolerance(best.bytes)/2 {
@@ -342,6 +362,29 @@ func (t *Tracker) Peak() Peak {
 	}
 	p.Bytes, p.Source, p.Exact = &best.bytes, best.source, best.exact
 	return p
+}
+
+// Then returns the peak of a run that was measured in two parts. The later part began at the given age of the run. If
+// idle is set, the run needed nothing between the parts.
+func (p Peak) Then(later Peak, age time.Duration, idle bool) Peak {
+	whole := p
+	if p.Bytes == nil || later.Bytes != nil && *later.Bytes > *p.Bytes {
+		whole = later
+	}
+	if whole.Breakdown == nil {
+		sampled := p
+		if p.Breakdown == nil {
+			sampled = later
+		}
+		whole.Sampled, whole.Breakdown, whole.Processes = sampled.Sampled, sampled.Breakdown, sampled.Processes
+	}
+	whole.RSSSum = p.RSSSum
+	if p.RSSSum == nil || later.RSSSum != nil && *later.RSSSum > *p.RSSSum {
+		whole.RSSSum = later.RSSSum
+	}
+	whole.Samples = p.Samples + later.Samples
+	whole.Timeline = p.Timeline.then(later.Timeline, age, idle)
+	return whole
 }
 
 // foreignBytes returns the shared memory that the job holds but that is not part of its need.

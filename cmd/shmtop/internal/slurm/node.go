@@ -25,6 +25,15 @@ func LocalNodes(job string, daemons []int) []string {
 	return append(strings.Fields(aliases), host, short)
 }
 
+// LocalNode returns the most likely of [LocalNodes]. Slurm names a node by its short host name unless it is told otherwise.
+func LocalNode(job string, daemons []int) string {
+	names := LocalNodes(job, daemons)
+	if len(names) == 2 { // only the two host names
+		return names[1]
+	}
+	return names[0]
+}
+
 // nodeOfSocket reads the node's name from the Unix socket on which a slurmstepd listens, which is named NODE_JOB.STEP.
 // This works for dynamic nodes too, and the job's owner cannot change the name, unlike SLURMD_NODENAME.
 func nodeOfSocket(job string, pid int) string {
