@@ -29,7 +29,7 @@ const scontrol = `#!/bin/sh
 [ "$2" = config ] && echo "ClusterName = bench" && exit
 echo "JobId=$4 JobName=sleep
    UserId=user(4242) GroupId=user(4242)
-   SubmitTime=2020-01-01T00:00:00
+   SubmitTime=1577836800
    NodeList=n1
      Nodes=n1 CPU_IDs=0 Mem=1000"
 `

@@ -54,7 +54,7 @@ func ArrayTasks(ctx context.Context, array string) ([]Tasks, error) {
 		return nil, fmt.Errorf("%q is not the number of an array, such as 81723", array)
 	}
 	// Only scontrol tells --mem from --mem-per-cpu. By default it truncates a list of tasks.
-	text, err := call{env: []string{"SLURM_BITSTR_LEN=0", "SLURM_TIME_FORMAT=%s"}}.output(ctx, "scontrol", "show", "job", array)
+	text, err := call{env: []string{"SLURM_BITSTR_LEN=0", unixTimeFormat}}.output(ctx, "scontrol", "show", "job", array)
 	if err != nil {
 		return nil, fmt.Errorf("array %s: %w", array, err)
 	}

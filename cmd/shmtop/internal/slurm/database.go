@@ -3,7 +3,9 @@ package slurm
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
@@ -102,7 +104,7 @@ func (d Database) query(ctx context.Context, ids, columns []string, flags ...str
 	} else {
 		arguments = append(arguments, "--clusters="+d.Cluster)
 	}
-	text, err := call{env: []string{"SLURM_TIME_FORMAT=%s"}, timeout: databaseTimeout}.output(ctx, "sacct", arguments...)
+	text, err := call{env: []string{unixTimeFormat}, timeout: databaseTimeout}.output(ctx, "sacct", arguments...)
 	if err != nil {
 		return nil, firstComplaint("sacct", err)
 	}
@@ -118,6 +120,9 @@ func (d Database) query(ctx context.Context, ids, columns []string, flags ...str
 
 // firstComplaint shortens a command's error to its first line, which has the cause. The others repeat it for each layer or job.
 func firstComplaint(command string, err error) error {
+	if errors.Is(err, exec.ErrNotFound) {
+		return err
+	}
 	line, _, _ := strings.Cut(err.Error(), "\n")
 	return fmt.Errorf("%s: %s", command, strings.NewReplacer(command+": ", "", "error: ", "").Replace(line))
 }
@@ -131,6 +136,9 @@ func parseRow(f []string) (Row, error) {
 	state, _, _ := strings.Cut(f[3], " ") // as in CANCELLED by 0
 	return Row{Number: f[0], ID: f[1], UID: uid, State: state, Submit: unixTime(f[4]), Start: unixTime(f[5]), End: unixTime(f[6])}, nil
 }
+
+// unixTimeFormat makes a command print its times for unixTime. Local times are ambiguous when the clocks go back.
+const unixTimeFormat = "SLURM_TIME_FORMAT=%s"
 
 // unixTime parses seconds since 1970. It returns the zero time for Unknown and None.
 func unixTime(text string) time.Time {

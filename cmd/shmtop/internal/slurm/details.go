@@ -41,7 +41,7 @@ var ErrUnknownJob = errors.New("the controller does not show the job")
 
 // ReadDetails asks the controller about a job, in one request. job is the job's own number.
 func ReadDetails(ctx context.Context, job string) (Details, error) {
-	text, err := Output(ctx, "scontrol", "--details", "show", "job", job)
+	text, err := call{env: []string{unixTimeFormat}}.output(ctx, "scontrol", "--details", "show", "job", job)
 	if err != nil && strings.Contains(err.Error(), "Invalid job id") {
 		return Details{}, fmt.Errorf("job %s: %w", job, ErrUnknownJob)
 	}
@@ -73,8 +73,8 @@ func parseDetails(text, job string) (Details, error) {
 	if uid, err := strconv.Atoi(agreed(uidField, text)); err == nil {
 		d.UID = uid
 	}
-	d.Restarts, _ = strconv.Atoi(agreed(restartsField, text))                                              // 0 if it is not known
-	d.Submitted, _ = time.ParseInLocation("2006-01-02T15:04:05", agreed(submittedField, text), time.Local) // zero if it is not known
+	d.Restarts, _ = strconv.Atoi(agreed(restartsField, text)) // 0 if it is not known
+	d.Submitted = unixTime(agreed(submittedField, text))
 	return d, nil
 }
 

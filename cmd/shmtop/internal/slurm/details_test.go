@@ -2,6 +2,8 @@ package slurm
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"testing"
 )
 
@@ -10,7 +12,7 @@ func shownJob(header, name string) string {
    UserId=ada(1000) GroupId=ada(1000) MCS_label=N/A
    Priority=1 Nice=0 Account=physics QOS=normal
    Requeue=1 Restarts=2 BatchFlag=1 Reboot=0 ExitCode=0:0
-   SubmitTime=2026-03-04T05:06:07 EligibleTime=2026-03-04T05:06:07
+   SubmitTime=1800000007 EligibleTime=1800000007
    Partition=main AllocNode:Sid=login:1
    NodeList=n1
      Nodes=n1 CPU_IDs=0-1 Mem=300 GRES=
@@ -28,11 +30,24 @@ func TestParseDetails(t *testing.T) {
 	} {
 		d, err := parseDetails(test.text, test.job)
 		if err != nil || d.ID != test.id || d.Name != test.name || d.Account != test.account || d.UID != 1000 || d.User != "ada" ||
-			d.Partition != "main" || d.Restarts != 2 || d.Submitted.Second() != 7 || d.Allocations["n1"].CPUs != 2 {
+			d.Partition != "main" || d.Restarts != 2 || d.Submitted.Unix() != 1800000007 || d.Allocations["n1"].CPUs != 2 {
 			t.Errorf("for %s, got %+v (%v)", test.id, d, err)
 		}
 	}
 	if _, err := parseDetails(array, "6"); !errors.Is(err, ErrUnknownJob) {
 		t.Errorf("for a job that is not shown, got %v", err)
+	}
+}
+
+// A local time is ambiguous in the hour when the clocks go back, and Go does not read every TZ that Slurm does.
+func TestReadDetailsAsksForTimesInSeconds(t *testing.T) {
+	dir := t.TempDir()
+	script := "#!/bin/sh\n[ \"$SLURM_TIME_FORMAT\" = %s ] && echo '" + shownJob("JobId=4", "a") + "'\n"
+	if err := os.WriteFile(filepath.Join(dir, "scontrol"), []byte(script), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", dir)
+	if d, err := ReadDetails(t.Context(), "4"); err != nil || d.Submitted.Unix() != 1800000007 {
+		t.Errorf("got %+v (%v)", d, err)
 	}
 }

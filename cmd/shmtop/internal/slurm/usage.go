@@ -67,7 +67,7 @@ func ListedRows(ctx context.Context, ids []string) ([]Row, error) {
 	}
 	// These are squeue's names for rowColumns. None has text that a user chooses.
 	const format = "%A|%i|%U|%T|%V|%S|%e"
-	text, err := call{env: []string{"SLURM_TIME_FORMAT=%s"}}.output(ctx, "squeue", "--noheader", "--states=all", "--format="+format,
+	text, err := call{env: []string{unixTimeFormat}}.output(ctx, "squeue", "--noheader", "--states=all", "--format="+format,
 		"--jobs="+strings.Join(ids, ","))
 	if err != nil {
 		return nil, err
