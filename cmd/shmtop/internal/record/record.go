@@ -54,7 +54,7 @@ type Job struct {
 	// ID is Number, or 81723_5 for a task of an array, or 81723+1 for a component of a heterogeneous job.
 	ID      string `json:"id"`
 	Cluster string `json:"cluster"`
-	// Submitted tells apart the jobs that have had one number, and Restarts the runs of a job that was requeued.
+	// Submitted tells apart the jobs that have had one number, and the runs of a job that was requeued. Restarts counts those runs.
 	Submitted time.Time `json:"submitted"`
 	Restarts  int       `json:"restarts"`
 	Name      string    `json:"name"`

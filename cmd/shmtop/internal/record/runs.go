@@ -46,9 +46,11 @@ func trueFirst(a, b bool) int {
 
 // compareIDs orders ids by their numbers, so that 9 comes before 10, and 4_9 before 4_10.
 func compareIDs(a, b string) int {
-	numerically := func(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
-	return cmp.Or(numerically(Leader(a), Leader(b)), numerically(a, b))
+	return cmp.Or(compareNumbered(Leader(a), Leader(b)), compareNumbered(a, b))
 }
+
+// compareNumbered puts n9 before n10.
+func compareNumbered(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
 
 // described reports whether the controller has told the recorder about the job.
 func (r *Record) described() bool { return !r.Job.Submitted.IsZero() }
@@ -59,8 +61,8 @@ func (r *Record) belongsTo(run *Summary) bool {
 	if r.Job.UID != run.Job.UID {
 		return false
 	}
-	if r.described() {
-		return r.Job.Submitted.Equal(run.Job.Submitted) && r.Job.Restarts == run.Job.Restarts && r.Job.Cluster == run.Job.Cluster
+	if r.described() { // not by Restarts, which rises while the nodes are still ending a run that was requeued
+		return r.Job.Submitted.Equal(run.Job.Submitted) && r.Job.Cluster == run.Job.Cluster
 	}
 	return r.Start.Before(run.Updated.Add(clockSlack)) && run.Start.Before(r.Updated.Add(clockSlack))
 }
@@ -97,7 +99,8 @@ func Latest(runs []*Summary) []*Summary {
 	for i, run := range runs {
 		rerun := i+1 < len(runs) && runs[i+1].Job.ID == run.Job.ID
 		otherCluster := run.Job.Cluster != "" && newest.Job.Cluster != "" && run.Job.Cluster != newest.Job.Cluster
-		earlierJob := run.Job.UID != newest.Job.UID || run.Start.Add(clockSlack).Before(submitted)
+		// The controller's date comes first, since a node's clock may lag.
+		earlierJob := run.Job.UID != newest.Job.UID || cmp.Or(run.Job.Submitted, run.Start).Add(clockSlack).Before(submitted)
 		if run == newest || !rerun && !otherCluster && !earlierJob {
 			latest = append(latest, run)
 		}
@@ -107,14 +110,12 @@ func Latest(runs []*Summary) []*Summary {
 
 // Earlier takes what [Store.Job] returned, and returns the runs that one of them had before it was requeued.
 func Earlier(runs []*Summary, run *Summary) []*Summary {
-	if run.Job.Restarts == 0 {
-		return nil
-	}
 	last := slices.Index(runs, run)
 	first := last
 	for ; first > 0; first-- {
 		before, after := runs[first-1].Job, runs[first].Job
-		if before.ID != after.ID || before.UID != after.UID || before.Restarts >= after.Restarts {
+		// A run that was described while it was being requeued has the next run's count.
+		if before.ID != after.ID || before.UID != after.UID || after.Restarts == 0 || before.Restarts > after.Restarts {
 			break
 		}
 	}

@@ -33,6 +33,23 @@ func TestAnArrayLeavesOutTheTasksOfAnEarlierOneWithItsNumber(t *testing.T) {
 	wantPeaks(t, Latest(runs), 2, 4)
 }
 
+func TestANodesClockMayLagTheControllers(t *testing.T) {
+	lagging, other := newRecord("7_1", "n1", -time.Minute, 1), newRecord("7_2", "n2", 0, 2)
+	lagging.Job.Number, lagging.Job.Submitted = "8", epoch
+	wantPeaks(t, Latest(summaries(lagging, other)), 1, 2)
+}
+
+// Slurm counts a restart as soon as a job is requeued, but dates the job anew only when its nodes have finished.
+func TestARunThatWasDescribedWhileItWasRequeued(t *testing.T) {
+	early, late, second := newRecord("7", "n1", 0, 3), newRecord("7", "n2", time.Second, 1), newRecord("7", "n1", day, 2)
+	late.Job.Submitted, late.Job.Restarts, second.Job.Restarts = epoch, 1, 1
+	runs := summaries(early, late, second)
+	wantPeaks(t, runs, 3, 2)
+	wantPeaks(t, Earlier(runs, runs[1]), 3)
+	runs = summaries(late, second)
+	wantPeaks(t, Earlier(runs, runs[1]), 1)
+}
+
 func TestANodeThatTheControllerDidNotAnswerJoinsItsRun(t *testing.T) {
 	described, bare := newRecord("7", "n1", 0, 10), newRecord("7", "n2", time.Second, 20)
 	described.Job.Nodes, described.Job.Name = "n[1-2]", "solver"

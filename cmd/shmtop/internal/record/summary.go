@@ -31,7 +31,7 @@ type Summary struct {
 
 // merge derives the run's figures from its records.
 func (s *Summary) merge(now time.Time) {
-	slices.SortFunc(s.Records, func(a, b *Record) int { return cmp.Or(compareNodes(a.Node, b.Node), a.Start.Compare(b.Start)) })
+	slices.SortFunc(s.Records, func(a, b *Record) int { return cmp.Or(compareNumbered(a.Node, b.Node), a.Start.Compare(b.Start)) })
 	s.Running, s.Missing, s.Stale = false, nil, nil
 	var parts []report.Part
 	recorded := map[string]bool{}
@@ -69,9 +69,6 @@ func (s *Summary) merge(now time.Time) {
 		s.Report.MarkRunning()
 	}
 }
-
-// compareNodes puts n9 before n10.
-func compareNodes(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
 
 // ByNode returns the records of each node that has any.
 func (s *Summary) ByNode() [][]*Record {
