@@ -2,14 +2,17 @@ package history
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/peak"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/record"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/report"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/internal/oom"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -57,6 +60,54 @@ func TestARequeuedJobsSuggestionCoversItsEarlierRuns(t *testing.T) {
 	last.Job.Restarts = 1
 	j := newJob(last, []*record.Summary{newRun("7", 500)}, endedAs("COMPLETED"))
 	wantText(t, j, "--mem=608M, or --mem-per-cpu=152M", "this is run 2, and earlier runs reached 500 MiB")
+}
+
+func TestARankingSuggestsWhatTheJobsOwnReportDoes(t *testing.T) {
+	t.Setenv("PATH", "") // there is no sacct
+	source := Source{Store: &record.Store{Dir: filepath.Join(t.TempDir(), "records")}, Warn: func(err error) { t.Error(err) }}
+	for restarts, peakMiB := range []int64{500, 100} {
+		start := time.Unix(int64(restarts+1)*3600, 0)
+		err := source.Store.Save(&record.Record{
+			Version: record.Version, Job: record.Job{Number: "7", ID: "7", Submitted: start, Restarts: restarts}, Node: "n1",
+			Start: start, Updated: start.Add(time.Minute), Report: newRun("7", peakMiB).Report,
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	ranking, err := source.Rank(t.Context(), record.Query{}, ByJob, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantText(t, ranking.Jobs[0], "needed 100 MiB", "--mem=608M")
+}
+
+func TestAJobThatRanOutOfMemoryNeededMoreThanItsPeak(t *testing.T) {
+	seenByKernel := newRun("7_1", 1000)
+	seenByKernel.Report.OOM = &oom.Event{Kills: 1}
+	for _, j := range []*Job{newJob(seenByKernel, nil, outcome{}), newJob(newRun("7_1", 1000), nil, endedAs("OUT_OF_MEMORY"))} {
+		wantText(t, j, "needed at least 1000 MiB")
+		wantText(t, newArray("7", []*Job{j}), "maximum at least 1000 MiB", "1 GiB  at least 1000 MiB")
+		ranking := Ranking{Total: Group{Jobs: 1}, Jobs: []*Job{j}, by: ByJob}
+		if text := ranking.Text(0); !strings.Contains(text, "at least 1000 MiB") {
+			t.Errorf("the ranking is:\n%s", text)
+		}
+	}
+}
+
+func TestAKillFarBelowTheJobsLimitDoesNotCallForMore(t *testing.T) {
+	for peakMiB, want := range map[int64]string{1024: "next time: more than 1 GiB", 100: "a step's own --mem, or the node"} {
+		run := newRun("7", peakMiB)
+		run.Report.OOM = &oom.Event{Kills: 1, Limit: new(int64(size.GiB)), Peak: new(peakMiB * size.MiB)}
+		wantText(t, newJob(run, nil, endedAs("OUT_OF_MEMORY")), want)
+	}
+}
+
+// The recorder polls a job often, but samples it rarely while only its private memory grows.
+func TestAJobWithOneSampleHasATimeline(t *testing.T) {
+	run := newRun("7", 100)
+	run.Report.Samples, run.Report.Timeline.Need = 1, []int64{0, 3, 5, 7}
+	wantText(t, newJob(run, nil, outcome{}), "n1 100 MiB ▁▄▆█")
 }
 
 func TestAJobThatWasHardlySeenSaysSo(t *testing.T) {

@@ -142,4 +142,6 @@ func higher(a, b *int64) *int64 {
 // state returns Slurm's state, or "".
 func (j *Job) state() string { return *cmp.Or(j.State, new("")) }
 
-func (j *Job) outOfMemory() bool { return j.OOM != nil || j.state() == report.StateOutOfMemory }
+func (j *Job) outOfMemory() bool { return j.report.RanOutOfMemory(j.state()) }
+
+func (j *Job) needText() string { return j.report.NeedText(j.state()) }

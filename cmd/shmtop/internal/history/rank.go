@@ -138,7 +138,7 @@ func (s Source) describe(ctx context.Context, ranked []rankedRun) []*Job {
 	outcomes := s.outcomes(ctx, runs)
 	jobs := make([]*Job, len(runs))
 	for i, run := range runs {
-		jobs[i] = newJob(run, nil, outcomes[run])
+		jobs[i] = newJob(run, s.Store.Earlier(run), outcomes[run])
 	}
 	return jobs
 }

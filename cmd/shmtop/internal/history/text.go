@@ -136,7 +136,7 @@ func (a *Array) text(width int) string {
 	use := "too little was seen to tell what they needed"
 	if a.Max != nil {
 		use = fmt.Sprintf("needed: median %s, 95th percentile %s, maximum %s",
-			size.Format(*a.Median), size.Format(*a.P95), a.tasks[0].report.PeakText())
+			size.Format(*a.Median), size.Format(*a.P95), a.tasks[0].needText())
 	}
 	if a.Requested != nil {
 		use = "asked for " + size.Format(*a.Requested) + " a node, " + use
@@ -147,7 +147,7 @@ func (a *Array) text(width int) string {
 		show.FigureColumn("NEEDED"), show.FigureColumn("MAXRSS"))
 	largest := first(a.tasks, show.MaxNamed)
 	for _, j := range largest {
-		table.Add(j.ID, j.stateText(), duration(j.Seconds), figure(j.Requested), j.report.PeakText(), figure(j.SlurmMaxRSS))
+		table.Add(j.ID, j.stateText(), duration(j.Seconds), figure(j.Requested), j.needText(), figure(j.SlurmMaxRSS))
 	}
 	table.Write(&page, width)
 	if rest := a.Tasks - len(largest); rest > 0 {
@@ -222,7 +222,7 @@ func (r *Ranking) jobGrid() *show.Grid {
 			next = j.SuggestedMem.String()
 		}
 		table.Add(j.ID, j.User, gibHours(j.WastedGiBHours), strconv.Itoa(len(j.Nodes)), duration(j.Seconds), figure(j.Requested),
-			j.report.PeakText(), next, j.stateText(), j.Name)
+			j.needText(), next, j.stateText(), j.Name)
 	}
 	return table
 }

@@ -60,6 +60,9 @@ func (t Timeline) then(later Timeline, age time.Duration, idle bool) Timeline {
 
 // Bars draws the timeline as a sparkline, scaled from zero to its largest point.
 func (t *Timeline) Bars() string {
+	if len(t.Need) == 0 {
+		return ""
+	}
 	levels := []rune("▁▂▃▄▅▆▇█")
 	top := max(slices.Max(t.Need), 1)
 	bars := make([]rune, len(t.Need))

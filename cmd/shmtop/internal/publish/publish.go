@@ -121,16 +121,9 @@ func (p *publisher) publish(ctx context.Context, database slurm.Database, runs [
 // note returns the figures of a run that has ended in one of Slurm's states. They are those that shmtop report gives.
 func (p *publisher) note(run *record.Summary, state string) string {
 	run.Report.MarkState(state)
-	if run.Job.Restarts == 0 {
-		return run.Report.Note()
-	}
 	// A job that restarts from a checkpoint may have needed most in its first run.
-	runs, _ := p.Store.Job(run.Job.ID) // it fails only if the records have just expired
-	at := slices.IndexFunc(runs, func(other *record.Summary) bool { return other.Start.Equal(run.Start) })
-	if at >= 0 {
-		for _, before := range record.Earlier(runs, runs[at]) {
-			run.Report.Cover(before.Report)
-		}
+	for _, before := range p.Store.Earlier(run) {
+		run.Report.Cover(before.Report)
 	}
 	return run.Report.Note()
 }

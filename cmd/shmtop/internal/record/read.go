@@ -43,6 +43,19 @@ func (s *Store) Job(id string) ([]*Summary, error) {
 	return summarize(records, time.Now()), nil
 }
 
+// Earlier looks up the runs that a run from [Store.Each] had before it was requeued.
+func (s *Store) Earlier(run *Summary) []*Summary {
+	if run.Job.Restarts == 0 {
+		return nil
+	}
+	runs, _ := s.Job(run.Job.ID) // it fails only if the records have just expired
+	at := slices.IndexFunc(runs, func(other *Summary) bool { return other.Start.Equal(run.Start) })
+	if at < 0 {
+		return nil
+	}
+	return Earlier(runs, runs[at])
+}
+
 func (s *Store) readJob(days []string, id string) (records []*Record, moved bool) {
 	var files []file
 	otherBuckets := map[string]bool{}

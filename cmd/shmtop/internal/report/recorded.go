@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/accounting"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
@@ -49,6 +50,17 @@ func (r *Report) MarkState(state string) {
 	default:
 		r.MarkEnded(0, true)
 	}
+}
+
+// RanOutOfMemory reports whether the kernel or Slurm says so. state is Slurm's, and is empty if Slurm did not say.
+func (r *Report) RanOutOfMemory(state string) bool { return r.OOM != nil || state == StateOutOfMemory }
+
+// NeedText is [Report.PeakText], except that a job which ran out of memory needed more than it was seen to use.
+func (r *Report) NeedText(state string) string {
+	if r.Bytes != nil && r.RanOutOfMemory(state) {
+		return "at least " + size.Format(*r.Bytes)
+	}
+	return r.PeakText()
 }
 
 // Cover raises a suggestion so that it is enough for another run too. If that run has no suggestion, it covers the run's peak.
@@ -98,9 +110,10 @@ func (r *Report) RecordedSummary(job Recorded) string {
 	var l lines
 	r.describeUse(&l, job)
 	describeNodes(&l, job.Nodes)
-	outOfMemory := r.OOM != nil || job.State == StateOutOfMemory
 	switch {
-	case outOfMemory && r.Requested != nil && (r.OOM == nil || r.OOM.Limit == nil || *r.OOM.Limit >= *r.Requested):
+	case r.killedBelowLimit():
+		l.addPlain("next time: no suggestion, since the job was below its limit: a step's own --mem, or the node, had too little")
+	case r.RanOutOfMemory(job.State) && r.Requested != nil && (r.OOM == nil || r.OOM.Limit == nil || *r.OOM.Limit >= *r.Requested):
 		l.addPlain("next time: more than " + size.Format(*r.Requested) + " a node")
 	case r.SuggestedMem != nil:
 		l.addPlain("next time: " + r.Options())
@@ -126,8 +139,14 @@ func (r *Report) RecordedSummary(job Recorded) string {
 	return l.String()
 }
 
+// killedBelowLimit reports whether the job had an OOM kill that its own limit cannot have caused.
+func (r *Report) killedBelowLimit() bool {
+	e := r.OOM
+	return e != nil && e.Limit != nil && e.Peak != nil && *e.Peak < *e.Limit-accounting.Tolerance(*e.Limit)
+}
+
 func (r *Report) describeUse(l *lines, job Recorded) {
-	text := "needed " + r.PeakText()
+	text := "needed " + r.NeedText(job.State)
 	switch {
 	case r.Bytes == nil:
 		text = "too little was seen to tell what it needed"
@@ -157,7 +176,8 @@ func describeNodes(l *lines, nodes []Part) {
 		width = max(width, show.Width(labels[i]))
 	}
 	for i, node := range named {
-		l.addPlain(strings.TrimSpace(show.PadRight(labels[i], width) + " " + node.Report.bars()))
+		// The recorder's timeline comes from its polls, so it is worth showing however few samples there are.
+		l.addPlain(strings.TrimSpace(show.PadRight(labels[i], width) + " " + node.Report.Timeline.Bars()))
 	}
 	if rest := nodes[len(named):]; len(rest) > 0 {
 		l.addPlain(fmt.Sprintf("and %d more, down to %s", len(rest), size.Format(*rest[len(rest)-1].Report.Bytes)))

@@ -95,7 +95,7 @@ func (r *Report) describePeak(l *lines) {
 	if len(r.Nodes) > 1 && r.Bytes != nil {
 		l.add("nodes", r.nodePeaks())
 	}
-	if bars := r.bars(); bars != "" {
+	if bars := r.Timeline.Bars(); bars != "" && r.Samples >= minPlottedSamples {
 		l.add("over time", bars)
 	}
 	if r.RSSSum != nil && (r.Source == peak.Sampled || r.Basis == BasisRSS) {
@@ -104,14 +104,6 @@ func (r *Report) describePeak(l *lines) {
 	if r.Earlier != nil {
 		l.add("earlier", "the job may have needed up to "+size.Format(*r.Earlier)+" before this command")
 	}
-}
-
-// bars draws the timeline, unless it has too few samples.
-func (r *Report) bars() string {
-	if r.Samples < minPlottedSamples || len(r.Timeline.Need) == 0 {
-		return ""
-	}
-	return r.Timeline.Bars()
 }
 
 // nodePeaks lists the nodes that were measured, highest peak first.
