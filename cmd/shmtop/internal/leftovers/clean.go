@@ -23,7 +23,9 @@ import (
 const (
 	// recordTimeout is how long Clean waits for the recorder to save the last record of a job that has ended.
 	recordTimeout = 30 * time.Second
-	recordPause   = 250 * time.Millisecond
+	// firstRecordTimeout is how long an Epilog waits for a job's first record. A job that started no step never gets one.
+	firstRecordTimeout = 5 * time.Second
+	recordPause        = 250 * time.Millisecond
 )
 
 // Cleaner removes what ended jobs have left on this host.
@@ -126,18 +128,18 @@ func (c Cleaner) endedRecords(ctx context.Context, id, host string) ([]*record.R
 			return nil, stillRuns
 		}
 	}
-	for deadline := time.Now().Add(recordTimeout); ; time.Sleep(recordPause) {
+	for began := time.Now(); ; time.Sleep(recordPause) {
 		records, err := c.records(id, inEpilog)
 		if !hasEnded && slices.ContainsFunc(records, func(r *record.Record) bool { return r.Running }) {
 			return nil, stillRuns
 		}
 		isHere := func(r *record.Record) bool { return r.Report.Host == host }
 		isUnfinished := slices.ContainsFunc(records, func(r *record.Record) bool { return isHere(r) && r.Running })
-		isUnsaved := inEpilog && errors.Is(err, record.ErrNoRecord)
+		isUnsaved := inEpilog && errors.Is(err, record.ErrNoRecord) && time.Since(began) < firstRecordTimeout
 		switch {
 		case !isUnfinished && !isUnsaved:
 			return records, err
-		case time.Now().After(deadline):
+		case time.Since(began) > recordTimeout:
 			return nil, fmt.Errorf("the end of job %s on %s has not been recorded: check that shmtop serve --record runs there", id, host)
 		}
 	}

@@ -219,3 +219,18 @@ func TestAnEpilogWaitsForItsOwnTaskAlone(t *testing.T) {
 	})
 	s.wantFiles("other")
 }
+
+// A job that starts no step has no record, and its nodes take no other job until its Epilog ends.
+func TestAnEpilogSoonGivesUpOnAJobWithoutARecord(t *testing.T) {
+	s := newSite(t)
+	t.Setenv("SLURM_SCRIPT_CONTEXT", "epilog_slurmd")
+	t.Setenv("SLURM_JOB_ID", "8")
+	s.save(nil, nil, func(*record.Record) {})
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		s.wantOutput("8", false, "error: no record of job 8")
+		if waited := time.Since(start); waited < 4*time.Second || waited > 6*time.Second {
+			t.Errorf("it waited for %v", waited)
+		}
+	})
+}
