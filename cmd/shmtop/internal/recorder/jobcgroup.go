@@ -66,6 +66,8 @@ type jobCgroup struct {
 
 	// kills counts the OOM kills since the cgroup was made, and killsAtOpen those of them from before it was found.
 	kills, killsAtOpen int64
+	// peakAtKill is the kernel's high-water mark from after the latest kill. It is nil if the cgroup had gone by then.
+	peakAtKill *int64
 	// killedUnseen says that a kill came after the last reading.
 	killedUnseen bool
 	limit        int64

@@ -17,7 +17,7 @@ func (r *Recorder) beginKills(c *jobCgroup) {
 	} else {
 		r.beginKillsV1(c)
 	}
-	c.killsAtOpen = c.kills
+	c.killsAtOpen, c.peakAtKill = c.kills, c.first.Peak
 	if !c.late {
 		r.oomKills += c.kills
 	}
@@ -95,6 +95,10 @@ func (r *Recorder) addKills(c *jobCgroup, kills int64) {
 		c.grown = c.growth.grown()
 	}
 	c.noteLimit()
+	c.peakAtKill = nil
+	if _, mark, err := c.poller.Charge(); err == nil && mark > 0 && c.exists() {
+		c.peakAtKill = &mark
+	}
 	c.kills += kills
 	r.oomKills += kills
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/record"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
@@ -305,6 +306,33 @@ func TestOOMKillOfAJobThatGrewUnseen(t *testing.T) {
 	n.pass(time.Second)
 	if r := n.saved(60)[0]; r.Report.Complete || len(r.Growth) != 1 || r.Growth[0].From != 0 || r.Growth[0].Seconds != 0.5 {
 		t.Errorf("got %+v and %+v", r.Growth, r.Report)
+	}
+}
+
+// A report takes a peak below the limit to mean that something other than the limit caused the kill.
+func TestOOMKillHasOnlyAPeakFromAfterIt(t *testing.T) {
+	n := newNode(t)
+	n.start("7", "batch", owner)
+	n.start("8", "batch", owner)
+	n.hold("7", 100, 0)
+	n.hold("8", 200, 0)
+	n.write("memory.events", "oom_kill 2\n")
+	n.write("job_7/memory.events", "oom_kill 1\n")
+	n.remove("8")
+	n.pass(2 * time.Second)
+	records := n.saved(100, 200)
+	if running, removed := records[0].Report.OOM, records[1].Report.OOM; orZero(running.Peak) != 100*size.MiB || removed.Peak != nil {
+		t.Errorf("got %s, and %s", running.Figures(), removed.Figures())
+	}
+}
+
+// The job had 150 MiB in huge pages, and wrote a file after it had freed them.
+func TestMissedSpikeOnCgroupV1(t *testing.T) {
+	first := cgroup.Usage{Version: cgroup.V1, Peak: new(int64(150 * size.MiB)), Reclaimable: 100 * size.MiB, Faulted: 2 * size.MiB}
+	var r run
+	r.attach(&jobCgroup{first: first, late: true})
+	if r.earlier != 150*size.MiB {
+		t.Errorf("the job is thought to have needed up to %s", size.Format(r.earlier))
 	}
 }
 

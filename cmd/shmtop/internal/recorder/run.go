@@ -112,6 +112,9 @@ func (r *run) attach(c *jobCgroup) {
 	}
 	if spiked { // cache that came after the spike hides it, so the suggestion allows for more
 		r.earlier = max(r.earlier, peak.Earlier(c.first))
+		if c.first.Version == cgroup.V1 { // v1 counts a huge page's fault as a small one's, so only its peak is a bound
+			r.earlier = max(r.earlier, *c.first.Peak)
+		}
 	}
 	if unseen := c.opened.Sub(from); !from.IsZero() && unseen > maxUnseen {
 		r.addGap(fmt.Sprintf("no recorder measured the job for up to %v", unseen.Round(time.Second)), c.first.Peak == nil)
@@ -179,15 +182,15 @@ func (r *run) oomSoFar() *oom.Event {
 	if c == nil || c.kills <= r.knownKills {
 		return r.oom
 	}
-	event := &oom.Event{Kills: c.kills - r.knownKills}
+	event := &oom.Event{Kills: c.kills - r.knownKills, Peak: c.peakAtKill}
 	if r.oom != nil {
 		event.Kills += r.oom.Kills
+		if r.oom.Peak == nil || event.Peak != nil && *r.oom.Peak > *event.Peak {
+			event.Peak = r.oom.Peak
+		}
 	}
 	if c.limit != cgroup.Unlimited {
 		event.Limit = new(c.limit)
-	}
-	if c.polled.Peak != nil {
-		event.Peak = new(max(*c.polled.Peak, c.chargePeak))
 	}
 	return event
 }
