@@ -39,6 +39,9 @@ func (s *Store) Save(r *Record) error {
 	}
 	link := filepath.Join(s.linkDir(r.Report.Host), r.runName())
 	earlier := s.follow(link)
+	if earlier == "" {
+		earlier = s.findUndescribed(r)
+	}
 	path := filepath.Join(s.Dir, r.Path())
 	if err := r.write(path, append(text, '\n')); err != nil {
 		return err
@@ -52,6 +55,20 @@ func (s *Store) Save(r *Record) error {
 		return unlessGone(os.Remove(link))
 	}
 	return nil
+}
+
+// findUndescribed returns the other path at which a run was saved as ended before the controller answered, or "" if there is none.
+// No link leads to such a record. Its owner is root if the recorder did not see one.
+func (s *Store) findUndescribed(r *Record) string {
+	bare := *r
+	for _, uid := range []int{r.Job.UID, 0} {
+		bare.Job = Job{Number: r.Job.Number, ID: r.Job.Number, UID: uid, Private: true}
+		path := filepath.Join(s.Dir, bare.Path())
+		if _, err := os.Lstat(path); err == nil && bare.Path() != r.Path() {
+			return path
+		}
+	}
+	return ""
 }
 
 // finishMove follows the first save at a path. It writes the alias and the link, and then removes the record at the earlier path,

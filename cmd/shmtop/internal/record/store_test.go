@@ -228,3 +228,18 @@ func TestEachSelectsByTimeUserAndAccount(t *testing.T) {
 		wantPeaks(t, runs, test.want...)
 	}
 }
+
+func TestALateDescriptionReplacesTheRecordOfAnEndedRun(t *testing.T) {
+	for _, seenUID := range []int{4242, 0} { // the recorder may not have seen the owner either
+		s, _ := newStore(t)
+		bare, described := newRecord("2007", "n1", 0, 10), newRecord("7_1", "n1", 0, 10)
+		bare.Job = Job{Number: "2007", ID: "2007", UID: seenUID, Private: true}
+		described.Job.Number = "2007"
+		save(t, s, bare, described)
+		var ids []string
+		check(t, s.Each(Query{}, func(run *Summary) { ids = append(ids, run.Job.ID) }))
+		if !slices.Equal(ids, []string{"7_1"}) {
+			t.Errorf("the store has %q", ids)
+		}
+	}
+}
