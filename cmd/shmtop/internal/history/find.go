@@ -47,7 +47,8 @@ func (s Source) Find(ctx context.Context, ids []string) (*Found, error) {
 		latest[i] = slices.DeleteFunc(record.Latest(recorded[i]), selected.excludes)
 		if len(latest[i]) == 0 {
 			found.Missing = append(found.Missing, fmt.Errorf(
-				"%w of job %s in %s: it has not started, its nodes were not recorded, or its record has expired or is private",
+				"%w of job %s in %s: it has not started, it was too short to be seen, its nodes were not recorded, "+
+					"or its record has expired or is private",
 				record.ErrNoRecord, selected.typed, s.Store.Dir))
 		}
 	}
