@@ -23,6 +23,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/record"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/sampler"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
+	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/oom"
 )
@@ -109,6 +110,7 @@ func (r *Recorder) Run(ctx context.Context) {
 	if r.saver != nil {
 		go r.loadAndSave(ctx)
 		go r.expire(ctx)
+		go r.checkSlurmSettings(ctx)
 	}
 	timer := time.NewTimer(0)
 	for {
@@ -123,6 +125,14 @@ func (r *Recorder) Run(ctx context.Context) {
 			r.stop()
 			return
 		}
+	}
+}
+
+// checkSlurmSettings logs why nothing will be recorded, if that is so.
+func (r *Recorder) checkSlurmSettings(ctx context.Context) {
+	if slurm.LacksMemoryCgroups(ctx, r.finder.root.Version) {
+		r.log("no job will be recorded, because Slurm gives jobs no memory cgroup: set JobAcctGatherType=jobacct_gather/cgroup, " +
+			"or TaskPlugin=task/cgroup and ConstrainRAMSpace=yes")
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"regexp"
+
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 )
 
 // KillPolicy is the measure of memory by which a site kills jobs that exceed their allocation.
@@ -75,8 +77,29 @@ var ErrNoCgroups = errors.New("this Slurm keeps no job in a cgroup: set Proctrac
 // asking the controller.
 func CheckTracking() error {
 	c, err := readConfig()
-	if err == nil && !c.has("ProctrackType|TaskPlugin|JobAcctGatherType", "cgroup") {
+	if err == nil && !c.usesCgroups() {
 		return ErrNoCgroups
 	}
 	return err
+}
+
+func (c config) usesCgroups() bool {
+	return c.has("ProctrackType|TaskPlugin|JobAcctGatherType", "cgroup")
+}
+
+// LacksMemoryCgroups reports whether the controller's settings leave jobs without a memory cgroup. It reports false if the
+// controller does not answer.
+func LacksMemoryCgroups(ctx context.Context, version cgroup.Version) bool {
+	text, err := Output(ctx, "scontrol", "show", "config")
+	return err == nil && config(text).lacksMemoryCgroups(version)
+}
+
+func (c config) lacksMemoryCgroups(version cgroup.Version) bool {
+	if version == cgroup.V2 {
+		return !c.usesCgroups()
+	}
+	// On v1 each controller has its own hierarchy, and Slurm uses that of memory only to measure or limit it.
+	// The controller shows cgroup.conf only if it has a copy, so a setting that is absent may be on.
+	mayLimit := c.has("TaskPlugin", "cgroup") && (!c.has("ConstrainRAMSpace", "no") || c.has("ConstrainSwapSpace", "yes"))
+	return !mayLimit && !c.has("JobAcctGatherType", "cgroup")
 }

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 )
 
 func writeFile(t *testing.T, path, text string) {
@@ -70,6 +72,21 @@ func TestAbandonedCommandIsKilled(t *testing.T) {
 	_ = held.SetReadDeadline(time.Now().Add(time.Minute)) // a FIFO takes one
 	if _, err := held.Read(make([]byte, 1)); os.IsTimeout(err) {
 		t.Error("the command's child still runs")
+	}
+}
+
+func TestLacksMemoryCgroups(t *testing.T) {
+	for text, want := range map[config][2]bool{
+		"ProctrackType = proctrack/linuxproc\nConstrainRAMSpace = yes\n": {true, true},
+		"ProctrackType = proctrack/cgroup\n":                             {true, false},
+		"TaskPlugin = task/cgroup\nConstrainRAMSpace = no\n":             {true, false},
+		"TaskPlugin = affinity,cgroup\nConstrainRAMSpace = yes\n":        {false, false},
+		"TaskPlugin = task/cgroup\n":                                     {false, false},
+		"JobAcctGatherType = jobacct_gather/cgroup\n":                    {false, false},
+	} {
+		if got := [2]bool{text.lacksMemoryCgroups(cgroup.V1), text.lacksMemoryCgroups(cgroup.V2)}; got != want {
+			t.Errorf("%q: got %v for v1 and v2", text, got)
+		}
 	}
 }
 
