@@ -35,6 +35,7 @@ type Endpoint struct {
 	buffered  shmcoll.BufferedSender
 	publisher publisher
 	races     raceChecker
+	packed    [maxFastSubarray]byte // a short message on its way from a ring to a subarray
 }
 
 // World returns the group of all ranks.

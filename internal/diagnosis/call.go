@@ -19,6 +19,7 @@ const (
 // callKinds classifies the names that a status page holds. Every other name is a collective, such as Barrier or Finalize.
 var callKinds = map[string]callKind{
 	"Send": sendCall, "Ssend": sendCall, "Recv": recvCall, "Probe": recvCall,
+	"SendSubarray": sendCall, "RecvSubarray": recvCall,
 	"Lock": lockCall, "Get or Flush": flushCall, "Start": startCall, "Wait": waitCall, "Complete": completeCall,
 }
 

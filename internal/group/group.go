@@ -23,6 +23,7 @@ type Group struct {
 // A peer is a rank of the world, and a lane is a constant of package lane.
 type Internals interface {
 	Handlers
+	Subarrays
 
 	// NewTransportGroup and SetMembers are for Group.New and Group.Connect.
 	NewTransportGroup() *transport.Group

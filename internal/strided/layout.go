@@ -131,3 +131,28 @@ func (l *Layout) IsContiguous() bool { return l.depth == 0 }
 
 // Span returns the bytes of the array from the subarray's first to its last.
 func (l *Layout) Span(array []byte) []byte { return array[l.first:l.end] }
+
+// offsetOf returns where in the array a byte of the packed form lies.
+func (l *Layout) offsetOf(position int) int {
+	offset := l.first
+	for _, outer := range slices.Backward(l.loops()) {
+		offset += position / outer.packed * outer.stride
+		position %= outer.packed
+	}
+	return offset + position
+}
+
+// runLength returns the bytes in each run.
+func (l *Layout) runLength() int {
+	if l.IsContiguous() {
+		return l.size
+	}
+	return l.inline[0].packed
+}
+
+// ForEachRun calls visit with the parts of the array that hold the first n bytes of the packed form.
+func (l *Layout) ForEachRun(array []byte, n int, visit func(run []byte)) {
+	for position := 0; position < n; position += l.runLength() {
+		visit(array[l.offsetOf(position):][:min(l.runLength(), n-position)])
+	}
+}

@@ -52,7 +52,7 @@ func (m *Machine) Withdraw(op *Op, err error) {
 		// The sender has spent credit on the message, so there is room to store it for another receive.
 		p.target = nil
 		m.startStoring(p, op.channel, int32(op.Status.Tag), newEnvelope(Eager, len(op.buf), op.id, op.elem, 0))
-		m.store.write(&p.cursor, op.buf[:op.moved])
+		m.storeReceived(op, &p.cursor)
 		m.finish(op, err)
 	case receivingData:
 		if p.target == op {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"slices"
+
+	"github.com/onecopy-hpc/onecopy/internal/strided"
 )
 
 var errWithdrawn = errors.New("withdrawn by the test")
@@ -15,6 +17,7 @@ type transfer struct {
 	id      uint64 // by which frames name a send
 	op      *Op    // nil once it has finished
 	buf     []byte
+	layout  *strided.Layout // nil unless the data is a subarray of buf
 	err     error
 	partner *transfer // what it has matched
 
@@ -31,6 +34,26 @@ func (t *transfer) contents() []byte {
 		data[i] = byte(t.serial*37 + i + i>>8 + 1)
 	}
 	return data
+}
+
+// spread makes the data a subarray: the second column of a matrix of two columns.
+func (t *transfer) spread() {
+	rows := len(t.buf) / t.elem()
+	layout, _ := strided.New(strided.Subarray{Shape: []int{rows, 2}, Start: []int{0, 1}, Size: []int{rows, 1}}, 2*rows, t.elem())
+	array := make([]byte, 2*len(t.buf))
+	layout.Unpack(array, t.buf, 0)
+	t.buf, t.layout = array, &layout
+}
+
+// received returns the data of a receive. What lies in the gaps of a subarray comes last.
+func (t *transfer) received() []byte {
+	if t.layout == nil {
+		return t.buf
+	}
+	packed, gaps := make([]byte, t.layout.Size()), slices.Clone(t.buf)
+	t.layout.Unpack(gaps, packed, 0)
+	t.layout.Pack(packed, t.buf, 0)
+	return append(packed, gaps...)
 }
 
 // wants reports whether a receive or probe matches a send.
@@ -164,8 +187,9 @@ func (w *world) checkReceive(t *transfer) {
 		fits := (send.wide == t.wide || send.size == 0) && (t.verb == doRecvNew || send.size <= t.size)
 		require(fits == (t.err == nil), "a receive is wrong about whether the message suits it")
 		if fits {
-			require(bytes.Equal(t.buf[:send.size], send.contents()), "the payload is wrong")
-			require(untouched(t.buf[send.size:]), "a receive wrote past the message")
+			data := t.received()
+			require(bytes.Equal(data[:send.size], send.contents()), "the payload is wrong")
+			require(untouched(data[send.size:]), "a receive wrote past the message")
 			require(!errors.Is(send.err, errWithdrawn), "a withdrawn send has failed, but is received")
 		}
 	case errors.Is(t.err, ErrCut):

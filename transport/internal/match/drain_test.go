@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/onecopy-hpc/onecopy/internal/strided"
 	"github.com/onecopy-hpc/onecopy/transport/status"
 )
 
@@ -223,6 +224,12 @@ func (d *direct) Write(head *Frame, payload []byte) (int, bool) {
 	n := copy(data[:], payload)
 	d.heads, d.payloads = append(d.heads, *head), append(d.payloads, data)
 	return n, true
+}
+
+func (d *direct) WritePacked(head *Frame, payload *strided.Cursor, length int) (int, bool) {
+	packed := make([]byte, length)
+	payload.Pack(packed)
+	return d.Write(head, packed)
 }
 
 func TestFastPathsAllocateNothing(t *testing.T) {

@@ -121,14 +121,14 @@ func (c *Channel) TryRecvDirect(buf Buffer, rank, tag int, f *Frame, payload []b
 }
 
 // tryRecvEager is the fast path of Receive, for an eager message that has arrived in one piece. It reports false
-// unless the channel's first posted receive matches the message, and has a buffer that fits.
+// unless the channel's first posted receive matches the message, and has a plain buffer that fits.
 func (m *Machine) tryRecvEager(p *peer, f *Frame, payload []byte) bool {
 	c, blocks := m.channel(f.Channel), cost(len(payload))
 	if c == nil || c.posted.head == nil || blocks > p.outstanding() {
 		return false
 	}
 	op := c.posted.head.owner
-	if !op.matches(key{p.id, f.Tag}) || f.Tag < 0 || op.elem != f.Elem || len(payload) > len(op.buf) || op.allocate != nil {
+	if !op.matches(key{p.id, f.Tag}) || f.Tag < 0 || op.elem != f.Elem || len(payload) > len(op.buf) || op.allocate != nil || op.cursor != nil {
 		return false
 	}
 	if err := m.acknowledge(p, f.ID); err != nil {

@@ -1,10 +1,6 @@
 package match
 
-import (
-	"cmp"
-
-	"github.com/onecopy-hpc/onecopy/internal/cpu"
-)
+import "cmp"
 
 // inbound is the state of the frames that arrive from one peer. A payload may arrive in pieces. It goes to exactly one
 // of target, stored and keys, or is dropped if none of them is set.
@@ -194,9 +190,10 @@ func (m *Machine) Continue(from int, data []byte) error {
 }
 
 // Destination returns the part of a receive's buffer where the rest of the peer's current frame belongs, or nil if the
-// payload goes elsewhere. A link may write there directly, and must then call Filled before any other method.
+// payload goes elsewhere or has to be unpacked. A link may write there directly, and must then call Filled before any
+// other method.
 func (m *Machine) Destination(from int) []byte {
-	if p := m.peer(int32(from)); p.target != nil {
+	if p := m.peer(int32(from)); p.target != nil && p.target.cursor == nil {
 		return p.target.buf[p.target.moved:][:p.remaining]
 	}
 	return nil
@@ -212,7 +209,7 @@ func (m *Machine) Filled(from, n int) {
 func (m *Machine) copyPayload(p *peer, data []byte) {
 	switch {
 	case p.target != nil:
-		p.target.moved += cpu.Copy(p.target.buf[p.target.moved:], data)
+		p.target.fill(data)
 	case p.stored != nil:
 		m.store.write(&p.cursor, data)
 	case p.keysKind != 0:

@@ -13,7 +13,10 @@
 // docs/flow-control.md gives the rules that comments here cite by number.
 package match
 
-import "github.com/onecopy-hpc/onecopy/transport/status"
+import (
+	"github.com/onecopy-hpc/onecopy/internal/strided"
+	"github.com/onecopy-hpc/onecopy/transport/status"
+)
 
 // AnySource and AnyTag are the wildcards of a receive or probe.
 const (
@@ -27,6 +30,9 @@ type Writer interface {
 	// head continues the previous frame's payload. Write reports false if it took nothing, not even the header. It
 	// must not retain its arguments or call the machine.
 	Write(head *Frame, payload []byte) (taken int, ok bool)
+	// WritePacked is Write for a payload that is the next length bytes of a subarray, with length > 0. It packs
+	// exactly the bytes that it takes.
+	WritePacked(head *Frame, payload *strided.Cursor, length int) (taken int, ok bool)
 }
 
 // Revoker is implemented by a Writer that lets the peer read a payload in place between two calls of Write, as a CMA
@@ -95,9 +101,10 @@ type Machine struct {
 	backgroundProbes cache[*Op]
 	declinedOffers   cache[*declinedOffer]
 
-	freeOps    []*Op
-	freeFrames []*queuedFrame
-	header     Frame // the header being written, kept here so that it does not escape to the heap
+	freeOps     []*Op
+	freeFrames  []*queuedFrame
+	freeCursors []*strided.Cursor
+	header      Frame // the header being written, kept here so that it does not escape to the heap
 }
 
 // tuning holds the sizes that tests shrink.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/strided"
 )
 
 // Op is one send, receive or probe: the machine's side of an MPI request. The machine reuses an Op after Release.
@@ -23,6 +24,7 @@ type Op struct {
 	peer    *peer // nil for a wildcard that has matched nothing
 	state   opState
 	buf     []byte
+	cursor  *strided.Cursor // nil unless the data is a subarray with gaps (subarray.go)
 	elem    elem.Datatype
 	id      uint64       // the Frame.ID of a rendezvous or synchronous message, or 0
 	moved   int          // the bytes of buf that have been queued for the link, or received
@@ -32,15 +34,16 @@ type Op struct {
 	completions *CompletionQueue
 	index       int
 
-	allocate        func(size int) []byte // supplies buf to a receive that was started without one
-	receiving       bool
-	synchronous     bool
-	exposed         bool // the receiver may fetch buf
-	cancelling      bool // Cancel was called, and the peer has yet to reply
-	failOnPeerClose bool // see Machine.FailOnPeerClose
-	inAwaited       bool // the Op is in Machine.awaited; Release does not reset this
-	background      bool // a probe that Iprobe has left posted
-	cacheEntry           // for a background probe
+	allocate           func(size int) []byte // supplies buf to a receive that was started without one
+	receiving          bool
+	synchronous        bool
+	exposed            bool // the receiver may fetch buf
+	cancelling         bool // Cancel was called, and the peer has yet to reply
+	failOnPeerClose    bool // see Machine.FailOnPeerClose
+	inAwaited          bool // the Op is in Machine.awaited; Release does not reset this
+	background         bool // a probe that Iprobe has left posted
+	reportedAsSubarray bool
+	cacheEntry         // for a background probe
 }
 
 // Only the posted-receive and probe queues index an Op, and only by byBoth. That leaves two pairs of links for other
@@ -135,6 +138,9 @@ func (m *Machine) finish(op *Op, err error) {
 	case op.receiving:
 		addTraffic(&m.received, size)
 	}
+	if op.cursor != nil {
+		m.releaseCursor(op)
+	}
 	op.state, op.Err, op.Finished, op.buf = finished, err, m.tick(), nil
 	if q := op.completions; q != nil {
 		q.indices = append(q.indices, op.index)
@@ -188,6 +194,7 @@ func (m *Machine) Release(op *Op) {
 	// message's cost.
 	op.Finished, op.id, op.moved, op.completions = 0, 0, 0, nil
 	op.receiving, op.synchronous, op.cancelling, op.failOnPeerClose, op.background = false, false, false, false, false
+	op.reportedAsSubarray = false
 	if op.channel != nil || op.Err != nil {
 		op.Err, op.channel, op.peer, op.allocate = nil, nil, nil, nil
 	}

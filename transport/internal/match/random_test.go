@@ -87,6 +87,7 @@ func (p *program) draw() action {
 	a := action{verb: p.verbs[p.IntN(len(p.verbs))], space: p.IntN(len(p.spaces)), tag: p.IntN(3), nth: p.IntN(1000), wide: p.IntN(30) == 0}
 	members := p.spaces[a.space].members
 	a.rank, a.peer = members[p.IntN(len(members))], members[p.IntN(len(members))]
+	a.gaps = a.nth%5 == 0
 	toHub := p.hub && p.IntN(8) > 0
 	switch a.verb {
 	case doSend, doSsend, doBsend:

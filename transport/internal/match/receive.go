@@ -5,12 +5,18 @@ import "cmp"
 // Recv starts a receive. It takes the first matching message from the unexpected queue, or else posts the receive. If
 // allocate is not nil, it supplies the buffer once the message's size is known.
 func (c *Channel) Recv(buf Buffer, allocate func(size int) []byte, rank, tag int) *Op {
-	m := c.machine
 	op := c.newRecv(buf, rank, tag)
-	op.allocate, op.receiving = allocate, true
+	op.allocate = allocate
+	c.startRecv(op)
+	return op
+}
+
+func (c *Channel) startRecv(op *Op) {
+	m := c.machine
+	op.receiving = true
 	if p := op.peer; p != nil && c.unexpected.head == nil && c.declinedCount == 0 && !c.anyPeerClosed && !c.closed && !p.ended {
 		c.post(op) // no message is queued, and nothing could make the receive fail
-		return op
+		return
 	}
 	if c.declinedCount > 0 {
 		c.uncacheMatching(op.key)
@@ -25,7 +31,6 @@ func (c *Channel) Recv(buf Buffer, allocate func(size int) []byte, rank, tag int
 	default:
 		c.post(op)
 	}
-	return op
 }
 
 // post adds a receive to the posted receives.
@@ -132,7 +137,7 @@ func (m *Machine) deliver(op *Op, msg *message) {
 	default:
 		err := op.bind(p, msg.tag, &e)
 		if err == nil {
-			m.store.read(msg, op.buf)
+			m.readStored(msg, op)
 		}
 		m.finish(op, cmp.Or(err, m.acknowledge(p, e.id)))
 	}

@@ -63,6 +63,10 @@ func (op *Op) report() status.Wait {
 	switch {
 	case op.state == probing:
 		w.Call = "Probe"
+	case op.reportedAsSubarray && op.receiving:
+		w.Call = "RecvSubarray"
+	case op.reportedAsSubarray:
+		w.Call = "SendSubarray"
 	case op.synchronous:
 		w.Call = "Ssend"
 	case op.state.sending():

@@ -30,7 +30,7 @@ func (e *envelope) needsSender() bool { return e.id != 0 && !e.isBuffered() }
 
 // expose offers the data of a send whose RTS is about to go, and returns the flag for that RTS.
 func (op *Op) expose() Flags {
-	op.exposed = op.peer.fetcher != nil && op.peer.fetcher.Expose(op.id, op.buf)
+	op.exposed = op.peer.fetcher != nil && op.cursor == nil && op.peer.fetcher.Expose(op.id, op.buf)
 	if op.exposed {
 		return flagExposed
 	}
@@ -48,7 +48,14 @@ func (op *Op) unexpose() (fetched bool) {
 
 // fetch tries to fill a receive that is bound to a message, and reports whether it has. The flags are those of the message's RTS.
 func (p *peer) fetch(op *Op, id uint64, flags Flags) bool {
-	fetched := flags&flagExposed != 0 && p.fetcher != nil && p.fetcher.Fetch(id, op.buf)
+	fetched := false
+	switch {
+	case flags&flagExposed == 0 || p.fetcher == nil:
+	case op.cursor != nil:
+		fetched = p.fetchSubarray(op, id)
+	default:
+		fetched = p.fetcher.Fetch(id, op.buf)
+	}
 	if fetched {
 		p.transferred += uint64(len(op.buf))
 	}

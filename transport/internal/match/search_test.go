@@ -58,6 +58,8 @@ func smallCases() []smallCase {
 		stop       = slices.Concat(cancel, choice{{verb: doWithdraw}, {verb: doWithdraw, nth: 1}})
 		fetchable  = slices.Concat(sends(large, tagB), choice{{verb: doBsend, tag: tagB, size: large}})
 		irecvB     = choice{{verb: doRecvNew, peer: 1, tag: tagB, defers: true}}
+		gapped     = choice{{verb: doSend, tag: tagB, size: large, gaps: true}, {verb: doSend, tag: tagB, size: twoBlocks, gaps: true}}
+		recvGapped = choice{{verb: doRecv, peer: 1, tag: tagB, size: 2 * large, gaps: true}}
 		ssend      = choice{{verb: doSsend, tag: tagB, size: tiny}}
 	)
 	return []smallCase{
@@ -74,6 +76,7 @@ func smallCases() []smallCase {
 		{name: "failed fetches", budgets: []int{4}, programs: [][]choice{{recvB, stop}, {fetchable, stop, b}}, shared: true, forbidsFetch: true},
 		{name: "deferred fetches", budgets: []int{4, 8}, programs: [][]choice{{irecvB, stop, irecvB}, {fetchable, stop, fetchable}}, shared: true},
 		{name: "failed deferred fetches", budgets: []int{4}, programs: [][]choice{{irecvB, stop}, {fetchable, stop, b}}, shared: true, forbidsFetch: true},
+		{name: "subarrays", budgets: []int{0, 8}, programs: [][]choice{{recvGapped, stop}, {slices.Concat(gapped, fetchable), stop}}, shared: true},
 		{name: "two senders", budgets: []int{0, 1, 6}, programs: [][]choice{{wild, bOrAny}, {a, b}, {b}}},
 
 		{name: "three of each", budgets: []int{0, 1, 4}, programs: [][]choice{{named, bOrAny, named}, {aOrB, aOrB, b}}, slow: true},
@@ -252,7 +255,7 @@ func (s *search) putSender(rank int) {
 		s.putFlags(t.id&BufferedID != 0, exposed != nil, exposed != nil && exposed.fetched)
 		if op := t.op; op != nil {
 			s.put(int(op.state), op.moved)
-			s.putFlags(op.synchronous, op.cancelling, op.id != 0)
+			s.putFlags(op.synchronous, op.cancelling, op.id != 0, op.cursor != nil)
 		}
 	}
 	s.put(endOfList)

@@ -21,12 +21,17 @@ type sender struct {
 
 // Send starts a send by the general path. A synchronous send (MPI_Ssend) finishes only after a receive has matched it.
 func (c *Channel) Send(buf Buffer, rank, tag int, synchronous bool) *Op {
-	m := c.machine
 	op := c.newSend(buf, rank, tag)
 	op.synchronous = synchronous
+	c.startSend(op)
+	return op
+}
+
+func (c *Channel) startSend(op *Op) {
+	m := c.machine
 	if err := c.permanentError(op); err != nil {
 		m.finish(op, err)
-		return op
+		return
 	}
 	p := op.peer
 	op.state = held
@@ -35,7 +40,6 @@ func (c *Channel) Send(buf Buffer, rank, tag int, synchronous bool) *Op {
 	if op.state == held {
 		m.announceHeld(op)
 	}
-	return op
 }
 
 // announceHeld tells the receiver about a send that stays held: in a Stalled if it is the first, and otherwise by

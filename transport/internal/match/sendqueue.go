@@ -1,7 +1,5 @@
 package match
 
-import "slices"
-
 // sendQueue holds, in order, the frames that a peer's link has had no room for.
 type sendQueue struct {
 	queueHead, queueTail *queuedFrame
@@ -38,7 +36,7 @@ func (m *Machine) writeOrQueue(p *peer, payload []byte, op *Op) bool {
 	started := false
 	if p.queueHead == nil {
 		var taken int
-		taken, started = p.link.Write(&m.header, payload)
+		taken, started = p.write(&m.header, payload, op)
 		if started && taken == len(payload) {
 			return true
 		}
@@ -91,7 +89,7 @@ func (m *Machine) flushPeer(p *peer) (moved bool) {
 		if qf.started {
 			head = nil
 		}
-		taken, ok := p.link.Write(head, qf.payload)
+		taken, ok := p.write(head, qf.payload, qf.op)
 		if !ok {
 			break
 		}
@@ -152,6 +150,6 @@ func (op *Op) detach() {
 		op.moved -= len(qf.payload)
 		qf.header.Size, qf.payload = 0, nil
 	default:
-		qf.payload = slices.Clone(qf.payload)
+		qf.payload = op.copyPayload(qf.payload)
 	}
 }

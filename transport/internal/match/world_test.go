@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"runtime/debug"
 	"slices"
+
+	"github.com/onecopy-hpc/onecopy/internal/strided"
 )
 
 // world is a simulated job: real machines, joined by wires that deliver only when a test says so. Every action is
@@ -100,20 +102,31 @@ type piece struct {
 }
 
 func (w *wire) Write(head *Frame, payload []byte) (int, bool) {
+	return w.take(head, len(payload), func(data []byte) { copy(data, payload) })
+}
+
+func (w *wire) WritePacked(head *Frame, payload *strided.Cursor, length int) (int, bool) {
+	require(length > 0, "an empty payload is packed")
+	return w.take(head, length, payload.Pack)
+}
+
+// take adds a piece with up to length bytes of payload, which fill supplies.
+func (w *wire) take(head *Frame, length int, fill func(data []byte)) (int, bool) {
 	if w.flaky != nil && w.flaky.IntN(2) == 0 {
-		payload = payload[:w.flaky.IntN(len(payload)+1)]
-		if w.flaky.IntN(2) == 0 || head == nil && len(payload) == 0 {
+		length = w.flaky.IntN(length + 1)
+		if w.flaky.IntN(2) == 0 || head == nil && length == 0 {
 			return 0, false
 		}
 	}
-	next := piece{data: slices.Clone(payload)}
+	next := piece{data: make([]byte, length)}
+	fill(next.data)
 	if head != nil {
 		var encoded [FrameSize]byte
 		head.Encode(&encoded)
 		next.head.Decode(&encoded)
 	}
 	w.pieces = append(w.pieces, next)
-	return len(payload), true
+	return length, true
 }
 
 type verb string
@@ -148,6 +161,7 @@ type action struct {
 	verb                              verb
 	rank, peer, space, tag, size, nth int
 	wide                              bool // elements of two bytes
+	gaps                              bool // a doSend or doRecv is of a subarray
 	defers                            bool // a receive that matches in this step leaves its fetch to doFetch
 }
 
@@ -210,7 +224,11 @@ func (w *world) send(a action) {
 	w.sends = append(w.sends, t)
 	s, sent := w.spaces[a.space], false
 	c, buf := s.channels[a.rank], Buffer{t.buf, a.elem()}
-	sent = a.verb == doBsend && w.sendBuffered(t, c, s.rankOf(a.peer))
+	if a.gaps && a.verb == doSend && t.size > a.elem() {
+		t.spread()
+		t.op, sent = c.SendSubarray(Buffer{t.buf, a.elem()}, t.layout, s.rankOf(a.peer), a.tag), true
+	}
+	sent = sent || a.verb == doBsend && w.sendBuffered(t, c, s.rankOf(a.peer))
 	if !sent && a.verb != doSsend {
 		t.op, sent = c.TrySendEager(buf, s.rankOf(a.peer), a.tag)
 	}
@@ -235,6 +253,11 @@ func (w *world) receive(a action) {
 		}
 	case doRecv:
 		t.buf = make([]byte, a.size)
+		if a.gaps {
+			t.spread()
+			t.op = c.RecvSubarray(Buffer{t.buf, a.elem()}, t.layout, source, a.tag)
+			return
+		}
 		t.op = w.readDirect(t, c)
 		if t.op == nil {
 			t.op = c.Recv(Buffer{t.buf, a.elem()}, nil, source, a.tag)

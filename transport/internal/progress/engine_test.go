@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/strided"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/link"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
@@ -49,6 +50,12 @@ func (l *queueLink) Write(head *match.Frame, payload []byte) (int, bool) {
 		l.push()
 	}
 	return len(payload), true
+}
+
+func (l *queueLink) WritePacked(head *match.Frame, payload *strided.Cursor, length int) (int, bool) {
+	packed := make([]byte, length)
+	payload.Pack(packed)
+	return l.Write(head, packed)
 }
 
 func (l *queueLink) push() {

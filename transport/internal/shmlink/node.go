@@ -40,7 +40,8 @@ type Node struct {
 	exposures  *[transfers]exposure // made on first use
 	sendBuffer sendBuffer
 	probed     probedFrame
-	lastSender int // the local rank that NextSender last chose
+	packed     [fragmentSize]byte // a piece of a subarray on its way to a ring
+	lastSender int                // the local rank that NextSender last chose
 
 	oversubscribed bool
 	shutDown       bool

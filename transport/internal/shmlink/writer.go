@@ -92,11 +92,15 @@ func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 	}
 	taken, ok = w.writeFragments(head, payload)
 	w.pauseLease()
-	// While this message is on its way, the cache lines for another of its size are fetched.
-	if ahead := min(taken, w.room()); ahead > 0 {
+	w.prefetchRoom(taken)
+	return taken, ok
+}
+
+// prefetchRoom fetches the cache lines for another message of a length, while the last one is on its way.
+func (w *writer) prefetchRoom(length int) {
+	if ahead := min(length, w.room()); ahead > 0 {
 		cpu.PrefetchForWriting(&w.node.segment[w.buffer.start+w.offset], ahead)
 	}
-	return taken, ok
 }
 
 func (w *writer) writeFragments(head *match.Frame, payload []byte) (taken int, ok bool) {

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/internal/strided"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
@@ -27,6 +28,8 @@ const (
 	maxCopiedPayload = 16 * size.KiB
 	// flushThreshold is the amount of output at which Write flushes before it takes more.
 	flushThreshold = 48 * size.KiB
+	// maxPackedOutput is the amount of output up to which WritePacked packs, before it flushes.
+	maxPackedOutput = 128 * size.KiB
 	// maxIdleOutput is the largest output buffer that an idle link keeps, so that small messages allocate nothing.
 	maxIdleOutput = size.KiB
 	// minDirectRead is the size from which a payload is read straight into the buffer of its receive.
@@ -41,15 +44,9 @@ func (l *peerLink) writable() bool { return l.state == connected && !l.blocked &
 
 // Write implements match.Writer. It gathers small frames for Mesh.Flush, and writes a large payload at once, without a copy.
 func (l *peerLink) Write(header *match.Frame, payload []byte) (taken int, ok bool) {
-	if len(l.output) >= flushThreshold {
-		l.flush(nil)
-	}
-	if !l.writable() {
+	begun := l.beginWrite(header)
+	if !begun {
 		return 0, false
-	}
-	if header != nil {
-		l.output = slices.Grow(l.output, match.FrameSize)[:len(l.output)+match.FrameSize]
-		header.Encode((*[match.FrameSize]byte)(l.output[len(l.output)-match.FrameSize:]))
 	}
 	if len(payload) > maxCopiedPayload {
 		taken = l.flush(payload)
@@ -58,6 +55,39 @@ func (l *peerLink) Write(header *match.Frame, payload []byte) (taken int, ok boo
 	l.output = append(l.output, payload...)
 	l.markDirty()
 	return len(payload), true
+}
+
+// WritePacked implements match.Writer. It packs into the output, and flushes that whenever it is full.
+func (l *peerLink) WritePacked(header *match.Frame, payload *strided.Cursor, length int) (taken int, ok bool) {
+	for taken < length && l.beginWrite(header) {
+		n := min(length-taken, maxPackedOutput-len(l.output))
+		payload.Pack(l.extendOutput(n))
+		taken += n
+		header = nil
+		l.markDirty()
+	}
+	return taken, taken > 0
+}
+
+// beginWrite makes room in the output, and adds the header unless that is nil. It reports false if the link takes nothing now.
+func (l *peerLink) beginWrite(header *match.Frame) bool {
+	if len(l.output) >= flushThreshold {
+		l.flush(nil)
+	}
+	if !l.writable() {
+		return false
+	}
+	if header != nil {
+		header.Encode((*[match.FrameSize]byte)(l.extendOutput(match.FrameSize)))
+	}
+	return true
+}
+
+// extendOutput adds n bytes to the output, for the caller to fill.
+func (l *peerLink) extendOutput(n int) []byte {
+	start := len(l.output)
+	l.output = slices.Grow(l.output, n)[:start+n]
+	return l.output[start:]
 }
 
 func (l *peerLink) markDirty() {
