@@ -9,11 +9,14 @@ import (
 // Number is an integer or floating-point type.
 type Number = reduce.Number
 
+// Reducible is an element type of a reduction: a Number, or a complex type.
+type Reducible = reduce.Reducible
+
 // Op is the operator of a reduction.
 type Op = reduce.Op
 
 // MPI's operators. The logical and bitwise ones are for integers; the logical ones give 0 or 1.
-// Min and Max give NaN if any value is NaN.
+// Min and Max give NaN if any value is NaN. Complex numbers have only Sum and Prod.
 var (
 	Sum        = reduce.Builtin(reduce.Sum)
 	Prod       = reduce.Builtin(reduce.Prod)
@@ -35,7 +38,7 @@ var (
 
 // NewOp returns an operator for elements of type T. The function must be associative, and need not commute:
 // a always comes from lower ranks than b.
-func NewOp[T Number](combine func(a, b T) T) Op { return reduce.New(combine) }
+func NewOp[T Reducible](combine func(a, b T) T) Op { return reduce.New(combine) }
 
 // ValueIndex is a value and where it was found, for [MinLoc] and [MaxLoc].
 type ValueIndex[T Number] struct {

@@ -12,8 +12,8 @@ import (
 
 // byOp and byFunc provide a coll.Combiner as a method. A method value stays on the stack, where a returned closure would be allocated.
 type (
-	byOp[T Number] struct{ op Op }
-	byFunc[T any]  func(a, b T) T
+	byOp[T Reducible] struct{ op Op }
+	byFunc[T any]     func(a, b T) T
 )
 
 func (o byOp[T]) combine(dst, a, b []byte) {
@@ -25,7 +25,7 @@ func (f byFunc[T]) combine(dst, a, b []byte) {
 }
 
 // checkReduction is checkCollective for a collective with an operator.
-func checkReduction[T Number](c *Comm, what coll.Call, op Op) (elem.Datatype, error) {
+func checkReduction[T Reducible](c *Comm, what coll.Call, op Op) (elem.Datatype, error) {
 	err := reduce.Check[T](op)
 	if kind := reduce.KindOf(op); kind == reduce.Replace || kind == reduce.NoOp {
 		err = fmt.Errorf("%v is only for one-sided operations", op)
@@ -38,7 +38,7 @@ func checkReduction[T Number](c *Comm, what coll.Call, op Op) (elem.Datatype, er
 
 // Reduce combines the ranks' send slices, element by element, into the root's recv, which has the same length
 // and may be send. Elsewhere recv is ignored. The order of combining is the same from run to run.
-func Reduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op, root int) error {
+func Reduce[T Reducible](ctx context.Context, c *Comm, send, recv []T, op Op, root int) error {
 	datatype, err := checkReduction[T](c, coll.Reduce, op)
 	if err != nil {
 		return err
@@ -47,7 +47,7 @@ func Reduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op, root 
 }
 
 // Allreduce is Reduce with the result on every rank, the same to the last bit.
-func Allreduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error {
+func Allreduce[T Reducible](ctx context.Context, c *Comm, send, recv []T, op Op) error {
 	datatype, err := checkReduction[T](c, coll.Allreduce, op)
 	if err != nil {
 		return err
@@ -84,7 +84,7 @@ var errNilFunc = errors.New("the function that combines elements is nil")
 
 // Scan gives each rank, in recv, the combination of the send slices of ranks 0 up to and including itself.
 // Recv has the same length, and may be send.
-func Scan[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error {
+func Scan[T Reducible](ctx context.Context, c *Comm, send, recv []T, op Op) error {
 	datatype, err := checkReduction[T](c, coll.Scan, op)
 	if err != nil {
 		return err
@@ -93,7 +93,7 @@ func Scan[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error {
 }
 
 // Exscan is Scan without the rank's own send. On rank 0 recv is ignored, and stays as it is.
-func Exscan[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error {
+func Exscan[T Reducible](ctx context.Context, c *Comm, send, recv []T, op Op) error {
 	datatype, err := checkReduction[T](c, coll.Exscan, op)
 	if err != nil {
 		return err
@@ -104,7 +104,7 @@ func Exscan[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error
 // ReduceScatter combines the ranks' send slices as Reduce does, cuts the result into equal parts,
 // and gives each rank its part in recv, which may lie anywhere in send. If recv starts in the middle of a part,
 // the caller's own part of send may be overwritten too.
-func ReduceScatter[T Number](ctx context.Context, c *Comm, send, recv []T, op Op) error {
+func ReduceScatter[T Reducible](ctx context.Context, c *Comm, send, recv []T, op Op) error {
 	datatype, err := checkReduction[T](c, coll.ReduceScatter, op)
 	if err != nil {
 		return err
@@ -114,7 +114,7 @@ func ReduceScatter[T Number](ctx context.Context, c *Comm, send, recv []T, op Op
 
 // ReduceScatterv is ReduceScatter for parts of different lengths: rank i receives counts[i] elements.
 // All ranks give the same counts.
-func ReduceScatterv[T Number](ctx context.Context, c *Comm, send, recv []T, counts []int, op Op) error {
+func ReduceScatterv[T Reducible](ctx context.Context, c *Comm, send, recv []T, counts []int, op Op) error {
 	datatype, err := checkReduction[T](c, coll.ReduceScatterv, op)
 	if err != nil {
 		return err

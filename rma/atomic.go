@@ -17,7 +17,7 @@ type Integer interface {
 
 // checkOp fails unless a call may use an operator on elements of type T. Fetches says whether the call returns the old
 // values.
-func checkOp[T comm.Number](call string, op comm.Op, fetches bool) error {
+func checkOp[T comm.Reducible](call string, op comm.Op, fetches bool) error {
 	switch kind := reduce.KindOf(op); {
 	case kind == reduce.Sum:
 		return nil
@@ -35,7 +35,7 @@ func checkOp[T comm.Number](call string, op comm.Op, fetches bool) error {
 // Accumulate combines src into a target's part, each element atomically, as MPI_Accumulate does. The operator is a
 // predefined one, or comm.Replace. The caller may reuse src on return. The update is complete after a flush or the end
 // of the epoch.
-func Accumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, target, offset int, op comm.Op) error {
+func Accumulate[T comm.Reducible](ctx context.Context, w *Window[T], src []T, target, offset int, op comm.Op) error {
 	if err := checkOp[T]("Accumulate", op, false); err != nil {
 		return err
 	}
@@ -52,19 +52,19 @@ func Accumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, targe
 
 // Raccumulate is Accumulate in the form of a request. Accumulate is done with src when it returns, so the request has
 // already finished.
-func Raccumulate[T comm.Number](ctx context.Context, w *Window[T], src []T, target, offset int, op comm.Op) Request {
+func Raccumulate[T comm.Reducible](ctx context.Context, w *Window[T], src []T, target, offset int, op comm.Op) Request {
 	return Request{err: Accumulate(ctx, w, src, target, offset, op)}
 }
 
 // GetAccumulate is an Accumulate that also stores the elements' previous values in old, which must be as long as src.
 // It is complete on return. With comm.NoOp it is an atomic read, and ignores src.
-func GetAccumulate[T comm.Number](ctx context.Context, w *Window[T], src, old []T, target, offset int, op comm.Op) error {
+func GetAccumulate[T comm.Reducible](ctx context.Context, w *Window[T], src, old []T, target, offset int, op comm.Op) error {
 	return getAccumulate(ctx, w, "GetAccumulate", src, old, target, offset, op, w.roundTripPiece)
 }
 
 // RgetAccumulate starts a GetAccumulate and returns. The caller may reuse src at once, but must not touch old until the
 // request has finished, as with [Window.Rget].
-func RgetAccumulate[T comm.Number](ctx context.Context, w *Window[T], src, old []T, target, offset int, op comm.Op) Request {
+func RgetAccumulate[T comm.Reducible](ctx context.Context, w *Window[T], src, old []T, target, offset int, op comm.Op) Request {
 	var r Request
 	start := func(ctx context.Context, t *targetState, h header, src, old []byte, begun bool) error {
 		if r.pending == nil {
@@ -79,7 +79,7 @@ func RgetAccumulate[T comm.Number](ctx context.Context, w *Window[T], src, old [
 
 // getAccumulate is the body of GetAccumulate and RgetAccumulate. For a remote target it cuts the operation into pieces
 // that fit in a request, and calls exchange for each.
-func getAccumulate[T comm.Number](ctx context.Context, w *Window[T], call string, src, old []T, rank, offset int, op comm.Op,
+func getAccumulate[T comm.Reducible](ctx context.Context, w *Window[T], call string, src, old []T, rank, offset int, op comm.Op,
 	exchange func(ctx context.Context, t *targetState, h header, src, old []byte, begun bool) error,
 ) error {
 	if err := checkOp[T](call, op, true); err != nil {
@@ -111,7 +111,7 @@ func getAccumulate[T comm.Number](ctx context.Context, w *Window[T], call string
 
 // FetchAndOp atomically combines v into one element and returns the previous value, as MPI_Fetch_and_op does. It is
 // complete on return.
-func FetchAndOp[T comm.Number](ctx context.Context, w *Window[T], v T, target, offset int, op comm.Op) (old T, err error) {
+func FetchAndOp[T comm.Reducible](ctx context.Context, w *Window[T], v T, target, offset int, op comm.Op) (old T, err error) {
 	adds := reduce.KindOf(op) == reduce.Sum
 	if !adds {
 		if err := checkOp[T]("FetchAndOp", op, true); err != nil {

@@ -14,8 +14,8 @@ import (
 
 // This file does atomic updates of a part that is mapped in this process, in one of two ways:
 //
-// A few elements are updated with CPU atomics, by any number of updaters at once. Many elements, or elements too small
-// for CPU atomics, are updated in bulk with plain vector instructions. That is far faster, but must exclude every other
+// A few elements are updated with CPU atomics, by any number of updaters at once. Many elements, or elements that have
+// no CPU atomics, are updated in bulk with plain vector instructions. That is far faster, but must exclude every other
 // updater of the target.
 //
 // The exclusion is a big-reader lock. A user of CPU atomics increments its own rank's word in control.updaters, and
@@ -26,10 +26,11 @@ const (
 	bulkPiece         = 256 * size.KiB // the bulk lock is released between pieces, so that others get a turn
 )
 
-func hasAtomics[T comm.Number]() bool { return elem.Size[T]() >= 4 }
+// hasAtomics reports whether the CPU's atomics apply to T. A complex64 has their size, but need not have their alignment.
+func hasAtomics[T comm.Reducible]() bool { return elem.Size[T]() >= 4 && !reduce.IsComplex[T]() }
 
 // accumulate updates a direct target. Old may be nil, and so may src for NoOp.
-func accumulate[T comm.Number](ctx context.Context, w *window, t *targetState, offset int, src, old []T, op comm.Op) error {
+func accumulate[T comm.Reducible](ctx context.Context, w *window, t *targetState, offset int, src, old []T, op comm.Op) error {
 	dst := elem.Slice[T](t.memory)[offset:][:max(len(src), len(old))]
 	if len(dst) <= maxAtomicElements && hasAtomics[T]() {
 		if err := w.beginAtomics(ctx, t); err != nil {
@@ -68,7 +69,7 @@ func accumulate[T comm.Number](ctx context.Context, w *window, t *targetState, o
 }
 
 // fetchAndOp updates one element with an atomic add if it can, and otherwise with a compare-and-swap loop.
-func fetchAndOp[T comm.Number](p *T, v T, op comm.Op) T {
+func fetchAndOp[T comm.Reducible](p *T, v T, op comm.Op) T {
 	kind := reduce.KindOf(op)
 	if kind == reduce.Sum && !reduce.IsFloat[T]() {
 		return atomicAdd(p, v)
@@ -90,7 +91,7 @@ func fetchAndOp[T comm.Number](p *T, v T, op comm.Op) T {
 }
 
 // compareAndSwap is CompareAndSwap on a direct target.
-func compareAndSwap[T comm.Number](ctx context.Context, w *window, t *targetState, offset int, expected, v T) (T, error) {
+func compareAndSwap[T comm.Reducible](ctx context.Context, w *window, t *targetState, offset int, expected, v T) (T, error) {
 	p := element[T](t.memory, offset)
 	if !hasAtomics[T]() {
 		if err := w.beginBulk(ctx, t); err != nil {
@@ -149,7 +150,7 @@ func (w *window) beginAtomics(ctx context.Context, t *targetState) error {
 }
 
 // takeBulkLock acquires control.bulkLock, a spin lock. It takes the lock over from a dead holder, which is safe because
-// each element has either its old value or its new one.
+// each element, or each part of a complex one, has either its old value or its new one.
 func (w *window) takeBulkLock(ctx context.Context, c *controlBlock) error {
 	wait := backoff.ForMemory()
 	for {

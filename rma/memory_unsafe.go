@@ -17,9 +17,9 @@ var (
 // view returns the same memory as a slice of T.
 func view[T any](words []uint64) []T { return elem.Slice[T](elem.Bytes(words)) }
 
-// The CPU's atomics, for a T of 4 or 8 bytes.
+// The CPU's atomics, for a T that passes hasAtomics.
 
-func atomicLoad[T comm.Number](p *T) (v T) {
+func atomicLoad[T comm.Reducible](p *T) (v T) {
 	if unsafe.Sizeof(v) == 4 {
 		*(*uint32)(unsafe.Pointer(&v)) = atomic.LoadUint32((*uint32)(unsafe.Pointer(p)))
 	} else {
@@ -29,7 +29,7 @@ func atomicLoad[T comm.Number](p *T) (v T) {
 }
 
 // atomicCAS is compare-and-swap. It compares bits, so it also works on a NaN.
-func atomicCAS[T comm.Number](p *T, old, v T) bool {
+func atomicCAS[T comm.Reducible](p *T, old, v T) bool {
 	if unsafe.Sizeof(v) == 4 {
 		return atomic.CompareAndSwapUint32((*uint32)(unsafe.Pointer(p)), *(*uint32)(unsafe.Pointer(&old)), *(*uint32)(unsafe.Pointer(&v)))
 	}
@@ -37,18 +37,20 @@ func atomicCAS[T comm.Number](p *T, old, v T) bool {
 }
 
 // atomicAdd adds to an integer, and returns the old value.
-func atomicAdd[T comm.Number](p *T, v T) T {
+func atomicAdd[T comm.Reducible](p *T, v T) T {
 	if unsafe.Sizeof(v) == 4 {
-		return T(atomic.AddUint32((*uint32)(unsafe.Pointer(p)), uint32(v))) - v
+		sum := atomic.AddUint32((*uint32)(unsafe.Pointer(p)), *(*uint32)(unsafe.Pointer(&v)))
+		return *(*T)(unsafe.Pointer(&sum)) - v
 	}
-	return T(atomic.AddUint64((*uint64)(unsafe.Pointer(p)), uint64(v))) - v
+	sum := atomic.AddUint64((*uint64)(unsafe.Pointer(p)), *(*uint64)(unsafe.Pointer(&v)))
+	return *(*T)(unsafe.Pointer(&sum)) - v
 }
 
 // sliceOf returns a slice of one element that shares memory with a variable.
 func sliceOf[T any](p *T) []T { return unsafe.Slice(p, 1) }
 
 // element returns an element of a part, which is aligned for T.
-func element[T comm.Number](memory []byte, offset int) *T {
+func element[T comm.Reducible](memory []byte, offset int) *T {
 	var v T
 	return (*T)(unsafe.Pointer(&memory[offset*int(unsafe.Sizeof(v))]))
 }

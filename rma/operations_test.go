@@ -60,7 +60,7 @@ func TestElementsLongerThanAMessage(t *testing.T) {
 	})
 }
 
-func checkOperators[T comm.Number](r *rank, want map[comm.Op]T) {
+func checkOperators[T comm.Reducible](r *rank, want map[comm.Op]T) {
 	const many = 20_000
 	w, done := open[T](r, many)
 	defer done()

@@ -72,10 +72,11 @@ func updaterFor(kind reflect.Kind) updater {
 		reflect.Uint: update[uint], reflect.Uint8: update[uint8], reflect.Uint16: update[uint16],
 		reflect.Uint32: update[uint32], reflect.Uint64: update[uint64], reflect.Uintptr: update[uintptr],
 		reflect.Float32: update[float32], reflect.Float64: update[float64],
+		reflect.Complex64: update[complex64], reflect.Complex128: update[complex128],
 	}[kind]
 }
 
-func update[T comm.Number](ctx context.Context, w *window, t *targetState, h *header, payload, result []byte) (err error) {
+func update[T comm.Reducible](ctx context.Context, w *window, t *targetState, h *header, payload, result []byte) (err error) {
 	src, op := elem.Slice[T](payload), reduce.Builtin(h.Op)
 	var old []T
 	if h.Call != callAccumulate {

@@ -4,13 +4,19 @@ package reduce
 import (
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 )
 
-// Number is a type that the operators apply to.
+// Number is an integer or floating-point type.
 type Number interface {
 	~int | ~int8 | ~int16 | ~int32 | ~int64 | ~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr | ~float32 | ~float64
+}
+
+// Reducible is a type that some of the operators apply to.
+type Reducible interface {
+	Number | ~complex64 | ~complex128
 }
 
 // Kind identifies an operator. Its values are sent between ranks.
@@ -51,18 +57,23 @@ type custom struct{ combine any }
 func Builtin(kind Kind) Op { return Op{kind: kind} }
 
 // New returns a user-defined operator, which applies only to T.
-func New[T Number](combine func(a, b T) T) Op { return Op{Custom, &custom{combine}} }
+func New[T Reducible](combine func(a, b T) T) Op { return Op{Custom, &custom{combine}} }
 
 // KindOf returns an operator's kind. It is not a method, because package comm exports Op.
 func KindOf(op Op) Kind { return op.kind }
 
 func (op Op) String() string { return names[op.kind] }
 
-// IsFloat reports whether T is a floating-point type.
-func IsFloat[T Number]() bool { return T(1)/2 != 0 }
+// IsFloat reports whether T is a floating-point or complex type.
+func IsFloat[T Reducible]() bool { return T(1)/2 != 0 }
+
+// IsComplex reports whether T is a complex type. For an integer type it costs nothing.
+func IsComplex[T Reducible]() bool { return IsFloat[T]() && numberKind[T]() >= reflect.Complex64 }
+
+func numberKind[T Reducible]() reflect.Kind { return reflect.TypeFor[T]().Kind() }
 
 // Check returns an error if the operator does not apply to T.
-func Check[T Number](op Op) error {
+func Check[T Reducible](op Op) error {
 	switch {
 	case op.kind == 0 || op.kind > Custom:
 		return errors.New("the operator is not set: use Sum, Min or another of them")
@@ -72,6 +83,8 @@ func Check[T Number](op Op) error {
 		}
 	case op.kind >= LogicalAnd && op.kind <= BitXor && IsFloat[T]():
 		return fmt.Errorf("%v is for integers, not for %T", op, T(0))
+	case (op.kind == Min || op.kind == Max) && IsComplex[T]():
+		return fmt.Errorf("%v needs an order, and the numbers of %T have none: use Sum or Prod", op, T(0))
 	}
 	return nil
 }
@@ -81,7 +94,7 @@ const vectorStep = 128
 
 // Apply sets dst[i] to a[i] op b[i], with vector instructions where it can. The operator must have passed Check, and
 // dst may be a or b.
-func Apply[T Number](op Op, dst, a, b []T) {
+func Apply[T Reducible](op Op, dst, a, b []T) {
 	if len(dst)*elem.Size[T]() >= vectorStep {
 		done := applyVectors(op.kind, dst, a[:len(dst)], b[:len(dst)])
 		dst, a, b = dst[done:], a[done:], b[done:]
@@ -89,7 +102,7 @@ func Apply[T Number](op Op, dst, a, b []T) {
 	applyPortable(op, dst, a, b)
 }
 
-func applyPortable[T Number](op Op, dst, a, b []T) {
+func applyPortable[T Reducible](op Op, dst, a, b []T) {
 	a, b = a[:len(dst)], b[:len(dst)]
 	switch op.kind {
 	case Sum:
@@ -100,14 +113,8 @@ func applyPortable[T Number](op Op, dst, a, b []T) {
 		for i := range dst {
 			dst[i] = a[i] * b[i]
 		}
-	case Min:
-		for i := range dst {
-			dst[i] = min(a[i], b[i])
-		}
-	case Max:
-		for i := range dst {
-			dst[i] = max(a[i], b[i])
-		}
+	case Min, Max:
+		applyOrdered(op.kind, numberKind[T](), elem.Bytes(dst), elem.Bytes(a), elem.Bytes(b))
 	case LogicalAnd, LogicalOr, LogicalXor:
 		applyLogical(op.kind, dst, a, b)
 	case BitAnd, BitOr, BitXor:
@@ -130,7 +137,53 @@ func ApplyFunc[T any](combine func(a, b T) T, dst, a, b []T) {
 	}
 }
 
-func applyLogical[T Number](kind Kind, dst, a, b []T) {
+// applyOrdered applies Min or Max. It chooses the type at run time, because Go cannot narrow a Reducible to a Number.
+func applyOrdered(kind Kind, number reflect.Kind, dst, a, b []byte) {
+	switch number {
+	case reflect.Int:
+		applyMinOrMax[int](kind, dst, a, b)
+	case reflect.Int8:
+		applyMinOrMax[int8](kind, dst, a, b)
+	case reflect.Int16:
+		applyMinOrMax[int16](kind, dst, a, b)
+	case reflect.Int32:
+		applyMinOrMax[int32](kind, dst, a, b)
+	case reflect.Int64:
+		applyMinOrMax[int64](kind, dst, a, b)
+	case reflect.Uint:
+		applyMinOrMax[uint](kind, dst, a, b)
+	case reflect.Uint8:
+		applyMinOrMax[uint8](kind, dst, a, b)
+	case reflect.Uint16:
+		applyMinOrMax[uint16](kind, dst, a, b)
+	case reflect.Uint32:
+		applyMinOrMax[uint32](kind, dst, a, b)
+	case reflect.Uint64:
+		applyMinOrMax[uint64](kind, dst, a, b)
+	case reflect.Uintptr:
+		applyMinOrMax[uintptr](kind, dst, a, b)
+	case reflect.Float32:
+		applyMinOrMax[float32](kind, dst, a, b)
+	case reflect.Float64:
+		applyMinOrMax[float64](kind, dst, a, b)
+	}
+}
+
+func applyMinOrMax[T Number](kind Kind, dstBytes, aBytes, bBytes []byte) {
+	dst := elem.Slice[T](dstBytes)
+	a, b := elem.Slice[T](aBytes)[:len(dst)], elem.Slice[T](bBytes)[:len(dst)]
+	if kind == Min {
+		for i := range dst {
+			dst[i] = min(a[i], b[i])
+		}
+		return
+	}
+	for i := range dst {
+		dst[i] = max(a[i], b[i])
+	}
+}
+
+func applyLogical[T Reducible](kind Kind, dst, a, b []T) {
 	for i := range dst {
 		x, y := a[i] != 0, b[i] != 0
 		dst[i] = 0

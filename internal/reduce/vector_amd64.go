@@ -1,6 +1,8 @@
 package reduce
 
 import (
+	"reflect"
+
 	"golang.org/x/sys/cpu"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
@@ -36,9 +38,12 @@ const (
 func runKernel(k kernel, dst, a, b *byte, bytes int)
 
 // kernelFor returns the kernel for an operator on T, or noKernel.
-func kernelFor[T Number](kind Kind) kernel {
+func kernelFor[T Reducible](kind Kind) kernel {
 	size, float := elem.Size[T](), IsFloat[T]()
 	switch {
+	case IsComplex[T]() && kind == Sum: // the real and imaginary parts are added separately
+		return addFloat32 + kernel(size/16)
+	case IsComplex[T]():
 	case float && kind == Sum:
 		return addFloat32 + kernel(size/8)
 	case float && kind == Prod:
@@ -50,7 +55,7 @@ func kernelFor[T Number](kind Kind) kernel {
 	case float:
 	case kind == Sum:
 		return [...]kernel{1: addInt8, 2: addInt16, 4: addInt32, 8: addInt64}[size]
-	case (kind == Min || kind == Max) && size == 4 && T(0)-1 < 0:
+	case (kind == Min || kind == Max) && numberKind[T]() == reflect.Int32:
 		return minInt32 + kernel(kind-Min)
 	case kind >= BitAnd && kind <= BitXor:
 		return and + kernel(kind-BitAnd)
@@ -59,7 +64,7 @@ func kernelFor[T Number](kind Kind) kernel {
 }
 
 // applyVectors applies the operator to a prefix of the slices, and returns the prefix's length in elements.
-func applyVectors[T Number](kind Kind, dst, a, b []T) int {
+func applyVectors[T Reducible](kind Kind, dst, a, b []T) int {
 	// Assembly cannot be preempted, so each call is kept short enough not to delay the garbage collector.
 	const longest = 1 << 20
 	bytes, k := len(dst)*elem.Size[T]()/vectorStep*vectorStep, kernelFor[T](kind)

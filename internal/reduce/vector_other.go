@@ -2,4 +2,4 @@
 
 package reduce
 
-func applyVectors[T Number](Kind, []T, []T, []T) int { return 0 }
+func applyVectors[T Reducible](Kind, []T, []T, []T) int { return 0 }

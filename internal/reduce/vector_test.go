@@ -11,14 +11,24 @@ import (
 )
 
 func compareWithPortable[T Number](t *testing.T) {
+	compareOn(t, func(random *rand.Rand) T {
+		if IsFloat[T]() {
+			return T(random.NormFloat64() * 1e3)
+		}
+		return T(random.Uint64())
+	})
+}
+
+func compareComplex[T complex64 | complex128](t *testing.T) {
+	compareOn(t, func(random *rand.Rand) T { return T(complex(random.NormFloat64(), random.NormFloat64())) })
+}
+
+func compareOn[T Reducible](t *testing.T, draw func(*rand.Rand) T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	values := func(n int) []T {
 		s := make([]T, n+1)
 		for i := range s {
-			s[i] = T(random.Uint64())
-			if IsFloat[T]() {
-				s[i] = T(random.NormFloat64() * 1e3)
-			}
+			s[i] = draw(random)
 		}
 		return s[1:] // not aligned for vectors
 	}
@@ -68,7 +78,32 @@ func TestVectorsGiveWhatThePortableLoopsDo(t *testing.T) {
 	for _, compare := range []func(*testing.T){
 		compareWithPortable[int8], compareWithPortable[uint16], compareWithPortable[int32], compareWithPortable[uint32],
 		compareWithPortable[int], compareWithPortable[uint64], compareWithPortable[float32], compareWithPortable[float64],
+		compareComplex[complex64], compareComplex[complex128],
 	} {
 		compare(t)
+	}
+}
+
+// The value 0-1 is the least of a signed type's three, and the greatest of an unsigned type's.
+func checkOrder[T Number](t *testing.T) {
+	a, b := []T{T(0) - 1, 2, 1}, []T{1, 1, T(0) - 1}
+	least, greatest := make([]T, len(a)), make([]T, len(a))
+	Apply(Builtin(Min), least, a, b)
+	Apply(Builtin(Max), greatest, a, b)
+	for i := range a {
+		if least[i] != min(a[i], b[i]) || greatest[i] != max(a[i], b[i]) {
+			t.Errorf("Min and Max of %v and %v as %T give %v and %v", a[i], b[i], a[i], least[i], greatest[i])
+		}
+	}
+}
+
+func TestMinAndMaxFollowTheOrderOfEveryType(t *testing.T) {
+	type celsius float32
+	for _, check := range []func(*testing.T){
+		checkOrder[int], checkOrder[int8], checkOrder[int16], checkOrder[int32], checkOrder[int64],
+		checkOrder[uint], checkOrder[uint8], checkOrder[uint16], checkOrder[uint32], checkOrder[uint64], checkOrder[uintptr],
+		checkOrder[celsius], checkOrder[float64],
+	} {
+		check(t)
 	}
 }
