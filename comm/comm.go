@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/onecopy-hpc/onecopy/internal/coll"
@@ -35,6 +36,7 @@ type Comm struct {
 	collectives  coll.Sequence
 
 	shrinkGroup       atomic.Pointer[group.Group] // for the next Shrink; nil before the first
+	subsetTags        sync.Map                    // has the tag of each Subset that is running
 	closed, finalized atomic.Bool
 }
 

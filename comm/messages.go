@@ -11,6 +11,7 @@ import (
 )
 
 // Status describes a message: the rank that is its Source, its Tag, and its Count of elements.
+// ProbeAny and IprobeAny also give the Datatype of those elements, which is zero in the status of any other call.
 type Status = transport.Status
 
 // Request is a send or receive under way, with the methods Wait, Test and Cancel. It is a small value, and the
@@ -141,6 +142,7 @@ func Sendrecv[T any](ctx context.Context, c *Comm, send []T, dst, sendTag int, r
 }
 
 // Probe waits until Recv would find a message, and describes it without receiving it.
+// It fails if the message's elements are not the size of a T: see [Comm.ProbeAny].
 func Probe[T any](ctx context.Context, c *Comm, src, tag int) (Status, error) {
 	datatype, err := elem.DatatypeOf[T]()
 	if err != nil {

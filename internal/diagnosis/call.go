@@ -7,6 +7,7 @@ type callKind uint8
 
 const (
 	collectiveCall callKind = iota // waits for other ranks to call the same collective
+	subsetCall                     // waits for the peer to call Subset with the same ranks
 	sendCall                       // waits for the peer to receive
 	recvCall                       // waits for the peer to send
 	lockCall                       // waits for an unknown rank to release a lock at the peer
@@ -18,8 +19,8 @@ const (
 
 // callKinds classifies the names that a status page holds. Every other name is a collective, such as Barrier or Finalize.
 var callKinds = map[string]callKind{
-	"Send": sendCall, "Ssend": sendCall, "Recv": recvCall, "Probe": recvCall,
-	"SendSubarray": sendCall, "RecvSubarray": recvCall,
+	"Send": sendCall, "Ssend": sendCall, "Recv": recvCall, "Probe": recvCall, "ProbeAny": recvCall,
+	"SendSubarray": sendCall, "RecvSubarray": recvCall, "Subset": subsetCall,
 	"Lock": lockCall, "Get or Flush": flushCall, "Start": startCall, "Wait": waitCall, "Complete": completeCall,
 }
 

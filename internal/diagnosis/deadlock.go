@@ -126,6 +126,7 @@ var remedies = map[callKind]string{
 	sendCall:       "each sends before it receives: use Sendrecv, or post an Irecv before the send",
 	recvCall:       "each receives before it sends: use Sendrecv, or let one of them send first",
 	collectiveCall: "all ranks must call the same collectives in the same order",
+	subsetCall:     "all members must list the same ranks, and make the subsets that they share in the same order",
 	startCall:      "each calls Start before Post: call Post first, since it does not wait",
 	waitCall:       "each calls Wait before Complete: call Complete first",
 }

@@ -67,6 +67,8 @@ func describe(w status.Wait) string {
 		text += fmt.Sprintf(" of %s to %s, %s", size.Format(w.Bytes), peer, tag)
 	case recvCall:
 		text += fmt.Sprintf(" from %s, %s", peer, tag)
+	case subsetCall:
+		text += " with " + peer
 	case startCall:
 		text += " for the Post of " + peer
 	case waitCall:

@@ -24,6 +24,14 @@ const (
 	MaxSize = math.MaxUint32
 )
 
+// These datatypes belong to no element type. Their layouts lie between the kinds and the digests.
+const (
+	// Any is the datatype of a probe that accepts every message.
+	Any Datatype = 1 | (firstDigest-1)<<layoutShift
+	// Value is the datatype of the bytes of an encoded Go value.
+	Value Datatype = 1 | (firstDigest-2)<<layoutShift
+)
+
 // NewDatatype puts a Datatype together from its parts.
 func NewDatatype(size uint32, layout uint16) Datatype {
 	return Datatype(size) | Datatype(layout)<<layoutShift
@@ -43,6 +51,10 @@ func (d Datatype) String() string {
 	kind := reflect.Kind(d.Layout())
 	i := slices.IndexFunc(scalars, func(t reflect.Type) bool { return t.Kind() == kind })
 	switch {
+	case d == 0:
+		return "no datatype"
+	case d == Value:
+		return "an encoded value"
 	case d.Layout() == 0:
 		return fmt.Sprintf("%d untyped bytes", d.Size())
 	case i < 0:

@@ -6,6 +6,7 @@ const (
 	Messages       = iota // the program's own messages
 	Collectives           // the messages of collectives
 	Shrink                // the agreement on the survivors
+	Subsets               // the exchange among the members of a Subset
 	FinalBarrier          // the barrier of Finalize
 	FinalAgreement        // the agreement that replaces that barrier after a failure
 	RMAPassive            // one-sided requests, which a rank serves until all have finalized

@@ -90,10 +90,14 @@ func (c *Channel) IsInOrder(peer int, f *Frame) bool {
 
 // TryProbeDirect is TryRecvDirect for a probe. It needs only the header, and the caller leaves the frame in the link.
 func (c *Channel) TryProbeDirect(datatype, rank, tag int, f *Frame, status *Status) bool {
-	if f.Kind != Eager && f.Kind != RTS || !f.isFor(c, tag) || f.Elem.Size() != elem.Datatype(datatype).Size() {
+	wanted := elem.Datatype(datatype)
+	if f.Kind != Eager && f.Kind != RTS || !f.isFor(c, tag) || f.Elem.Size() != wanted.Size() && wanted != elem.Any {
 		return false
 	}
 	*status = Status{Source: rank, Tag: int(f.Tag), Count: count(int(f.Size), f.Elem)}
+	if wanted == elem.Any {
+		status.Datatype = f.Elem
+	}
 	return true
 }
 

@@ -3,7 +3,7 @@ package match
 import "sync/atomic"
 
 // Lanes is the number of channels in a group.
-const Lanes = 8
+const Lanes = 16
 
 // GroupID is one rank's number for a group, like an MPI context id. Each member chooses its own before it tells the
 // others. So a frame with an id that the machine does not know is for a group that the machine has closed.
@@ -15,7 +15,7 @@ const WorldID GroupID = 0
 // groupIDs is the number of ids. It keeps every channel's number within a positive int32.
 const groupIDs = 1 << 31 / Lanes
 
-// next returns the following id. An id is reused only after 268 million other groups.
+// next returns the following id. An id is reused only after 134 million other groups.
 func (id GroupID) next() GroupID { return (id + 1) % groupIDs }
 
 // Member is one rank of a group.

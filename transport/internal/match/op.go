@@ -92,6 +92,8 @@ type Status struct {
 	Source int // the rank that sent it
 	Tag    int
 	Count  int // its length, in elements
+	// Datatype is the type of those elements. Only a probe for any datatype sets it.
+	Datatype elem.Datatype
 }
 
 // Buffer is the memory of a message.

@@ -1,6 +1,10 @@
 package match
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+)
 
 // Recv starts a receive. It takes the first matching message from the unexpected queue, or else posts the receive. If
 // allocate is not nil, it supplies the buffer once the message's size is known.
@@ -97,6 +101,10 @@ func (op *Op) setStatus(p *peer, tag int32, e *envelope) error {
 		op.Status.Source = op.channel.rankOf(p)
 	}
 	op.Status.Tag, op.Status.Count = int(tag), count(e.size, e.datatype())
+	if op.elem == elem.Any && !op.receiving {
+		op.Status.Datatype = e.datatype()
+		return nil
+	}
 	// A probe moves no data, and its caller may choose the type by the tag that it finds. So a probe checks only the
 	// element size, which the count depends on.
 	suits := e.datatype() == op.elem || !op.receiving && e.datatype().Size() == op.elem.Size()

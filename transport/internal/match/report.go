@@ -1,6 +1,9 @@
 package match
 
-import "github.com/onecopy-hpc/onecopy/transport/status"
+import (
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/transport/status"
+)
 
 // Namer returns the name of the call, such as "Barrier", that an operation with the tag serves. It returns "" for an
 // operation that is always posted, such as a server's receive, which the status page leaves out.
@@ -61,6 +64,8 @@ func (op *Op) report() status.Wait {
 		w.Communicator = uint64(first.Peer)<<32 | uint64(first.ID)
 	}
 	switch {
+	case op.state == probing && op.elem == elem.Any:
+		w.Call = "ProbeAny"
 	case op.state == probing:
 		w.Call = "Probe"
 	case op.reportedAsSubarray && op.receiving:
