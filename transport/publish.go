@@ -72,3 +72,16 @@ func (p *publisher) publish(machine *match.Machine) {
 	r.Written = now
 	p.page.Write(r)
 }
+
+func (g *groupInternals) StatusPage() (page status.Rank, open bool) {
+	e := g.endpoint
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	open = !e.engine.IsShutDown()
+	if open {
+		e.publisher.publish(e.engine.Machine)
+	}
+	page = e.publisher.latest
+	page.Stalled, page.Waits = slices.Clone(page.Stalled), slices.Clone(page.Waits)
+	return page, open
+}

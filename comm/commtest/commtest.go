@@ -23,7 +23,8 @@ type Job struct {
 	Nodes int
 	// Options apply to every rank. With comm.WithInProcess(false), ranks wait just as separate processes do, which is slower here.
 	Options []comm.Option
-	// Timeout ends the ranks' context, which turns a deadlock into errors. The default is DefaultTimeout.
+	// Timeout ends the ranks' context, which turns a deadlock into errors that say who waited for whom.
+	// The default is DefaultTimeout.
 	Timeout time.Duration
 }
 
@@ -40,12 +41,15 @@ func Run(t testing.TB, ranks int, fn func(context.Context, *comm.Comm) error) {
 func (j Job) Run(t testing.TB, fn func(context.Context, *comm.Comm) error) {
 	t.Helper()
 	var failures []error
+	var timeout error // has the same text on all ranks
 	for rank, err := range j.Errors(t.Context(), fn) {
-		if err != nil {
+		if _, timedOut := errors.AsType[*timeoutError](err); timedOut {
+			timeout = err
+		} else if err != nil {
 			failures = append(failures, fmt.Errorf("rank %d: %w", rank, err))
 		}
 	}
-	if err := errors.Join(failures...); err != nil {
+	if err := errors.Join(append(failures, timeout)...); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -54,24 +58,35 @@ var errExited = errors.New("the rank's goroutine exited, as t.Fatal makes it do"
 
 // Errors runs fn as every rank, and returns how each ended. A rank that returns an error or panics is dead
 // to the others, which go on: that is the way to test a program's handling of failure.
+// The error of a rank that the Timeout has ended says what all ranks were doing, and wraps the error that fn returned.
 func (j Job) Errors(ctx context.Context, fn func(context.Context, *comm.Comm) error) []error {
 	nodes := cmp.Or(j.Nodes, 1)
 	if nodes < 1 || j.Ranks < nodes {
 		return []error{fmt.Errorf("%d ranks cannot fill %d nodes", j.Ranks, nodes)}
 	}
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(j.Timeout, DefaultTimeout))
-	defer cancel()
+	watchdog := newWatchdog(ctx, j.Ranks, cmp.Or(j.Timeout, DefaultTimeout))
+	defer watchdog.ctx.cancel(nil)
+	joined := func(ctx context.Context, world *comm.Comm) error {
+		watchdog.worlds[world.Rank()].Store(world)
+		return fn(ctx, world)
+	}
 	race.SetInProcess()
 	errs := make([]error, j.Ranks)
 	var ranks sync.WaitGroup
 	for rank, exchange := range transport.InProcess(j.Ranks) {
 		place := comm.WithPlace(rank, j.Ranks, fmt.Sprint(rank*nodes/j.Ranks), exchange)
-		options := append([]comm.Option{place, comm.WithContext(ctx), comm.WithInProcess(true)}, j.Options...)
+		options := append([]comm.Option{place, comm.WithContext(watchdog.ctx), comm.WithInProcess(true)}, j.Options...)
 		ranks.Go(func() {
 			errs[rank] = errExited
-			errs[rank] = comm.Run(fn, options...)
+			errs[rank] = watchdog.explain(comm.Run(joined, options...))
 		})
 	}
-	ranks.Wait()
+	finished := make(chan struct{})
+	go func() {
+		ranks.Wait()
+		close(finished)
+	}()
+	watchdog.watch(finished)
+	<-finished
 	return errs
 }

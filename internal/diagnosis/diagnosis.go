@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// settleTime is how long a rank's status page must have stayed the same before its waits count. Ranks write their
+	// SettleTime is how long a rank's status page must have stayed the same before its waits count. Ranks write their
 	// pages at different moments, so more recent waits could form a cycle that never existed.
-	settleTime = time.Second
+	SettleTime = time.Second
 	// maxGroups keeps a summary short when all ranks are doing different things.
 	maxGroups = 12
 )
@@ -93,11 +93,15 @@ func (run *Run) ranksWhere(holds func(*Rank) bool) []int {
 }
 
 // isSettled reports whether the rank has waited for the same things for a while, with no traffic.
-func (r *Rank) isSettled() bool { return r.State == Waiting && r.Written.Sub(r.Changed) >= settleTime }
+func (r *Rank) isSettled() bool { return r.State == Waiting && r.isLongAgo(r.Changed) }
+
+// isLongAgo reports whether the settle time had passed since a moment, when the rank wrote its page.
+func (r *Rank) isLongAgo(moment time.Time) bool {
+	return r.Written.Sub(moment) >= cmp.Or(r.settleTime, SettleTime)
+}
 
 func hasRecentTraffic(r *Rank) bool {
-	return (r.State == Waiting || r.State == Computing) && r.Sent.Messages+r.Received.Messages > 0 &&
-		r.Written.Sub(r.LastTraffic) < settleTime
+	return (r.State == Waiting || r.State == Computing) && r.Sent.Messages+r.Received.Messages > 0 && !r.isLongAgo(r.LastTraffic)
 }
 
 // unseen formats the ranks that were not observed. It walks the gaps, because Size comes from another process and may
@@ -191,6 +195,15 @@ func (run *Run) explainBudgets() {
 		run.addFinding("rank %d is behind: it has yet to receive %s, and its budget of %s stalls %s", worst.Number(),
 			size.Format(worst.Queued), size.Format(worst.Budget), subject(worst.StalledSenders(), "", ""))
 	}
+}
+
+// Report returns the lines that explain a timeout: the summary and the findings of each run.
+func Report(runs []Run) []string {
+	var lines []string
+	for _, run := range runs {
+		lines = slices.Concat(lines, run.Summary("not heard from"), run.Findings)
+	}
+	return lines
 }
 
 // Summary returns a line for each group. If some ranks are unseen, a last line lists them with the text unseen.

@@ -36,6 +36,22 @@ type Rank struct {
 	State State `json:"state"`
 	// Run is the same for all ranks of one program, and differs between programs.
 	Run string `json:"run"`
+
+	settleTime time.Duration // replaces SettleTime, unless it is 0
+}
+
+// OfGoroutine returns the Rank for the page of a rank that is a goroutine of this process. The caller has all ranks write their
+// pages at one moment, and so may give a shorter settleTime than SettleTime.
+func OfGoroutine(page status.Rank, open bool, settleTime time.Duration) Rank {
+	r := Rank{Rank: page, State: Computing, settleTime: settleTime}
+	r.Busy = false // the process's CPU time may be another rank's, or another test's
+	switch {
+	case !open:
+		r.State = Gone
+	case len(page.Waits) > 0:
+		r.State = Waiting
+	}
+	return r
 }
 
 // Number returns the rank's number in the world.

@@ -9,6 +9,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/spares"
 	"github.com/onecopy-hpc/onecopy/transport"
+	"github.com/onecopy-hpc/onecopy/transport/status"
 )
 
 // Group is a numbered set of ranks. It is safe for concurrent use.
@@ -48,6 +49,8 @@ type Internals interface {
 	// NameCalls makes the rank's status page show an operation on a lane as the call that name gives for its tag,
 	// and not as a send or receive. Operations that get "" are left out. Name must be quick, and must not call the transport.
 	NameCalls(lane int, name func(tag int) string)
+	// StatusPage brings the rank's status page up to date, and returns a copy. If the rank has ended, it returns the last page and false.
+	StatusPage() (page status.Rank, open bool)
 	// FailedRequest returns a request that has failed with err, for a caller whose own checks refuse to start one.
 	FailedRequest(err error) transport.Request
 	// SmallAllgather exchanges data through the collective slots, within the limits in package lane.

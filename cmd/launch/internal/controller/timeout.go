@@ -59,10 +59,7 @@ func (c *controller) addStatusPages(f wire.Frame) {
 
 // endInspection reports what the agents have answered so far, and ends the job.
 func (c *controller) endInspection() {
-	var lines []string
-	for _, run := range diagnosis.Diagnose(c.inspection.ranks) {
-		lines = append(append(lines, run.Summary("not heard from")...), run.Findings...)
-	}
+	lines := diagnosis.Report(diagnosis.Diagnose(c.inspection.ranks))
 	for _, n := range c.nodes {
 		if c.inspection.deadline != nil && !c.inspection.answered[n.First] {
 			lines = append(lines, fmt.Sprintf("The agent of %s on %s did not answer in %v.", n.Ranks(), n.Host, inspectionTimeout))
