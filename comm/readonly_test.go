@@ -29,6 +29,7 @@ func TestATableCanBeSentButIsNoReceiveBuffer(t *testing.T) {
 		r.is(errorOf(comm.Recv(r.ctx, r.Comm, data, r.previous(), 0)), mappings.ErrReadOnly)
 		r.is(errorOf(comm.Irecv(r.Comm, data[1:], r.previous(), 0).Wait(r.ctx)), mappings.ErrReadOnly)
 		r.is(errorOf(comm.Sendrecv(r.ctx, r.Comm, nil, r.next(), 1, data, r.previous(), 0)), mappings.ErrReadOnly)
+		r.is(errorOf(comm.RecvSubarray(r.ctx, r.Comm, data[1:], secondColumn(long/2), r.previous(), 0)), mappings.ErrReadOnly)
 		r.expect(pattern(0, long), r.previous(), comm.AnyTag)
 		r.got(sending.Wait(r.ctx))
 	})

@@ -91,11 +91,16 @@ func TestSmallCollectivesAndMessagesAllocateNothing(t *testing.T) {
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(math.MaxInt64 - 1))
 	for _, s := range settings(comm.DefaultRecvBudget) {
 		s.run(t, 5, func(r *rank) {
-			sum, got := []float64{1}, []float64{0}
+			sum, got, matrix := []float64{1}, []float64{0}, make([]float64, 4)
 			round := func() {
 				if r.Barrier(r.ctx) != nil || errorOf(comm.Sendrecv(r.ctx, r.Comm, sum, r.next(), 0, got, r.previous(), 0)) != nil ||
 					comm.Allreduce(r.ctx, r.Comm, sum, got, comm.Sum) != nil || comm.Allreduce(r.ctx, r.Comm, got, got, comm.Max) != nil {
 					r.check(false, "a round failed")
+				}
+				column := comm.Subarray{Shape: []int{2, 2}, Start: []int{0, 1}, Size: []int{2, 1}}
+				if comm.SendSubarray(r.ctx, r.Comm, matrix, column, r.next(), 0) != nil ||
+					errorOf(comm.RecvSubarray(r.ctx, r.Comm, matrix, column, r.previous(), 0)) != nil {
+					r.check(false, "a column failed")
 				}
 			}
 			if r.Rank() > 0 {

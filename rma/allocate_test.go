@@ -80,12 +80,16 @@ func TestATableCanBeReadButNotWritten(t *testing.T) {
 			same(two, []int{4, 5})
 			same(got(rma.FetchAndOp(r.ctx, w, 0, target, 1, comm.NoOp)), 5)
 			for _, err := range []error{
+				w.PutSubarray(r.ctx, two, comm.Subarray{}, target, 0, comm.Subarray{}),
 				w.Put(r.ctx, two, target, 0), rma.Accumulate(r.ctx, w, two, target, 0, comm.Sum),
 				errorOf(rma.FetchAndOp(r.ctx, w, 1, target, 0, comm.Sum)), errorOf(rma.CompareAndSwap(r.ctx, w, 4, 1, target, 0)),
 			} {
 				same(strings.Contains(fmt.Sprint(err), "is a table"), true)
 			}
 			is(w.Get(r.ctx, table.Data(), target, 0), mappings.ErrReadOnly)
+			must(w.GetSubarray(r.ctx, two[:1], comm.Subarray{}, target, 1, comm.Subarray{}))
+			same(two, []int{5, 5})
+			is(w.GetSubarray(r.ctx, table.Data(), comm.Subarray{}, target, 0, comm.Subarray{}), mappings.ErrReadOnly)
 			is(w.Rget(r.ctx, table.Data(), target, 0).Wait(r.ctx), mappings.ErrReadOnly)
 			is(rma.GetAccumulate(r.ctx, w, two, table.Data(), target, 0, comm.Sum), mappings.ErrReadOnly)
 		}

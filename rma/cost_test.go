@@ -51,6 +51,10 @@ var operations = []struct {
 	run  func(*rank, *rma.Window[int])
 }{
 	{"PutFlush", func(r *rank, w *rma.Window[int]) { must(w.Put(r.ctx, element, 1, 0), w.Flush(r.ctx, 1)) }},
+	{"PutAndGetSubarray", func(r *rank, w *rma.Window[int]) {
+		part := comm.Subarray{Shape: []int{1, 1}, Start: []int{0, 0}, Size: []int{1, 1}}
+		must(w.PutSubarray(r.ctx, element, part, 1, 0, part), w.GetSubarray(r.ctx, element, part, 1, 0, part))
+	}},
 	{"RgetFlush", func(r *rank, w *rma.Window[int]) { w.Rget(r.ctx, element, 1, 0); must(w.Flush(r.ctx, 1)) }},
 	{"FetchAndOp", func(r *rank, w *rma.Window[int]) { got(rma.FetchAndOp(r.ctx, w, 1, 1, 0, comm.Sum)) }},
 	{"LockUnlock", func(r *rank, w *rma.Window[int]) { must(w.Lock(r.ctx, rma.Exclusive, 2), w.Unlock(r.ctx, 2)) }},

@@ -40,6 +40,8 @@ func (s *server) onRequest(status transport.Status) bool {
 		}
 		s.replyOutcome(origin, h, s.refused[origin])
 		delete(s.refused, origin)
+	case h.Call == callPutSubarray || h.Call == callGetSubarray:
+		s.accessSubarray(origin, h, s.request.bytes()[headerSize:status.Count])
 	default:
 		s.access(origin, h, s.request.bytes()[headerSize:status.Count])
 	}
@@ -146,10 +148,14 @@ func (s *server) finishUpdate(origin int, h *header, old []byte, err error) {
 
 // reply starts sending a reply, if the request asks for one.
 func (s *server) reply(origin int, h *header, data []byte, source replySource) {
-	if h.Reply <= 0 {
-		return
+	if h.Reply > 0 {
+		s.trackReply(s.group.HandlerSend(s.channel, bytesOf(data), origin, int(h.Reply)), source)
 	}
-	if request := s.group.HandlerSend(s.channel, bytesOf(data), origin, int(h.Reply)); request != (transport.Request{}) {
+}
+
+// trackReply adds the request of a reply to s.replies, unless the reply has left at once.
+func (s *server) trackReply(request transport.Request, source replySource) {
+	if request != (transport.Request{}) {
 		s.replies = append(s.replies, sentReply{request, source})
 		s.bufferedBytes += source.buffered
 	}

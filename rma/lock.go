@@ -252,7 +252,7 @@ func (w *window) acquireRemote(ctx context.Context, t *targetState, kind LockKin
 // changed other data that the lock guards.
 func (w *window) awaitGrant(ctx context.Context, t *targetState, h header) error {
 	result := make([]outcome, 1)
-	err := w.awaitReply(ctx, t, h, elem.Bytes(result))
+	err := w.awaitReply(ctx, t, h, elem.Bytes(result), nil)
 	if err == nil && result[0].Problem == noProblem {
 		err = t.messageError(ctx, w.channel.Send(ctx, bytesOf(nil), t.rank, tagLockAck, transport.Standard))
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/strided"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -32,9 +33,13 @@ func (w *window) send(ctx context.Context, t *targetState, h header, payload []b
 	m, _ := messages.Get().(*message)
 	defer messages.Put(m)
 	*m.header() = h
-	length := headerSize + copy(m.bytes()[headerSize:], payload)
+	return w.sendMessage(ctx, t, m, headerSize+copy(m.bytes()[headerSize:], payload))
+}
+
+// sendMessage is send for a request that is in the first length bytes of m.
+func (w *window) sendMessage(ctx context.Context, t *targetState, m *message, length int) error {
 	err := w.group.SendBatched(ctx, w.channel, bytesOf(m.bytes()[:length]), t.rank, tagRequest)
-	if err != nil && !h.updates() {
+	if err != nil && !m.header().updates() {
 		err = withdrawnError(ctx, err)
 	}
 	return t.messageError(ctx, err)
@@ -91,19 +96,32 @@ func (w *window) roundTripPiece(ctx context.Context, t *targetState, h header, p
 	if err := w.sendPiece(ctx, t, h, payload, begun); err != nil {
 		return err
 	}
-	err := w.awaitReply(ctx, t, h, reply)
+	return w.awaitData(ctx, t, h, reply, nil)
+}
+
+// awaitData is awaitReply for a request that may move data, and so has to be complete at the next flush.
+func (w *window) awaitData(ctx context.Context, t *targetState, h header, reply []byte, part *strided.Layout) error {
+	err := w.awaitReply(ctx, t, h, reply, part)
 	if err != nil && !h.synchronizes() {
 		t.sent.Add(1) // the request may still be on its way, so the next flush must wait for it
 	}
 	return err
 }
 
-// awaitReply receives the reply to the request with header h.
-func (w *window) awaitReply(ctx context.Context, t *targetState, h header, reply []byte) error {
+// awaitReply receives the reply to the request with header h. Unless part is nil, the reply goes to that subarray of reply.
+func (w *window) awaitReply(ctx context.Context, t *targetState, h header, reply []byte, part *strided.Layout) error {
+	want := len(reply)
+	if part != nil {
+		want = part.Size()
+	}
 	var status transport.Status
 	var unreceived bool
 	err := w.runStep(ctx, t, h.updates(), func(ctx context.Context) (err error) {
-		status, err = w.channel.Recv(ctx, bytesOf(reply), t.rank, int(h.Reply))
+		if part == nil {
+			status, err = w.channel.Recv(ctx, bytesOf(reply), t.rank, int(h.Reply))
+		} else {
+			status, err = w.group.RecvSubarray(ctx, w.channel, bytesOf(reply), *part, t.rank, int(h.Reply))
+		}
 		unreceived = ended(ctx, err)
 		return t.messageError(ctx, err)
 	})
@@ -114,7 +132,7 @@ func (w *window) awaitReply(ctx context.Context, t *targetState, h header, reply
 	if h.synchronizes() {
 		err = withdrawnError(ctx, err)
 	}
-	return t.checkReply(h, len(reply), status, err)
+	return t.checkReply(h, want, status, err)
 }
 
 // checkReply turns a short reply, which is how a server refuses a request, into a RangeError.
@@ -190,7 +208,7 @@ func (w *window) finishFlush(ctx context.Context, c confirmation) error {
 		return cmp.Or(c.err, requestErr)
 	}
 	result := make([]outcome, 1)
-	if err := w.awaitReply(ctx, t, c.header, elem.Bytes(result)); err != nil {
+	if err := w.awaitReply(ctx, t, c.header, elem.Bytes(result), nil); err != nil {
 		return err
 	}
 	t.flushed.Store(c.sent) // a slower, concurrent flush may lower the count, which only costs an extra round trip

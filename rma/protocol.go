@@ -43,6 +43,8 @@ const (
 	callPut      call = iota + 1 // offset and count are in bytes, since one element may be longer than a payload
 	callPutLarge                 // like callPut, but the data follows in a message of its own, whose tag is Reply
 	callGet
+	callPutSubarray // the payload is a strided.Layout and a piece of its packed form. Offset is that of its array, and count that of the piece, in bytes
+	callGetSubarray // the payload is a strided.Layout, and offset is that of its array, in bytes
 	callAccumulate
 	callGetAccumulate
 	callCompareAndSwap // the payload is the expected value and the new one
@@ -58,7 +60,7 @@ const (
 
 // updates reports whether the request changes the target's part.
 func (h header) updates() bool {
-	reads := h.Call == callGet || h.Call == callGetAccumulate && h.Op == reduce.NoOp
+	reads := h.Call == callGet || h.Call == callGetSubarray || h.Call == callGetAccumulate && h.Op == reduce.NoOp
 	return !reads && !h.synchronizes()
 }
 
@@ -111,6 +113,8 @@ func callOfTag(tag int) string {
 		return "Lock"
 	case tag >= tagReplies && call(tag%calls) == callPutLarge:
 		return "Put"
+	case tag >= tagReplies && call(tag%calls) == callGetSubarray:
+		return "GetSubarray"
 	case tag >= tagReplies:
 		return "Get or Flush"
 	}

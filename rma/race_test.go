@@ -69,6 +69,15 @@ var races = map[string]struct {
 		u.run(r, 3, func() { must(w.Put(r.ctx, []int{2}, 1, 0)) }, 0, func() { must(w.Get(r.ctx, []int{0}, 1, 0)) })
 		must(w.Free(r.ctx))
 	}},
+	"a PutSubarray and a GetSubarray": {settings[:2], func(r *rank, u *unordered) {
+		w, done := open[int](r, 4)
+		defer done()
+		column := comm.Subarray{Shape: []int{2, 2}, Start: []int{0, 1}, Size: []int{2, 1}}
+		must(w.Fence(r.ctx))
+		u.run(r, 3, func() { must(w.PutSubarray(r.ctx, []int{1, 2}, comm.Subarray{}, 1, 0, column)) },
+			0, func() { must(w.GetSubarray(r.ctx, []int{0, 0}, comm.Subarray{}, 1, 0, column)) })
+		must(w.Free(r.ctx))
+	}},
 	"two Puts under shared locks": {settings[:1], func(r *rank, u *unordered) {
 		w, done := open[int](r, 1)
 		defer done()

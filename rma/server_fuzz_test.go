@@ -13,6 +13,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm/commtest"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
+	"github.com/onecopy-hpc/onecopy/internal/strided"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -23,6 +24,15 @@ func FuzzRequest(f *testing.F) {
 			h.Call, h.Op = kind, max(h.Op, reduce.Sum)
 			for _, payload := range []string{"", "odd", "sixteen bytes..."} {
 				f.Add(append(bufferFor(h).Bytes, payload...))
+			}
+		}
+	}
+	for _, kind := range []call{callPutSubarray, callGetSubarray} {
+		for _, rows := range []int{2, 3} { // the window has room for two
+			column, _ := strided.Describe(strided.Subarray{Shape: []int{rows, 2}, Start: []int{0, 1}, Size: []int{rows, 1}}, 8)
+			for _, h := range []header{{}, {Reply: 99}, {Offset: 8}, {Offset: -8}, {Count: 8}, {Count: -8}} {
+				h.Call = kind
+				f.Add(append(column.Append(bufferFor(h).Bytes), "sixteen bytes..."...))
 			}
 		}
 	}

@@ -20,7 +20,7 @@ const (
 // callKinds classifies the names that a status page holds. Every other name is a collective, such as Barrier or Finalize.
 var callKinds = map[string]callKind{
 	"Send": sendCall, "Ssend": sendCall, "Recv": recvCall, "Probe": recvCall, "ProbeAny": recvCall,
-	"SendSubarray": sendCall, "RecvSubarray": recvCall, "Subset": subsetCall,
+	"SendSubarray": sendCall, "RecvSubarray": recvCall, "GetSubarray": flushCall, "Subset": subsetCall,
 	"Lock": lockCall, "Get or Flush": flushCall, "Start": startCall, "Wait": waitCall, "Complete": completeCall,
 }
 

@@ -69,6 +69,11 @@ func Describe(part Subarray, elemSize int) (l Layout, err error) {
 	return l, nil
 }
 
+// Whole returns the layout of all of an array that exists, so that its size cannot overflow.
+func Whole(arrayLen, elemSize int) Layout {
+	return Layout{end: arrayLen * elemSize, size: arrayLen * elemSize, arrayLen: arrayLen}
+}
+
 // check returns the number of elements in the whole array, or what is wrong with the subarray.
 func (part Subarray) check(elemSize int) (arrayLen int, err error) {
 	if len(part.Start) != len(part.Shape) || len(part.Size) != len(part.Shape) {
@@ -128,6 +133,9 @@ func (l *Layout) ArrayLen() int { return l.arrayLen }
 
 // IsContiguous reports whether the subarray has no gaps, so that Span is its packed form.
 func (l *Layout) IsContiguous() bool { return l.depth == 0 }
+
+// First returns the offset in the array of the subarray's first byte.
+func (l *Layout) First() int { return l.first }
 
 // Span returns the bytes of the array from the subarray's first to its last.
 func (l *Layout) Span(array []byte) []byte { return array[l.first:l.end] }

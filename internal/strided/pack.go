@@ -1,7 +1,5 @@
 package strided
 
-import "slices"
-
 // direction says which way bytes move between an array and the packed form.
 type direction bool
 
@@ -95,39 +93,5 @@ func copyRuns(dst []byte, dstStride int, src []byte, srcStride, length, count in
 		for i := range count {
 			copy(dst[i*dstStride:][:length], src[i*srcStride:][:length])
 		}
-	}
-}
-
-// Copy copies one subarray to another of the same Size, in the order of their packed forms. They must not overlap.
-func Copy(dst []byte, to *Layout, src []byte, from *Layout) {
-	switch {
-	case to.size != from.size:
-		panic("strided: the subarrays differ in size")
-	case to.IsContiguous():
-		from.Pack(to.Span(dst), src, 0)
-	case from.IsContiguous():
-		to.Unpack(dst, from.Span(src), 0)
-	case slices.EqualFunc(to.loops(), from.loops(), func(a, b loop) bool { return a.packed == b.packed }):
-		copyAlike(to.Span(dst), to.loops(), from.Span(src), from.loops(), to.size)
-	default:
-		var scratch [8 << 10]byte
-		for offset := 0; offset < to.size; offset += len(scratch) {
-			piece := scratch[:min(len(scratch), to.size-offset)]
-			from.Pack(piece, src, offset)
-			to.Unpack(dst, piece, offset)
-		}
-	}
-}
-
-// copyAlike copies size bytes between subarrays whose loops differ only in their strides.
-func copyAlike(dst []byte, to []loop, src []byte, from []loop, size int) {
-	outer := len(to) - 1
-	step := to[outer].packed
-	if outer == 0 {
-		copyRuns(dst, to[0].stride, src, from[0].stride, step, size/step)
-		return
-	}
-	for i := range size / step {
-		copyAlike(dst[i*to[outer].stride:], to[:outer], src[i*from[outer].stride:], from[:outer], step)
 	}
 }

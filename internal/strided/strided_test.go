@@ -125,3 +125,53 @@ func TestBadSubarraysAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestCopyWithinOneArrayReadsBeforeItWrites(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 6))
+	for range 100 {
+		size := []int{1 + random.IntN(50), 1 + random.IntN(50)}
+		src, dst := newSample(t, random, size, 8), newSample(t, random, []int{size[1], size[0]}, 8)
+		// The subarrays start near each other and have different gaps, so that some bytes move up and others down.
+		srcAt, dstAt := random.IntN(500), random.IntN(500)
+		array := slices.Concat(src.array, dst.array, make([]byte, 500))
+		want := slices.Clone(array)
+		for i, offset := range dst.offsets {
+			want[dstAt+offset] = array[srcAt+src.offsets[i]]
+		}
+		strided.Copy(array[dstAt:], &dst.layout, array[srcAt:], &src.layout)
+		if !bytes.Equal(array, want) {
+			t.Fatalf("the copy from %v at %d to %v at %d is wrong", src.part, srcAt, dst.part, dstAt)
+		}
+	}
+}
+
+// A layout from another process never leads outside its array, and one from Append is decoded to the same runs.
+func FuzzDecode(f *testing.F) {
+	const arrayBytes = 1 << 12
+	random := rand.New(rand.NewPCG(7, 8))
+	for range 30 {
+		layout, _ := strided.Describe(stridedtest.Around(random, randomSize(random)), 1)
+		encoded := layout.Append(nil)
+		decoded, rest, ok := strided.Decode(encoded, layout.ArrayLen())
+		if layout.Size() > 0 && (!ok || len(rest) > 0 || !slices.Equal(runsOf(&decoded, layout.ArrayLen()), runsOf(&layout, layout.ArrayLen()))) {
+			f.Fatalf("%+v is decoded as %+v", layout, decoded)
+		}
+		f.Add(encoded)
+		damaged := slices.Clone(encoded)
+		damaged[random.IntN(len(damaged))] = 0xff
+		f.Add(damaged)
+	}
+	f.Fuzz(func(_ *testing.T, encoded []byte) {
+		if layout, _, ok := strided.Decode(encoded, arrayBytes); ok {
+			layout.Unpack(make([]byte, arrayBytes), make([]byte, layout.Size()), 0)
+		}
+	})
+}
+
+// runsOf returns the offset and the length of each run.
+func runsOf(layout *strided.Layout, arrayBytes int) (runs [][2]int) {
+	layout.ForEachRun(make([]byte, arrayBytes), layout.Size(), func(run []byte) {
+		runs = append(runs, [2]int{arrayBytes - cap(run), len(run)})
+	})
+	return runs
+}
