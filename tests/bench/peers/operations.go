@@ -56,6 +56,7 @@ const (
 	streamDepth = 64 // like the next two, a constant of both programs
 	burstDepth  = 16
 	exchanges   = 6
+	matrixRoom  = 4 // the matrix of a subarray is three times as wide, and may have one more row
 	maxBuffer   = 16 * size.MiB
 )
 
@@ -70,6 +71,7 @@ var operations = slices.Concat(
 		"Exchange", "ExchangeWaitAny", "ExchangeTest", "ExchangeTestAny", "ExchangeTestAll"),
 	like(operation{family: message, element: bytewise, messages: onePerRank}, "FanIn", "AllPairs"),
 	like(operation{family: message, traffic: noPayload}, "Cancel"),
+	like(operation{family: message, element: float, messages: matrixRoom, perStep: 2}, "ColumnPingPong", "BlockPingPong"),
 
 	like(operation{family: collective}, "Barrier"),
 	like(operation{family: collective, element: bytewise}, "Bcast"),
@@ -90,6 +92,7 @@ var operations = slices.Concat(
 		"PutFlush", "Get", "CreatedPutFlush", "CreatedGet", "PutFence", "GetFence", "PostStartWait", "PostStartTest",
 		"LockPut", "LockGet", "LockAllPut"),
 	like(operation{family: oneSided, element: float}, "Accumulate", "GetAccumulate"),
+	like(operation{family: oneSided, element: float, messages: matrixRoom}, "ColumnPutFlush", "BlockPutFlush", "ColumnGet", "BlockGet"),
 	like(operation{family: oneSided, element: float, messages: onePerRank}, "LockContended"),
 	like(operation{family: oneSided, element: bytewise, messages: burstDepth, perStep: burstDepth}, "PutFlushLocal", "Rput", "Rget"),
 	like(operation{family: oneSided, element: float, messages: burstDepth, perStep: burstDepth}, "Raccumulate", "RgetAccumulate"),

@@ -34,6 +34,7 @@ type bench struct {
 	exposed []byte // this rank's part of the operation's window
 	counts  []int  // for the collectives whose parts differ in length
 	reqs    [streamDepth]comm.Request
+	part    comm.Subarray
 
 	// An operation has at most one window. Go needs one for each element type, where MPI has one for all.
 	byteWindow   *rma.Window[byte]

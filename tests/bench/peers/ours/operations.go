@@ -89,6 +89,13 @@ var operations = map[string]operation{
 	"FetchAddContended": {(*bench).fetchAddContended, (*bench).withLockedInts},
 	"CompareAndSwap":    {(*bench).compareAndSwap, (*bench).withLockedInts},
 
+	"ColumnPingPong": {(*bench).subarrayPingPong, (*bench).withColumn},
+	"BlockPingPong":  {(*bench).subarrayPingPong, (*bench).withBlock},
+	"ColumnPutFlush": {(*bench).subarrayPutFlush, (*bench).withLockedColumn},
+	"BlockPutFlush":  {(*bench).subarrayPutFlush, (*bench).withLockedBlock},
+	"ColumnGet":      {(*bench).subarrayGet, (*bench).withLockedColumn},
+	"BlockGet":       {(*bench).subarrayGet, (*bench).withLockedBlock},
+
 	"FlagPingPong":   {(*bench).flagPingPong, (*bench).withFlags},
 	"FlagExchange":   {(*bench).flagExchange, (*bench).withFlags},
 	"AtomicStore":    {(*bench).atomicStore, (*bench).withFlags},
