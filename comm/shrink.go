@@ -22,6 +22,7 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 		return nil, fmt.Errorf("shrinking: %w", err)
 	}
 	defer c.collectives.Resume()
+	c.group.Channel(lane.Halos).Close() // a neighbour that waits for this rank in Halo.Exchange must come to Shrink too
 	// An agreement uses up its channel, so each Shrink also sets up a group for the next Shrink of the same communicator.
 	shrunk, inShrunk := c.group.New()
 	next, inNext := c.group.New()

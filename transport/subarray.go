@@ -30,16 +30,6 @@ func (g *groupInternals) SendSubarray(ctx context.Context, c *Channel, array Buf
 	return err
 }
 
-func (g *groupInternals) IsendSubarray(c *Channel, array Buffer, layout strided.Layout, dst, tag int) Request {
-	c.engine.Lock()
-	defer c.engine.UnlockAfterIsend()
-	op := c.startSubarraySend(array, &layout, dst, tag, false)
-	if op == nil {
-		return Request{}
-	}
-	return c.endpoint.request(op)
-}
-
 func (g *groupInternals) HandlerSendSubarray(c *Channel, array Buffer, layout strided.Layout, dst, tag int) Request {
 	if c.engine.IsShutDown() || layout.IsContiguous() {
 		return g.HandlerSend(c, Buffer{Bytes: layout.Span(array.Bytes), Elem: array.Elem}, dst, tag)
@@ -76,19 +66,6 @@ func (g *groupInternals) RecvSubarray(ctx context.Context, c *Channel, array Buf
 	op := c.startSubarrayRecv(array, &layout, src, tag)
 	op.ReportAsSubarray()
 	return c.endpoint.complete(ctx, op)
-}
-
-func (g *groupInternals) IrecvSubarray(c *Channel, array Buffer, layout strided.Layout, src, tag int) Request {
-	if layout.IsContiguous() {
-		return c.Irecv(Buffer{Bytes: layout.Span(array.Bytes), Elem: array.Elem}, src, tag)
-	}
-	c.engine.Lock()
-	defer c.engine.Unlock()
-	r := c.endpoint.request(c.startSubarrayRecv(array, &layout, src, tag))
-	if c.engine.Machine.HasBacklog() {
-		c.engine.PollOnce() // the receive may have to ask a sender that is out of credit
-	}
-	return r
 }
 
 // recvSubarrayFastPath is recvFastPath for a subarray. That holds the lock from its copy on, so one buffer serves all goroutines.

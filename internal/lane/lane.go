@@ -11,6 +11,7 @@ const (
 	FinalAgreement        // the agreement that replaces that barrier after a failure
 	RMAPassive            // one-sided requests, which a rank serves until all have finalized
 	RMAActive             // the signals of Post, Start, Complete and Wait
+	Halos                 // the faces that the halos of a grid exchange
 )
 
 // A small group on one node can bypass the lane Collectives, through the collective slots in shared memory.

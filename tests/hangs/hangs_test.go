@@ -67,6 +67,8 @@ func TestHangsAreExplained(t *testing.T) {
 			"rank 0 is in Send of 8 B to rank 1, tag 5; rank 1 is in Send of 8 B to rank 0, tag 5", "use Sendrecv"}},
 		"a full budget": {2, 1, "64K", "last-first", "1", []string{
 			"Send of 64 B to rank 1, tag 1; rank 1 is in Recv from rank 0, tag 2", "rank 1's budget of 64 KiB", "ONECOPY_RECV_BUDGET"}},
+		"a skipped halo exchange": {2, 1, "16M", "skip-exchange", "1", []string{
+			"rank 0 is in Halo.Exchange on communicator", "rank 1 is in Barrier", "the same collectives in the same order"}},
 		"an odd one":              {4, 1, "16M", "odd-one", "1", oddOne},
 		"an odd one on two nodes": {4, 2, "16M", "odd-one", "1", oddOne},
 	} {
