@@ -1,5 +1,5 @@
-// Heat lets heat spread through a square plate, of which each rank has a strip of rows. A rank reads the edge of a
-// neighbour on its node in place, from a shared window, and exchanges a copy with one on another node.
+// Heat lets heat spread through a square plate, of which each rank has a strip of rows. Before each Jacobi step,
+// the ranks exchange the rows at their edges with a [comm.Halo].
 // The result is the same, to the bit, on any number of ranks and nodes.
 //
 //	launch -n 4 --simulate-nodes 2 heat -size 2048 -steps 500

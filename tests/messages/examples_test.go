@@ -23,10 +23,19 @@ func TestFarmSurvivesACrash(t *testing.T) {
 }
 
 func TestHeatGivesWhatOneProcessDoes(t *testing.T) {
-	onAllLinks(t, 5, func(t *testing.T, job workload.Job) {
-		command := []string{harness.Binary(t, "examples/heat"), "-size", "64", "-steps", "100"}
+	expectResultOfOneProcess(t, 5, "checksum", "examples/heat", "-size", "64", "-steps", "100")
+}
+
+func TestCGGivesWhatOneProcessDoes(t *testing.T) {
+	expectResultOfOneProcess(t, 4, "mean", "examples/cg", "-size", "15")
+}
+
+// expectResultOfOneProcess runs an example that prints a result with the given name, and then its time.
+func expectResultOfOneProcess(t *testing.T, ranks int, result, example string, args ...string) {
+	onAllLinks(t, ranks, func(t *testing.T, job workload.Job) {
+		command := append([]string{harness.Binary(t, example)}, args...)
 		want, _, _ := strings.Cut(harness.Succeed(t, command).Stdout, " in ")
-		if got := job.Start(t, command).Wait(); got.Code != 0 || !strings.Contains(want, "checksum") || !strings.HasPrefix(got.Stdout, want) {
+		if got := job.Start(t, command).Wait(); got.Code != 0 || !strings.Contains(want, result) || !strings.HasPrefix(got.Stdout, want) {
 			t.Errorf("want %q, got %+v", want, got)
 		}
 	})
