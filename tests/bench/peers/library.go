@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -18,9 +19,9 @@ const sources = "tests/bench/peers"
 
 // library is onecopy or an MPI, with the programs built for it.
 type library struct {
-	name            string
-	workloads, heat string
-	heatArguments   func(size, steps string) []string
+	name      string
+	workloads string
+	examples  map[string]string // the path of each, by its name
 	// launcher returns the command that starts a job, up to the program.
 	launcher func(layout) []string
 }
@@ -56,8 +57,8 @@ func build(command ...string) error {
 }
 
 func buildOnecopy(checkout, cache string) (*library, error) {
-	l := &library{name: "onecopy in " + filepath.Base(checkout), workloads: cache + "/ours", heat: cache + "/heat"}
-	l.heatArguments = func(size, steps string) []string { return []string{"-size", size, "-steps", steps} }
+	l := &library{name: "onecopy in " + filepath.Base(checkout), workloads: cache + "/ours"}
+	l.examples = map[string]string{"heat": cache + "/heat", "cg": cache + "/cg"}
 	l.launcher = func(shape layout) []string {
 		line := []string{cache + "/launch", "-n", strconv.Itoa(shape.ranks)}
 		if shape.nodes > 1 {
@@ -66,7 +67,7 @@ func buildOnecopy(checkout, cache string) (*library, error) {
 		return line
 	}
 	return l, build("env", "CGO_ENABLED=0", "go", "build", "-C", checkout, "-buildvcs=false", "-o", cache+"/",
-		"./cmd/launch", "./examples/heat", "./"+sources+"/ours")
+		"./cmd/launch", "./examples/...", "./"+sources+"/ours")
 }
 
 func buildMPI(prefix, cache string) (*library, error) {
@@ -75,7 +76,7 @@ func buildMPI(prefix, cache string) (*library, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s --version: %w\n%s", mpiexec, err, banner)
 	}
-	l := &library{heatArguments: func(size, steps string) []string { return []string{size, steps} }}
+	l := &library{examples: map[string]string{}}
 	version := regexp.MustCompile(`\d+\.\d+(\.\d+)?`).Find(banner)
 	if strings.Contains(string(banner), "HYDRA") {
 		l.name, l.launcher = "MPICH "+string(version), func(shape layout) []string { return hydra(mpiexec, shape) }
@@ -86,23 +87,33 @@ func buildMPI(prefix, cache string) (*library, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.heat, err = compile(prefix, "heat.c", cache, banner)
-	return l, err
+	for _, name := range []string{"heat", "cg"} {
+		l.examples[name], err = compile(prefix, name+".c", cache, banner)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return l, nil
 }
 
 // compile returns the path of a C program. It runs mpicc only if the cache has none for this source and version of MPI.
 func compile(prefix, name, cache string, version []byte) (string, error) {
 	source := filepath.Join(sources, "c", name)
-	text, err := os.ReadFile(source)
-	if err != nil {
-		return "", err
+	inputs := version
+	headers, _ := filepath.Glob(filepath.Join(sources, "c/*.h")) // the pattern is valid
+	for _, path := range append(headers, source) {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			return "", err
+		}
+		inputs = slices.Concat(inputs, text)
 	}
-	program := filepath.Join(cache, strings.TrimSuffix(name, ".c")+"-"+digest(append(text, version...)))
+	program := filepath.Join(cache, strings.TrimSuffix(name, ".c")+"-"+digest(inputs))
 	if _, err := os.Stat(program); err == nil {
 		return program, nil
 	}
 	partial := fmt.Sprint(program, ".", os.Getpid())
-	err = build("env", "OMPI_CC=cc", "MPICH_CC=cc", filepath.Join(prefix, "bin/mpicc"), "-O2", source, "-o", partial,
+	err := build("env", "OMPI_CC=cc", "MPICH_CC=cc", filepath.Join(prefix, "bin/mpicc"), "-O2", source, "-o", partial,
 		"-Wl,-rpath,"+filepath.Join(prefix, "lib"))
 	if err != nil {
 		return "", err

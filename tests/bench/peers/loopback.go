@@ -27,6 +27,8 @@ func (r *row) usedItsLink(steps, carried int) bool {
 		return true
 	case r.operation.traffic == betweenNodes && r.nodes > 1:
 		return carried >= steps*max(r.bytes, 1)
+	case r.operation.traffic == facesBetweenNodes && r.nodes > 1:
+		return carried >= steps*packetHeaders
 	}
 	return carried < background+steps*max(r.bytes/2, packetHeaders)
 }

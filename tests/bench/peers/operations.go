@@ -31,6 +31,7 @@ const (
 	collective
 	lifecycle // making and freeing communicators and windows
 	oneSided
+	halo
 )
 
 // element is the type of an operation's data. Its value is the type's size.
@@ -49,6 +50,7 @@ const (
 	betweenNodes traffic = iota // if the job has several
 	withinNode
 	noPayload
+	facesBetweenNodes // as betweenNodes, but only a small part of the row's size travels
 )
 
 const (
@@ -97,6 +99,8 @@ var operations = slices.Concat(
 	like(operation{family: oneSided, element: bytewise, messages: burstDepth, perStep: burstDepth}, "PutFlushLocal", "Rput", "Rget"),
 	like(operation{family: oneSided, element: float, messages: burstDepth, perStep: burstDepth}, "Raccumulate", "RgetAccumulate"),
 	like(operation{family: oneSided, element: bytewise, messages: onePerRank}, "PutFlushAll"),
+
+	haloOperations,
 )
 
 // like returns a copy of the model under each name.

@@ -27,7 +27,8 @@ var (
 	tcpGoal            = &goal{"TCP, RMA included", 0.9, 1.1}
 	allocGoal          = &goal{"64 KiB and more, between buffers from comm.Alloc", 0.5, 0.8}
 	heatGoal           = &goal{"The heat example", 0.9, 1}
-	goals              = []*goal{sharedMemoryGoal, oversubscribedGoal, tcpGoal, allocGoal, heatGoal}
+	solverGoal         = &goal{"The cg example", 1, 1}
+	goals              = []*goal{sharedMemoryGoal, oversubscribedGoal, tcpGoal, allocGoal, haloGoal, heatGoal, solverGoal}
 )
 
 // row is a line of the table.
@@ -66,8 +67,10 @@ const minAllocBytes = 64 * size.KiB
 
 func (s setting) name() string { return fmt.Sprintf("%s-%d", s.kind, s.ranks) }
 
-func (s setting) goal() *goal {
+func (s setting) goal(o operation) *goal {
 	switch {
+	case o.family == halo:
+		return haloGoal
 	case s.kind == "alloc":
 		return allocGoal
 	case s.nodes > 1:
@@ -104,6 +107,9 @@ func (c sizeChoice) sizes(s setting, o operation) []int {
 	if s.kind == "alloc" {
 		low = minAllocBytes
 	}
+	if o.family == halo {
+		low = minHaloBytes
+	}
 	if c.count > 0 {
 		count = c.count
 	}
@@ -129,7 +135,7 @@ func wideRows(choice sizeChoice) []*row {
 				continue
 			}
 			for _, bytes := range choice.sizes(s, o) {
-				r := &row{setting: s.name(), layout: s.layout, operation: o, alloc: s.kind == "alloc", goal: s.goal()}
+				r := &row{setting: s.name(), layout: s.layout, operation: o, alloc: s.kind == "alloc", goal: s.goal(o)}
 				r.target, r.label = r.goal.worst, s.name()+" "+o.name
 				if o.element != sizeless {
 					r.bytes = max(bytes/int(o.element), 1) * int(o.element)
@@ -142,14 +148,19 @@ func wideRows(choice sizeChoice) []*row {
 	return rows
 }
 
-func heatRows() []*row {
+// exampleRows returns the rows that run a program of examples, and its namesake in c.
+func exampleRows() []*row {
 	var rows []*row
-	for _, ranks := range []int{2, 8} {
-		rows = append(rows, &row{
-			setting: "heat", layout: layout{ranks, 1}, operation: operation{name: "Heat", fewSteps: true, wholeJob: timeHeat},
-			goal: heatGoal, target: heatGoal.worst, label: fmt.Sprintf("heat, %d ranks", ranks),
-		})
+	add := func(g *goal, fewSteps bool, name string, arguments ...string) {
+		for _, ranks := range []int{2, 8} {
+			rows = append(rows, &row{
+				setting: name, layout: layout{ranks, 1}, operation: operation{name: name, fewSteps: fewSteps, wholeJob: exampleTimer(name, arguments)},
+				goal: g, target: g.worst, label: fmt.Sprintf("%s, %d ranks", name, ranks),
+			})
+		}
 	}
+	add(heatGoal, true, "heat", "-size", "512", "-steps", "2000")
+	add(solverGoal, false, "cg", "-size", "64")
 	return rows
 }
 

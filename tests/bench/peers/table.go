@@ -150,7 +150,7 @@ func (s summary) cells(name string) []string {
 }
 
 func (c *comparison) printSettings(rows []*row) {
-	if !slices.ContainsFunc(rows, func(r *row) bool { return r.goal != heatGoal }) {
+	if !slices.ContainsFunc(rows, func(r *row) bool { return r.operation.wholeJob == nil || r.goal == nil }) {
 		return
 	}
 	printHeader("Setting", "Rows slower", "Geometric mean", "Worst row")

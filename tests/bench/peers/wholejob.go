@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"hash/crc32"
 	"regexp"
 	"strconv"
 )
@@ -25,16 +26,18 @@ func timeStartAndEnd(r *row, l *library) (timing, error) {
 	return timing{step: float64(took)}, err
 }
 
-func timeHeat(r *row, l *library) (timing, error) {
-	out, _, err := l.execute(r.layout, append([]string{l.heat}, l.heatArguments("512", "2000")...)...)
-	if err != nil {
-		return timing{}, err
+// exampleTimer returns the timer of an example, which prints its result and then its time.
+func exampleTimer(name string, arguments []string) func(*row, *library) (timing, error) {
+	return func(r *row, l *library) (timing, error) {
+		out, _, err := l.execute(r.layout, append([]string{l.examples[name]}, arguments...)...)
+		if err != nil {
+			return timing{}, err
+		}
+		match := regexp.MustCompile(`: (.+) in (\d+\.\d+) s`).FindStringSubmatch(out)
+		if match == nil {
+			return timing{}, fmt.Errorf("%s printed %q", name, out)
+		}
+		seconds, _ := strconv.ParseFloat(match[2], 64) // the pattern admits only numbers
+		return timing{seconds * 1e9, uint64(crc32.ChecksumIEEE([]byte(match[1])))}, nil
 	}
-	match := regexp.MustCompile(`checksum ([0-9a-f]{16}) in (\d+\.\d+) s`).FindStringSubmatch(out)
-	if match == nil {
-		return timing{}, fmt.Errorf("heat printed %q", out)
-	}
-	checksum, _ := strconv.ParseUint(match[1], 16, 64) // the pattern admits only numbers
-	seconds, _ := strconv.ParseFloat(match[2], 64)
-	return timing{seconds * 1e9, checksum}, nil
 }

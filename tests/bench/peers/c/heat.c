@@ -1,4 +1,5 @@
-// examples/heat in C with MPI: the same strips, shared window, messages and checksum. Usage: heat SIZE STEPS
+// examples/heat in C with MPI: the same strips and checksum. Unlike the example, it reads the edge of a neighbour on its node
+// in place, from a shared window, and relaxes the inner rows while it waits. Usage: heat -size N -steps N
 #include <inttypes.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -68,8 +69,8 @@ int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  if (argc != 3 || atoi(argv[1]) < ranks) MPI_Abort(MPI_COMM_WORLD, 2);
-  int size = atoi(argv[1]), steps = atoi(argv[2]);
+  if (argc != 5 || atoi(argv[2]) < ranks) MPI_Abort(MPI_COMM_WORLD, 2);
+  int size = atoi(argv[2]), steps = atoi(argv[4]);
   width = size + 2;
 #define FIRST(r) ((int)((int64_t)size * (r) / ranks))
 

@@ -43,6 +43,9 @@ type bench struct {
 	sharedWindow *win.Window[byte]
 	rmaReqs      [burstDepth]rma.Request
 
+	halo  *comm.Halo[float64]
+	field []float64 // the part of in that the halo describes
+
 	floor floorState
 }
 

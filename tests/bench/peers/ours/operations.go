@@ -54,6 +54,11 @@ var operations = map[string]operation{
 	"Alltoall":         {(*bench).alltoall, nil},
 	"Alltoallv":        {(*bench).alltoallv, (*bench).withPairCounts},
 
+	"Halo2D":         {(*bench).exchangeHalo, withHalo(2, false)},
+	"Halo3D":         {(*bench).exchangeHalo, withHalo(3, false)},
+	"PeriodicHalo2D": {(*bench).exchangeHalo, withHalo(2, true)},
+	"PeriodicHalo3D": {(*bench).exchangeHalo, withHalo(3, true)},
+
 	"Dup":               {(*bench).dup, nil},
 	"Split":             {(*bench).split, nil},
 	"SplitShared":       {(*bench).splitShared, nil},
