@@ -21,6 +21,7 @@ const (
 var callKinds = map[string]callKind{
 	"Send": sendCall, "Ssend": sendCall, "Recv": recvCall, "Probe": recvCall, "ProbeAny": recvCall,
 	"SendSubarray": sendCall, "RecvSubarray": recvCall, "GetSubarray": flushCall, "Subset": subsetCall,
+	"SendValue": sendCall, "RecvValue": recvCall,
 	"Lock": lockCall, "Get or Flush": flushCall, "Start": startCall, "Wait": waitCall, "Complete": completeCall,
 }
 

@@ -58,21 +58,24 @@ func (e *ElementSizeError) Error() string {
 		e.Source, e.Tag, e.Sent, e.Expected)
 }
 
-// ElementTypeError reports a message whose elements have the same size as the receive's but a different layout. The
-// message is consumed.
+// ElementTypeError reports a message whose elements have the same size as the receive's but a different layout, or
+// an encoded value that was received as a slice. The message is consumed.
 type ElementTypeError struct {
 	Source, Tag    int
 	Sent, Expected string // such as "float64" or "[2]int32"
 }
 
 func (e *ElementTypeError) Error() string {
+	if e.Sent == elem.Value.String() {
+		return fmt.Sprintf("the message from rank %d with tag %d is a value, not a slice of %s: receive it with RecvValue", e.Source, e.Tag, e.Expected)
+	}
 	return fmt.Sprintf("the message from rank %d with tag %d has elements of %s, not %s: use the same type on both sides",
 		e.Source, e.Tag, e.Sent, e.Expected)
 }
 
 // datatypeMismatch returns the error for a message whose datatype is not the receive's.
 func datatypeMismatch(source, tag int, sent, expected elem.Datatype) error {
-	if sent.Size() != expected.Size() {
+	if sent.Size() != expected.Size() && sent != elem.Value && expected != elem.Value {
 		return &ElementSizeError{Source: source, Tag: tag, Sent: sent.Size(), Expected: expected.Size()}
 	}
 	return &ElementTypeError{Source: source, Tag: tag, Sent: sent.String(), Expected: expected.String()}

@@ -77,6 +77,9 @@ func (op *Op) report() status.Wait {
 	case op.state.sending():
 		w.Call = "Send"
 	}
+	if op.elem == elem.Value {
+		w.Call += "Value"
+	}
 	switch {
 	case op.state == held, op.state == awaitingCTS && !op.synchronous && op.isEagerSized(): // an RTS only for lack of credit
 		w.Why = status.NoCredit
