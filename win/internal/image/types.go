@@ -3,11 +3,8 @@ package image
 import (
 	"fmt"
 	"reflect"
-	"strings"
 	"sync"
 	"time"
-
-	"github.com/onecopy-hpc/onecopy/win/internal/hashtable"
 )
 
 // typeInfo says where the values of a type hold pointers. It never changes once describe has returned.
@@ -35,47 +32,30 @@ const (
 	timeField // a time.Time, whose pointer to its location is listed too
 )
 
-// Check fails unless the values of a type can be shared exactly. The error gives the path of the field, and a remedy.
-func Check(t reflect.Type) error {
-	_, err := infoOf(t)
-	return err
-}
-
 // described maps each reflect.Type that has been asked for to its func() (*typeInfo, error).
 var described sync.Map
 
 func infoOf(t reflect.Type) (*typeInfo, error) {
 	once, _ := described.LoadOrStore(t, sync.OnceValues(func() (*typeInfo, error) {
-		info, refused := describer{}.describe(t, "")
-		if refused == nil {
-			return info, nil
+		if refused := findRefusal(t); refused != nil {
+			return nil, fmt.Errorf("type %v cannot be shared between processes: %v", t, refused)
 		}
-		where := "it"
-		if refused.path != "" {
-			where = fmt.Sprintf("%s, of type %v,", strings.TrimLeft(refused.path, ". "), refused.t)
-		}
-		return nil, fmt.Errorf("type %v cannot be shared between processes: %s %s", t, where, refused.reason)
+		return describer{}.describe(t), nil
 	}))
 	return once.(func() (*typeInfo, error))()
-}
-
-// refusal says which part of a type cannot be shared.
-type refusal struct {
-	path   string
-	t      reflect.Type
-	reason string
 }
 
 // describer holds the types that have been met, so that a recursive type refers to its own typeInfo.
 type describer map[reflect.Type]*typeInfo
 
-func (d describer) describe(t reflect.Type, path string) (*typeInfo, *refusal) {
+func (d describer) describe(t reflect.Type) *typeInfo {
 	if known := d[t]; known != nil {
-		return known, nil
+		return known
 	}
 	info := &typeInfo{bytes: t.Size(), hasPointers: hasPointers(t)}
 	d[t] = info
-	return info, d.addFields(info, t, 0, path)
+	d.addFields(info, t, 0)
+	return info
 }
 
 func hasPointers(t reflect.Type) bool {
@@ -95,68 +75,29 @@ func hasPointers(t reflect.Type) bool {
 	return t.Kind() > reflect.Complex128
 }
 
-var refusedKinds = map[reflect.Kind]string{
-	reflect.Map:           "is a built-in map: use win.Map, which win.MapOf makes from it",
-	reflect.Chan:          "is a channel, which works only within one process: keep it outside the shared value",
-	reflect.Func:          "is a function, whose address differs between programs: store a name or a number that selects it",
-	reflect.Interface:     "is an interface, whose type is an address in one program: use the concrete type, or a struct with a field for each",
-	reflect.UnsafePointer: "points to something of unknown size: use a typed pointer or a slice",
-}
-
-const (
-	refusedLock     = "must be written to, and a shared value is read-only: keep it outside the shared value"
-	refusedIdentity = "depends on the identity of a pointer: store the value that it refers to"
-)
-
-// refusedPackages lists the packages of the standard library whose structs would be copied without complaint, and then be wrong.
-var refusedPackages = map[string]string{
-	"sync":         refusedLock,
-	"sync/atomic":  refusedLock,
-	"hash/maphash": "gives other hashes in each process: use win.Map, or a hash function with a seed that is a number",
-	"unique":       refusedIdentity,
-	"weak":         refusedIdentity,
-	"net/netip":    "depends on the identity of a pointer: store the bytes of As16, or a string",
-	"os":           "refers to a resource of one process: store a path, or the data itself",
-}
-
 // addFields lists the fields of a part of a value, which has type t and lies at an offset.
-func (d describer) addFields(info *typeInfo, t reflect.Type, offset uintptr, path string) (refused *refusal) {
-	if t.Size() == 0 {
-		return nil
+func (d describer) addFields(info *typeInfo, t reflect.Type, offset uintptr) {
+	if !hasPointers(t) {
+		return
 	}
 	f := field{offset: offset}
 	switch t.Kind() {
 	case reflect.Struct:
-		return d.addStruct(info, t, offset, path)
+		d.addStruct(info, t, offset)
+		return
 	case reflect.String:
 		f.kind = stringField
 	case reflect.Pointer:
-		f.kind = pointerField
-		f.elem, refused = d.describe(t.Elem(), path)
+		f.kind, f.elem = pointerField, d.describe(t.Elem())
 	case reflect.Slice:
-		f.kind = sliceField
-		f.elem, refused = d.describe(t.Elem(), path+"[i]")
+		f.kind, f.elem = sliceField, d.describe(t.Elem())
 	case reflect.Array:
-		f.kind, f.length = arrayField, t.Len()
-		f.elem, refused = d.describe(t.Elem(), path+"[i]")
-	default:
-		if reason, found := refusedKinds[t.Kind()]; found {
-			return &refusal{path, t, reason}
-		}
+		f.kind, f.elem, f.length = arrayField, d.describe(t.Elem()), t.Len()
 	}
-	if hasPointers(t) {
-		info.fields = append(info.fields, f)
-	}
-	return refused
+	info.fields = append(info.fields, f)
 }
 
-func (d describer) addStruct(info *typeInfo, t reflect.Type, offset uintptr, path string) *refusal {
-	// The fields are asked, and not the type, because a type that is defined as one of these has another package.
-	for f := range t.Fields() {
-		if reason, found := refusedPackages[f.PkgPath]; found {
-			return &refusal{path, t, reason}
-		}
-	}
+func (d describer) addStruct(info *typeInfo, t reflect.Type, offset uintptr) {
 	if t.ConvertibleTo(reflect.TypeFor[time.Time]()) {
 		info.fields = append(info.fields, field{offset: offset, kind: timeField})
 	}
@@ -164,30 +105,6 @@ func (d describer) addStruct(info *typeInfo, t reflect.Type, offset uintptr, pat
 		_ = time.Local.String() // time.Local is loaded on first use, and a copy of it would never be
 	}
 	for f := range t.Fields() {
-		fieldPath := path + "." + f.Name
-		// An error does not name the fields of win.Map and of its hash table, which the user knows nothing of.
-		switch f.Tag.Get("onecopy") {
-		case "table":
-			fieldPath = path
-		case "entries":
-			if refused := d.checkEntries(f.Type.Elem(), path); refused != nil {
-				return refused
-			}
-		}
-		if refused := d.addFields(info, f.Type, offset+f.Offset, fieldPath); refused != nil {
-			return refused
-		}
+		d.addFields(info, f.Type, offset+f.Offset)
 	}
-	return nil
-}
-
-// checkEntries checks the key and the value of the entries of the Map at a path.
-func (d describer) checkEntries(entry reflect.Type, path string) *refusal {
-	key, _ := entry.FieldByName("key")
-	if err := hashtable.CheckKey(key.Type); err != nil {
-		return &refusal{path + " (the Map's key)", key.Type, "is refused, since " + err.Error()}
-	}
-	value, _ := entry.FieldByName("value")
-	_, refused := d.describe(value.Type, path+"[key]")
-	return refused
 }
