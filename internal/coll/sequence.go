@@ -24,7 +24,8 @@ type Sequence struct {
 	layout  layout
 	// withoutSlots is set if channel is not the one to which the group's collective slots belong.
 	withoutSlots bool
-	running      atomic.Uint32 // 1 + the Call that is running, or 0
+	running      atomic.Uint32          // 1 + the Call that is running, or 0
+	composite    atomic.Pointer[string] // see BeginComposite
 	// Only the goroutine that has set running may use the fields below.
 	history   uint64      // a digest of all earlier calls and roots
 	callCount int         // keeps a message left over from one call from being taken for a later call's
@@ -49,7 +50,7 @@ type Traffic struct{ Messages, Bytes int }
 // Init prepares the collectives of a group.
 func (q *Sequence) Init(g *group.Group) {
 	q.group = g
-	q.channel = g.NamedChannel(lane.Collectives, func(int) string { return Call(max(q.running.Load(), 1) - 1).String() })
+	q.channel = g.NamedChannel(lane.Collectives, q.callName)
 	q.layout = newLayout(g.Rank(), g.Size(), g.WorldNode)
 }
 

@@ -1,4 +1,5 @@
-// Package values measures shared values against their targets, with 5 million records. Each benchmark fails if it misses its target.
+// Package values measures values against their targets: shared ones, with 5 million records, and those in messages.
+// Each benchmark fails if it misses its target.
 package values
 
 import (
@@ -29,7 +30,7 @@ import (
 
 var records = flag.Int("records", 5_000_000, "the size of the value")
 
-func TestMain(m *testing.M) { harness.Main(m, harness.Programs{"attach": attach, "rank": rank}) }
+func TestMain(m *testing.M) { harness.Main(m, harness.Programs{"attach": attach, "rank": rank, "messages": messages}) }
 
 type gene struct {
 	Name       string
