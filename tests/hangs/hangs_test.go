@@ -69,6 +69,7 @@ func TestHangsAreExplained(t *testing.T) {
 			"Send of 64 B to rank 1, tag 1; rank 1 is in Recv from rank 0, tag 2", "rank 1's budget of 64 KiB", "ONECOPY_RECV_BUDGET"}},
 		"a skipped halo exchange": {2, 1, "16M", "skip-exchange", "1", []string{
 			"rank 0 is in Halo.Exchange on communicator", "rank 1 is in Barrier", "the same collectives in the same order"}},
+		"half a subset":           {2, 1, "16M", "half-subset", "3", []string{"rank 0 is in Subset with rank 1; rank 1 is in ProbeAny from rank 0, tag 3"}},
 		"an odd one":              {4, 1, "16M", "odd-one", "1", oddOne},
 		"an odd one on two nodes": {4, 2, "16M", "odd-one", "1", oddOne},
 	} {

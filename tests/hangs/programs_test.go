@@ -19,6 +19,7 @@ func TestMain(m *testing.M) {
 	for name, body := range map[string]func(context.Context, *comm.Comm, int) error{
 		"send-first": sendFirst, "sendrecv": sendrecv, "last-first": lastFirst, "odd-one": oddOne, "any-source": anySource,
 		"skip-exchange": skipExchange,
+		"half-subset":   halfSubset,
 	} {
 		programs[name] = func(args []string) error {
 			n, err := strconv.Atoi(args[0])
@@ -95,4 +96,14 @@ func anySource(ctx context.Context, world *comm.Comm, tag int) (err error) {
 		return err
 	}
 	return comm.Send(ctx, world, []byte{}, world.Rank()+1, tag)
+}
+
+// halfSubset deadlocks: rank 0 makes a subset with rank 1, which probes for a message instead.
+func halfSubset(ctx context.Context, world *comm.Comm, tag int) (err error) {
+	if world.Rank() == 0 {
+		_, err = world.Subset(ctx, []int{0, 1})
+	} else {
+		_, err = world.ProbeAny(ctx, 0, tag)
+	}
+	return err
 }

@@ -111,7 +111,7 @@ func (j *job) ask(command string, timeout time.Duration) ([]uint64, error) {
 func (j *job) prepare(name string, r *row) error {
 	bit := map[bool]int{true: 1}
 	words := max((r.bytes*r.operation.messagesPerBuffer(r.ranks)+7)/8, 1)
-	_, err := j.ask(fmt.Sprint("prepare ", name, " ", r.bytes, 8*words, bit[r.operation.element == float], bit[r.alloc]), commandTimeout)
+	_, err := j.ask(fmt.Sprint("prepare ", name, " ", r.bytes, 8*words, bit[r.operation.element >= float], bit[r.alloc]), commandTimeout)
 	return err
 }
 

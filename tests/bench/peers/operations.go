@@ -38,9 +38,10 @@ const (
 type element int
 
 const (
-	sizeless element = 0
-	bytewise element = 1
-	float    element = 8
+	sizeless  element = 0
+	bytewise  element = 1
+	float     element = 8
+	twoFloats element = 16 // a complex number
 )
 
 // traffic says where an operation's data must go.
@@ -64,7 +65,7 @@ const (
 
 var operations = slices.Concat(
 	like(operation{family: message, element: bytewise, perStep: 2},
-		"PingPong", "Ssend", "RecvAny", "Probe", "Iprobe", "RecvNew"),
+		"PingPong", "Ssend", "RecvAny", "Probe", "ProbeAny", "Iprobe", "RecvNew"),
 	like(operation{family: message, element: bytewise}, "Send", "Sendrecv"),
 	like(operation{family: message, element: bytewise, traffic: withinNode}, "NodeSendrecv"),
 	like(operation{family: message, element: bytewise, messages: streamDepth, perStep: streamDepth},
@@ -79,11 +80,12 @@ var operations = slices.Concat(
 	like(operation{family: collective, element: bytewise}, "Bcast"),
 	like(operation{family: collective, element: float},
 		"Reduce", "ReduceFunc", "Allreduce", "AllreduceInPlace", "AllreduceFunc", "Scan", "Exscan"),
+	like(operation{family: collective, element: twoFloats}, "AllreduceComplex"),
 	like(operation{family: collective, element: float, messages: onePerRank}, "ReduceScatter", "ReduceScatterv"),
 	like(operation{family: collective, element: bytewise, messages: onePerRank},
 		"Gather", "Gatherv", "Scatter", "Scatterv", "Allgather", "Allgatherv", "Alltoall", "Alltoallv"),
 
-	like(operation{family: lifecycle, traffic: noPayload}, "Dup", "Split", "SplitShared"),
+	like(operation{family: lifecycle, traffic: noPayload}, "Dup", "Split", "SplitShared", "Subset"),
 	like(operation{family: lifecycle, element: bytewise, traffic: noPayload},
 		"WinAllocate", "WinCreate", "WinAllocateShared", "WinOver"),
 

@@ -174,7 +174,7 @@ func (r *round) receive(ctx context.Context, s stream) error {
 			case 2:
 				status, err = waitOrCancel(ctx, callCtx, comm.Irecv(r.c, got, s.from, comm.AnyTag))
 			case 3:
-				status, err = comm.Probe[uint64](callCtx, r.c, s.from, comm.AnyTag)
+				status, err = r.probe(callCtx, s.from, number%8 < 4)
 				if err == nil {
 					r.expectStatus(status, s, number)
 					r.offerVictim(s.from)
@@ -191,6 +191,16 @@ func (r *round) receive(ctx context.Context, s stream) error {
 		r.accept(s, number, status, got)
 	}
 	return nil
+}
+
+func (r *round) probe(ctx context.Context, from int, anyType bool) (comm.Status, error) {
+	if !anyType {
+		return comm.Probe[uint64](ctx, r.c, from, comm.AnyTag)
+	}
+	status, err := r.c.ProbeAny(ctx, from, comm.AnyTag)
+	r.expect(err != nil || status.Datatype == comm.DatatypeOf[uint64](), "ProbeAny gave the datatype %v", status.Datatype)
+	status.Datatype = 0 // as in the status of a receive
+	return status, err
 }
 
 func (r *round) receiveAtOnce(ctx context.Context, s stream) error {

@@ -167,7 +167,7 @@ func (r *round) steps() []step {
 		onMessages:    {r.exchange, r.exchange, r.collect, r.shift},
 		onLocks:       {r.lockedUpdates},
 		onWindows:     {r.sharedWindow, r.sharedTable, r.fencedPuts, r.postedPuts},
-		onCollectives: {r.collective, r.collective, r.halo},
+		onCollectives: {r.collective, r.collective, r.halo, r.subset},
 	}
 	kinds[onEverything] = slices.Concat(kinds...)
 	return kinds[r.Focus]

@@ -33,6 +33,7 @@ type bench struct {
 	out, in []byte
 	exposed []byte // this rank's part of the operation's window
 	counts  []int  // for the collectives whose parts differ in length
+	members []int  // of a Subset
 	reqs    [streamDepth]comm.Request
 	part    comm.Subarray
 

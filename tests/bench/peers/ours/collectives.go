@@ -1,6 +1,9 @@
 package main
 
-import "github.com/onecopy-hpc/onecopy/comm"
+import (
+	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+)
 
 // setCounts gives the parts lengths that rise in equal steps up to the row's size. The shift rotates them among the ranks.
 func (b *bench) setCounts(shift int) {
@@ -48,6 +51,10 @@ func (b *bench) allreduce() {
 
 func (b *bench) allreduceInPlace() {
 	must(comm.Allreduce(b.ctx, b.world, floats(b.in), floats(b.in), comm.Max))
+}
+
+func (b *bench) allreduceComplex() {
+	must(comm.Allreduce(b.ctx, b.world, elem.Slice[complex128](b.out), elem.Slice[complex128](b.in), comm.Sum))
 }
 
 func (b *bench) allreduceFunc() {

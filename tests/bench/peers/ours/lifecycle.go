@@ -24,6 +24,22 @@ func (b *bench) dup()         { b.closeComm(got(b.world.Dup(b.ctx))) }
 func (b *bench) split()       { b.closeComm(got(b.world.Split(b.ctx, b.rank%2, -b.rank))) }
 func (b *bench) splitShared() { b.closeComm(got(b.world.SplitShared(b.ctx))) }
 
+// withMembers lists the ranks in falling order, without every third.
+func (b *bench) withMembers() {
+	b.members = nil
+	for rank := b.size - 1; rank >= 0; rank-- {
+		if rank%3 != 2 {
+			b.members = append(b.members, rank)
+		}
+	}
+}
+
+func (b *bench) subset() {
+	if b.rank%3 != 2 {
+		b.closeComm(got(b.world.Subset(b.ctx, b.members)))
+	}
+}
+
 // initialize is memset with ones. With it, a library pays for its memory whether it takes it at once or on first use.
 func initialize(part []byte) {
 	for filled := copy(part, "\x01"); filled < len(part); {

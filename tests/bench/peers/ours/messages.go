@@ -36,6 +36,10 @@ func (b *bench) probe() {
 	})
 }
 
+func (b *bench) probeAny() {
+	b.roundTrip((*bench).sendToPartner, func(b *bench) { b.recvProbed(got(b.world.ProbeAny(b.ctx, comm.AnySource, comm.AnyTag))) })
+}
+
 func (b *bench) iprobe() {
 	b.roundTrip((*bench).sendToPartner, func(b *bench) {
 		for {
