@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
-	"time"
 
-	"github.com/onecopy-hpc/onecopy/internal/backoff"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -42,10 +40,6 @@ const (
 	departed // it has closed the communicator, or given up in the second phase
 )
 
-// livenessInterval is how often a member that waits looks for deaths. The member that it waits for may never call Subset, or
-// never repeat it, because that member knows of a death already.
-const livenessInterval = 500 * time.Millisecond
-
 var errWithdrawn = errors.New("a member has withdrawn")
 
 // subsetExchange is one member's part in the exchange.
@@ -73,8 +67,9 @@ func (x *subsetExchange) attempt(ctx context.Context, own subsetEntry) ([]subset
 	// Each attempt has its own buffers, because the requests of an aborted attempt keep them.
 	entries, arrivals := make([]subsetEntry, size), make([]subsetEntry, steps)
 	entries[0] = own
-	waiter := subsetWaiter{subsetExchange: x, ctx: ctx}
-	defer waiter.stop()
+	waiter := subsetWaiter{exchange: x, ctx: ctx}
+	waiter.interval.restart(ctx)
+	defer waiter.interval.stop()
 
 	err := x.checkAlive()
 	for step := range 2 * steps {
@@ -150,53 +145,3 @@ func (x *subsetExchange) errorFrom(entry subsetEntry) error {
 	}
 }
 
-// subsetWaiter waits for the requests of one attempt, in intervals of livenessInterval.
-type subsetWaiter struct {
-	*subsetExchange
-	ctx       context.Context
-	committed bool      // the attempt is in its second phase
-	overdue   time.Time // when the waiter first went on in spite of ctx
-	interval  context.Context
-	cancel    context.CancelFunc
-}
-
-func (w *subsetWaiter) await(r Request) error {
-	for {
-		if w.interval == nil {
-			parent := w.ctx
-			if !w.overdue.IsZero() {
-				parent = context.Background()
-			}
-			w.interval, w.cancel = context.WithTimeout(parent, livenessInterval)
-		}
-		_, err := r.Wait(w.interval)
-		if err == nil || !errors.Is(err, w.interval.Err()) {
-			return err
-		}
-		w.stop()
-		if err := w.checkInterval(); err != nil {
-			return err
-		}
-	}
-}
-
-// checkInterval returns an error if the wait must end with the interval that has just ended.
-func (w *subsetWaiter) checkInterval() error {
-	switch {
-	case w.ctx.Err() == nil:
-	case !w.committed:
-		return w.ctx.Err()
-	case w.overdue.IsZero():
-		w.overdue = time.Now()
-	case time.Since(w.overdue) >= backoff.StallLimit:
-		return fmt.Errorf("%w: a member stalled for %v after the call was given up (%s)", ErrCut, backoff.StallLimit, w.ctx.Err().Error())
-	}
-	return w.checkAlive()
-}
-
-func (w *subsetWaiter) stop() {
-	if w.interval != nil {
-		w.cancel()
-		w.interval = nil
-	}
-}
