@@ -14,6 +14,16 @@ import (
 // subset makes a communicator of some ranks, and adds up complex numbers on it.
 func (r *round) subset(ctx context.Context, rng *rand.Rand) error {
 	members := rng.Perm(r.c.Size())[:1+rng.IntN(r.c.Size())]
+	parent := r.c
+	// After ErrCut, only closing the parent ends the wait of a member that has repeated its call.
+	if r.CancelsAtRandom {
+		var err error
+		parent, err = r.c.Dup(ctx)
+		if err != nil {
+			return err
+		}
+		defer parent.Close()
+	}
 	if !slices.Contains(members, r.c.Rank()) {
 		return nil
 	}
@@ -22,7 +32,7 @@ func (r *round) subset(ctx context.Context, rng *rand.Rand) error {
 	// Only the context's error allows a repetition. After ErrCut, other members may have their communicator.
 	for repeat := true; repeat; {
 		callCtx, cancel := r.maybeCancel(ctx, 2)
-		c, err = r.c.Subset(callCtx, members)
+		c, err = parent.Subset(callCtx, members)
 		cancel()
 		repeat = errors.Is(err, context.DeadlineExceeded) && r.mayRetry(ctx, err)
 	}
