@@ -27,8 +27,8 @@ func SendSubarray[T any](ctx context.Context, c *Comm, data []T, part Subarray, 
 	if err != nil {
 		return err
 	}
-	layout, err := strided.New(strided.Subarray(part), len(data), datatype.Size())
-	if err != nil {
+	var layout strided.Layout
+	if err := layout.InitWithin((*strided.Subarray)(&part), len(data), datatype.Size()); err != nil {
 		return err
 	}
 	if race.Enabled {
@@ -48,8 +48,8 @@ func RecvSubarray[T any](ctx context.Context, c *Comm, data []T, part Subarray, 
 	if err != nil {
 		return Status{}, err
 	}
-	layout, err := strided.New(strided.Subarray(part), len(data), datatype.Size())
-	if err != nil {
+	var layout strided.Layout
+	if err := layout.InitWithin((*strided.Subarray)(&part), len(data), datatype.Size()); err != nil {
 		return Status{}, err
 	}
 	status, err := c.group.RecvSubarray(ctx, c.messages, typedBuffer(data, datatype), layout, src, tag)

@@ -18,7 +18,8 @@ import (
 // The data is never copied whole, and the two blocks may overlap.
 func (w *Window[T]) PutSubarray(ctx context.Context, src []T, srcPart comm.Subarray, target, offset int, targetPart comm.Subarray) error {
 	var a subarrayAccess
-	if err := a.describe(elem.Bytes(src), srcPart, offset, targetPart, w.elemSize); err != nil {
+	a.buffer, a.offset = elem.Bytes(src), offset*w.elemSize
+	if err := a.describe(len(src), &srcPart, &targetPart, w.elemSize); err != nil {
 		return fmt.Errorf("PutSubarray: %w", err)
 	}
 	t, err := w.begin("PutSubarray", target, offset, a.target.ArrayLen(), true)
@@ -44,7 +45,8 @@ func (w *Window[T]) GetSubarray(ctx context.Context, dst []T, dstPart comm.Subar
 		return mappings.ErrReadOnly
 	}
 	var a subarrayAccess
-	if err := a.describe(elem.Bytes(dst), dstPart, offset, targetPart, w.elemSize); err != nil {
+	a.buffer, a.offset = elem.Bytes(dst), offset*w.elemSize
+	if err := a.describe(len(dst), &dstPart, &targetPart, w.elemSize); err != nil {
 		return fmt.Errorf("GetSubarray: %w", err)
 	}
 	t, err := w.begin("GetSubarray", target, offset, a.target.ArrayLen(), false)
@@ -71,23 +73,16 @@ type subarrayAccess struct {
 	origin, target strided.Layout
 }
 
-// describe checks the arguments of a call, except for the target's range, and fills in a.
-func (a *subarrayAccess) describe(buffer []byte, originPart comm.Subarray, offset int, targetPart comm.Subarray, elemSize int) (err error) {
-	a.buffer, a.offset = buffer, offset*elemSize
+// describe checks the arguments of a call, except for the target's range, and fills in the layouts. The origin's array has length elements.
+func (a *subarrayAccess) describe(length int, originPart, targetPart *comm.Subarray, elemSize int) error {
 	if isZero(originPart) {
-		a.origin = strided.Whole(len(buffer)/elemSize, elemSize)
-	} else {
-		a.origin, err = strided.New(strided.Subarray(originPart), len(buffer)/elemSize, elemSize)
-	}
-	if err != nil {
+		a.origin.InitWhole(length, elemSize)
+	} else if err := a.origin.InitWithin((*strided.Subarray)(originPart), length, elemSize); err != nil {
 		return fmt.Errorf("the origin's %w", err)
 	}
 	if isZero(targetPart) {
-		a.target = strided.Whole(a.origin.Size()/elemSize, elemSize)
-		return nil
-	}
-	a.target, err = strided.Describe(strided.Subarray(targetPart), elemSize)
-	if err != nil {
+		a.target.InitWhole(a.origin.Size()/elemSize, elemSize)
+	} else if err := a.target.Init((*strided.Subarray)(targetPart), elemSize); err != nil {
 		return fmt.Errorf("the target's %w", err)
 	}
 	if a.origin.Size() != a.target.Size() {
@@ -96,7 +91,7 @@ func (a *subarrayAccess) describe(buffer []byte, originPart comm.Subarray, offse
 	return nil
 }
 
-func isZero(part comm.Subarray) bool { return len(part.Shape)+len(part.Start)+len(part.Size) == 0 }
+func isZero(part *comm.Subarray) bool { return len(part.Shape)+len(part.Start)+len(part.Size) == 0 }
 
 func (a *subarrayAccess) isContiguous() bool {
 	return a.origin.IsContiguous() && a.target.IsContiguous()

@@ -18,14 +18,19 @@ func Copy(dst []byte, to *Layout, src []byte, from *Layout) {
 		from.Pack(to.Span(dst), src, 0)
 	case from.IsContiguous():
 		to.Unpack(dst, from.Span(src), 0)
-	case slices.EqualFunc(to.loops(), from.loops(), func(a, b loop) bool { return a.packed == b.packed }):
+	case areAlike(to.loops(), from.loops()):
 		copyAlike(to.Span(dst), to.loops(), from.Span(src), from.loops(), to.size)
 	default:
 		copyByBlocks(dst, to, src, from)
 	}
 }
 
-// copyAlike copies so many bytes between subarrays whose loops differ only in their strides.
+// areAlike reports whether the loops of two subarrays differ only in their strides.
+func areAlike(a, b []loop) bool {
+	return slices.EqualFunc(a, b, func(a, b loop) bool { return a.packed == b.packed })
+}
+
+// copyAlike copies so many bytes between subarrays whose loops are alike.
 func copyAlike(dst []byte, to []loop, src []byte, from []loop, bytes int) {
 	outer := len(to) - 1
 	step := to[outer].packed

@@ -2,8 +2,6 @@
 package strided
 
 import (
-	"errors"
-	"fmt"
 	"math"
 	"math/bits"
 	"slices"
@@ -31,80 +29,66 @@ type Layout struct {
 type loop struct{ stride, packed int }
 
 // New returns the layout of a subarray in an array of arrayLen elements of elemSize bytes each.
-func New(part Subarray, arrayLen, elemSize int) (Layout, error) {
-	l, err := Describe(part, elemSize)
-	if err == nil && l.arrayLen != arrayLen {
-		err = fmt.Errorf("subarray: an array of Shape %s has %d elements, but the slice has %d", format(part.Shape), l.arrayLen, arrayLen)
-	}
+func New(part Subarray, arrayLen, elemSize int) (l Layout, err error) {
+	err = l.InitWithin(&part, arrayLen, elemSize)
 	return l, err
 }
 
 // Describe is New for a caller that checks ArrayLen itself.
 func Describe(part Subarray, elemSize int) (l Layout, err error) {
-	l.arrayLen, err = part.check(elemSize)
-	if err != nil {
-		return Layout{}, err
+	err = l.Init(&part, elemSize)
+	return l, err
+}
+
+// InitWithin is New in place, as Init is Describe. Copying the two structs would be a good part of a short message's cost.
+func (l *Layout) InitWithin(part *Subarray, arrayLen, elemSize int) error {
+	err := l.Init(part, elemSize)
+	if err == nil && l.arrayLen != arrayLen {
+		return part.lengthError(l.arrayLen, arrayLen)
 	}
-	l.size = elemSize
+	return err
+}
+
+// Init makes a zero Layout describe a subarray. After an error the Layout must not be used.
+func (l *Layout) Init(part *Subarray, elemSize int) error {
+	shape, starts, sizes := part.Shape, part.Start, part.Size
+	if len(shape) == 0 || len(starts) != len(shape) || len(sizes) != len(shape) {
+		return part.dimensionsError()
+	}
+	arrayLen, size := 1, elemSize
+	first, extent := 0, elemSize
 	stride := elemSize     // the bytes between neighbours in the array, in dimension d
 	nextStride := elemSize // the stride at which a dimension merely continues the latest loop, or the run
-	last := 0              // the distance from the first element to the last
-	for d := len(part.Shape) - 1; d >= 0; d-- {
-		count := part.Size[d]
-		if count == 0 {
-			return Layout{arrayLen: l.arrayLen}, nil
+	for d := len(shape) - 1; d >= 0; d-- {
+		length, start, count := shape[d], starts[d], sizes[d]
+		overflow, outerStride := bits.Mul64(uint64(stride), uint64(max(length, 1)))
+		if length|start|count < 0 || count > length-start || overflow != 0 || outerStride > math.MaxInt {
+			return part.rangeError(d)
 		}
 		if count > 1 {
 			if stride != nextStride {
-				l.addLoop(loop{stride: stride, packed: l.size})
+				l.addLoop(loop{stride: stride, packed: size})
 			}
 			nextStride = stride * count
 		}
-		l.first += part.Start[d] * stride
-		last += (count - 1) * stride
-		l.size *= count
-		stride *= part.Shape[d]
-	}
-	l.end = l.first + last + elemSize
-	return l, nil
-}
-
-// Whole returns the layout of all of an array that exists, so that its size cannot overflow.
-func Whole(arrayLen, elemSize int) Layout {
-	return Layout{end: arrayLen * elemSize, size: arrayLen * elemSize, arrayLen: arrayLen}
-}
-
-// check returns the number of elements in the whole array, or what is wrong with the subarray.
-func (part Subarray) check(elemSize int) (arrayLen int, err error) {
-	if len(part.Start) != len(part.Shape) || len(part.Size) != len(part.Shape) {
-		return 0, fmt.Errorf("subarray: Shape, Start and Size need one number for each dimension, but have %d, %d and %d",
-			len(part.Shape), len(part.Start), len(part.Size))
-	}
-	if len(part.Shape) == 0 {
-		return 0, errors.New("subarray: Shape has no dimensions")
-	}
-	arrayLen = 1
-	bytes := uint64(elemSize) // of the array without its dimensions of length 0
-	for d, length := range part.Shape {
-		start, size := part.Start[d], part.Size[d]
-		if length < 0 || start < 0 || size < 0 {
-			return 0, fmt.Errorf("subarray: dimension %d has Shape %d, Start %d and Size %d, and none may be negative", d, length, start, size)
-		}
-		if size > length-start {
-			return 0, fmt.Errorf("subarray: in dimension %d, Start %d and Size %d reach past Shape %d", d, start, size, length)
-		}
-		var overflow uint64
-		overflow, bytes = bits.Mul64(bytes, uint64(max(length, 1)))
-		if overflow != 0 || bytes > math.MaxInt {
-			return 0, fmt.Errorf("subarray: an array of Shape %s has more bytes than an int can count", format(part.Shape))
-		}
+		first += start * stride
+		extent += (count - 1) * stride
+		size *= count
 		arrayLen *= length
+		stride = int(outerStride)
 	}
-	return arrayLen, nil
+	if size == 0 {
+		*l = Layout{arrayLen: arrayLen}
+	} else {
+		l.first, l.end, l.size, l.arrayLen = first, first+extent, size, arrayLen
+	}
+	return nil
 }
 
-// format prints a copy of numbers. Passing them to fmt would move every caller's slices to the heap.
-func format(numbers []int) string { return fmt.Sprint(slices.Clone(numbers)) }
+// InitWhole makes a zero Layout describe all of an array that exists, so that its size cannot overflow.
+func (l *Layout) InitWhole(arrayLen, elemSize int) {
+	l.end, l.size, l.arrayLen = arrayLen*elemSize, arrayLen*elemSize, arrayLen
+}
 
 func (l *Layout) addLoop(outer loop) {
 	switch {

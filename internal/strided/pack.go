@@ -1,5 +1,7 @@
 package strided
 
+import "github.com/onecopy-hpc/onecopy/internal/cpu"
+
 // direction says which way bytes move between an array and the packed form.
 type direction bool
 
@@ -28,9 +30,9 @@ func (l *Layout) move(way direction, array, packed []byte, offset int) {
 // copy moves as many bytes as both slices have, and returns their number.
 func (way direction) copy(array, packed []byte) int {
 	if way == packing {
-		return copy(packed, array)
+		return cpu.Copy(packed, array)
 	}
-	return copy(array, packed)
+	return cpu.Copy(array, packed)
 }
 
 // walk moves all of packed. The array starts at the first step of the outermost loop, and packed starts skip bytes after it.
@@ -91,7 +93,7 @@ func copyRuns(dst []byte, dstStride int, src []byte, srcStride, length, count in
 		copyEnds[[16]byte](dst, dstStride, src, srcStride, length, count)
 	default:
 		for i := range count {
-			copy(dst[i*dstStride:][:length], src[i*srcStride:][:length])
+			cpu.Copy(dst[i*dstStride:][:length], src[i*srcStride:][:length])
 		}
 	}
 }

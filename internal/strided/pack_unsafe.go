@@ -17,7 +17,18 @@ func firstRun(b []byte, stride, length, count int) unsafe.Pointer {
 func copyValues[V value](dst []byte, dstStride int, src []byte, srcStride, count int) {
 	var v V
 	to, from := firstRun(dst, dstStride, len(v), count), firstRun(src, srcStride, len(v), count)
-	for d, s := 0, 0; count > 0; count-- {
+	d, s := 0, 0
+	// The compiler does not unroll loops, and one value for each step would leave the CPU's load and store units half idle.
+	for ; count >= 4; count -= 4 {
+		nextTo, nextFrom := unsafe.Add(to, d), unsafe.Add(from, s)
+		*(*V)(nextTo) = *(*V)(nextFrom)
+		*(*V)(unsafe.Add(nextTo, dstStride)) = *(*V)(unsafe.Add(nextFrom, srcStride))
+		*(*V)(unsafe.Add(nextTo, 2*dstStride)) = *(*V)(unsafe.Add(nextFrom, 2*srcStride))
+		*(*V)(unsafe.Add(nextTo, 3*dstStride)) = *(*V)(unsafe.Add(nextFrom, 3*srcStride))
+		d += 4 * dstStride
+		s += 4 * srcStride
+	}
+	for ; count > 0; count-- {
 		*(*V)(unsafe.Add(to, d)) = *(*V)(unsafe.Add(from, s))
 		d += dstStride
 		s += srcStride

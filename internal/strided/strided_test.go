@@ -108,7 +108,7 @@ func TestBadSubarraysAreRefused(t *testing.T) {
 		{nil, nil, nil, "no dimensions"},
 		{[]int{3, 4}, nil, []int{1, 1}, "have 2, 0 and 2"},
 		{[]int{3, 4}, []int{0, 0}, []int{1}, "have 2, 2 and 1"},
-		{[]int{-3, -4}, []int{0, 0}, []int{0, 0}, "dimension 0 has Shape -3"},
+		{[]int{-3, -4}, []int{0, 0}, []int{0, 0}, "dimension 1 has Shape -4"},
 		{[]int{3, 4}, []int{0, -1}, []int{1, 1}, "Start -1"},
 		{[]int{3, 4}, []int{0, 1}, []int{1, -1}, "Size -1"},
 		{[]int{3, 4}, []int{0, 2}, []int{0, 3}, "in dimension 1, Start 2 and Size 3 reach past Shape 4"},

@@ -1,6 +1,10 @@
 package shmlink
 
 import (
+	"encoding/binary"
+
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
+	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/internal/strided"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
@@ -15,11 +19,8 @@ func (w *writer) WritePacked(head *match.Frame, payload *strided.Cursor, length 
 		w.rewind()
 	}
 	for taken < length {
-		n := w.nextFragmentSize(length - taken)
+		n := w.packFragment(head, payload, length-taken)
 		if n > 0 {
-			fragment := w.node.packed[:n]
-			payload.Pack(fragment)
-			w.writeFragment(head, fragment)
 			taken += n
 			head = nil
 		} else if !w.makeRoom(length - taken) {
@@ -31,13 +32,38 @@ func (w *writer) WritePacked(head *match.Frame, payload *strided.Cursor, length 
 	return taken, taken > 0
 }
 
-// nextFragmentSize returns how much of a payload writeFragment would take now.
-func (w *writer) nextFragmentSize(length int) int {
+// packFragment is writeFragment for the next length bytes of a subarray. It returns 0 if the ring has no room.
+func (w *writer) packFragment(head *match.Frame, payload *strided.Cursor, length int) (n int) {
+	s := w.nextSlot()
 	switch {
 	case w.isFull():
 		return 0
 	case length <= inlineSize:
-		return length
+		n = length
+		payload.Pack(s.inline[:n])
+	case w.room() == 0:
+		return 0
+	default:
+		n = min(length, w.room())
+		start := w.buffer.start + w.offset
+		w.node.pack(w.node.segment[start:][:n], payload)
+		binary.LittleEndian.PutUint64(s.inline[:], uint64(start))
+		w.useRoom(n)
 	}
-	return min(length, w.room())
+	w.publish(s, head, uint32(n))
+	return n
+}
+
+// maxPackedInPlace is the length up to which a fragment is packed straight into the ring. The receiver has the ring's cache lines,
+// and where its core is far away, many short stores to them take twice as long as packing elsewhere and one cpu.Copy.
+const maxPackedInPlace = 2 * size.KiB
+
+// pack fills a fragment in a ring with the next bytes of a subarray.
+func (n *Node) pack(fragment []byte, payload *strided.Cursor) {
+	if len(fragment) <= maxPackedInPlace {
+		payload.Pack(fragment)
+		return
+	}
+	payload.Pack(n.packed[:len(fragment)])
+	cpu.Copy(fragment, n.packed[:])
 }

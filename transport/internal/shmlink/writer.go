@@ -136,13 +136,19 @@ func (w *writer) writeFragment(head *match.Frame, payload []byte) (n int, fits b
 	start := w.buffer.start + w.offset
 	n = cpu.Copy(w.node.segment[start:start+room], payload)
 	binary.LittleEndian.PutUint64(s.inline[:], uint64(start))
-	w.end += uint64(roundUp(n, cacheLine))
-	w.offset += roundUp(n, cacheLine)
+	w.useRoom(n)
+	w.publish(s, head, uint32(n))
+	return n, true
+}
+
+// useRoom moves the end of the buffer past a fragment.
+func (w *writer) useRoom(length int) {
+	used := roundUp(length, cacheLine)
+	w.end += uint64(used)
+	w.offset += used
 	if w.offset == w.buffer.size {
 		w.offset = 0
 	}
-	w.publish(s, head, uint32(n))
-	return n, true
 }
 
 // rewind starts the buffer again from its beginning if the receiver has read all of it. Where ranks share CPUs they share
