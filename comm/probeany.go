@@ -10,7 +10,7 @@ import (
 // one accepts a message of the other. Its method Size gives the bytes in one element, and String describes the type.
 type Datatype = elem.Datatype
 
-// ValueDatatype is the datatype of a message from SendValue, whose elements are the bytes of the encoded value.
+// ValueDatatype is the datatype of a message from [SendValue], whose elements are the bytes of the encoded value.
 const ValueDatatype Datatype = elem.Value
 
 // DatatypeOf returns the datatype of messages with elements of type T.

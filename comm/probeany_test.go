@@ -65,6 +65,29 @@ func TestProbeAnyGivesTheTypeAndCountOfEveryMessage(t *testing.T) {
 	})
 }
 
+func TestProbeAnyTellsAValueFromBytesAndFromASubarray(t *testing.T) {
+	conform(t, 2, func(r *rank) {
+		if r.Rank() == 0 {
+			part := comm.Subarray{Shape: []int{3, 4}, Start: []int{0, 1}, Size: []int{3, 2}}
+			r.must(comm.SendValue(r.ctx, r.Comm, "text", 1, 0))
+			r.must(comm.Send(r.ctx, r.Comm, []byte("text"), 1, 0))
+			r.must(comm.SendSubarray(r.ctx, r.Comm, pattern(0, 12), part, 1, 0))
+			return
+		}
+		probe := func(want comm.Datatype) int {
+			status := r.got(r.ProbeAny(r.ctx, 0, 0))
+			r.check(status.Datatype == want, "ProbeAny gave %v; want %v", status.Datatype, want)
+			return status.Count
+		}
+		encoded := probe(comm.ValueDatatype)
+		text, status, err := comm.RecvValue[string](r.ctx, r.Comm, 0, 0)
+		r.check(err == nil && text == "text" && status.Count == encoded, "got %q, %+v, %v after a probe of %d bytes", text, status, err, encoded)
+		r.got(comm.Recv(r.ctx, r.Comm, make([]byte, probe(comm.DatatypeOf[byte]())), 0, 0))
+		r.check(probe(comm.DatatypeOf[int64]()) == 6, "the count of a subarray is not that of its elements")
+		r.got(comm.Recv(r.ctx, r.Comm, make([]int64, 6), 0, 0))
+	})
+}
+
 func TestProbeAnyFailsAsProbeDoes(t *testing.T) {
 	t.Parallel()
 	runIn(t, settings(0), 2, func(r *rank) {

@@ -114,7 +114,7 @@ func applyPortable[T Reducible](op Op, dst, a, b []T) {
 			dst[i] = a[i] * b[i]
 		}
 	case Min, Max:
-		applyOrdered(op.kind, numberKind[T](), elem.Bytes(dst), elem.Bytes(a), elem.Bytes(b))
+		applyOrdered(op.kind, dst, a, b)
 	case LogicalAnd, LogicalOr, LogicalXor:
 		applyLogical(op.kind, dst, a, b)
 	case BitAnd, BitOr, BitXor:
@@ -134,52 +134,6 @@ func ApplyFunc[T any](combine func(a, b T) T, dst, a, b []T) {
 	a, b = a[:len(dst)], b[:len(dst)]
 	for i := range dst {
 		dst[i] = combine(a[i], b[i])
-	}
-}
-
-// applyOrdered applies Min or Max. It chooses the type at run time, because Go cannot narrow a Reducible to a Number.
-func applyOrdered(kind Kind, number reflect.Kind, dst, a, b []byte) {
-	switch number {
-	case reflect.Int:
-		applyMinOrMax[int](kind, dst, a, b)
-	case reflect.Int8:
-		applyMinOrMax[int8](kind, dst, a, b)
-	case reflect.Int16:
-		applyMinOrMax[int16](kind, dst, a, b)
-	case reflect.Int32:
-		applyMinOrMax[int32](kind, dst, a, b)
-	case reflect.Int64:
-		applyMinOrMax[int64](kind, dst, a, b)
-	case reflect.Uint:
-		applyMinOrMax[uint](kind, dst, a, b)
-	case reflect.Uint8:
-		applyMinOrMax[uint8](kind, dst, a, b)
-	case reflect.Uint16:
-		applyMinOrMax[uint16](kind, dst, a, b)
-	case reflect.Uint32:
-		applyMinOrMax[uint32](kind, dst, a, b)
-	case reflect.Uint64:
-		applyMinOrMax[uint64](kind, dst, a, b)
-	case reflect.Uintptr:
-		applyMinOrMax[uintptr](kind, dst, a, b)
-	case reflect.Float32:
-		applyMinOrMax[float32](kind, dst, a, b)
-	case reflect.Float64:
-		applyMinOrMax[float64](kind, dst, a, b)
-	}
-}
-
-func applyMinOrMax[T Number](kind Kind, dstBytes, aBytes, bBytes []byte) {
-	dst := elem.Slice[T](dstBytes)
-	a, b := elem.Slice[T](aBytes)[:len(dst)], elem.Slice[T](bBytes)[:len(dst)]
-	if kind == Min {
-		for i := range dst {
-			dst[i] = min(a[i], b[i])
-		}
-		return
-	}
-	for i := range dst {
-		dst[i] = max(a[i], b[i])
 	}
 }
 

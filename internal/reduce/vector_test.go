@@ -107,3 +107,14 @@ func TestMinAndMaxFollowTheOrderOfEveryType(t *testing.T) {
 		check(t)
 	}
 }
+
+// Package rma applies operators to variables on its stack.
+func TestApplyLetsNoOperandEscape(t *testing.T) {
+	allocations := testing.AllocsPerRun(10, func() {
+		operand := []float64{1}
+		Apply(Builtin(Max), operand, operand, operand)
+	})
+	if allocations != 0 {
+		t.Errorf("Apply takes %v allocations", allocations)
+	}
+}
