@@ -28,19 +28,13 @@ type Layout struct {
 // in the packed form. So the innermost loop's packed is the length of a run.
 type loop struct{ stride, packed int }
 
-// New returns the layout of a subarray in an array of arrayLen elements of elemSize bytes each.
-func New(part Subarray, arrayLen, elemSize int) (l Layout, err error) {
-	err = l.InitWithin(&part, arrayLen, elemSize)
-	return l, err
-}
-
-// Describe is New for a caller that checks ArrayLen itself.
+// Describe returns the layout of a subarray whose elements have elemSize bytes. The caller checks ArrayLen against its array.
 func Describe(part Subarray, elemSize int) (l Layout, err error) {
 	err = l.Init(&part, elemSize)
 	return l, err
 }
 
-// InitWithin is New in place, as Init is Describe. Copying the two structs would be a good part of a short message's cost.
+// InitWithin is Init that also checks the length of the array.
 func (l *Layout) InitWithin(part *Subarray, arrayLen, elemSize int) error {
 	err := l.Init(part, elemSize)
 	if err == nil && l.arrayLen != arrayLen {
@@ -49,7 +43,8 @@ func (l *Layout) InitWithin(part *Subarray, arrayLen, elemSize int) error {
 	return err
 }
 
-// Init makes a zero Layout describe a subarray. After an error the Layout must not be used.
+// Init is Describe into a zero Layout, since copying the two structs would be a good part of a short message's cost.
+// After an error the Layout must not be used.
 func (l *Layout) Init(part *Subarray, elemSize int) error {
 	shape, starts, sizes := part.Shape, part.Start, part.Size
 	if len(shape) == 0 || len(starts) != len(shape) || len(sizes) != len(shape) {

@@ -24,9 +24,7 @@ func newSample(t *testing.T, random *rand.Rand, size []int, elemSize int) sample
 	t.Helper()
 	s := sample{part: stridedtest.Around(random, size)}
 	length := stridedtest.Product(s.part.Shape)
-	var err error
-	s.layout, err = strided.New(s.part, length, elemSize)
-	if err != nil {
+	if err := s.layout.InitWithin(&s.part, length, elemSize); err != nil {
 		t.Fatal(err)
 	}
 	s.array = make([]byte, length*elemSize)
@@ -119,7 +117,7 @@ func TestBadSubarraysAreRefused(t *testing.T) {
 		{[]int{2, 5}, []int{0, 0}, []int{0, 0}, "Shape [2 5] has 10 elements, but the slice has 12"},
 	} {
 		part := strided.Subarray{Shape: c.shape, Start: c.start, Size: c.size}
-		_, err := strided.New(part, 12, 8)
+		err := new(strided.Layout).InitWithin(&part, 12, 8)
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%v: got %v, want %q", part, err, c.want)
 		}

@@ -18,8 +18,9 @@ func TestMain(m *testing.M) {
 	programs := harness.Programs{}
 	for name, body := range map[string]func(context.Context, *comm.Comm, int) error{
 		"send-first": sendFirst, "sendrecv": sendrecv, "last-first": lastFirst, "odd-one": oddOne, "any-source": anySource,
-		"skip-exchange": skipExchange,
-		"half-subset":   halfSubset,
+		"wrong-column-tag": wrongColumnTag,
+		"skip-exchange":    skipExchange,
+		"half-subset":      halfSubset,
 	} {
 		programs[name] = func(args []string) error {
 			n, err := strconv.Atoi(args[0])

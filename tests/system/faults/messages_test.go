@@ -24,6 +24,8 @@ type stream struct {
 	style    int  // chooses the calls
 	atOnce   bool // all receives are open at the same time
 	shared   bool // the messages are sent from buffers of comm.Alloc
+	// These make the calls that move one message at a time SendSubarray and RecvSubarray.
+	sendsColumns, receivesColumns bool
 }
 
 // sendBuffer returns a message's words, and a function to call once no request uses them.
@@ -66,6 +68,7 @@ func (r *round) exchange(ctx context.Context, rng *rand.Rand) error {
 		for _, to := range rng.Perm(r.c.Size())[:min(2, r.c.Size())] {
 			s := stream{from: from, to: to, messages: make([]content, rng.IntN(longestStream)), style: rng.IntN(12), atOnce: rng.IntN(5) == 0}
 			s.shared = rng.IntN(2) == 0
+			s.sendsColumns, s.receivesColumns = rng.IntN(4) == 0, rng.IntN(4) == 0
 			for i := range s.messages {
 				s.messages[i] = randomContent(rng)
 			}
@@ -103,12 +106,14 @@ func (r *round) send(ctx context.Context, s stream) error {
 		err := r.retry(ctx, func(callCtx context.Context) (err error) {
 			tag += longestStream
 			words, release := r.sendBuffer(s, message)
-			switch s.style % 3 {
-			case 0:
+			switch style := s.style % 3; {
+			case s.sendsColumns:
+				err = r.sendColumn(callCtx, words, s.to, tag)
+			case style == 0:
 				err = comm.Send(callCtx, r.c, words, s.to, tag)
-			case 1:
+			case style == 1:
 				err = comm.Ssend(callCtx, r.c, words, s.to, tag)
-			case 2:
+			default:
 				_, err = waitOrCancel(ctx, callCtx, comm.Issend(r.c, words, s.to, tag))
 			}
 			if ctx.Err() == nil { // else a request may still be open
@@ -166,6 +171,10 @@ func (r *round) receive(ctx context.Context, s stream) error {
 		var status comm.Status
 		err := r.retry(ctx, func(callCtx context.Context) (err error) {
 			got = make([]uint64, message.length)
+			if s.receivesColumns {
+				status, err = r.recvColumn(callCtx, got, s.from, comm.AnyTag)
+				return err
+			}
 			switch (number + s.style) % 4 {
 			case 0:
 				status, err = comm.Recv(callCtx, r.c, got, s.from, comm.AnyTag)

@@ -166,7 +166,7 @@ func (r *round) steps() []step {
 	kinds := [][]step{
 		onMessages:    {r.exchange, r.exchange, r.collect, r.shift},
 		onLocks:       {r.lockedUpdates},
-		onWindows:     {r.sharedWindow, r.sharedTable, r.fencedPuts, r.postedPuts},
+		onWindows:     {r.sharedWindow, r.sharedTable, r.fencedPuts, r.postedPuts, r.columnPuts},
 		onCollectives: {r.collective, r.collective, r.halo, r.subset},
 	}
 	kinds[onEverything] = slices.Concat(kinds...)

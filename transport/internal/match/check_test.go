@@ -39,7 +39,7 @@ func (t *transfer) contents() []byte {
 // spread makes the data a subarray: the second column of a matrix of two columns.
 func (t *transfer) spread() {
 	rows := len(t.buf) / t.elem()
-	layout, _ := strided.New(strided.Subarray{Shape: []int{rows, 2}, Start: []int{0, 1}, Size: []int{rows, 1}}, 2*rows, t.elem())
+	layout, _ := strided.Describe(strided.Subarray{Shape: []int{rows, 2}, Start: []int{0, 1}, Size: []int{rows, 1}}, t.elem())
 	array := make([]byte, 2*len(t.buf))
 	layout.Unpack(array, t.buf, 0)
 	t.buf, t.layout = array, &layout
