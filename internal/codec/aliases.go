@@ -1,8 +1,6 @@
 package codec
 
 import (
-	"cmp"
-	"reflect"
 	"slices"
 	"sort"
 )
@@ -14,68 +12,58 @@ type span struct{ start, end uintptr }
 // pointer, which points into a slice or into another pointer's target, would not, and is refused.
 type aliases struct {
 	known []reference
-	// byAddress indexes known, once that is too long to search. Entries at the same address have different types, and all
-	// but the first are in byType.
-	byAddress map[uintptr]int
-	byType    map[typedAddress]int
+	// index is a hash table with linear probing, whose entries are 0 or 1 + a position in known. It is several times as
+	// fast as a map for a million pointers.
+	index []uint32
 
 	targets, slices []span
 	recordsSlices   bool
 	refused         span // the target of an interior pointer that an earlier pass has found
 }
 
-type typedAddress struct {
-	address uintptr
-	goType  reflect.Type
-}
-
 func (a *aliases) reset() {
-	*a = aliases{known: emptied(a.known), targets: emptied(a.targets), slices: emptied(a.slices)}
+	*a = aliases{known: emptied(a.known), index: emptied(a.index), targets: emptied(a.targets), slices: emptied(a.slices)}
 }
 
 // number returns the number that a pointer or map begins with in the message, and remembers a new one.
 func (a *aliases) number(r reference) int {
-	if i := a.find(r); i >= 0 {
-		return firstKnownReference + i
+	if len(a.known) >= len(a.index)/2 {
+		a.growIndex()
 	}
-	a.known = append(a.known, r)
-	if len(a.known) == maxKeptEntries {
-		a.byAddress, a.byType = map[uintptr]int{}, map[typedAddress]int{}
-		for i := range a.known {
-			a.index(i)
-		}
-	} else if a.byAddress != nil {
-		a.index(len(a.known) - 1)
+	entry := a.entryFor(r)
+	if *entry != 0 {
+		return firstKnownReference + int(*entry) - 1
 	}
+	a.known = push(a.known, r)
+	*entry = uint32(len(a.known))
 	return newReference
 }
 
-func (a *aliases) find(r reference) int {
-	if a.byAddress == nil {
-		return slices.IndexFunc(a.known, func(k reference) bool { return k.target == r.target && k.layout.unnamed == r.layout.unnamed })
+// entryFor returns the entry of the index that holds a reference, or else the free one where it belongs.
+func (a *aliases) entryFor(r reference) *uint32 {
+	const fibonacci = 0x9e3779b97f4a7c15
+	for i := uint64(r.target.number()) * fibonacci >> 32; ; i++ {
+		entry := &a.index[i&uint64(len(a.index)-1)]
+		if *entry == 0 {
+			return entry
+		}
+		if known := a.known[*entry-1]; known.target == r.target && known.layout.unnamed == r.layout.unnamed {
+			return entry
+		}
 	}
-	i, found := a.byAddress[r.target.number()]
-	if found && a.known[i].layout.unnamed != r.layout.unnamed {
-		i, found = a.byType[typedAddress{r.target.number(), r.layout.unnamed}]
-	}
-	if !found {
-		return -1
-	}
-	return i
 }
 
-func (a *aliases) index(i int) {
-	r := a.known[i]
-	if _, taken := a.byAddress[r.target.number()]; taken {
-		a.byType[typedAddress{r.target.number(), r.layout.unnamed}] = i
-	} else {
-		a.byAddress[r.target.number()] = i
+func (a *aliases) growIndex() {
+	entries := max(maxKeptEntries, 4*len(a.index))
+	a.index = slices.Grow(emptied(a.index), entries)[:entries]
+	for i, r := range a.known {
+		*a.entryFor(r) = uint32(i + 1)
 	}
 }
 
 func (a *aliases) addSlice(first address, bytes int) {
 	if a.recordsSlices && bytes > 0 {
-		a.slices = append(a.slices, span{first.number(), first.number() + uintptr(bytes)})
+		a.slices = push(a.slices, span{first.number(), first.number() + uintptr(bytes)})
 	}
 }
 
@@ -85,7 +73,7 @@ func (a *aliases) addTarget(l *layout, target address) bool {
 		return true
 	}
 	s := span{target.number(), target.number() + uintptr(l.size)}
-	a.targets = append(a.targets, s)
+	a.targets = push(a.targets, s)
 	return s != a.refused
 }
 
@@ -95,7 +83,12 @@ func (a *aliases) findInterior() (span, bool) {
 	if len(targets) == 0 {
 		return span{}, false
 	}
-	slices.SortFunc(targets, func(x, y span) int { return cmp.Or(cmp.Compare(x.start, y.start), cmp.Compare(y.end, x.end)) })
+	slices.SortFunc(targets, func(x, y span) int {
+		if x.start == y.start {
+			return int(y.end - x.end) // the outer one first
+		}
+		return int(x.start - y.start)
+	})
 	for i := 1; i < len(targets); i++ {
 		if targets[i].start < targets[i-1].end {
 			return targets[i], true

@@ -227,7 +227,7 @@ func (d *decoder) reference(l *layout, a address) (isNew bool) {
 
 func (d *decoder) storeNew(l *layout, a, target address) {
 	*at[address](a) = target
-	d.known = append(d.known, reference{target, l})
+	d.known = push(d.known, reference{target, l})
 }
 
 func (d *decoder) pointer(l *layout, a address) *failure {

@@ -77,17 +77,6 @@ func (e *encoder) forget() {
 	e.depth, e.deferred, e.open = 0, nil, emptied(e.open)
 }
 
-// emptied returns a list for the next message. It keeps the memory of a short one.
-func emptied[T any](list []T) []T {
-	if cap(list) > maxKeptEntries {
-		return nil
-	}
-	clear(list[:cap(list)])
-	return list[:0]
-}
-
-const maxKeptEntries = 32
-
 // pass encodes the whole value once, and fails at a pointer whose target is refused.
 func (e *encoder) pass(s *schema, value address, capacity int, refused span) *failure {
 	if e.buffer != nil {
