@@ -1,7 +1,8 @@
 // Package comm joins a parallel job and passes typed messages between its ranks, with MPI's semantics.
 //
 // A program calls [Run], and is started by launch, srun or mpiexec; started alone, it is a job of one.
-// Counts are in elements, and an element type must hold no pointers.
+// Counts are in elements, and an element type must hold no pointers. [SendValue], [BcastValue] and [GatherValues]
+// carry other values, such as strings, maps and structs of them.
 //
 // # Memory
 //

@@ -10,7 +10,6 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/shm"
-	"github.com/onecopy-hpc/onecopy/win/internal/npy"
 )
 
 // LoadOnce gives every rank of c a read-only array of totalLen elements, of which each node has one copy. It is
@@ -104,7 +103,11 @@ func loadAndShare[T any](ctx context.Context, c *comm.Comm, call *collective, by
 	if err := checkLengths[T](loaded); err != nil {
 		return nil, err
 	}
-	shape, err := broadcastShape(ctx, call.comm, table)
+	var shape []int
+	if c.Rank() == 0 { // one of the loaders
+		shape = table.info.Shape
+	}
+	shape, err = comm.BcastValue(ctx, call.comm, shape, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -126,16 +129,4 @@ func loadAndShare[T any](ctx context.Context, c *comm.Comm, call *collective, by
 		return nil, err
 	}
 	return table, nil
-}
-
-// broadcastShape returns the shape of the table on rank 0, which is one of the loaders.
-func broadcastShape[T any](ctx context.Context, c *comm.Comm, table *Table[T]) ([]int, error) {
-	lengths := slices.Repeat([]int{unknownLength}, npy.MaxDimensions+1)
-	if c.Rank() == 0 {
-		copy(lengths, table.info.Shape)
-	}
-	if err := comm.Bcast(ctx, c, lengths, 0); err != nil {
-		return nil, err
-	}
-	return lengths[:slices.Index(lengths, unknownLength)], nil
 }

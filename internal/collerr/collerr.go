@@ -33,15 +33,16 @@ func Agree(ctx context.Context, c *comm.Comm, failure error) error {
 		return err
 	}
 	here := failedRank[0] == c.Rank()
-	sent := make([]wireError, 1)
+	var sent wireError
 	if here {
-		sent[0] = encodeError(failure)
+		sent = encodeError(failure)
 	}
-	if err := comm.Bcast(ctx, c, sent, failedRank[0]); err != nil {
+	sent, err := comm.BcastValue(ctx, c, sent, failedRank[0])
+	if err != nil {
 		return err
 	}
 	if !here {
-		failure = sent[0].decode()
+		failure = sent.decode()
 	}
 	return &RankError{failedRank[0], failure}
 }
@@ -50,19 +51,18 @@ func Agree(ctx context.Context, c *comm.Comm, failure error) error {
 type wireError struct {
 	Errno              syscall.Errno
 	Canceled, TimedOut bool
-	Length             int
-	Text               [2048]byte
+	Text               string
 }
 
 func encodeError(err error) (w wireError) {
 	errors.As(err, &w.Errno)
 	w.Canceled, w.TimedOut = errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded)
-	w.Length = copy(w.Text[:], err.Error())
+	w.Text = err.Error()
 	return w
 }
 
 func (w *wireError) decode() error {
-	e := &remoteError{text: string(w.Text[:min(max(w.Length, 0), len(w.Text))])}
+	e := &remoteError{text: w.Text}
 	switch {
 	case w.Errno != 0:
 		e.cause = w.Errno

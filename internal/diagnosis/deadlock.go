@@ -3,6 +3,7 @@ package diagnosis
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport/status"
@@ -135,6 +136,9 @@ var remedies = map[callKind]string{
 func remedy(cycle []cycleEdge) string {
 	kind := kindOf(cycle[0].wait)
 	if !slices.ContainsFunc(cycle, func(s cycleEdge) bool { return kindOf(s.wait) != kind }) {
+		if strings.HasSuffix(cycle[0].wait.Call, "Value") && kind != collectiveCall { // values have no Sendrecv or Irecv
+			return "each makes the same call first: let one of them send first and the other receive, or call SendValue in a goroutine"
+		}
 		return remedies[kind]
 	}
 	for _, s := range cycle {

@@ -93,7 +93,8 @@ func checkType(t reflect.Type) error {
 		if path != "" {
 			where = "its field " + path[1:]
 		}
-		return &TypeError{t, fmt.Sprintf("%s (%v) holds a pointer; use numbers, arrays and structs of them", where, pointerType)}
+		return &TypeError{t, fmt.Sprintf("%s (%v) holds a pointer; use numbers, arrays and structs of them, "+
+			"or a call for any value, such as comm.SendValue, comm.BcastValue or win.Share", where, pointerType)}
 	}
 	if t.Size() == 0 {
 		return &TypeError{t, "its size is zero; use an empty slice of bytes"}

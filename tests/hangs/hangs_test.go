@@ -67,6 +67,8 @@ func TestHangsAreExplained(t *testing.T) {
 			"rank 0 is in Send of 8 B to rank 1, tag 5; rank 1 is in Send of 8 B to rank 0, tag 5", "use Sendrecv"}},
 		"a column on the wrong tag": {2, 1, "16M", "wrong-column-tag", "16384", []string{
 			"rank 0 is in SendSubarray of 128 KiB to rank 1, tag 5; rank 1 is in RecvSubarray from rank 0, tag 6", "check the tag"}},
+		"values": {3, 1, "0", "value-cycle", "5", []string{
+			"rank 0 is in SendValue of", "rank 1 is in RecvValue from rank 2, tag 5; rank 2 is in BcastValue"}},
 		"a full budget": {2, 1, "64K", "last-first", "1", []string{
 			"Send of 64 B to rank 1, tag 1; rank 1 is in Recv from rank 0, tag 2", "rank 1's budget of 64 KiB", "ONECOPY_RECV_BUDGET"}},
 		"a skipped halo exchange": {2, 1, "16M", "skip-exchange", "1", []string{

@@ -18,6 +18,7 @@ func TestMain(m *testing.M) {
 	programs := harness.Programs{}
 	for name, body := range map[string]func(context.Context, *comm.Comm, int) error{
 		"send-first": sendFirst, "sendrecv": sendrecv, "last-first": lastFirst, "odd-one": oddOne, "any-source": anySource,
+		"value-cycle":      valueCycle,
 		"wrong-column-tag": wrongColumnTag,
 		"skip-exchange":    skipExchange,
 		"half-subset":      halfSubset,

@@ -6,6 +6,7 @@ import (
 	"encoding/gob"
 	"encoding/json"
 	"errors"
+	"math"
 	"net"
 	"net/rpc"
 	"os"
@@ -62,27 +63,35 @@ func (t timings) measure(ctx context.Context, world *comm.Comm, own, other func(
 func messages(args []string) error {
 	return comm.Run(func(ctx context.Context, world *comm.Comm) error {
 		const million = 1_000_000
+		t := timings{Steps: 1, Target: asFast}
 		switch args[0] {
 		case "numbers":
 			type field struct {
 				Name string
 				Data []float64
 			}
-			return againstGob(ctx, world, "10 million float64s in a struct", field{"u", listOf(10*million, func(i int) float64 { return 1 / float64(i+3) })})
+			t.What = "10 million float64s in a struct"
+			return againstGob(ctx, world, t, field{"u", listOf(10*million, func(i int) float64 { return 1 / float64(i+3) })})
 		case "strings":
-			return againstGob(ctx, world, "a million strings", listOf(million, nameOf))
+			t.What = "a million strings"
+			return againstGob(ctx, world, t, listOf(million, nameOf))
 		case "map":
-			return againstGob(ctx, world, "a map of a million entries", newIndex(million).ByName)
+			t.What = "a map of a million entries"
+			return againstGob(ctx, world, t, newIndex(million).ByName)
 		case "records":
-			return againstGob(ctx, world, "a million records", newIndex(million).Genes)
+			t.What = "a million records"
+			return againstGob(ctx, world, t, newIndex(million).Genes)
 		case "json":
 			gob.Register(map[string]any{})
 			gob.Register([]any{})
-			return againstGob(ctx, world, "100,000 objects of JSON", listOf(million/10, func(i int) any {
+			t.What = "100,000 objects of JSON"
+			return againstGob(ctx, world, t, listOf(million/10, func(i int) any {
 				return map[string]any{"name": nameOf(i), "score": float64(i), "seen": true, "tags": []any{"a", "b"}}
 			}))
 		case "pointers":
-			return againstGob(ctx, world, "a million pointers to records", listOf(million, func(i int) *gene { return &gene{Name: nameOf(i)} }))
+			// This has no target, since gob does not look for pointers that are the same.
+			t.What, t.Target = "a million pointers to records", math.MaxFloat64
+			return againstGob(ctx, world, t, listOf(million, func(i int) *gene { return &gene{Name: nameOf(i)} }))
 		}
 		return againstRPC(ctx, world)
 	})
@@ -97,7 +106,7 @@ func listOf[T any](n int, element func(int) T) []T {
 }
 
 // againstGob compares one message with gob's encoding, Send, RecvNew and gob's decoding.
-func againstGob[T any](ctx context.Context, world *comm.Comm, what string, v T) error {
+func againstGob[T any](ctx context.Context, world *comm.Comm, t timings, v T) error {
 	own := func() error {
 		if world.Rank() == 0 {
 			return comm.SendValue(ctx, world, v, 1, 0)
@@ -114,7 +123,8 @@ func againstGob[T any](ctx context.Context, world *comm.Comm, what string, v T) 
 		encoded, _, err := comm.RecvNew[byte](ctx, world, 0, 0)
 		return errors.Join(err, gob.NewDecoder(bytes.NewReader(encoded)).Decode(new(T)))
 	}
-	return timings{What: what + ", against gob", Steps: 1, Target: asFast}.measure(ctx, world, own, other)
+	t.What += ", against gob"
+	return t.measure(ctx, world, own, other)
 }
 
 // Task is the small struct. Package rpc needs it and Echo exported.

@@ -30,7 +30,9 @@ import (
 
 var records = flag.Int("records", 5_000_000, "the size of the value")
 
-func TestMain(m *testing.M) { harness.Main(m, harness.Programs{"attach": attach, "rank": rank, "messages": messages}) }
+func TestMain(m *testing.M) {
+	harness.Main(m, harness.Programs{"attach": attach, "rank": rank, "messages": messages})
+}
 
 type gene struct {
 	Name       string

@@ -164,10 +164,10 @@ type step func(context.Context, *rand.Rand) error
 
 func (r *round) steps() []step {
 	kinds := [][]step{
-		onMessages:    {r.exchange, r.exchange, r.collect, r.shift},
+		onMessages:    {r.exchange, r.exchange, r.collect, r.shift, r.passValue},
 		onLocks:       {r.lockedUpdates},
 		onWindows:     {r.sharedWindow, r.sharedTable, r.fencedPuts, r.postedPuts, r.columnPuts},
-		onCollectives: {r.collective, r.collective, r.halo, r.subset},
+		onCollectives: {r.collective, r.collective, r.valueCollective, r.halo, r.subset},
 	}
 	kinds[onEverything] = slices.Concat(kinds...)
 	return kinds[r.Focus]

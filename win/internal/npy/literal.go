@@ -47,7 +47,7 @@ func (l literal) dimensions() (shape []int, valid bool) {
 		}
 		shape = append(shape, item.number)
 	}
-	return shape, l.kind == tuple && len(shape) <= MaxDimensions
+	return shape, l.kind == tuple && len(shape) <= maxDimensions
 }
 
 // token matches one token, after any separators. Python 2 wrote u before some strings, and L after some integers.

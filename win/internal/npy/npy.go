@@ -22,8 +22,8 @@ import (
 const (
 	// Magic starts every .npy file.
 	Magic = "\x93NUMPY"
-	// MaxDimensions is NumPy's own limit.
-	MaxDimensions = 64
+	// maxDimensions is NumPy's own limit.
+	maxDimensions = 64
 	// maxText allows a structured dtype of tens of thousands of fields.
 	maxText = size.MiB
 )
