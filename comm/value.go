@@ -56,7 +56,7 @@ func RecvValue[T any](ctx context.Context, c *Comm, src, tag int) (T, Status, er
 	defer message.Release()
 	switch {
 	case err != nil:
-		err = valueReceiveError(reflect.TypeFor[T](), err)
+		err = valueReceiveError[T](err)
 	case src == ProcNull:
 	case status.Count == 0: // an empty message matches every datatype
 		err = &ValueTypeError{Source: status.Source, Sent: "an empty slice", Expected: reflect.TypeFor[T]().String()}
@@ -67,16 +67,17 @@ func RecvValue[T any](ctx context.Context, c *Comm, src, tag int) (T, Status, er
 }
 
 // valueReceiveError restates the errors of the transport that speak of elements.
-func valueReceiveError(t reflect.Type, err error) error {
+func valueReceiveError[T any](err error) error {
 	if slice, is := errors.AsType[*ElementTypeError](err); is {
-		return &ValueTypeError{Source: slice.Source, Sent: "a slice of " + slice.Sent, Expected: t.String()}
+		return &ValueTypeError{Source: slice.Source, Sent: "a slice of " + slice.Sent, Expected: reflect.TypeFor[T]().String()}
 	}
 	if long, is := errors.AsType[*TruncatedError](err); is {
-		return oversizeError(long.Source, long.Count)
+		return oversizeError[T](long.Source, long.Count)
 	}
 	return err
 }
 
-func oversizeError(source, bytes int) error {
-	return fmt.Errorf("rank %d announced a value of %d bytes, and the limit is %s", source, bytes, size.Format(codec.MaxSize))
+func oversizeError[T any](source, bytes int) error {
+	reason := fmt.Sprintf("rank %d announced %d bytes, and the limit is %s", source, bytes, size.Format(codec.MaxSize))
+	return &ValueError{Type: reflect.TypeFor[T]().String(), Reason: reason}
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/onecopy-hpc/onecopy/comm"
 )
 
@@ -159,5 +161,23 @@ func TestValuesFromADeadRank(t *testing.T) {
 		}
 		r.blames(valueError[report](r.ctx, r, 1, 0), 1)
 		r.blames(errorOf(comm.AllgatherValues(r.ctx, r.Comm, "alive")), 1)
+	})
+}
+
+func TestADamagedOrHugeValueIsAnError(t *testing.T) {
+	t.Parallel()
+	runIn(t, settings(0)[:2], 2, func(r *rank) {
+		if r.Rank() == 1 {
+			huge, err := unix.Mmap(-1, 0, 1<<30+1, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANON)
+			r.must(err)
+			r.must(r.SendAsValue(r.ctx, huge, 0, 0))
+			r.must(unix.Munmap(huge))
+			r.must(r.SendAsValue(r.ctx, []byte("damage"), 0, 0))
+			return
+		}
+		for _, reason := range []string{"the limit is 1 GiB", "damaged"} {
+			err := valueError[report](r.ctx, r, 1, 0)
+			r.check(strings.Contains(as[*comm.ValueError](r, err).Reason, reason), "got %v", err)
+		}
 	})
 }

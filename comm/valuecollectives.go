@@ -73,7 +73,7 @@ func BcastValue[T any](ctx context.Context, c *Comm, v T, root int) (T, error) {
 		if err := c.collectives.Bcast(ctx, elem.Value, elem.Bytes(head[:]), root); err != nil {
 			return err
 		}
-		return bcastMessage(ctx, c, &head[0], own, root, func(message []byte) error {
+		return bcastMessage[T](ctx, c, &head[0], own, root, func(message []byte) error {
 			if c.Rank() != root {
 				return codec.Decode(message, root, &result)
 			}
@@ -85,11 +85,11 @@ func BcastValue[T any](ctx context.Context, c *Comm, v T, root int) (T, error) {
 }
 
 // bcastMessage gives every rank the message that the root has announced, and calls use for it unless it holds a refusal.
-func bcastMessage(ctx context.Context, c *Comm, head *valueHead, own *codec.Buffer, root int, use func(message []byte) error) error {
+func bcastMessage[T any](ctx context.Context, c *Comm, head *valueHead, own *codec.Buffer, root int, use func(message []byte) error) error {
 	message := head.held()
 	if !head.holdsMessage() {
 		if head.size > codec.MaxSize {
-			return oversizeError(root, int(head.size))
+			return oversizeError[T](root, int(head.size))
 		}
 		whole := own
 		if c.Rank() != root {
@@ -175,9 +175,9 @@ func checkHeads[T any](ctx context.Context, c *Comm, heads []valueHead, own *cod
 		case head.root != heads[0].root:
 			return fmt.Errorf("%w: ranks 0 and %d gave different roots, or called different collectives", ErrMismatch, rank)
 		case head.size > codec.MaxSize:
-			return oversizeError(rank, int(head.size))
+			return oversizeError[T](rank, int(head.size))
 		case head.refused != 0:
-			return bcastMessage(ctx, c, head, own, rank, nil)
+			return bcastMessage[T](ctx, c, head, own, rank, nil)
 		}
 	}
 	for rank := range heads {

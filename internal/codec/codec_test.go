@@ -313,6 +313,34 @@ func TestWhatCannotTravelIsRefusedWithItsPath(t *testing.T) {
 	}
 }
 
+// visited counts how often it is encoded.
+type visited struct{ count func() }
+
+func (v visited) MarshalBinary() ([]byte, error) {
+	v.count()
+	return kilobyte, nil
+}
+
+func (v *visited) UnmarshalBinary([]byte) error { return nil }
+
+var kilobyte = make([]byte, 1<<10)
+
+func TestSlicesThatRecurAtEachLevelAreRefusedWithoutAVisitToEachCopy(t *testing.T) {
+	type tree struct {
+		Leaf     visited
+		Children []tree
+	}
+	visits := 0
+	root := tree{Leaf: visited{func() { visits++ }}}
+	for range 60 {
+		root.Children = []tree{root, root}
+	}
+	wantError(t, refusalOf(root), "beyond the limit")
+	if visits > MaxSize/len(kilobyte)/8 {
+		t.Errorf("%d visits", visits)
+	}
+}
+
 func decodeAs[T any](message []byte) error { return Decode(message, 3, new(T)) }
 
 func TestTypesAreComparedByNamesAndFields(t *testing.T) {

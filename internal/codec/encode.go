@@ -35,8 +35,18 @@ type encoder struct {
 	aliases  aliases
 	deferred []reference
 	// open are the slices that are being encoded, the outermost first.
-	open []sliceHeader
+	open []typedSlice
+	// sizes has the encoded size of each long slice that holds no new pointer or map, and so takes as much again when it
+	// recurs. A value in which slices recur at each level is thereby refused without a visit to all of its copies.
+	sizes map[typedSlice]int
 }
+
+type typedSlice struct {
+	sliceHeader
+	layout *layout
+}
+
+const longSlice = 64 * size.KiB
 
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
@@ -74,7 +84,7 @@ func encode(t reflect.Type, value address) (*Buffer, error) {
 // forget drops what the encoder knows of a value, so that the pool keeps no part of it alive.
 func (e *encoder) forget() {
 	e.aliases.reset()
-	e.depth, e.deferred, e.open = 0, nil, emptied(e.open)
+	e.depth, e.deferred, e.open, e.sizes = 0, nil, emptied(e.open), nil
 }
 
 // pass encodes the whole value once, and fails at a pointer whose target is refused.
@@ -179,13 +189,29 @@ func (e *encoder) slice(l *layout, s sliceHeader) *failure {
 	if l.elem.kind == plainKind {
 		return e.elements(l.elem, s.first, s.length)
 	}
+	return e.deepSlice(typedSlice{s, l})
+}
+
+// deepSlice encodes the elements of a slice, which may hold further slices.
+func (e *encoder) deepSlice(s typedSlice) *failure {
 	// A cycle of slices repeats itself, so one comparison at each level finds it, as in Floyd's algorithm.
 	if len(e.open) > deferDepth && e.open[len(e.open)/2] == s {
-		return failf(l.goType, "holds itself: make the cycle with a pointer or a map")
+		return failf(s.layout.goType, "holds itself: make the cycle with a pointer or a map")
 	}
+	fits := e.reserve(e.sizes[s])
+	if !fits {
+		return nil
+	}
+	start, references := e.size(), len(e.aliases.known)
 	e.open = append(e.open, s)
-	failed := e.elements(l.elem, s.first, s.length)
+	failed := e.elements(s.layout.elem, s.first, s.length)
 	e.open = e.open[:len(e.open)-1]
+	if bytes := e.size() - start; bytes >= longSlice && len(e.aliases.known) == references {
+		if e.sizes == nil {
+			e.sizes = map[typedSlice]int{}
+		}
+		e.sizes[s] = bytes
+	}
 	return failed
 }
 

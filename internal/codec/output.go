@@ -28,7 +28,9 @@ func (o *output) reset(capacity int) {
 func (o *output) size() int        { return o.dropped + len(o.bytes) }
 func (o *output) isTooLarge() bool { return o.size() > MaxSize }
 
-// grow makes room for n more bytes. If it reports false, it has counted them and emptied the buffer instead.
+// reserve makes room for n more bytes. If it reports false, it has counted them and emptied the buffer instead.
+func (o *output) reserve(n int) bool { return n <= cap(o.bytes)-len(o.bytes) || o.grow(n) }
+
 func (o *output) grow(n int) bool {
 	needed := len(o.bytes) + n
 	if o.dropped > 0 || needed > maxGrownBuffer {
@@ -44,13 +46,15 @@ func (o *output) grow(n int) bool {
 }
 
 func write[S string | []byte](o *output, data S) {
-	if len(data) <= cap(o.bytes)-len(o.bytes) || o.grow(len(data)) {
+	fits := o.reserve(len(data))
+	if fits {
 		o.bytes = append(o.bytes, data...)
 	}
 }
 
 func (o *output) writeNumber(n uint64) {
-	if binary.MaxVarintLen64 <= cap(o.bytes)-len(o.bytes) || o.grow(binary.MaxVarintLen64) {
+	fits := o.reserve(binary.MaxVarintLen64)
+	if fits {
 		o.bytes = binary.AppendUvarint(o.bytes, n)
 	}
 }
