@@ -12,7 +12,7 @@ func Copy(dst []byte, to *Layout, src []byte, from *Layout) {
 	switch {
 	case to.size != from.size:
 		panic("strided: the subarrays differ in size")
-	case elem.Overlap(to.Span(dst), from.Span(src)):
+	case mayOverlap(dst, to, src, from):
 		copyByBlocks(dst, to, src, from)
 	case to.IsContiguous():
 		from.Pack(to.Span(dst), src, 0)
@@ -23,6 +23,23 @@ func Copy(dst []byte, to *Layout, src []byte, from *Layout) {
 	default:
 		copyByBlocks(dst, to, src, from)
 	}
+}
+
+// mayOverlap reports false only if two subarrays have no byte in common. It does so for opposite faces of one array,
+// though each lies in the other's gaps.
+func mayOverlap(dst []byte, to *Layout, src []byte, from *Layout) bool {
+	dstSpan, srcSpan := to.Span(dst), from.Span(src)
+	if !elem.Overlap(dstSpan, srcSpan) {
+		return false
+	}
+	if to.IsContiguous() || !slices.Equal(to.loops(), from.loops()) {
+		return true
+	}
+	// In a row-major array every stride is a multiple of the innermost. So all runs of a subarray start equally far into such a step.
+	innermost := to.inline[0]
+	distance := max(elem.Address(dstSpan), elem.Address(srcSpan)) - min(elem.Address(dstSpan), elem.Address(srcSpan))
+	shift := int(distance) % innermost.stride
+	return shift < innermost.packed || shift > innermost.stride-innermost.packed
 }
 
 // areAlike reports whether the loops of two subarrays differ only in their strides.

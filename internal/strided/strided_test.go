@@ -126,11 +126,14 @@ func TestBadSubarraysAreRefused(t *testing.T) {
 
 func TestCopyWithinOneArrayReadsBeforeItWrites(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 6))
-	for range 100 {
-		size := []int{1 + random.IntN(50), 1 + random.IntN(50)}
+	for round := range 300 {
+		size := []int{1 + random.IntN(50), 1 + random.IntN(1+round%50)}
 		src, dst := newSample(t, random, size, 8), newSample(t, random, []int{size[1], size[0]}, 8)
-		// The subarrays start near each other and have different gaps, so that some bytes move up and others down.
+		// The subarrays start near each other. If their gaps differ, some bytes move up and others down.
 		srcAt, dstAt := random.IntN(500), random.IntN(500)
+		if round%50 < 25 {
+			dst = src // with the same gaps, each may lie in those of the other
+		}
 		array := slices.Concat(src.array, dst.array, make([]byte, 500))
 		want := slices.Clone(array)
 		for i, offset := range dst.offsets {
