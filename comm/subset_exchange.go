@@ -143,4 +143,3 @@ func (x *subsetExchange) errorFrom(entry subsetEntry) error {
 		return &RankLeftError{Rank: rank}
 	}
 }
-
