@@ -12,7 +12,7 @@
 // # Goroutines
 //
 // Messages may be sent and received from many goroutines at once. The collectives on one communicator run
-// one at a time, in the same order on all ranks. A message or barrier orders the stores before it.
+// one at a time, in the same order on all ranks, also if they are nonblocking. A message or barrier orders the stores before it.
 //
 // # Cancelling
 //

@@ -20,7 +20,7 @@ var (
 	ErrEvicted = transport.ErrEvicted
 	// ErrStaleRequest is returned for a request whose outcome has been taken, through it or through a copy.
 	ErrStaleRequest = transport.ErrStaleRequest
-	// ErrOverlap is returned for a collective that is called while another runs on the same communicator.
+	// ErrOverlap is returned for a collective that is called while another goroutine is in one on the same communicator.
 	ErrOverlap = coll.ErrOverlap
 	// ErrMismatch is returned when the lengths or other arguments of a collective do not agree.
 	// The communicator can still be used, unless the ranks called different collectives or gave different roots.

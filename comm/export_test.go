@@ -25,8 +25,8 @@ type SlotCounts struct {
 	BySlot, ByMessage int
 }
 
-func (s *SlotCounts) SmallAllgather(tag int, datatype elem.Datatype, send, recv []byte) uint32 {
-	byMessage := s.Internals.SmallAllgather(tag, datatype, send, recv)
+func (s *SlotCounts) SmallAllgather(tag int, datatype elem.Datatype, send, recv []byte, wait bool) uint32 {
+	byMessage := s.Internals.SmallAllgather(tag, datatype, send, recv, wait)
 	s.ByMessage += bits.OnesCount32(byMessage)
 	s.BySlot += s.size - 1 - bits.OnesCount32(byMessage)
 	return byMessage

@@ -14,8 +14,8 @@ import (
 // ProbeAny and IprobeAny also give the Datatype of those elements, which is zero in the status of any other call.
 type Status = transport.Status
 
-// Request is a send or receive under way, with the methods Wait, Test and Cancel. It is a small value, and the
-// zero one is inactive. Its outcome can be taken once; after that it and its copies give ErrStaleRequest.
+// Request is a send, receive or collective under way, with the methods Wait, Test, Done and Cancel. It is a small value,
+// and the zero one is inactive. Its outcome can be taken once; after that it and its copies give ErrStaleRequest.
 type Request = transport.Request
 
 func typedBuffer[T any](buf []T, datatype elem.Datatype) transport.Buffer {

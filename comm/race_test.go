@@ -27,6 +27,14 @@ var earlyAccesses = map[string]func(r *rank, buf []int64){
 		r.got(sending.Wait(r.ctx))
 		r.expect(nil, 1, 0)
 	},
+	"load from an Iallreduce's buffer": func(r *rank, buf []int64) {
+		alone := r.made(r.Subset(r.ctx, []int{0}))
+		summing := comm.Iallreduce(alone, buf, buf, comm.Sum)
+		loadEarly(buf)
+		r.got(summing.Wait(r.ctx))
+		r.send(nil, 1, 0)
+		r.expect(nil, 1, 0)
+	},
 	"load from an Irecv's buffer": func(r *rank, buf []int64) {
 		receiving := comm.Irecv(r.Comm, buf, 1, 0)
 		r.send(nil, 1, 0)

@@ -82,8 +82,9 @@ func panicError(rank int, value any) error {
 	return fmt.Errorf("rank %d: panic: %w\n\n%s", rank, cause, debug.Stack())
 }
 
-// Finalize waits until every live rank has called it too, and closes the communicator. On the world it delivers
-// this rank's sends, and ends its part in the job in good order. If ctx ends first, Finalize acts as Close.
+// Finalize waits for the communicator's open collectives, and until every live rank has called it too, and closes the
+// communicator. On the world it delivers this rank's sends, and ends its part in the job in good order.
+// If ctx ends first, Finalize acts as Close.
 //
 // Call Finalize when the rank has succeeded, and defer Close for all other cases.
 // If Finalize itself is deferred, as in "defer world.Finalize(ctx)", it also acts as Close during a panic.
@@ -107,6 +108,10 @@ func (c *Comm) finalize(ctx context.Context) error {
 		return ErrClosed
 	}
 	if err := c.group.CheckNotInLoader(); err != nil {
+		return err
+	}
+	// Other ranks may need this one in its open collectives.
+	if err := c.group.DrainCalls(ctx); err != nil {
 		return err
 	}
 	if err := c.awaitLiveRanks(ctx); err != nil || c != c.job.world {

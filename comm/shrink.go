@@ -16,7 +16,7 @@ import (
 func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	err := c.checkCaller()
 	if err == nil {
-		err = c.collectives.Pause()
+		err = c.collectives.Pause(ctx)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("shrinking: %w", err)

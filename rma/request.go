@@ -41,6 +41,19 @@ func (r Request) Test() (bool, error) {
 	}
 }
 
+// Done returns a channel that is closed once the operation has finished, for use in a select. Wait then returns at once.
+func (r Request) Done() <-chan struct{} {
+	p := r.pending
+	if p == nil {
+		return transport.Request{}.Done()
+	}
+	requests := make([]transport.Request, len(p.replies))
+	for i, reply := range p.replies {
+		requests[i] = reply.request
+	}
+	return p.window.group.AllDone(requests)
+}
+
 // WaitAll waits for all of the requests, even after one has failed, and joins their errors.
 func WaitAll(ctx context.Context, reqs []Request) error {
 	var errs []error
@@ -54,12 +67,13 @@ func WaitAll(ctx context.Context, reqs []Request) error {
 
 // pendingOp is an Rget or RgetAccumulate that waits for its replies. Both its Request and a flush may wait for them.
 type pendingOp struct {
-	window  *window
-	target  *targetState
-	lock    chan struct{} // guards the fields below; a channel, so that a context can end the wait for it
-	entry   *list.Element // its place in target.requests, while replies are outstanding
-	replies []reply
-	err     error
+	window    *window
+	target    *targetState
+	lock      chan struct{} // guards the fields below; a channel, so that a context can end the wait for it
+	entry     *list.Element // its place in target.requests, while replies are outstanding
+	replies   []reply       // does not change once the program has the Request, so Done reads it without the lock
+	collected int           // of replies
+	err       error
 }
 
 // reply is the posted receive for one piece of a pendingOp.
@@ -119,8 +133,8 @@ func (p *pendingOp) wait(ctx context.Context) (done bool, err error) {
 func (p *pendingOp) advance(check func(transport.Request) (transport.Status, bool, error)) (bool, error) {
 	defer func() { <-p.lock }()
 	t := p.target
-	for ; len(p.replies) > 0; p.replies = p.replies[1:] {
-		r := p.replies[0]
+	for ; p.collected < len(p.replies); p.collected++ {
+		r := p.replies[p.collected]
 		status, done, err := check(r.request)
 		if !done {
 			return false, nil

@@ -64,6 +64,7 @@ func (noopWaiter) Wake() {}
 // Cancel withdraws the request, unless it is too late, and reports whether it did. If so, the buffer is free,
 // and the outcome is ErrCancelled. The receiver of a send may have to agree. If it has not answered within 2 s,
 // Cancel reports false, and the request goes on until the answer makes it succeed or end with ErrCancelled.
+// For a collective it is always too late.
 func (r Request) Cancel() bool {
 	e, op := r.endpoint, r.handle.Op
 	if e == nil {

@@ -286,7 +286,7 @@ func (c *Channel) Iprobe(datatype, src, tag int) (Status, bool, error) {
 	if found {
 		return status, true, nil
 	}
-	moved := c.engine.PollOnce()
+	moved := c.engine.PollAndResume()
 	status, found, err := c.channel.Iprobe(datatype, src, tag)
 	if found || err != nil {
 		raceAcquireMessage(c.lane)

@@ -35,7 +35,7 @@ func connectGroups(job []*Endpoint) []*groupInternals {
 // allgatherByte returns the byte of each other member that has come through its slot, and the set of those that have not.
 func allgatherByte(g *groupInternals, value byte) (got []byte, byMessage uint32) {
 	got = make([]byte, g.group.Size())
-	return got, g.SmallAllgather(0, 1, []byte{value}, got)
+	return got, g.SmallAllgather(0, 1, []byte{value}, got, true)
 }
 
 // post has a member post its first value without waiting for the others, as a rank does that they are about to overtake.
@@ -64,7 +64,7 @@ func TestBothRanksFallBackOnMessagesIfOneIsLate(t *testing.T) {
 func TestAPostOfAnotherLengthIsLeftForMessages(t *testing.T) {
 	groups := connectGroups(openJob(t, "aa", nil))
 	post(groups[0], 1)
-	if byMessage := groups[1].SmallAllgather(0, 1, make([]byte, 2), make([]byte, 4)); byMessage != 1 {
+	if byMessage := groups[1].SmallAllgather(0, 1, make([]byte, 2), make([]byte, 4), true); byMessage != 1 {
 		t.Errorf("the set %b is left for messages", byMessage)
 	}
 }

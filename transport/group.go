@@ -6,6 +6,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+	"github.com/onecopy-hpc/onecopy/transport/internal/progress"
 	"github.com/onecopy-hpc/onecopy/transport/internal/shmcoll"
 )
 
@@ -21,12 +22,13 @@ type Group struct {
 	// The engine's lock guards these.
 	slot  shmcoll.Slot   // this rank's collective slot
 	slots *shmcoll.Group // those of all members, or nil if the group does not use them
+	calls *progress.Queue
 }
 
 type internalsField = private.Field[*groupInternals]
 
 func (e *Endpoint) newGroup(group *match.Group, slot shmcoll.Slot) *Group {
-	g := &Group{endpoint: e, group: group, slot: slot}
+	g := &Group{endpoint: e, group: group, slot: slot, calls: e.engine.NewQueue(nullStatus)}
 	g.internalsField = private.NewField((*groupInternals)(g))
 	return g
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
+	"github.com/onecopy-hpc/onecopy/transport/internal/progress"
 	"github.com/onecopy-hpc/onecopy/transport/internal/shmcoll"
 )
 
@@ -56,6 +57,7 @@ func (g *groupInternals) Close() {
 		g.releaseSlot()
 		e.races.releaseFinished()
 	}
+	_ = g.calls.Drain(context.Background()) // the calls need no peer in order to fail, and this context never ends
 }
 
 func (g *groupInternals) Retire(keep ...int) {
@@ -93,13 +95,51 @@ func (g *groupInternals) FailedRequest(err error) Request {
 	return e.request(e.engine.Machine.FinishedOp(nullStatus, err))
 }
 
-func (g *groupInternals) SmallAllgather(tag int, datatype elem.Datatype, send, recv []byte) (byMessage uint32) {
+func (g *groupInternals) AllDone(requests []Request) <-chan struct{} {
+	handles := make([]progress.Handle, len(requests))
+	for i, r := range requests {
+		handles[i] = r.handle
+	}
+	g.endpoint.engine.Lock()
+	defer g.endpoint.engine.Unlock()
+	return g.endpoint.engine.Done(handles...)
+}
+
+func (g *groupInternals) StartCall(resumable bool, run func() (Request, error)) Request {
+	call := progress.Call{Resumable: resumable, Run: func() (progress.Handle, error) {
+		awaited, err := run()
+		return awaited.handle, err
+	}}
+	e := g.endpoint
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	return e.request(g.calls.Start(call))
+}
+
+func (g *groupInternals) TestWithoutPolling(r Request) (Status, bool, error) {
+	e := g.endpoint
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	if !r.handle.IsDone() {
+		return Status{}, false, nil
+	}
+	status, err := e.takeOutcome(r)
+	return status, true, err
+}
+
+func (g *groupInternals) DrainCalls(ctx context.Context) error {
+	g.endpoint.engine.Lock()
+	defer g.endpoint.engine.Unlock()
+	return g.calls.Drain(ctx)
+}
+
+func (g *groupInternals) SmallAllgather(tag int, datatype elem.Datatype, send, recv []byte, wait bool) (byMessage uint32) {
 	if g.slots == nil {
 		return 1<<g.group.Size() - 1 - 1<<g.group.Rank()
 	}
 	engine := g.endpoint.engine
 	engine.Lock()
-	byMessage = g.slots.Allgather(tag, datatype, send, recv)
+	byMessage = g.slots.Allgather(tag, datatype, send, recv, wait)
 	engine.Unlock()
 	return byMessage
 }

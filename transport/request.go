@@ -10,7 +10,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport/internal/progress"
 )
 
-// Request is a send or receive under way. It is a small value. The zero Request is inactive, and counts as finished.
+// Request is a send, receive or collective under way. It is a small value. The zero Request is inactive, and counts as finished.
 // The outcome can be taken once; after that the request and its copies give ErrStaleRequest.
 type Request struct {
 	endpoint *Endpoint // nil if the request is inactive
@@ -86,7 +86,7 @@ func (r Request) Test() (Status, bool, error) {
 	}
 	e.engine.Lock()
 	defer e.engine.Unlock()
-	moved := r.handle.IsDone() || e.engine.PollOnce()
+	moved := r.handle.IsDone() || e.engine.PollAndResume()
 	if !r.handle.IsDone() {
 		if !moved {
 			e.engine.YieldAfterMiss()
@@ -95,6 +95,19 @@ func (r Request) Test() (Status, bool, error) {
 	}
 	status, err := e.takeOutcome(r)
 	return status, true, err
+}
+
+// Done returns a channel that is closed once the request has finished, for use in a select. Wait then returns at once,
+// and the buffer is the endpoint's until it has. From the call of Done on, the request counts as waited for:
+// it fails if its peer has left.
+func (r Request) Done() <-chan struct{} {
+	e := r.endpoint
+	if e == nil {
+		return progress.Closed
+	}
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	return e.engine.Done(r.handle)
 }
 
 // endpointOf returns the endpoint of the active requests, or nil if there are none. They must all have the same.
@@ -143,7 +156,7 @@ func TestAll(reqs []Request) (bool, error) {
 	}
 	e.engine.Lock()
 	defer e.engine.Unlock()
-	moved := e.engine.PollOnce()
+	moved := e.engine.PollAndResume()
 	for i := range reqs {
 		if reqs[i].endpoint != nil && !reqs[i].handle.IsDone() {
 			if !moved {
@@ -159,12 +172,17 @@ func TestAll(reqs []Request) (bool, error) {
 func (e *Endpoint) takeFinished(reqs []Request) error {
 	var errs []error
 	for i := range reqs {
-		if !reqs[i].handle.IsDone() {
-			continue
-		}
-		if _, err := e.takeEntry(&reqs[i]); err != nil {
-			errs = append(errs, fmt.Errorf("request %d: %w", i, err))
+		if reqs[i].handle.IsDone() {
+			errs = e.takeInto(errs, reqs, i)
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// takeInto takes the outcome of an entry that is done. It appends the entry's error, if any, to errs.
+func (e *Endpoint) takeInto(errs []error, reqs []Request, i int) []error {
+	if _, err := e.takeEntry(&reqs[i]); err != nil {
+		return append(errs, fmt.Errorf("request %d: %w", i, err))
+	}
+	return errs
 }

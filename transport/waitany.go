@@ -3,6 +3,7 @@ package transport
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"math/bits"
 	"slices"
@@ -12,8 +13,8 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport/internal/progress"
 )
 
-// WaitAny and TestAny scan a short list at every call. The operations of a long list are attached to a completion queue,
-// so that a call costs the same at any length. The caller may change its list between calls. A new request in the entry
+// WaitAny, TestAny and WaitSome scan a short list at every call. The operations of a long list are attached to a completion
+// queue, so that a call costs the same at any length. The caller may change its list between calls. A new request in an entry
 // that was last taken, or at the end of the list, is attached at once. Any other change is found by the next scan.
 //
 // The caller of each method of Endpoint in this file holds the engine's lock.
@@ -55,7 +56,7 @@ func TestAny(reqs []Request) (int, Status, bool, error) {
 	defer e.engine.Unlock()
 	i, err := e.firstFinished(reqs)
 	if i < 0 && err == nil { // a poll may cost system calls, so it is spared if a request has finished already
-		if moved := e.engine.PollOnce(); moved {
+		if moved := e.engine.PollAndResume(); moved {
 			i, err = e.firstFinished(reqs)
 		} else {
 			e.engine.YieldAfterMiss()
@@ -66,6 +67,55 @@ func TestAny(reqs []Request) (int, Status, bool, error) {
 	}
 	status, err := e.takeChosen(reqs, i)
 	return i, status, true, err
+}
+
+// WaitSome waits for at least one of the requests. It makes the entries of all that have finished inactive, returns
+// their indices in rising order, and joins their errors. There are no indices if none is active, or if ctx ends.
+func WaitSome(ctx context.Context, reqs []Request) ([]int, error) {
+	e := anyEndpoint(reqs)
+	if e == nil {
+		return nil, nil
+	}
+	e.engine.Lock()
+	defer e.engine.Unlock()
+	e.engine.PollAndResume() // or else requests that finish as they start would keep the others from being served
+	first, err := e.awaitFirst(ctx, reqs)
+	if err != nil {
+		return nil, err
+	}
+	finished := e.allFinished(reqs, first)
+	var errs []error
+	for _, i := range finished {
+		errs = e.takeInto(errs, reqs, i)
+	}
+	return finished, errors.Join(errs...)
+}
+
+// allFinished returns the indices of the finished requests in rising order, given the one that awaitFirst has found.
+// It notes them in the list's completion queue as taken.
+func (e *Endpoint) allFinished(reqs []Request, first int) []int {
+	var queue *match.CompletionQueue
+	if len(reqs) > maxShortList {
+		queue = e.queueOf(reqs)
+	}
+	finished, known := []int{first}, false
+	for i := first; queue != nil && i >= 0; {
+		i, known = e.popFinished(queue, reqs)
+		if i >= 0 {
+			finished = append(finished, i)
+		}
+	}
+	for i := 0; !known && i < len(reqs); i++ {
+		if i != first && reqs[i].endpoint == e && reqs[i].handle.IsDone() {
+			finished = append(finished, i)
+		}
+	}
+	slices.Sort(finished)
+	finished = slices.Compact(finished)
+	if queue != nil {
+		queue.Taken = append(queue.Taken[:0], finished...)
+	}
+	return finished
 }
 
 // anyEndpoint returns the endpoint of some active request, or nil if there is none.
@@ -165,11 +215,19 @@ func (e *Endpoint) popCompletion(reqs []Request) (index int, known bool) {
 			queue.Attach(reqs[i].handle.Op, i)
 		}
 	}
-	attach(queue.Taken)
+	for _, i := range queue.Taken {
+		attach(i)
+	}
+	queue.Taken = queue.Taken[:min(len(queue.Taken), 1)] // so that the many entries of one WaitSome are looked at once
 	for i := queue.Length; i < len(reqs); i++ {
 		attach(i)
 	}
 	queue.Length = len(reqs)
+	return e.popFinished(queue, reqs)
+}
+
+// popFinished returns the next index in the queue that is a finished request's, or -1. It reports false if the list has to be scanned.
+func (e *Endpoint) popFinished(queue *match.CompletionQueue, reqs []Request) (index int, known bool) {
 	// If an index leads to no finished request, the caller may have moved that request, and only a scan finds it.
 	for missed := false; ; missed = true {
 		i, found := queue.Pop()
@@ -198,7 +256,7 @@ func (e *Endpoint) queueOf(reqs []Request) *match.CompletionQueue {
 // attachAll gives a list a new completion queue, in which the finished requests stand in the order in which they finished.
 // It leaves out the entry that is about to be taken.
 func attachAll(reqs []Request, taken int) {
-	queue := &match.CompletionQueue{Length: len(reqs), Taken: max(taken, 0)}
+	queue := &match.CompletionQueue{Length: len(reqs), Taken: []int{max(taken, 0)}}
 	var finished []int
 	for i, r := range reqs {
 		switch {
@@ -219,7 +277,8 @@ func attachAll(reqs []Request, taken int) {
 // takeChosen is takeEntry, and notes the index in the list's completion queue.
 func (e *Endpoint) takeChosen(reqs []Request, i int) (Status, error) {
 	if e.owns(reqs[i]) && reqs[i].handle.Op.Completions() != nil {
-		reqs[i].handle.Op.Completions().Taken = i
+		queue := reqs[i].handle.Op.Completions()
+		queue.Taken = append(queue.Taken[:0], i)
 	}
 	return e.takeEntry(&reqs[i])
 }

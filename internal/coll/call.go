@@ -23,12 +23,17 @@ const (
 	Exscan
 	ReduceScatter
 	ReduceScatterv // the sixteenth, and so the last that fits in a tag
+
+	// These are only names. Their messages are those of the blocking forms.
+	Ibarrier
+	Ibcast
+	Iallreduce
 )
 
 func (c Call) String() string {
 	return [...]string{
 		"Barrier", "Bcast", "Reduce", "Allreduce", "Gather", "Gatherv", "Scatter", "Scatterv", "Allgather", "Allgatherv",
-		"Alltoall", "Alltoallv", "Scan", "Exscan", "ReduceScatter", "ReduceScatterv",
+		"Alltoall", "Alltoallv", "Scan", "Exscan", "ReduceScatter", "ReduceScatterv", "Ibarrier", "Ibcast", "Iallreduce",
 	}[c]
 }
 

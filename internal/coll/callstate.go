@@ -31,6 +31,8 @@ type callState struct {
 	scratch      *scratch // nil until scratchBytes is called
 	offsetsInUse int      // of sequence.offsets
 	posted       bool     // this rank has posted in its collective slot
+	isQueued     bool     // the call is nonblocking, and does not hold sequence.running
+	journal      *journal // nil unless the call is resumable
 
 	mismatchErr, fatalErr error
 }
@@ -38,14 +40,22 @@ type callState struct {
 // begin starts a collective. If it succeeds, the caller must call end.
 func (s *callState) begin(ctx context.Context, q *Sequence, datatype elem.Datatype, tag int) error {
 	s.prepare(ctx, q, datatype, tag)
-	if err := q.acquire(s.call()); err != nil {
-		return s.wrap(err)
+	if !s.isQueued {
+		if err := q.acquireTurn(ctx, s.call()); err != nil {
+			return s.wrap(err)
+		}
+	} else if s.journal.isResumed() {
+		s.resume()
+		return nil
 	}
 	if q.fatalErr != nil {
-		defer q.release()
+		defer s.releaseTurn()
 		return s.wrap(fmt.Errorf("an earlier collective on this communicator failed: %w", q.fatalErr))
 	}
 	s.tag ^= digestField(q.history) | q.callCount&countMask
+	if s.journal != nil {
+		s.journal.tag = s.tag
+	}
 	q.callCount++
 	q.raceClock().Release()
 	q.addToHistory(int(s.call()))
@@ -57,6 +67,9 @@ func (s *callState) prepare(ctx context.Context, q *Sequence, datatype elem.Data
 	s.ctx, s.sequence, s.channel, s.tag = ctx, q, q.channel, tag
 	s.rank, s.size = q.group.Rank(), q.group.Size()
 	s.datatype, s.elem = datatype, datatype.Size()
+	if queued, ok := ctx.(*queuedContext); ok {
+		s.isQueued, s.journal = true, queued.journal
+	}
 }
 
 // beginAllToAll is begin for a collective in which every rank hears from all others, and expects the same tag from all.
@@ -69,10 +82,11 @@ func (s *callState) beginAllToAll(ctx context.Context, q *Sequence, datatype ele
 // sent. That is safe because all ranks give the same root, so all of them refuse.
 func (s *callState) beginRooted(ctx context.Context, q *Sequence, datatype elem.Datatype, tag, root int) error {
 	if size := q.group.Size(); root < 0 || root >= size {
-		return fmt.Errorf("%v: there is no rank %d to be the root: the ranks are 0 to %d", Call(tag>>callShift), root, size-1)
+		s.prepare(ctx, q, datatype, tag)
+		return s.wrap(fmt.Errorf("there is no rank %d to be the root: the ranks are 0 to %d", root, size-1))
 	}
 	err := s.begin(ctx, q, datatype, tag)
-	if err == nil {
+	if err == nil && !s.journal.isResumed() {
 		q.addToHistory(root)
 	}
 	return err
@@ -80,6 +94,10 @@ func (s *callState) beginRooted(ctx context.Context, q *Sequence, datatype elem.
 
 // end finishes a collective and returns its error.
 func (s *callState) end() error {
+	if s.isSuspended() {
+		s.suspend()
+		return nil
+	}
 	q, err := s.sequence, s.mismatchErr
 	if err != nil {
 		s.postAfterMismatch()
@@ -99,15 +117,29 @@ func (s *callState) end() error {
 	if s.lastSegment > 0 {
 		clear(q.announced)
 	}
-	q.release()
+	s.releaseTurn()
 	if err != nil {
 		return s.wrap(err)
 	}
 	return nil
 }
 
-func (s *callState) call() Call           { return Call(s.tag >> callShift) }
-func (s *callState) wrap(err error) error { return fmt.Errorf("%v: %w", s.call(), err) }
+func (s *callState) releaseTurn() {
+	if !s.isQueued {
+		s.sequence.release()
+	}
+}
+
+func (s *callState) call() Call { return Call(s.tag >> callShift) }
+
+// wrap adds the name of the call that the program made.
+func (s *callState) wrap(err error) error {
+	name := s.call()
+	if s.isQueued {
+		name = s.sequence.runningCall()
+	}
+	return fmt.Errorf("%v: %w", name, err)
+}
 
 // ok reports whether there has been no error, so that the buffers hold valid data.
 func (s *callState) ok() bool { return s.mismatchErr == nil && s.fatalErr == nil }

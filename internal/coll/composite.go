@@ -15,8 +15,8 @@ func (q *Sequence) EndComposite() { q.composite.Store(nil) }
 
 // callName returns the name under which the status page shows the running collective.
 func (q *Sequence) callName(int) string {
-	if name := q.composite.Load(); name != nil {
+	if name := q.composite.Load(); name != nil && q.runningQueued.Load() == 0 {
 		return *name
 	}
-	return Call(max(q.running.Load(), 1) - 1).String()
+	return q.runningCall().String()
 }

@@ -28,5 +28,5 @@
 // The trees split between nodes first (tree.go), and the logarithmic algorithms run among the leaders of the nodes
 // (leaders.go). An algorithm that needs scratch memory runs once for each segment of the data (segment.go). Every
 // message carries a digest of the call's arguments, so that ranks which disagree get an error instead of a hang
-// (call.go, callstate.go).
+// (call.go, callstate.go). The nonblocking collectives run the same algorithms (nonblocking.go, journal.go).
 package coll

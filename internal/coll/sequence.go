@@ -13,7 +13,7 @@ import (
 
 // Sequence is one rank's state for the collectives of a communicator, which run one after another. Its methods take
 // the bytes of whole elements, and counts in elements. Package comm documents their arguments. A collective that
-// starts while another one is running fails with ErrOverlap.
+// starts while another goroutine is in a blocking one fails with ErrOverlap.
 type Sequence struct {
 	// First is the group's member of rank 0, which identifies the communicator to the race detector. It may be left
 	// zero.
@@ -23,16 +23,21 @@ type Sequence struct {
 	channel *transport.Channel
 	layout  layout
 	// withoutSlots is set if channel is not the one to which the group's collective slots belong.
-	withoutSlots bool
-	running      atomic.Uint32          // 1 + the Call that is running, or 0
-	composite    atomic.Pointer[string] // see BeginComposite
-	// Only the goroutine that has set running may use the fields below.
+	withoutSlots  bool
+	running       atomic.Uint32          // 1 + the Call that a goroutine of the program is in, or 0
+	runningQueued atomic.Uint32          // the nonblocking Call that is running, or 0
+	composite     atomic.Pointer[string] // see BeginComposite
+	mayHaveQueued bool                   // the group's queue may have calls. Only the goroutine that has set running uses this
+
+	// The fields below belong to the group's queue while it has calls, and otherwise to the goroutine that has set running.
 	history   uint64      // a digest of all earlier calls and roots
 	callCount int         // keeps a message left over from one call from being taken for a later call's
 	fatalErr  error       // the error after which no further collective can run
 	announced map[int]int // by rank, the last segment that the rank has announced in the running collective
 	inFlight  []transfer  // of the running collective, in the order in which they started
 	sent      Traffic
+	journal   journal       // of the running collective, if it is resumable
+	queued    queuedContext // of the running collective, if it is nonblocking
 
 	// These are made on first use, and kept so that a collective need not allocate.
 	rankOrder    *layout  // see layoutFor
@@ -54,6 +59,14 @@ func (q *Sequence) Init(g *group.Group) {
 	q.layout = newLayout(g.Rank(), g.Size(), g.WorldNode)
 }
 
+// runningCall returns the collective whose messages are under way.
+func (q *Sequence) runningCall() Call {
+	if call := q.runningQueued.Load(); call != 0 {
+		return Call(call)
+	}
+	return Call(max(q.running.Load(), 1) - 1)
+}
+
 // Node returns the node of a rank. The nodes are numbered from 0, in the order of their lowest ranks.
 func (q *Sequence) Node(rank int) int { return q.layout.nodeAt(q.layout.position(rank)) }
 
@@ -73,10 +86,10 @@ func (q *Sequence) otherRanks() []int {
 	return q.others
 }
 
-// Pause keeps collectives from starting until Resume. If a member has failed, it also makes all later collectives
-// fail.
-func (q *Sequence) Pause() error {
-	if err := q.acquire(Barrier); err != nil {
+// Pause waits for the open collectives, and keeps others from starting until Resume. If a member has failed, it also
+// makes all later collectives fail.
+func (q *Sequence) Pause(ctx context.Context) error {
+	if err := q.acquireTurn(ctx, Barrier); err != nil {
 		return err
 	}
 	if failed := q.group.Failed(); len(failed) > 0 && q.fatalErr == nil {

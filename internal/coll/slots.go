@@ -19,8 +19,10 @@ func (s *callState) allgatherSlots(send, all []byte) {
 		return
 	}
 	byMessage := ^uint32(1 << s.rank)
-	if !q.withoutSlots {
-		byMessage = q.group.SmallAllgather(s.sendTag(), s.datatype, data.Bytes, all)
+	if s.journal != nil {
+		byMessage = s.smallAllgatherOnce(data.Bytes, all)
+	} else if !q.withoutSlots {
+		byMessage = q.group.SmallAllgather(s.sendTag(), s.datatype, data.Bytes, all, true)
 	}
 	if byMessage != 0 {
 		s.allgatherByMessages(byMessage, data.Bytes, all)
@@ -75,6 +77,6 @@ func (s *callState) reduceSlots(send, recv []byte, offset int, combine Combiner)
 // every rank does, which keeps the numbers of all ranks' posts equal.
 func (s *callState) postAfterMismatch() {
 	if s.lockstep && !s.posted && s.fatalErr == nil {
-		s.sequence.group.SmallAllgather(s.sendTag(), s.datatype, nil, nil)
+		s.sequence.group.SmallAllgather(s.sendTag(), s.datatype, nil, nil, s.journal == nil)
 	}
 }

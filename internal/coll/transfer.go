@@ -9,7 +9,8 @@ import (
 
 // These are the sends and receives of the algorithms. Each does nothing after a fatal error, for ProcNull, and for a
 // rank that has no message in the current segment. After starting a transfer, the caller must call waitAll before it
-// reuses the buffer or ends the collective.
+// reuses the buffer or ends the collective. A resumable call goes through its journal, in which a blocking transfer is a
+// start and a wait.
 
 const (
 	// longMessage is the length from which a message is worth a request.
@@ -44,7 +45,11 @@ func (s *callState) sendTag() int {
 
 // send returns once data may be reused.
 func (s *callState) send(data []byte, to int) {
-	if s.sendsTo(to) && !s.sendBufferedTo(data, to) {
+	switch {
+	case !s.sendsTo(to) || s.sendBufferedTo(data, to):
+	case s.journal != nil:
+		_, s.fatalErr = s.waitOrSuspend(s.isendOnce(data, to))
+	default:
 		s.countSent(data, 1)
 		s.fatalErr = s.channel.Send(s.ctx, s.buffer(data), to, s.sendTag(), transport.Standard)
 	}
@@ -55,7 +60,13 @@ func (s *callState) recv(data []byte, from int) (tag int) {
 	if !s.receivesFrom(from) {
 		return 0
 	}
-	status, err := s.channel.Recv(s.ctx, s.buffer(data), from, transport.AnyTag)
+	var status transport.Status
+	var err error
+	if s.journal != nil {
+		status, err = s.waitOrSuspend(s.irecvOnce(data, from))
+	} else {
+		status, err = s.channel.Recv(s.ctx, s.buffer(data), from, transport.AnyTag)
+	}
 	s.checkReceived(status, err, s.tag, len(data))
 	return status.Tag
 }
@@ -68,6 +79,12 @@ func (s *callState) exchange(send []byte, to int, recv []byte, from int) {
 		s.recv(recv, from)
 	case s.sendBufferedTo(send, to):
 		s.recv(recv, from)
+	case s.journal != nil:
+		sending := s.isendOnce(send, to)
+		s.recv(recv, from)
+		if s.fatalErr == nil {
+			_, s.fatalErr = s.waitOrSuspend(sending)
+		}
 	default:
 		s.countSent(send, 1)
 		status, err := s.channel.Sendrecv(s.ctx, s.buffer(send), to, s.sendTag(), s.buffer(recv), from, transport.AnyTag)
@@ -92,8 +109,13 @@ func (s *callState) startMulticast(data []byte, ranks []int) {
 }
 
 func (s *callState) isend(data []byte, to int) {
-	s.countSent(data, 1)
-	request := s.channel.Isend(s.buffer(data), to, s.sendTag(), transport.Standard)
+	var request transport.Request
+	if s.journal != nil {
+		request = s.isendOnce(data, to)
+	} else {
+		s.countSent(data, 1)
+		request = s.channel.Isend(s.buffer(data), to, s.sendTag(), transport.Standard)
+	}
 	s.sequence.inFlight = append(s.sequence.inFlight, transfer{request: request})
 }
 
@@ -112,9 +134,22 @@ func (s *callState) recvOverlapped(data []byte, from int) {
 	if len(data) < longMessage {
 		s.recv(data, from)
 	} else if s.receivesFrom(from) {
-		request := s.channel.Irecv(s.buffer(data), from, transport.AnyTag)
-		s.sequence.inFlight = append(s.sequence.inFlight, transfer{request, true, s.tag, len(data)})
+		s.sequence.inFlight = append(s.sequence.inFlight, transfer{s.irecv(data, from), true, s.tag, len(data)})
 	}
+}
+
+func (s *callState) irecv(data []byte, from int) transport.Request {
+	if s.journal != nil {
+		return s.irecvOnce(data, from)
+	}
+	return s.channel.Irecv(s.buffer(data), from, transport.AnyTag)
+}
+
+func (s *callState) wait(request transport.Request) (transport.Status, error) {
+	if s.journal != nil {
+		return s.waitOrSuspend(request)
+	}
+	return request.Wait(s.ctx)
 }
 
 // worthBuffering reports whether the extra copy into this rank's send buffer pays. It does if it saves waiting for a
@@ -139,9 +174,9 @@ func isShared(data []byte) bool {
 }
 
 // sendBuffered sends through the send buffer if that pays, and reports whether it did. The receivers see an ordinary
-// message either way.
+// message either way. A resumable call does without, since it may not wait for room.
 func (s *callState) sendBuffered(data []byte, ranks []int) bool {
-	if !s.ok() || !s.worthBuffering(data, len(ranks)) {
+	if !s.ok() || s.journal != nil || !s.worthBuffering(data, len(ranks)) {
 		return false
 	}
 	sent := s.sequence.group.SendBuffered(lane.Collectives, s.buffer(data), ranks, s.tag, s.call().isOneWay())
@@ -181,7 +216,7 @@ func (s *callState) waitAll() {
 	q.inFlight = q.inFlight[:0]
 	for len(rest) > 0 && s.fatalErr == nil {
 		t := &rest[0]
-		status, err := t.request.Wait(s.ctx)
+		status, err := s.wait(t.request)
 		if t.receiving {
 			s.checkReceived(status, err, t.tag, t.bytes)
 		} else {
@@ -191,7 +226,7 @@ func (s *callState) waitAll() {
 			rest = rest[1:]
 		}
 	}
-	if len(rest) == 0 {
+	if len(rest) == 0 || s.isSuspended() {
 		return
 	}
 	// Closing the channel, which end would do anyway, finishes every request.

@@ -31,7 +31,7 @@ type Internals interface {
 	SetMembers(size int, member func(rank int) (peer int32, id uint64))
 	// ID returns this rank's name for a group that has yet to be connected.
 	ID() uint64
-	// Close closes all of the group's channels. It may be called again.
+	// Close closes all of the group's channels, and waits for the functions from StartCall to return. It may be called again.
 	Close()
 	// Retire says that this rank will start operations only on the lanes to keep. Each other channel closes
 	// once its sends are over, so that no peer waits on it in vain. Retiring the world retires every group.
@@ -53,10 +53,21 @@ type Internals interface {
 	StatusPage() (page status.Rank, open bool)
 	// FailedRequest returns a request that has failed with err, for a caller whose own checks refuse to start one.
 	FailedRequest(err error) transport.Request
+	// AllDone is Request.Done for all of some active requests. No other list may have any of them.
+	AllDone(requests []transport.Request) <-chan struct{}
+	// StartCall returns a request that finishes with the error of run. The group runs such functions one after another,
+	// on a goroutine of its own or on a caller's. Run must not panic, and must return soon after Close. A resumable run
+	// never waits. It returns instead the request that it needs, and is called again once that has finished.
+	StartCall(resumable bool, run func() (awaited transport.Request, err error)) transport.Request
+	// TestWithoutPolling is Test for an active request, but neither polls nor yields.
+	TestWithoutPolling(r transport.Request) (transport.Status, bool, error)
+	// DrainCalls returns nil once the functions that have been started so far have returned, or else the error of ctx.
+	DrainCalls(ctx context.Context) error
 	// SmallAllgather exchanges data through the collective slots, within the limits in package lane.
 	// It copies each other member's send to that member's part of recv. It returns the set of members, a bit for each,
 	// with which the caller has to exchange messages on lane.Collectives instead. See package shmcoll.
-	SmallAllgather(tag int, datatype elem.Datatype, send, recv []byte) (byMessage uint32)
+	// With wait it polls briefly for the members that have yet to post.
+	SmallAllgather(tag int, datatype elem.Datatype, send, recv []byte, wait bool) (byMessage uint32)
 	// SendBuffered copies a message once, to this rank's send buffer in shared memory, and sends it to members on this node.
 	// Each receives it like any other message, with one plain copy, and the sender has no more part in that.
 	// The ranks must be distinct. SendBuffered reports false, and has sent nothing, if the message is empty or longer than

@@ -76,6 +76,7 @@ func TestHangsAreExplained(t *testing.T) {
 		"half a subset":           {2, 1, "16M", "half-subset", "3", []string{"rank 0 is in Subset with rank 1; rank 1 is in ProbeAny from rank 0, tag 3"}},
 		"an odd one":              {4, 1, "16M", "odd-one", "1", oddOne},
 		"an odd one on two nodes": {4, 2, "16M", "odd-one", "1", oddOne},
+		"requests":                {2, 1, "16M", "open-barrier", "1", []string{"rank 0 is in Ibarrier", "rank 1 is in Recv from rank 0, tag 7"}},
 	} {
 		running.Go(func() {
 			t.Run(name, func(t *testing.T) {

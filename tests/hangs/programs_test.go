@@ -22,6 +22,7 @@ func TestMain(m *testing.M) {
 		"wrong-column-tag": wrongColumnTag,
 		"skip-exchange":    skipExchange,
 		"half-subset":      halfSubset,
+		"open-barrier":     openBarrier,
 	} {
 		programs[name] = func(args []string) error {
 			n, err := strconv.Atoi(args[0])
@@ -81,6 +82,16 @@ func oddOne(ctx context.Context, world *comm.Comm, odd int) error {
 	}
 	_, err := comm.Recv(ctx, world, make([]byte, 8), 0, 7)
 	return err
+}
+
+// openBarrier deadlocks: one rank selects on a receive, and all the others wait for an Ibarrier.
+func openBarrier(ctx context.Context, world *comm.Comm, odd int) error {
+	if world.Rank() != odd {
+		_, err := world.Ibarrier().Wait(ctx)
+		return err
+	}
+	<-comm.Irecv(world, make([]byte, 8), 0, 7).Done()
+	return nil
 }
 
 // anySource has ranks 1 and 2 wait for each other, until rank 0 has read its input and sends to rank 1.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,7 +21,7 @@ import (
 // rank's status page. A rank that has its message while its page is unchanged was therefore woken by the sender.
 func TestSleepingRanksAreWoken(t *testing.T) {
 	onAllLinks(t, 3, func(t *testing.T, job workload.Job) {
-		for _, call := range []string{"Recv", "Barrier"} {
+		for _, call := range []string{"Recv", "Barrier", "Done"} {
 			if !wakeSleepers.Run(t, job, call) {
 				t.Errorf("in %d attempts, the ranks in %s were never woken before their next housekeeping", wakeAttempts, call)
 			}
@@ -42,9 +43,11 @@ var wakeSleepers = workload.Define("wake-sleepers", func(ctx context.Context, wo
 		// For each rank, when its page was last written, in nanoseconds. Rank 0's entries stay 0.
 		asleep, awake := make([]int64, world.Size()), make([]int64, world.Size())
 		if world.Rank() == 0 {
-			awaitSleepers(pids, call, asleep)
+			awaitSleepers(pids, strings.Replace(call, "Done", "Recv", 1), asleep)
 		}
-		if err := workload.WaitForRankZero(ctx, world, call == "Barrier"); err != nil {
+		if call == "Done" && world.Rank() != 0 {
+			<-comm.Irecv[byte](world, nil, 0, 0).Done()
+		} else if err := workload.WaitForRankZero(ctx, world, call == "Barrier"); err != nil {
 			return false, err
 		}
 		if world.Rank() != 0 {

@@ -47,6 +47,16 @@ var operations = []operation{
 			return err
 		})
 	}},
+	{"WaitSome of all requests", func(r *rank) error {
+		return r.roundTripAmongRequests(func() error { return errorOf(comm.WaitSome(r.ctx, r.requests)) })
+	}},
+	{"Irecv, Done, Wait", func(r *rank) error {
+		return r.roundTrip(func() error {
+			receiving := r.irecv()
+			<-receiving.Done()
+			return errorOf(receiving.Wait(r.ctx))
+		})
+	}},
 	{"TestAny of all requests", func(r *rank) error {
 		return r.roundTripAmongRequests(func() error {
 			return until(func() (bool, error) {
@@ -62,6 +72,11 @@ var operations = []operation{
 	{"Bcast", func(r *rank) error { return comm.Bcast(r.ctx, r.latest, r.in, r.calls%2) }},
 	{"Reduce", func(r *rank) error { return comm.Reduce(r.ctx, r.latest, r.out, r.in, comm.Sum, r.calls%2) }},
 	{"Allreduce", func(r *rank) error { return comm.Allreduce(r.ctx, r.latest, r.out, r.in, comm.Sum) }},
+	{"Ibarrier, Ibcast, Iallreduce, WaitAll", func(r *rank) error {
+		return comm.WaitAll(r.ctx, []comm.Request{
+			r.latest.Ibarrier(), comm.Ibcast(r.latest, r.in[:1], r.calls%2), comm.Iallreduce(r.latest, r.out[1:], r.in[1:], comm.Sum),
+		})
+	}},
 	{"Gather", func(r *rank) error { return comm.Gather(r.ctx, r.latest, r.out[:1], r.in, r.calls%2) }},
 	{"Gatherv", func(r *rank) error { return comm.Gatherv(r.ctx, r.latest, r.out[:1], r.in, oneEach, r.calls%2) }},
 	{"Scatter", func(r *rank) error { return comm.Scatter(r.ctx, r.latest, r.out, r.in[:1], r.calls%2) }},

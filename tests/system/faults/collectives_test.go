@@ -31,7 +31,7 @@ func (r *round) collective(ctx context.Context, rng *rand.Rand) (err error) {
 		}
 		return all
 	}
-	switch rng.IntN(11) {
+	switch rng.IntN(12) {
 	case 0:
 		err = r.c.Barrier(ctx)
 	case 1:
@@ -73,6 +73,8 @@ func (r *round) collective(ctx context.Context, rng *rand.Rand) (err error) {
 	case 10:
 		err = comm.ReduceScatter(ctx, r.c, partsOfRank(), words, comm.Sum)
 		check("ReduceScatter", words, base.times(n*n*(n-1)/2+n*me))
+	case 11:
+		err = r.nonblockingCollectives(ctx, base, root)
 	}
 	return err
 }

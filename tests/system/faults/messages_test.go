@@ -150,6 +150,12 @@ func (r *round) sendAtOnce(ctx context.Context, s stream) error {
 // waitOrCancel cancels a request once callCtx has ended. Like a blocking call, it then returns
 // that context's error only if the request had no effect.
 func waitOrCancel(ctx, callCtx context.Context, request comm.Request) (comm.Status, error) {
+	if rand.IntN(2) == 0 {
+		select {
+		case <-request.Done():
+		case <-callCtx.Done():
+		}
+	}
 	status, err := request.Wait(callCtx)
 	if err == nil || !errors.Is(err, callCtx.Err()) {
 		return status, err

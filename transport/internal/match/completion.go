@@ -7,10 +7,11 @@ import "time"
 type CompletionQueue struct {
 	indices []int
 	// The machine does not use these fields. They belong to the queue's owner, which keeps the list of operations:
-	// Length is the list's length when last seen, Taken is the index last taken, and Scanned is the time of the last
+	// Length is the list's length when last seen, Taken has the indices last taken, and Scanned is the time of the last
 	// scan.
-	Length, Taken int
-	Scanned       time.Time
+	Length  int
+	Taken   []int
+	Scanned time.Time
 }
 
 // Attach makes op report its completion to q under index, and no longer to any other queue. An operation that has

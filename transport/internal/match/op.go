@@ -34,6 +34,8 @@ type Op struct {
 	completions *CompletionQueue
 	index       int
 
+	runner Runner // of an unfinished generalized request
+
 	allocate           func(size int) []byte // supplies buf to a receive that was started without one
 	receiving          bool
 	synchronous        bool
@@ -64,6 +66,7 @@ const (
 //	rendezvous receive:  posted -> receivingData
 //
 // The fast paths, and a receive that finds its message in the unexpected queue, skip the first state.
+// A generalized request has the state finished throughout.
 type opState uint8
 
 const (
@@ -143,7 +146,13 @@ func (m *Machine) finish(op *Op, err error) {
 	if op.cursor != nil {
 		m.releaseCursor(op)
 	}
-	op.state, op.Err, op.Finished, op.buf = finished, err, m.tick(), nil
+	op.state, op.buf = finished, nil
+	m.complete(op, err)
+}
+
+// complete makes an operation's outcome known to those who wait for it.
+func (m *Machine) complete(op *Op, err error) {
+	op.Err, op.Finished = err, m.tick()
 	if q := op.completions; q != nil {
 		q.indices = append(q.indices, op.index)
 	}
@@ -206,7 +215,9 @@ func (m *Machine) Release(op *Op) {
 }
 
 // IsLarge reports whether the operation's buffer is larger than the default eager limit.
-func (op *Op) IsLarge() bool { return len(op.buf) > op.channel.machine.tuning.eagerLimit }
+func (op *Op) IsLarge() bool {
+	return op.channel != nil && len(op.buf) > op.channel.machine.tuning.eagerLimit
+}
 
 // Peer returns the peer that the operation waits for. It reports false for a wildcard that has not matched yet.
 func (op *Op) Peer() (peer int, known bool) {

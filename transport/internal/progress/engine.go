@@ -3,7 +3,7 @@
 // Frames move only under the engine's one lock, and Engine.progress polls for them. A caller that waits runs progress (wait.go).
 // A background goroutine runs it the rest of the time (background.go), so that transfers go on while the program computes.
 // The states in state.go say which of the two is responsible at any moment. Either also runs the handlers of active
-// messages (task.go).
+// messages (task.go). A Queue runs the functions of generalized requests (queue.go).
 package progress
 
 import (
@@ -44,7 +44,7 @@ type Engine struct {
 	Config
 	networks   []link.Network // of Links
 	alarm      *alarm
-	background sync.WaitGroup
+	background sync.WaitGroup // the background goroutine, and the workers of the queues
 
 	mu sync.Mutex
 	// contenders counts the goroutines that wait for mu. A caller that polls holds mu, and releases it when it sees any.
@@ -55,11 +55,12 @@ type Engine struct {
 	nextHousekeeping time.Time // only the background goroutine writes it, so that one may read it without the lock
 
 	polling  bool // a caller is in pollForAll
-	sleepers int  // the callers that are in sleep
+	sleepers int  // the sleeping callers and the channels from Done that wait for a link
 	polled   bool // a caller has polled since the background goroutine last looked
 	woke     bool // a sleeper has been woken and has yet to run
 
 	taskQueue
+	queues
 
 	spareSleepers []*sleeper
 	yielder       cpu.Yielder
@@ -263,8 +264,9 @@ func (e *Engine) Shutdown() {
 	e.Machine.Close()
 }
 
-// Close follows Shutdown. It waits for the goroutines of the engine and of the links, and frees their descriptors.
+// Close follows Shutdown. It waits for the queued calls and the goroutines of the engine and links, and frees their descriptors.
 func (e *Engine) Close() {
+	e.unfinished.Wait()
 	if e.alarm != nil {
 		e.alarm.close()
 	}

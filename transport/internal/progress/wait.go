@@ -15,7 +15,8 @@ import (
 //	polling   runs the engine for all, as backoff says     sleeping, once nothing has moved for the wait's limit
 //	sleeping  blocks on a Go channel, without the lock     returns, when whoever runs the engine finishes the operation
 //
-// Only one caller polls at a time. A caller that finds another polling goes to sleep at once.
+// Only one caller polls at a time. A caller that finds another polling goes to sleep at once. So does one that waits only
+// for calls that wait themselves (queue.go), since the goroutine that runs them does the polling.
 
 // Handle refers to an operation. The machine reuses an operation once its outcome has been taken,
 // and the generation tells whether that has happened. The zero Handle refers to none, and is never done.
@@ -39,6 +40,16 @@ func anyDone(handles []Handle) bool {
 	return false
 }
 
+// needsLinks reports whether some operation finishes only if the links are polled for it.
+func needsLinks(handles []Handle) bool {
+	for i := range handles {
+		if runner := handles[i].Op.Runner(); runner == nil || runner.NeedsPolling() {
+			return true
+		}
+	}
+	return false
+}
+
 // OnPeerClose says what a wait does when the peers of all its operations have closed the channel.
 type OnPeerClose bool
 
@@ -52,8 +63,24 @@ const (
 // Wait releases the lock while it yields or sleeps.
 func (e *Engine) Wait(ctx context.Context, handles []Handle, onClose OnPeerClose) error {
 	for !anyDone(handles) {
-		if !e.polling && e.pollForAll(ctx, handles) {
-			return nil
+		if op := handles[0].Op; op.Runner() != nil && len(handles) == 1 {
+			op.Runner().RunFor(op, ctx.Done() == nil) // a call that waits cannot be left when ctx ends
+			if anyDone(handles) {
+				return nil
+			}
+		}
+		if !e.polling && needsLinks(handles) {
+			done := e.pollForAll(ctx, handles)
+			if len(e.resumed) > 0 {
+				e.resumeCalls()
+				done = anyDone(handles)
+				if !done && ctx.Err() == nil {
+					continue
+				}
+			}
+			if done {
+				return nil
+			}
 		}
 		if err := ctx.Err(); err != nil {
 			return err
@@ -63,7 +90,7 @@ func (e *Engine) Wait(ctx context.Context, handles []Handle, onClose OnPeerClose
 	return nil
 }
 
-// pollForAll makes the caller the one that polls. It reports whether a handle is done.
+// pollForAll makes the caller the one that polls. It reports whether a handle is done, or a queued call can be resumed.
 func (e *Engine) pollForAll(ctx context.Context, handles []Handle) bool {
 	e.polling = true
 	// A lone caller with only local peers need not disarm, because the first sender clears the wake flag.
@@ -85,7 +112,7 @@ func (e *Engine) pollForAll(ctx context.Context, handles []Handle) bool {
 // pollsPerContextCheck bounds how long a steady flow of other traffic hides the end of a context.
 const pollsPerContextCheck = 64
 
-// poll reports true once a handle is done, and false once ctx has ended or it is time to sleep.
+// poll reports true once a handle is done or a queued call can be resumed, and false once ctx has ended or it is time to sleep.
 func (e *Engine) poll(ctx context.Context, handles []Handle) bool {
 	g := everything
 	if len(handles) == 1 {
@@ -99,7 +126,7 @@ func (e *Engine) poll(ctx context.Context, handles []Handle) bool {
 		// The handles are looked at only when some operation has finished, since there may be many.
 		if now := e.Machine.Clock(); now != clock {
 			clock = now
-			if anyDone(handles) {
+			if anyDone(handles) || len(e.resumed) > 0 {
 				return true
 			}
 		}
@@ -113,7 +140,7 @@ func (e *Engine) poll(ctx context.Context, handles []Handle) bool {
 			return false
 		}
 		// Whoever gets the lock during a pause may finish an operation.
-		if e.Pause(step) && anyDone(handles) {
+		if e.Pause(step) && (anyDone(handles) || len(e.resumed) > 0) {
 			return true
 		}
 	}
@@ -160,9 +187,10 @@ func (e *Engine) PollUntil(limit, timeout time.Duration, done func() bool) bool 
 
 // sleeper is a caller that has stopped polling. It is a match.Waiter.
 type sleeper struct {
-	engine *Engine
-	asleep bool
-	wake   chan struct{} // has room for the one signal of a sleep
+	engine     *Engine
+	asleep     bool
+	needsLinks bool
+	wake       chan struct{} // has room for the one signal of a sleep
 }
 
 // Wake ends the sleep, if that has not been done yet. The caller holds the lock.
@@ -170,7 +198,9 @@ func (s *sleeper) Wake() {
 	if s.asleep {
 		s.asleep = false
 		s.engine.woke = true
-		s.engine.sleepers--
+		if s.needsLinks {
+			s.engine.sleepers--
+		}
 		s.wake <- struct{}{}
 	}
 }
@@ -188,8 +218,10 @@ func (e *Engine) newSleeper() *sleeper {
 // sleep returns when one of the handles may be done, or ctx has ended. None of them is done yet.
 func (e *Engine) sleep(ctx context.Context, handles []Handle, onClose OnPeerClose) {
 	s := e.newSleeper()
-	s.asleep = true
-	e.sleepers++
+	s.asleep, s.needsLinks = true, needsLinks(handles)
+	if s.needsLinks {
+		e.sleepers++
+	}
 	for _, h := range handles {
 		e.Machine.AddWaiter(h.Op, s)
 	}
@@ -199,7 +231,7 @@ func (e *Engine) sleep(ctx context.Context, handles []Handle, onClose OnPeerClos
 	}
 	if anyDone(handles) {
 		s.Wake()
-	} else if !e.polling {
+	} else if s.needsLinks && !e.polling {
 		e.arm()
 	}
 
@@ -214,11 +246,15 @@ func (e *Engine) sleep(ctx context.Context, handles []Handle, onClose OnPeerClos
 		<-s.wake
 	}
 	e.woke = false
-	e.limit.Slept(time.Since(start))
+	if s.needsLinks {
+		e.limit.Slept(time.Since(start))
+	}
 
 	for _, h := range handles {
 		RemoveWaiter(h.Op, s)
-		h.Op.StopFailingOnPeerClose()
+		if signalOf(h.Op) == nil {
+			h.Op.StopFailingOnPeerClose()
+		}
 	}
 	e.spareSleepers = append(e.spareSleepers, s)
 }

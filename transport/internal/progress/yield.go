@@ -23,17 +23,22 @@ func (e *Engine) Pause(step backoff.Step) (released bool) {
 }
 
 // YieldAfterMiss follows a Test or Iprobe that has found nothing. The program is likely to call it in a loop,
-// and the peer may need this CPU.
+// and the peer or the worker of a Queue may need this CPU.
 func (e *Engine) YieldAfterMiss() {
-	if e.mayDelayOthers() {
+	if e.mayDelayOthers() || e.blockingCalls > 0 {
 		e.yield(true)
 	}
+}
+
+// mayDelayGoroutines reports whether another goroutine of the library is likely to be ready to run.
+func (e *Engine) mayDelayGoroutines() bool {
+	return e.InProcess || e.woke || e.contenders.Load() != 0 || e.startingWorkers > 0 || e.blockingCalls > 0 && e.oneProcessor
 }
 
 // yield releases the lock, and lets other goroutines run. If asked, it lets other processes use the CPU too.
 func (e *Engine) yield(toProcesses bool) {
 	// Gosched wakes an idle thread, which is too costly unless some goroutine is ready to run.
-	toGoroutines := e.InProcess || e.woke || e.contenders.Load() != 0
+	toGoroutines := e.mayDelayGoroutines()
 	e.woke = false
 	yielder := e.yielder // a copy, since it is used without the lock
 	e.Unlock()

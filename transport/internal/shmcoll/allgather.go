@@ -46,7 +46,8 @@ const postsPerBalancing = 64
 // It returns the set of members with which the caller has to exchange messages instead. Those are the late ones, and those
 // whose tag, datatype or length differs. The choice is symmetric: if A falls back on messages for B, so does B for A.
 // Every member calls Allgather, one call at a time. It releases the lock while it yields.
-func (g *Group) Allgather(tag int, datatype elem.Datatype, send, recv []byte) (byMessage uint32) {
+// Without wait, every member that has yet to post is late.
+func (g *Group) Allgather(tag int, datatype elem.Datatype, send, recv []byte, wait bool) (byMessage uint32) {
 	e := g.engine
 	// A composite literal would be built elsewhere and then copied, which stalls the CPU for a tenth of a barrier's time.
 	var a allgather
@@ -64,7 +65,7 @@ func (g *Group) Allgather(tag int, datatype elem.Datatype, send, recv []byte) (b
 	if g.posts%postsPerBalancing == 0 && e.SharesCPU() && !e.InProcess {
 		g.balance()
 	}
-	if gaveUp == 0 {
+	if gaveUp == 0 && wait {
 		g.awaitPosts(&a)
 	}
 	if g.channel.Closed() {

@@ -61,6 +61,12 @@ var operations = map[string]operation{
 	"PeriodicHalo2D": {(*bench).exchangeHalo, withHalo(2, true)},
 	"PeriodicHalo3D": {(*bench).exchangeHalo, withHalo(3, true)},
 
+	"ExchangeWaitSome": {(*bench).exchangeWaitSome, nil},
+	"Ibarrier":         {(*bench).ibarrier, nil},
+	"IbarrierTest":     {(*bench).ibarrierTest, nil},
+	"Ibcast":           {(*bench).ibcast, nil},
+	"Iallreduce":       {(*bench).iallreduce, nil},
+
 	"Dup":               {(*bench).dup, nil},
 	"Split":             {(*bench).split, nil},
 	"SplitShared":       {(*bench).splitShared, nil},
