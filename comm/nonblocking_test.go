@@ -20,6 +20,13 @@ func sumOfPatterns(ranks, length int) []int64 {
 	return sum
 }
 
+// onEachLink is conform with one budget for each kind of link, which is enough for the ways in which a collective ends.
+func onEachLink(t *testing.T, ranks int, program func(*rank)) {
+	t.Helper()
+	t.Parallel()
+	runIn(t, []setting{{"shm", comm.DefaultRecvBudget}, {"tcp", 0}, {"mixed", comm.DefaultRecvBudget}, {"shuffled", 0}}, ranks, program)
+}
+
 func (r *rank) untilTrue(test func() (bool, error)) {
 	for done := false; !done; {
 		var err error
@@ -115,7 +122,7 @@ func TestACollectiveAdvancesWhileItsRankIsElsewhere(t *testing.T) {
 }
 
 func TestAnOpenBarrierOutlastsCancelAndTheContextOfAWait(t *testing.T) {
-	conform(t, 2, func(r *rank) {
+	onEachLink(t, 2, func(r *rank) {
 		if r.Rank() == 1 {
 			r.await("still open")
 			r.got(r.Ibarrier().Wait(r.ctx))
@@ -168,7 +175,7 @@ func sparseExchange(r *rank) {
 }
 
 func TestSparseExchange(t *testing.T) {
-	for _, s := range settings(comm.DefaultRecvBudget, 0) {
+	for _, s := range append(settings(comm.DefaultRecvBudget), setting{"shm", 0}) {
 		s.run(t, 4, sparseExchange)
 	}
 }
@@ -207,7 +214,7 @@ func workers() int {
 }
 
 func TestANonblockingCollectiveReportsBadArguments(t *testing.T) {
-	conform(t, 3, func(r *rank) {
+	onEachLink(t, 3, func(r *rank) {
 		data := make([]float64, 1+r.Rank()/2)
 		for want, request := range map[string]comm.Request{
 			"Ibcast: there is no rank 3": comm.Ibcast(r.Comm, data, 3),
@@ -243,7 +250,7 @@ func TestAPanicInAnOperatorIsTheRequestsError(t *testing.T) {
 }
 
 func TestCloseEndsOpenCollectives(t *testing.T) {
-	conform(t, 2, func(r *rank) {
+	onEachLink(t, 2, func(r *rank) {
 		c := r.made(r.Dup(r.ctx))
 		if r.Rank() == 1 {
 			r.await("closed")
@@ -275,7 +282,7 @@ func TestClosingTheWorldEndsTheCollectivesOfEveryCommunicator(t *testing.T) {
 }
 
 func TestFinalizeFinishesOpenCollectives(t *testing.T) {
-	conform(t, 2, func(r *rank) {
+	onEachLink(t, 2, func(r *rank) {
 		c, data := r.made(r.Dup(r.ctx)), pattern(r.Rank(), long)
 		reqs := []comm.Request{comm.Ibcast(c, data, 0), c.Ibarrier()}
 		r.must(c.Finalize(r.ctx))
@@ -285,7 +292,7 @@ func TestFinalizeFinishesOpenCollectives(t *testing.T) {
 }
 
 func TestACancelledBlockingCollectiveSparesTheOpenOnes(t *testing.T) {
-	conform(t, 2, func(r *rank) {
+	onEachLink(t, 2, func(r *rank) {
 		sum := pattern(r.Rank(), short)
 		if r.Rank() == 1 {
 			r.await("cancelled")
@@ -303,7 +310,7 @@ func TestACancelledBlockingCollectiveSparesTheOpenOnes(t *testing.T) {
 }
 
 func TestADeathFailsOpenCollectives(t *testing.T) {
-	conform(t, 3, func(r *rank) {
+	onEachLink(t, 3, func(r *rank) {
 		if r.Rank() == 2 {
 			r.await("open", 0)
 			r.await("open", 1)

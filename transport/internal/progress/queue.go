@@ -185,7 +185,7 @@ func (q *Queue) ensureWorker() {
 		e.background.Go(q.work)
 		// Go keeps a thread's newest goroutine for that thread, and an idle one sleeps for 50 µs before it takes it.
 		// So another goroutine takes that place, and the worker starts at once though the caller goes on computing.
-		go func() {}()
+		e.background.Go(func() {})
 	}
 }
 
