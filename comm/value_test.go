@@ -57,7 +57,7 @@ func TestValuesKeepTheirPlaceAmongMessages(t *testing.T) {
 		}
 		r.must(comm.SendValue(r.ctx, r.Comm, "nothing", comm.ProcNull, 0))
 		r.must(valueError[string](r.ctx, r, comm.ProcNull, 0))
-		as[*comm.ValueError](r, valueError[func()](r.ctx, r, r.next(), 0))
+		_ = as[*comm.ValueError](r, valueError[func()](r.ctx, r, r.next(), 0))
 	})
 }
 
@@ -139,11 +139,11 @@ func TestCollectivesOnValuesThatDisagree(t *testing.T) {
 	conform(t, 3, func(r *rank) {
 		own := reportOf(r.Rank(), 100)
 		if r.Rank() == 1 {
-			as[*comm.ValueTypeError](r, errorOf(comm.BcastValue(r.ctx, r.Comm, &own, 0)))
-			as[*comm.ValueTypeError](r, errorOf(comm.GatherValues(r.ctx, r.Comm, &own, 0)))
+			_ = as[*comm.ValueTypeError](r, errorOf(comm.BcastValue(r.ctx, r.Comm, &own, 0)))
+			_ = as[*comm.ValueTypeError](r, errorOf(comm.GatherValues(r.ctx, r.Comm, &own, 0)))
 		} else {
 			r.must(errorOf(comm.BcastValue(r.ctx, r.Comm, own, 0)))
-			as[*comm.ValueTypeError](r, errorOf(comm.GatherValues(r.ctx, r.Comm, own, 0)))
+			_ = as[*comm.ValueTypeError](r, errorOf(comm.GatherValues(r.ctx, r.Comm, own, 0)))
 		}
 		r.is(errorOf(comm.GatherValues(r.ctx, r.Comm, own, 2*r.Rank())), comm.ErrMismatch)
 		for _, err := range []error{errorOf(comm.GatherValues(r.ctx, r.Comm, own, -1)), errorOf(comm.BcastValue(r.ctx, r.Comm, own, 3))} {
