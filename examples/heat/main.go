@@ -1,4 +1,4 @@
-// Heat lets heat spread through a square plate, of which each rank has a strip of rows. Before each Jacobi step,
+// Heat lets heat spread through a square plate, of which each rank has a strip of rows. Every few Jacobi steps,
 // the ranks exchange the rows at their edges with a [comm.Halo].
 // The result is the same, to the bit, on any number of ranks and nodes.
 //

@@ -8,6 +8,9 @@ import (
 	"github.com/onecopy-hpc/onecopy/comm"
 )
 
+// maxDepth is how many steps a rank takes without waiting for its neighbours. In return it relaxes a few of their rows too.
+const maxDepth = 6
+
 // simulate returns, on rank 0, the checksum of the plate and the time that the steps took.
 func simulate(ctx context.Context, world *comm.Comm, size, steps int) (uint64, time.Duration, error) {
 	color := 0
@@ -25,21 +28,22 @@ func simulate(ctx context.Context, world *comm.Comm, size, steps int) (uint64, t
 	}
 	defer grid.Close()
 
-	// The strip has a halo of one cell all round. Where that lies past the edge of the plate, it stays 0.
+	// The strip has a halo all round, which stays 0 past the edge of the plate. A halo of some depth lasts for as many steps.
+	depth := min(maxDepth, size/team.Size())
 	first := size * team.Rank() / team.Size()
-	rows, width := size*(team.Rank()+1)/team.Size()-first, size+2
-	halo, err := comm.NewHalo[float64](grid, []int{rows + 2, width}, 1)
+	rows, width := size*(team.Rank()+1)/team.Size()-first, size+2*depth
+	halo, err := comm.NewHalo[float64](grid, []int{rows + 2*depth, width}, depth)
 	if err != nil {
 		return 0, 0, err
 	}
-	cells := (rows + 2) * width
+	cells := (rows + 2*depth) * width
 	buffer, err := comm.Alloc[float64](team, 2*cells) // unlike make, Alloc gives huge pages
 	if err != nil {
 		return 0, 0, err
 	}
 	defer buffer.Close()
 	old, next := buffer.Data()[:cells], buffer.Data()[cells:]
-	row := func(strip []float64, i int) []float64 { return strip[(i+1)*width:][:width] }
+	row := func(strip []float64, i int) []float64 { return strip[(i+depth)*width+depth-1:][:size+2] }
 	for i := range rows {
 		for j := range size {
 			row(old, i)[j+1] = initial(first+i, j)
@@ -50,11 +54,14 @@ func simulate(ctx context.Context, world *comm.Comm, size, steps int) (uint64, t
 		return 0, 0, err
 	}
 	start := time.Now()
-	for range steps {
-		if err := halo.Exchange(ctx, old); err != nil {
-			return 0, 0, err
+	for step := range steps {
+		if step%depth == 0 {
+			if err := halo.Exchange(ctx, old); err != nil {
+				return 0, 0, err
+			}
 		}
-		for i := range rows {
+		extra := depth - 1 - step%depth // the rows of the halo that the steps until the next exchange need
+		for i := max(-extra, -first); i < min(rows+extra, size-first); i++ {
 			relax(row(next, i), row(old, i-1), row(old, i), row(old, i+1))
 		}
 		old, next = next, old

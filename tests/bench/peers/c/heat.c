@@ -1,5 +1,5 @@
 // examples/heat in C with MPI: the same strips and checksum. Unlike the example, it reads the edge of a neighbour on its node
-// in place, from a shared window, and relaxes the inner rows while it waits. Usage: heat -size N -steps N
+// in place, from a shared window, at every step, and relaxes the inner rows while it waits. Usage: heat -size N -steps N
 #include <inttypes.h>
 #include <mpi.h>
 #include <stdio.h>
