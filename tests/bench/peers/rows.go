@@ -193,6 +193,7 @@ func fixedRows() []*row {
 	add("700 MiB shared array, on memory just used", shm, sharedArray, 0, 0.5, "")
 	addSeries("TCP ping-pong", tcp, "PingPong", []float64{1, 1, 1, 1, 1, 1}, "SocketPingPong")
 	addSeries("TCP stream", tcp, "Stream", []float64{0.2, 0.2, 1, 1, 1}, "SocketStream")
+	add("TCP halo exchange, 256 x 256 cells", tcp, operationNamed("Halo2D"), 512*size.KiB, haloGoal.worst, "SocketExchange")
 	add("Barrier, 8 ranks", eight, operationNamed("Barrier"), 0, 0.5, "CounterBarrier")
 	add("Allreduce, 8 B, 8 ranks", eight, operationNamed("Allreduce"), 8, 0.5, "CounterBarrier")
 	const floodWorkers, floodMessages = 16, 20000

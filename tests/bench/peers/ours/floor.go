@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"sync/atomic"
 
@@ -108,6 +109,13 @@ func (b *bench) socketRoundTrip(requestBytes, replyBytes int) {
 
 func (b *bench) socketPingPong() { b.socketRoundTrip(b.bytes, b.bytes) }
 func (b *bench) socketStream()   { b.socketRoundTrip(streamDepth*b.bytes, 1) }
+
+// socketExchange sends one row of a square block each way at once, as a halo exchange between two ranks does.
+func (b *bench) socketExchange() {
+	row := 8 * int(math.Sqrt(float64(b.bytes/8)))
+	b.floor.move(unix.Write, b.out[:row])
+	b.floor.move(unix.Read, b.in[:row])
+}
 
 func (b *bench) connect() *net.TCPConn {
 	address := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}

@@ -118,5 +118,6 @@ var operations = map[string]operation{
 	"CopyPingPong":   {(*bench).copyPingPong, nil},
 	"CopyStream":     {(*bench).copyStream, nil},
 	"SocketPingPong": {(*bench).socketPingPong, (*bench).withSocket},
+	"SocketExchange": {(*bench).socketExchange, (*bench).withSocket},
 	"SocketStream":   {(*bench).socketStream, (*bench).withSocket},
 }
