@@ -127,11 +127,12 @@ func TestHalosMatchTheGlobalArray(t *testing.T) {
 func TestLongFaces(t *testing.T) {
 	conform(t, 2, func(r *rank) {
 		periodic := []bool{true, true}
-		for _, dims := range [][]int{{2, 1}, {1, 2}} { // the faces that travel are contiguous in the first grid
-			g := r.grid(dims, periodic)
-			lengths := []int{long, long}
-			lengths[slices.Index(dims, 2)] = 1
-			r.exchanges(r.blockOf(g, evenDivision(g, periodic, 1, lengths...)), "the block in ", dims)
+		for _, c := range []struct{ dims, lengths []int }{
+			{[]int{2, 1}, []int{1, long}}, // contiguous faces
+			{[]int{1, 2}, []int{long, 1}}, // faces with gaps
+		} {
+			g := r.grid(c.dims, periodic)
+			r.exchanges(r.blockOf(g, evenDivision(g, periodic, 1, c.lengths...)), "the block of ", c)
 		}
 	})
 }
@@ -147,7 +148,7 @@ func TestBadHalosAreRefused(t *testing.T) {
 		r.mentions(refusal(0, -1, 5), "too thin in dimension 0")
 		r.mentions(refusal(math.MaxInt, 3, 3), "too thin in dimension 0")
 		r.mentions(refusal(1, 1<<32, 1<<32), "more bytes than an int can count")
-		as[*comm.TypeError](r, errorOf(comm.NewHalo[string](g, []int{3, 3}, 1)))
+		_ = as[*comm.TypeError](r, errorOf(comm.NewHalo[string](g, []int{3, 3}, 1)))
 
 		h := haloOf[int64](r, g, []int{3, 3}, 1)
 		r.mentions(h.Exchange(r.ctx, nil), "the field has 0 elements on rank 0, and its shape [3 3] has 9")
@@ -208,7 +209,7 @@ func TestAnEndedContextEndsTheExchangesOfAGrid(t *testing.T) {
 		r.meet("cancelled")
 		if r.Rank() == 1 {
 			// Rank 0 may have sent the faces for one exchange.
-			as[*comm.RankLeftError](r, errors.Join(b.Exchange(r.ctx, b.before), b.Exchange(r.ctx, b.before)))
+			_ = as[*comm.RankLeftError](r, errors.Join(b.Exchange(r.ctx, b.before), b.Exchange(r.ctx, b.before)))
 		}
 		r.works(g.Comm())
 		_, b = r.ring()

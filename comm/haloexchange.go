@@ -53,7 +53,7 @@ func (x *exchanger) run(ctx context.Context, plan *haloPlan, field []byte, misma
 		phase := &plan.phases[i]
 		if phase.neighbours[0] != x.comm.Rank() {
 			err = x.exchangeFaces(ctx, plan, phase, field)
-		} else if x.mismatchErr == nil {
+		} else if x.mismatchErr == nil { // the rank is its own neighbour
 			strided.Copy(field, &phase.halos[1], field, &phase.faces[0])
 			strided.Copy(field, &phase.halos[0], field, &phase.faces[1])
 		}

@@ -33,16 +33,11 @@ func main() {
 }
 
 func run(ctx context.Context, world *comm.Comm, size int) error {
-	grid, err := comm.NewGrid(ctx, world, []int{0, 0, 0}, nil)
+	s, err := newSolver(ctx, world, size)
 	if err != nil {
 		return err
 	}
-	defer grid.Close()
-	s, err := newSolver(grid, size)
-	if err != nil {
-		return err
-	}
-	defer s.vectors.Close()
+	defer s.Close()
 	if err := world.Barrier(ctx); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/onecopy-hpc/onecopy/comm"
@@ -15,7 +16,7 @@ func source(x, y, z float64) float64 { return x + 2*y + 3*z }
 
 // solver is one rank's part in solving Ax = b, where A is the seven-point stencil.
 type solver struct {
-	comm *comm.Comm
+	grid *comm.Grid
 	halo *comm.Halo[float64]
 	size int // of the cube
 
@@ -30,8 +31,17 @@ type solver struct {
 	p, ap   []float64 // the direction of search, and A times it
 }
 
-func newSolver(grid *comm.Grid, size int) (s *solver, err error) {
-	s = &solver{comm: grid.Comm(), size: size}
+func newSolver(ctx context.Context, world *comm.Comm, size int) (_ *solver, err error) {
+	grid, err := comm.NewGrid(ctx, world, []int{0, 0, 0}, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = grid.Close()
+		}
+	}()
+	s := &solver{grid: grid, size: size}
 	shape, coords := make([]int, 3), grid.Coords()
 	for d, ranks := range grid.Dims() {
 		if ranks > size {
@@ -47,7 +57,7 @@ func newSolver(grid *comm.Grid, size int) (s *solver, err error) {
 	}
 	s.plane, s.row = shape[1]*shape[2], shape[2]
 	cells := shape[0] * s.plane
-	s.vectors, err = comm.Alloc[float64](s.comm, 4*cells) // unlike make, Alloc gives huge pages, or an error if they do not fit
+	s.vectors, err = comm.Alloc[float64](world, 4*cells) // unlike make, Alloc gives huge pages, or an error if they do not fit
 	if err != nil {
 		return nil, err
 	}
@@ -67,6 +77,9 @@ func newSolver(grid *comm.Grid, size int) (s *solver, err error) {
 	}
 	return s, nil
 }
+
+// Close frees the vectors and the grid.
+func (s *solver) Close() error { return errors.Join(s.vectors.Close(), s.grid.Close()) }
 
 // solve returns the number of iterations that it took. All ranks stop together, since Allreduce gives them the same bits.
 func (s *solver) solve(ctx context.Context) (iterations int, err error) {
@@ -96,7 +109,7 @@ func (s *solver) iterate(ctx context.Context, rr float64) (float64, error) {
 // sum adds up a number from every rank.
 func (s *solver) sum(ctx context.Context, part float64) (float64, error) {
 	total := []float64{part}
-	err := comm.Allreduce(ctx, s.comm, total, total, comm.Sum)
+	err := comm.Allreduce(ctx, s.grid.Comm(), total, total, comm.Sum)
 	return total[0], err
 }
 

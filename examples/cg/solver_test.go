@@ -41,16 +41,11 @@ func TestSameSolutionAsASerialSolver(t *testing.T) {
 }
 
 func solveAndCompare(ctx context.Context, world *comm.Comm, size int, want *[13][13][13]float64) error {
-	grid, err := comm.NewGrid(ctx, world, []int{0, 0, 0}, nil)
+	s, err := newSolver(ctx, world, size)
 	if err != nil {
 		return err
 	}
-	defer grid.Close()
-	s, err := newSolver(grid, size)
-	if err != nil {
-		return err
-	}
-	defer s.vectors.Close()
+	defer s.Close()
 	iterations, err := s.solve(ctx)
 	if err != nil {
 		return err
