@@ -131,8 +131,7 @@ func TestSubarrayThatDoesNotSuitItsMessage(t *testing.T) {
 			}
 			truncated := as[*comm.TruncatedError](r, errorOf(comm.RecvSubarray(r.ctx, r.Comm, data, secondColumn(n), 0, 0)))
 			r.check(truncated.Count == n+1 && truncated.Capacity == n, "got %v", truncated)
-			err := errorOf(comm.RecvSubarray(r.ctx, r.Comm, data, secondColumn(n), 0, 0))
-			r.check(err != nil && strings.Contains(err.Error(), "float64"), "got %v; want a mismatch of types", err)
+			_ = as[*comm.ElementTypeError](r, errorOf(comm.RecvSubarray(r.ctx, r.Comm, data, secondColumn(n), 0, 0)))
 			same(r, data, make([]int64, 2*n), "the array after failed receives")
 		}
 	})
@@ -159,8 +158,8 @@ func TestSubarrayArguments(t *testing.T) {
 				r.check(err != nil && strings.Contains(err.Error(), c.want), "got %v; want %q", err, c.want)
 			}
 		}
-		as[*comm.TypeError](r, comm.SendSubarray(r.ctx, r.Comm, make([]string, 2*short), part, 0, 0))
-		as[*comm.TypeError](r, errorOf(comm.RecvSubarray(r.ctx, r.Comm, make([]string, 2*short), part, 0, 0)))
+		_ = as[*comm.TypeError](r, comm.SendSubarray(r.ctx, r.Comm, make([]string, 2*short), part, 0, 0))
+		_ = as[*comm.TypeError](r, errorOf(comm.RecvSubarray(r.ctx, r.Comm, make([]string, 2*short), part, 0, 0)))
 		r.must(comm.SendSubarray(r.ctx, r.Comm, data, part, comm.ProcNull, 0))
 		expectSubarray[int64](r, nil, part, comm.ProcNull, 0)
 	})
