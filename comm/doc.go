@@ -1,7 +1,8 @@
 // Package comm joins a parallel job and passes typed messages between its ranks, with MPI's semantics.
 //
 // A program calls [Run], and is started by launch, srun or mpiexec; started alone, it is a job of one.
-// Counts are in elements, and an element type must hold no pointers.
+// Counts are in elements, and an element type must hold no pointers. [SendValue], [BcastValue] and [GatherValues]
+// carry other values, such as strings, maps and structs of them.
 //
 // # Memory
 //
@@ -11,7 +12,7 @@
 // # Goroutines
 //
 // Messages may be sent and received from many goroutines at once. The collectives on one communicator run
-// one at a time, in the same order on all ranks. A message or barrier orders the stores before it.
+// one at a time, in the same order on all ranks, also if they are nonblocking. A message or barrier orders the stores before it.
 //
 // # Cancelling
 //

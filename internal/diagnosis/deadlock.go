@@ -3,6 +3,7 @@ package diagnosis
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport/status"
@@ -126,6 +127,7 @@ var remedies = map[callKind]string{
 	sendCall:       "each sends before it receives: use Sendrecv, or post an Irecv before the send",
 	recvCall:       "each receives before it sends: use Sendrecv, or let one of them send first",
 	collectiveCall: "all ranks must call the same collectives in the same order",
+	subsetCall:     "all members must list the same ranks, and make the subsets that they share in the same order",
 	startCall:      "each calls Start before Post: call Post first, since it does not wait",
 	waitCall:       "each calls Wait before Complete: call Complete first",
 }
@@ -134,6 +136,9 @@ var remedies = map[callKind]string{
 func remedy(cycle []cycleEdge) string {
 	kind := kindOf(cycle[0].wait)
 	if !slices.ContainsFunc(cycle, func(s cycleEdge) bool { return kindOf(s.wait) != kind }) {
+		if strings.HasSuffix(cycle[0].wait.Call, "Value") && kind != collectiveCall { // values have no Sendrecv or Irecv
+			return "each makes the same call first: let one of them send first and the other receive, or call SendValue in a goroutine"
+		}
 		return remedies[kind]
 	}
 	for _, s := range cycle {

@@ -6,10 +6,12 @@ const (
 	Messages       = iota // the program's own messages
 	Collectives           // the messages of collectives
 	Shrink                // the agreement on the survivors
+	Subsets               // the exchange among the members of a Subset
 	FinalBarrier          // the barrier of Finalize
 	FinalAgreement        // the agreement that replaces that barrier after a failure
 	RMAPassive            // one-sided requests, which a rank serves until all have finalized
 	RMAActive             // the signals of Post, Start, Complete and Wait
+	Halos                 // the faces that the halos of a grid exchange
 )
 
 // A small group on one node can bypass the lane Collectives, through the collective slots in shared memory.

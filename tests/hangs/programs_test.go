@@ -18,6 +18,11 @@ func TestMain(m *testing.M) {
 	programs := harness.Programs{}
 	for name, body := range map[string]func(context.Context, *comm.Comm, int) error{
 		"send-first": sendFirst, "sendrecv": sendrecv, "last-first": lastFirst, "odd-one": oddOne, "any-source": anySource,
+		"value-cycle":      valueCycle,
+		"wrong-column-tag": wrongColumnTag,
+		"skip-exchange":    skipExchange,
+		"half-subset":      halfSubset,
+		"open-barrier":     openBarrier,
 	} {
 		programs[name] = func(args []string) error {
 			n, err := strconv.Atoi(args[0])
@@ -79,6 +84,16 @@ func oddOne(ctx context.Context, world *comm.Comm, odd int) error {
 	return err
 }
 
+// openBarrier deadlocks: one rank selects on a receive, and all the others wait for an Ibarrier.
+func openBarrier(ctx context.Context, world *comm.Comm, odd int) error {
+	if world.Rank() != odd {
+		_, err := world.Ibarrier().Wait(ctx)
+		return err
+	}
+	<-comm.Irecv(world, make([]byte, 8), 0, 7).Done()
+	return nil
+}
+
 // anySource has ranks 1 and 2 wait for each other, until rank 0 has read its input and sends to rank 1.
 func anySource(ctx context.Context, world *comm.Comm, tag int) (err error) {
 	switch world.Rank() {
@@ -94,4 +109,14 @@ func anySource(ctx context.Context, world *comm.Comm, tag int) (err error) {
 		return err
 	}
 	return comm.Send(ctx, world, []byte{}, world.Rank()+1, tag)
+}
+
+// halfSubset deadlocks: rank 0 makes a subset with rank 1, which probes for a message instead.
+func halfSubset(ctx context.Context, world *comm.Comm, tag int) (err error) {
+	if world.Rank() == 0 {
+		_, err = world.Subset(ctx, []int{0, 1})
+	} else {
+		_, err = world.ProbeAny(ctx, 0, tag)
+	}
+	return err
 }

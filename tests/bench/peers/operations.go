@@ -31,15 +31,17 @@ const (
 	collective
 	lifecycle // making and freeing communicators and windows
 	oneSided
+	halo
 )
 
 // element is the type of an operation's data. Its value is the type's size.
 type element int
 
 const (
-	sizeless element = 0
-	bytewise element = 1
-	float    element = 8
+	sizeless  element = 0
+	bytewise  element = 1
+	float     element = 8
+	twoFloats element = 16 // a complex number
 )
 
 // traffic says where an operation's data must go.
@@ -49,6 +51,7 @@ const (
 	betweenNodes traffic = iota // if the job has several
 	withinNode
 	noPayload
+	facesBetweenNodes // as betweenNodes, but only a small part of the row's size travels
 )
 
 const (
@@ -56,30 +59,33 @@ const (
 	streamDepth = 64 // like the next two, a constant of both programs
 	burstDepth  = 16
 	exchanges   = 6
+	matrixRoom  = 4 // the matrix of a subarray is three times as wide, and may have one more row
 	maxBuffer   = 16 * size.MiB
 )
 
 var operations = slices.Concat(
 	like(operation{family: message, element: bytewise, perStep: 2},
-		"PingPong", "Ssend", "RecvAny", "Probe", "Iprobe", "RecvNew"),
+		"PingPong", "Ssend", "RecvAny", "Probe", "ProbeAny", "Iprobe", "RecvNew"),
 	like(operation{family: message, element: bytewise}, "Send", "Sendrecv"),
 	like(operation{family: message, element: bytewise, traffic: withinNode}, "NodeSendrecv"),
 	like(operation{family: message, element: bytewise, messages: streamDepth, perStep: streamDepth},
 		"Stream", "IssendStream", "ReversedStream"),
 	like(operation{family: message, element: bytewise, messages: exchanges},
-		"Exchange", "ExchangeWaitAny", "ExchangeTest", "ExchangeTestAny", "ExchangeTestAll"),
+		"Exchange", "ExchangeWaitAny", "ExchangeWaitSome", "ExchangeTest", "ExchangeTestAny", "ExchangeTestAll"),
 	like(operation{family: message, element: bytewise, messages: onePerRank}, "FanIn", "AllPairs"),
 	like(operation{family: message, traffic: noPayload}, "Cancel"),
+	like(operation{family: message, element: float, messages: matrixRoom, perStep: 2}, "ColumnPingPong", "BlockPingPong"),
 
-	like(operation{family: collective}, "Barrier"),
-	like(operation{family: collective, element: bytewise}, "Bcast"),
+	like(operation{family: collective}, "Barrier", "Ibarrier", "IbarrierTest"),
+	like(operation{family: collective, element: bytewise}, "Bcast", "Ibcast"),
 	like(operation{family: collective, element: float},
-		"Reduce", "ReduceFunc", "Allreduce", "AllreduceInPlace", "AllreduceFunc", "Scan", "Exscan"),
+		"Reduce", "ReduceFunc", "Allreduce", "AllreduceInPlace", "AllreduceFunc", "Iallreduce", "Scan", "Exscan"),
+	like(operation{family: collective, element: twoFloats}, "AllreduceComplex"),
 	like(operation{family: collective, element: float, messages: onePerRank}, "ReduceScatter", "ReduceScatterv"),
 	like(operation{family: collective, element: bytewise, messages: onePerRank},
 		"Gather", "Gatherv", "Scatter", "Scatterv", "Allgather", "Allgatherv", "Alltoall", "Alltoallv"),
 
-	like(operation{family: lifecycle, traffic: noPayload}, "Dup", "Split", "SplitShared"),
+	like(operation{family: lifecycle, traffic: noPayload}, "Dup", "Split", "SplitShared", "Subset"),
 	like(operation{family: lifecycle, element: bytewise, traffic: noPayload},
 		"WinAllocate", "WinCreate", "WinAllocateShared", "WinOver"),
 
@@ -90,10 +96,13 @@ var operations = slices.Concat(
 		"PutFlush", "Get", "CreatedPutFlush", "CreatedGet", "PutFence", "GetFence", "PostStartWait", "PostStartTest",
 		"LockPut", "LockGet", "LockAllPut"),
 	like(operation{family: oneSided, element: float}, "Accumulate", "GetAccumulate"),
+	like(operation{family: oneSided, element: float, messages: matrixRoom}, "ColumnPutFlush", "BlockPutFlush", "ColumnGet", "BlockGet"),
 	like(operation{family: oneSided, element: float, messages: onePerRank}, "LockContended"),
 	like(operation{family: oneSided, element: bytewise, messages: burstDepth, perStep: burstDepth}, "PutFlushLocal", "Rput", "Rget"),
 	like(operation{family: oneSided, element: float, messages: burstDepth, perStep: burstDepth}, "Raccumulate", "RgetAccumulate"),
 	like(operation{family: oneSided, element: bytewise, messages: onePerRank}, "PutFlushAll"),
+
+	haloOperations,
 )
 
 // like returns a copy of the model under each name.

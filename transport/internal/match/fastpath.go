@@ -90,10 +90,14 @@ func (c *Channel) IsInOrder(peer int, f *Frame) bool {
 
 // TryProbeDirect is TryRecvDirect for a probe. It needs only the header, and the caller leaves the frame in the link.
 func (c *Channel) TryProbeDirect(datatype, rank, tag int, f *Frame, status *Status) bool {
-	if f.Kind != Eager && f.Kind != RTS || !f.isFor(c, tag) || f.Elem.Size() != elem.Datatype(datatype).Size() {
+	wanted := elem.Datatype(datatype)
+	if f.Kind != Eager && f.Kind != RTS || !f.isFor(c, tag) || f.Elem.Size() != wanted.Size() && wanted != elem.Any {
 		return false
 	}
 	*status = Status{Source: rank, Tag: int(f.Tag), Count: count(int(f.Size), f.Elem)}
+	if wanted == elem.Any {
+		status.Datatype = f.Elem
+	}
 	return true
 }
 
@@ -121,14 +125,14 @@ func (c *Channel) TryRecvDirect(buf Buffer, rank, tag int, f *Frame, payload []b
 }
 
 // tryRecvEager is the fast path of Receive, for an eager message that has arrived in one piece. It reports false
-// unless the channel's first posted receive matches the message, and has a buffer that fits.
+// unless the channel's first posted receive matches the message, and has a plain buffer that fits.
 func (m *Machine) tryRecvEager(p *peer, f *Frame, payload []byte) bool {
 	c, blocks := m.channel(f.Channel), cost(len(payload))
 	if c == nil || c.posted.head == nil || blocks > p.outstanding() {
 		return false
 	}
 	op := c.posted.head.owner
-	if !op.matches(key{p.id, f.Tag}) || f.Tag < 0 || op.elem != f.Elem || len(payload) > len(op.buf) || op.allocate != nil {
+	if !op.matches(key{p.id, f.Tag}) || f.Tag < 0 || op.elem != f.Elem || len(payload) > len(op.buf) || op.allocate != nil || op.cursor != nil {
 		return false
 	}
 	if err := m.acknowledge(p, f.ID); err != nil {

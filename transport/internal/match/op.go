@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/strided"
 )
 
 // Op is one send, receive or probe: the machine's side of an MPI request. The machine reuses an Op after Release.
@@ -23,6 +24,7 @@ type Op struct {
 	peer    *peer // nil for a wildcard that has matched nothing
 	state   opState
 	buf     []byte
+	cursor  *strided.Cursor // nil unless the data is a subarray with gaps (subarray.go)
 	elem    elem.Datatype
 	id      uint64       // the Frame.ID of a rendezvous or synchronous message, or 0
 	moved   int          // the bytes of buf that have been queued for the link, or received
@@ -32,15 +34,18 @@ type Op struct {
 	completions *CompletionQueue
 	index       int
 
-	allocate        func(size int) []byte // supplies buf to a receive that was started without one
-	receiving       bool
-	synchronous     bool
-	exposed         bool // the receiver may fetch buf
-	cancelling      bool // Cancel was called, and the peer has yet to reply
-	failOnPeerClose bool // see Machine.FailOnPeerClose
-	inAwaited       bool // the Op is in Machine.awaited; Release does not reset this
-	background      bool // a probe that Iprobe has left posted
-	cacheEntry           // for a background probe
+	runner Runner // of an unfinished generalized request
+
+	allocate           func(size int) []byte // supplies buf to a receive that was started without one
+	receiving          bool
+	synchronous        bool
+	exposed            bool // the receiver may fetch buf
+	cancelling         bool // Cancel was called, and the peer has yet to reply
+	failOnPeerClose    bool // see Machine.FailOnPeerClose
+	inAwaited          bool // the Op is in Machine.awaited; Release does not reset this
+	background         bool // a probe that Iprobe has left posted
+	reportedAsSubarray bool
+	cacheEntry         // for a background probe
 }
 
 // Only the posted-receive and probe queues index an Op, and only by byBoth. That leaves two pairs of links for other
@@ -61,6 +66,7 @@ const (
 //	rendezvous receive:  posted -> receivingData
 //
 // The fast paths, and a receive that finds its message in the unexpected queue, skip the first state.
+// A generalized request has the state finished throughout.
 type opState uint8
 
 const (
@@ -89,6 +95,8 @@ type Status struct {
 	Source int // the rank that sent it
 	Tag    int
 	Count  int // its length, in elements
+	// Datatype is the type of those elements. Only a probe for any datatype sets it.
+	Datatype elem.Datatype
 }
 
 // Buffer is the memory of a message.
@@ -135,7 +143,16 @@ func (m *Machine) finish(op *Op, err error) {
 	case op.receiving:
 		addTraffic(&m.received, size)
 	}
-	op.state, op.Err, op.Finished, op.buf = finished, err, m.tick(), nil
+	if op.cursor != nil {
+		m.releaseCursor(op)
+	}
+	op.state, op.buf = finished, nil
+	m.complete(op, err)
+}
+
+// complete makes an operation's outcome known to those who wait for it.
+func (m *Machine) complete(op *Op, err error) {
+	op.Err, op.Finished = err, m.tick()
 	if q := op.completions; q != nil {
 		q.indices = append(q.indices, op.index)
 	}
@@ -188,6 +205,7 @@ func (m *Machine) Release(op *Op) {
 	// message's cost.
 	op.Finished, op.id, op.moved, op.completions = 0, 0, 0, nil
 	op.receiving, op.synchronous, op.cancelling, op.failOnPeerClose, op.background = false, false, false, false, false
+	op.reportedAsSubarray = false
 	if op.channel != nil || op.Err != nil {
 		op.Err, op.channel, op.peer, op.allocate = nil, nil, nil, nil
 	}
@@ -197,7 +215,9 @@ func (m *Machine) Release(op *Op) {
 }
 
 // IsLarge reports whether the operation's buffer is larger than the default eager limit.
-func (op *Op) IsLarge() bool { return len(op.buf) > op.channel.machine.tuning.eagerLimit }
+func (op *Op) IsLarge() bool {
+	return op.channel != nil && len(op.buf) > op.channel.machine.tuning.eagerLimit
+}
 
 // Peer returns the peer that the operation waits for. It reports false for a wildcard that has not matched yet.
 func (op *Op) Peer() (peer int, known bool) {

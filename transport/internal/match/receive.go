@@ -1,16 +1,26 @@
 package match
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+)
 
 // Recv starts a receive. It takes the first matching message from the unexpected queue, or else posts the receive. If
 // allocate is not nil, it supplies the buffer once the message's size is known.
 func (c *Channel) Recv(buf Buffer, allocate func(size int) []byte, rank, tag int) *Op {
-	m := c.machine
 	op := c.newRecv(buf, rank, tag)
-	op.allocate, op.receiving = allocate, true
+	op.allocate = allocate
+	c.startRecv(op)
+	return op
+}
+
+func (c *Channel) startRecv(op *Op) {
+	m := c.machine
+	op.receiving = true
 	if p := op.peer; p != nil && c.unexpected.head == nil && c.declinedCount == 0 && !c.anyPeerClosed && !c.closed && !p.ended {
 		c.post(op) // no message is queued, and nothing could make the receive fail
-		return op
+		return
 	}
 	if c.declinedCount > 0 {
 		c.uncacheMatching(op.key)
@@ -25,7 +35,6 @@ func (c *Channel) Recv(buf Buffer, allocate func(size int) []byte, rank, tag int
 	default:
 		c.post(op)
 	}
-	return op
 }
 
 // post adds a receive to the posted receives.
@@ -92,6 +101,10 @@ func (op *Op) setStatus(p *peer, tag int32, e *envelope) error {
 		op.Status.Source = op.channel.rankOf(p)
 	}
 	op.Status.Tag, op.Status.Count = int(tag), count(e.size, e.datatype())
+	if op.elem == elem.Any && !op.receiving {
+		op.Status.Datatype = e.datatype()
+		return nil
+	}
 	// A probe moves no data, and its caller may choose the type by the tag that it finds. So a probe checks only the
 	// element size, which the count depends on.
 	suits := e.datatype() == op.elem || !op.receiving && e.datatype().Size() == op.elem.Size()
@@ -132,7 +145,7 @@ func (m *Machine) deliver(op *Op, msg *message) {
 	default:
 		err := op.bind(p, msg.tag, &e)
 		if err == nil {
-			m.store.read(msg, op.buf)
+			m.readStored(msg, op)
 		}
 		m.finish(op, cmp.Or(err, m.acknowledge(p, e.id)))
 	}

@@ -1,6 +1,9 @@
 package match
 
-import "github.com/onecopy-hpc/onecopy/transport/status"
+import (
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/transport/status"
+)
 
 // Namer returns the name of the call, such as "Barrier", that an operation with the tag serves. It returns "" for an
 // operation that is always posted, such as a server's receive, which the status page leaves out.
@@ -61,12 +64,21 @@ func (op *Op) report() status.Wait {
 		w.Communicator = uint64(first.Peer)<<32 | uint64(first.ID)
 	}
 	switch {
+	case op.state == probing && op.elem == elem.Any:
+		w.Call = "ProbeAny"
 	case op.state == probing:
 		w.Call = "Probe"
+	case op.reportedAsSubarray && op.receiving:
+		w.Call = "RecvSubarray"
+	case op.reportedAsSubarray:
+		w.Call = "SendSubarray"
 	case op.synchronous:
 		w.Call = "Ssend"
 	case op.state.sending():
 		w.Call = "Send"
+	}
+	if op.elem == elem.Value {
+		w.Call += "Value"
 	}
 	switch {
 	case op.state == held, op.state == awaitingCTS && !op.synchronous && op.isEagerSized(): // an RTS only for lack of credit

@@ -33,7 +33,9 @@ type bench struct {
 	out, in []byte
 	exposed []byte // this rank's part of the operation's window
 	counts  []int  // for the collectives whose parts differ in length
+	members []int  // of a Subset
 	reqs    [streamDepth]comm.Request
+	part    comm.Subarray
 
 	// An operation has at most one window. Go needs one for each element type, where MPI has one for all.
 	byteWindow   *rma.Window[byte]
@@ -41,6 +43,9 @@ type bench struct {
 	intWindow    *rma.Window[int64]
 	sharedWindow *win.Window[byte]
 	rmaReqs      [burstDepth]rma.Request
+
+	halo  *comm.Halo[float64]
+	field []float64 // the part of in that the halo describes
 
 	floor floorState
 }

@@ -16,6 +16,7 @@ var operations = map[string]operation{
 	"Ssend":           {(*bench).ssend, nil},
 	"RecvAny":         {(*bench).recvAny, nil},
 	"Probe":           {(*bench).probe, nil},
+	"ProbeAny":        {(*bench).probeAny, nil},
 	"Iprobe":          {(*bench).iprobe, nil},
 	"RecvNew":         {(*bench).recvNew, nil},
 	"Send":            {(*bench).send, nil},
@@ -40,6 +41,7 @@ var operations = map[string]operation{
 	"ReduceFunc":       {(*bench).reduceFunc, nil},
 	"Allreduce":        {(*bench).allreduce, nil},
 	"AllreduceInPlace": {(*bench).allreduceInPlace, nil},
+	"AllreduceComplex": {(*bench).allreduceComplex, nil},
 	"AllreduceFunc":    {(*bench).allreduceFunc, nil},
 	"Scan":             {(*bench).scan, nil},
 	"Exscan":           {(*bench).exscan, nil},
@@ -54,9 +56,21 @@ var operations = map[string]operation{
 	"Alltoall":         {(*bench).alltoall, nil},
 	"Alltoallv":        {(*bench).alltoallv, (*bench).withPairCounts},
 
+	"Halo2D":         {(*bench).exchangeHalo, withHalo(2, false)},
+	"Halo3D":         {(*bench).exchangeHalo, withHalo(3, false)},
+	"PeriodicHalo2D": {(*bench).exchangeHalo, withHalo(2, true)},
+	"PeriodicHalo3D": {(*bench).exchangeHalo, withHalo(3, true)},
+
+	"ExchangeWaitSome": {(*bench).exchangeWaitSome, nil},
+	"Ibarrier":         {(*bench).ibarrier, nil},
+	"IbarrierTest":     {(*bench).ibarrierTest, nil},
+	"Ibcast":           {(*bench).ibcast, nil},
+	"Iallreduce":       {(*bench).iallreduce, nil},
+
 	"Dup":               {(*bench).dup, nil},
 	"Split":             {(*bench).split, nil},
 	"SplitShared":       {(*bench).splitShared, nil},
+	"Subset":            {(*bench).subset, (*bench).withMembers},
 	"WinAllocate":       {(*bench).winAllocate, nil},
 	"WinCreate":         {(*bench).winCreate, nil},
 	"WinAllocateShared": {(*bench).winAllocateShared, (*bench).withNode},
@@ -89,6 +103,13 @@ var operations = map[string]operation{
 	"FetchAddContended": {(*bench).fetchAddContended, (*bench).withLockedInts},
 	"CompareAndSwap":    {(*bench).compareAndSwap, (*bench).withLockedInts},
 
+	"ColumnPingPong": {(*bench).subarrayPingPong, (*bench).withColumn},
+	"BlockPingPong":  {(*bench).subarrayPingPong, (*bench).withBlock},
+	"ColumnPutFlush": {(*bench).subarrayPutFlush, (*bench).withLockedColumn},
+	"BlockPutFlush":  {(*bench).subarrayPutFlush, (*bench).withLockedBlock},
+	"ColumnGet":      {(*bench).subarrayGet, (*bench).withLockedColumn},
+	"BlockGet":       {(*bench).subarrayGet, (*bench).withLockedBlock},
+
 	"FlagPingPong":   {(*bench).flagPingPong, (*bench).withFlags},
 	"FlagExchange":   {(*bench).flagExchange, (*bench).withFlags},
 	"AtomicStore":    {(*bench).atomicStore, (*bench).withFlags},
@@ -97,5 +118,6 @@ var operations = map[string]operation{
 	"CopyPingPong":   {(*bench).copyPingPong, nil},
 	"CopyStream":     {(*bench).copyStream, nil},
 	"SocketPingPong": {(*bench).socketPingPong, (*bench).withSocket},
+	"SocketExchange": {(*bench).socketExchange, (*bench).withSocket},
 	"SocketStream":   {(*bench).socketStream, (*bench).withSocket},
 }
