@@ -326,3 +326,11 @@ func TestADeathFailsOpenCollectives(t *testing.T) {
 		}
 	})
 }
+
+func TestIallreduceTakesComplexNumbers(t *testing.T) {
+	setting{"shm", comm.DefaultRecvBudget}.run(t, 2, func(r *rank) {
+		product := []complex128{1i}
+		r.got(comm.Iallreduce(r.Comm, product, product, comm.Prod).Wait(r.ctx))
+		same(r, product, []complex128{-1})
+	})
+}
