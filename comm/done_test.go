@@ -71,7 +71,7 @@ func TestDoneFollowsEveryEnd(t *testing.T) {
 		r.is(errorOf(r.outcome(closed)), comm.ErrClosed)
 		r.is(errorOf(left.Wait(r.soon(20*time.Millisecond))), context.Canceled)
 		r.post("posted")
-		as[*comm.RankLeftError](r, errorOf(r.outcome(left)))
+		r.check(as[*comm.RankLeftError](r, errorOf(r.outcome(left))).Rank == 1, "another rank has left")
 		r.blames(errorOf(r.outcome(failed)), 2)
 	})
 }

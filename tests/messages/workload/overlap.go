@@ -42,7 +42,7 @@ var Overlap = Define("overlap", func(ctx context.Context, world *comm.Comm, p Ov
 	steps := 100_000
 	work := func() {
 		if world.Rank() == 0 {
-			recurrence(steps)
+			runtime.KeepAlive(recurrence(steps))
 		}
 	}
 	measure := func(rounds int) error {
