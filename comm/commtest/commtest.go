@@ -87,6 +87,5 @@ func (j Job) Errors(ctx context.Context, fn func(context.Context, *comm.Comm) er
 		close(finished)
 	}()
 	watchdog.watch(finished)
-	<-finished
 	return errs
 }

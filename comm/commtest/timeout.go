@@ -30,7 +30,7 @@ func newWatchdog(ctx context.Context, ranks int, timeout time.Duration) *watchdo
 	return &watchdog{timeout: timeout, ctx: newJobContext(ctx, timeout), worlds: make([]atomic.Pointer[comm.Comm], ranks)}
 }
 
-// watch returns once finished is closed, at the latest.
+// watch returns once finished is closed.
 func (w *watchdog) watch(finished <-chan struct{}) {
 	sleep := func(d time.Duration) bool {
 		select {
@@ -49,18 +49,21 @@ func (w *watchdog) watch(finished <-chan struct{}) {
 	if !sleep(settleTime) {
 		return
 	}
-	runs := diagnosis.Diagnose(w.observe(settleTime))
+	lines := diagnosis.Report(diagnosis.Diagnose(w.observe(settleTime)))
 	report := fmt.Sprintf("the job has not finished in %v (Job.Timeout)", w.timeout)
-	if lines := diagnosis.Report(runs); len(lines) > 0 {
+	if len(lines) > 0 {
 		report += "; what the ranks were doing:\n  " + strings.Join(lines, "\n  ")
 	}
 	w.report.Store(&report)
 	w.ctx.cancel(context.DeadlineExceeded)
 
 	// A deadlock in calls with another context would last until go test gives up, which shows no report.
-	if len(runs) > 0 && sleep(closeDelay) {
-		for _, rank := range runs[0].Deadlocked {
-			_ = w.worlds[rank].Load().Close() // the rank's calls report that
+	// It may begin only after the timeout, so the ranks are read again.
+	for sleep(closeDelay) {
+		for _, run := range diagnosis.Diagnose(w.observe(settleTime)) {
+			for _, rank := range run.Deadlocked {
+				_ = w.worlds[rank].Load().Close() // the rank's calls report that
+			}
 		}
 	}
 }

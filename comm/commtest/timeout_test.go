@@ -74,6 +74,10 @@ func TestATimeoutSaysWhoWaitsForWhom(t *testing.T) {
 			}
 			return errors.New("bad input")
 		}, []string{"rank 2: bad input", "Rank 2 has ended", "Rank 1 is computing, or blocked outside onecopy, and that holds up rank 0"}},
+		"a deadlock after the timeout": {func(ctx context.Context, world *comm.Comm) error {
+			<-ctx.Done()
+			return receiveFromNext(context.WithoutCancel(ctx), world)
+		}, []string{"ranks 0-2  computing"}},
 		"another context": {func(ctx context.Context, world *comm.Comm) error {
 			return receiveFromNext(context.WithoutCancel(ctx), world)
 		}, []string{"ranks 0-2 wait for each other"}},
