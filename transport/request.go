@@ -172,17 +172,14 @@ func TestAll(reqs []Request) (bool, error) {
 func (e *Endpoint) takeFinished(reqs []Request) error {
 	var errs []error
 	for i := range reqs {
-		if reqs[i].handle.IsDone() {
-			errs = e.takeInto(errs, reqs, i)
+		if !reqs[i].handle.IsDone() {
+			continue
+		}
+		if _, err := e.takeEntry(&reqs[i]); err != nil {
+			errs = append(errs, entryError(i, err))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// takeInto takes the outcome of an entry that is done. It appends the entry's error, if any, to errs.
-func (e *Endpoint) takeInto(errs []error, reqs []Request, i int) []error {
-	if _, err := e.takeEntry(&reqs[i]); err != nil {
-		return append(errs, fmt.Errorf("request %d: %w", i, err))
-	}
-	return errs
-}
+func entryError(i int, err error) error { return fmt.Errorf("request %d: %w", i, err) }

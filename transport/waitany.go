@@ -86,7 +86,9 @@ func WaitSome(ctx context.Context, reqs []Request) ([]int, error) {
 	finished := e.allFinished(reqs, first)
 	var errs []error
 	for _, i := range finished {
-		errs = e.takeInto(errs, reqs, i)
+		if _, err := e.takeEntry(&reqs[i]); err != nil {
+			errs = append(errs, entryError(i, err))
+		}
 	}
 	return finished, errors.Join(errs...)
 }

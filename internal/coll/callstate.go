@@ -41,7 +41,11 @@ type callState struct {
 func (s *callState) begin(ctx context.Context, q *Sequence, datatype elem.Datatype, tag int) error {
 	s.prepare(ctx, q, datatype, tag)
 	if !s.isQueued {
-		if err := q.acquireTurn(ctx, s.call()); err != nil {
+		err := q.acquire(s.call())
+		if err == nil && q.mayHaveQueued {
+			err = q.awaitQueued(ctx)
+		}
+		if err != nil {
 			return s.wrap(err)
 		}
 	} else if s.journal.isResumed() {

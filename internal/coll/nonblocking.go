@@ -102,12 +102,9 @@ func afterTouching(read, written []byte, collective func(context.Context) error)
 	}
 }
 
-// acquireTurn is acquire for a blocking call, which then waits for the nonblocking collectives that started before it.
-// If ctx ends first, those go on, and the collectives after them fail, as they do after any cancelled collective.
-func (q *Sequence) acquireTurn(ctx context.Context, what Call) error {
-	if err := q.acquire(what); err != nil || !q.mayHaveQueued {
-		return err
-	}
+// awaitQueued follows acquire in a blocking call, and waits for the nonblocking collectives that started before that call.
+// If ctx ends first, it undoes acquire. Those go on, and the collectives after them fail, as after any cancelled collective.
+func (q *Sequence) awaitQueued(ctx context.Context) error {
 	err := q.group.DrainCalls(ctx)
 	if err == nil {
 		q.mayHaveQueued = false

@@ -89,7 +89,10 @@ func (q *Sequence) otherRanks() []int {
 // Pause waits for the open collectives, and keeps others from starting until Resume. If a member has failed, it also
 // makes all later collectives fail.
 func (q *Sequence) Pause(ctx context.Context) error {
-	if err := q.acquireTurn(ctx, Barrier); err != nil {
+	if err := q.acquire(Barrier); err != nil {
+		return err
+	}
+	if err := q.awaitQueued(ctx); err != nil {
 		return err
 	}
 	if failed := q.group.Failed(); len(failed) > 0 && q.fatalErr == nil {

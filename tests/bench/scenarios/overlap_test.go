@@ -9,13 +9,13 @@ import (
 
 // minHideable is the length from which the target holds on loopback. A shorter Allreduce there takes about as long as the
 // system call that sends its message or wakes a thread, which the caller has to make.
-const minHideable = 512 * size.KiB
+const minHideable = 256 * size.KiB
 
 // BenchmarkOverlap reports how much of an Allreduce over TCP a computation hides, with a core to spare.
 func BenchmarkOverlap(b *testing.B) {
 	for _, p := range []workload.OverlapParams{
 		{Bytes: 8, Rounds: 1000}, {Bytes: 64 * size.KiB, Rounds: 400}, {Bytes: 256 * size.KiB, Rounds: 200},
-		{Bytes: 512 * size.KiB, Rounds: 200}, {Bytes: size.MiB, Rounds: 100}, {Bytes: 16 * size.MiB, Rounds: 12},
+		{Bytes: size.MiB, Rounds: 100}, {Bytes: 16 * size.MiB, Rounds: 12},
 	} {
 		b.Run(size.Format(p.Bytes), func(b *testing.B) {
 			p.Rounds = fullOrShort(p.Rounds, 3)

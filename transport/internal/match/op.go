@@ -34,8 +34,6 @@ type Op struct {
 	completions *CompletionQueue
 	index       int
 
-	runner Runner // of an unfinished generalized request
-
 	allocate           func(size int) []byte // supplies buf to a receive that was started without one
 	receiving          bool
 	synchronous        bool
@@ -46,6 +44,8 @@ type Op struct {
 	background         bool // a probe that Iprobe has left posted
 	reportedAsSubarray bool
 	cacheEntry         // for a background probe
+
+	runner Runner // of an unfinished generalized request
 }
 
 // Only the posted-receive and probe queues index an Op, and only by byBoth. That leaves two pairs of links for other

@@ -63,13 +63,13 @@ const (
 // Wait releases the lock while it yields or sleeps.
 func (e *Engine) Wait(ctx context.Context, handles []Handle, onClose OnPeerClose) error {
 	for !anyDone(handles) {
-		if op := handles[0].Op; op.Runner() != nil && len(handles) == 1 {
+		if op := handles[0].Op; e.openCalls > 0 && len(handles) == 1 && op.Runner() != nil {
 			op.Runner().RunFor(op, ctx.Done() == nil) // a call that waits cannot be left when ctx ends
 			if anyDone(handles) {
 				return nil
 			}
 		}
-		if !e.polling && needsLinks(handles) {
+		if !e.polling && (e.openCalls == 0 || needsLinks(handles)) {
 			done := e.pollForAll(ctx, handles)
 			if len(e.resumed) > 0 {
 				e.resumeCalls()
@@ -166,8 +166,8 @@ func (e *Engine) waitLimit(handles []Handle) time.Duration {
 func (e *Engine) PollUntil(limit, timeout time.Duration, done func() bool) bool {
 	wait := backoff.ForLinks(limit)
 	for start := time.Now(); !e.shutDown && time.Since(start) < timeout; {
-		moved := e.PollOnce()
-		if done() {
+		moved := e.PollAndResume()
+		if !e.shutDown && done() {
 			return true
 		}
 		step := backoff.Spin
