@@ -27,12 +27,18 @@ func onEachLink(t *testing.T, ranks int, program func(*rank)) {
 	runIn(t, []setting{{"shm", comm.DefaultRecvBudget}, {"tcp", 0}, {"mixed", comm.DefaultRecvBudget}, {"shuffled", 0}}, ranks, program)
 }
 
+// untilTrue repeats a test. It sleeps now and then, since Go seldom polls the other ranks' sockets while a goroutine can run.
 func (r *rank) untilTrue(test func() (bool, error)) {
-	for done := false; !done; {
-		var err error
-		done, err = test()
+	for tries := 1; ; tries++ {
+		done, err := test()
 		r.must(err)
+		if done {
+			return
+		}
 		r.must(r.ctx.Err())
+		if tries%20 == 0 {
+			time.Sleep(time.Millisecond)
+		}
 	}
 }
 
