@@ -5,7 +5,7 @@ import "errors"
 // These errors are returned, wrapped, for a scope that names nothing.
 var (
 	ErrNoProcess = errors.New("no such process")
-	ErrNoJob     = errors.New("no such job")
+	ErrNoJob     = errors.New("no such job on this node")
 	ErrNoCgroup  = errors.New("no such memory cgroup")
 )
 
@@ -52,8 +52,8 @@ func InCgroup(path string) Scope { return Scope{kind: oneCgroup, name: path} }
 // names its node, since one host may be several nodes, each node's part is a job with an ID like "slurm:123@n1".
 func SlurmJobs() Scope { return Scope{kind: slurmJobs} }
 
-// SlurmJobIn is the one of [SlurmJobs] that has a given memory cgroup, [Scope.Alone]. A scan reads only the processes
-// that the cgroup lists, so its cost does not depend on the node's other jobs.
+// SlurmJobIn is the job of [SlurmJobs] that has the given memory cgroup. It implies [Scope.Alone]. A scan reads only
+// the processes that the cgroup lists, so its cost does not depend on the node's other jobs.
 func SlurmJobIn(cgroupPath string) Scope {
 	return Scope{kind: slurmJobs, name: cgroupPath, alone: true}
 }

@@ -1,6 +1,6 @@
 // Package win gives the processes on a node one copy of an array, or of any Go value.
 //
-// A [Shared] value is built once, and then read by all as ordinary Go, with its structs, strings, slices, pointers and [Map]s:
+// A [Shared] value is built once, and then read by all as ordinary Go, with its structs, strings, slices, pointers and maps ([Map]):
 // see [Share] and, for processes that no launcher started, [ShareNamed]. [Follow] gives one that can be replaced while it is read.
 //
 // A [Table] is an array that is loaded once and then read by all: see [LoadOnce], [Load] and [LoadNamed]. A [Window] has a part for

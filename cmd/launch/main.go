@@ -16,14 +16,18 @@ import (
 
 const usageStatus = 2
 
-const help = `Launch runs N copies of PROGRAM as the ranks of one job. ARGS are the program's.
+const help = `Run N copies of PROGRAM as the ranks of one job. ARGS go to the program.
 
-Ranks run on the hosts that you name, else on those of the batch job (Slurm, PBS, Grid Engine, LSF), else here.
-Rank 0 reads the standard input, and the output of all ranks appears in whole lines.
-If a rank fails, launch ends the others, names that rank and exits with its status.
-Each rank's GOMAXPROCS is its share of the CPUs, at least 2, unless you have set it.
-Several programs form one job as in: launch -n 1 ./ocean : -n 2 ./air
-The usual flags of mpiexec and mpirun work too. The others are refused, with what to write instead.`
+Ranks run on the hosts that you name, or else on those of the batch job (Slurm,
+PBS, Grid Engine, LSF), or else on this machine. If a rank fails, launch ends the
+others, names that rank and exits with its status.
+
+Rank 0 reads the standard input, and the output of all ranks appears in whole
+lines. Each rank's GOMAXPROCS is its share of the CPUs, at least 2, unless you
+have set it.
+
+A lone ":" starts another program of the same job. The usual flags of mpiexec and
+mpirun work too. The others are refused, with what to write instead.`
 
 func main() {
 	agent.RunIfAsked()
@@ -37,7 +41,7 @@ func main() {
 		err = release.Execute(cmd)
 	}
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "launch: %v\nUsage: %s (see launch --help)\n", err, cmd.Use)
+		fmt.Fprintf(os.Stderr, "launch: %v\nUsage: %s (see launch --help)\n", release.PlainFlagError(err), cmd.Use)
 		os.Exit(usageStatus)
 	}
 }
@@ -52,10 +56,12 @@ func command(later *[][]string) *cobra.Command {
 	}}
 	var dryRun bool
 	cmd := &cobra.Command{
-		Use:     "launch -n N [flags] PROGRAM [ARGS...]",
-		Short:   "Start a program as the ranks of one parallel job",
-		Long:    help,
-		Example: "  launch -n 5 ./table data.bin\n  launch --hosts 'node[01-04]' --ranks-per-node 8 ./heat",
+		Use:   "launch -n N [flags] PROGRAM [ARGS...]",
+		Short: "Start a program as the ranks of one parallel job",
+		Long:  help,
+		Example: `  launch -n 5 ./table data.bin
+  launch --hosts 'node[01-04]' --ranks-per-node 8 ./heat
+  launch -n 1 ./ocean : -n 2 ./air`,
 
 		SilenceErrors:     true,
 		SilenceUsage:      true,
@@ -95,12 +101,12 @@ func command(later *[][]string) *cobra.Command {
 	flags.SortFlags = false
 	flags.IntVarP(&o.App.Ranks, "np", "n", 0, "run `N` ranks, which may be more than there are CPUs (default: the hosts' slots)")
 	flags.StringArrayVarP(&o.App.Hosts, "hosts", "H", nil, "run on the hosts in `LIST`, such as a,b:4,node[01-08]")
-	flags.StringArrayVarP(&o.App.Hostfiles, "hostfile", "f", nil, "run on the hosts in `FILE`, in the form of Hydra, Open MPI or PBS")
+	flags.StringArrayVarP(&o.App.Hostfiles, "hostfile", "f", nil, "run on the hosts in `FILE`, in the format of Hydra, Open MPI, PBS, LSF or Grid Engine")
 	flags.IntVar(&o.Place.RanksPerNode, "ranks-per-node", 0, "put `N` ranks on each host, whatever its slots (also -ppn)")
 	flags.StringVar(&o.Job.SSH, "ssh", "", "reach hosts with this `COMMAND`, even under Slurm (default: ssh in batch mode)")
-	flags.IntVar(&o.Job.SimulatedNodes, "simulate-nodes", 0, "deal consecutive ranks onto `K` nodes on this machine, with TCP between them")
+	flags.IntVar(&o.Job.SimulatedNodes, "simulate-nodes", 0, "split the ranks into `K` nodes on this machine, with TCP between them")
 	flags.BoolVar(&dryRun, "dry-run", false, "print where the ranks would run, and start nothing")
-	flags.StringVar(&o.Bind, "bind", "none", "bind ranks `TO` none, core (each gets an equal share of its host's cores) or one-core")
+	flags.StringVar(&o.Bind, "bind", "none", "pin ranks to CPUs by `POLICY`: none, core (an equal share of the cores) or one-core")
 	flags.StringArrayVarP(&o.App.Env, "env", "x", nil, "set `NAME[=VALUE]` for the program's ranks; may be repeated")
 	flags.StringArrayVar(&o.Env, "genv", nil, "set `NAME=VALUE` for the ranks of all programs")
 	flags.StringVar(&o.App.Dir, "wdir", "", "run the ranks in `DIR` (default: this directory, on every host)")
@@ -109,7 +115,7 @@ func command(later *[][]string) *cobra.Command {
 	flags.BoolVar(&o.Job.TagOutput, "tag-output", false, "begin each line with its rank, as in [3]")
 	flags.StringVar(&o.Job.OutputDir, "output-dir", "", "write each rank's output to rank-N.out and rank-N.err in `DIR`")
 	flags.BoolVar(&o.Job.KeepGoing, "keep-going", false, "let the others go on after a rank fails; the exit status still reports it")
-	flags.Var((*options.Duration)(&o.Job.Timeout), "timeout", "end the job after this time, with status 124")
+	flags.Var((*options.Duration)(&o.Job.Timeout), "timeout", "after this time, say what the ranks wait for, end the job and exit with 124")
 	flags.Lookup("timeout").DefValue = "" // hides the default, which the help would show as 0s
 	flags.Var((*options.Duration)(&o.Job.Grace), "grace", "how long ranks get to end after a signal such as Ctrl-C, or the timeout")
 	flags.Var((*options.Duration)(&o.Job.JoinTimeout), "join-timeout", "how long ranks wait for another to join; 0 is for ever")

@@ -33,7 +33,7 @@ func addSelection(command *cobra.Command) *selection {
 	s := &selection{interval: seconds(time.Second)}
 	flags := command.Flags()
 	flags.IntVarP(&s.pid, "pid", "p", 0, "only process `PID` and its descendants, as one job")
-	flags.StringVarP(&s.job, "job", "j", "", "only the job with this `ID`, or Slurm job, as 4 or 4_5")
+	flags.StringVarP(&s.job, "job", "j", "", "only the job with this `ID`, from shmtop's table or from squeue")
 	flags.StringVar(&s.cgroup, "cgroup", "", "only cgroup `PATH` and those below it, as one job")
 	flags.StringVarP(&s.user, "user", "u", "", "only the jobs of `USER`, a name or a uid")
 	flags.StringVar(&s.collector.ProcRoot, "proc", "/proc", "read the proc file system at `DIR`")
@@ -128,11 +128,19 @@ func printOnce(command *cobra.Command, write func(io.Writer, sampler.Reading) er
 	}
 }
 
+const day = 24 * time.Hour
+
 // seconds is a positive duration whose unit may be left out, as with top and watch.
 type seconds time.Duration
 
-func (s *seconds) String() string { return time.Duration(*s).String() }
-func (s *seconds) Type() string   { return "duration" }
+func (s *seconds) Type() string { return "duration" }
+
+func (s *seconds) String() string {
+	if duration := time.Duration(*s); duration == 0 || duration%day != 0 {
+		return duration.String()
+	}
+	return fmt.Sprintf("%dd", time.Duration(*s)/day)
+}
 
 func (s *seconds) Set(text string) error {
 	if _, err := strconv.ParseFloat(text, 64); err == nil {
@@ -148,6 +156,21 @@ func (s *seconds) Set(text string) error {
 	*s = seconds(duration)
 	return nil
 }
+
+// period is a positive duration that needs its unit, because whoever writes 7 for it does not mean seconds.
+type period struct{ seconds }
+
+func (p *period) Set(text string) error {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		return errWantPeriod
+	}
+	if p.seconds.Set(text) != nil {
+		return errWantPeriod
+	}
+	return nil
+}
+
+var errWantPeriod = errors.New("want a time with its unit, such as 36h or 7d")
 
 // terminalWidth returns the width of the terminal on standard output, or 0 if that is not a terminal.
 func terminalWidth() int {

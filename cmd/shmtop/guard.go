@@ -65,10 +65,10 @@ held to its allocation; run that as root.`,
 	}
 	flags := command.Flags()
 	flags.IntVarP(&selected.pid, "pid", "p", 0, "guard process `PID` and its descendants")
-	flags.StringVarP(&selected.job, "job", "j", "", "guard the job with this `ID`, or Slurm job, as 4 or 4_5")
+	flags.StringVarP(&selected.job, "job", "j", "", "guard the job with this `ID`, from shmtop's table or from squeue")
 	flags.StringVar(&selected.cgroup, "cgroup", "", "guard cgroup `PATH` and those below it")
 	flags.BoolVar(&everyJob, "slurm", false, "guard every Slurm job on this node, against its allocation")
-	flags.StringSliceVar(&site.ExemptPartitions, "exempt-partition", nil, "with --slurm, never stop the jobs of these partitions (`NAME,...`)")
+	flags.StringSliceVar(&site.ExemptPartitions, "exempt-partition", nil, "with --slurm, never stop the jobs of the partitions `NAME,...`")
 	flags.Var(&site.Tolerance, "tolerance", "with --slurm, let a job exceed its allocation by `AMOUNT`, as 10% or 512M")
 	flags.StringVar(&address, "listen", "", "with --slurm, serve the count of stopped jobs to Prometheus on `HOST:PORT`")
 	flags.VarP(&selected.interval, "interval", "i", "`TIME` between readings, as 5 or 500ms")

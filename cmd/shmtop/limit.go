@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -13,7 +14,7 @@ import (
 func newLimitCommand() *cobra.Command {
 	var options limit.Options
 	command := &cobra.Command{
-		Use:   "limit (--job ID | --pid PID | --cgroup PATH) [SIZE | --from REPORT]",
+		Use:   "limit {--job ID | --pid PID | --cgroup PATH} [SIZE | --from REPORT]",
 		Short: "Set a cgroup's memory limit from what its job needs",
 		Long: `Set a cgroup's memory limit: to what its job needs now, or to the peak in a report
 of shmtop run, plus a margin; or to SIZE.
@@ -26,15 +27,17 @@ A limit that would kill or stall the job is refused, and nothing is changed.`,
 	}
 	selected := addSelection(command)
 	flags := command.Flags()
-	flags.Lookup("job").Usage = "limit the job with this `ID`, or Slurm job, as 4 or 4_5"
+	flags.Lookup("job").Usage = "limit the job with this `ID`, from shmtop's table or from squeue"
 	flags.Lookup("pid").Usage = "limit the cgroup of process `PID`"
 	flags.Lookup("cgroup").Usage = "limit cgroup `PATH`"
 	flags.StringVar(&options.ReportPath, "from", "", "take the peak in `REPORT`, saved by shmtop run --report")
 	margin := flags.String("margin", "", "add `AMOUNT`, as 10% or 512M (default: 20%, or nothing to a SIZE)")
 	flags.BoolVar(&options.DryRun, "dry-run", false, "only say what would be changed")
-	command.MarkFlagsOneRequired("pid", "job", "cgroup")
 
 	command.RunE = func(command *cobra.Command, arguments []string) error {
+		if !slices.ContainsFunc([]string{"job", "pid", "cgroup"}, flags.Changed) {
+			return errors.New("say what to limit, with --job, --pid or --cgroup")
+		}
 		s, err := selected.sampler(command)
 		if err != nil {
 			return err

@@ -1,6 +1,6 @@
 // Shmtop shows how much memory jobs really use, counting what their processes share once.
 //
-// This package only defines the commands and their flags, with one file for each. The work is done under internal.
+// This package only defines the commands and their flags. The work is done under internal.
 package main
 
 import (
@@ -24,8 +24,8 @@ func main() {
 	root := newRootCommand()
 	root.AddCommand(newRunCommand(), newSegmentsCommand(), newCleanCommand(), newServeCommand(), newRanksCommand())
 	root.AddCommand(newLimitCommand(), newDoctorCommand(), newGuardCommand(), newProbeCommand())
-	root.AddCommand(newPublishCommand(), newRightsizeCommand())
-	root.AddCommand(newReportCommand())
+	root.AddCommand(newReportCommand(), newPublishCommand(), newRightsizeCommand())
+	explainArguments(root)
 	release.Stamp(root)
 	err := release.Execute(root)
 	if err == nil {

@@ -15,8 +15,9 @@ func newRanksCommand() *cobra.Command {
 		Short: "Show what the ranks of onecopy jobs wait for, and explain a hang",
 		Long: `Show the queue, traffic and waits of each rank of the onecopy jobs on this node.
 
-Ranks that wait for the same thing are grouped, and the odd one or the cycle is
-named. It works under any launcher, and does not disturb the job.`,
+Ranks that wait for the same thing are grouped. A deadlock is reported with its
+cycle, and a rank in a different call from the rest is named. It works under
+any launcher, and does not disturb the job.`,
 		Example: `  shmtop ranks
   shmtop ranks --job 81723 --json`,
 		Args: cobra.NoArgs,

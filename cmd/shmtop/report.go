@@ -26,7 +26,7 @@ const tableRows = 20
 type reportFlags struct {
 	format, user, account, by string
 	asJSON                    bool
-	since                     seconds
+	since                     period
 	top                       int
 }
 
@@ -53,7 +53,7 @@ ranks jobs, users or accounts by the GiB-hours that they asked for and did not n
 	flags.Lookup("since").DefValue = ""
 	flags.StringVarP(&f.user, "user", "u", "", "rank only the jobs of `USER`, a name or a uid")
 	flags.StringVarP(&f.account, "account", "A", "", "rank only the jobs of `ACCOUNT`")
-	flags.StringVar(&f.by, "by", string(history.ByJob), "rank each `THING`: job, user or account")
+	flags.StringVar(&f.by, "by", string(history.ByJob), "rank by `KEY`: job, user or account")
 	flags.IntVar(&f.top, "top", 0, fmt.Sprintf("list only `N` rows, or all with 0 (default %d in a table)", tableRows))
 	command.MarkFlagsMutuallyExclusive("json", "format")
 
@@ -107,7 +107,7 @@ func (f *reportFlags) printRanking(command *cobra.Command, source history.Source
 	case !given("top") && f.format == "table":
 		f.top = tableRows
 	}
-	query := record.Query{Since: time.Now().Add(-time.Duration(f.since)).Truncate(time.Second), Account: f.account}
+	query := record.Query{Since: time.Now().Add(-time.Duration(f.since.seconds)).Truncate(time.Second), Account: f.account}
 	if given("user") {
 		// Records outlive accounts, so a number needs none.
 		uid, err := strconv.Atoi(f.user)

@@ -11,6 +11,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/live"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/show"
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/stream"
+	"github.com/onecopy-hpc/onecopy/internal/release"
 )
 
 func newRootCommand() *cobra.Command {
@@ -27,13 +28,15 @@ terminal, and as one table when piped.
 		Example: `  shmtop
   shmtop --json --pid 4242
   shmtop --job 81723 --interval 10 --format csv > memory.csv
-  shmtop run -- launch -n 5 ./program`,
-		Args:          cobra.NoArgs,
-		SilenceErrors: true,
-		SilenceUsage:  true,
+  shmtop run -- launch -n 5 ./program
+  shmtop report 81723`,
+		Args:                       refuseUnknownCommand,
+		SuggestionsMinimumDistance: 2,
+		SilenceErrors:              true,
+		SilenceUsage:               true,
 	}
 	command.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
-		return fmt.Errorf("%w (see %s --help)", err, command.CommandPath())
+		return fmt.Errorf("%w (see %s --help)", release.PlainFlagError(err), command.CommandPath())
 	})
 	selected := addSelection(command)
 	selected.addSampling(command)

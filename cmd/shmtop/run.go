@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -13,6 +14,7 @@ import (
 func newRunCommand() *cobra.Command {
 	var options run.Options
 	var limits enforcement
+	var interval runInterval
 	command := &cobra.Command{
 		Use:   "run [--report FILE] [--limit SIZE] [--slurm-comment] -- COMMAND [ARGUMENT...]",
 		Short: "Run a command, then report its peak memory and the --mem to ask for",
@@ -30,12 +32,10 @@ job, on every node.`,
 			if len(arguments) == 0 {
 				return &exitError{run.StatusFailed, errors.New("run needs a command, as in: shmtop run -- ./program")}
 			}
-			if options.Interval < 0 {
-				return &exitError{run.StatusFailed, fmt.Errorf("--interval %v is negative", options.Interval)}
-			}
 			if given := command.Flags().Changed; limits.limit == 0 && (given("dry-run") || given("grace")) {
 				return &exitError{run.StatusFailed, errors.New("--dry-run and --grace need a --limit")}
 			}
+			options.Interval = time.Duration(interval.seconds)
 			options.Limit = int64(limits.limit)
 			options.Policy = limits.policy()
 			options.Summary = command.ErrOrStderr()
@@ -48,10 +48,22 @@ job, on every node.`,
 	})
 	command.Flags().SetInterspersed(false) // flags after the command's name are its own
 	command.Flags().StringVar(&options.ReportPattern, "report", "", "also save the result as JSON in `FILE`; %h is the host, and %j, %A, %a and %x are as in Slurm")
-	command.Flags().DurationVar(&options.Interval, "interval", 0, "sample every `TIME`, such as 1s (default: often at first, then less often)")
+	command.Flags().VarP(&interval, "interval", "i", "`TIME` between samples, as 5 or 500ms (default: short at first, then longer)")
+	command.Flags().Lookup("interval").DefValue = "" // the help would show 0s
 	command.Flags().BoolVar(&options.SlurmComment, "slurm-comment", false, "add the peak and the suggestion to the Slurm job's comment")
 	limits.addTo(command)
 	return command
+}
+
+// runInterval is the time between the samples of shmtop run, or 0 to let it choose.
+type runInterval struct{ seconds }
+
+func (i *runInterval) Set(text string) error {
+	if duration, err := time.ParseDuration(text); err == nil && duration == 0 {
+		i.seconds = 0
+		return nil
+	}
+	return i.seconds.Set(text)
 }
 
 func newProbeCommand() *cobra.Command {

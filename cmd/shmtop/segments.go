@@ -17,7 +17,14 @@ func newSegmentsCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "segments",
 		Short: "List shared segments and who holds them, with orphans marked",
-		Args:  cobra.NoArgs,
+		Long: `List each piece of shared memory on this node once, largest first, with the jobs
+that hold it.
+
+A file in /dev/shm or a System V segment is marked ORPHAN if no process holds it,
+and "none seen" if a process that could not be read might. See also shmtop clean.`,
+		Example: `  shmtop segments
+  shmtop segments --job 81723 --json`,
+		Args: cobra.NoArgs,
 	}
 	asJSON := command.Flags().Bool("json", false, "print the list as JSON")
 	printOnce(command, func(out io.Writer, reading sampler.Reading) error {
@@ -31,7 +38,7 @@ func newSegmentsCommand() *cobra.Command {
 
 func newCleanCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "clean [--job JOB]",
+		Use:   "clean [--job ID]",
 		Short: "Remove the shared memory that ended jobs left behind",
 		Long: `Remove the shared memory that ended jobs left behind on this node.
 

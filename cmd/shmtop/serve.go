@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -18,7 +17,7 @@ import (
 )
 
 const (
-	defaultKeep = 90 * 24 * time.Hour
+	defaultKeep = 90 * day
 	// gcPercent trades a few MiB for half of the garbage collections, which are a large part of the recorder's CPU time.
 	gcPercent = 200
 )
@@ -43,9 +42,12 @@ shmtop report.`,
 	selected.addSampling(command)
 	address := command.Flags().String("listen", metrics.DefaultAddress, "listen on `HOST:PORT`")
 	dir := command.Flags().String("record", "", "save a record of each Slurm job in `DIR`")
-	keep := retention{seconds(defaultKeep)}
+	keep := retention{period{seconds(defaultKeep)}}
 	command.Flags().Var(&keep, "keep", "remove records after `AGE`, as 36h or 90d; 0 keeps them")
 	command.RunE = func(command *cobra.Command, _ []string) error {
+		if given := command.Flags().Changed; given("keep") && !given("record") {
+			return errors.New("--keep needs --record")
+		}
 		s, err := selected.sampler(command)
 		if err != nil {
 			return err
@@ -86,18 +88,12 @@ func newRecorder(command *cobra.Command, selected *selection, dir string, keep t
 }
 
 // retention is how long records are kept, or 0 for ever.
-type retention struct{ seconds }
-
-func (r *retention) String() string { return fmt.Sprintf("%gd", time.Duration(r.seconds).Hours()/24) }
+type retention struct{ period }
 
 func (r *retention) Set(text string) error {
 	if text == "0" {
 		r.seconds = 0
 		return nil
 	}
-	// A bare 90 would be seconds, and would remove the records that were meant to be kept for 90 days.
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		return errors.New("want a time with its unit, such as 36h or 90d")
-	}
-	return r.seconds.Set(text)
+	return r.period.Set(text)
 }

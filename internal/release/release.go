@@ -1,4 +1,5 @@
-// Package release sets the commands' version, and generates the man pages and shell completions for packaging.
+// Package release holds what both commands add to cobra: the version, plain errors for flags, and the man pages and shell
+// completions for packaging.
 package release
 
 import (

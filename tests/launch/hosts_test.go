@@ -90,7 +90,9 @@ func TestDryRunShowsThePlacement(t *testing.T) {
 		{"", "-H a -f pbs", "error: not both"},
 		{"", "-n 1 --hosts=", "error: --hosts is empty"},
 		{"", "-n 1 -x NO_SUCH_VARIABLE", "error: no such variable"},
-		{"", "-n 1 --bind socket", "error: none or core"},
+		{"", "-n 1 --bind socket", "error: none, core or one-core"},
+		{"", "-n four", "error: want a whole number"},
+		{"", "-n 1 true : -n four", "error: want a whole number"},
 		{"", "-n 1 --port-range 9-1", "error: --port-range"},
 	} {
 		command := slices.Concat([]string{"env", "-C", dir}, launch(t, "--dry-run"), strings.Fields(c.args), []string{"false"})

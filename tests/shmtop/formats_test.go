@@ -151,6 +151,20 @@ func TestBadRequestsAreErrors(t *testing.T) {
 		"--format xml":                    "jsonl, csv",
 		"--interval 0":                    "above zero",
 		"--count 0":                       "at least 1",
+		"--job 987654321":                 "no such job on this node",
+		"--pid abc":                       `"abc" for "-p, --pid" flag: want a whole number`,
+		"81723":                           "did you mean --job 81723 or --pid 81723?",
+		"reprot 81723":                    "did you mean shmtop report?",
+		"record":                          "did you mean shmtop serve --record DIR?",
+		"version":                         "did you mean shmtop --version?",
+		"./program input":                 "did you mean shmtop run -- ./program input?",
+		"nonsense":                        `unknown command "nonsense" (see shmtop --help)`,
+		"clean 81723_5":                   "did you mean --job 81723_5?",
+		"segments all":                    "usage: shmtop segments",
+		"rightsize":                       "usage: shmtop rightsize ARRAY",
+		"limit 1G":                        "with --job, --pid or --cgroup",
+		"report --since 7":                "with its unit",
+		"serve --keep 7d --pid 99999999":  "--keep needs --record",
 	} {
 		result := harness.Run(t, shmtop(t, strings.Fields(arguments)...))
 		if result.Code != 1 || result.Stdout != "" || !strings.Contains(result.Stderr, want) {

@@ -306,7 +306,9 @@ func TestRunRefusesBadInputAndLosesNothing(t *testing.T) {
 		message string
 	}{
 		{nil, 125, "needs a command"},
-		{[]string{"--interval", "-1s", "echo", "ran"}, 125, "is negative"},
+		{[]string{"--interval", "-1s", "echo", "ran"}, 125, "above zero"},
+		{[]string{"-i", "1", "no-such-program"}, 127, "command not found"},
+		{[]string{"--interval", "0.5", "no-such-program"}, 127, "command not found"},
 		{[]string{"--nonsense", "echo", "ran"}, 125, "unknown flag"},
 		{[]string{"--report", dir + "/absent/r.json", "echo", "ran"}, 125, "no such file or directory"},
 		{[]string{"--report", dir, "echo", "ran"}, 125, "is a directory"},

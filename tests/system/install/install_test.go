@@ -89,7 +89,7 @@ func checkTree(t *testing.T, dir, prefix string, machine elf.Machine) {
 		}
 		harness.Check(t, binary.Close())
 	}
-	harness.WantText(t, shell(t, dir, "zcat share/man/man1/{launch,shmtop-run}.1.gz"), "hostfile", "onecopy v"+version, "SHMTOP-RUN")
+	harness.WantText(t, shell(t, dir, "zcat share/man/man1/{launch,shmtop-run}.1.gz"), "--hostfile FILE", "onecopy v"+version, "SHMTOP-RUN")
 	harness.WantText(t, shell(t, dir, ". share/bash-completion/completions/launch; . share/bash-completion/completions/shmtop; complete -p"), "launch", "shmtop")
 	harness.WantText(t, shell(t, dir, "grep ^ExecStart lib/systemd/system/*"),
 		"="+prefix+"/bin/shmtop serve\n", "="+prefix+"/bin/shmtop serve --record", "="+prefix+"/bin/shmtop guard", "="+prefix+"/bin/shmtop publish")

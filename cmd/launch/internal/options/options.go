@@ -127,7 +127,7 @@ func (o Options) check(given func(flag string) bool) error {
 	case job.HostTimeout < minHostTimeout:
 		return fmt.Errorf("--host-timeout is %v, but must be at least %v", job.HostTimeout, minHostTimeout)
 	case !isBinding:
-		return fmt.Errorf("--bind is %q, but must be none or core, or one-core", o.Bind)
+		return fmt.Errorf("--bind is %q, but must be none, core or one-core", o.Bind)
 	case binding != wire.BindNone && o.MapBy != "" && o.MapBy != "slot" && o.MapBy != "node":
 		return fmt.Errorf("--bind takes the cores in order, so leave out --map-by %s", o.MapBy)
 	}
