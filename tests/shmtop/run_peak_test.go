@@ -50,6 +50,9 @@ func scan(args []string) error {
 		if data[i] != 0 {
 			return errors.New("the file is not blank")
 		}
+		if i == len(data)/2 {
+			time.Sleep(200 * time.Millisecond) // from the page cache, the whole scan could fall between two polls
+		}
 	}
 	return unix.Munmap(data)
 }
