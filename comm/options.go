@@ -69,8 +69,8 @@ func readSettings(opts []Option) (settings, error) {
 	}}
 	err := errors.Join(
 		fromEnv(jobenv.RecvBudget, &s.RecvBudget, size.Parse),
-		fromEnv(jobenv.PeerTimeout, &s.PeerTimeout, time.ParseDuration),
-		fromEnv(jobenv.KeepThreadsInPlace, &s.KeepThreadsInPlace, strconv.ParseBool),
+		fromEnv(jobenv.PeerTimeout, &s.PeerTimeout, parseTime),
+		fromEnv(jobenv.KeepThreadsInPlace, &s.KeepThreadsInPlace, parseSwitch),
 		fromEnv(jobenv.PortRange, &s.Ports, ports.Parse))
 	if err != nil {
 		return s, err
@@ -99,4 +99,21 @@ func fromEnv[T any](name string, setting *T, parse func(string) (T, error)) (err
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
+}
+
+// parseTime and parseSwitch say what to write, which the errors of the standard library do not.
+func parseTime(text string) (time.Duration, error) {
+	duration, err := time.ParseDuration(text)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a time such as 90s or 10m", text)
+	}
+	return duration, nil
+}
+
+func parseSwitch(text string) (bool, error) {
+	on, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, fmt.Errorf("%q is not 1 or 0", text)
+	}
+	return on, nil
 }

@@ -26,7 +26,7 @@ is left out, and named, if that would damage what others wrote in the field.`,
 	options := publish.Options{Store: addFrom(command)}
 	flags := command.Flags()
 	field := flags.String("field", string(slurm.Fields[0]), fmt.Sprint("write to the field `NAME`, one of ", slurm.Fields))
-	since := seconds(7 * 24 * time.Hour)
+	since := period{seconds(7 * day)}
 	flags.Var(&since, "since", "look at the jobs that ended within this `TIME`")
 	flags.BoolVar(&options.DryRun, "dry-run", false, "only list what would be written")
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
@@ -34,7 +34,7 @@ is left out, and named, if that would damage what others wrote in the field.`,
 		if err != nil {
 			return fmt.Errorf("--field: %w", err)
 		}
-		options.Since = time.Now().Add(-time.Duration(since))
+		options.Since = time.Now().Add(-time.Duration(since.seconds))
 		options.Out, options.Notes = command.OutOrStdout(), command.ErrOrStderr()
 		return publish.Run(command.Context(), options)
 	}

@@ -7,10 +7,6 @@ import (
 	"github.com/onecopy-hpc/onecopy/tests/messages/workload"
 )
 
-// minHideable is the length from which the target holds on loopback. A shorter Allreduce there takes about as long as the
-// system call that sends its message or wakes a thread, which the caller has to make.
-const minHideable = 256 * size.KiB
-
 // BenchmarkOverlap reports how much of an Allreduce over TCP a computation hides, with a core to spare.
 func BenchmarkOverlap(b *testing.B) {
 	for _, p := range []workload.OverlapParams{
@@ -23,11 +19,7 @@ func BenchmarkOverlap(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
 			report(b, 1e6*got.Blocking.Seconds(), "µs-Allreduce")
 			report(b, 1e6*(got.Both-got.Compute).Seconds(), "µs-exposed")
-			if p.Bytes < minHideable {
-				report(b, 100*got.Hidden(), "%hidden")
-			} else {
-				atLeast(b, 100*got.Hidden(), 80, "%hidden")
-			}
+			atLeast(b, 100*got.Hidden(), 80, "%hidden")
 		})
 	}
 }
