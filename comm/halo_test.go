@@ -242,6 +242,17 @@ func TestADeathEndsTheExchangesOfAllRanks(t *testing.T) {
 	})
 }
 
+func TestShrinkEndsTheExchangesBeforeItWaitsForOpenCollectives(t *testing.T) {
+	conform(t, 2, func(r *rank) {
+		g, b := r.ring()
+		if r.Rank() == 1 {
+			_ = as[*comm.RankLeftError](r, b.Exchange(r.ctx, b.before))
+		}
+		g.Comm().Ibarrier()
+		r.works(r.made(g.Comm().Shrink(r.ctx)))
+	})
+}
+
 // This test is not parallel, because it counts the allocations of the whole process.
 func TestAnExchangeAllocatesNothing(t *testing.T) {
 	const runs = 2000 // many more than the allocations with which the library reads its cgroup in the background

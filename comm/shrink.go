@@ -16,13 +16,14 @@ import (
 func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	err := c.checkCaller()
 	if err == nil {
+		// A neighbour that waits for this rank in Halo.Exchange must come to Shrink too, and Pause may wait for that neighbour.
+		c.group.Channel(lane.Halos).Close()
 		err = c.collectives.Pause(ctx)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("shrinking: %w", err)
 	}
 	defer c.collectives.Resume()
-	c.group.Channel(lane.Halos).Close() // a neighbour that waits for this rank in Halo.Exchange must come to Shrink too
 	// An agreement uses up its channel, so each Shrink also sets up a group for the next Shrink of the same communicator.
 	shrunk, inShrunk := c.group.New()
 	next, inNext := c.group.New()
