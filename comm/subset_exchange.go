@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -66,9 +67,6 @@ func (x *subsetExchange) attempt(ctx context.Context, own subsetEntry) ([]subset
 	// Each attempt has its own buffers, because the requests of an aborted attempt keep them.
 	entries, arrivals := make([]subsetEntry, size), make([]subsetEntry, steps)
 	entries[0] = own
-	waiter := subsetWaiter{exchange: x, ctx: ctx}
-	waiter.interval.restart(ctx)
-	defer waiter.interval.stop()
 
 	err := x.checkAlive()
 	for step := range 2 * steps {
@@ -87,30 +85,43 @@ func (x *subsetExchange) attempt(ctx context.Context, own subsetEntry) ([]subset
 		if err != nil {
 			continue
 		}
-		waiter.committed = step >= steps
-		err = waiter.await(receiving)
+		await := func(r Request) error {
+			if step < steps {
+				return x.await(ctx, r)
+			}
+			return x.awaitCommitted(ctx, r, backoff.StallLimit)
+		}
+		err = await(receiving)
 		if err == nil {
 			err = x.errorFrom(recv[0])
 		}
 		if err == nil {
-			err = waiter.await(sending)
+			err = await(sending)
 		}
 	}
 	return entries, err
 }
 
+// deadMember returns a member that is known to be dead.
+func (x *subsetExchange) deadMember() (rank int, found bool) {
+	for _, rank := range x.c.Failed() {
+		if _, member := slices.BinarySearch(x.set, rank); member {
+			return rank, true
+		}
+	}
+	return 0, false
+}
+
 // checkAlive returns an error if a member is known to be dead.
 func (x *subsetExchange) checkAlive() error {
-	for _, rank := range x.c.Failed() {
-		if _, member := slices.BinarySearch(x.set, rank); !member {
-			continue
-		}
-		if err := x.c.group.Evicted(); err != nil {
-			return err
-		}
-		return x.errorFrom(subsetEntry{Rank: int32(rank), State: dead})
+	rank, found := x.deadMember()
+	if !found {
+		return nil
 	}
-	return nil
+	if err := x.c.group.Evicted(); err != nil {
+		return err
+	}
+	return x.errorFrom(subsetEntry{Rank: int32(rank), State: dead})
 }
 
 // causeOf returns the entry that tells the other members of the error with which the caller aborts.

@@ -5,84 +5,71 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/onecopy-hpc/onecopy/internal/backoff"
 )
 
 // livenessInterval is how often a member that waits in Subset looks for deaths. The member that it waits for may never call
 // Subset, or never repeat it, because that member knows of a death already.
 const livenessInterval = 500 * time.Millisecond
 
-// subsetWaiter waits for the requests of one attempt, in intervals.
-type subsetWaiter struct {
-	exchange  *subsetExchange
-	ctx       context.Context
-	committed bool      // the attempt is in its second phase
-	overdue   time.Time // when the waiter first went on although ctx had ended
-	interval  intervalContext
-}
-
-func (w *subsetWaiter) await(r Request) error {
-	for {
-		_, err := r.Wait(&w.interval)
-		if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled) {
-			return err
-		}
-		if err := w.nextInterval(); err != nil {
-			return err
-		}
+// await waits for a request, until ctx ends or a member is known to be dead.
+func (x *subsetExchange) await(ctx context.Context, r Request) error {
+	watching := deathContext{Context: ctx, exchange: x}
+	defer watching.stop()
+	_, err := r.Wait(&watching)
+	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
+		return x.checkAlive()
 	}
+	return err
 }
 
-// nextInterval starts another interval, or returns the error with which the wait ends.
-func (w *subsetWaiter) nextInterval() error {
-	ctxErr := w.ctx.Err()
-	switch {
-	case ctxErr == nil:
-		w.interval.restart(w.ctx)
-		return w.exchange.checkAlive()
-	case !w.committed:
-		return ctxErr
-	case w.overdue.IsZero():
-		w.overdue = time.Now()
-	case time.Since(w.overdue) >= backoff.StallLimit:
-		return fmt.Errorf("%w: a member stalled for %v after the call was given up (%s)", ErrCut, backoff.StallLimit, ctxErr.Error())
+// awaitCommitted is await for the second phase, which goes on for stallLimit after ctx has ended.
+func (x *subsetExchange) awaitCommitted(ctx context.Context, r Request, stallLimit time.Duration) error {
+	err := x.await(ctx, r)
+	if err == nil || !errors.Is(err, ctx.Err()) {
+		return err
 	}
-	w.interval.restart(context.Background())
-	return w.exchange.checkAlive()
+	overtime, cancel := context.WithTimeout(context.Background(), stallLimit)
+	defer cancel()
+	err = x.await(overtime, r)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("%w: a member stalled for %v after the call was given up (%s)", ErrCut, stallLimit, ctx.Err().Error())
+	}
+	return err
 }
 
-// intervalContext ends with its parent, or after livenessInterval. It is for one goroutine, and sets a timer only when that
-// goroutine goes to sleep. The timer of context.WithTimeout would cost as much as all messages of a small Subset.
-type intervalContext struct {
-	context.Context // the parent
-	end             time.Time
-	done            <-chan struct{} // nil until the timer is set
-	cancel          context.CancelFunc
+// deathContext ends with its parent, or once a member is known to be dead. It is for one goroutine, and starts to look for deaths
+// only when that goroutine goes to sleep. Starting sooner would cost as much as all messages of a small Subset.
+type deathContext struct {
+	context.Context // the parent, until Done is called
+	exchange        *subsetExchange
+	cancel          context.CancelFunc // nil until Done is called
 }
 
-func (c *intervalContext) restart(parent context.Context) {
-	c.stop()
-	*c = intervalContext{Context: parent, end: time.Now().Add(livenessInterval)}
+func (c *deathContext) Done() <-chan struct{} {
+	if c.cancel == nil {
+		c.Context, c.cancel = context.WithCancel(c.Context)
+		go c.exchange.cancelAtDeath(c.Context, c.cancel)
+	}
+	return c.Context.Done()
 }
 
-func (c *intervalContext) stop() {
+func (c *deathContext) stop() {
 	if c.cancel != nil {
 		c.cancel()
 	}
 }
 
-func (c *intervalContext) Done() <-chan struct{} {
-	if c.done == nil {
-		timed, cancel := context.WithDeadline(c.Context, c.end)
-		c.done, c.cancel = timed.Done(), cancel
+func (x *subsetExchange) cancelAtDeath(ctx context.Context, cancel context.CancelFunc) {
+	ticker := time.NewTicker(livenessInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			if _, found := x.deadMember(); found {
+				cancel()
+			}
+		}
 	}
-	return c.done
-}
-
-func (c *intervalContext) Err() error {
-	if time.Until(c.end) <= 0 {
-		return context.DeadlineExceeded
-	}
-	return c.Context.Err()
 }
