@@ -266,24 +266,22 @@ func TestABrokenConnectionCostsOneRank(t *testing.T) {
 // descriptorLimit is a rank and the RLIMIT_NOFILE that it gets.
 type descriptorLimit struct{ Rank, Limit int }
 
-// exhaustDescriptors leaves a rank at most one free descriptor, which is too few for a connection. Rank 0 then connects to
-// rank 2 for the first time.
+// exhaustDescriptors leaves a rank at most one free descriptor, that of standard input, where a connection needs two for a moment.
+// Ranks 0 and 4 then connect to rank 2 for the first time. One of them might succeed, because a thread that is blocked in accept
+// has reserved a descriptor beforehand, but not both.
 var exhaustDescriptors = workload.Define("exhaust-descriptors", func(ctx context.Context, world *comm.Comm, short descriptorLimit) (none, error) {
 	if world.Rank() == short.Rank {
 		limit := uint64(short.Limit)
 		if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: limit, Max: limit}); err != nil {
 			return none{}, err
 		}
-		for range limit {
-			_, _ = syscall.Dup(syscall.Stdin)
-		}
-		_ = syscall.Close(short.Limit - 1)
+		_ = syscall.Close(syscall.Stdin)
 	}
-	// Rank 2 tells rank 0 that it is ready by way of rank 1, because those connections already exist.
-	if world.Rank() < 2 {
-		_, _ = comm.Recv[byte](ctx, world, nil, world.Rank()+1, 0)
+	// Rank 2 tells ranks 0 and 4 that it is ready by way of their neighbours, because those connections exist in any job.
+	if previous, receives := map[int]int{0: 1, 1: 2, 3: 2, 4: 3}[world.Rank()]; receives {
+		_, _ = comm.Recv[byte](ctx, world, nil, previous, 0)
 	}
-	if next, sends := map[int]int{2: 1, 1: 0, 0: 2}[world.Rank()]; sends {
+	for _, next := range [][]int{{2}, {0}, {1, 3}, {4}, {2}}[world.Rank()] {
 		comm.Isend[byte](world, nil, next, 0)
 	}
 	return recoverAndFinish(ctx, world)
@@ -291,13 +289,13 @@ var exhaustDescriptors = workload.Define("exhaust-descriptors", func(ctx context
 
 func TestRankWithoutDescriptorsIsEvictedAndNobodyHangs(t *testing.T) {
 	t.Parallel()
-	job := withTimeout(workload.Job{Links: workload.TCP, Ranks: 4, KeepGoing: true}, 2*time.Second)
+	job := withTimeout(workload.Job{Links: workload.TCP, Ranks: 5, KeepGoing: true}, 2*time.Second)
 	jobs := map[descriptorLimit]*harness.Process{}
-	for _, short := range []descriptorLimit{{0, 64}, {2, 64}, {2, 0}} {
+	for _, short := range []descriptorLimit{{0, 1}, {2, 1}, {2, 0}} {
 		jobs[short] = exhaustDescriptors.Start(t, job, short)
 	}
 	for short, p := range jobs {
-		if got := p.Wait(); strings.Count(got.Stdout, "finished among 3") != 3 || !strings.Contains(got.Stdout, fmt.Sprint("rank ", short.Rank, " evicted: true")) {
+		if got := p.Wait(); strings.Count(got.Stdout, "finished among 4") != 4 || !strings.Contains(got.Stdout, fmt.Sprint("rank ", short.Rank, " evicted: true")) {
 			t.Errorf("%+v: %+v", short, got)
 		}
 	}

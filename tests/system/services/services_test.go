@@ -63,7 +63,9 @@ func TestFromThePackageToAReport(t *testing.T) {
 	s.await(t, "journalctl -u shmtop-record", "serving http")
 	report := s.asUser(t, recipe(t, "shmtop report")+`printf %s "$job" >first`)
 	first := s.asUser(t, "cat first")
-	harness.WantText(t, report, "Job "+first, "asked for 800 MiB", "next time: --mem=")
+	harness.WantText(t, report, "Job "+first, "asked for 800 MiB")
+	// Slurm's database may learn of the job's end only after srun has returned.
+	s.await(t, "shmtop report "+first, "next time: --mem=")
 	t.Run("private record", func(t *testing.T) { testPrivateRecord(t, s, first) })
 	startPrometheus(t)
 	t.Run("publish", func(t *testing.T) { testPublish(t, s, first) })

@@ -23,7 +23,7 @@ func newRun(id string, peakMiB int64) *record.Summary {
 	return &record.Summary{Job: record.Job{ID: id}, Report: r, Records: []*record.Record{{Node: "n1", Report: r}}}
 }
 
-func endedAs(state string) outcome { return outcome{state: state, ended: true} }
+func endedAs(state string) outcome { return outcome{state: state, end: time.Now()} }
 
 func wantText(t *testing.T, s section, parts ...string) {
 	t.Helper()
@@ -80,6 +80,31 @@ func TestARankingSuggestsWhatTheJobsOwnReportDoes(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantText(t, ranking.Jobs[0], "needed 100 MiB", "--mem=608M")
+}
+
+func TestAReportWaitsForTheLastRecordOfAJobThatHasJustEnded(t *testing.T) {
+	source := Source{Store: &record.Store{Dir: filepath.Join(t.TempDir(), "records")}}
+	saved := &record.Record{
+		Version: record.Version, Job: record.Job{Number: "7", ID: "7"}, Node: "n1", Start: time.Now(), Updated: time.Now(), Running: true,
+		Report: newRun("7", 100).Report,
+	}
+	err := source.Store.Save(saved)
+	runs, readErr := source.Store.Job("7")
+	if err != nil || readErr != nil {
+		t.Fatal(err, readErr)
+	}
+	for _, slurm := range []outcome{{state: "RUNNING"}, {state: "COMPLETED", end: time.Now().Add(-time.Minute)}} {
+		if source.awaitLastRecords(t.Context(), outcomes{runs[0]: slurm}) {
+			t.Errorf("the report has waited for %+v", slurm)
+		}
+	}
+	saved.Running = false
+	if err := source.Store.Save(saved); err != nil {
+		t.Fatal(err)
+	}
+	if !source.awaitLastRecords(t.Context(), outcomes{runs[0]: endedAs("COMPLETED")}) {
+		t.Error("the report has not waited")
+	}
 }
 
 func TestAJobThatRanOutOfMemoryNeededMoreThanItsPeak(t *testing.T) {

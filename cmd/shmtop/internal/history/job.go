@@ -86,11 +86,11 @@ func newJob(run *record.Summary, earlier []*record.Summary, slurm outcome) *Job 
 	if slurm.state != "" {
 		j.State = &slurm.state
 		// A job has no cgroup on a node between its steps, so its records may look final.
-		j.Running = j.Running || !slurm.ended
+		j.Running = j.Running || !slurm.ended()
 	}
 	if j.Running {
 		r.MarkRunning()
-	} else if slurm.ended {
+	} else if slurm.ended() {
 		r.MarkState(slurm.state)
 	}
 	// A job that restarts from a checkpoint may have needed most in its first run.

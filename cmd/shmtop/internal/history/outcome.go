@@ -21,9 +21,11 @@ const (
 // outcome is what Slurm says of a run. It is empty if Slurm does not know the run, or did not answer.
 type outcome struct {
 	state string
-	ended bool
+	end   time.Time // zero while the run goes on
 	slurm.Usage
 }
+
+func (o outcome) ended() bool { return !o.end.IsZero() }
 
 type outcomes map[*record.Summary]outcome
 
@@ -68,7 +70,7 @@ func (o outcomes) ask(ctx context.Context, runs []*record.Summary, q query) erro
 		}
 		for _, run := range batch {
 			if row, found := run.Row(rows); found {
-				o[run] = outcome{row.State, !row.End.IsZero(), usages[row]}
+				o[run] = outcome{row.State, row.End, usages[row]}
 			}
 		}
 	}
