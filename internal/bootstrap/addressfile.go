@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 	"github.com/onecopy-hpc/onecopy/internal/nodeid"
 	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
@@ -190,7 +191,7 @@ func (b *fileBootstrap) connectToRoot(ctx context.Context) (net.Conn, error) {
 		if cause == nil || ctx.Err() == nil { // an attempt that the timeout cut short says less than the one before
 			cause = err
 		}
-		tcpconn.Sleep(ctx, interval)
+		backoff.Pause(ctx, interval)
 	}
 	if errors.Is(context.Cause(ctx), errTimeout) && cause != nil {
 		return nil, b.timeoutError(cause)
@@ -240,7 +241,7 @@ func (b *fileBootstrap) dialRoot(ctx context.Context, ownNode string) (net.Conn,
 // awaitReplacement returns when the address file holds another secret, or when ctx ends.
 func (b *fileBootstrap) awaitReplacement(ctx context.Context, secret []byte) {
 	for {
-		tcpconn.Sleep(ctx, maxPollInterval)
+		backoff.Pause(ctx, maxPollInterval)
 		if ctx.Err() != nil {
 			return
 		}

@@ -5,6 +5,8 @@ import (
 	"io"
 	"slices"
 	"sync"
+
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 )
 
 // MaxPendingAuth bounds the descriptors that unauthenticated connections can hold in one call of Serve.
@@ -47,7 +49,7 @@ func Serve[Conn io.ReadWriteCloser](ctx context.Context, id *Identity, accept fu
 			return
 		}
 		if err != nil { // most likely the process is out of descriptors
-			Sleep(ctx, RetryInterval)
+			backoff.Pause(ctx, RetryInterval)
 			continue
 		}
 		pending.add(conn)

@@ -23,14 +23,6 @@ func WithContext(ctx context.Context, conn io.Closer, exchange func() error) err
 	return err
 }
 
-// Sleep waits for the duration, or until ctx ends.
-func Sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
-	}
-}
-
 func readByte(ctx context.Context, conn io.ReadCloser) (byte, error) {
 	var b [1]byte
 	err := WithContext(ctx, conn, func() error {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 )
@@ -112,7 +113,7 @@ func (l *peerLink) backOff(ctx context.Context, err error, delay time.Duration) 
 			l.mesh.checkFDShortage(err)
 		}
 	})
-	tcpconn.Sleep(ctx, delay)
+	backoff.Pause(ctx, delay)
 }
 
 // dialAddress returns an authenticated connection to the peer at one address. It fails only when ctx ends, or with proof that

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 	"github.com/onecopy-hpc/onecopy/internal/tcpconn"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 )
@@ -120,7 +121,7 @@ func (l *peerLink) startNotifier() {
 			if err := l.notifyEvicted(ctx, addresses); err == nil {
 				break
 			}
-			tcpconn.Sleep(ctx, min(tcpconn.RetryInterval+time.Since(start)/8, maxBackoff))
+			backoff.Pause(ctx, min(tcpconn.RetryInterval+time.Since(start)/8, maxBackoff))
 		}
 		m.withLock(func() { m.notifiers-- })
 	})

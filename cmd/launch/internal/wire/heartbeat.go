@@ -5,6 +5,8 @@ import (
 	"io"
 	"sync/atomic"
 	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 )
 
 // maxMissedHeartbeats is the number of heartbeat intervals in a timeout.
@@ -26,7 +28,7 @@ func (r *activityReader) Read(p []byte) (int, error) {
 
 // SendHeartbeats sends heartbeats until ctx ends, often enough for a peer that has the given timeout.
 func (c *Conn) SendHeartbeats(ctx context.Context, timeout time.Duration) {
-	for sleep(ctx, timeout/maxMissedHeartbeats) {
+	for backoff.Pause(ctx, timeout/maxMissedHeartbeats) {
 		c.Send(Frame{Kind: Heartbeat})
 	}
 }
@@ -35,7 +37,7 @@ func (c *Conn) SendHeartbeats(ctx context.Context, timeout time.Duration) {
 // instead of reading the clock, so time during which this process was stopped does not count against the peer.
 func (c *Conn) AwaitSilence(ctx context.Context, timeout time.Duration) bool {
 	for missed := 0; missed < maxMissedHeartbeats; missed++ {
-		if !sleep(ctx, timeout/maxMissedHeartbeats) {
+		if !backoff.Pause(ctx, timeout/maxMissedHeartbeats) {
 			return false
 		}
 		received := c.activity.received.Swap(false)
@@ -49,13 +51,3 @@ func (c *Conn) AwaitSilence(ctx context.Context, timeout time.Duration) bool {
 // SetPeerStopped records whether the peer has announced that it is stopped, as by Ctrl-Z. AwaitSilence does not time
 // out while the peer is stopped.
 func (c *Conn) SetPeerStopped(stopped bool) { c.activity.peerStopped.Store(stopped) }
-
-// sleep waits for d, and returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

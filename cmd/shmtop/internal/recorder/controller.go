@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/slurm"
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 )
 
 const (
@@ -79,7 +80,7 @@ func (c *controller) run(ctx context.Context, deliver func(answer)) {
 		if q.attempts < maxAttempts {
 			c.ask(q)
 		}
-		sleep(ctx, pause)
+		backoff.Pause(ctx, pause)
 		pause = min(2*pause, maxRetry)
 	}
 }
@@ -97,12 +98,4 @@ func (c *controller) answer(ctx context.Context, q question) (answer, error) {
 		return answer{run: q.run, site: c.site}, nil
 	}
 	return answer{q.run, c.site, &details}, err
-}
-
-// sleep waits for a time, or until ctx is done.
-func sleep(ctx context.Context, pause time.Duration) {
-	select {
-	case <-time.After(pause):
-	case <-ctx.Done():
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/cmd/shmtop/internal/record"
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 )
 
 const (
@@ -64,7 +65,7 @@ func (r *Recorder) expire(ctx context.Context) {
 		if err := r.options.Store.Expire(time.Now().Add(-r.options.Keep)); err != nil {
 			r.log("removing old records: %v", err)
 		}
-		sleep(ctx, expireInterval)
+		backoff.Pause(ctx, expireInterval)
 	}
 }
 

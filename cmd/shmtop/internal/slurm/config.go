@@ -25,8 +25,8 @@ const (
 // config is the output of scontrol show config.
 type config string
 
-func readConfig() (config, error) {
-	text, err := Output(context.Background(), "scontrol", "show", "config")
+func readConfig(ctx context.Context) (config, error) {
+	text, err := Output(ctx, "scontrol", "show", "config")
 	return config(text), err
 }
 
@@ -38,7 +38,7 @@ func (c config) has(setting, word string) bool {
 
 // KillsOn asks the controller which measure of memory the site enforces.
 func KillsOn() (KillPolicy, error) {
-	c, err := readConfig()
+	c, err := readConfig(context.Background())
 	return c.killsOn(), err
 }
 
@@ -54,9 +54,8 @@ var clusterName = regexp.MustCompile(`(?m)^ClusterName *= (\S+)`)
 
 // ReadSite asks the controller for its configuration.
 func ReadSite(ctx context.Context) (Site, error) {
-	text, err := Output(ctx, "scontrol", "show", "config")
-	c := config(text)
-	return Site{Cluster: agreed(clusterName, text), Private: c.has("PrivateData", "jobs"), KillsOn: c.killsOn()}, err
+	c, err := readConfig(ctx)
+	return Site{Cluster: agreed(clusterName, string(c)), Private: c.has("PrivateData", "jobs"), KillsOn: c.killsOn()}, err
 }
 
 func (c config) killsOn() KillPolicy {
@@ -76,7 +75,7 @@ var ErrNoCgroups = errors.New("this Slurm keeps no job in a cgroup: set Proctrac
 // CheckTracking returns nil if Slurm puts jobs in cgroups. Otherwise it returns [ErrNoCgroups], or the error from
 // asking the controller.
 func CheckTracking() error {
-	c, err := readConfig()
+	c, err := readConfig(context.Background())
 	if err == nil && !c.usesCgroups() {
 		return ErrNoCgroups
 	}
@@ -90,8 +89,8 @@ func (c config) usesCgroups() bool {
 // LacksMemoryCgroups reports whether the controller's settings leave jobs without a memory cgroup. It reports false if the
 // controller does not answer.
 func LacksMemoryCgroups(ctx context.Context, version cgroup.Version) bool {
-	text, err := Output(ctx, "scontrol", "show", "config")
-	return err == nil && config(text).lacksMemoryCgroups(version)
+	c, err := readConfig(ctx)
+	return err == nil && c.lacksMemoryCgroups(version)
 }
 
 func (c config) lacksMemoryCgroups(version cgroup.Version) bool {
