@@ -87,6 +87,9 @@ func (t *growthTracker) measure(s *scan, sample *Sample, scope Scope, otherPIDs 
 	g := &growth{began: t.began, supervised: scope.withoutRoot, Enclosing: t.others.describe(t.group.Path)}
 	t.shmem.attribute(s.readers[0], g, ours, t.enclosingCgroup)
 	kernel, uncertainty := t.kernelGrowth(now, explained-t.firstExplained, bufferCount(members))
+	if t.group.Version == cgroup.V2 {
+		g.Kernel = now.buffersAndKernel()
+	}
 	g.unheld.Sockets = max(0, min(kernel, now.Sockets-t.first.Sockets-sockets))
 	g.unheld.Kernel = kernel - g.unheld.Sockets
 	g.uncertainty = uncertainty

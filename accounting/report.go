@@ -85,6 +85,8 @@ type Enclosing struct {
 	// Shared is the cgroup's shared memory during the scan. OthersShared is the part of it that processes outside the
 	// tree held.
 	Shared, OthersShared int64
+	// Kernel is the cgroup's unreclaimable kernel and socket memory during the scan. Only cgroup v2 counts it.
+	Kernel int64
 	// Neighbours are the pids of the processes outside the tree, if they are few enough to poll. Mapped is the highest
 	// shared RSS among them.
 	Neighbours []int

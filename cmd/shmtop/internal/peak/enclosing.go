@@ -102,7 +102,7 @@ func (e *enclosingTracker) freed(memory accounting.Breakdown, sampled accounting
 		grown = min(atMost, max(grown, e.last.mapped+e.last.tmpfs-e.atSample.mapped-e.atSample.tmpfs))
 	}
 	return max(0, min(-grown, memory.Segments+memory.TmpfsFiles+memory.OtherShared)) +
-		max(0, min(e.atSample.kernel-e.last.kernel, memory.Sockets+memory.Kernel))
+		max(0, min(sampled.Kernel-e.last.kernel, memory.Sockets+memory.Kernel))
 }
 
 // estimate takes the need that follows from the job's RSS at the latest poll, and the bytes that the job may have
@@ -113,7 +113,7 @@ func (e *enclosingTracker) estimate(need, rewritten, segments int64, sampled acc
 		missed = e.missedPeak(sampled)
 		e.resetCandidates()
 	}
-	kernel := max(0, e.last.kernel-e.atSample.kernel)
+	kernel := max(0, e.last.kernel-sampled.Kernel)
 	grown, atMost := e.sharedGrowth(sampled)
 	// A process that merely maps the segments of the latest sample adds nothing to the need.
 	traced := max(0, min(e.last.mapped-e.atSample.mapped, e.last.maxMapped-segments)) + max(0, e.last.tmpfs-e.atSample.tmpfs)

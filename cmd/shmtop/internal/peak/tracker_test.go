@@ -1,6 +1,7 @@
 package peak
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -395,6 +396,35 @@ func TestUnmappedSharedMemoryCountsOnlyWithSamplesOnDemand(t *testing.T) {
 		small(&tracker)
 		if got := *tracker.Peak().Bytes; got != want*mib {
 			t.Errorf("samples on demand = %v: got %s, want %d MiB", onDemand, size.Format(got), want)
+		}
+	}
+}
+
+// A sample reads the counters later than the poll before it, so it already has the growth between the two.
+func TestKernelMemoryThatGrowsDuringASampleCountsOnce(t *testing.T) {
+	sampled := func(kernel int64) step {
+		job := jobOf(0, member{pid: 1})
+		job.Breakdown.Kernel, job.Enclosing.Kernel = kernel*mib, kernel*mib
+		job.Need = new(job.Breakdown.Need())
+		return sampleOf(job)
+	}
+	polled := func(kernel int64) step {
+		usage := cgroup.Usage{Version: cgroup.V2, Charged: kernel * mib, Kernel: kernel * mib}
+		return func(t *Tracker) { t.AddPoll(0, Poll{Processes: []Process{{PID: 1}}, Usage: &usage}) }
+	}
+	for name, c := range map[string]struct {
+		steps []step
+		want  int64
+	}{
+		"all of it in the sample":     {[]step{polled(28), sampled(48), polled(48)}, 48},
+		"more of it after the sample": {[]step{polled(28), sampled(48), polled(100)}, 108},
+	} {
+		tracker := Tracker{SamplesOnDemand: true}
+		for _, step := range slices.Concat([]step{sampled(0), polled(0)}, c.steps, []step{polled(0), sampled(0)}) {
+			step(&tracker)
+		}
+		if got := *tracker.Peak().Bytes; got != c.want*mib {
+			t.Errorf("%s: got %s, want %d MiB", name, size.Format(got), c.want)
 		}
 	}
 }
