@@ -4,3 +4,8 @@ package cpu
 //
 //go:noescape
 func PrefetchForWriting(first *byte, bytes int)
+
+// Prefetch starts to read the cache lines of so many bytes, and does not wait.
+//
+//go:noescape
+func Prefetch(first *byte, bytes int)

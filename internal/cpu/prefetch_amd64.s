@@ -11,3 +11,15 @@ loop:
 	SUBQ $64, CX
 	JGT  loop
 	RET
+
+// func Prefetch(first *byte, bytes int)
+TEXT ·Prefetch(SB), NOSPLIT, $0-16
+	MOVQ first+0(FP), AX
+	MOVQ bytes+8(FP), CX
+
+loop:
+	PREFETCHT0 (AX)
+	ADDQ $64, AX
+	SUBQ $64, CX
+	JGT  loop
+	RET
