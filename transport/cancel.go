@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/onecopy-hpc/onecopy/internal/backoff"
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/transport/internal/progress"
 )
 
@@ -83,8 +84,8 @@ func (r Request) Cancel() bool {
 		defer cancel()
 		_ = e.engine.Wait(ctx, []progress.Handle{r.handle}, progress.KeepWaiting) // the operation shows how the wait ended
 	}
-	cancelled := op.Finished != 0 && errors.Is(op.Err, ErrCancelled)
-	if cancelled {
+	cancelled := op.Finished != 0 && (!awaitsAnswer || errors.Is(op.Err, ErrCancelled))
+	if cancelled && race.Enabled {
 		e.races.release(op)
 	}
 	return cancelled

@@ -2,14 +2,14 @@ package transport
 
 import "github.com/onecopy-hpc/onecopy/internal/backoff"
 
-// Most receives are for the very next frame from a local peer, while no other receive or unexpected message is queued.
+// Most receives are for the very next frame from a local peer, while no other receive is posted, and no message of that peer is queued.
 // The fast path copies that frame straight from the ring, with no operation and no queue.
 // A probe reports that frame and leaves it there, so that the receive which follows can take the fast path too.
 // Any other frame stays in the ring for the progress engine. The caller of each function here holds the engine's lock.
 
 // recvFastPath reports whether it has done a blocking receive. It spins for the frame, or yields if the sender may need this CPU.
 func (c *Channel) recvFastPath(buf Buffer, src, tag int, status *Status) bool {
-	if uint(tag) > MaxTag && tag != AnyTag || !c.engine.MayUseFastPath() {
+	if uint(tag) > MaxTag && tag != AnyTag || !c.engine.BeginFastPath() {
 		return false
 	}
 	spin := !c.engine.SharesCPU()
@@ -54,7 +54,7 @@ func (c *Channel) chooseSource(spin bool) int {
 
 // probeFastPath reports whether it has found a message at the front of a ring. The arguments are valid.
 func (c *Channel) probeFastPath(datatype, src, tag int, spin bool, status *Status) bool {
-	if !c.engine.MayUseFastPath() {
+	if !c.engine.BeginFastPath() {
 		return false
 	}
 	anySource := src == AnySource
@@ -86,7 +86,7 @@ func (c *Channel) probeFastPath(datatype, src, tag int, spin bool, status *Statu
 // It first completes the earlier receives from the same peer, so that a stream of Irecvs gets back onto the fast path.
 func (c *Channel) irecvFastPath(buf Buffer, src, tag int, status *Status) bool {
 	node, peer := c.engine.Node, c.channel.Peer(src)
-	if !node.Serves(peer) {
+	if !node.Serves(peer) || !node.HasFrame(peer) {
 		return false
 	}
 	// Messages that come in another order stay in the ring, since their receives may be about to be posted.

@@ -62,3 +62,42 @@ func TestIrecvLeavesMessagesOfLaterReceivesInTheRing(t *testing.T) {
 		t.Errorf("%d bytes are in the unexpected queue", queued)
 	}
 }
+
+// The root of a Gather receives in this way. Once it had left the fast path, all senders' messages would be queued, and keep it off.
+func TestReceivesFromSendersInTurnStayOnTheFastPath(t *testing.T) {
+	const messages = 100
+	job := openJob(t, "aaaa", nil)
+	c, buf := job[0].World().Channel(0), Buffer{Bytes: []byte{0}, Elem: 1}
+	sendUnseen(t, job, messages, 1, 2, 3)
+	missed := 0
+	for i := range 3 * messages {
+		received := c.recvFastPath(buf, 1+i%3, 0, new(Status))
+		if received {
+			continue
+		}
+		missed++
+		if _, err := job[0].complete(testContext(t), c.startRecv(buf, nil, 1+i%3, 0)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if missed > 3*messages/10 {
+		t.Errorf("%d of %d receives have missed the fast path", missed, 3*messages)
+	}
+}
+
+func TestTheFastPathPassesOnlyTheQueuedMessagesOfOtherSenders(t *testing.T) {
+	job := openJob(t, "aaa", nil)
+	c, buf := job[0].World().Channel(0), Buffer{Bytes: []byte{0}, Elem: 1}
+	sendUnseen(t, job, 1, 1)
+	job[0].engine.PollOnce()
+	for _, rank := range []int{1, 2} {
+		if err := job[rank].World().Channel(0).Send(testContext(t), buf, 0, 0, Standard); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, src := range []int{AnySource, 1, 2} {
+		if received := c.recvFastPath(buf, src, 0, new(Status)); received != (src == 2) {
+			t.Errorf("the fast path for source %d gave %v", src, received)
+		}
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/onecopy-hpc/onecopy/internal/backoff"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 	"github.com/onecopy-hpc/onecopy/transport/internal/progress"
@@ -105,15 +106,19 @@ func (g *groupInternals) AllDone(requests []Request) <-chan struct{} {
 	return g.endpoint.engine.Done(handles...)
 }
 
+// callWork makes the function of StartCall a progress.Work.
+type callWork func() (Request, error)
+
+func (run callWork) Run() (progress.Handle, error) {
+	awaited, err := run()
+	return awaited.handle, err
+}
+
 func (g *groupInternals) StartCall(resumable bool, run func() (Request, error)) Request {
-	call := progress.Call{Resumable: resumable, Run: func() (progress.Handle, error) {
-		awaited, err := run()
-		return awaited.handle, err
-	}}
 	e := g.endpoint
 	e.engine.Lock()
 	defer e.engine.Unlock()
-	return e.request(g.calls.Start(call))
+	return e.request(g.calls.Start(progress.Call{Work: callWork(run), Resumable: resumable}))
 }
 
 func (g *groupInternals) TestWithoutPolling(r Request) (Status, bool, error) {
@@ -125,6 +130,13 @@ func (g *groupInternals) TestWithoutPolling(r Request) (Status, bool, error) {
 	}
 	status, err := e.takeOutcome(r)
 	return status, true, err
+}
+
+func (g *groupInternals) PollBriefly(done func() bool) bool {
+	engine := g.endpoint.engine
+	engine.Lock()
+	defer engine.Unlock()
+	return engine.PollUntil(backoff.ShortLimit, backoff.ShortLimit, done)
 }
 
 func (g *groupInternals) DrainCalls(ctx context.Context) error {

@@ -100,7 +100,7 @@ func (e *Endpoint) allFinished(reqs []Request, first int) []int {
 	if len(reqs) > maxShortList {
 		queue = e.queueOf(reqs)
 	}
-	finished, known := []int{first}, false
+	finished, known := append(make([]int, 0, min(len(reqs), 16)), first), false
 	for i := first; queue != nil && i >= 0; {
 		i, known = e.popFinished(queue, reqs)
 		if i >= 0 {

@@ -44,12 +44,17 @@ const (
 	maxSleep = 20 * time.Millisecond
 )
 
+var processStart = time.Now()
+
+// clock reads only the monotonic clock, which takes half as long as time.Now.
+func clock() time.Duration { return time.Since(processStart) }
+
 // Wait is the state of one wait. A waiter that sees progress starts a new one.
 type Wait struct {
 	limit         time.Duration
 	pollsPerCheck int32 // of the clock, which costs more than a poll
 	polls, yields int32
-	idleSince     time.Time // zero until the first check
+	idleSince     time.Duration // a reading of clock; zero until the first check
 }
 
 // ForLinks starts a wait in which each poll goes over a rank's links.
@@ -71,10 +76,10 @@ func (w *Wait) Next(sharedCPU bool) Step {
 func (w *Wait) checkClock(sharedCPU bool) Step {
 	w.polls = 0
 	var idle time.Duration
-	if w.idleSince.IsZero() {
-		w.idleSince = time.Now()
+	if w.idleSince == 0 {
+		w.idleSince = clock()
 	} else {
-		idle = time.Since(w.idleSince)
+		idle = clock() - w.idleSince
 	}
 	switch {
 	case idle > w.limit && (w.yields >= minYields || idle > maxYieldTime):
@@ -89,7 +94,7 @@ func (w *Wait) checkClock(sharedCPU bool) Step {
 
 // SleepTime returns how long to sleep, for a waiter that nobody will wake. It grows with the wait.
 func (w *Wait) SleepTime() time.Duration {
-	return min(max(time.Since(w.idleSince)/8, minSleep), maxSleep)
+	return min(max((clock()-w.idleSince)/8, minSleep), maxSleep)
 }
 
 // Pause takes the next step, for a waiter that holds no lock and that nobody will wake. It returns the step.

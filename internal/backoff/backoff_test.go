@@ -37,7 +37,7 @@ func TestAWaitSpinsOnlyOnACPUOfItsOwn(t *testing.T) {
 
 func TestAWaitWhoseLimitPassesWhileOthersRunStillYields(t *testing.T) {
 	w := ForLinks(0)
-	w.idleSince = time.Now().Add(time.Hour) // so that a slow machine cannot reach maxYieldTime
+	w.idleSince = clock() + time.Hour // so that a slow machine cannot reach maxYieldTime
 	w.limit = -2 * time.Hour
 	if _, yields := stepsUntilSleep(w, true); yields != minYields {
 		t.Errorf("it yielded %d times", yields)

@@ -59,24 +59,65 @@ func (y *Yielder) Yield() {
 	} else if now := time.Now(); now.After(y.nextMove) {
 		y.interval = min(max(2*y.interval, minMoveInterval), maxMoveInterval)
 		y.nextMove = now.Add(y.interval)
-		if y.Move(runtime.NumCPU()) {
+		if y.move(runtime.NumCPU(), withoutCurrent) {
 			y.history = 0
 		}
 	}
 }
 
-// Move moves the thread to another CPU, and reports whether it tried. The thread stays if more than maxRunning of
-// the machine's threads are running, since it might then have to wait behind a thread that never yields.
-func (y *Yielder) Move(maxRunning int) bool {
+// MoveToEmptiest moves the thread to the allowed CPU with the fewest ranks, if that has at least two fewer than the thread's
+// own. It reports whether it did. A CPU beyond the end of ranksOn has none. For maxRunning, see move.
+func (y *Yielder) MoveToEmptiest(ranksOn []int, maxRunning int) bool {
+	return y.move(maxRunning, func(allowed unix.CPUSet) unix.CPUSet { return emptiest(allowed, ranksOn, y.cpu) })
+}
+
+// emptiest returns the set of the allowed CPUs with the fewest ranks, of those that have at least two fewer than own.
+func emptiest(allowed unix.CPUSet, ranksOn []int, own int) (chosen unix.CPUSet) {
+	fewest := ranksOn[own] - 2
+	for cpu, left := 0, allowed.Count(); left > 0; cpu++ {
+		if !allowed.IsSet(cpu) {
+			continue
+		}
+		left--
+		ranks := 0
+		if cpu < len(ranksOn) {
+			ranks = ranksOn[cpu]
+		}
+		if ranks < fewest {
+			fewest = ranks
+			chosen.Zero()
+		}
+		if ranks == fewest {
+			chosen.Set(cpu)
+		}
+	}
+	return chosen
+}
+
+func withoutCurrent(allowed unix.CPUSet) unix.CPUSet {
+	allowed.Clear(current())
+	return allowed
+}
+
+// move moves the thread to one of the CPUs that choose picks from its affinity mask, and reports whether it did. The thread
+// stays if more than maxRunning of the machine's threads are running, since it might then have to wait behind a thread that
+// never yields.
+func (y *Yielder) move(maxRunning int, choose func(allowed unix.CPUSet) unix.CPUSet) bool {
 	if !y.MayMove {
 		return false
 	}
 	if running := threadsRunning(); running == 0 || running > maxRunning {
 		return false
 	}
-	migrate()
+	moved := migrate(choose)
+	y.Locate()
+	return moved
+}
+
+// Locate returns the CPU that the thread is on, and makes that the result of CPU.
+func (y *Yielder) Locate() int {
 	y.cpu = current()
-	return true
+	return y.cpu
 }
 
 // SharesCPU reports whether recent yields have found another thread waiting for the CPU.
@@ -106,17 +147,18 @@ func threadsRunning() int {
 	return running
 }
 
-// migrate makes the kernel move the thread: it takes the current CPU out of the affinity mask, and then restores the mask.
-func migrate() {
+// migrate makes the kernel move the thread: it narrows the affinity mask to the chosen CPUs, and then restores the mask.
+func migrate(choose func(allowed unix.CPUSet) unix.CPUSet) bool {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var allowed unix.CPUSet
 	if unix.SchedGetaffinity(0, &allowed) != nil {
-		return
+		return false
 	}
-	others := allowed
-	others.Clear(current())
-	if others.Count() > 0 && unix.SchedSetaffinity(0, &others) == nil {
-		_ = unix.SchedSetaffinity(0, &allowed) // the kernel has just accepted a subset of this mask
+	chosen := choose(allowed)
+	if chosen.Count() == 0 || unix.SchedSetaffinity(0, &chosen) != nil {
+		return false
 	}
+	_ = unix.SchedSetaffinity(0, &allowed) // the kernel has just accepted a subset of this mask
+	return true
 }

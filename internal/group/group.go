@@ -61,12 +61,15 @@ type Internals interface {
 	StartCall(resumable bool, run func() (awaited transport.Request, err error)) transport.Request
 	// TestWithoutPolling is Test for an active request, but neither polls nor yields.
 	TestWithoutPolling(r transport.Request) (transport.Status, bool, error)
+	// PollBriefly makes progress until done reports true, and reports false if that takes longer than backoff.ShortLimit.
+	// It is for a change in shared memory. Done must be quick, and must not call the transport.
+	PollBriefly(done func() bool) bool
 	// DrainCalls returns nil once the functions that have been started so far have returned, or else the error of ctx.
 	DrainCalls(ctx context.Context) error
 	// SmallAllgather exchanges data through the collective slots, within the limits in package lane.
 	// It copies each other member's send to that member's part of recv. It returns the set of members, a bit for each,
 	// with which the caller has to exchange messages on lane.Collectives instead. See package shmcoll.
-	// With wait it polls briefly for the members that have yet to post.
+	// With wait it polls for the members that have yet to post, and may yield. Without, it polls for less than a microsecond.
 	SmallAllgather(tag int, datatype elem.Datatype, send, recv []byte, wait bool) (byMessage uint32)
 	// SendBuffered copies a message once, to this rank's send buffer in shared memory, and sends it to members on this node.
 	// Each receives it like any other message, with one plain copy, and the sender has no more part in that.

@@ -59,18 +59,19 @@ func (c *Channel) FitsNextGrant(buf Buffer, rank int) bool {
 func (c *Channel) CanBypassQueue(rank int) (peer int, ok bool) {
 	m := c.machine
 	p := m.peer(c.group.Member(rank).Peer)
-	return int(p.id), c.hasEmptyQueues() && !p.ended && p.remaining == 0 && !p.needsQuery() && !m.HasBacklog()
+	noneUnexpected := c.unexpected.head == nil || p.storedCount == 0
+	return int(p.id), noneUnexpected && c.isOpenAndIdle() && !p.ended && p.remaining == 0 && !p.needsQuery() && !m.HasBacklog()
 }
 
 // CanChooseSource reports whether a receive or probe for AnySource may choose a rank from which a frame has come, and
 // go on as one for that rank. That is so unless it has a failure to report, or a stalled sender to query.
 func (c *Channel) CanChooseSource() bool {
-	return c.hasEmptyQueues() && len(c.unreported) == 0 && c.machine.stalledPeers == 0
+	return c.unexpected.head == nil && c.isOpenAndIdle() && len(c.unreported) == 0 && c.machine.stalledPeers == 0
 }
 
-// hasEmptyQueues reports whether the channel is open, and has no posted receive and no message that is known to wait.
-func (c *Channel) hasEmptyQueues() bool {
-	return c.posted.head == nil && c.unexpected.head == nil && c.declinedCount == 0 && !c.closed
+// isOpenAndIdle reports whether the channel is open, and has no posted receive and no message that is known to wait at its sender.
+func (c *Channel) isOpenAndIdle() bool {
+	return c.posted.head == nil && c.declinedCount == 0 && !c.closed
 }
 
 // isFor reports whether a frame is for the channel and matches a tag, which may be AnyTag.

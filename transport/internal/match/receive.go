@@ -56,6 +56,9 @@ func (m *Machine) Expects(peer int) bool {
 	return m.peers[peer] != nil && m.peers[peer].posted.head != nil
 }
 
+// HasWildcards reports whether a receive or probe for AnySource is posted.
+func (m *Machine) HasWildcards() bool { return m.wildcards.head != nil }
+
 // newRecv starts a receive or probe operation, whose key is the source's peer number and the tag.
 func (c *Channel) newRecv(buf Buffer, rank, tag int) *Op {
 	op := c.newOp(key{AnySource, int32(tag)}, buf)

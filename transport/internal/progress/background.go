@@ -31,7 +31,7 @@ func (e *Engine) runBackground() {
 				e.alarm.set(e.afterTick(tick))
 				continue
 			}
-			e.lockContended()
+			e.mu.Lock()
 		}
 		if !e.shutDown {
 			for _, event := range woken {
@@ -54,7 +54,7 @@ func (e *Engine) backgroundStep() {
 	// The loop stops for a woken sleeper or a contender, who need the lock and perhaps this CPU.
 	e.woke = false
 	tasksRun := e.tasksRun
-	for e.progress(everything) && !e.woke && e.contenders.Load() == 0 {
+	for e.progress(everything) && !e.woke && !e.mu.HasWaiters() {
 	}
 	if e.tasksRun != tasksRun {
 		e.serveInBackground()

@@ -9,10 +9,10 @@ package progress
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/onecopy-hpc/onecopy/internal/backoff"
+	"github.com/onecopy-hpc/onecopy/internal/biased"
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/link"
@@ -46,9 +46,8 @@ type Engine struct {
 	alarm      *alarm
 	background sync.WaitGroup // the background goroutine, and the workers of the queues
 
-	mu sync.Mutex
-	// contenders counts the goroutines that wait for mu. A caller that polls holds mu, and releases it when it sees any.
-	contenders atomic.Int32
+	// A caller that polls holds mu, and releases it when it sees that another goroutine waits for it.
+	mu biased.Mutex
 
 	shutDown         bool
 	state            state
@@ -61,13 +60,14 @@ type Engine struct {
 
 	taskQueue
 	queues
+	balancer
 
 	spareSleepers []*sleeper
 	yielder       cpu.Yielder
 	limit         backoff.AdaptiveLimit
 	localPolls    uint // counts the polls, for localPollsPerNetworkPoll
 	isends        uint // counts the Isends to other nodes since the last poll
-	fastPaths     uint // counts the calls of MayUseFastPath
+	fastPaths     uint // counts the calls of PollNowAndThen
 }
 
 // maxRanksPerCPU bounds the factor by which an oversubscribed rank's timers are longer.
@@ -96,17 +96,7 @@ func (e *Engine) Start() error {
 }
 
 // Lock takes the engine's lock.
-func (e *Engine) Lock() {
-	if !e.mu.TryLock() {
-		e.lockContended()
-	}
-}
-
-func (e *Engine) lockContended() {
-	e.contenders.Add(1)
-	e.mu.Lock()
-	e.contenders.Add(-1)
-}
+func (e *Engine) Lock() { e.mu.Lock() }
 
 // Unlock runs the scheduled tasks, writes the frames that the networks have gathered, and releases the lock.
 func (e *Engine) Unlock() {
@@ -225,9 +215,11 @@ func (e *Engine) pollNetworks(g goal) (moved bool) {
 }
 
 // PollOnce makes progress for a call that does not wait, and reports whether anything moved.
-func (e *Engine) PollOnce() bool {
+func (e *Engine) PollOnce() bool { return e.pollOnce(everything) }
+
+func (e *Engine) pollOnce(g goal) bool {
 	e.polled = true
-	moved := e.progress(everything)
+	moved := e.progress(g)
 	if moved && e.Machine.HasBacklog() && !e.polling {
 		// Frames remain queued, but no link is full, so none will send a wake-up. A tick is needed.
 		e.transition(workPending)
@@ -238,14 +230,30 @@ func (e *Engine) PollOnce() bool {
 // PollSoon makes the background goroutine poll at its next tick, unless a caller does so before.
 func (e *Engine) PollSoon() { e.transition(workPending) }
 
-// maxFastPathsInARow bounds for how long the fast paths keep a rank from its other traffic.
-const maxFastPathsInARow = 64
+// fastPathsPerPoll keeps a rank's other traffic moving while it takes only fast paths.
+const fastPathsPerPoll = 64
 
-// MayUseFastPath reports whether the caller may read shared memory itself, without polling the links.
-// It may not while another caller polls, nor too often in a row.
-func (e *Engine) MayUseFastPath() bool {
+// expectedFrames is the goal of a poll that takes one frame from each peer, and further ones only for posted receives.
+var expectedFrames = goal{done: new(uint64(1))}
+
+// PollNowAndThen is for a call that reads or writes shared memory itself, and polls in one of fastPathsPerPoll calls.
+// That poll leaves most messages in the links, since their receives can then take the fast path too. It takes them all if
+// a receive for any source is posted, as that of an RMA server is.
+func (e *Engine) PollNowAndThen() {
 	e.fastPaths++
-	return !e.shutDown && !e.polling && e.fastPaths%maxFastPathsInARow != 0
+	switch {
+	case e.fastPaths%fastPathsPerPoll != 0:
+	case e.Machine.HasWildcards():
+		e.pollOnce(everything)
+	default:
+		e.pollOnce(expectedFrames)
+	}
+}
+
+// BeginFastPath calls PollNowAndThen, and reports whether the caller may read the rings itself. It may not while another caller polls.
+func (e *Engine) BeginFastPath() bool {
+	e.PollNowAndThen()
+	return !e.shutDown && !e.polling
 }
 
 // NotePolled says that a fast path has received a message, so that senders need not wake the background goroutine.

@@ -13,11 +13,16 @@ import (
 
 // Call is the work of a generalized request. It runs without the engine's lock, and must end soon once the engine is shut down.
 type Call struct {
-	// Run returns the zero Handle and the request's outcome. If the call is resumable, Run may instead return an operation
-	// that it cannot go on without. It is then called again once that operation has finished.
-	Run func() (awaited Handle, err error)
+	Work
 	// Resumable says that Run is quick and never waits. Otherwise it may wait as any caller does.
 	Resumable bool
+}
+
+// Work is the function of a Call. It is an interface, since wrapping one function in another would allocate.
+type Work interface {
+	// Run returns the zero Handle and the request's outcome. If the call is resumable, Run may instead return an operation
+	// that it cannot go on without. It is then called again once that operation has finished.
+	Run() (awaited Handle, err error)
 }
 
 // Queue runs calls one after another. Its first call is in one of three states:

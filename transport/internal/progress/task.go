@@ -63,7 +63,7 @@ func (e *Engine) serveInBackground() {
 	}
 	e.polled = false
 	wait := backoff.ForLinks(e.waitLimit(nil))
-	for !e.polling && !e.polled && !e.woke && e.contenders.Load() == 0 && !e.shutDown && time.Until(e.nextHousekeeping) > 0 {
+	for !e.polling && !e.polled && !e.woke && !e.mu.HasWaiters() && !e.shutDown && time.Until(e.nextHousekeeping) > 0 {
 		if e.progress(everything) {
 			wait = backoff.ForLinks(e.waitLimit(nil))
 			continue

@@ -15,7 +15,7 @@ func (e *Engine) mayDelayOthers() bool { return e.RanksPerCPU > 1 || e.SharesCPU
 // Pause takes the step Spin or Yield between two polls, and reports whether it has released the lock meanwhile.
 // Even a Spin releases the lock if another goroutine needs it.
 func (e *Engine) Pause(step backoff.Step) (released bool) {
-	if step == backoff.Spin && !e.woke && e.contenders.Load() == 0 {
+	if step == backoff.Spin && !e.woke && !e.mu.HasWaiters() {
 		return false
 	}
 	e.yield(step == backoff.Yield)
@@ -32,7 +32,7 @@ func (e *Engine) YieldAfterMiss() {
 
 // mayDelayGoroutines reports whether another goroutine of the library is likely to be ready to run.
 func (e *Engine) mayDelayGoroutines() bool {
-	return e.InProcess || e.woke || e.contenders.Load() != 0 || e.startingWorkers > 0 || e.blockingCalls > 0 && e.oneProcessor
+	return e.InProcess || e.woke || e.mu.HasWaiters() || e.startingWorkers > 0 || e.blockingCalls > 0 && e.oneProcessor
 }
 
 // yield releases the lock, and lets other goroutines run. If asked, it lets other processes use the CPU too.
@@ -51,16 +51,13 @@ func (e *Engine) yield(toProcesses bool) {
 	e.Lock()
 	e.yielder = yielder
 	e.publishCPU()
+	if toProcesses {
+		e.balance()
+	}
 }
 
 // CPU returns the CPU on which this rank's waiting thread ran recently.
 func (e *Engine) CPU() int { return e.yielder.CPU() }
-
-// MoveToOtherCPU moves the calling thread, unless more than so many of the machine's threads are running. See cpu.Yielder.Move.
-func (e *Engine) MoveToOtherCPU(maxRunning int) {
-	e.yielder.Move(maxRunning)
-	e.publishCPU()
-}
 
 func (e *Engine) publishCPU() {
 	if !e.shutDown { // the segment may be unmapped by now

@@ -11,7 +11,6 @@ package shmcoll
 
 import (
 	"math/bits"
-	"runtime"
 
 	"github.com/onecopy-hpc/onecopy/internal/backoff"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
@@ -39,14 +38,14 @@ type allgather struct {
 	mismatched uint32 // the members whose posts were unlike the caller's
 }
 
-// postsPerBalancing is how often a group checks how its members are spread over the CPUs.
-const postsPerBalancing = 64
+// pollsWithoutWait takes less than a microsecond, which is about what the messages would cost that replace a late post.
+const pollsWithoutWait = 128
 
 // Allgather posts send, which has at most lane.MaxSlotPayload bytes, and copies each other member's post to its part of recv.
 // It returns the set of members with which the caller has to exchange messages instead. Those are the late ones, and those
 // whose tag, datatype or length differs. The choice is symmetric: if A falls back on messages for B, so does B for A.
 // Every member calls Allgather, one call at a time. It releases the lock while it yields.
-// Without wait, every member that has yet to post is late.
+// Without wait, a member is late unless it posts within pollsWithoutWait.
 func (g *Group) Allgather(tag int, datatype elem.Datatype, send, recv []byte, wait bool) (byMessage uint32) {
 	e := g.engine
 	// A composite literal would be built elsewhere and then copied, which stalls the CPU for a tenth of a barrier's time.
@@ -59,14 +58,15 @@ func (g *Group) Allgather(tag int, datatype elem.Datatype, send, recv []byte, wa
 	}
 	g.posts++
 	gaveUp := g.slots[g.rank].Post(g.posts, tag, datatype, send)
-	if !e.MayUseFastPath() {
-		e.PollOnce()
-	}
-	if g.posts%postsPerBalancing == 0 && e.SharesCPU() && !e.InProcess {
-		g.balance()
-	}
-	if gaveUp == 0 && wait {
+	e.PollNowAndThen()
+	switch {
+	case gaveUp != 0:
+	case wait:
 		g.awaitPosts(&a)
+	case !e.SharesCPU():
+		for polls := 0; polls < pollsWithoutWait && a.pending != 0; polls++ {
+			g.readPosted(&a)
+		}
 	}
 	if g.channel.Closed() {
 		return a.pending | a.mismatched // the slots may be another group's by now, or the segment unmapped
@@ -140,19 +140,4 @@ func (g *Group) anyOnThisCPU(members uint32) bool {
 		}
 	}
 	return false
-}
-
-// balance moves the highest member on a CPU that has more than its share of the members.
-// The fullest CPU sets the pace of a collective, and the kernel is slow to migrate threads that keep yielding.
-func (g *Group) balance() {
-	e, onThisCPU, highest := g.engine, 0, 0
-	for rank, peer := range g.peers {
-		if e.Node.CPU(peer) == e.CPU() {
-			onThisCPU++
-			highest = rank
-		}
-	}
-	if highest == g.rank && (onThisCPU-1)*runtime.NumCPU() >= len(g.peers) {
-		e.MoveToOtherCPU(len(g.peers))
-	}
 }

@@ -20,9 +20,7 @@ type BufferedSender struct {
 // With wait, it first polls for room in the buffer, for as long as a wait polls. It releases the lock while it yields.
 func (s *BufferedSender) Send(channel *match.Channel, buf match.Buffer, ranks []int, tag int, wait bool) bool {
 	e := s.Engine
-	if !e.MayUseFastPath() {
-		e.PollOnce() // a rank that only sends sees its Grants in no other way
-	}
+	e.PollNowAndThen() // a rank that only sends sees its Grants in no other way
 	if len(buf.Bytes) == 0 || len(buf.Bytes) > lane.MaxBuffered || len(ranks) == 0 || !s.awaitRoom(len(buf.Bytes), len(ranks), wait) {
 		return false
 	}

@@ -12,13 +12,14 @@ import (
 
 // All ranks of a node map one segment. A page of it takes memory only once a rank has touched that page.
 //
-//	segment:  | header | peer states: a word for each rank of the job | region of local rank 0 | region of local rank 1 | ...
+//	segment:  | header | peer states: a word for each rank of the job | placements | region of local rank 0 | region of local rank 1 | ...
 //	region:   | rankInfo | wake flag | help word | sender bits | leases | ring from rank 0 | from rank 1 | ...
 //	          ... | transfers | send buffer | collective slots | large buffers |
 //	ring:     | ringControl | slots | small buffer |
 //
 //	part                 written by                       read by
 //	header, peer states  whoever learns of an end         all
+//	placements           each local rank its own          all
 //	rankInfo             its rank, at the start           all
 //	help word            the receivers of its transfers   the region's rank
 //	wake flag, bits      the region's rank and senders    the same; no write ever waits for another
@@ -59,9 +60,17 @@ type rankInfo struct {
 	pid      uint64
 	// nameAddress is where the rank's own memory has a copy of doorbell. Reading that copy proves that pid is this rank's.
 	nameAddress uint64
-	cpu         atomic.Int64 // where the rank ran recently; the only field that changes
-	_           [linePair - doorbellNameSize - 32]byte
+	_           [linePair - doorbellNameSize - 24]byte
 }
+
+// placement is where a local rank runs. The placements lie together, since reading a word in each rank's region would
+// cost every reader a page table for each rank.
+type placement struct {
+	cpu       atomic.Uint32 // as of a recent yield
+	yieldedAt atomic.Uint32 // in milliseconds of the wall clock; written only with more ranks than CPUs
+}
+
+const placementSize = 8
 
 // wakeFlag is 1 while a rank wants its doorbell rung for the next frame. The help word and the sender bits follow it directly,
 // so that a sender and a poll each read only one cache line. A set bit means that the rank polls that sender's ring.
@@ -144,6 +153,7 @@ type layout struct {
 	ringSize    int
 	firstRing   int // offset in a region
 	regionSize  int
+	placements  int // offset in the segment
 	firstRegion int // offset in the segment
 }
 
@@ -158,7 +168,8 @@ func newLayout(peers, locals int) *layout {
 	}
 	l.firstRing = linePair + roundUp(16+l.bitWords()*8, linePair) + largeBuffers*linePair
 	l.regionSize = roundUp(l.firstRing+locals*l.ringSize, page) + transfers*cacheLine + sendBufferSize + collBytesPerRegion + largeBuffers*largeBufferSize
-	l.firstRegion = roundUp(linePair+4*peers, page)
+	l.placements = roundUp(linePair+4*peers, linePair)
+	l.firstRegion = roundUp(l.placements+locals*placementSize, page)
 	return l
 }
 

@@ -33,10 +33,12 @@ type Node struct {
 	wakeFlag   *wakeFlag
 	helpWord   *helpWord
 	senderBits []atomic.Uint64
+	placed     []placement // by local rank
 	doorbell   *doorbell
 
 	readers    []*reader            // by local rank, made on first use
 	writers    []*writer            // the same
+	unfenced   []*writer            // those that have published a slot with no memory barrier since; see notify.go
 	exposures  *[transfers]exposure // made on first use
 	sendBuffer sendBuffer
 	probed     probedFrame
@@ -73,6 +75,7 @@ func Open(config Config) (*Node, error) {
 	n.wakeFlag = at[wakeFlag](n.segment, n.wakeFlagAt(n.self))
 	n.helpWord = at[helpWord](n.segment, n.helpWordAt(n.self))
 	n.senderBits = array[atomic.Uint64](n.segment, n.bitsAt(n.self), n.bitWords())
+	n.placed = array[placement](n.segment, n.placements, n.locals)
 	n.readers = make([]*reader, n.locals)
 	n.writers = make([]*writer, n.locals)
 	n.lastChecked = n.self
@@ -95,16 +98,6 @@ func (n *Node) info(local int) *rankInfo { return at[rankInfo](n.segment, n.regi
 
 // Serves reports whether a peer is on this node.
 func (n *Node) Serves(peer int) bool { return n.localOf[peer] >= 0 }
-
-// SetCPU tells the local peers where this rank runs.
-func (n *Node) SetCPU(cpu int) {
-	if own := &n.info(n.self).cpu; own.Load() != int64(cpu) {
-		own.Store(int64(cpu))
-	}
-}
-
-// CPU returns where a local peer last said that it runs.
-func (n *Node) CPU(peer int) int { return int(n.info(int(n.localOf[peer])).cpu.Load()) }
 
 // Connect returns the writer of the ring to a local peer.
 func (n *Node) Connect(peer int) (match.Writer, uint64) {
@@ -130,6 +123,9 @@ func (n *Node) Poll(done *uint64) (moved bool) {
 		moved = n.helpReceiver()
 	}
 	n.polls++
+	if len(n.unfenced) > 0 && (!moved || n.polls%pollsPerFence == 0) {
+		n.signalAfterFence()
+	}
 	if n.polls%pollsPerPruning == 0 && n.locals > maxLocalsWithoutPruning {
 		n.pruneIdleSenders()
 	}
@@ -150,7 +146,7 @@ func (n *Node) pruneIdleSenders() {
 			r, bit := n.reader(word*64+bits.TrailingZeros64(set)), set&-set
 			if r.consumed == r.consumedAtPruning {
 				n.senderBits[word].And(^bit)
-				// A sender that still saw its bit set has published its slot by now.
+				// A sender that still saw its bit set has published its slot by now, or will look at the bit again.
 				if r.ready() {
 					n.senderBits[word].Or(bit)
 				}
@@ -193,7 +189,10 @@ func (n *Node) WakeSelf() { n.ringDoorbell(n.self) }
 func (n *Node) RetryDoorbells() (pending bool) { return n.doorbell.retry() }
 
 // Shutdown keeps this rank's frames from its peers.
-func (n *Node) Shutdown() { n.shutDown = true }
+func (n *Node) Shutdown() {
+	n.signalAfterFence()
+	n.shutDown = true
+}
 
 // Close closes the doorbell, by which the local peers will know that this rank has ended.
 func (n *Node) Close() { n.doorbell.close() }

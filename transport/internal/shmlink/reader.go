@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/onecopy-hpc/onecopy/internal/backoff"
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
@@ -55,7 +56,10 @@ func (r *reader) ready() bool { return r.next().sequence.Load() == r.consumed+1 
 // that no receive expects: such a frame is cheaper to leave in the ring than to copy to the unexpected queue.
 func (r *reader) drain(done *uint64) {
 	sink := r.node.sink
-	for range r.slots {
+	for i := range r.slots {
+		if i%readAhead == 0 {
+			r.prefetchSlots()
+		}
 		if err := r.deliver(r.next()); err != nil {
 			// Only a stray store into the segment can cause this.
 			r.node.states.Record(r.peer, failure.Failed, err.Error())
@@ -65,6 +69,17 @@ func (r *reader) drain(done *uint64) {
 		if *done != 0 && !sink.Expects(r.peer) || !r.ready() {
 			return
 		}
+	}
+}
+
+// readAhead is how many slots a reader fetches at once. It is about as many as a halo exchange has messages.
+const readAhead = 6
+
+// prefetchSlots starts to fetch the slots after the next. Each comes from the sender's cache, which takes longer than
+// delivering it does. Where ranks share CPUs they share the caches too, and fetching ahead would only cost time.
+func (r *reader) prefetchSlots() {
+	if first := int(r.consumed+1) & (len(r.slots) - 1); first+readAhead <= len(r.slots) && !r.node.oversubscribed {
+		cpu.Prefetch(&r.slots[first].head[0], readAhead*cacheLine)
 	}
 }
 
@@ -167,6 +182,7 @@ func (n *Node) Consume(peer int) {
 func (n *Node) DeliverExpected(peer int) (more bool) {
 	r := n.reader(int(n.localOf[peer]))
 	done := uint64(1)
+	r.prefetchSlots()
 	if n.probed.reader != nil && n.sink.Expects(peer) {
 		n.deliverProbed(&done)
 	}

@@ -2,8 +2,10 @@ package shmlink
 
 import (
 	"bytes"
+	"maps"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -225,5 +227,43 @@ func TestASenderWithAFullRingIsWokenWhenThereIsRoom(t *testing.T) {
 	nodes[0].Poll(new(uint64))
 	if _, ok := w.Write(&match.Frame{Kind: match.Data}, nil); !ok || doorbellRings(nodes[1]) != 1 {
 		t.Errorf("the sender was not woken once, or has no room (%v)", ok)
+	}
+}
+
+// A receiver that arms, or prunes a sender, just as a slot is published may be seen too late by the sender, and not see the slot.
+func TestASenderLooksAgainAtAReceiverThatItHasNotFencedFor(t *testing.T) {
+	for name, next := range map[string]func(*Node){"poll": func(n *Node) { n.Poll(new(uint64)) }, "shutdown": (*Node).Shutdown} {
+		nodes, _ := openNodes(t, 2)
+		nodes[1].newWriter(0).Write(&match.Frame{Kind: match.Data}, nil)
+		nodes[0].Arm()
+		nodes[0].senderBits[0].Store(0)
+		next(nodes[1])
+		if rings, bits := doorbellRings(nodes[0]), nodes[0].senderBits[0].Load(); rings != 1 || bits != 1<<1 {
+			t.Errorf("after the sender's %s, the doorbell has rung %d times, and the sender bits are %b", name, rings, bits)
+		}
+	}
+}
+
+func TestAnArmedSenderLeavesNothingForALaterPoll(t *testing.T) {
+	nodes, _ := openNodes(t, 2)
+	nodes[1].Arm()
+	nodes[1].newWriter(0).Write(&match.Frame{Kind: match.Data}, nil)
+	if len(nodes[1].unfenced) > 0 {
+		t.Error("the sender has put off its memory barrier")
+	}
+}
+
+func TestOnlyRanksThatHaveYieldedLatelyCountOnACPU(t *testing.T) {
+	nodes, _ := openNodes(t, 4)
+	now := time.UnixMilli(1<<40 + 1) // the stamps wrap around between the two times
+	for rank, node := range nodes {
+		node.SetCPU(10 + rank)
+	}
+	nodes[0].NoteYield(now)
+	nodes[1].NoteYield(now.Add(-time.Second))
+	nodes[2].NoteYield(now)
+	got := maps.Collect(nodes[0].YieldingCPUs(now.Add(-10 * time.Millisecond)))
+	if want := (map[int]bool{10: true, 12: false}); !maps.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

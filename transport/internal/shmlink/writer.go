@@ -23,6 +23,7 @@ type writer struct {
 	receiverFlag *wakeFlag
 	senderBits   *atomic.Uint64 // the word of the receiver's bitmap of senders that holds senderBit
 	senderBit    uint64
+	unfenced     bool // the writer is in Node.unfenced
 	receiver     peerMemory
 
 	cma            frameTransfer
@@ -168,8 +169,8 @@ func (w *writer) room() int {
 
 func (w *writer) nextSlot() *slot { return &w.slots[w.written&uint32(len(w.slots)-1)] }
 
-// prefetchSlots is how early the writer fetches a slot's cache line, which the receiver has had since the last lap.
-const prefetchSlots = 4
+// writeAhead is how early the writer fetches a slot's cache line, which the receiver has had since the last lap.
+const writeAhead = 4
 
 // publish completes the next slot, shows it to the receiver, and wakes the receiver if that is armed.
 func (w *writer) publish(s *slot, head *match.Frame, length uint32) {
@@ -182,14 +183,9 @@ func (w *writer) publish(s *slot, head *match.Frame, length uint32) {
 	}
 	s.length = length
 	race.Release()
-	s.sequence.Store(w.written) // sync: slot-ready
-	if w.senderBits.Load()&w.senderBit == 0 {
-		w.senderBits.Or(w.senderBit) // sync: sender-bit
-	}
-	if w.receiverFlag.Load() != 0 {
-		w.node.wake(w.to, w.receiverFlag)
-	}
-	cpu.PrefetchForWriting(&w.slots[(w.written+prefetchSlots)&mask].head[0], 1)
+	cpu.StoreRelease(&s.sequence, w.written) // sync: slot-ready
+	w.notify()
+	cpu.PrefetchForWriting(&w.slots[(w.written+writeAhead)&mask].head[0], 1)
 }
 
 // makeRoom reports whether writing is worth another try. If not, the receiver wakes this rank once there is room.
