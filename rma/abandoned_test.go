@@ -124,3 +124,14 @@ func TestALargePutThatIsCutLeavesNoReceiveIntoTheWindow(t *testing.T) {
 	}
 	withCreatedWindow(t, 2, comm.DefaultRecvBudget, target, origin)
 }
+
+func TestALargePutLeavesNothingToFlush(t *testing.T) {
+	free := func(ctx context.Context, _ *comm.Comm, w *Window[int64]) error { return w.Free(ctx) }
+	withCreatedWindow(t, 2, comm.DefaultRecvBudget, free, func(ctx context.Context, _ *comm.Comm, w *Window[int64]) error {
+		err := errors.Join(w.Lock(ctx, Exclusive, 0), w.Put(ctx, make([]int64, minLargePut/8), 0, 0))
+		if !w.targets[0].isIdle() {
+			t.Error("a flush would take another round trip")
+		}
+		return errors.Join(err, w.Unlock(ctx, 0), w.Free(ctx))
+	})
+}

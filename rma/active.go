@@ -205,8 +205,8 @@ func (w *Window[T]) Start(ctx context.Context, targets []int) error {
 	}
 	for _, t := range group {
 		t.awaitsPost = false
-		t.openEpochs.Add(1)
 	}
+	w.countEpochs(1, group...)
 	w.started = append(w.started, group...)
 	w.starting.Store(true)
 	w.endFenceEpoch()
@@ -231,8 +231,8 @@ func (w *Window[T]) Complete(ctx context.Context) error {
 		return flushErr
 	}
 	w.completions.fail(flushErr)
+	w.countEpochs(-1, w.started...)
 	for _, t := range w.started {
-		t.openEpochs.Add(-1)
 		w.completions.add(w.active.Isend(bytesOf(nil), t.rank, tagComplete+w.rank, transport.Standard))
 	}
 	w.started = w.started[:0]

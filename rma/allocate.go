@@ -129,7 +129,7 @@ func build[T any](c *comm.Comm, agree func(*Window[T]) ([]winopt.Part, error)) (
 	w := &Window[T]{window: window{elemSize: elem.Size[T](), rank: c.Rank(), targets: make([]targetState, c.Size())}}
 	w.lifetime, w.endLifetime = context.WithCancel(context.Background())
 	for rank := range w.targets {
-		w.targets[rank].rank = rank
+		w.targets[rank].rank, w.targets[rank].localLock.mu = rank, &w.mu
 		if c.Node(rank) == c.Node(w.rank) {
 			w.localPeers = append(w.localPeers, rank)
 		}
@@ -179,7 +179,7 @@ func (w *window) connect(parts []winopt.Part) {
 	for localRank, rank := range w.localPeers {
 		if t := &w.targets[rank]; t.direct {
 			t.control = w.controlOf(localRank)
-			t.updating = &t.control.updaters[w.localRank*cacheLineWords]
+			t.updating = &t.control.updaters[w.localRank]
 		}
 	}
 	for rank, part := range parts {

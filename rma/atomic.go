@@ -39,6 +39,9 @@ func Accumulate[T comm.Reducible](ctx context.Context, w *Window[T], src []T, ta
 	if err := checkOp[T]("Accumulate", op, false); err != nil {
 		return err
 	}
+	if tryAccumulateShort(&w.window, target, offset, src, nil, op) {
+		return nil
+	}
 	t, err := w.begin("Accumulate", target, offset, len(src), true)
 	if t == nil {
 		return err
@@ -93,6 +96,9 @@ func getAccumulate[T comm.Reducible](ctx context.Context, w *Window[T], call str
 	} else if len(src) != len(old) {
 		return fmt.Errorf("%s: src has %d elements and old %d, and they must have the same", call, len(src), len(old))
 	}
+	if tryAccumulateShort(&w.window, rank, offset, src, old, op) {
+		return nil
+	}
 	t, err := w.begin(call, rank, offset, len(old), reduce.KindOf(op) != reduce.NoOp)
 	if t == nil {
 		return err
@@ -104,7 +110,7 @@ func getAccumulate[T comm.Reducible](ctx context.Context, w *Window[T], call str
 	for from := 0; from < len(old) && err == nil; from += maxPayload / w.elemSize {
 		to := min(from+maxPayload/w.elemSize, len(old))
 		h := header{Call: callGetAccumulate, Op: reduce.KindOf(op), Offset: int64(offset + from), Count: int64(to - from)}
-		err = exchange(ctx, t, h, elem.Bytes(src[min(from, len(src)):min(to, len(src))]), elem.Bytes(old[from:to]), from > 0)
+		err = exchange(ctx, t, h, elem.Bytes(within(src, from, to)), elem.Bytes(old[from:to]), from > 0)
 	}
 	return err
 }
@@ -118,41 +124,42 @@ func FetchAndOp[T comm.Reducible](ctx context.Context, w *Window[T], v T, target
 			return 0, err
 		}
 	}
+	if hasAtomics[T]() {
+		if t := w.tryBeginShortAtomics(target, offset, 1); t != nil {
+			if p := element[T](t.memory, offset); adds && !reduce.IsFloat[T]() {
+				old = atomicAdd(p, v)
+			} else {
+				old = fetchAndOp(p, v, op)
+			}
+			w.endShortAtomics(t)
+			return old, nil
+		}
+	}
 	t, err := w.begin("FetchAndOp", target, offset, 1, reduce.KindOf(op) != reduce.NoOp)
 	if t == nil {
 		return 0, err
 	}
-	switch {
-	case !t.direct:
-		values := []T{v, 0}
-		h := header{Call: callGetAccumulate, Op: reduce.KindOf(op), Offset: int64(offset), Count: 1}
-		err = w.roundTrip(ctx, t, h, elem.Bytes(values[:1]), elem.Bytes(values[1:]))
-		old = values[1]
-	case hasAtomics[T](): // the fast path: accumulate for one element, inlined by hand
-		if !t.tryBeginAtomics() {
-			err = w.beginAtomicsSlow(ctx, t)
-		}
-		if err != nil {
-			break
-		}
-		if p := element[T](t.memory, offset); adds && !reduce.IsFloat[T]() {
-			old = atomicAdd(p, v)
-		} else {
-			old = fetchAndOp(p, v, op)
-		}
-		t.endAtomics()
-	default:
-		values := []T{v, 0}
-		err = accumulate(ctx, &w.window, t, offset, values[:1], values[1:], op)
-		old = values[1]
+	defer w.endCall()
+	if t.direct {
+		err = accumulate(ctx, &w.window, t, offset, sliceOf(&v), sliceOf(&old), op)
+		return old, err
 	}
-	w.endCall()
-	return old, err
+	values := []T{v, 0}
+	h := header{Call: callGetAccumulate, Op: reduce.KindOf(op), Offset: int64(offset), Count: 1}
+	err = w.roundTrip(ctx, t, h, elem.Bytes(values[:1]), elem.Bytes(values[1:]))
+	return values[1], err
 }
 
 // CompareAndSwap atomically sets one element to v if it equals expected, and returns the previous value, as
 // MPI_Compare_and_swap does. It is complete on return.
 func CompareAndSwap[T Integer](ctx context.Context, w *Window[T], expected, v T, target, offset int) (T, error) {
+	if hasAtomics[T]() {
+		if t := w.tryBeginShortAtomics(target, offset, 1); t != nil {
+			old := swapIfEqual(element[T](t.memory, offset), expected, v)
+			w.endShortAtomics(t)
+			return old, nil
+		}
+	}
 	t, err := w.begin("CompareAndSwap", target, offset, 1, true)
 	if t == nil {
 		return 0, err

@@ -3,10 +3,10 @@ package rma
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/backoff"
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
 	"github.com/onecopy-hpc/onecopy/internal/size"
@@ -18,38 +18,57 @@ import (
 // no CPU atomics, are updated in bulk with plain vector instructions. That is far faster, but must exclude every other
 // updater of the target.
 //
-// The exclusion is a big-reader lock. A user of CPU atomics increments its own rank's word in control.updaters, and
-// then checks that control.bulkLock is free. A bulk updater takes bulkLock, and then waits for all those words to be
+// The exclusion is a big-reader lock. A user of CPU atomics announces itself in its own rank's entry of control.updaters, and
+// then checks that control.bulkLock is free. A bulk updater takes bulkLock, and then waits for all those entries to be
 // zero. The server updates for remote ranks with the same code, so all updates are atomic against each other.
-const (
-	maxAtomicElements = 8
-	bulkPiece         = 256 * size.KiB // the bulk lock is released between pieces, so that others get a turn
-)
+
+// bulkPiece is how much is updated at a time. The bulk lock is released between pieces, so that others get a turn.
+const bulkPiece = 256 * size.KiB
+
+// maxAtomicElements returns the most elements that are updated with CPU atomics. A bulk update reads a word of each local
+// peer, and an atomic instruction costs about as much as reading eight of them.
+func (w *window) maxAtomicElements() int { return 1 + len(w.localPeers)/8 }
 
 // hasAtomics reports whether the CPU's atomics apply to T. A complex64 has their size, but need not have their alignment.
 func hasAtomics[T comm.Reducible]() bool { return elem.Size[T]() >= 4 && !reduce.IsComplex[T]() }
 
+// tryAccumulateShort is the fast path of an accumulate, and reports whether it has done the update. It never waits.
+func tryAccumulateShort[T comm.Reducible](w *window, rank, offset int, src, old []T, op comm.Op) (done bool) {
+	count := max(len(src), len(old))
+	if count <= w.maxAtomicElements() && hasAtomics[T]() {
+		t := w.tryBeginShortAtomics(rank, offset, count)
+		if t != nil {
+			updateEach(elements[T](t.memory, offset, count), src, old, op)
+			w.endShortAtomics(t)
+		}
+		return t != nil
+	}
+	t := w.tryBeginShort(rank, offset, count)
+	if t == nil {
+		return false
+	}
+	done = !areSame(src, old) && w.tryBeginBulk(t)
+	if done {
+		updateInBulk(elements[T](t.memory, offset, count), src, old, op)
+		t.endBulk()
+		cpu.StoreRelease(&w.unfenced, 1)
+	}
+	w.mu.Unlock()
+	return done
+}
+
 // accumulate updates a direct target. Old may be nil, and so may src for NoOp.
 func accumulate[T comm.Reducible](ctx context.Context, w *window, t *targetState, offset int, src, old []T, op comm.Op) error {
-	dst := elem.Slice[T](t.memory)[offset:][:max(len(src), len(old))]
-	if len(dst) <= maxAtomicElements && hasAtomics[T]() {
+	dst := elements[T](t.memory, offset, max(len(src), len(old)))
+	if len(dst) <= w.maxAtomicElements() && hasAtomics[T]() {
 		if err := w.beginAtomics(ctx, t); err != nil {
 			return err
 		}
-		for i := range dst {
-			var v T
-			if src != nil {
-				v = src[i]
-			}
-			v = fetchAndOp(&dst[i], v, op)
-			if old != nil {
-				old[i] = v
-			}
-		}
+		updateEach(dst, src, old, op)
 		t.endAtomics()
 		return nil
 	}
-	if src != nil && old != nil && elem.Address(elem.Bytes(src)) == elem.Address(elem.Bytes(old)) {
+	if areSame(src, old) {
 		src = slices.Clone(src) // filling old would overwrite it
 	}
 	for from := 0; from < len(dst); from += bulkPiece / w.elemSize {
@@ -57,15 +76,39 @@ func accumulate[T comm.Reducible](ctx context.Context, w *window, t *targetState
 		if err := w.runStep(ctx, t, from > 0, func(ctx context.Context) error { return w.beginBulk(ctx, t) }); err != nil {
 			return err
 		}
-		if old != nil {
-			copy(old[from:to], dst[from:to])
-		}
-		if src != nil {
-			reduce.Apply(op, dst[from:to], dst[from:to], src[from:to])
-		}
+		updateInBulk(dst[from:to], within(src, from, to), within(old, from, to), op)
 		t.endBulk()
 	}
 	return nil
+}
+
+func areSame[T comm.Reducible](a, b []T) bool { return len(a) > 0 && len(b) > 0 && &a[0] == &b[0] }
+
+// within returns a range of a slice that may be nil.
+func within[T comm.Reducible](s []T, from, to int) []T { return s[min(from, len(s)):min(to, len(s))] }
+
+// updateEach updates dst with CPU atomics.
+func updateEach[T comm.Reducible](dst, src, old []T, op comm.Op) {
+	for i := range dst {
+		var v T
+		if src != nil {
+			v = src[i]
+		}
+		v = fetchAndOp(&dst[i], v, op)
+		if old != nil {
+			old[i] = v
+		}
+	}
+}
+
+// updateInBulk updates dst with plain instructions. The caller holds the bulk lock.
+func updateInBulk[T comm.Reducible](dst, src, old []T, op comm.Op) {
+	if old != nil {
+		copy(old, dst)
+	}
+	if src != nil {
+		reduce.Apply(op, dst, dst, src)
+	}
 }
 
 // fetchAndOp updates one element with an atomic add if it can, and otherwise with a compare-and-swap loop.
@@ -107,46 +150,64 @@ func compareAndSwap[T comm.Reducible](ctx context.Context, w *window, t *targetS
 	if err := w.beginAtomics(ctx, t); err != nil {
 		return 0, err
 	}
-	old := atomicLoad(p)
-	for old == expected && !atomicCAS(p, old, v) {
-		old = atomicLoad(p)
-	}
+	old := swapIfEqual(p, expected, v)
 	t.endAtomics()
 	return old, nil
 }
 
-// tryBeginAtomics announces that the caller is about to use CPU atomics. It reports false if a bulk update is in
-// progress, and the caller must then call beginAtomicsSlow.
-func (t *targetState) tryBeginAtomics() bool {
-	t.updating.Add(1)                      // sync: updaters
-	free := t.control.bulkLock.Load() == 0 // sync: bulk
+// swapIfEqual is a compare-and-swap that returns the old value.
+func swapIfEqual[T comm.Reducible](p *T, expected, v T) T {
+	old := atomicLoad(p)
+	for old == expected && !atomicCAS(p, old, v) {
+		old = atomicLoad(p)
+	}
+	return old
+}
+
+// tryBeginShortAtomics is tryBeginShort and beginAtomics, without the wait. If it returns a target, the caller must call
+// endShortAtomics. Only the holder of w.mu writes updaters.short, so that clearing it takes no atomic instruction.
+func (w *window) tryBeginShortAtomics(rank, offset, count int) *targetState {
+	t := w.tryBeginShort(rank, offset, count)
+	if t == nil {
+		return nil
+	}
+	t.updating.short.Store(1)           // sync: updaters
+	if t.control.bulkLock.Load() != 0 { // sync: bulk
+		w.endShortAtomics(t)
+		return nil
+	}
 	t.raceUpdate()
-	return free
+	return t
+}
+
+func (w *window) endShortAtomics(t *targetState) {
+	t.raceUpdate()
+	cpu.StoreRelease(&t.updating.short, 0) // sync: updaters
+	w.mu.Unlock()
 }
 
 func (t *targetState) endAtomics() {
 	t.raceUpdate()
-	t.updating.Add(^uint64(0)) // sync: updaters
-}
-
-// beginAtomicsSlow takes the bulk lock for a moment, and announces the caller while it holds that lock. If it only
-// waited to see the lock free, a series of bulk updates could starve it.
-func (w *window) beginAtomicsSlow(ctx context.Context, t *targetState) error {
-	t.endAtomics()
-	if err := w.takeBulkLock(ctx, t.control); err != nil {
-		return err
-	}
-	t.updating.Add(1)
-	t.endBulk()
-	return nil
+	t.updating.others.Add(-1) // sync: updaters
 }
 
 // beginAtomics waits until the caller may use CPU atomics on a target. If it succeeds, the caller must call endAtomics.
 func (w *window) beginAtomics(ctx context.Context, t *targetState) error {
-	if t.tryBeginAtomics() {
+	t.updating.others.Add(1)               // sync: updaters
+	free := t.control.bulkLock.Load() == 0 // sync: bulk
+	t.raceUpdate()
+	if free {
 		return nil
 	}
-	return w.beginAtomicsSlow(ctx, t)
+	// If the caller only waited to see the bulk lock free, a series of bulk updates could starve it. So it takes that lock
+	// for a moment, and announces itself again meanwhile.
+	t.endAtomics()
+	if err := w.takeBulkLock(ctx, t.control); err != nil {
+		return err
+	}
+	t.updating.others.Add(1)
+	t.endBulk()
+	return nil
 }
 
 // takeBulkLock acquires control.bulkLock, a spin lock. It takes the lock over from a dead holder, which is safe because
@@ -162,13 +223,29 @@ func (w *window) takeBulkLock(ctx context.Context, c *controlBlock) error {
 			}
 			free = true
 		}
-		if free && c.bulkLock.CompareAndSwap(holder, uint64(w.localRank)+1) { // sync: bulk
+		if free && c.bulkLock.CompareAndSwap(holder, uint32(w.localRank)+1) { // sync: bulk
 			return nil
 		}
 		if err := w.pause(ctx, &wait); err != nil {
 			return err
 		}
 	}
+}
+
+// tryBeginBulk is beginBulk without the wait, and reports whether it has succeeded.
+func (w *window) tryBeginBulk(t *targetState) bool {
+	c := t.control
+	if !c.bulkLock.CompareAndSwap(0, uint32(w.localRank)+1) { // sync: bulk
+		return false
+	}
+	for i := range c.updaters {
+		if c.updaters[i].areActive() {
+			t.endBulk()
+			return false
+		}
+	}
+	t.raceUpdate()
+	return true
 }
 
 // beginBulk waits until the caller is the only updater of a target. If it succeeds, the caller must call endBulk.
@@ -178,7 +255,7 @@ func (w *window) beginBulk(ctx context.Context, t *targetState) error {
 		return err
 	}
 	for localRank, rank := range w.localPeers {
-		if err := w.awaitUpdaters(ctx, &c.updaters[localRank*cacheLineWords], rank); err != nil {
+		if err := w.awaitUpdaters(ctx, &c.updaters[localRank], rank); err != nil {
 			t.endBulk()
 			return err
 		}
@@ -188,9 +265,9 @@ func (w *window) beginBulk(ctx context.Context, t *targetState) error {
 }
 
 // awaitUpdaters waits until a local peer has stopped using CPU atomics, or is dead.
-func (w *window) awaitUpdaters(ctx context.Context, updaters *atomic.Uint64, rank int) error {
+func (w *window) awaitUpdaters(ctx context.Context, updaters *updaters, rank int) error {
 	wait := backoff.ForMemory()
-	for updaters.Load() != 0 { // sync: updaters
+	for updaters.areActive() {
 		if w.group.HasFailed(rank) {
 			return w.group.Evicted()
 		}
@@ -203,7 +280,7 @@ func (w *window) awaitUpdaters(ctx context.Context, updaters *atomic.Uint64, ran
 
 func (t *targetState) endBulk() {
 	t.raceUpdate()
-	t.control.bulkLock.Store(0) // sync: bulk
+	cpu.StoreRelease(t.control.bulkLock, 0) // sync: bulk
 }
 
 // pause waits for another rank to finish an update, which takes microseconds unless that rank is not running.

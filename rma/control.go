@@ -18,12 +18,22 @@ import (
 //	closing    the target                          the target has called Close, and will release its own slots
 //	bulkLock   any local peer                      1 + the local rank that holds the bulk lock, or 0
 //	slot       its locker; see lockSlot            one request for the ticket lock
-//	updaters   each local peer its own word        how many of that peer's goroutines are using CPU atomics
+//	updaters   each local peer its own cache line  whether that peer's goroutines are using CPU atomics
 type controlBlock struct {
-	tickets, proxies, closing, bulkLock *atomic.Uint64
-	slots                               []lockSlot
-	updaters                            []atomic.Uint64 // one word in each cache line is used
+	tickets, proxies, closing *atomic.Uint64
+	bulkLock                  *atomic.Uint32
+	slots                     []lockSlot
+	updaters                  []updaters // by local rank
 }
+
+// updaters counts a local peer's goroutines that are using CPU atomics on a target.
+type updaters struct {
+	short  atomic.Uint32 // the one that holds window.mu
+	others atomic.Int32
+	_      [cacheLineWords - 1]uint64
+}
+
+func (u *updaters) areActive() bool { return u.short.Load() != 0 || u.others.Load() != 0 } // sync: updaters
 
 const (
 	cacheLineWords = 8
@@ -54,8 +64,8 @@ func (w *window) controlOf(localRank int) *controlBlock {
 	block := elem.Slice[uint64](w.controls)[localRank*w.controlWords():][:w.controlWords()]
 	words := view[atomic.Uint64](block)
 	return &controlBlock{
-		tickets: &words[0], proxies: &words[1], closing: &words[2], bulkLock: &words[cacheLineWords],
+		tickets: &words[0], proxies: &words[1], closing: &words[2], bulkLock: &view[atomic.Uint32](block[cacheLineWords:])[0],
 		slots:    view[lockSlot](block[slotsOffset:][:w.slotCount()*slotWords]),
-		updaters: words[w.updatersOffset():],
+		updaters: view[updaters](block[w.updatersOffset():])[:len(w.localPeers)],
 	}
 }

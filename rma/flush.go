@@ -3,11 +3,14 @@ package rma
 import (
 	"context"
 	"errors"
+
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
 )
 
 // Flush completes this rank's operations on a target, at both the origin and the target, as MPI_Win_flush does. It
 // needs an epoch on the target.
 func (w *Window[T]) Flush(ctx context.Context, target int) error {
+	w.fenceStores()
 	if uint(target) < uint(len(w.targets)) {
 		if t := &w.targets[target]; t.direct && w.isOpen(t) && !w.closing.Load() && !w.group.HasFailed(target) {
 			return nil
@@ -26,6 +29,7 @@ func (w *Window[T]) FlushAll(ctx context.Context) error {
 	if err := w.checkAnyEpoch("FlushAll"); err != nil {
 		return err
 	}
+	w.fenceStores()
 	return w.flushAll(ctx, w.isOpen)
 }
 
@@ -43,8 +47,17 @@ func (w *Window[T]) FlushLocalAll(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// flushOne touches no window memory, so it does not call enter. It has nothing to do for a direct target, on which an
-// operation is complete when its call returns.
+// fenceStores completes the short operations on direct targets. If the caller finds unfenced cleared by another goroutine, its own
+// store to that word has left its CPU, and so has the data before it.
+func (w *window) fenceStores() {
+	if w.unfenced.Load() != 0 {
+		cpu.StoreRelease(&w.unfenced, 0)
+		cpu.Fence()
+	}
+}
+
+// flushOne touches no window memory, so it does not call enter. It has nothing to do for a direct target, for which no
+// request is ever open.
 func (w *window) flushOne(ctx context.Context, call string, rank int, flush func(*window, context.Context, *targetState) error) error {
 	t, err := w.find(rank)
 	switch {

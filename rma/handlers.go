@@ -99,7 +99,8 @@ func (s *server) endPut(put largePut) {
 	}
 }
 
-// refuse answers a request that the server cannot do. If the origin expects no reply, its next flush reports the refusal.
+// refuse answers a request that the server cannot do. If the origin expects no reply, the answer to its next callFlush or
+// callUnlock reports the refusal.
 func (s *server) refuse(origin int, h *header) {
 	switch {
 	case h.Call == callPutLarge:

@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,12 +10,14 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/comm/commtest"
+	"github.com/onecopy-hpc/onecopy/internal/cpu/cputest"
+	"github.com/onecopy-hpc/onecopy/internal/race"
 )
 
 // These tests set up by hand the states that a program passes through only for a moment.
 
 // bulkLength is enough elements for an update to take the bulk lock.
-const bulkLength = maxAtomicElements + 1
+const bulkLength = 9
 
 // onTwoRanks runs test on two ranks that have a window, in which a fence has opened an epoch.
 func onTwoRanks(t *testing.T, nodes int, test func(context.Context, *comm.Comm, *Window[int]) error) {
@@ -153,5 +156,56 @@ func TestAFreeLockNeedsNoGoroutineAtItsTarget(t *testing.T) {
 			t.Error("the lock's proxy has had a goroutine")
 		}
 		return err
+	})
+}
+
+func TestABulkUpdateWaitsForTheAtomicsOfAShortOperation(t *testing.T) {
+	onTwoRanks(t, 1, func(ctx context.Context, world *comm.Comm, w *Window[int]) error {
+		if world.Rank() == 1 {
+			target := w.tryBeginShortAtomics(0, 0, 1)
+			err := errors.Join(world.Barrier(ctx), world.Barrier(ctx))
+			w.endShortAtomics(target)
+			return err
+		}
+		err := world.Barrier(ctx)
+		short, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
+		defer cancel()
+		if err := addInBulk(short, w); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("the bulk update gave %v", err)
+		}
+		return errors.Join(err, world.Barrier(ctx))
+	})
+}
+
+// In each round a rank writes the round's number to the other, flushes, and reads what the other has written. Unless the
+// flush is a memory barrier, both can read an earlier number. The first rounds pass before window.mu is biased.
+func TestAFlushCompletesAPutBeforeTheNextGet(t *testing.T) {
+	if race.Enabled {
+		t.Skip("the test is a data race")
+	}
+	const rounds = 200000
+	commtest.Run(t, 2, func(ctx context.Context, world *comm.Comm) error {
+		w, err := Allocate[int](ctx, world, 1)
+		if err != nil {
+			return err
+		}
+		cputest.Bind(w.rank)
+		err = errors.Join(w.LockAll(ctx), world.Barrier(ctx))
+		seen, number := make([]int, rounds), []int{0}
+		for round := 0; round < rounds && err == nil; round++ {
+			number[0] = round
+			err = cmp.Or(w.Put(ctx, number, 1-w.rank, 0), w.Flush(ctx, 1-w.rank), w.Get(ctx, seen[round:][:1], w.rank, 0))
+			// A short wait for the other rank keeps the two in step.
+			for polls := 0; polls < 50 && err == nil && (polls == 0 || number[0] < round); polls++ {
+				err = w.Get(ctx, number, w.rank, 0)
+			}
+		}
+		err = errors.Join(err, comm.Allreduce(ctx, world, seen, seen, comm.Max))
+		for round, latest := range seen {
+			if latest < round {
+				return fmt.Errorf("in round %d, neither rank saw the other's Put", round)
+			}
+		}
+		return errors.Join(err, w.UnlockAll(ctx), w.Free(ctx))
 	})
 }

@@ -2,15 +2,16 @@ package rma
 
 import (
 	"context"
-	"sync"
 	"time"
+
+	"github.com/onecopy-hpc/onecopy/internal/biased"
 )
 
 // localLock shares a rank's lock on one target among the rank's goroutines. The ticket lock knows only ranks. The first
 // goroutine to call Lock acquires the ticket lock, further readers join without touching it, and the last to call
 // Unlock releases it.
 type localLock struct {
-	mu              sync.Mutex // guards the other fields
+	mu              *biased.Mutex // the window's, which guards the other fields
 	kind            LockKind
 	locks, lockAlls int           // how many calls of Lock, and of LockAll, hold the lock
 	changing        bool          // a goroutine is acquiring or releasing the ticket lock

@@ -63,7 +63,7 @@ func (w *Window[T]) Unlock(ctx context.Context, target int) error {
 	return w.withTarget(target, func(t *targetState) error { return w.unlockRemote(ctx, []*targetState{t}, false) })
 }
 
-// withTarget runs call on one target, between enter and leave. For ProcNull it does nothing.
+// withTarget runs call on one target, between enter and endCall. For ProcNull it does nothing.
 func (w *window) withTarget(rank int, call func(*targetState) error) error {
 	if err := w.enter(); err != nil {
 		return err
@@ -167,7 +167,7 @@ func (w *window) tryLockAll(ctx context.Context) bool {
 	for _, c := range asked {
 		granted := w.awaitGrant(ctx, c.target, c.header) == nil
 		if granted {
-			c.target.openEpochs.Add(1)
+			w.countEpochs(1, c.target)
 			held = append(held, c.target)
 		}
 		c.target.finishChange(granted, true)
@@ -192,7 +192,7 @@ func (w *window) tryLockDirect(t *targetState, kind LockKind, all bool) bool {
 	if taken {
 		h.kind, h.readerBackoff = kind, readerBackoff{}
 		*h.count(all)++
-		t.openEpochs.Add(1)
+		t.countEpoch(1)
 		w.noteLocked()
 	}
 	h.mu.Unlock()
@@ -215,7 +215,7 @@ func (w *window) lock(ctx context.Context, t *targetState, l *lockCall) error {
 		}
 	}
 	if err == nil {
-		t.openEpochs.Add(1)
+		w.countEpochs(1, t)
 		w.noteLocked()
 	}
 	if first {
@@ -272,23 +272,26 @@ func notLocked(t *targetState) error {
 
 // unlockDirect is the body of Unlock and UnlockAll for a direct target. Only the rank's last holder releases the ticket
 // lock. Like tryLockDirect, it does not call enter.
-func (w *window) unlockDirect(t *targetState, all bool) error {
+func (w *window) unlockDirect(t *targetState, all bool) (err error) {
 	h := &t.localLock
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	switch {
 	case w.isClosed():
-		return ErrClosed
+		err = ErrClosed
 	case *h.count(all) == 0:
-		return notLocked(t)
+		err = notLocked(t)
+	default:
+		*h.count(all)--
+		t.countEpoch(-1)
+		if h.locks+h.lockAlls == 0 {
+			w.lockerAt(t).release()
+			h.wakeWaiters()
+		} else {
+			w.fenceStores() // as the release does
+		}
 	}
-	*h.count(all)--
-	t.openEpochs.Add(-1)
-	if h.locks+h.lockAlls == 0 {
-		w.lockerAt(t).release()
-		h.wakeWaiters()
-	}
-	return nil
+	h.mu.Unlock()
+	return err
 }
 
 // unlockRemote is the body of Unlock and UnlockAll for remote targets. Only the rank's last holder releases a ticket lock.
@@ -305,7 +308,7 @@ func (w *window) unlockRemote(ctx context.Context, targets []*targetState, all b
 			errs = append(errs, notLocked(t))
 			continue
 		}
-		t.openEpochs.Add(-1)
+		w.countEpochs(-1, t)
 		if last {
 			started = append(started, w.startUnlock(t))
 		} else {

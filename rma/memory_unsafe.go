@@ -10,8 +10,9 @@ import (
 
 // These fail to compile unless the layouts are as drawn.
 var (
-	_ [slotWords * 8]byte = [unsafe.Sizeof(lockSlot{})]byte{}
-	_ [headerSize]byte    = [unsafe.Sizeof(header{})]byte{}
+	_ [slotWords * 8]byte      = [unsafe.Sizeof(lockSlot{})]byte{}
+	_ [cacheLineWords * 8]byte = [unsafe.Sizeof(updaters{})]byte{}
+	_ [headerSize]byte         = [unsafe.Sizeof(header{})]byte{}
 )
 
 // view returns the same memory as a slice of T.
@@ -53,4 +54,11 @@ func sliceOf[T any](p *T) []T { return unsafe.Slice(p, 1) }
 func element[T comm.Reducible](memory []byte, offset int) *T {
 	var v T
 	return (*T)(unsafe.Pointer(&memory[offset*int(unsafe.Sizeof(v))]))
+}
+
+// elements returns count elements of a part, from an offset on.
+func elements[T comm.Reducible](memory []byte, offset, count int) []T {
+	var v T
+	size := int(unsafe.Sizeof(v))
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(memory[offset*size:][:count*size]))), count)
 }

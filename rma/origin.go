@@ -61,9 +61,12 @@ func (w *window) sendPut(ctx context.Context, t *targetState, offset int, data [
 	if err := w.send(ctx, t, h, nil); err != nil {
 		return err
 	}
-	t.sent.Add(1)
-	// A synchronous send ends only after the server has handled the request, so no later request overtakes the data.
+	// A synchronous send ends only after the data is in the target's part. So no later request overtakes the data, and no flush
+	// has to ask about it.
 	err := w.channel.Send(ctx, bytesOf(data), t.rank, int(h.Reply), transport.Synchronous)
+	if err != nil {
+		t.sent.Add(1)
+	}
 	if ended(ctx, err) || errors.Is(err, comm.ErrCut) {
 		w.sendAsync(bufferFor(header{Call: callEndPut, Offset: int64(h.Reply)}), t.rank, tagRequest)
 	}

@@ -187,15 +187,22 @@ func (l locker) findPredecessor(mine uint64) (ahead int, seen uint64, result out
 	return ahead, seen, outcome{}
 }
 
-// waitFor waits until the state of the slot ahead may no longer be the state seen. It spins briefly, for less time
-// than a message would take, and then waits in a receive. The receive spins, yields and sleeps by the policy of package
-// backoff, and unlike this function it knows whether the CPU is oversubscribed.
+// spinsBeforePolling lasts for about as long as a holder on another CPU takes for a short update.
+const spinsBeforePolling = 200
+
+// waitFor waits until the state of the slot ahead may no longer be the state seen. It first watches that slot, by the policy
+// of package backoff, and then sleeps in a receive. With a server it only spins before that, since the goroutines of
+// lock proxies may need the CPU.
 func (l locker) waitFor(ctx context.Context, mine uint64, ahead int, seen uint64) error {
 	w, other := l.window, &l.target.control.slots[ahead].state
-	for range 200 {
-		if other.Load() != seen {
+	changed := func() bool { return other.Load() != seen }
+	for range spinsBeforePolling {
+		if changed() {
 			return nil
 		}
+	}
+	if w.server == nil && w.group.PollBriefly(changed) {
+		return nil
 	}
 	l.slot().waitsFor.Store(uint32(ahead) + 1) // sync: waits-for
 	var wakeErr error

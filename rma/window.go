@@ -24,6 +24,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/backoff"
+	"github.com/onecopy-hpc/onecopy/internal/biased"
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/group"
@@ -59,13 +60,18 @@ type window struct {
 
 	lifetime    context.Context // ends at Close
 	endLifetime context.CancelFunc
-	// activeCalls counts the calls that may touch the memory. Close adds closedMark, and waits for them to leave.
+	// mu guards each target's localLock, and the writes to its openEpochs. A short operation on a direct target holds it too,
+	// in place of counting in activeCalls. Its holder waits for no other rank, and Close takes it before it unmaps anything.
+	// It comes before the engine's lock, so no handler may take it.
+	mu biased.Mutex
+	// activeCalls counts the other calls that may touch the memory. Close adds closedMark, and waits for them to leave.
 	activeCalls atomic.Int64
 	closing     atomic.Bool
+	// unfenced is 1 after a short Put or bulk update. Every other operation ends with an atomic instruction, which completes its stores.
+	unfenced atomic.Uint32
 
 	fenced     atomic.Bool   // a fence has opened an epoch on every target
 	replyCount atomic.Uint32 // makes the tags of replies unique
-	syncWord   atomic.Uint32
 	epochs
 }
 
@@ -80,11 +86,11 @@ type targetState struct {
 	// These fields are set only for a direct target.
 	memory   []byte
 	control  *controlBlock
-	updating *atomic.Uint64 // this rank's word in control.updaters
+	updating *updaters // this rank's entry in control.updaters
 
 	raceState
 
-	openEpochs atomic.Int32 // how many epochs this rank has open on the target, not counting a fence's
+	openEpochs atomic.Uint32 // how many epochs this rank has open on the target, not counting a fence's
 	startState
 	localLock
 	remoteState
@@ -94,7 +100,7 @@ type targetState struct {
 const closedMark = math.MinInt64 / 2
 
 // enter registers a call that may touch the window's memory, so that Close does not unmap the memory under it. If enter
-// succeeds, the caller must call leave.
+// succeeds, the caller must call endCall.
 func (w *window) enter() error {
 	if w.activeCalls.Add(1) < 0 || w.isClosed() {
 		w.endCall()
@@ -106,7 +112,7 @@ func (w *window) enter() error {
 // isClosed reports whether Close has been called, on this window or on the shared window under it.
 func (w *window) isClosed() bool { return w.closing.Load() || w.borrowed != nil && w.borrowed.Closed() }
 
-// endCall undoes enter. Its atomic add is also the memory barrier that completes a direct operation.
+// endCall undoes enter.
 func (w *window) endCall() { w.activeCalls.Add(-1) }
 
 // find returns the state of a target. For ProcNull it returns nil and no error.
@@ -120,24 +126,46 @@ func (w *window) find(rank int) (*targetState, error) {
 	return nil, &BadRankError{Rank: rank, Size: len(w.targets)}
 }
 
-// begin is enter for an operation on count elements, with all of the operation's checks. If it returns a target, the
-// caller must call leave. This function is the fast path, and beginSlow handles everything else.
-func (w *window) begin(call string, rank, offset, count int, updates bool) (*targetState, error) {
-	if w.activeCalls.Add(1) > 0 && w.borrowed == nil && uint(rank) < uint(len(w.targets)) {
-		if t := &w.targets[rank]; uint(offset) <= uint(t.length) && count <= t.length-offset && !t.readOnly &&
-			w.isOpen(t) && !w.group.HasFailed(rank) {
-			return t, nil
-		}
+// maxShort is the most bytes of a short operation. In a longer one, the two atomic instructions of enter and endCall hardly count.
+const maxShort = 16 * size.KiB
+
+// tryBeginShort is the fast path of begin, for a short operation on a direct target. If it returns a target, the caller holds
+// w.mu. Otherwise the caller uses begin, which also finds any error.
+func (w *window) tryBeginShort(rank, offset, count int) *targetState {
+	if uint(rank) >= uint(len(w.targets)) {
+		return nil
 	}
-	w.endCall()
-	return w.beginSlow(call, rank, offset, count, updates)
+	t := &w.targets[rank]
+	if !t.direct || t.readOnly || uint(offset) > uint(t.length) || count > t.length-offset || count*w.elemSize > maxShort || !w.mu.TryLock() {
+		return nil
+	}
+	if w.isOpen(t) && !w.isClosed() && !w.group.HasFailed(rank) {
+		return t
+	}
+	w.mu.Unlock()
+	return nil
 }
 
 // isOpen reports whether this rank has an epoch open on a target.
 func (w *window) isOpen(t *targetState) bool { return t.openEpochs.Load() != 0 || w.fenced.Load() }
 
-// beginSlow makes the checks of begin one at a time, to find which error applies, if any.
-func (w *window) beginSlow(call string, rank, offset, count int, updates bool) (*targetState, error) {
+// countEpoch adds 1 or -1 to the epochs that are open on a target. The caller holds window.mu.
+func (t *targetState) countEpoch(delta int) {
+	cpu.StoreRelease(&t.openEpochs, t.openEpochs.Load()+uint32(delta))
+}
+
+// countEpochs is countEpoch on each of some targets, for a caller that does not hold w.mu.
+func (w *window) countEpochs(delta int, targets ...*targetState) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, t := range targets {
+		t.countEpoch(delta)
+	}
+}
+
+// begin is enter for an operation on count elements, with all of the operation's checks. If it returns a target, the
+// caller must call endCall.
+func (w *window) begin(call string, rank, offset, count int, updates bool) (*targetState, error) {
 	if err := w.enter(); err != nil {
 		return nil, err
 	}
@@ -192,6 +220,12 @@ func (w *Window[T]) Len(rank int) (int, error) {
 // Put copies src to a target's part, as MPI_Put does. The caller may reuse src on return. The target has the data after
 // a flush or the end of the epoch.
 func (w *Window[T]) Put(ctx context.Context, src []T, target, offset int) error {
+	if t := w.tryBeginShort(target, offset, len(src)); t != nil {
+		copy(t.memory[offset*w.elemSize:], elem.Bytes(src))
+		cpu.StoreRelease(&w.unfenced, 1)
+		w.mu.Unlock()
+		return nil
+	}
 	t, err := w.begin("Put", target, offset, len(src), true)
 	if t == nil {
 		return err
@@ -231,6 +265,9 @@ func (w *Window[T]) Get(ctx context.Context, dst []T, target, offset int) error 
 	if mappings.IsReadOnly(elem.Bytes(dst)) {
 		return mappings.ErrReadOnly
 	}
+	if w.tryGetShort(elem.Bytes(dst), target, offset, len(dst)) {
+		return nil
+	}
 	t, err := w.begin("Get", target, offset, len(dst), false)
 	if t == nil {
 		return err
@@ -245,12 +282,25 @@ func (w *Window[T]) Get(ctx context.Context, dst []T, target, offset int) error 
 	return err
 }
 
+// tryGetShort is the fast path of a Get of count elements, and reports whether it has done that Get.
+func (w *window) tryGetShort(dst []byte, target, offset, count int) bool {
+	t := w.tryBeginShort(target, offset, count)
+	if t != nil {
+		copy(dst, t.memory[offset*w.elemSize:])
+		w.mu.Unlock()
+	}
+	return t != nil
+}
+
 // Rget starts a Get and returns, so that many can be in progress at once. Do not touch dst until the request has
 // finished, or a flush or the end of the epoch has completed it. Rget itself blocks, until ctx ends, only if flow
 // control holds back messages to the target.
 func (w *Window[T]) Rget(ctx context.Context, dst []T, target, offset int) Request {
 	if mappings.IsReadOnly(elem.Bytes(dst)) {
 		return Request{err: mappings.ErrReadOnly}
+	}
+	if w.tryGetShort(elem.Bytes(dst), target, offset, len(dst)) {
+		return Request{}
 	}
 	t, err := w.begin("Rget", target, offset, len(dst), false)
 	if t == nil {
@@ -273,12 +323,7 @@ func (w *Window[T]) Rput(ctx context.Context, src []T, target, offset int) Reque
 }
 
 // Sync is a memory barrier, as MPI_Win_sync is. Only a rank that polls or signals through Local needs it.
-func (w *Window[T]) Sync() {
-	// On arm64 the store is a release and the load an acquire, and the CPU keeps the two in order. Together they make a
-	// full barrier.
-	w.syncWord.Store(0)
-	w.syncWord.Load()
-}
+func (w *Window[T]) Sync() { cpu.Fence() }
 
 // Free completes this rank's operations, waits until every live rank has called it too, and closes the window,
 // even if ctx ends first. With a lock, Start or Post still open it is an error, and does nothing.
@@ -325,13 +370,13 @@ func (w *window) release(freed bool) error {
 	for w.activeCalls.Load() != closedMark {
 		wait.Pause()
 	}
+	w.mu.Lock()
 	for _, rank := range w.localPeers {
 		if t := &w.targets[rank]; t.control != nil {
-			t.localLock.mu.Lock() // see tryLockDirect
 			w.lockerAt(t).abandon()
-			t.localLock.mu.Unlock()
 		}
 	}
+	w.mu.Unlock()
 	for _, release := range w.owned {
 		errs = append(errs, release(freed))
 	}
