@@ -113,7 +113,7 @@ func recvNew[T any](ctx context.Context, channel *transport.Channel, src, tag in
 	}
 	var buf []T
 	status, err := channel.RecvNew(ctx, int(datatype), func(size int) []byte {
-		buf = make([]T, size/elem.Size[T]())
+		buf = elem.MakeUninitialized[T](size / elem.Size[T]())
 		return elem.Bytes(buf)
 	}, src, tag)
 	if err != nil {

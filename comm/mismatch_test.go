@@ -161,6 +161,8 @@ func TestRanksThatChooseDifferentAlgorithmsFindTheMismatch(t *testing.T) {
 	// An Allreduce of these lengths uses the slots, one step or one owner, and 1, 2, 3 and 5 owners.
 	run(collectives, []setting{{"shm", 0}, {"shm", comm.DefaultRecvBudget}}, 5, 12, 1, 40, 300, 4100, 6200, 10300)
 	run(collectives, []setting{{"shuffled", 0}}, severalRanks, 2, 1, unforwarded)
+	// Across nodes, a short ReduceScatter is an Allreduce, and a long one is not.
+	run([]collective{collectiveNamed("ReduceScatter")}, []setting{{"mixed", 0}}, 6, 8, 1, 2, 400)
 	run([]collective{collectiveNamed("Gather"), collectiveNamed("Scatter")}, []setting{{"shm", 0}}, manyRanks, 6, 1, unforwarded)
 }
 

@@ -95,8 +95,10 @@ func TestIallreduceGivesTheResultOfAllreduce(t *testing.T) {
 	t.Parallel()
 	ordered := comm.NewOp(func(a, b int64) int64 { return 31*a + b }) // shows any change in the order of combining
 	runIn(t, settings(tinyBudget), 7, func(r *rank) {
-		r.SetSegmentSize(2048)
-		for round, length := range []int{0, 1, 40, 700, 4096} {
+		for round, length := range []int{7000, 32768, 0, 1, 40, 700, 4096} {
+			if length == 0 { // the first two have 3 and 7 owners within a node
+				r.SetSegmentSize(2048)
+			}
 			want, got := make([]int64, length), pattern(r.Rank(), length)
 			r.must(comm.Allreduce(r.ctx, r.Comm, got, want, ordered))
 			turn := (3*r.Rank() + round) % r.Size()

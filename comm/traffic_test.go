@@ -28,7 +28,8 @@ func trafficLimits(ranks int) []trafficLimit {
 		{"Scatter", 1, 9, ranks},
 		{"Allgather", 1, 2*log + 1, 2 * ranks},
 		{"Alltoall", 1, log + 1, (log + 1) * ranks / 2},
-		{"ReduceScatter", 1, (log + 1) + (2*log + 1), ranks}, // a barrier that compares the operators comes first
+		{"ReduceScatter", 1, log + 1, (log + 1) * ranks},
+		{"ReduceScatter", 64, (log + 1) + (2*log + 1), ranks}, // a barrier that compares the operators comes first
 		{"Scan", 1, log + 1, log + 1},
 	}
 }

@@ -9,8 +9,14 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// minChunk is the fewest bytes that are worth an owner of their own, who costs two messages with every other rank.
-const minChunk = 16 * size.KiB
+// minChunk returns the fewest bytes that are worth an owner of their own, who costs two messages with every other rank.
+// A user-defined operator is a call for each element, and takes about ten times as long as a predefined one.
+func minChunk(kind reduce.Kind) int {
+	if kind == reduce.Custom {
+		return 2 * size.KiB
+	}
+	return 16 * size.KiB
+}
 
 // Allreduce gives every rank the reduction of all ranks' data.
 func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, recv []byte, kind reduce.Kind, combine Combiner) error {
@@ -23,7 +29,7 @@ func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, 
 	case s.fitsSlots(len(send)):
 		s.reduceSlots(send, recv, 0, combine)
 	case q.layout.flat:
-		s.allreduceFlat(send, recv, combine)
+		s.allreduceFlat(send, recv, minChunk(kind), combine)
 	case q.layout.ranks == nil || s.agreesOnOperator():
 		for l := q.layoutFor(kind); s.hasSegment(); s.segment++ {
 			segment := s.beginSegment(len(send), s.segmentSize())
@@ -35,9 +41,9 @@ func (q *Sequence) Allreduce(ctx context.Context, datatype elem.Datatype, send, 
 
 // allreduceFlat takes one step if the data is so short that every rank can reduce all of it, and otherwise two for each
 // segment.
-func (s *callState) allreduceFlat(send, recv []byte, combine Combiner) {
+func (s *callState) allreduceFlat(send, recv []byte, leastChunk int, combine Combiner) {
 	others, segmentSize := s.size-1, s.wholeElements(s.size*s.sequence.layout.segmentSize)
-	if others*others*len(send) < 2*minChunk && len(send) <= segmentSize && !s.prefersRoot(s.size*len(send)) {
+	if others*others*len(send) < 2*leastChunk && len(send) <= segmentSize && !s.prefersRoot(s.size*len(send)) {
 		s.startMulticast(send, s.sequence.otherRanks())
 		s.reduceFromAll(s.slice(send, span{0, len(send)}), s.slice(recv, span{0, len(send)}), elem.Overlap(send, recv), combine)
 		s.waitAll()
@@ -45,16 +51,16 @@ func (s *callState) allreduceFlat(send, recv []byte, combine Combiner) {
 	}
 	for ; s.hasSegment(); s.segment++ {
 		segment := s.beginSegment(len(send), segmentSize)
-		s.allreduceByOwners(s.slice(send, segment), s.slice(recv, segment), combine)
+		s.allreduceByOwners(s.slice(send, segment), s.slice(recv, segment), leastChunk, combine)
 	}
 }
 
 // allreduceByOwners is a reduce-scatter and an allgather of one step each. The data is cut into chunks for the first
 // ranks, their owners. Each owner reduces its chunk and multicasts the result. Long data has a chunk for every rank.
 // Rank 0 is always an owner, and the only one of short data.
-func (s *callState) allreduceByOwners(send, recv []byte, combine Combiner) {
+func (s *callState) allreduceByOwners(send, recv []byte, leastChunk int, combine Combiner) {
 	elements := len(send) / s.elem
-	owners := max(min(len(send)/minChunk, elements, s.size), 1)
+	owners := max(min(len(send)/leastChunk, elements, s.size), 1)
 	chunk := func(buf []byte, owner int) []byte {
 		return s.slice(buf, span{elements * owner / owners * s.elem, elements * (owner + 1) / owners * s.elem})
 	}

@@ -8,6 +8,7 @@
 //	               and allgather
 //	Allgather      slots, or multicast                 gather tree, Bruck's allgather, broadcast tree. 2 ranks: direct
 //	ReduceScatter  slots, or direct                    barrier, reduce tree, recursive halving, scatter tree. 2 ranks: direct
+//	                                                   Up to 16 KiB in all: as Allreduce
 //	Alltoall       slots, or direct                    direct. From 9 ranks, parts of up to 256 bytes: Bruck's algorithm
 //	Alltoallv      direct                              direct
 //	Scan, Exscan   pipelined chain                     pipelined chain. From 9 ranks: Brent-Kung

@@ -91,7 +91,7 @@ func (s *callState) waitOrSuspend(request transport.Request) (transport.Status, 
 	return status, err
 }
 
-// smallAllgatherOnce exchanges data through the slots with the ranks that have posted already, unless an earlier run has done so.
+// smallAllgatherOnce exchanges data through the slots with the ranks that post at about the same time, unless an earlier run has done so.
 func (s *callState) smallAllgatherOnce(send, all []byte) (byMessage uint32) {
 	entry, isNew := s.journal.step()
 	if isNew {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
+	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -38,10 +39,26 @@ func (s *callState) reduceScatter(send, recv []byte, byRank parts, kind reduce.K
 		s.reduceSlots(send, recv, byRank.start(s.rank), combine)
 	case s.prefersRoot(s.size * len(send)):
 		s.reduceScatterThroughRoot(send, recv, byRank, combine)
+	case s.prefersAllreduce(len(send), kind):
+		sum := s.collectedBytes(len(send))
+		s.allreduceThroughLeaders(&s.sequence.layout, s.slice(send, span{0, len(send)}), s.slice(sum, span{0, len(sum)}), combine)
+		copy(recv, s.partOf(sum, byRank, s.rank))
 	default:
 		s.reduceScatterSegments(send, recv, byRank, kind, combine)
 	}
 }
+
+// maxByAllreduce is the most data for which an Allreduce takes less time than a barrier and a reduce-scatter do.
+const maxByAllreduce = 16 * size.KiB
+
+// prefersAllreduce reports whether every rank is to get the whole reduction, and keep its own part. That takes the very
+// messages of the barrier with which reduceScatterSegments starts, so ranks that choose differently find the mismatch.
+func (s *callState) prefersAllreduce(length int, kind reduce.Kind) bool {
+	q := s.sequence
+	return !s.scattersDirectly() && length <= min(maxByAllreduce, q.layout.segmentSize) && q.layoutFor(kind) == &q.layout
+}
+
+func (s *callState) scattersDirectly() bool { return s.sequence.layout.flat || s.size == 2 }
 
 // reduceScatterThroughRoot reduces all parts on rank 0, which scatters them.
 func (s *callState) reduceScatterThroughRoot(send, recv []byte, byRank parts, combine Combiner) {
@@ -62,7 +79,7 @@ func (s *callState) reduceScatterThroughRoot(send, recv []byte, byRank parts, co
 // reduceScatterSegments reduces the same range of every part in each segment.
 func (s *callState) reduceScatterSegments(send, recv []byte, byRank parts, kind reduce.Kind, combine Combiner) {
 	l := &s.sequence.layout
-	direct := l.flat || s.size == 2
+	direct := s.scattersDirectly()
 	self, longest, segmentSize := s.rank, byRank.longest(), s.segmentSize()
 	var byPosition parts
 	if !direct {

@@ -50,6 +50,16 @@ func (s *callState) scratchBytes(n int) []byte {
 	return elem.Bytes(s.scratch.words)[:n]
 }
 
+// collectedBytes returns memory for a short result of which the caller needs only a part, or only the reduction. It belongs
+// to the communicator, and is not that of scratchBytes.
+func (s *callState) collectedBytes(n int) []byte {
+	q := s.sequence
+	if len(q.collected) < n {
+		q.collected = elem.Bytes(make([]uint64, n/4+1)) // twice as much, for a series of growing lengths
+	}
+	return q.collected[:n]
+}
+
 func borrowScratch() *scratch {
 	if idle := idleScratch.Swap(nil); idle != nil {
 		return idle

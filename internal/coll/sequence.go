@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/group"
 	"github.com/onecopy-hpc/onecopy/internal/lane"
 	"github.com/onecopy-hpc/onecopy/internal/race"
@@ -42,7 +43,7 @@ type Sequence struct {
 	// These are made on first use, and kept so that a collective need not allocate.
 	rankOrder    *layout  // see layoutFor
 	up, down     tree     // the last trees that data went up and down
-	collected    []byte   // the result of collectSlots
+	collected    []byte   // see collectedBytes
 	offsets      [2][]int // see newOffsets
 	shortScratch []byte   // see scratchBytes
 	others       []int    // the result of otherRanks
@@ -112,7 +113,7 @@ func (q *Sequence) acquire(what Call) error {
 	return nil
 }
 
-func (q *Sequence) release() { q.running.Store(0) }
+func (q *Sequence) release() { cpu.StoreRelease(&q.running, 0) }
 
 // fail makes all later collectives fail. It closes the channel, so that the ranks that wait for this rank fail too.
 func (q *Sequence) fail(cause error) {

@@ -1,7 +1,6 @@
 package coll
 
 import (
-	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/lane"
 )
 
@@ -47,11 +46,7 @@ func (s *callState) allgatherByMessages(ranks uint32, send, all []byte) {
 
 // collectSlots returns every rank's send, in rank order. The result is valid until the next collective, if s is ok.
 func (s *callState) collectSlots(send []byte) []byte {
-	q := s.sequence
-	if q.collected == nil {
-		q.collected = elem.Bytes(make([]uint64, s.size*lane.MaxSlotPayload/8))
-	}
-	all := q.collected[:s.size*len(send)]
+	all := s.collectedBytes(s.size * len(send))
 	s.allgatherSlots(send, all)
 	copy(all[s.rank*len(send):], send)
 	return all

@@ -56,3 +56,12 @@ func TestTypesThatShareACacheSlotAreToldApart(t *testing.T) {
 		t.Error("string was accepted with the cached result of int8")
 	}
 }
+
+func TestAnUninitializedSliceIsAlignedAndItsOwn(t *testing.T) {
+	for _, n := range []int{0, 1, 15, 16, 17, 100000} {
+		a, b := MakeUninitialized[complex128](n), MakeUninitialized[complex128](n)
+		if len(a) != n || cap(a) != n || Address(Bytes(a))%8 != 0 || Overlap(Bytes(a), Bytes(b)) {
+			t.Errorf("for %d elements: length %d and capacity %d, at %p and %p", n, len(a), cap(a), a, b)
+		}
+	}
+}

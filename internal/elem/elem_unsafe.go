@@ -2,6 +2,7 @@ package elem
 
 import (
 	"fmt"
+	"strings"
 	"unsafe"
 )
 
@@ -9,6 +10,12 @@ import (
 func Size[T any]() int {
 	var zero T
 	return int(unsafe.Sizeof(zero))
+}
+
+// Align returns the alignment of T.
+func Align[T any]() int {
+	var zero T
+	return int(unsafe.Alignof(zero))
 }
 
 // Bytes returns the memory of s as bytes, without copying. T must have passed Check.
@@ -36,3 +43,16 @@ func Address(b []byte) uintptr {
 
 // typeKey returns the address of the descriptor of a value's type, which is the first word of an interface.
 func typeKey(value any) uintptr { return *(*uintptr)(unsafe.Pointer(&value)) }
+
+// MakeUninitialized is make([]T, n) without the zeroing, for a caller that writes all of it before anybody reads it.
+// T must have passed Check.
+func MakeUninitialized[T any](n int) []T {
+	const minBytes = 256 // from this size on, an allocation is aligned for every type
+	if n*Size[T]() < minBytes {
+		return make([]T, n)
+	}
+	var room strings.Builder // the one way in which the standard library hands out such memory
+	room.Grow(n * Size[T]())
+	room.WriteByte(0) // an empty string need not point to its memory
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.StringData(room.String()))), n)
+}

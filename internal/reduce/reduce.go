@@ -67,8 +67,8 @@ func (op Op) String() string { return names[op.kind] }
 // IsFloat reports whether T is a floating-point or complex type.
 func IsFloat[T Reducible]() bool { return T(1)/2 != 0 }
 
-// IsComplex reports whether T is a complex type. For an integer type it costs nothing.
-func IsComplex[T Reducible]() bool { return IsFloat[T]() && numberKind[T]() >= reflect.Complex64 }
+// IsComplex reports whether T is a complex type, which unlike a float is aligned to half its size. The compiler works that out.
+func IsComplex[T Reducible]() bool { return IsFloat[T]() && elem.Align[T]() < elem.Size[T]() }
 
 func numberKind[T Reducible]() reflect.Kind { return reflect.TypeFor[T]().Kind() }
 
@@ -97,6 +97,9 @@ const vectorStep = 128
 func Apply[T Reducible](op Op, dst, a, b []T) {
 	if len(dst)*elem.Size[T]() >= vectorStep {
 		done := applyVectors(op.kind, dst, a[:len(dst)], b[:len(dst)])
+		if done == len(dst) {
+			return
+		}
 		dst, a, b = dst[done:], a[done:], b[done:]
 	}
 	applyPortable(op, dst, a, b)
