@@ -10,7 +10,7 @@ import (
 )
 
 // Move gives a segment that is mapped for writing new addresses, and returns its bytes there. The old addresses become
-// inaccessible, as after Close, and the new ones are aligned only to a page. Move needs Linux 5.13. If it fails, close
+// inaccessible, as after Close, and the new ones are aligned as those of Map are. Move needs Linux 5.13. If it fails, close
 // the segment.
 func (s *Segment) Move() ([]byte, error) {
 	s.mu.Lock()

@@ -57,7 +57,8 @@ func (w *Window[T]) allocate(ctx context.Context, c *comm.Comm, localLen int, op
 		key.TrailerBytes = o.RMA.TrailerBytes
 		invalid = errors.Join(invalid, o.RMA.Invalid)
 	}
-	w.memory.segment, w.memory.bytes = private.Of(c).Spares.Take(key)
+	spare := private.Of(c).Spares.Take(key)
+	w.memory = memory{spare.Segment, spare.Bytes}
 	if file, _ := mappings.FileOf(w.memory.bytes); file != nil {
 		mine.SpareID = file.ID
 	}
@@ -76,12 +77,15 @@ func (w *Window[T]) allocate(ctx context.Context, c *comm.Comm, localLen int, op
 	w.parts = a.parts
 	gclimit.Taken(w.parts.bytes()) // all ranks have now reserved their parts
 	w.pageSize = mainPageSize(w.parts.bytes(), hugeBytes)
+	if a.haveSameSpare() {
+		w.pageSize = spare.PageSize
+	}
 	if o.RMA != nil {
 		a.fillRMA(o.RMA)
 		o.RMA.Release = w.release
 	}
-	// A spare segment has no name, small pages and no special alignment, and zeroing it would fill a lazy window.
-	if !o.Named && hugeBytes == 0 && o.Alignment <= os.Getpagesize() && (!o.Lazy || w.parts.bytes() == 0) {
+	// A spare segment has no name, no special alignment and no pages from the pool, and zeroing it would fill a lazy window.
+	if !o.Named && o.HugePages != shm.HugePagesRequired && o.Alignment <= os.Getpagesize() && (!o.Lazy || w.parts.bytes() == 0) {
 		w.spareKey = &key
 	}
 	w.memory.bytes, w.unwatch, err = race.Watch(w.memory.segment.File(), w.memory.bytes)
@@ -97,7 +101,7 @@ type allocation struct {
 	memory    *memory // the window's, which closes it even if the allocation fails
 }
 
-// run gives every rank its mapping, and returns how much of this node's window is in huge pages.
+// run gives every rank its mapping, and returns how much of a new segment is in huge pages.
 func (a *allocation) run(ctx context.Context, alignment int) (hugeBytes int, err error) {
 	partBytes := make([]int, len(a.ranks))
 	for i, rank := range a.ranks {

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"github.com/onecopy-hpc/onecopy/comm"
+	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/private"
 	"github.com/onecopy-hpc/onecopy/internal/spares"
@@ -39,8 +40,7 @@ type Window[T any] struct {
 	spareKey   *spares.Key // nil if Free must not keep the segment for a later window
 	unwatch    func()      // ends the race detector's view; nil until the window is allocated
 
-	closed   atomic.Bool
-	syncWord atomic.Uint32
+	closed atomic.Bool
 }
 
 // Local returns this rank's part, or nil after Close.
@@ -113,12 +113,7 @@ func (w *Window[T]) view(part span) []T {
 
 // Sync is a memory barrier, as MPI_Win_sync is: the caller's earlier loads and stores take effect before its later
 // ones. It waits for no other rank. Only ranks that signal through the window itself need it.
-func (w *Window[T]) Sync() {
-	// On arm64 the store is a release and the load an acquire, and the CPU keeps the two in order. Together they make a
-	// full barrier.
-	w.syncWord.Store(0)
-	w.syncWord.Load()
-}
+func (w *Window[T]) Sync() { cpu.Fence() }
 
 // Fence waits for all the window's ranks, as MPI_Win_fence does. Afterwards each rank sees what all ranks stored before
 // it.
@@ -153,7 +148,7 @@ func (w *Window[T]) release(freed bool) error {
 	}
 	var err error
 	if freed && w.spareKey != nil {
-		err = private.Of(w.comm).Spares.Put(*w.spareKey, w.memory.segment)
+		err = private.Of(w.comm).Spares.Put(*w.spareKey, w.memory.segment, w.pageSize)
 	} else {
 		err = w.memory.close()
 	}

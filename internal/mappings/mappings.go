@@ -1,6 +1,6 @@
 // Package mappings maps shared memory, and records which of this process's addresses are shared, read-only or closed.
 // It uses that record to explain a segmentation fault, for which Go's runtime reports only the address. It is safe for
-// concurrent use, and no lookup takes a lock.
+// concurrent use.
 package mappings
 
 import (
@@ -33,14 +33,20 @@ type File struct {
 	Closes *atomic.Uint32 // see sharedbuf.CloseCount; nil if the file has none
 }
 
-// list holds disjoint regions, sorted by address. It is copy-on-write: each change publishes a new slice, so readers take no
-// lock.
-type list struct{ regions atomic.Pointer[[]*region] }
+// list holds disjoint regions, sorted by address. Unless it is inPlace, it is copy-on-write: each change publishes a new
+// slice, so readers take no lock.
+type list struct {
+	regions atomic.Pointer[[]*region]
+	// inPlace is for a long list that changes often, whose readers hold mu. The signal handler cannot, and so it may overlook
+	// a region that another goroutine is moving.
+	inPlace bool
+}
 
 var (
-	mu                       sync.Mutex // held by writers
-	shared, readOnly, closed list
-	installHandler           sync.Once
+	mu               sync.Mutex // held by writers
+	shared, readOnly list
+	closed           = list{inPlace: true}
+	installHandler   sync.Once
 )
 
 // ErrReadOnly is returned by a call that is asked to write to a read-only buffer: see IsReadOnly.
@@ -52,7 +58,11 @@ func IsReadOnly(buffer []byte) bool {
 }
 
 // IsClosed reports whether a buffer starts in memory that was closed recently.
-func IsClosed(buffer []byte) bool { return closed.find(elem.Address(buffer)) != nil }
+func IsClosed(buffer []byte) bool {
+	mu.Lock()
+	defer mu.Unlock()
+	return closed.find(elem.Address(buffer)) != nil
+}
 
 // FileOf returns the file in which all of a buffer lies, and the buffer's offset in it. It returns nil for private memory.
 func FileOf(buffer []byte) (file *File, offset uint64) {
@@ -192,7 +202,15 @@ func (l *list) replace(memory []byte, others ...*region) {
 	if first == last && len(others) == 0 {
 		return
 	}
-	regions = slices.Concat(regions[:first], others, regions[last:])
+	if length := len(regions) - (last - first) + len(others); l.inPlace && length <= cap(regions) {
+		// slices.Replace would leave nil pointers where the signal handler may be reading.
+		after := regions[last:]
+		regions = regions[:length]
+		copy(regions[first+len(others):], after)
+		copy(regions[first:], others)
+	} else {
+		regions = slices.Concat(regions[:first], others, regions[last:])
+	}
 	if len(regions) == 0 {
 		l.regions.Store(nil)
 		return

@@ -3,6 +3,7 @@ package mappings
 import (
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -125,5 +126,36 @@ func TestTheRecordOfABufferEndsWithItsMapping(t *testing.T) {
 	forget()
 	if !IsClosed(all[1]) {
 		t.Error("forgetting the buffer has removed a later record at its address")
+	}
+}
+
+func TestClosingAMappingCopiesNoListOfTheOthers(t *testing.T) {
+	all := pages(t, 200)
+	random := rand.New(rand.NewPCG(1, 2))
+	isClosed := make([]bool, len(all))
+	for _, mapping := range all {
+		SetClosed(mapping)
+	}
+	for _, mapping := range all[1:] {
+		Forget(mapping)
+	}
+	isClosed[0] = true
+	array := &closed.load()[0]
+	for range 2000 {
+		i := 1 + random.IntN(len(all)-1)
+		if isClosed[i] {
+			Forget(all[i])
+		} else {
+			SetClosed(all[i])
+		}
+		isClosed[i] = !isClosed[i]
+	}
+	for i, mapping := range all {
+		if IsClosed(mapping) != isClosed[i] {
+			t.Errorf("page %d is closed: %v", i, !isClosed[i])
+		}
+	}
+	if &closed.load()[0] != array {
+		t.Error("the list has been copied")
 	}
 }

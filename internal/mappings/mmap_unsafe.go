@@ -1,7 +1,9 @@
 package mappings
 
 import (
+	"errors"
 	"os"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -28,30 +30,33 @@ func SpareAddresses() uint64 {
 // inaccessible are the mmap flags that reserve addresses and take no memory.
 const inaccessible = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
 
-// MapAligned maps whole pages of a file, at a multiple of HugePageSize if the file can hold a huge page. The kernel
-// uses huge pages only in such a mapping, and does not align it by itself. So MapAligned reserves a larger range, maps
-// the file inside it, and unmaps the rest.
+// MapAligned maps whole pages of a file, at a multiple of HugePageSize if the file can hold a huge page.
 func MapAligned(fd, length, protection int) ([]byte, error) {
-	slack := 0
-	if length >= HugePageSize {
-		slack = HugePageSize - pageSize
-	}
-	area, err := mmap(-1, nil, length+slack, unix.PROT_NONE, inaccessible)
+	area, err := reserveAligned(length)
 	if err != nil {
 		return nil, err
 	}
-	start := 0
-	if slack > 0 {
-		start = int(-uintptr(unsafe.Pointer(&area[0])) % uintptr(HugePageSize))
-	}
-	mapping, err := mmap(fd, unsafe.Pointer(&area[start]), length, protection, unix.MAP_SHARED|unix.MAP_FIXED)
+	mapping, err := mmap(fd, unsafe.Pointer(&area[0]), length, protection, unix.MAP_SHARED|unix.MAP_FIXED)
 	if err != nil {
 		Unmap(area)
+	}
+	return mapping, err
+}
+
+// reserveAligned reserves addresses, at a multiple of HugePageSize if they can hold a huge page. The kernel uses huge
+// pages only in such a mapping, and does not align it by itself. So reserveAligned takes a larger range, and unmaps the rest.
+func reserveAligned(length int) ([]byte, error) {
+	if length < HugePageSize {
+		return mmap(-1, nil, length, unix.PROT_NONE, inaccessible)
+	}
+	area, err := mmap(-1, nil, length+HugePageSize-pageSize, unix.PROT_NONE, inaccessible)
+	if err != nil {
 		return nil, err
 	}
+	start := int(-uintptr(unsafe.Pointer(&area[0])) % uintptr(HugePageSize))
 	Unmap(area[:start])
 	Unmap(area[start+length:])
-	return mapping, nil
+	return area[start:][:length], nil
 }
 
 // MapAt maps whole pages of a file at an address. It fails with EEXIST if any of the addresses is in use, or does not exist here.
@@ -85,11 +90,33 @@ func MakeInaccessible(mapping []byte) error {
 	return err
 }
 
+// cannotMoveAligned is set once mremap has failed to move to a reserved area, as it does before Linux 5.13. The kernel may
+// have unmapped that area, and another mapping may be there by now. So the area is left alone, and no further one is lost.
+var cannotMoveAligned atomic.Bool
+
 // MovePages maps the pages of a shared mapping at new addresses, and moves their page table entries there, so that no
-// access has to fault. The old addresses stay mapped.
+// access has to fault. The old addresses stay mapped, and the new ones are aligned as those of MapAligned are.
 func MovePages(mapping []byte) ([]byte, error) {
+	if len(mapping) < HugePageSize {
+		return mremap(mapping, nil, 0)
+	}
+	if cannotMoveAligned.Load() {
+		return nil, errors.ErrUnsupported
+	}
+	area, err := reserveAligned(len(mapping))
+	if err != nil {
+		return nil, err
+	}
+	moved, err := mremap(mapping, unsafe.Pointer(&area[0]), unix.MREMAP_FIXED)
+	if err != nil {
+		cannotMoveAligned.Store(true)
+	}
+	return moved, err
+}
+
+func mremap(mapping []byte, to unsafe.Pointer, flags int) ([]byte, error) {
 	length := uintptr(len(mapping))
-	start, err := unix.MremapPtr(unsafe.Pointer(&mapping[0]), length, nil, length, unix.MREMAP_MAYMOVE|unix.MREMAP_DONTUNMAP)
+	start, err := unix.MremapPtr(unsafe.Pointer(&mapping[0]), length, to, length, unix.MREMAP_MAYMOVE|unix.MREMAP_DONTUNMAP|flags)
 	if err != nil {
 		return nil, err
 	}

@@ -44,7 +44,6 @@ func Unregister(mapping []byte) {
 }
 
 // Locate returns the Ref of a buffer that lies wholly in an open segment, window, table or buffer from comm.Alloc.
-// It takes no lock.
 func Locate(buffer []byte) (Ref, bool) {
 	file, offset := mappings.FileOf(buffer)
 	if file == nil {

@@ -14,7 +14,7 @@ import (
 
 // The bounds on what a rank keeps.
 const (
-	maxBytes   = 4 * size.MiB // of one segment
+	maxBytes   = 16 * size.MiB // of all segments together
 	maxEntries = 4
 	lifetime   = 100 * time.Millisecond
 )
@@ -34,24 +34,30 @@ type Pool struct {
 	timer   *time.Timer // set while there are entries
 }
 
-type entry struct {
-	key     Key
-	freed   time.Time
-	segment *shm.Segment // nil unless the window was freed twice and has not been taken since
-	bytes   []byte       // the segment's mapping
+// Spare is the memory of a freed window. The zero value holds none.
+type Spare struct {
+	Segment  *shm.Segment
+	Bytes    []byte // the segment's mapping
+	PageSize int    // of most of the window
 }
 
-// Take removes and returns the segment of a freed window and its mapping, or nil. Other ranks may still be using it.
-func (p *Pool) Take(key Key) (*shm.Segment, []byte) {
+type entry struct {
+	key   Key
+	freed time.Time
+	Spare // zero unless the window was freed twice and has not been taken since
+}
+
+// Take removes and returns the memory of a freed window, if there is any. Other ranks may still be using it.
+func (p *Pool) Take(key Key) Spare {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	i := p.index(key)
 	if i < 0 {
-		return nil, nil
+		return Spare{}
 	}
-	taken := p.entries[i]
-	p.entries[i] = entry{key: key, freed: taken.freed}
-	return taken.segment, taken.bytes
+	taken := p.entries[i].Spare
+	p.entries[i].Spare = Spare{}
+	return taken
 }
 
 func (p *Pool) index(key Key) int {
@@ -60,7 +66,7 @@ func (p *Pool) index(key Key) int {
 
 // Put takes over the segment of a window that is being freed, and makes its addresses inaccessible. It closes the segment,
 // unless that is small and a window with the same key was freed just before.
-func (p *Pool) Put(key Key, segment *shm.Segment) error {
+func (p *Pool) Put(key Key, segment *shm.Segment, pageSize int) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if segment.Size() > maxBytes {
@@ -70,25 +76,33 @@ func (p *Pool) Put(key Key, segment *shm.Segment) error {
 	if i := p.index(key); i >= 0 {
 		p.remove(i)
 		if bytes, err := segment.Move(); err == nil {
-			freed.segment, freed.bytes = segment, bytes
+			freed.Spare = Spare{segment, bytes, pageSize}
 		}
 	}
-	if len(p.entries) == maxEntries {
+	p.entries = append(p.entries, freed)
+	for len(p.entries) > maxEntries || p.bytes() > maxBytes {
 		p.remove(0)
 	}
-	p.entries = append(p.entries, freed)
 	if p.timer == nil {
 		p.timer = time.AfterFunc(lifetime, p.expire)
 	}
-	if freed.segment == nil {
+	if freed.Segment == nil {
 		return segment.Close()
 	}
 	return nil
 }
 
+// bytes returns the size of all segments. The caller holds p.mu.
+func (p *Pool) bytes() (sum int) {
+	for _, e := range p.entries {
+		sum += len(e.Bytes)
+	}
+	return sum
+}
+
 // remove closes an entry's segment, and drops the entry. The caller holds p.mu.
 func (p *Pool) remove(i int) {
-	if segment := p.entries[i].segment; segment != nil {
+	if segment := p.entries[i].Segment; segment != nil {
 		_ = segment.Close() // its window has been freed, so there is nobody to tell
 	}
 	p.entries = slices.Delete(p.entries, i, i+1)

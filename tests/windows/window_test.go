@@ -231,11 +231,20 @@ func TestFreedWindowsLeaveNothingBehind(t *testing.T) {
 }
 
 func TestAWindowThatGetsAFreedOnesSegmentIsLikeNew(t *testing.T) {
+	t.Run("small", func(t *testing.T) { testFreedSegment(t, 1000) })
+	t.Run("with room for a huge page", func(t *testing.T) { testFreedSegment(t, size.MiB/8) })
+}
+
+func testFreedSegment(t *testing.T, length int) {
 	onRanks(t, 3, func(r rank) {
 		var stale []int64
 		var lastInode uint64
+		var lastPageSize int
 		for reuses, round := []int{0}, 0; reuses[0] < 3; round++ {
-			w := allocate[int64](r, 1000+r.me)
+			if round == 1000 {
+				r.Fatal("the window does not get the segment of the one before")
+			}
+			w := allocate[int64](r, length+r.me)
 			if slices.Max(w.All()) != 0 || stale != nil && !storeFaults(stale) {
 				r.Errorf("in round %d the window is not zeroed, or the one before can be used", round)
 			}
@@ -245,8 +254,11 @@ func TestAWindowThatGetsAFreedOnesSegmentIsLikeNew(t *testing.T) {
 			inode := onlySegment(r.T, "self").Ino
 			if inode == lastInode {
 				reuses[0]++
+				if offset := elem.Address(elem.Bytes(w.All())) % uintptr(lastPageSize); w.PageSize() != lastPageSize || offset != 0 {
+					r.Errorf("pages of %d bytes have become ones of %d, at offset %d", lastPageSize, w.PageSize(), offset)
+				}
 			}
-			lastInode = inode
+			lastInode, lastPageSize = inode, w.PageSize()
 			harness.Check(r, comm.Bcast(r.ctx, r.world, reuses, 0))
 			if round == 2 && r.me == 1 { // the others' spare segment must then go unused
 				harness.Check(r, w.Close())
