@@ -63,7 +63,7 @@ func settingNames() (names string) {
 	for _, s := range settings {
 		names += s.name() + ", "
 	}
-	return names + "heat, cg and fixed"
+	return names + "heat, cg, fixed and floors"
 }
 
 func wholeMatch(pattern **regexp.Regexp) func(string) error {
@@ -102,7 +102,7 @@ func run(o options, peers []string) error {
 	if o.scale {
 		return printScaling(ours, o.rounds, o.duration)
 	}
-	rows := slices.DeleteFunc(slices.Concat(wideRows(o.sizes), exampleRows(), fixedRows()), func(r *row) bool {
+	rows := slices.DeleteFunc(slices.Concat(wideRows(o.sizes), exampleRows(), fixedRows(), floorRows()), func(r *row) bool {
 		return !o.setting.MatchString(r.setting) || !o.operation.MatchString(r.operation.name)
 	})
 	if len(rows) == 0 {

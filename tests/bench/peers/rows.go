@@ -127,6 +127,17 @@ func stratified(random *rand.Rand, count, low, high int) []int {
 	return sizes
 }
 
+// row returns the row of an operation at about a size.
+func (s setting) row(o operation, bytes int) *row {
+	r := &row{setting: s.name(), layout: s.layout, operation: o, alloc: s.kind == "alloc", goal: s.goal(o)}
+	r.target, r.label = r.goal.worst, s.name()+" "+o.name
+	if o.element != sizeless {
+		r.bytes = max(bytes/int(o.element), 1) * int(o.element)
+		r.label += ", " + size.Format(r.bytes)
+	}
+	return r
+}
+
 func wideRows(choice sizeChoice) []*row {
 	var rows []*row
 	for _, s := range settings {
@@ -135,13 +146,7 @@ func wideRows(choice sizeChoice) []*row {
 				continue
 			}
 			for _, bytes := range choice.sizes(s, o) {
-				r := &row{setting: s.name(), layout: s.layout, operation: o, alloc: s.kind == "alloc", goal: s.goal(o)}
-				r.target, r.label = r.goal.worst, s.name()+" "+o.name
-				if o.element != sizeless {
-					r.bytes = max(bytes/int(o.element), 1) * int(o.element)
-					r.label += ", " + size.Format(r.bytes)
-				}
-				rows = append(rows, r)
+				rows = append(rows, s.row(o, bytes))
 			}
 		}
 	}
@@ -186,7 +191,7 @@ func fixedRows() []*row {
 	add("Allreduce, 8 MiB", shm, operationNamed("Allreduce"), 8*size.MiB, 0.7, "")
 	add("Put and flush", shm, operationNamed("PutFlush"), 8, 0.8, "AtomicStore")
 	add("Fetch-and-add", shm, operationNamed("FetchAdd"), 0, 0.8, "AtomicAdd")
-	add("Accumulate, 1 MiB", shm, operationNamed("Accumulate"), size.MiB, 1, "")
+	add("Accumulate, 1 MiB", shm, operationNamed("Accumulate"), size.MiB, 1, "AddLoop")
 	sharedArray := operation{name: "SharedArray", traffic: noPayload}
 	firstCycle := operation{name: "SharedArray", wholeJob: timeFirstStep}
 	add("700 MiB shared array, first cycle", shm, firstCycle, 0, 0.5, "")
@@ -200,5 +205,33 @@ func fixedRows() []*row {
 	flood := operation{name: "Flood", perStep: floodWorkers * floodMessages, wholeJob: timeFirstStep}
 	add("Flood, per message", layout{floodWorkers + 1, 1}, flood, 2*size.KiB, 0.2, "")
 	add("Start and end 16 ranks", layout{16, 1}, operation{name: "Start", fewSteps: true, wholeJob: timeStartAndEnd}, 0, 0.15, "")
+	return rows
+}
+
+// floorRows returns samples of the kinds of operation in which the wide rows are slow, each beside its floor.
+func floorRows() []*row {
+	var rows []*row
+	add := func(s setting, name string, bytes int, floor string) {
+		r := s.row(operationNamed(name), bytes)
+		r.setting, r.goal, r.floor = "floors", nil, floor
+		rows = append(rows, r)
+	}
+	const long = 256 * size.KiB
+	shm, six, tcp := setting{"shm", layout{2, 1}, 1}, setting{"shm", layout{6, 1}, 1}, setting{"tcp", layout{2, 2}, 1}
+	add(shm, "PutFlush", long, "FencedCopy")
+	add(shm, "Sendrecv", long, "ReadPeer")
+	add(shm, "RecvNew", long, "ClonePingPong")
+	add(shm, "ReduceFunc", long, "CallLoop")
+	add(shm, "Sendrecv", 8, "FlagExchange")
+	add(shm, "Exchange", 8, "FlagExchange")
+	add(shm, "Accumulate", 256, "AddLoop")
+	add(shm, "BlockPutFlush", 64, "FencedCopy")
+	add(shm, "CreatedPutFlush", 8, "FlagExchange")
+	add(six, "Sendrecv", long, "ReadPeer")
+	add(six, "AllPairs", 8, "CounterBarrier")
+	add(six, "LockContended", 8, "CounterBarrier")
+	add(tcp, "Ssend", 8, "SocketPingPong")
+	add(tcp, "LockAllPut", 8, "SocketPingPong")
+	add(tcp, "WinAllocateShared", 4*size.KiB, "Remap")
 	return rows
 }

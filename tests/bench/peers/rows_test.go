@@ -36,7 +36,7 @@ func TestASeedGivesTheSameRowsWithinTheirBounds(t *testing.T) {
 
 func TestBothProgramsHaveTheOperationsOfTheRows(t *testing.T) {
 	var common, floors []string
-	for _, r := range append(wideRows(sizeChoice{}), fixedRows()...) {
+	for _, r := range slices.Concat(wideRows(sizeChoice{}), fixedRows(), floorRows()) {
 		if r.operation.name != "Start" {
 			common = append(common, r.operation.name)
 		}

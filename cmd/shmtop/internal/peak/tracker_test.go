@@ -417,7 +417,7 @@ func TestKernelMemoryThatGrowsDuringASampleCountsOnce(t *testing.T) {
 		want  int64
 	}{
 		"all of it in the sample":     {[]step{polled(28), sampled(48), polled(48)}, 48},
-		"more of it after the sample": {[]step{polled(28), sampled(48), polled(100)}, 108},
+		"more of it after the sample": {[]step{polled(28), sampled(48), polled(100)}, 108}, // with the tolerance of an inexact peak
 	} {
 		tracker := Tracker{SamplesOnDemand: true}
 		for _, step := range slices.Concat([]step{sampled(0), polled(0)}, c.steps, []step{polled(0), sampled(0)}) {

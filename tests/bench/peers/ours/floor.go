@@ -5,12 +5,17 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"os"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
+	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/mappings"
+	"github.com/onecopy-hpc/onecopy/internal/reduce"
 	"github.com/onecopy-hpc/onecopy/win"
 )
 
@@ -18,10 +23,13 @@ import (
 
 // floorState is what the floors set up.
 type floorState struct {
-	mine, theirs []atomic.Uint64 // rings of cache lines; theirs is the next rank's
-	counter      *atomic.Uint64
-	turn         uint64
-	socket       int
+	mine, theirs   []atomic.Uint64 // rings of cache lines; theirs is the next rank's
+	counter        *atomic.Uint64
+	turn           uint64
+	socket         int
+	peerPID        int
+	peerOut        unix.RemoteIovec // the next rank's send buffer
+	mapping, clone []byte
 }
 
 const flagLines, wordsPerLine = 256, 8
@@ -66,6 +74,66 @@ func (b *bench) copyPingPong() {
 func (b *bench) copyStream()  { copy(b.in, b.out) }
 func (b *bench) atomicStore() { b.floor.mine[0].Store(1) }
 func (b *bench) atomicAdd()   { b.floor.mine[0].Add(1) }
+
+// fencedCopy bounds a Put and its flush.
+func (b *bench) fencedCopy() {
+	if b.leads {
+		cpu.Copy(b.in, b.out)
+		cpu.Fence()
+	}
+}
+
+// addLoop bounds an Accumulate by the vector loop alone.
+func (b *bench) addLoop() {
+	if b.leads {
+		reduce.Apply(comm.Sum, floats(b.in), floats(b.in), floats(b.out))
+	}
+}
+
+// unknownFunction is a variable, so that the compiler cannot inline it, as it cannot in the library.
+var unknownFunction = add
+
+// callLoop bounds a ReduceFunc of two ranks by one call for each element, with no message.
+func (b *bench) callLoop() {
+	if b.leads {
+		reduce.ApplyFunc(unknownFunction, floats(b.in), floats(b.in), floats(b.out))
+	}
+}
+
+// clonePingPong bounds each of two calls of RecvNew by a copy into a new slice.
+func (b *bench) clonePingPong() {
+	if b.leads {
+		b.floor.clone = slices.Clone(slices.Clone(b.out))
+	}
+}
+
+func (b *bench) withPeerMemory() {
+	all := make([][2]int, b.size)
+	must(comm.Allgather(b.ctx, b.world, [][2]int{{os.Getpid(), int(elem.Address(b.out))}}, all))
+	b.floor.peerPID, b.floor.peerOut = all[b.next][0], unix.RemoteIovec{Base: uintptr(all[b.next][1]), Len: b.bytes}
+}
+
+// readPeer bounds an exchange of long messages by the system call in which each rank copies from the next one's heap.
+func (b *bench) readPeer() {
+	got(unix.ProcessVMReadv(b.floor.peerPID, []unix.Iovec{{Base: &b.in[0], Len: uint64(b.bytes)}}, []unix.RemoteIovec{b.floor.peerOut}, 0))
+}
+
+func (b *bench) withMapping() {
+	fd := got(unix.MemfdCreate("floor", unix.MFD_CLOEXEC))
+	defer unix.Close(fd)
+	must(unix.Ftruncate(fd, int64(b.bytes)))
+	b.floor.mapping = got(mappings.MapAligned(fd, b.bytes, unix.PROT_READ|unix.PROT_WRITE))
+	b.atTearDown(func() { mappings.Unmap(b.floor.mapping) })
+}
+
+// remap bounds allocating and freeing a window by the system calls that make a use after Free a fault.
+func (b *bench) remap() {
+	old := b.floor.mapping
+	b.floor.mapping = got(mappings.MovePages(old))
+	must(mappings.MakeInaccessible(old))
+	mappings.Unmap(old)
+	initialize(b.floor.mapping)
+}
 
 // counterBarrier bounds a collective of more ranks than CPUs by one shared counter. A rank yields its CPU until all ranks
 // have added to the counter.
