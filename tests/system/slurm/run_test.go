@@ -113,6 +113,11 @@ func testOutOfMemory(t *testing.T) {
 	write(t, "job.sh", "#!/bin/sh\n#SBATCH --mem=100M\nshmtop run --report memory.json -- "+taking(200, ".")+"\n")
 	j := submit(t, "sbatch job.sh")
 	j.wantEnd("OUT_OF_MEMORY")
+	// Now and then the kernel takes shmtop as a second victim, and the shell then prints "Killed". Such a run shows nothing.
+	for retries := 0; retries < 3 && strings.HasPrefix(j.output(), "Killed\n"); retries++ {
+		j = submit(t, "sbatch job.sh")
+		j.wantEnd("OUT_OF_MEMORY")
+	}
 	harness.WantText(t, j.output(), "ran out of memory")
 	if r := readReport(t); r.Suggested != "" || r.SuggestedPerCPU != "" || !r.CutShort {
 		t.Errorf("got %+v", r)
