@@ -117,15 +117,16 @@ const (
 // slot is one cache line, so that a small message arrives together with the sequence number that announces it.
 type slot struct {
 	sequence atomic.Uint32 // the number of slots written so far, including this one
-	length   uint32        // of the payload; with the two flags below
+	length   uint32        // of the payload; with the flags below
 	head     [match.FrameSize]byte
-	inline   [inlineSize]byte // the payload if it fits, or else its offset in the segment
+	inline   [inlineSize]byte // the payload or its start, or else its offset in the segment
 }
 
 const (
 	inlineSize = cacheLine - 8 - match.FrameSize
 	hasHead    = 1 << 31 // without it, the slot continues the payload of the one before
 	isCMA      = 1 << 30 // the payload is the ring's transfer
+	isSpilled  = 1 << 29 // the payload goes on in the next slots; see spill.go
 )
 
 const (

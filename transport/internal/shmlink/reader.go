@@ -86,11 +86,11 @@ func (r *reader) prefetchSlots() {
 func (r *reader) deliver(s *slot) error {
 	word := s.length
 	length := int(word &^ (hasHead | isCMA))
-	r.count(length)
 	payload, ok := r.payload(s, length)
 	if !ok {
-		return fmt.Errorf("a payload of %d bytes lies outside the segment", length)
+		return fmt.Errorf("a payload of %d bytes lies outside the segment", length&^isSpilled)
 	}
+	r.count(length)
 	if word&hasHead == 0 {
 		return r.node.sink.Continue(r.peer, payload)
 	}
@@ -103,10 +103,14 @@ func (r *reader) deliver(s *slot) error {
 	return err
 }
 
-// payload returns what a slot carries, given its length. It reports false if that would lie outside the segment.
+// payload returns what a slot carries, given its length and isSpilled. It reports false if that would lie outside the segment.
 func (r *reader) payload(s *slot, length int) ([]byte, bool) {
 	if length <= inlineSize {
 		return s.inline[:length], true
+	}
+	if spilled := length ^ isSpilled; spilled <= maxSpilled {
+		room := spilledIn(r.slots[r.consumed&uint32(len(r.slots)-1):])
+		return room[:min(spilled, len(room))], spilled <= len(room)
 	}
 	start, segment := binary.LittleEndian.Uint64(s.inline[:]), r.node.segment
 	if length > fragmentSize || start > uint64(len(segment)-length) {
@@ -115,14 +119,23 @@ func (r *reader) payload(s *slot, length int) ([]byte, bool) {
 	return segment[start:][:length], true
 }
 
-// count adds a slot with a payload of that length to what has yet to be released.
+// count adds the next slot, given its length and isSpilled, to what has yet to be released. It moves to the last slot of a spilled payload.
 func (r *reader) count(length int) {
-	r.unreleased += cacheLine + length
-	r.holdsBuffer = r.holdsBuffer || length > inlineSize
+	switch {
+	case length <= inlineSize:
+		r.unreleased += cacheLine
+	case length&isSpilled != 0:
+		slots := slotsFor(length ^ isSpilled)
+		r.unreleased += slots * cacheLine
+		r.consumed += uint32(slots - 1)
+	default:
+		r.unreleased += cacheLine + length
+		r.holdsBuffer = true
+	}
 }
 
 // advance moves past a slot. Slots with inline payloads are released in batches, which cannot leave the sender waiting,
-// since a batch is half of the ring. Buffer space is released before the ring falls idle, since a lease may depend on that.
+// since a batch is a quarter of the ring. Buffer space is released before the ring falls idle, since a lease may depend on that.
 func (r *reader) advance() {
 	r.consumed++
 	if r.unreleased >= r.batchSize() || r.holdsBuffer && !r.ready() {
@@ -130,7 +143,7 @@ func (r *reader) advance() {
 	}
 }
 
-func (r *reader) batchSize() int { return len(r.slots) * cacheLine / 2 }
+func (r *reader) batchSize() int { return len(r.slots) * cacheLine / 4 }
 
 // release gives the consumed slots back to the sender, and wakes the sender if it waits for them.
 func (r *reader) release() {
@@ -158,7 +171,7 @@ func (n *Node) Peek(peer int, spin bool) (f *match.Frame, payload []byte) {
 	}
 	length := int(s.length ^ hasHead) // far too large if the slot has no head, or is for CMA
 	r.head.Decode(&s.head)
-	if payload, ok := r.payload(s, length); ok && r.head.PayloadSize() == uint64(length) {
+	if payload, ok := r.payload(s, length); ok && r.head.PayloadSize() == uint64(len(payload)) {
 		return &r.head, payload
 	}
 	return nil, nil
@@ -170,7 +183,7 @@ func (n *Node) HasFrame(peer int) bool { return n.reader(int(n.localOf[peer])).r
 // Consume moves past the frame that Peek has returned.
 func (n *Node) Consume(peer int) {
 	r := n.readers[n.localOf[peer]]
-	r.count(int(r.head.Size))
+	r.count(int(r.next().length ^ hasHead))
 	if r.holdsBuffer || r.unreleased >= r.batchSize() {
 		r.advance()
 	} else {

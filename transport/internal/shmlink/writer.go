@@ -66,7 +66,7 @@ func (n *Node) newWriter(to int) *writer {
 	}
 }
 
-// Write sends a payload inline in a slot, by CMA, or in fragments through the buffer.
+// Write sends a payload inline in a slot, spilled into the next slots, by CMA, or in fragments through the buffer.
 func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 	switch {
 	case w.node.shutDown && w.to != w.node.self:
@@ -84,6 +84,8 @@ func (w *writer) Write(head *match.Frame, payload []byte) (taken int, ok bool) {
 		return w.writeFragments(head, payload)
 	case w.cma.id != 0:
 		return w.continueCMA(payload)
+	case len(payload) <= maxSpilled && w.trySpill(head, payload):
+		return len(payload), true
 	case w.usesCMA(head, payload):
 		return 0, w.startCMA(head, payload)
 	}
