@@ -71,8 +71,11 @@ func (way direction) copyRuns(array, packed []byte, innermost loop, steps int) {
 	}
 }
 
+// maxRunWithoutCall is the length beyond which the wider moves of copy make up for its call.
+const maxRunWithoutCall = 128
+
 // copyRuns copies count runs of a length, which lie a stride apart on each side. A call of copy costs more than moving
-// a short run, so those are moved as one or two values of a fixed size.
+// a short run, so those are moved as values of a fixed size.
 func copyRuns(dst []byte, dstStride int, src []byte, srcStride, length, count int) {
 	switch {
 	case length == 8:
@@ -91,6 +94,8 @@ func copyRuns(dst []byte, dstStride int, src []byte, srcStride, length, count in
 		copyEnds[[8]byte](dst, dstStride, src, srcStride, length, count)
 	case length <= 32:
 		copyEnds[[16]byte](dst, dstStride, src, srcStride, length, count)
+	case length <= maxRunWithoutCall:
+		copyChunks(dst, dstStride, src, srcStride, length, count)
 	default:
 		for i := range count {
 			cpu.Copy(dst[i*dstStride:][:length], src[i*srcStride:][:length])

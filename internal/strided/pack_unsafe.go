@@ -47,3 +47,26 @@ func copyEnds[V value](dst []byte, dstStride int, src []byte, srcStride, length,
 		s += srcStride
 	}
 }
+
+// chunkSize is how much copyChunks moves in one step.
+const chunkSize = 32
+
+// copyChunks is copyRuns for runs of more than chunkSize bytes. The last chunk of a run may overlap the one before.
+func copyChunks(dst []byte, dstStride int, src []byte, srcStride, length, count int) {
+	to, from := firstRun(dst, dstStride, length, count), firstRun(src, srcStride, length, count)
+	tail := length - chunkSize
+	for i := range count {
+		runTo, runFrom := unsafe.Add(to, i*dstStride), unsafe.Add(from, i*srcStride)
+		for at := 0; at < tail; at += chunkSize {
+			copyChunk(unsafe.Add(runTo, at), unsafe.Add(runFrom, at))
+		}
+		copyChunk(unsafe.Add(runTo, tail), unsafe.Add(runFrom, tail))
+	}
+}
+
+// copyChunk moves two halves, since the compiler would call memmove for a longer value.
+func copyChunk(to, from unsafe.Pointer) {
+	dst, src := (*[2][chunkSize / 2]byte)(to), (*[2][chunkSize / 2]byte)(from)
+	dst[0] = src[0]
+	dst[1] = src[1]
+}

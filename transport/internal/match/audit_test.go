@@ -52,6 +52,16 @@ func auditBookmark(b bookmark, c *postedList, answered uint64) {
 	require(b.firstAfter(c, answered) == want, "a bookmark leads to the wrong entry")
 }
 
+// wordsInUse returns what p.undecided must be.
+func (p *peer) wordsInUse() (words uint64) {
+	for _, op := range p.rendezvousSends {
+		if op.state == awaitingMatch {
+			words |= op.arbiterWord()
+		}
+	}
+	return words
+}
+
 // auditQuiet checks that the two ends of every link agree once no frame is under way.
 func (w *world) auditQuiet() {
 	for rank, m := range w.machines {
@@ -59,7 +69,7 @@ func (w *world) auditQuiet() {
 			if p == nil || w.dead[rank] || w.dead[id] {
 				continue
 			}
-			require(p.pendingCursor == 0 && p.openOffer == 0 && (p.undecided == 0 || p.rendezvousSends[p.undecided] != nil) && !p.reclaiming && p.remaining == 0 && len(p.rendezvousRecvs) == 0, "an exchange is left open")
+			require(p.pendingCursor == 0 && p.openOffer == 0 && p.undecided == p.wordsInUse() && !p.reclaiming && p.remaining == 0 && len(p.rendezvousRecvs) == 0, "an exchange is left open")
 			if sender := w.machines[id].peers[rank]; sender != nil {
 				require(sender.limit == p.granted && sender.spent == p.seen, "credit has gone astray")
 			}

@@ -45,7 +45,7 @@ func newProgram(seed uint64, counts *coverage) *program {
 				link.Write(&Frame{Kind: Grant, Size: m.BaseCredit()}, nil)
 			}
 			if to >= from && r.IntN(2) == 0 {
-				p.share(from, to)
+				p.share(from, to, 1+(from+to)%3)
 			}
 			if flaky {
 				link.flaky = r

@@ -125,7 +125,7 @@ func (s *search) replay() {
 	s.world, s.calls = newWorld(tuning{eagerLimit: 600, chunk: 1000, wantBatch: 1 + s.budget%2}, budgets...), make([]int, len(budgets))
 	s.world.forbidsFetch = s.forbidsFetch
 	for rank := 1; rank < len(budgets) && s.shared; rank++ {
-		s.world.share(0, rank)
+		s.world.share(0, rank, 1) // with more words, a state would depend on the clock
 	}
 	for _, a := range s.path {
 		s.take(a)
@@ -260,7 +260,10 @@ func (s *search) putSender(rank int) {
 	}
 	s.put(endOfList)
 	if p := w.machines[rank].peers[0]; p != nil {
-		s.put(int(p.limit), int(p.spent), s.place(rank, p.openOffer), s.place(rank, p.undecided), s.place(rank, w.wires[rank][0].decided))
+		s.put(int(p.limit), int(p.spent), s.place(rank, p.openOffer), int(p.undecided))
+		for _, id := range w.wires[rank][0].decided {
+			s.put(s.place(rank, id))
+		}
 		s.putFlags(p.sentStalled)
 		if p.firstUnlisted != nil {
 			s.put(s.place(rank, p.firstUnlisted.order))

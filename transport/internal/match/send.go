@@ -16,7 +16,7 @@ type sender struct {
 	listing         []byte         // the payload of the last None
 	openOffer       uint64         // the id of the Offer that awaits a reply, or 0
 	rendezvousSends map[uint64]*Op // the sends whose RTS, Offer or synchronous Eager has gone, by id
-	undecided       uint64         // the id of the send that the link's Arbiter may have to decide on, or 0
+	undecided       uint64         // a bit for each word of the link's Arbiter that a send is using
 }
 
 // Send starts a send by the general path. A synchronous send (MPI_Ssend) finishes only after a receive has matched it.
@@ -124,7 +124,7 @@ func (m *Machine) sendEager(op *Op) {
 
 // isEagerSized reports whether a send may use the eager protocol, given enough credit.
 func (op *Op) isEagerSized() bool {
-	return len(op.buf) <= op.peer.eagerLimit && (!op.synchronous || op.peer.canArbitrate())
+	return len(op.buf) <= op.peer.eagerLimit && (!op.synchronous || op.canArbitrate())
 }
 
 func (op *Op) frame(kind Kind) Frame {
@@ -148,8 +148,8 @@ func (p *peer) endRendezvous(op *Op) {
 	if op.id != 0 {
 		op.unexpose()
 		delete(p.rendezvousSends, op.id)
-		if op.id == p.undecided {
-			p.undecided = 0
+		if op.state == awaitingMatch {
+			p.undecided &^= op.arbiterWord()
 		}
 		op.id = 0
 	}

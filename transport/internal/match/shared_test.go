@@ -7,17 +7,22 @@ type sharedWire struct {
 	world *world
 }
 
-// share makes two ranks share memory. They must not have connected yet.
-func (w *world) share(a, b int) { w.wires[a][b].shared, w.wires[b][a].shared = true, true }
+// share makes two ranks share memory, with so many words for each Arbiter. They must not have connected yet.
+func (w *world) share(a, b, words int) {
+	w.wires[a][b].decided = make([]uint64, words)
+	w.wires[b][a].decided = make([]uint64, words)
+}
 
 // writer returns the link from a rank to a peer.
 func (w *world) writer(rank, peer int) Writer {
 	link := &w.wires[rank][peer]
-	if link.shared {
+	if link.decided != nil {
 		return sharedWire{link, &w.wires[peer][rank], w}
 	}
 	return link
 }
+
+func (s sharedWire) Words() uint64 { return uint64(len(s.decided)) }
 
 func (s sharedWire) Claim(id uint64) bool {
 	won := s.back.decide(id)
@@ -36,8 +41,9 @@ func (s sharedWire) Recall(id uint64) bool {
 }
 
 func (w *wire) decide(id uint64) bool {
-	first := w.decided < id
-	w.decided = max(w.decided, id)
+	word := &w.decided[id%uint64(len(w.decided))]
+	first := *word < id
+	*word = max(*word, id)
 	return first
 }
 

@@ -8,17 +8,27 @@ package match
 // On a link that is no Arbiter, a synchronous message uses the rendezvous protocol.
 
 // Arbiter is implemented by a Writer whose two ends share memory. For each synchronous eager message, either the
-// receiver's Claim or the sender's Recall succeeds, and never both. A sender has at most one such message undecided,
-// and its ids rise.
+// receiver's Claim or the sender's Recall succeeds, and never both. The decision on a message takes the word with the
+// number id%Words. A sender has at most one message undecided for each word, and its ids rise.
 type Arbiter interface {
+	// Words returns how many words there are, from 1 to MaxArbiterWords.
+	Words() uint64
 	// Claim reports whether a receive may take the peer's message.
 	Claim(id uint64) bool
 	// Recall reports whether this rank's message can no longer be claimed. If not, the peer has claimed it.
 	Recall(id uint64) bool
 }
 
-// canArbitrate reports whether the link to a peer can decide on a new synchronous eager message.
-func (p *peer) canArbitrate() bool { return p.arbiter != nil && p.undecided == 0 }
+// MaxArbiterWords is the number of bits in sender.undecided.
+const MaxArbiterWords = 64
+
+// arbiterWord returns the bit of sender.undecided for a send on a link that is an Arbiter.
+func (op *Op) arbiterWord() uint64 { return 1 << (op.order % op.peer.arbiter.Words()) }
+
+// canArbitrate reports whether the link can decide on a send that becomes a synchronous eager message.
+func (op *Op) canArbitrate() bool {
+	return op.peer.arbiter != nil && op.peer.undecided&op.arbiterWord() == 0
+}
 
 // sendSynchronousEager sends a synchronous message with its data. The caller has spent the credit.
 func (m *Machine) sendSynchronousEager(op *Op) {
@@ -27,7 +37,7 @@ func (m *Machine) sendSynchronousEager(op *Op) {
 	m.header = op.frame(Eager)
 	m.writeOrQueue(p, op.buf, op)
 	p.rendezvousSends[op.id] = op
-	p.undecided = op.id
+	p.undecided |= op.arbiterWord()
 }
 
 // acknowledge ends the send of an eager message that a receive is about to finish with. Only a synchronous message,

@@ -91,8 +91,7 @@ type wire struct {
 	pieces     []piece
 	flaky      *rand.Rand           // if set, the wire often refuses a frame or takes only part of a payload
 	grantsBase bool                 // the base credit arrives in a Grant, instead of being known from the start
-	shared     bool                 // the two ends share memory; the same in both directions
-	decided    uint64               // the word by which a sharedWire arbitrates
+	decided    []uint64             // the words by which a sharedWire arbitrates; nil unless the two ends share memory
 	exposures  map[uint64]*exposure // of a sharedWire, by id
 }
 

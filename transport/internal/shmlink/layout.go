@@ -15,7 +15,7 @@ import (
 //	segment:  | header | peer states: a word for each rank of the job | placements | region of local rank 0 | region of local rank 1 | ...
 //	region:   | rankInfo | wake flag | help word | sender bits | leases | ring from rank 0 | from rank 1 | ...
 //	          ... | transfers | send buffer | collective slots | large buffers |
-//	ring:     | ringControl | slots | small buffer |
+//	ring:     | ringControl | decisions | slots | small buffer |
 //
 //	part                 written by                       read by
 //	header, peer states  whoever learns of an end         all
@@ -24,6 +24,7 @@ import (
 //	help word            the receivers of its transfers   the region's rank
 //	wake flag, bits      the region's rank and senders    the same; no write ever waits for another
 //	ringControl          the ring's two ends              the same
+//	decisions            the same; see arbiter.go         the same
 //	leases               senders                          senders
 //	slots, buffers       one sender at a time             the region's rank
 //	transfers            the region's rank and receivers  the same
@@ -79,17 +80,17 @@ type wakeFlag = atomic.Uint64
 // helpWord is the id of a transfer whose receiver asks the rank to copy the second half, or 0.
 type helpWord = atomic.Uint64
 
-const ringControlSize = 2 * linePair
+const ringControlSize = linePair
 
 type ringControl struct {
 	consumed    atomic.Uint32 // the slots that the receiver has released, counted from the start
 	senderWaits atomic.Uint32 // set by the sender, to be woken when consumed rises
 	_           [cacheLine - 8]byte
 	transfer    transfer // for the payload of a frame; see cma.go
-
-	decided atomic.Uint64 // the id of the last synchronous message that was claimed or recalled; see arbiter.go
-	_       [linePair - 8]byte
 }
+
+// decision is the id of the last synchronous message that was claimed or recalled, of those that share this word.
+type decision = atomic.Uint64
 
 // transfer is a payload that the receiver copies from where the sender has it. See transfer.go.
 type transfer struct {
@@ -151,6 +152,7 @@ type collPost struct {
 type layout struct {
 	locals      int
 	slots       int // in a ring; a power of two
+	decisions   int // in a ring; a power of two
 	ringSize    int
 	firstRing   int // offset in a region
 	regionSize  int
@@ -167,6 +169,7 @@ func newLayout(peers, locals int) *layout {
 	for l.slots*cacheLine > l.ringSize/2 {
 		l.slots /= 2
 	}
+	l.decisions = max(linePair/8, l.slots*match.MaxArbiterWords/maxSlots)
 	l.firstRing = linePair + roundUp(16+l.bitWords()*8, linePair) + largeBuffers*linePair
 	l.regionSize = roundUp(l.firstRing+locals*l.ringSize, page) + transfers*cacheLine + sendBufferSize + collBytesPerRegion + largeBuffers*largeBufferSize
 	l.placements = roundUp(linePair+4*peers, linePair)
@@ -174,15 +177,17 @@ func newLayout(peers, locals int) *layout {
 	return l
 }
 
-func (l *layout) bitWords() int              { return (l.locals + 63) / 64 }
-func (l *layout) regionAt(local int) int     { return l.firstRegion + local*l.regionSize }
-func (l *layout) wakeFlagAt(local int) int   { return l.regionAt(local) + linePair }
-func (l *layout) helpWordAt(local int) int   { return l.wakeFlagAt(local) + 8 }
-func (l *layout) bitsAt(local int) int       { return l.helpWordAt(local) + 8 }
-func (l *layout) transfersAt(local int) int  { return l.sendBufferAt(local) - transfers*cacheLine }
-func (l *layout) sendBufferAt(local int) int { return l.collSlotsAt(local) - sendBufferSize }
-func (l *layout) leasesAt(local int) int     { return l.ringAt(0, local) - largeBuffers*linePair }
-func (l *layout) ringAt(from, to int) int    { return l.regionAt(to) + l.firstRing + from*l.ringSize }
+func (l *layout) bitWords() int                { return (l.locals + 63) / 64 }
+func (l *layout) regionAt(local int) int       { return l.firstRegion + local*l.regionSize }
+func (l *layout) wakeFlagAt(local int) int     { return l.regionAt(local) + linePair }
+func (l *layout) helpWordAt(local int) int     { return l.wakeFlagAt(local) + 8 }
+func (l *layout) bitsAt(local int) int         { return l.helpWordAt(local) + 8 }
+func (l *layout) transfersAt(local int) int    { return l.sendBufferAt(local) - transfers*cacheLine }
+func (l *layout) sendBufferAt(local int) int   { return l.collSlotsAt(local) - sendBufferSize }
+func (l *layout) leasesAt(local int) int       { return l.ringAt(0, local) - largeBuffers*linePair }
+func (l *layout) ringAt(from, to int) int      { return l.regionAt(to) + l.firstRing + from*l.ringSize }
+func (l *layout) decisionsAt(from, to int) int { return l.ringAt(from, to) + ringControlSize }
+func (l *layout) slotsAt(from, to int) int     { return l.decisionsAt(from, to) + 8*l.decisions }
 func (l *layout) collSlotsAt(local int) int {
 	return l.largeBufferAt(local, largeBuffers-1) - collBytesPerRegion
 }

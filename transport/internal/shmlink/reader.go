@@ -35,13 +35,12 @@ func (n *Node) reader(from int) *reader {
 }
 
 func (n *Node) newReader(from int) *reader {
-	start := n.ringAt(from, n.self)
 	n.readers[from] = &reader{
 		node:       n,
 		from:       from,
 		peer:       n.peers[from],
-		slots:      array[slot](n.segment, start+ringControlSize, n.slots),
-		control:    at[ringControl](n.segment, start),
+		slots:      array[slot](n.segment, n.slotsAt(from, n.self), n.slots),
+		control:    at[ringControl](n.segment, n.ringAt(from, n.self)),
 		senderFlag: at[wakeFlag](n.segment, n.wakeFlagAt(from)),
 		sender:     peerMemory{info: n.info(from)},
 	}

@@ -49,12 +49,12 @@ type buffer struct{ start, size int }
 
 func (n *Node) newWriter(to int) *writer {
 	start := n.ringAt(n.self, to)
-	payloads := start + ringControlSize + n.slots*cacheLine
+	payloads := n.slotsAt(n.self, to) + n.slots*cacheLine
 	small := buffer{payloads, start + n.ringSize - payloads}
 	return &writer{
 		node:         n,
 		to:           to,
-		slots:        array[slot](n.segment, start+ringControlSize, n.slots),
+		slots:        array[slot](n.segment, n.slotsAt(n.self, to), n.slots),
 		control:      at[ringControl](n.segment, start),
 		receiverFlag: at[wakeFlag](n.segment, n.wakeFlagAt(to)),
 		senderBits:   at[atomic.Uint64](n.segment, n.bitsAt(to)+n.self/64*8),
