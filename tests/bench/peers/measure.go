@@ -6,6 +6,7 @@ import (
 	"log"
 	"math"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -110,6 +111,9 @@ func (c *comparison) measure(r *row) {
 	if r.floor != "" {
 		turns = append(turns, &turn{comparison: c, row: r, library: c.floor, name: r.floor})
 	}
+	if r.operation.wholeJob == nil {
+		prepareTogether(turns)
+	}
 	for round := range c.rounds {
 		for i := range turns {
 			t := turns[(round+i)%len(turns)]
@@ -121,6 +125,25 @@ func (c *comparison) measure(r *row) {
 		t.try(t.check)
 	}
 	compareData(r, turns)
+}
+
+// prepareTogether has all libraries set up their buffers at the same time. Linux hands out its most scattered pages first,
+// and a library that got all of those would take up to 1.4 times as long for a large message as a copy of itself.
+func prepareTogether(turns []*turn) {
+	for _, t := range turns {
+		t.try(t.start)
+	}
+	errs := make([]error, len(turns))
+	var preparing sync.WaitGroup
+	for i, t := range turns {
+		if j := t.jobs[t.library]; j != nil {
+			preparing.Go(func() { errs[i] = j.prepare(t.name, t.row) })
+		}
+	}
+	preparing.Wait()
+	for i, t := range turns {
+		t.try(func() error { return errs[i] })
+	}
 }
 
 // compareData excludes each library whose checksum no other library shares.
@@ -185,24 +208,23 @@ func (t *turn) time() error {
 	return err
 }
 
-func (t *turn) prepare() error {
-	if t.jobs[t.library] == nil {
-		j, err := startJob(t.library, t.layout)
-		if err != nil {
-			t.leftOut[t.library] = err
-			return err
-		}
-		t.jobs[t.library] = j
+// start starts the library's job, unless that is running.
+func (t *turn) start() error {
+	if t.jobs[t.library] != nil {
+		return nil
 	}
-	if err := t.jobs[t.library].prepare(t.name, t.row); err != nil {
+	j, err := startJob(t.library, t.layout)
+	if err != nil {
+		t.leftOut[t.library] = err
 		return err
 	}
-	return t.jobs[t.library].calibrate(t.duration)
+	t.jobs[t.library] = j
+	return nil
 }
 
 func (t *turn) timeSteps(*row, *library) (timing, error) {
 	if t.stepsTaken == 0 {
-		if err := t.prepare(); err != nil {
+		if err := t.jobs[t.library].calibrate(t.duration); err != nil {
 			return timing{}, err
 		}
 	}
