@@ -1,5 +1,5 @@
-// Package thp disables transparent huge pages (THP) for the small programs that run inside a job's memory limit. With
-// THP set to "always", they add some 5 MiB to a Go program before main begins.
+// Package thp reads the setting of transparent huge pages (THP), and disables them for the small programs that run inside a
+// job's memory limit. With THP set to "always", they add some 5 MiB to a Go program before main begins.
 package thp
 
 import (
@@ -13,10 +13,15 @@ import (
 const restartedVariable = "ONECOPY_WITHOUT_THP"
 
 // AreAutomatic reports whether this process gets huge pages without asking for them.
-func AreAutomatic() bool {
+func AreAutomatic() bool { return hasMode("[always]") }
+
+// AreOnRequest reports whether this process gets huge pages only where it asks for them.
+func AreOnRequest() bool { return hasMode("[madvise]") }
+
+func hasMode(chosen string) bool {
 	mode, _ := os.ReadFile("/sys/kernel/mm/transparent_hugepage/enabled") // absent where there are none
 	disabled, err := unix.PrctlRetInt(unix.PR_GET_THP_DISABLE, 0, 0, 0, 0)
-	return strings.Contains(string(mode), "[always]") && err == nil && disabled == 0
+	return strings.Contains(string(mode), chosen) && err == nil && disabled == 0
 }
 
 // Disable turns huge pages off for this process and for the processes that it starts. Call it only after AreAutomatic

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/onecopy-hpc/onecopy/internal/collapse"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
 	"github.com/onecopy-hpc/onecopy/transport/internal/link"
@@ -42,6 +43,7 @@ type Node struct {
 	exposures  *[transfers]exposure // made on first use
 	sendBuffer sendBuffer
 	probed     probedFrame
+	collapser  collapse.Collapser
 	packed     [fragmentSize]byte // a piece of a subarray on its way to a ring
 	lastSender int                // the local rank that NextSender last chose
 
@@ -195,4 +197,7 @@ func (n *Node) Shutdown() {
 }
 
 // Close closes the doorbell, by which the local peers will know that this rank has ended.
-func (n *Node) Close() { n.doorbell.close() }
+func (n *Node) Close() {
+	n.doorbell.close()
+	n.collapser.Close()
+}

@@ -81,7 +81,11 @@ func (n *Node) offer(t *transfer, id uint64, payload []byte) {
 	if offset := t.source - uint64(elem.Address(n.segment)); offset < uint64(len(n.segment)) {
 		t.source = inSegment | offset
 	}
-	t.shared, _ = sharedbuf.Locate(payload)
+	var isShared bool
+	t.shared, isShared = sharedbuf.Locate(payload)
+	if !isShared && t.source&inSegment == 0 {
+		n.collapser.Note(payload)
+	}
 	t.state.Store(id<<stateBits | offered) // sync: transfer-state
 }
 
@@ -149,6 +153,7 @@ func (r *reader) copyPayload(t *transfer, into []byte, askSender func()) (comple
 	t.length.Store(uint64(len(into) - half))
 	t.secondHalf.Store(halfUnclaimed) // sync: half-wanted
 	askSender()
+	r.node.collapser.Note(into[half:])
 	complete = r.sender.read(into[:half], source)
 	writtenBySender := r.awaitSecondHalf(t)
 	return complete && (writtenBySender || r.sender.read(into[half:], source+uint64(half)))

@@ -9,9 +9,14 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/onecopy-hpc/onecopy/internal/bufpool"
+	"github.com/onecopy-hpc/onecopy/internal/collapse/collapsetest"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport/internal/failure"
+	"github.com/onecopy-hpc/onecopy/transport/internal/match"
 )
 
 // waitingReader returns the reader of a rank whose sender has claimed the second half, and the sender's node.
@@ -95,6 +100,24 @@ func TestALargePayloadGoesByCMAOrElseThroughTheRing(t *testing.T) {
 		if sink.filled != c.byCMA || !bytes.Equal(sink.received[1], s.sent) {
 			t.Errorf("%s: %d bytes came by CMA, not %d, or the payload differs", name, sink.filled, c.byCMA)
 		}
+	}
+}
+
+func TestAPayloadThatIsSentAgainAndAgainMovesToHugePages(t *testing.T) {
+	requireCMA(t)
+	payload := collapsetest.Map(t, 2*size.MiB, unix.MAP_PRIVATE)
+	clear(payload)
+	nodes, sink := openNodes(t, 2)
+	sink.direct = true
+	s := newSender(nodes[1])
+	const maxSends = 2000
+	for sends := 0; collapsetest.UsageOf(t, payload).Huge == 0; sends++ {
+		if sends == maxSends {
+			t.Fatalf("the payload is still in small pages after %d sends", sends)
+		}
+		sink.received[1] = sink.received[1][:0]
+		s.head, s.rest = &match.Frame{Kind: match.Data, Size: uint64(len(payload))}, payload
+		s.finish(nodes[0])
 	}
 }
 
