@@ -90,7 +90,7 @@ func (l *peerLink) attach(fd int, address netip.Addr) {
 		return
 	}
 	l.stopDial()
-	tuneCongestionControl(fd)
+	restoreBBRIfFar(fd, m.listener.replacedBBR, maxClusterRTT)
 	l.state = connected
 	l.fd, l.address = fd, address
 	l.heard = true
