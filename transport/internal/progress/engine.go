@@ -62,6 +62,7 @@ type Engine struct {
 	queues
 	balancer
 
+	lastMiss      time.Time // when YieldAfterMiss last returned with the links armed
 	spareSleepers []*sleeper
 	yielder       cpu.Yielder
 	limit         backoff.AdaptiveLimit

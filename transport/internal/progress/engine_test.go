@@ -264,3 +264,24 @@ func TestFramesThatALinkHoldsGoWithoutAnotherCall(t *testing.T) {
 	})
 	awaitState(t, engines[1], "the held message arrives", held.IsDone)
 }
+
+func TestALoopOfTestsDisarmsTheLinksUntilItEnds(t *testing.T) {
+	engines := startPair(t)
+	e := engines[1]
+	awaitState(t, e, "the rank is armed", func() bool { return e.state == armed })
+	locked(e, func() {
+		e.YieldAfterMiss()
+		if e.state != armed {
+			t.Errorf("a single miss has left the state %d", e.state)
+		}
+	})
+	awaitState(t, e, "misses in a row disarm the links", func() bool {
+		e.YieldAfterMiss()
+		e.YieldAfterMiss()
+		return e.state == ticking
+	})
+	receiving := receive(e, nil, 0)
+	send(engines[0], nil, 0)
+	awaitState(t, e, "a message arrives after the loop", receiving.IsDone)
+	awaitState(t, e, "the rank is armed again", func() bool { return e.state == armed })
+}

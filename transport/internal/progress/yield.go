@@ -2,6 +2,7 @@ package progress
 
 import (
 	"runtime"
+	"time"
 
 	"github.com/onecopy-hpc/onecopy/internal/backoff"
 )
@@ -25,9 +26,24 @@ func (e *Engine) Pause(step backoff.Step) (released bool) {
 // YieldAfterMiss follows a Test or Iprobe that has found nothing. The program is likely to call it in a loop,
 // and the peer or the worker of a Queue may need this CPU.
 func (e *Engine) YieldAfterMiss() {
+	if e.isArmedInVain() && time.Since(e.lastMiss) < maxTestLoopGap {
+		e.disarm()
+		e.transition(workPending)
+	}
 	if e.mayDelayOthers() || e.blockingCalls > 0 {
 		e.yield(true)
 	}
+	if e.isArmedInVain() {
+		e.lastMiss = time.Now()
+	}
+}
+
+// maxTestLoopGap is the time between two misses below which a program does nothing but test.
+const maxTestLoopGap = 20 * time.Microsecond
+
+// isArmedInVain reports whether a packet would wake the background goroutine for work that a caller who keeps testing does sooner.
+func (e *Engine) isArmedInVain() bool {
+	return e.state == armed && len(e.networks) > 0 && !e.mustStayArmed() && !e.shutDown
 }
 
 // mayDelayGoroutines reports whether another goroutine of the library is likely to be ready to run.
