@@ -102,8 +102,8 @@ type Cgroup struct {
 	// Path is as /proc/PID/cgroup names it.
 	Path    string `json:"path"`
 	Version int    `json:"version"`
-	// Charged is what counts against the limit. It is the sum of Reclaimable, the cache of disk files and their
-	// names that the kernel drops to make room, and Unreclaimable, which includes shared memory.
+	// Charged is what counts against the limit. It is the sum of Reclaimable, which the kernel drops to make room and
+	// is mostly the cache of disk files and their names, and Unreclaimable, which includes shared memory.
 	Charged       *int64 `json:"charged_bytes"`
 	Reclaimable   *int64 `json:"reclaimable_bytes"`
 	Unreclaimable *int64 `json:"unreclaimable_bytes"`

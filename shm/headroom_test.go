@@ -44,7 +44,7 @@ func TestHeadroomIsThatOfTheTightestLimit(t *testing.T) {
 				"proc/meminfo":        text("MemTotal: 2048000 kB\nMemAvailable: 1024000 kB\nSwapFree: %d kB\n", test.swapFree*1024),
 				"proc/7/cgroup":       text("4:memory:/job/task\n0::/job/task\n"),
 				"proc/self/mountinfo": text("30 20 0:26 / /v2 rw - cgroup2 none rw\n"),
-				"v2/job/memory.stat":  text("file 99999999\nshmem 9999999\nactive_file %d\ninactive_file %d\n", half, half),
+				"v2/job/memory.stat":  text("file %d\nshmem 9999999\nactive_file %d\ninactive_file %d\n", 2*half+9999999, half, half),
 				"v1/job/memory.stat":  text("active_file 0\ntotal_active_file %d\ntotal_inactive_file %d\n", half, half),
 			}
 			for name, value := range test.files {

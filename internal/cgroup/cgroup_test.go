@@ -2,6 +2,7 @@ package cgroup
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -89,6 +90,24 @@ func TestValuesKeepAbsentAndUnlimitedApartFromZero(t *testing.T) {
 	}
 	if got, err := group.Counters("stat"); err != nil || len(got) != 2 || got["anon"] != 5 || got["file"] != 7 {
 		t.Errorf("counters: got %v, %v", got, err)
+	}
+}
+
+func TestUnmappedPrivateMemoryIsReclaimableOnceItLasts(t *testing.T) {
+	group := Group{Version: V2, Dir: t.TempDir()}
+	write := func(name, text string) {
+		if err := os.WriteFile(filepath.Join(group.Dir, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	write("memory.current", "1000\n")
+	meter := group.Meter()
+	defer meter.Close()
+	for _, read := range []struct{ mapped, reclaimable int64 }{{600, 100}, {200, 100}, {200, 500}, {700, 0}, {800, 0}} {
+		write("memory.stat", fmt.Sprintf("anon %d\nshmem 250\nfile 250\nswapcached 50\nactive_anon 400\ninactive_anon 600\n", read.mapped))
+		if got, err := meter.Usage(); err != nil || got.Reclaimable != read.reclaimable {
+			t.Errorf("with %d mapped, got %+v, %v; want %d reclaimable", read.mapped, got, err, read.reclaimable)
+		}
 	}
 }
 

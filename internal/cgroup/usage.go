@@ -8,6 +8,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/procfile"
 	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/internal/thp"
 )
 
 // Usage is what a cgroup and those below it are charged for, in bytes.
@@ -16,7 +17,7 @@ type Usage struct {
 	// Charged is what counts against the limit.
 	Charged int64
 	// Reclaimable is the part that the kernel drops to make room: the cache of disk files, dirty or clean,
-	// pages given up with MADV_FREE and, on v2, reclaimable slab.
+	// pages given up with MADV_FREE, the unmapped parts of transparent huge pages and, on v2, reclaimable slab.
 	Reclaimable int64
 	// Anonymous is private memory, Shared is shmem, and Sockets is the buffers of TCP and UDP, which v1 does not charge.
 	Anonymous, Shared, Sockets int64
@@ -48,11 +49,13 @@ type Meter struct {
 	files  map[string]procfile.File // by name; negative if the file could not be opened
 	buffer procfile.Buffer
 	stat   map[string]int64 // memory.stat as last read
+	// unmapped is what thp.UnmappedParts gave at the last read.
+	unmapped int64
 }
 
 // Meter returns a meter for the cgroup, which must be closed.
 func (g Group) Meter() *Meter {
-	return &Meter{g, map[string]procfile.File{}, make(procfile.Buffer, 4*size.KiB), map[string]int64{}}
+	return &Meter{g, map[string]procfile.File{}, make(procfile.Buffer, 4*size.KiB), map[string]int64{}, Unlimited}
 }
 
 // Close closes the meter's files.
@@ -131,6 +134,14 @@ func fileCache(listed, cached, shmem, unevictable int64) int64 {
 	return max(listed, cached-shmem-unevictable)
 }
 
+// lastingUnmapped returns the part of the unmapped private memory that the read before this one has seen too.
+// The rest may belong to a munmap that is under way, and would look like cache that comes and goes.
+func (m *Meter) lastingUnmapped(unmapped int64) int64 {
+	lasting := min(unmapped, m.unmapped)
+	m.unmapped = unmapped
+	return lasting
+}
+
 // breakdownV2 fills in the parts of a Usage from v2's memory.stat, which must be in m.stat.
 func (m *Meter) breakdownV2() Usage {
 	stat := m.stat
@@ -140,7 +151,8 @@ func (m *Meter) breakdownV2() Usage {
 		Faulted: stat["pgfault"]*page + stat["thp_fault_alloc"]*page*(page/8),
 	}
 	usage.Reclaimable = stat["slab_reclaimable"] +
-		fileCache(stat["active_file"]+stat["inactive_file"], stat["file"], stat["shmem"], stat["unevictable"])
+		fileCache(stat["active_file"]+stat["inactive_file"], stat["file"], stat["shmem"], stat["unevictable"]) +
+		m.lastingUnmapped(thp.UnmappedParts(stat["active_anon"]+stat["inactive_anon"], stat["anon"], stat["shmem"], stat["swapcached"]))
 	// Before Linux 5.18 there is no "kernel" line. The sum of the other lines is used then, which misses pipe buffers.
 	usage.Kernel = max(stat["kernel"]-stat["slab_reclaimable"], stat["slab_unreclaimable"]+stat["kernel_stack"]+stat["pagetables"])
 	if swap, err := m.value("memory.swap.current"); err == nil {
@@ -156,6 +168,8 @@ func (m *Meter) breakdownV1(charged int64) Usage {
 	usage.Reclaimable = stat["total_active_file"] + stat["total_inactive_file"]
 	if shmem, counted := stat["total_shmem"]; counted {
 		usage.Reclaimable = fileCache(usage.Reclaimable, stat["total_cache"], shmem, stat["total_unevictable"])
+		listed := stat["total_active_anon"] + stat["total_inactive_anon"]
+		usage.Reclaimable += m.lastingUnmapped(thp.UnmappedParts(listed, stat["total_rss"], shmem, stat["total_swapcached"]))
 	}
 	usage.Kernel, _ = m.value("memory.kmem.usage_in_bytes") // absent where the kernel's memory is not charged
 	if withSwap, err := m.value("memory.memsw.usage_in_bytes"); err == nil {

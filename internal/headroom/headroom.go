@@ -7,6 +7,7 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/procfile"
+	"github.com/onecopy-hpc/onecopy/internal/thp"
 )
 
 // Limits is what bounds a process's memory: the machine, and its cgroup with all visible ancestors.
@@ -60,7 +61,7 @@ func (l Limits) machine() (room Room, swap int64) {
 	}
 	info := procfile.Meminfo(text)
 	swap = info.Sum("SwapFree")
-	return Room{Available: info.Sum("MemAvailable") + swap, Limit: info.Sum("MemTotal")}, swap
+	return Room{Available: info.Sum("MemAvailable") + thp.UnmappedPartsOfNode(info) + swap, Limit: info.Sum("MemTotal")}, swap
 }
 
 // tightestCgroup returns the cgroup limit with the least room. It reports false if every limit has at least below.
@@ -75,7 +76,8 @@ func (l Limits) tightestCgroup(below, freeSwap int64) (tightest Room, found bool
 			if !limited || room >= below { // there is room without reclaiming, so skip memory.stat, which is slow to read
 				continue
 			}
-			room = max(room+reclaimable(group), 0)
+			usage, _ := group.Usage() // if it is hidden, nothing counts as reclaimable
+			room = max(room+usage.Reclaimable, 0)
 			if room < below {
 				tightest, found = Room{room, limit, files.limit, group}, true
 				below = room
@@ -128,13 +130,4 @@ func (l Limits) usableSwap(free int64) int64 {
 		}
 	}
 	return free
-}
-
-// reclaimable returns the cache that the kernel drops to make room. Shared memory is not on the file LRU lists.
-func reclaimable(group cgroup.Group) int64 {
-	stat, _ := group.Counters("memory.stat") // if it is hidden, count none
-	if group.Version == cgroup.V1 {
-		return stat["total_active_file"] + stat["total_inactive_file"]
-	}
-	return stat["active_file"] + stat["inactive_file"] + stat["slab_reclaimable"]
 }

@@ -47,6 +47,7 @@ func testAll(t *testing.T, version cgroup.Version) {
 		t.Run("need", func(t *testing.T) { testNeed(t, version) })
 	}
 	t.Run("unheld memory", func(t *testing.T) { testUnheldMemory(t, version) })
+	t.Run("half huge pages", func(t *testing.T) { testHalfHugePages(t, version) })
 	t.Run("cgroup figures", func(t *testing.T) { testCgroupFigures(t, version) })
 	t.Run("OOM kill", func(t *testing.T) { testOOMKill(t, version) })
 	t.Run("OOM kill in a removed cgroup", func(t *testing.T) { testOOMKillInARemovedCgroup(t, version) })

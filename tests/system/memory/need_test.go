@@ -107,3 +107,16 @@ func testSwap(t *testing.T) {
 		})
 	}
 }
+
+// The truth is what is still charged once a limit has made the kernel split the pages.
+func testHalfHugePages(t *testing.T, version cgroup.Version) {
+	j := newJob(t, version)
+	p := j.start(hold("half-huge-pages", "256"))
+	if charged, _ := j.charge(); charged < 240*size.MiB {
+		t.Fatalf("only %s is charged, so the kernel has given no huge pages", size.Format(charged))
+	}
+	need := measure(t, guest.AsUser(shmtop(t, "--json", "--pid", fmt.Sprint(p.Pid)))).Need
+	j.limit("131M")
+	charged, reclaimable := j.charge()
+	wantNear(t, "the need", need, charged-reclaimable)
+}

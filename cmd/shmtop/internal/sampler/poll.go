@@ -15,6 +15,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/cgroup"
 	"github.com/onecopy-hpc/onecopy/internal/procfile"
 	"github.com/onecopy-hpc/onecopy/internal/size"
+	"github.com/onecopy-hpc/onecopy/internal/thp"
 )
 
 const (
@@ -180,7 +181,10 @@ func (p *Poller) usage() *cgroup.Usage {
 	}
 	info := procfile.Meminfo(text)
 	kernel := info.Sum("SUnreclaim")
-	return &cgroup.Usage{Charged: info.Sum("Active(anon)", "Inactive(anon)") + kernel, Shared: info.Sum("Shmem"), Kernel: kernel}
+	return &cgroup.Usage{
+		Charged: info.Sum("Active(anon)", "Inactive(anon)") + kernel, Reclaimable: thp.UnmappedPartsOfNode(info),
+		Shared: info.Sum("Shmem"), Kernel: kernel,
+	}
 }
 
 // newestPID returns the pid that the kernel assigned last, from /proc/loadavg, or 0 if that file is hidden.

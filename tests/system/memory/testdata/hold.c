@@ -62,6 +62,14 @@ static void tables(size_t bytes) {
 	for (size_t i = 0; i < span; i += SPAN_OF_A_TABLE) (void)((volatile char *)memory)[i];
 }
 
+// half_huge_pages gives back half of each transparent huge page, which stays charged until the kernel is short of memory.
+static void half_huge_pages(size_t bytes) {
+	const size_t huge = SPAN_OF_A_TABLE;
+	char *memory = aligned_alloc(huge, bytes);
+	check(memory != NULL && madvise(memory, bytes, MADV_HUGEPAGE) == 0, "asking for huge pages");
+	for (size_t i = 0; i < bytes; i += huge) madvise(touch(memory + i, huge), huge / 2, MADV_DONTNEED);
+}
+
 // in_child does something in a process that has exited by the time that this returns.
 #define in_child(work) do { if (fork() == 0) { work; _exit(0); } wait(NULL); } while (0)
 
@@ -163,6 +171,8 @@ int main(int argc, char **argv) {
 		char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 		for (int i = 0; i < 7; i++) madvise(touch(memory + bytes / 8 * i, bytes / 8), bytes / 8, MADV_FREE);
 		touch(memory + bytes / 8 * 7, bytes / 8);
+	} else if (KIND("half-huge-pages")) {
+		half_huge_pages(bytes);
 	} else if (KIND("mapped-thrice")) {
 		int fd = filled(memfd_create("heap", 0), bytes);
 		for (int i = 0; i < 3; i++) map(fd, bytes, MAP_SHARED);
