@@ -65,12 +65,21 @@ func TestCollapsesAddLittleMemory(t *testing.T) {
 }
 
 func TestSharedMemoryIsLeftAlone(t *testing.T) {
-	buffer := collapsetest.Map(t, hugePage, unix.MAP_SHARED)
-	clear(buffer[:smallPage])
-	var c Collapser
-	use(&c, buffer, usesUntilDue)
-	if usage := collapsetest.UsageOf(t, buffer); usage.Resident != smallPage {
-		t.Errorf("%d bytes are resident, of which %d were written", usage.Resident, smallPage)
+	for _, isMapped := range []bool{true, false} {
+		buffer := collapsetest.Map(t, hugePage, unix.MAP_SHARED)
+		clear(buffer[:smallPage])
+		want := smallPage
+		if !isMapped {
+			want = 0
+			if err := unix.Madvise(buffer, unix.MADV_DONTNEED); err != nil {
+				t.Fatal(err)
+			}
+		}
+		var c Collapser
+		use(&c, buffer, usesUntilDue)
+		if usage := collapsetest.UsageOf(t, buffer); usage.Resident != want {
+			t.Errorf("%d bytes are resident, and %d were before", usage.Resident, want)
+		}
 	}
 }
 

@@ -24,7 +24,7 @@ const (
 var isAllowed = sync.OnceValue(func() bool { return os.Getpagesize() == smallPage && thp.AreOnRequest() })
 
 // collapse makes a range a huge page, unless that would take the process past maxAddedPages. It reports whether the kernel had
-// no huge page for it. The range may have been unmapped, or mapped anew, since a collapse changes nothing that a program can see.
+// no huge page for it. The range may have been unmapped, or mapped anew, since a collapse keeps all addresses and contents.
 func (c *Collapser) collapse(start uintptr) (outOfMemory bool) {
 	missing, isPrivate := missingPages(start)
 	if !isPrivate || c.addedPages+missing > maxAddedPages {
@@ -37,7 +37,8 @@ func (c *Collapser) collapse(start uintptr) (outOfMemory bool) {
 			c.addedPages += missing
 		}
 		if errno != unix.EAGAIN {
-			return errno == unix.ENOMEM || errno == unix.EBUSY // EBUSY is for the limit of a cgroup
+			// ENOMEM is also for a range that is partly unmapped, and EBUSY is for the limit of a cgroup.
+			return errno == unix.ENOMEM && missing == 0 || errno == unix.EBUSY
 		}
 		cpu.Yield() // a copy has pinned a page, and this thread may have taken that copy's CPU
 	}
@@ -71,5 +72,5 @@ func missingPages(start uintptr) (count int, isPrivate bool) {
 			count++
 		}
 	}
-	return count, true
+	return count, count < pagesPerRange // a range without a page may be of any kind
 }

@@ -54,7 +54,7 @@ var mutants = []mutant{
 	{"Ssend is cancelled without asking", "cancel.go", "case op.state.awaitsReceive():", "case op.state == awaitingCTS:"},
 	{"Ssend is received though recalled", "synchronous.go", "!p.arbiter.Claim(id)", "!p.arbiter.Claim(id) && false"},
 	{"Ssend fails though claimed", "cancel.go", "arbiter.Recall(op.id)", "arbiter.Recall(op.id) || true"},
-	{"Ssend shares the arbiter's word", "synchronous.go", "p.undecided |= op.arbiterWord()", ""},
+	{"Ssend shares the arbiter's word", "synchronous.go", "p.undecided |= op.arbiterBit()", ""},
 	{"RGET fails a send that was fetched", "cancel.go", "if fetched || !p.ended", "if fetched && false || !p.ended"},
 	{"RGET leaves a finished send exposed", "send.go", "op.unexpose()\n\t\tdelete(", "op.exposed = false\ndelete("},
 	{"RGET trusts a failed fetch", "rget.go", "p.fetcher.Fetch(id, op.buf)", "(p.fetcher.Fetch(id, op.buf) || true)"},

@@ -56,7 +56,7 @@ func auditBookmark(b bookmark, c *postedList, answered uint64) {
 func (p *peer) wordsInUse() (words uint64) {
 	for _, op := range p.rendezvousSends {
 		if op.state == awaitingMatch {
-			words |= op.arbiterWord()
+			words |= op.arbiterBit()
 		}
 	}
 	return words

@@ -149,7 +149,7 @@ func (p *peer) endRendezvous(op *Op) {
 		op.unexpose()
 		delete(p.rendezvousSends, op.id)
 		if op.state == awaitingMatch {
-			p.undecided &^= op.arbiterWord()
+			p.undecided &^= op.arbiterBit()
 		}
 		op.id = 0
 	}

@@ -22,12 +22,12 @@ type Arbiter interface {
 // MaxArbiterWords is the number of bits in sender.undecided.
 const MaxArbiterWords = 64
 
-// arbiterWord returns the bit of sender.undecided for a send on a link that is an Arbiter.
-func (op *Op) arbiterWord() uint64 { return 1 << (op.order % op.peer.arbiter.Words()) }
+// arbiterBit returns the bit of sender.undecided for a send on a link that is an Arbiter.
+func (op *Op) arbiterBit() uint64 { return 1 << (op.order % op.peer.arbiter.Words()) }
 
 // canArbitrate reports whether the link can decide on a send that becomes a synchronous eager message.
 func (op *Op) canArbitrate() bool {
-	return op.peer.arbiter != nil && op.peer.undecided&op.arbiterWord() == 0
+	return op.peer.arbiter != nil && op.peer.undecided&op.arbiterBit() == 0
 }
 
 // sendSynchronousEager sends a synchronous message with its data. The caller has spent the credit.
@@ -37,7 +37,7 @@ func (m *Machine) sendSynchronousEager(op *Op) {
 	m.header = op.frame(Eager)
 	m.writeOrQueue(p, op.buf, op)
 	p.rendezvousSends[op.id] = op
-	p.undecided |= op.arbiterWord()
+	p.undecided |= op.arbiterBit()
 }
 
 // acknowledge ends the send of an eager message that a receive is about to finish with. Only a synchronous message,

@@ -63,6 +63,7 @@ type Engine struct {
 	balancer
 
 	lastMiss      time.Time // when YieldAfterMiss last returned with the links armed
+	missesInARow  int
 	spareSleepers []*sleeper
 	yielder       cpu.Yielder
 	limit         backoff.AdaptiveLimit

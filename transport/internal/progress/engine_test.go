@@ -270,14 +270,17 @@ func TestALoopOfTestsDisarmsTheLinksUntilItEnds(t *testing.T) {
 	e := engines[1]
 	awaitState(t, e, "the rank is armed", func() bool { return e.state == armed })
 	locked(e, func() {
-		e.YieldAfterMiss()
+		for range minTestLoopMisses - 1 {
+			e.YieldAfterMiss()
+		}
 		if e.state != armed {
-			t.Errorf("a single miss has left the state %d", e.state)
+			t.Errorf("a few misses have left the state %d", e.state)
 		}
 	})
 	awaitState(t, e, "misses in a row disarm the links", func() bool {
-		e.YieldAfterMiss()
-		e.YieldAfterMiss()
+		for range minTestLoopMisses {
+			e.YieldAfterMiss()
+		}
 		return e.state == ticking
 	})
 	receiving := receive(e, nil, 0)

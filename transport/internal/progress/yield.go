@@ -26,9 +26,8 @@ func (e *Engine) Pause(step backoff.Step) (released bool) {
 // YieldAfterMiss follows a Test or Iprobe that has found nothing. The program is likely to call it in a loop,
 // and the peer or the worker of a Queue may need this CPU.
 func (e *Engine) YieldAfterMiss() {
-	if e.isArmedInVain() && time.Since(e.lastMiss) < maxTestLoopGap {
-		e.disarm()
-		e.transition(workPending)
+	if e.isArmedInVain() {
+		e.disarmInATestLoop()
 	}
 	if e.mayDelayOthers() || e.blockingCalls > 0 {
 		e.yield(true)
@@ -38,8 +37,23 @@ func (e *Engine) YieldAfterMiss() {
 	}
 }
 
-// maxTestLoopGap is the time between two misses below which a program does nothing but test.
-const maxTestLoopGap = 20 * time.Microsecond
+// A program does nothing but test once minTestLoopMisses in a row have each come within maxTestLoopGap of the one before.
+// One that tests a few requests and then computes has to be woken by the next packet.
+const (
+	maxTestLoopGap    = 20 * time.Microsecond
+	minTestLoopMisses = 16
+)
+
+func (e *Engine) disarmInATestLoop() {
+	if time.Since(e.lastMiss) >= maxTestLoopGap {
+		e.missesInARow = 0
+	}
+	e.missesInARow++
+	if e.missesInARow >= minTestLoopMisses {
+		e.disarm()
+		e.transition(workPending)
+	}
+}
 
 // isArmedInVain reports whether a packet would wake the background goroutine for work that a caller who keeps testing does sooner.
 func (e *Engine) isArmedInVain() bool {

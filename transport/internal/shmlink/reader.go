@@ -89,7 +89,7 @@ func (r *reader) deliver(s *slot) error {
 	if !ok {
 		return fmt.Errorf("a payload of %d bytes lies outside the segment", length&^isSpilled)
 	}
-	r.count(length)
+	r.passSlots(length)
 	if word&hasHead == 0 {
 		return r.node.sink.Continue(r.peer, payload)
 	}
@@ -118,8 +118,8 @@ func (r *reader) payload(s *slot, length int) ([]byte, bool) {
 	return segment[start:][:length], true
 }
 
-// count adds the next slot, given its length and isSpilled, to what has yet to be released. It moves to the last slot of a spilled payload.
-func (r *reader) count(length int) {
+// passSlots adds the next slot, given its length and isSpilled, to what has yet to be released. It moves to the last slot of a spilled payload.
+func (r *reader) passSlots(length int) {
 	switch {
 	case length <= inlineSize:
 		r.unreleased += cacheLine
@@ -182,7 +182,7 @@ func (n *Node) HasFrame(peer int) bool { return n.reader(int(n.localOf[peer])).r
 // Consume moves past the frame that Peek has returned.
 func (n *Node) Consume(peer int) {
 	r := n.readers[n.localOf[peer]]
-	r.count(int(r.next().length ^ hasHead))
+	r.passSlots(int(r.next().length ^ hasHead))
 	if r.holdsBuffer || r.unreleased >= r.batchSize() {
 		r.advance()
 	} else {

@@ -28,7 +28,7 @@ func (w *writer) trySpill(head *match.Frame, payload []byte) bool {
 	slots := w.slots[first:][:count]
 	copy(spilledIn(slots), payload)
 	if w.mimicsSequence(slots) {
-		for i := range slots[1:] {
+		for i := range slots[1:] { // the copy has overwritten their sequence numbers, and the receiver will poll them
 			slots[1+i].sequence.Store(w.written)
 		}
 		return false
@@ -43,7 +43,7 @@ func (w *writer) trySpill(head *match.Frame, payload []byte) bool {
 }
 
 // maySpill reports whether half of the ring stays free with so many more slots. The other half is kept for messages of one
-// slot each, so that a sender can get nearly as far ahead of a late receiver as without spilling.
+// slot each, so that a sender can always get at least half as far ahead of a late receiver as without spilling.
 func (w *writer) maySpill(count int) bool {
 	fits := func() bool { return int(w.written-w.consumed)+count <= len(w.slots)/2 }
 	return fits() || w.reloadConsumed() && fits()

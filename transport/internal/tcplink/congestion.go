@@ -13,7 +13,7 @@ import (
 // as for DCTCP.
 //
 // A connection that has once had BBR is paced for good, whatever replaces it. So a socket gets Reno before it connects
-// or listens, and returns to BBR if its peer turns out to be far away. If a call here fails, the socket works all the same.
+// or accepts, and returns to BBR if its peer turns out to be far away. If a call here fails, the socket works all the same.
 
 // maxClusterRTT is the round-trip time below which a peer counts as being in the same cluster.
 const maxClusterRTT = time.Millisecond
@@ -31,7 +31,8 @@ func replaceBBR(fd int) (replaced string) {
 
 // restoreBBRIfFar undoes replaceBBR on a connected socket whose round trip takes at least minRTT.
 func restoreBBRIfFar(fd int, replaced string, minRTT time.Duration) {
-	if replaced == "" {
+	current, _ := unix.GetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION)
+	if replaced == "" || current != "reno" { // a route can choose an algorithm of its own
 		return
 	}
 	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)

@@ -51,9 +51,9 @@ func TestAConnectionStartsWithoutBBRAndGetsItOnlyForAFarPeer(t *testing.T) {
 	defer unix.Close(accepted)
 	for end, fd := range map[string]int{"dialer": descriptorOf(t, dialed), "acceptor": accepted} {
 		first := congestionControlOf(t, fd)
-		restoreBBRIfFar(fd, port.replacedBBR, 1000*maxClusterRTT)
+		restoreBBRIfFar(fd, port.replacedCongestion, 1000*maxClusterRTT)
 		near := congestionControlOf(t, fd)
-		restoreBBRIfFar(fd, port.replacedBBR, 0)
+		restoreBBRIfFar(fd, port.replacedCongestion, 0)
 		if far := congestionControlOf(t, fd); first != "reno" || near != "reno" || far != bbr {
 			t.Errorf("the %s starts with %s, and has %s for a near peer and %s for a far one", end, first, near, far)
 		}

@@ -54,9 +54,9 @@ func expectBanner(conn io.Reader, want token) error {
 
 // listener is a rank's listening socket, with the state of its accept thread. None of its methods needs the engine's lock.
 type listener struct {
-	socket      int
-	address     netip.AddrPort // at which this process can dial the socket
-	replacedBBR string         // the system's congestion control if replaceBBR has replaced that, or else ""
+	socket             int
+	address            netip.AddrPort // at which this process can dial the socket
+	replacedCongestion string         // the system's congestion control if replaceBBR has replaced that, or else ""
 	// The accept thread passes each connection's descriptor to Go code through a pipe. It closes a connection for which
 	// the pipe has no room, which bounds the descriptors that dialers can hold while Go code is slow to take them.
 	pipeWriter int
@@ -100,7 +100,7 @@ func newListener(port net.Listener, banner, notice token) (*listener, error) {
 	}
 	_, _ = unix.FcntlInt(uintptr(pipe[1]), unix.F_SETPIPE_SZ, minPipeSize) // an empty pipe can always shrink
 	return &listener{
-		socket: socket, address: address, replacedBBR: replaceBBR(socket),
+		socket: socket, address: address, replacedCongestion: replaceBBR(socket),
 		pipeWriter: pipe[1], pipeReader: os.NewFile(uintptr(pipe[0]), "accepted connections"),
 		banner: banner, notice: notice, retryDelay: unix.NsecToTimespec(tcpconn.RetryInterval.Nanoseconds()),
 	}, nil

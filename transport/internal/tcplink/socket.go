@@ -56,8 +56,7 @@ func connect(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
 			closeCopy()             // Go's dialer may try more than one socket
 			socket, _ = dupRaw(raw) // without a spare descriptor, every refusal counts as a reset
 			_ = unix.SetsockoptInt(socket, level, option, 1)
-			replaceBBR(socket)
-			return nil
+			return raw.Control(func(fd uintptr) { replaceBBR(int(fd)) })
 		},
 	}
 	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, address)

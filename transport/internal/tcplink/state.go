@@ -90,7 +90,7 @@ func (l *peerLink) attach(fd int, address netip.Addr) {
 		return
 	}
 	l.stopDial()
-	restoreBBRIfFar(fd, m.listener.replacedBBR, maxClusterRTT)
+	restoreBBRIfFar(fd, m.listener.replacedCongestion, maxClusterRTT)
 	l.state = connected
 	l.fd, l.address = fd, address
 	l.heard = true
