@@ -139,7 +139,7 @@ func (a *allocation) run(ctx context.Context, alignment int) (hugeBytes int, err
 }
 
 // haveSameSpare reports whether all ranks of the node have taken the same spare segment. They are then the very ranks that
-// shared it, and each has made its old addresses inaccessible.
+// shared it, and none can reach it through the old window.
 func (a *allocation) haveSameSpare() bool {
 	id := a.requests[a.ranks[0]].SpareID
 	return id != 0 && !slices.ContainsFunc(a.ranks, func(rank int) bool { return a.requests[rank].SpareID != id })

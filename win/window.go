@@ -18,6 +18,7 @@ import (
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/private"
+	"github.com/onecopy-hpc/onecopy/internal/race"
 	"github.com/onecopy-hpc/onecopy/internal/spares"
 )
 
@@ -148,7 +149,9 @@ func (w *Window[T]) release(freed bool) error {
 	}
 	var err error
 	if freed && w.spareKey != nil {
-		err = private.Of(w.comm).Spares.Put(*w.spareKey, w.memory.segment, w.pageSize)
+		spare := spares.Spare{Segment: w.memory.segment, Bytes: w.memory.bytes, PageSize: w.pageSize}
+		mustMove := w.parts.bytes() > 0 || race.Enabled // the program may keep slices of the parts, and the detector has other addresses
+		err = private.Of(w.comm).Spares.Put(*w.spareKey, spare, mustMove)
 	} else {
 		err = w.memory.close()
 	}

@@ -64,9 +64,10 @@ func (p *Pool) index(key Key) int {
 	return slices.IndexFunc(p.entries, func(e entry) bool { return e.key == key })
 }
 
-// Put takes over the segment of a window that is being freed, and makes its addresses inaccessible. It closes the segment,
-// unless that is small and a window with the same key was freed just before.
-func (p *Pool) Put(key Key, segment *shm.Segment, pageSize int) error {
+// Put takes over the memory of a window that is being freed. It closes the segment, unless that is small and a window with the
+// same key was freed just before. If mustMove is set, the segment's present addresses become inaccessible in any case.
+func (p *Pool) Put(key Key, spare Spare, mustMove bool) error {
+	segment := spare.Segment
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if segment.Size() > maxBytes {
@@ -75,8 +76,12 @@ func (p *Pool) Put(key Key, segment *shm.Segment, pageSize int) error {
 	freed := entry{key: key, freed: time.Now()}
 	if i := p.index(key); i >= 0 {
 		p.remove(i)
-		if bytes, err := segment.Move(); err == nil {
-			freed.Spare = Spare{segment, bytes, pageSize}
+		var err error
+		if mustMove {
+			spare.Bytes, err = segment.Move()
+		}
+		if err == nil {
+			freed.Spare = spare
 		}
 	}
 	p.entries = append(p.entries, freed)

@@ -17,7 +17,7 @@ func TestTheSparesOfARankStayWithinTheirBytes(t *testing.T) {
 				_, err = segment.Map(shm.ReadWrite)
 			}
 			if err == nil {
-				err = pool.Put(Key{LocalRank: window}, segment, 0)
+				err = pool.Put(Key{LocalRank: window}, Spare{Segment: segment}, true)
 			}
 			if err != nil || attempt == 100 {
 				t.Fatalf("window %d is not kept: %v", window, err)

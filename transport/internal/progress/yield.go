@@ -37,10 +37,10 @@ func (e *Engine) YieldAfterMiss() {
 	}
 }
 
-// A program does nothing but test once minTestLoopMisses in a row have each come within maxTestLoopGap of the one before.
+// A program is in a loop of tests once minTestLoopMisses in a row have each come within maxTestLoopGap of the one before.
 // One that tests a few requests and then computes has to be woken by the next packet.
 const (
-	maxTestLoopGap    = 20 * time.Microsecond
+	maxTestLoopGap    = 200 * time.Microsecond
 	minTestLoopMisses = 16
 )
 
