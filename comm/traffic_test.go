@@ -64,21 +64,22 @@ func TestTrafficGrowsWithTheLogarithmOfTheNodes(t *testing.T) {
 	}
 }
 
-func TestAScanTakesAtMostTwoMessagesForEachRank(t *testing.T) {
+func TestAScanTakesAtMostTwoMessagesForEachRankAndOneOnFewNodes(t *testing.T) {
 	t.Parallel()
-	const ranks = 34
-	setting{"mixed", comm.DefaultRecvBudget}.run(t, ranks, func(r *rank) {
-		for _, name := range []string{"Scan", "Exscan"} {
-			before := r.Sent().Messages
-			buf := make([]int64, ranks)
-			r.must(collectiveNamed(name).run(r.ctx, r.Comm, buf, buf))
-			total := []int{r.Sent().Messages - before}
-			r.must(comm.Reduce(r.ctx, r.Comm, total, total, comm.Sum, 0))
-			if r.Rank() == 0 && total[0] > 2*ranks {
-				t.Errorf("%s on %d ranks takes %d messages", name, ranks, total[0])
+	for ranks, messages := range map[int]int{34: 2 * 34, 14: 13} {
+		setting{"mixed", comm.DefaultRecvBudget}.run(t, ranks, func(r *rank) {
+			for _, name := range []string{"Scan", "Exscan"} {
+				before := r.Sent().Messages
+				buf := make([]int64, ranks)
+				r.must(collectiveNamed(name).run(r.ctx, r.Comm, buf, buf))
+				total := []int{r.Sent().Messages - before}
+				r.must(comm.Reduce(r.ctx, r.Comm, total, total, comm.Sum, 0))
+				if r.Rank() == 0 && total[0] > messages {
+					t.Errorf("%s on %d ranks takes %d messages", name, ranks, total[0])
+				}
 			}
-		}
-	})
+		})
+	}
 }
 
 func TestDupWorksThoughRanksHaveMadeDifferentCommunicators(t *testing.T) {

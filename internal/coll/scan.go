@@ -65,8 +65,17 @@ func (s *callState) prepareScan(send, recv []byte) []byte {
 }
 
 // scansInChain reports whether the ranks are few enough for a chain. A chain has the least work, and each rank waits
-// only for the one before it, but the last rank's first segment takes a step for every rank.
-func (s *callState) scansInChain() bool { return s.sequence.layout.flat || s.size <= fewRanks }
+// only for the one before it, but the last rank's first segment takes a step for every rank. So a chain may take as long as
+// one through fewRanks nodes.
+func (s *callState) scansInChain() bool {
+	const localStepsPerRemote = 16
+	l := &s.sequence.layout
+	remoteSteps := l.nodes() - 1
+	if l.ranks != nil { // the ranks of a node are not consecutive
+		remoteSteps = s.size - 1
+	}
+	return remoteSteps+(s.size-1-remoteSteps)/localStepsPerRemote < fewRanks
+}
 
 // rankAt returns the rank at a distance from this one, or ProcNull past either end.
 func (s *callState) rankAt(distance int) int {

@@ -62,7 +62,7 @@ type Engine struct {
 	queues
 	balancer
 
-	lastMiss      time.Time // when YieldAfterMiss last returned with the links armed
+	lastMiss      time.Time // when YieldAfterMiss last returned, if there are networks
 	missesInARow  int
 	spareSleepers []*sleeper
 	yielder       cpu.Yielder

@@ -26,13 +26,13 @@ func (e *Engine) Pause(step backoff.Step) (released bool) {
 // YieldAfterMiss follows a Test or Iprobe that has found nothing. The program is likely to call it in a loop,
 // and the peer or the worker of a Queue may need this CPU.
 func (e *Engine) YieldAfterMiss() {
-	if e.isArmedInVain() {
+	if len(e.networks) > 0 {
 		e.disarmInATestLoop()
 	}
 	if e.mayDelayOthers() || e.blockingCalls > 0 {
 		e.yield(true)
 	}
-	if e.isArmedInVain() {
+	if len(e.networks) > 0 {
 		e.lastMiss = time.Now()
 	}
 }
@@ -44,20 +44,16 @@ const (
 	minTestLoopMisses = 16
 )
 
+// disarmInATestLoop keeps a packet from waking the background goroutine for work that a caller who keeps testing does sooner.
 func (e *Engine) disarmInATestLoop() {
 	if time.Since(e.lastMiss) >= maxTestLoopGap {
 		e.missesInARow = 0
 	}
 	e.missesInARow++
-	if e.missesInARow >= minTestLoopMisses {
+	if e.missesInARow >= minTestLoopMisses && e.state == armed && !e.mustStayArmed() && !e.shutDown {
 		e.disarm()
 		e.transition(workPending)
 	}
-}
-
-// isArmedInVain reports whether a packet would wake the background goroutine for work that a caller who keeps testing does sooner.
-func (e *Engine) isArmedInVain() bool {
-	return e.state == armed && len(e.networks) > 0 && !e.mustStayArmed() && !e.shutDown
 }
 
 // mayDelayGoroutines reports whether another goroutine of the library is likely to be ready to run.
