@@ -87,12 +87,12 @@ func relax(next, up, here, down []float64) {
 	left, right := here[:n], here[2:][:n]
 	// The compiler does not unroll loops, so this one takes four cells at a time, and loads each cell of here once.
 	a, b := here[0], here[1]
-	for j := 3; j < n; j += 4 {
-		c, d, e, f := right[j-3], right[j-2], right[j-1], right[j]
-		next[j-3] = mean(up[j-3], down[j-3], a, c)
-		next[j-2] = mean(up[j-2], down[j-2], b, d)
-		next[j-1] = mean(up[j-1], down[j-1], c, e)
-		next[j] = mean(up[j], down[j], d, f)
+	for j := 0; j < len(right)-3; j += 4 {
+		c, d, e, f := right[j], right[j+1], right[j+2], right[j+3]
+		next[j] = mean(up[j], down[j], a, c)
+		next[j+1] = mean(up[j+1], down[j+1], b, d)
+		next[j+2] = mean(up[j+2], down[j+2], c, e)
+		next[j+3] = mean(up[j+3], down[j+3], d, f)
 		a, b = e, f
 	}
 	for j := n - n%4; j < n; j++ {
