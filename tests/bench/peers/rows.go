@@ -219,7 +219,6 @@ func floorRows() []*row {
 	const long = 256 * size.KiB
 	shm, six, tcp := setting{"shm", layout{2, 1}, 1}, setting{"shm", layout{6, 1}, 1}, setting{"tcp", layout{2, 2}, 1}
 	add(shm, "PutFlush", long, "FencedCopy")
-	add(shm, "Sendrecv", long, "ReadPeer")
 	add(shm, "RecvNew", long, "ClonePingPong")
 	add(shm, "ReduceFunc", long, "CallLoop")
 	add(shm, "Sendrecv", 8, "FlagExchange")
@@ -227,7 +226,6 @@ func floorRows() []*row {
 	add(shm, "Accumulate", 256, "AddLoop")
 	add(shm, "BlockPutFlush", 64, "FencedCopy")
 	add(shm, "CreatedPutFlush", 8, "FlagExchange")
-	add(six, "Sendrecv", long, "ReadPeer")
 	add(six, "AllPairs", 8, "CounterBarrier")
 	add(six, "LockContended", 8, "CounterBarrier")
 	add(tcp, "Ssend", 8, "SocketPingPong")

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"os"
 	"slices"
 	"sync/atomic"
 
@@ -13,7 +12,6 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/comm"
 	"github.com/onecopy-hpc/onecopy/internal/cpu"
-	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/mappings"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
 	"github.com/onecopy-hpc/onecopy/win"
@@ -27,8 +25,6 @@ type floorState struct {
 	counter        *atomic.Uint64
 	turn           uint64
 	socket         int
-	peerPID        int
-	peerOut        unix.RemoteIovec // the next rank's send buffer
 	mapping, clone []byte
 }
 
@@ -105,17 +101,6 @@ func (b *bench) clonePingPong() {
 	if b.leads {
 		b.floor.clone = slices.Clone(slices.Clone(b.out))
 	}
-}
-
-func (b *bench) withPeerMemory() {
-	all := make([][2]int, b.size)
-	must(comm.Allgather(b.ctx, b.world, [][2]int{{os.Getpid(), int(elem.Address(b.out))}}, all))
-	b.floor.peerPID, b.floor.peerOut = all[b.next][0], unix.RemoteIovec{Base: uintptr(all[b.next][1]), Len: b.bytes}
-}
-
-// readPeer bounds an exchange of long messages by the system call in which each rank copies from the next one's heap.
-func (b *bench) readPeer() {
-	got(unix.ProcessVMReadv(b.floor.peerPID, []unix.Iovec{{Base: &b.in[0], Len: uint64(b.bytes)}}, []unix.RemoteIovec{b.floor.peerOut}, 0))
 }
 
 func (b *bench) withMapping() {

@@ -121,7 +121,6 @@ var operations = map[string]operation{
 	"AddLoop":        {(*bench).addLoop, nil},
 	"CallLoop":       {(*bench).callLoop, nil},
 	"ClonePingPong":  {(*bench).clonePingPong, nil},
-	"ReadPeer":       {(*bench).readPeer, (*bench).withPeerMemory},
 	"Remap":          {(*bench).remap, (*bench).withMapping},
 	"SocketPingPong": {(*bench).socketPingPong, (*bench).withSocket},
 	"SocketExchange": {(*bench).socketExchange, (*bench).withSocket},
