@@ -124,11 +124,15 @@ func (j job) pick(v1, v2 string) string {
 	return v2
 }
 
-func (j job) set(file, text string) {
-	harness.Check(j.t, os.WriteFile(filepath.Join(j.Dir, file), []byte(text), 0o644))
+func (j job) trySet(file, text string) error {
+	return os.WriteFile(filepath.Join(j.Dir, file), []byte(text), 0o644)
 }
 
-func (j job) limit(text string) { j.set(j.pick("memory.limit_in_bytes", "memory.max"), text) }
+func (j job) set(file, text string) { harness.Check(j.t, j.trySet(file, text)) }
+
+func (j job) limitFile() string { return j.pick("memory.limit_in_bytes", "memory.max") }
+
+func (j job) limit(text string) { j.set(j.limitFile(), text) }
 
 // inside returns the command line that runs command in the job, as the ordinary user.
 func (j job) inside(command []string) []string {

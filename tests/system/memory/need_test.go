@@ -116,7 +116,8 @@ func testHalfHugePages(t *testing.T, version cgroup.Version) {
 		t.Fatalf("only %s is charged, so the kernel has given no huge pages", size.Format(charged))
 	}
 	need := measure(t, guest.AsUser(shmtop(t, "--json", "--pid", fmt.Sprint(p.Pid)))).Need
-	j.limit("131M")
+	// On v1 the kernel refuses the limit as soon as one pass of reclaim reports no progress, and split pages do not count as progress.
+	harness.Eventually(t, "the kernel accepts a limit just above the mapped half", func() bool { return j.trySet(j.limitFile(), "131M") == nil })
 	charged, reclaimable := j.charge()
 	wantNear(t, "the need", need, charged-reclaimable)
 }
