@@ -161,6 +161,9 @@ func TestRanksThatChooseDifferentAlgorithmsFindTheMismatch(t *testing.T) {
 	// An Allreduce of these lengths uses the slots, one step or one owner, and 1, 2, 3 and 5 owners.
 	run(collectives, []setting{{"shm", 0}, {"shm", comm.DefaultRecvBudget}}, 5, 12, 1, 40, 300, 4100, 6200, 10300)
 	run(collectives, []setting{{"shuffled", 0}}, severalRanks, 2, 1, unforwarded)
+	// An Alltoall of these lengths is forwarded, goes directly at once, and goes directly after rounds without data.
+	alltoalls := []collective{collectiveNamed("Alltoall"), collectiveNamed("Alltoall in place")}
+	run(alltoalls, []setting{{"shuffled", 0}, {"mixed", comm.DefaultRecvBudget}}, severalRanks, 12, 0, 250, unforwarded, 53_000)
 	// Across nodes, a short ReduceScatter is an Allreduce, and a long one is not.
 	run([]collective{collectiveNamed("ReduceScatter")}, []setting{{"mixed", 0}}, 6, 8, 1, 2, 400)
 	run([]collective{collectiveNamed("Gather"), collectiveNamed("Scatter")}, []setting{{"shm", 0}}, manyRanks, 6, 1, unforwarded)
@@ -192,6 +195,18 @@ func TestSendAndRecvOfOneRankMustAgreeInLength(t *testing.T) {
 		r.is(comm.Alltoall(r.ctx, r.Comm, buf, buf), comm.ErrMismatch)
 		r.is(comm.Allreduce(r.ctx, r.Comm, buf[1:], buf[:4], comm.Sum), comm.ErrMismatch)
 		r.works(r.Comm)
+	})
+}
+
+func TestAnAlltoallOfLongPartsFailsEverywhereIfOneRecvIsTooShort(t *testing.T) {
+	t.Parallel()
+	setting{"shuffled", 0}.run(t, severalRanks, func(r *rank) {
+		send, recv := make([]int64, unforwarded*r.Size()), make([]int64, unforwarded*r.Size())
+		if r.Rank()%3 == 2 {
+			recv = recv[1:]
+		}
+		r.is(comm.Alltoall(r.ctx, r.Comm, send, recv), comm.ErrMismatch)
+		r.must(comm.Alltoall(r.ctx, r.Comm, send, send))
 	})
 }
 

@@ -28,6 +28,7 @@ func trafficLimits(ranks int) []trafficLimit {
 		{"Scatter", 1, 9, ranks},
 		{"Allgather", 1, 2*log + 1, 2 * ranks},
 		{"Alltoall", 1, log + 1, (log + 1) * ranks / 2},
+		{"Alltoall", 256, log + 1, (log + 1) * ranks / 2},
 		{"ReduceScatter", 1, log + 1, (log + 1) * ranks},
 		{"ReduceScatter", 64, (log + 1) + (2*log + 1), ranks}, // a barrier that compares the operators comes first
 		{"Scan", 1, log + 1, log + 1},
@@ -80,6 +81,17 @@ func TestAScanTakesAtMostTwoMessagesForEachRankAndOneOnFewNodes(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAnAlltoallOfLongPartsAmongSeveralRanksTakesOneMessageForEachPair(t *testing.T) {
+	t.Parallel()
+	setting{"mixed", comm.DefaultRecvBudget}.run(t, severalRanks, func(r *rank) {
+		before := r.Sent().Messages
+		buf := make([]int64, unforwarded*r.Size())
+		r.must(comm.Alltoall(r.ctx, r.Comm, buf, buf))
+		sent := r.Sent().Messages - before
+		r.check(sent == r.Size()-1, "rank %d has sent %d messages", r.Rank(), sent)
+	})
 }
 
 func TestDupWorksThoughRanksHaveMadeDifferentCommunicators(t *testing.T) {

@@ -2,9 +2,11 @@ package coll
 
 import (
 	"context"
+	"math/bits"
 	"slices"
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
+	"github.com/onecopy-hpc/onecopy/internal/size"
 )
 
 // Alltoall exchanges an equal part with every rank.
@@ -32,9 +34,14 @@ func (q *Sequence) Alltoall(ctx context.Context, datatype elem.Datatype, send, r
 		}
 	case q.layout.flat || s.size <= fewRanks:
 		s.alltoallDirect(send, recv, byRank, byRank)
+	case s.startsAllPartsAtOnce(byRank.each):
+		s.tag |= longBit
+		s.alltoallDirect(send, recv, byRank, byRank)
 	default:
-		s.alltoallBruck(send, recv, s.forwardedPart(byRank.each, maxPartForBruck))
-		if s.hasLongParts() && s.ok() {
+		s.alltoallBruck(send, recv, s.forwardedPart(byRank.each, s.maxPartForBruck()))
+		if !s.ok() {
+			s.completeBruckPairs()
+		} else if s.hasLongParts() {
 			s.alltoallDirect(send, recv, byRank, byRank)
 		}
 	}
@@ -85,8 +92,31 @@ func (s *callState) transpose(row, matrix []byte, each, column int) []byte {
 	return row
 }
 
-// maxPartForBruck is the longest part for Bruck's algorithm, in which a rank forwards half of all parts in every round.
-const maxPartForBruck = 256
+// maxPartForBruck returns the longest part for Bruck's algorithm, in which a rank forwards half of all parts in every round.
+// The messages that this saves cost far more between nodes than within one.
+func (s *callState) maxPartForBruck() int {
+	if s.sequence.layout.nodes() == 1 {
+		return 256
+	}
+	return 2 * size.KiB
+}
+
+// startsAllPartsAtOnce reports whether parts are too long for Bruck's algorithm, and alltoallDirect would start all its sends
+// and receives before it waits for any. Such a rank needs no rounds that compare the lengths first: it holds up no rank
+// that has chosen Bruck's algorithm, and those find the mismatch and then call completeBruckPairs.
+func (s *callState) startsAllPartsAtOnce(each int) bool {
+	return s.ok() && s.size <= maxPeers && each > s.maxPartForBruck() && each*(s.size-1) <= s.sequence.layout.scratchSize
+}
+
+// completeBruckPairs follows a mismatch in alltoallBruck, which has covered the distances that are powers of two. It exchanges
+// a message at every other distance, since some ranks may have started all their parts at once.
+func (s *callState) completeBruckPairs() {
+	for distance := 1; distance < s.size && s.size <= maxPeers; distance++ {
+		if bits.OnesCount(uint(distance)) > 1 {
+			s.exchange(nil, (s.rank+distance)%s.size, nil, (s.rank+s.size-distance)%s.size)
+		}
+	}
+}
 
 // alltoallBruck is Bruck's algorithm for parts of each bytes. A part travels the distance to its receiver in powers of
 // two, together with all other parts whose distance has that bit. Every rank hears of every other, so with empty parts

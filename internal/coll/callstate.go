@@ -14,8 +14,8 @@ import (
 //
 // A mismatch of lengths, types or operators sets mismatchErr. The rank still runs its algorithm, with empty
 // messages that carry mismatchBit. Where the algorithm depends on a length, all choices have some messages in common,
-// which show the mismatch before ranks wait for different things (flat.go, and forwardedPart in parts.go). So no rank
-// hangs, every rank whose result depends on this one gets an error, and the communicator stays usable.
+// which show the mismatch before ranks wait for different things (flat.go, alltoall.go, and forwardedPart in parts.go).
+// So no rank hangs, every rank whose result depends on this one gets an error, and the communicator stays usable.
 //
 // Any other error sets fatalErr. The rank then stops sending and receiving, and all later collectives fail.
 type callState struct {
