@@ -201,12 +201,19 @@ func TestSendAndRecvOfOneRankMustAgreeInLength(t *testing.T) {
 func TestAnAlltoallOfLongPartsFailsEverywhereIfOneRecvIsTooShort(t *testing.T) {
 	t.Parallel()
 	setting{"shuffled", 0}.run(t, severalRanks, func(r *rank) {
-		send, recv := make([]int64, unforwarded*r.Size()), make([]int64, unforwarded*r.Size())
-		if r.Rank()%3 == 2 {
-			recv = recv[1:]
+		buf := make([]int64, unforwarded*r.Size())
+		for _, isForwarded := range []bool{false, r.Rank()%3 != 2} {
+			send := buf
+			if isForwarded {
+				send = buf[:250*r.Size()]
+			}
+			recv := make([]int64, len(send))
+			if r.Rank()%3 == 2 {
+				recv = recv[1:]
+			}
+			r.is(comm.Alltoall(r.ctx, r.Comm, send, recv), comm.ErrMismatch)
 		}
-		r.is(comm.Alltoall(r.ctx, r.Comm, send, recv), comm.ErrMismatch)
-		r.must(comm.Alltoall(r.ctx, r.Comm, send, send))
+		r.must(comm.Alltoall(r.ctx, r.Comm, buf, buf))
 	})
 }
 
