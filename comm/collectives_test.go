@@ -36,7 +36,7 @@ func atManySizes(t *testing.T, program func(r *rank, length int, inPlace bool)) 
 			if ranks <= 8 {
 				program(r, 0, false)
 				program(r, short, ranks%2 != 0)
-				program(r, 4101, r.budget == tinyBudget) // long enough for Rabenseifner's algorithm, and for two owners
+				program(r, 8201, r.budget == tinyBudget) // long enough for Rabenseifner's algorithm, and for two owners
 			}
 			if ranks <= 8 && r.links == "shm" || r.links == "mixed" && r.budget == comm.DefaultRecvBudget {
 				for _, r.sendPolicy.IsOversubscribed = range []bool{false, true} {

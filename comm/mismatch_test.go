@@ -113,7 +113,7 @@ func (r *rank) checkMismatch(err error, call collective, badRank int) {
 }
 
 func TestMismatchedLengthsFailAndLeaveTheCommunicatorUsable(t *testing.T) {
-	const large = 4100 // long enough for Rabenseifner's algorithm
+	const large = 8200 // long enough for Rabenseifner's algorithm
 	conform(t, 5, func(r *rank) {
 		send, recv := make([]int64, (large+1)*r.Size()), make([]int64, (large+1)*r.Size())
 		for _, call := range collectives {
@@ -165,7 +165,7 @@ func TestRanksThatChooseDifferentAlgorithmsFindTheMismatch(t *testing.T) {
 	alltoalls := []collective{collectiveNamed("Alltoall"), collectiveNamed("Alltoall in place")}
 	run(alltoalls, []setting{{"shuffled", 0}, {"mixed", comm.DefaultRecvBudget}}, severalRanks, 12, 0, 250, unforwarded, 53_000)
 	// Across nodes, a short ReduceScatter is an Allreduce, and a long one is not.
-	run([]collective{collectiveNamed("ReduceScatter")}, []setting{{"mixed", 0}}, 6, 8, 1, 2, 400)
+	run([]collective{collectiveNamed("ReduceScatter")}, []setting{{"mixed", 0}}, 6, 8, 1, 2, 1400)
 	run([]collective{collectiveNamed("Gather"), collectiveNamed("Scatter")}, []setting{{"shm", 0}}, manyRanks, 6, 1, unforwarded)
 }
 

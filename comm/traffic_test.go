@@ -17,7 +17,7 @@ type trafficLimit struct {
 
 // trafficLimits returns the limits for a number of ranks, with two on each node. The logarithms are those of the nodes.
 func trafficLimits(ranks int) []trafficLimit {
-	const halved = 4100 // long enough for Rabenseifner's algorithm
+	const halved = 8200 // long enough for Rabenseifner's algorithm
 	log := bits.Len(uint(ranks/2 - 1))
 	return []trafficLimit{
 		{"Bcast", halved, 3, 3},
@@ -30,7 +30,7 @@ func trafficLimits(ranks int) []trafficLimit {
 		{"Alltoall", 1, log + 1, (log + 1) * ranks / 2},
 		{"Alltoall", 256, log + 1, (log + 1) * ranks / 2},
 		{"ReduceScatter", 1, log + 1, (log + 1) * ranks},
-		{"ReduceScatter", 64, (log + 1) + (2*log + 1), ranks}, // a barrier that compares the operators comes first
+		{"ReduceScatter", 256, (log + 1) + (2*log + 1), ranks}, // a barrier that compares the operators comes first
 		{"Scan", 1, log + 1, log + 1},
 	}
 }

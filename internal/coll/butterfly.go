@@ -8,8 +8,14 @@ import (
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
-// rabenseifnerFrom is the length from which Rabenseifner's algorithm replaces recursive doubling.
-const rabenseifnerFrom = 32 * size.KiB
+// rabenseifnerFrom returns the length from which Rabenseifner's algorithm replaces recursive doubling. It takes twice the
+// rounds, and a round costs more between nodes.
+func (l *layout) rabenseifnerFrom() int {
+	if l.nodes() == 1 {
+		return 32 * size.KiB
+	}
+	return 64 * size.KiB
+}
 
 // allreduceButterfly is recursive doubling for short data: in each round a rank exchanges all its data with a partner
 // at twice the previous distance, and both reduce. For long data it is Rabenseifner's algorithm, with the same
@@ -37,7 +43,7 @@ func (s *callState) allreduceButterfly(t leaders, send, recv []byte, combine Com
 
 	// Both algorithms start with the same rounds. So even if ranks disagree on the length and choose differently,
 	// every rank knows of the mismatch after this loop, and skips the allgather.
-	split := len(send) >= rabenseifnerFrom
+	split := len(send) >= s.sequence.layout.rabenseifnerFrom()
 	var given [bits.UintSize / 2]span
 	kept := span{0, len(send)}
 	for round, distance := 0, 1; distance < pow2; round, distance = round+1, 2*distance {

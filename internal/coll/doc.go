@@ -3,12 +3,12 @@
 //
 //	               Flat                                Any other layout
 //	Barrier        slots                               as Allreduce
-//	Allreduce      slots; or multicast and a local     reduce tree to each leader; recursive doubling, or from 32 KiB
+//	Allreduce      slots; or multicast and a local     reduce tree to each leader; recursive doubling, or for long data
 //	               reduction; or direct reduce-scatter Rabenseifner's algorithm; broadcast tree
 //	               and allgather
 //	Allgather      slots, or multicast                 gather tree, Bruck's allgather, broadcast tree. 2 ranks: direct
 //	ReduceScatter  slots, or direct                    barrier, reduce tree, recursive halving, scatter tree. 2 ranks: direct
-//	                                                   Up to 16 KiB in all: as Allreduce
+//	                                                   Too short for Rabenseifner's algorithm: as Allreduce
 //	Alltoall       slots, or direct                    direct. From 9 ranks, parts of up to 2 KiB, or on one node
 //	                                                   256 bytes: Bruck's algorithm
 //	Alltoallv      direct                              direct

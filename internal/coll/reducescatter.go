@@ -6,7 +6,6 @@ import (
 
 	"github.com/onecopy-hpc/onecopy/internal/elem"
 	"github.com/onecopy-hpc/onecopy/internal/reduce"
-	"github.com/onecopy-hpc/onecopy/internal/size"
 	"github.com/onecopy-hpc/onecopy/transport"
 )
 
@@ -48,14 +47,12 @@ func (s *callState) reduceScatter(send, recv []byte, byRank parts, kind reduce.K
 	}
 }
 
-// maxByAllreduce is the most data for which an Allreduce takes less time than a barrier and a reduce-scatter do.
-const maxByAllreduce = 16 * size.KiB
-
 // prefersAllreduce reports whether every rank is to get the whole reduction, and keep its own part. That takes the very
 // messages of the barrier with which reduceScatterSegments starts, so ranks that choose differently find the mismatch.
+// It pays as long as the Allreduce has no more rounds than that barrier.
 func (s *callState) prefersAllreduce(length int, kind reduce.Kind) bool {
 	q := s.sequence
-	return !s.scattersDirectly() && length <= min(maxByAllreduce, q.layout.segmentSize) && q.layoutFor(kind) == &q.layout
+	return !s.scattersDirectly() && length < q.layout.rabenseifnerFrom() && length <= q.layout.segmentSize && q.layoutFor(kind) == &q.layout
 }
 
 func (s *callState) scattersDirectly() bool { return s.sequence.layout.flat || s.size == 2 }
