@@ -1,6 +1,8 @@
 package rma_test
 
 import (
+	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/onecopy-hpc/onecopy/comm"
@@ -67,6 +69,32 @@ func TestOperationsOnALocalPeerAllocateNothingAfterADeath(t *testing.T) {
 				t.Errorf("%s allocates %v times", op.name, allocations)
 			}
 		}
+	})
+}
+
+func TestTheTargetOfAGetAccumulateReusesItsReplyBuffer(t *testing.T) {
+	const length, calls = 4000, 200
+	settings[1].run(t, func(r *rank) {
+		w, done := open[int](r, length)
+		defer done()
+		if r.Rank() == 0 {
+			must(w.Lock(r.ctx, rma.Shared, 1))
+			src, old := slices.Repeat([]int{1}, length), make([]int, length)
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			for call := range calls {
+				must(rma.GetAccumulate(r.ctx, w, src, old, 1, 0, comm.Sum))
+				if old[0] != call || old[length-1] != call {
+					t.Errorf("call %d gives %d and %d", call, old[0], old[length-1])
+				}
+			}
+			runtime.ReadMemStats(&after)
+			if each := (after.TotalAlloc - before.TotalAlloc) / calls; each > 8*length/2 && !race.Enabled {
+				t.Errorf("each call allocates %d bytes", each)
+			}
+			must(w.Unlock(r.ctx, 1))
+		}
+		must(w.Free(r.ctx))
 	})
 }
 

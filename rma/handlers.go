@@ -76,10 +76,20 @@ func (s *server) access(origin int, h *header, payload []byte) {
 	case h.Call == callAccumulate:
 		s.updateAtomically(origin, h, payload, nil)
 	case h.Call == callGetAccumulate || h.Call == callCompareAndSwap:
-		s.updateAtomically(origin, h, payload, elem.Bytes(make([]uint64, (len(memory)+7)/8))[:len(memory)])
+		s.updateAtomically(origin, h, payload, s.takeReplyBuffer(len(memory)))
 	default:
 		s.refuse(origin, h)
 	}
+}
+
+// takeReplyBuffer returns memory for the old values of an atomic request, aligned for any element.
+func (s *server) takeReplyBuffer(length int) []byte {
+	buffer := s.spareReply
+	s.spareReply = nil
+	if len(buffer) < length {
+		buffer = elem.Bytes(make([]uint64, (length+7)/8))
+	}
+	return buffer[:length]
 }
 
 // receiveData posts the receive for the data of a callPutLarge. The origin learns the outcome from its own send.
@@ -142,8 +152,12 @@ func (s *server) updateAtomically(origin int, h *header, payload, old []byte) {
 func (s *server) finishUpdate(origin int, h *header, old []byte, err error) {
 	if err != nil {
 		s.refuse(origin, h)
-	} else {
-		s.reply(origin, h, old, replySource{reader: noReader, buffered: len(old)})
+		return
+	}
+	unfinished := len(s.replies)
+	s.reply(origin, h, old, replySource{reader: noReader, buffered: cap(old)})
+	if hasLeft := len(s.replies) == unfinished; hasLeft && old != nil {
+		s.spareReply = old[:cap(old)]
 	}
 }
 

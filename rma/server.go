@@ -34,6 +34,7 @@ type server struct {
 
 	replies       []sentReply // those that may not have finished
 	bufferedBytes int         // the sum of replies[i].buffered
+	spareReply    []byte      // the buffer of the latest reply that has left at once, or nil
 }
 
 // largePut identifies the data of a callPutLarge.
@@ -48,7 +49,7 @@ type sentReply struct {
 // replySource says where the data of a reply lies.
 type replySource struct {
 	reader   int // the origin, if the reply is sent straight from the window; otherwise noReader
-	buffered int // the reply's length, if it has a buffer of its own
+	buffered int // the size of the reply's own buffer, if it has one
 }
 
 const noReader = -1
