@@ -147,3 +147,31 @@ func TestScratchDoesNotGrowWithTheData(t *testing.T) {
 		})
 	}
 }
+
+// The test measures the whole process's heap, so it does not run in parallel.
+func TestACommunicatorKeepsNoMemoryOfAReduceScatter(t *testing.T) {
+	const ranks, communicators, part = 4, 20, 2000
+	setting{"mixed", comm.DefaultRecvBudget}.run(t, ranks, func(r *rank) {
+		liveHeap := func(stage string) int {
+			r.meet("before " + stage)
+			var stats runtime.MemStats
+			runtime.GC()
+			runtime.ReadMemStats(&stats)
+			r.meet("after " + stage)
+			return int(stats.HeapAlloc)
+		}
+		all := make([]*comm.Comm, communicators)
+		for i := range all {
+			all[i] = r.made(r.Dup(r.ctx))
+		}
+		send, recv := make([]int64, ranks*part), make([]int64, part)
+		r.must(comm.ReduceScatter(r.ctx, r.Comm, send, recv, comm.Sum))
+		before := liveHeap("the first count")
+		for _, c := range all {
+			r.must(comm.ReduceScatter(r.ctx, c, send, recv, comm.Sum))
+		}
+		kept := (liveHeap("the second count") - before) / (ranks * communicators)
+		r.check(kept < 8*len(send)/2, "each communicator keeps %d bytes", kept)
+		runtime.KeepAlive(all)
+	})
+}

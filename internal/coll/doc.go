@@ -12,7 +12,7 @@
 //	Alltoall       slots, or direct                    direct. From 9 ranks, parts of up to 2 KiB, or on one node
 //	                                                   256 bytes: Bruck's algorithm
 //	Alltoallv      direct                              direct
-//	Scan, Exscan   pipelined chain                     pipelined chain. From 9 nodes, or 129 ranks of one: Brent-Kung
+//	Scan, Exscan   pipelined chain                     pipelined chain. From 8 steps between nodes, or 128 within one: Brent-Kung
 //	Bcast, Reduce  pipelined tree                      pipelined tree, binary between nodes
 //	Gather         linear                              linear. From 33 ranks, equal parts of up to 4 KiB: tree
 //	Scatter        linear                              as Gather, with the tree also on several nodes if one has several ranks

@@ -39,9 +39,7 @@ func (s *callState) reduceScatter(send, recv []byte, byRank parts, kind reduce.K
 	case s.prefersRoot(s.size * len(send)):
 		s.reduceScatterThroughRoot(send, recv, byRank, combine)
 	case s.prefersAllreduce(len(send), kind):
-		sum := s.collectedBytes(len(send))
-		s.allreduceThroughLeaders(&s.sequence.layout, s.slice(send, span{0, len(send)}), s.slice(sum, span{0, len(sum)}), combine)
-		copy(recv, s.partOf(sum, byRank, s.rank))
+		s.reduceScatterByAllreduce(send, recv, byRank, combine)
 	default:
 		s.reduceScatterSegments(send, recv, byRank, kind, combine)
 	}
@@ -53,6 +51,15 @@ func (s *callState) reduceScatter(send, recv []byte, byRank parts, kind reduce.K
 func (s *callState) prefersAllreduce(length int, kind reduce.Kind) bool {
 	q := s.sequence
 	return !s.scattersDirectly() && length < q.layout.rabenseifnerFrom() && length <= q.layout.segmentSize && q.layoutFor(kind) == &q.layout
+}
+
+// reduceScatterByAllreduce borrows a second scratch for the whole reduction, since the Allreduce uses the call's own.
+func (s *callState) reduceScatterByAllreduce(send, recv []byte, byRank parts, combine Combiner) {
+	room := borrowScratch()
+	defer room.release()
+	sum, whole := room.bytes(len(send)), span{0, len(send)}
+	s.allreduceThroughLeaders(&s.sequence.layout, s.slice(send, whole), s.slice(sum, whole), combine)
+	copy(recv, s.partOf(sum, byRank, s.rank))
 }
 
 func (s *callState) scattersDirectly() bool { return s.sequence.layout.flat || s.size == 2 }

@@ -40,18 +40,22 @@ func (s *callState) scratchBytes(n int) []byte {
 	if s.scratch == nil {
 		s.scratch = borrowScratch()
 	}
-	if len(s.scratch.words)*8 < n {
+	return s.scratch.bytes(n)
+}
+
+// bytes returns n uninitialized bytes, which replace those of the last call.
+func (s *scratch) bytes(n int) []byte {
+	if len(s.words)*8 < n {
 		capacity := smallScratch
 		if n > smallScratch {
 			capacity = max(n, maxScratch)
 		}
-		s.scratch.words = make([]uint64, (capacity+7)/8)
+		s.words = make([]uint64, (capacity+7)/8)
 	}
-	return elem.Bytes(s.scratch.words)[:n]
+	return elem.Bytes(s.words)[:n]
 }
 
-// collectedBytes returns memory for a short result of which the caller needs only a part, or only the reduction. It belongs
-// to the communicator, and is not that of scratchBytes.
+// collectedBytes returns memory for the contents of all collective slots. It belongs to the communicator, and is not that of scratchBytes.
 func (s *callState) collectedBytes(n int) []byte {
 	q := s.sequence
 	if len(q.collected) < n {
