@@ -111,6 +111,16 @@ var variants = []collective{
 	}},
 }
 
+// memStats reads the process's statistics on rank 0 while all other ranks wait. Those get zeros.
+func (r *rank) memStats(when string) (stats runtime.MemStats) {
+	r.meet("before " + when)
+	if r.Rank() == 0 {
+		runtime.ReadMemStats(&stats)
+	}
+	r.meet("after " + when)
+	return stats
+}
+
 // This test measures the allocations of the whole process, so it is not parallel. Its segments fit in the small
 // scratch buffer, and a collective whose scratch grows with the data would allocate the large one or more. The test
 // also catches copies that the transport makes of long messages.
@@ -121,24 +131,15 @@ func TestScratchDoesNotGrowWithTheData(t *testing.T) {
 		setting{links, 0}.run(t, ranks, func(r *rank) {
 			r.SetSegmentSize(segmentSize)
 			send, recv := make([]int64, ranks*part), make([]int64, ranks*part)
-			allocated := func(when string) uint64 {
-				var stats runtime.MemStats
-				r.meet("before " + when)
-				if r.Rank() == 0 {
-					runtime.ReadMemStats(&stats)
-				}
-				r.meet("after " + when)
-				return stats.TotalAlloc
-			}
 			if r.Rank() == 0 {
 				comm.DropScratch()
 			}
 			for _, call := range slices.Concat(collectives, variants) {
 				for way, into := range [][]int64{recv, send} {
 					name := fmt.Sprint(call.name, []string{"", ", where recv is send"}[way])
-					before := allocated("starting " + name)
+					before := r.memStats("starting " + name).TotalAlloc
 					r.must(call.run(r.ctx, r.Comm, send, into))
-					if grown := allocated("ending "+name) - before; grown >= limit && !race.Enabled {
+					if grown := r.memStats("ending "+name).TotalAlloc - before; grown >= limit && !race.Enabled {
 						// Under the race detector pools lose items on purpose.
 						t.Errorf("%s: %s allocated %d bytes", links, name, grown)
 					}
@@ -153,12 +154,9 @@ func TestACommunicatorKeepsNoMemoryOfAReduceScatter(t *testing.T) {
 	const ranks, communicators, part = 4, 20, 2000
 	setting{"mixed", comm.DefaultRecvBudget}.run(t, ranks, func(r *rank) {
 		liveHeap := func(stage string) int {
-			r.meet("before " + stage)
-			var stats runtime.MemStats
+			r.meet("collecting for " + stage)
 			runtime.GC()
-			runtime.ReadMemStats(&stats)
-			r.meet("after " + stage)
-			return int(stats.HeapAlloc)
+			return int(r.memStats(stage).HeapAlloc)
 		}
 		all := make([]*comm.Comm, communicators)
 		for i := range all {

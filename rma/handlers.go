@@ -154,18 +154,20 @@ func (s *server) finishUpdate(origin int, h *header, old []byte, err error) {
 		s.refuse(origin, h)
 		return
 	}
-	unfinished := len(s.replies)
-	s.reply(origin, h, old, replySource{reader: noReader, buffered: cap(old)})
-	if hasLeft := len(s.replies) == unfinished; hasLeft && old != nil {
+	inFlight := s.reply(origin, h, old, replySource{reader: noReader, buffered: cap(old)})
+	if !inFlight && old != nil {
 		s.spareReply = old[:cap(old)]
 	}
 }
 
-// reply starts sending a reply, if the request asks for one.
-func (s *server) reply(origin int, h *header, data []byte, source replySource) {
-	if h.Reply > 0 {
-		s.trackReply(s.group.HandlerSend(s.channel, bytesOf(data), origin, int(h.Reply)), source)
+// reply starts sending a reply, if the request asks for one. It reports whether the send still uses data.
+func (s *server) reply(origin int, h *header, data []byte, source replySource) (inFlight bool) {
+	if h.Reply <= 0 {
+		return false
 	}
+	request := s.group.HandlerSend(s.channel, bytesOf(data), origin, int(h.Reply))
+	s.trackReply(request, source)
+	return request != (transport.Request{})
 }
 
 // trackReply adds the request of a reply to s.replies, unless the reply has left at once.

@@ -111,7 +111,10 @@ func (s *callState) startsAllPartsAtOnce(each int) bool {
 // completeBruckPairs follows a mismatch in alltoallBruck, which has covered the distances that are powers of two. It exchanges
 // a message at every other distance, since some ranks may have started all their parts at once.
 func (s *callState) completeBruckPairs() {
-	for distance := 1; distance < s.size && s.size <= maxPeers; distance++ {
+	if s.size > maxPeers { // among so many ranks, none starts all its parts at once
+		return
+	}
+	for distance := 1; distance < s.size; distance++ {
 		if bits.OnesCount(uint(distance)) > 1 {
 			s.exchange(nil, (s.rank+distance)%s.size, nil, (s.rank+s.size-distance)%s.size)
 		}
