@@ -129,8 +129,8 @@ func (t *growthTracker) updateShmem(s *scan, ours map[SegmentID]*segmentUse, oth
 				return after, err
 			}
 		}
-		reading := t.shmem.read(s.readers[0], ours, t.others.segments, before.Shared, after.Shared)
-		reading.awake = t.others.awake
+		t.shmem.update(s.readers[0], ours, t.others.segments)
+		reading := t.shmem.divide(before.Shared, after.Shared, t.others.awake)
 		reading.freeing = len(otherPIDs) > 0 && (unmapping || highest-after.Shared >= noiseThreshold)
 		highest = after.Shared
 		readings = append(readings, reading)
@@ -140,6 +140,12 @@ func (t *growthTracker) updateShmem(s *scan, ours map[SegmentID]*segmentUse, oth
 			return before, nil
 		}
 		time.Sleep(rereadInterval)
+		// A reading subtracts only what the other processes held both before and after it read the counter. While their
+		// segments are changing, what they held before the sleep would leave too much of their memory to the job.
+		if reading.maxRemainder-reading.remainder() >= noiseThreshold {
+			t.others.read(s, otherPIDs, after)
+			t.shmem.update(s.readers[0], ours, t.others.segments)
+		}
 	}
 }
 

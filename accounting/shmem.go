@@ -53,7 +53,9 @@ type shmemEntry struct {
 	name string
 	// initial is the size at which a segment from before the job was first seen. bytes is the segment's size now.
 	initial, bytes int64
-	foreign        bool
+	// previous is the segment's size at the update before the latest, or 0 if it had no entry then.
+	previous int64
+	foreign  bool
 	// heldByJob and heldByOthers say that the job, or another process, has held the segment at some time.
 	heldByJob, heldByOthers bool
 	// prefilled is what the segment contained before it was first seen held. Any process may have written that.
@@ -67,12 +69,15 @@ type shmemReading struct {
 	counter, drift int64
 	// explained is the sum of all entries, and others is the sum of those that other processes have held.
 	explained, others int64
+	// maxRemainder is an upper bound on the part of the counter that no entry explains.
+	maxRemainder int64
 	// awake says that another process may have been running. freeing says that another process's memory was being
 	// freed.
 	awake, freeing bool
 }
 
-// remainder returns the part of the counter that no entry explains.
+// remainder returns the part of the counter that no entry explains. It is too low if another process's segment grew
+// while it was read, and drift does not show that if the segment was then freed.
 func (r shmemReading) remainder() int64 { return r.counter - r.explained }
 
 func (r shmemReading) isSteady() bool { return !r.freeing && r.drift < noiseThreshold }
@@ -117,18 +122,36 @@ func (t *shmemTracker) backdate(sizes map[SegmentID]SegmentSize) {
 	}
 }
 
-// read updates the entries from the segments that the job and the other processes hold, and returns a reading. before
-// and after are the counter's values before and after the other processes were read.
-func (t *shmemTracker) read(r *reader, ours, theirs map[SegmentID]*segmentUse, before, after int64) shmemReading {
+// update brings the entries up to date with the segments that the job and the other processes hold.
+func (t *shmemTracker) update(r *reader, ours, theirs map[SegmentID]*segmentUse) {
+	for _, entry := range t.entries {
+		entry.previous = entry.bytes
+	}
 	t.record(theirs, false)
 	t.record(ours, true)
 	t.followUnheld(r, ours, theirs)
-	now := shmemReading{counter: min(before, after), drift: distance(before, after)}
+}
+
+// divide returns the reading of the latest update. before and after are the counter's values before and after the other
+// processes were read for that update. awake says that one of them may have been running.
+//
+// The counter and the processes cannot be read at one moment. But before was read between two updates, so it surely
+// includes what another process's segment held at both of them. Only that much is subtracted for maxRemainder.
+func (t *shmemTracker) divide(before, after int64, awake bool) shmemReading {
+	now := shmemReading{counter: min(before, after), drift: distance(before, after), awake: awake}
+	var grown int64
 	for _, entry := range t.entries {
 		now.explained += entry.bytes
 		if entry.heldByOthers {
 			now.others += entry.bytes
 		}
+		if !entry.heldByJob {
+			grown += max(0, entry.bytes-entry.previous)
+		}
+	}
+	now.maxRemainder = before - now.explained
+	if awake || now.drift >= noiseThreshold { // otherwise the segments had already grown when before was read
+		now.maxRemainder += grown
 	}
 	t.contended = t.contended || t.accepted != nil && distance(now.others, t.accepted.others) >= noiseThreshold
 	return now
@@ -145,45 +168,45 @@ func (t *shmemTracker) isSettledBy(readings []shmemReading) bool {
 			return r.isSteady() && distance(r.remainder(), now.remainder()) < noiseThreshold
 		}
 		return now.isSteady() && (!now.awake || distance(now.remainder(), 0) < noiseThreshold || slices.ContainsFunc(earlier, confirms))
-	case now.remainder()-t.baseline < t.unexplained+noiseThreshold: // there is no rise to confirm
+	case now.maxRemainder-t.baseline < t.unexplained+noiseThreshold: // there is no rise to confirm
 		return true
 	default:
 		return !now.freeing && (len(readings) >= minReadings || !now.awake && !t.contended)
 	}
 }
 
-// accept chooses one of a scan's readings, and updates the baseline and the unexplained growth from it. It normally
-// chooses the lowest reading. At the first scan it chooses the last reading if that is steady, and otherwise the least
-// uncertain one.
+// accept chooses the lowest of a scan's readings, and updates the baseline and the unexplained growth from it.
 func (t *shmemTracker) accept(readings []shmemReading) {
-	lowest := slices.MinFunc(readings, func(a, b shmemReading) int { return cmp.Compare(a.remainder()+a.drift, b.remainder()+b.drift) })
+	lowest := slices.MinFunc(readings, func(a, b shmemReading) int { return cmp.Compare(a.maxRemainder, b.maxRemainder) })
 	previous := t.accepted
-	if previous == nil { // an error in the baseline would affect every later scan
-		lowest = readings[len(readings)-1]
-		if !lowest.isSteady() {
-			lowest = slices.MinFunc(readings, func(a, b shmemReading) int { return cmp.Compare(a.uncertainty(), b.uncertainty()) })
-		}
-	}
 	t.accepted = &lowest
-	switch {
-	case previous == nil:
-		// If another process grew while it was read, the entries explain more than the lower counter value.
-		t.baseline = min(max(lowest.remainder(), 0), lowest.remainder()+lowest.drift)
+	if previous == nil {
+		t.baseline = min(estimateBaseline(readings), lowest.maxRemainder)
+		return
+	}
 	// When memory from before the job is freed, the baseline must fall, or it would hide as much of the job's growth. A
 	// lower remainder is trusted only if nothing has moved since the previous scan.
-	case lowest.drift+distance(lowest.counter, previous.counter)+distance(lowest.explained, previous.explained) < noiseThreshold:
-		t.baseline = min(t.baseline, lowest.remainder())
+	if lowest.drift+distance(lowest.counter, previous.counter)+distance(lowest.explained, previous.explained) < noiseThreshold {
+		t.baseline = min(t.baseline, lowest.maxRemainder)
 	}
-	unexplained := max(0, lowest.remainder()-t.baseline)
+	unexplained := max(0, lowest.maxRemainder-t.baseline)
 	if slices.ContainsFunc(readings, func(r shmemReading) bool { return !r.freeing }) {
 		t.unexplained = unexplained
 	} else { // every reading may include memory that is being freed, so a rise is not accepted
 		t.unexplained = min(unexplained, t.unexplained)
 	}
 	t.uncertainty = unexplained - t.unexplained
-	if t.contended {
-		t.uncertainty += lowest.drift
+}
+
+// estimateBaseline returns the remainder of the first scan's last reading if that is steady, and otherwise that of the
+// least uncertain one. It errs low, because a baseline that is too high would hide the job's growth in every later scan.
+func estimateBaseline(readings []shmemReading) int64 {
+	best := readings[len(readings)-1]
+	if !best.isSteady() {
+		best = slices.MinFunc(readings, func(a, b shmemReading) int { return cmp.Compare(a.uncertainty(), b.uncertainty()) })
 	}
+	// If another process grew while it was read, the entries explain more than the lower counter value.
+	return max(best.remainder(), 0)
 }
 
 // attribute adds to g the job's shared memory outside the segments that the job holds now. A closed segment that only

@@ -7,12 +7,15 @@ import (
 )
 
 func TestTransientSegmentsOfOtherProcessesAreNotGrowth(t *testing.T) {
-	// steady and freeing are readings taken while another process is running. Sizes are in MiB.
+	// steady and freeing are readings taken while another process is running, whose segment is new in each
+	// reading. Sizes are in MiB.
 	steady := func(counter, explained int64) shmemReading {
-		return shmemReading{counter: counter * size.MiB, explained: explained * size.MiB, awake: true}
+		return shmemReading{counter: counter * size.MiB, explained: explained * size.MiB, maxRemainder: counter * size.MiB, awake: true}
 	}
 	freeing := func(counter int64) shmemReading {
-		return shmemReading{counter: counter * size.MiB, awake: true, freeing: true}
+		r := steady(counter, 0)
+		r.freeing = true
+		return r
 	}
 	empty, left := steady(0, 0), steady(48, 0)
 	for name, c := range map[string]struct {
@@ -45,6 +48,44 @@ func TestTransientSegmentsOfOtherProcessesAreNotGrowth(t *testing.T) {
 			}
 			if tracker.unexplained != c.unexplained*size.MiB {
 				t.Errorf("%s is left to the job, want %d MiB", size.Format(tracker.unexplained), c.unexplained)
+			}
+		})
+	}
+}
+
+// The counter and another process's segment are read at different moments, between which the segment may grow or be
+// freed. In each case the job adds 48 MiB that it does not hold, between the first scan and the second.
+func TestAChangingSegmentOfAnotherProcessHidesNoGrowth(t *testing.T) {
+	// A reading has the segment's size at the update before it, the counter, the segment's size, and the counter again.
+	// Sizes are in MiB.
+	type reading struct{ previous, before, held, after int64 }
+	empty, left := reading{}, reading{0, 48, 0, 48}
+	for name, c := range map[string]struct{ first, second []reading }{
+		"it grows during a reading":              {[]reading{empty}, []reading{{20, 68, 34, 83}}},
+		"it grows and is freed during a reading": {[]reading{empty}, []reading{{54, 102, 64, 101}, left}},
+		"it is new, and seems to undo the rise":  {[]reading{empty}, []reading{{0, 50, 50, 50}, left}},
+		"it is closed during the first scan":     {[]reading{{0, 14, 0, 14}, {20, 20, 22, 23}}, []reading{left}},
+		"it is freed during the first scan":      {[]reading{{54, 54, 64, 54}, {20, 20, 22, 23}}, []reading{left}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tracker := shmemTracker{entries: map[SegmentID]*shmemEntry{}}
+			hold := func(mebibytes int64) {
+				theirs := map[SegmentID]*segmentUse{{Kind: Memfd}: {Segment: Segment{Resident: mebibytes * size.MiB}}}
+				tracker.update(nil, nil, theirs)
+			}
+			for _, scan := range [][]reading{c.first, c.second} {
+				// A scan that wants more readings than the case has gets the last one again.
+				var readings []shmemReading
+				for len(readings) == 0 || !tracker.isSettledBy(readings) {
+					r := scan[min(len(readings), len(scan)-1)]
+					hold(r.previous)
+					hold(r.held)
+					readings = append(readings, tracker.divide(r.before*size.MiB, r.after*size.MiB, true))
+				}
+				tracker.accept(readings)
+			}
+			if tracker.unexplained != 48*size.MiB {
+				t.Errorf("%s is left to the job, want 48 MiB", size.Format(tracker.unexplained))
 			}
 		})
 	}
