@@ -82,14 +82,6 @@ func (r shmemReading) remainder() int64 { return r.counter - r.explained }
 
 func (r shmemReading) isSteady() bool { return !r.freeing && r.drift < noiseThreshold }
 
-// uncertainty returns how far remainder may be off.
-func (r shmemReading) uncertainty() int64 {
-	if r.freeing {
-		return r.counter + r.drift
-	}
-	return r.drift
-}
-
 // newShmemTracker starts to track a job that began at the given time. A supervisor calls it before the job starts, so
 // it can then note which files and System V segments already exist.
 func newShmemTracker(r *reader, root *process, scope Scope, began time.Time) shmemTracker {
@@ -181,7 +173,12 @@ func (t *shmemTracker) accept(readings []shmemReading) {
 	previous := t.accepted
 	t.accepted = &lowest
 	if previous == nil {
-		t.baseline = min(estimateBaseline(readings), lowest.maxRemainder)
+		// A baseline that is too high would hide the job's growth in every later scan, so it is the lowest remainder. It
+		// is negative only if the upper bound is too, as when a segment is charged to another cgroup.
+		t.baseline = lowest.maxRemainder
+		for _, r := range readings {
+			t.baseline = min(t.baseline, max(r.remainder(), 0))
+		}
 		return
 	}
 	// When memory from before the job is freed, the baseline must fall, or it would hide as much of the job's growth. A
@@ -196,17 +193,6 @@ func (t *shmemTracker) accept(readings []shmemReading) {
 		t.unexplained = min(unexplained, t.unexplained)
 	}
 	t.uncertainty = unexplained - t.unexplained
-}
-
-// estimateBaseline returns the remainder of the first scan's last reading if that is steady, and otherwise that of the
-// least uncertain one. It errs low, because a baseline that is too high would hide the job's growth in every later scan.
-func estimateBaseline(readings []shmemReading) int64 {
-	best := readings[len(readings)-1]
-	if !best.isSteady() {
-		best = slices.MinFunc(readings, func(a, b shmemReading) int { return cmp.Compare(a.uncertainty(), b.uncertainty()) })
-	}
-	// If another process grew while it was read, the entries explain more than the lower counter value.
-	return max(best.remainder(), 0)
 }
 
 // attribute adds to g the job's shared memory outside the segments that the job holds now. A closed segment that only

@@ -65,6 +65,7 @@ func TestAChangingSegmentOfAnotherProcessHidesNoGrowth(t *testing.T) {
 		"it grows and is freed during a reading": {[]reading{empty}, []reading{{54, 102, 64, 101}, left}},
 		"it is new, and seems to undo the rise":  {[]reading{empty}, []reading{{0, 50, 50, 50}, left}},
 		"it is closed during the first scan":     {[]reading{{0, 14, 0, 14}, {20, 20, 22, 23}}, []reading{left}},
+		"the first scan has no clean reading":    {[]reading{{38, 48, 40, 48}, {54, 64, 64, 66}}, []reading{left}},
 		"it is freed during the first scan":      {[]reading{{54, 54, 64, 54}, {20, 20, 22, 23}}, []reading{left}},
 	} {
 		t.Run(name, func(t *testing.T) {

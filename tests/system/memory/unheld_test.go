@@ -110,6 +110,18 @@ func testBusyOtherProcess(t *testing.T) {
 		report, _ := runSampled(t, shared.inside, hold(kind, "48"))
 		wantPeakNear(t, report, 48*size.MiB)
 	}
+
+	// With more such processes than cores, some of their memory is being freed at almost every reading. The peak then
+	// includes some of it, but none of the job's own memory may be missing.
+	for _, mebibytes := range []string{"23", "11"} {
+		harness.Start(t, shared.inside(hold("churn", mebibytes))).AwaitOutput("ready", 1)
+	}
+	for range 3 {
+		report, _ := runSampled(t, shared.inside, hold("exited-writer", "48"))
+		if report.Exact || report.Peak < 48*size.MiB {
+			t.Errorf("the peak is %s (exact: %v), want an estimate of at least 48 MiB", size.Format(report.Peak), report.Exact)
+		}
+	}
 }
 
 func testEarlierFiles(t *testing.T) {
