@@ -13,7 +13,7 @@ import (
 const (
 	// noiseThreshold is the smallest change in a counter that is taken for real.
 	noiseThreshold = size.MiB
-	// rereadInterval is the time between the readings that confirm a rise which another process may have caused.
+	// rereadInterval is the time between the readings that confirm a change which another process may have caused.
 	rereadInterval = 20 * time.Millisecond
 	// maxBufferBytes is the most that an ordinary user's pipe or Unix socket holds, under the kernel's default limits.
 	maxBufferBytes = size.MiB
@@ -110,7 +110,7 @@ func (t *growthTracker) measure(s *scan, sample *Sample, scope Scope, otherPIDs 
 // updateShmem brings t.shmem up to date, and returns the counters that it read.
 //
 // While the kernel frees another process's segment, the segment is still in the counter but no process holds it, so it
-// looks like the job's growth. Therefore, if another process is running, a rise counts only if it lasts for several
+// looks like the job's growth. Therefore, if another process is running, a change counts only if it lasts for several
 // readings. updateShmem sleeps between them.
 func (t *growthTracker) updateShmem(s *scan, ours map[SegmentID]*segmentUse, otherPIDs []int) (counters, error) {
 	var readings []shmemReading
@@ -142,7 +142,7 @@ func (t *growthTracker) updateShmem(s *scan, ours map[SegmentID]*segmentUse, oth
 		time.Sleep(rereadInterval)
 		// A reading subtracts only what the other processes held both before and after it read the counter. While their
 		// segments are changing, what they held before the sleep would leave too much of their memory to the job.
-		if reading.maxRemainder-reading.remainder() >= noiseThreshold {
+		if !reading.isTight() {
 			t.others.read(s, otherPIDs, after)
 			t.shmem.update(s.readers[0], ours, t.others.segments)
 		}

@@ -15,7 +15,7 @@ const (
 	maxListed   = 20_000
 )
 
-// A rise that another process may have caused counts once it has lasted for minReadings. While memory is being freed, a
+// A change that another process may have caused counts once it has lasted for minReadings. While memory is being freed, a
 // scan takes up to maxReadings.
 const (
 	minReadings = 5
@@ -79,6 +79,9 @@ type shmemReading struct {
 // remainder returns the part of the counter that no entry explains. It is too low if another process's segment grew
 // while it was read, and drift does not show that if the segment was then freed.
 func (r shmemReading) remainder() int64 { return r.counter - r.explained }
+
+// isTight reports whether remainder agrees with its upper bound, as it does while no segment changes.
+func (r shmemReading) isTight() bool { return r.maxRemainder-r.remainder() < noiseThreshold }
 
 func (r shmemReading) isSteady() bool { return !r.freeing && r.drift < noiseThreshold }
 
@@ -149,6 +152,9 @@ func (t *shmemTracker) divide(before, after int64, awake bool) shmemReading {
 	return now
 }
 
+// growthIn returns the most unexplained growth that a reading allows.
+func (t *shmemTracker) growthIn(r shmemReading) int64 { return max(0, r.maxRemainder-t.baseline) }
+
 // isSettledBy reports whether the readings that a scan has taken so far are enough, or another must confirm them.
 func (t *shmemTracker) isSettledBy(readings []shmemReading) bool {
 	now, earlier := readings[len(readings)-1], readings[:len(readings)-1]
@@ -160,7 +166,8 @@ func (t *shmemTracker) isSettledBy(readings []shmemReading) bool {
 			return r.isSteady() && distance(r.remainder(), now.remainder()) < noiseThreshold
 		}
 		return now.isSteady() && (!now.awake || distance(now.remainder(), 0) < noiseThreshold || slices.ContainsFunc(earlier, confirms))
-	case now.maxRemainder-t.baseline < t.unexplained+noiseThreshold: // there is no rise to confirm
+	// A fall needs confirming as a rise does, because another process's memory may hide a part of it.
+	case t.growthIn(now) < noiseThreshold || distance(t.growthIn(now), t.unexplained) < noiseThreshold:
 		return true
 	default:
 		return !now.freeing && (len(readings) >= minReadings || !now.awake && !t.contended)
@@ -173,9 +180,12 @@ func (t *shmemTracker) accept(readings []shmemReading) {
 	previous := t.accepted
 	t.accepted = &lowest
 	if previous == nil {
-		// A baseline that is too high would hide the job's growth in every later scan, so it is the lowest remainder. It
-		// is negative only if the upper bound is too, as when a segment is charged to another cgroup.
 		t.baseline = lowest.maxRemainder
+		if lowest.isTight() {
+			return
+		}
+		// A baseline that is too high would hide the job's growth in every later scan, so the lowest remainder is safer.
+		// The baseline is negative only if the upper bound is too, as when a segment is charged to another cgroup.
 		for _, r := range readings {
 			t.baseline = min(t.baseline, max(r.remainder(), 0))
 		}
@@ -186,7 +196,7 @@ func (t *shmemTracker) accept(readings []shmemReading) {
 	if lowest.drift+distance(lowest.counter, previous.counter)+distance(lowest.explained, previous.explained) < noiseThreshold {
 		t.baseline = min(t.baseline, lowest.maxRemainder)
 	}
-	unexplained := max(0, lowest.maxRemainder-t.baseline)
+	unexplained := t.growthIn(lowest)
 	if slices.ContainsFunc(readings, func(r shmemReading) bool { return !r.freeing }) {
 		t.unexplained = unexplained
 	} else { // every reading may include memory that is being freed, so a rise is not accepted

@@ -54,19 +54,22 @@ func TestTransientSegmentsOfOtherProcessesAreNotGrowth(t *testing.T) {
 }
 
 // The counter and another process's segment are read at different moments, between which the segment may grow or be
-// freed. In each case the job adds 48 MiB that it does not hold, between the first scan and the second.
-func TestAChangingSegmentOfAnotherProcessHidesNoGrowth(t *testing.T) {
+// freed. In each case the job has 48 MiB that it does not hold at the last scan, and nothing at the first.
+func TestAChangingSegmentOfAnotherProcessDoesNotChangeTheGrowth(t *testing.T) {
 	// A reading has the segment's size at the update before it, the counter, the segment's size, and the counter again.
 	// Sizes are in MiB.
 	type reading struct{ previous, before, held, after int64 }
+	type scan []reading
 	empty, left := reading{}, reading{0, 48, 0, 48}
-	for name, c := range map[string]struct{ first, second []reading }{
-		"it grows during a reading":              {[]reading{empty}, []reading{{20, 68, 34, 83}}},
-		"it grows and is freed during a reading": {[]reading{empty}, []reading{{54, 102, 64, 101}, left}},
-		"it is new, and seems to undo the rise":  {[]reading{empty}, []reading{{0, 50, 50, 50}, left}},
-		"it is closed during the first scan":     {[]reading{{0, 14, 0, 14}, {20, 20, 22, 23}}, []reading{left}},
-		"the first scan has no clean reading":    {[]reading{{38, 48, 40, 48}, {54, 64, 64, 66}}, []reading{left}},
-		"it is freed during the first scan":      {[]reading{{54, 54, 64, 54}, {20, 20, 22, 23}}, []reading{left}},
+	for name, scans := range map[string][]scan{
+		"it grows during a reading":              {{empty}, {{20, 68, 34, 83}}},
+		"it grows and is freed during a reading": {{empty}, {{54, 102, 64, 101}, left}},
+		"it is new, and seems to undo the rise":  {{empty}, {{0, 50, 50, 50}, left}},
+		"it is new, and seems to undo a fall":    {{empty}, {{0, 96, 0, 96}}, {{0, 88, 42, 92}, left}},
+		"it is closed during the first scan":     {{{0, 14, 0, 14}, {20, 20, 22, 23}}, {left}},
+		"it is freed during the first scan":      {{{54, 54, 64, 54}, {20, 20, 22, 23}}, {left}},
+		"the first scan has no clean reading":    {{{38, 48, 40, 48}, {54, 64, 64, 66}}, {left}},
+		"it grows beside older memory":           {{{19, 120, 29, 130}, {0, 100, 0, 100}}, {{0, 148, 0, 148}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			tracker := shmemTracker{entries: map[SegmentID]*shmemEntry{}}
@@ -74,11 +77,11 @@ func TestAChangingSegmentOfAnotherProcessHidesNoGrowth(t *testing.T) {
 				theirs := map[SegmentID]*segmentUse{{Kind: Memfd}: {Segment: Segment{Resident: mebibytes * size.MiB}}}
 				tracker.update(nil, nil, theirs)
 			}
-			for _, scan := range [][]reading{c.first, c.second} {
-				// A scan that wants more readings than the case has gets the last one again.
+			for _, given := range scans {
+				// A scan that wants more readings than the case gives gets the last one again.
 				var readings []shmemReading
 				for len(readings) == 0 || !tracker.isSettledBy(readings) {
-					r := scan[min(len(readings), len(scan)-1)]
+					r := given[min(len(readings), len(given)-1)]
 					hold(r.previous)
 					hold(r.held)
 					readings = append(readings, tracker.divide(r.before*size.MiB, r.after*size.MiB, true))
