@@ -180,15 +180,7 @@ func (t *shmemTracker) accept(readings []shmemReading) {
 	previous := t.accepted
 	t.accepted = &lowest
 	if previous == nil {
-		t.baseline = lowest.maxRemainder
-		if lowest.isTight() {
-			return
-		}
-		// A baseline that is too high would hide the job's growth in every later scan, so the lowest remainder is safer.
-		// The baseline is negative only if the upper bound is too, as when a segment is charged to another cgroup.
-		for _, r := range readings {
-			t.baseline = min(t.baseline, max(r.remainder(), 0))
-		}
+		t.baseline = firstBaseline(readings, lowest.maxRemainder)
 		return
 	}
 	// When memory from before the job is freed, the baseline must fall, or it would hide as much of the job's growth. A
@@ -203,6 +195,25 @@ func (t *shmemTracker) accept(readings []shmemReading) {
 		t.unexplained = min(unexplained, t.unexplained)
 	}
 	t.uncertainty = unexplained - t.unexplained
+}
+
+// firstBaseline returns the baseline from the readings of the first scan, whose lowest maxRemainder is bound.
+//
+// The bound is the baseline if two tight readings have found it, since memory that is being freed does not stay at one
+// size. Otherwise the lowest remainder is safer, because a baseline that is too high would hide the job's growth in every
+// later scan. The baseline is negative only if the bound is too, as when a segment is charged to another cgroup.
+func firstBaseline(readings []shmemReading, bound int64) int64 {
+	lowest, atBound := bound, 0
+	for _, r := range readings {
+		lowest = min(lowest, max(r.remainder(), 0))
+		if r.isTight() && r.maxRemainder-bound < noiseThreshold {
+			atBound++
+		}
+	}
+	if atBound >= 2 {
+		return bound
+	}
+	return lowest
 }
 
 // attribute adds to g the job's shared memory outside the segments that the job holds now. A closed segment that only

@@ -62,14 +62,15 @@ func TestAChangingSegmentOfAnotherProcessDoesNotChangeTheGrowth(t *testing.T) {
 	type scan []reading
 	empty, left := reading{}, reading{0, 48, 0, 48}
 	for name, scans := range map[string][]scan{
-		"it grows during a reading":              {{empty}, {{20, 68, 34, 83}}},
-		"it grows and is freed during a reading": {{empty}, {{54, 102, 64, 101}, left}},
-		"it is new, and seems to undo the rise":  {{empty}, {{0, 50, 50, 50}, left}},
-		"it is new, and seems to undo a fall":    {{empty}, {{0, 96, 0, 96}}, {{0, 88, 42, 92}, left}},
-		"it is closed during the first scan":     {{{0, 14, 0, 14}, {20, 20, 22, 23}}, {left}},
-		"it is freed during the first scan":      {{{54, 54, 64, 54}, {20, 20, 22, 23}}, {left}},
-		"the first scan has no clean reading":    {{{38, 48, 40, 48}, {54, 64, 64, 66}}, {left}},
-		"it grows beside older memory":           {{{19, 120, 29, 130}, {0, 100, 0, 100}}, {{0, 148, 0, 148}}},
+		"it grows during a reading":               {{empty}, {{20, 68, 34, 83}}},
+		"it grows and is freed during a reading":  {{empty}, {{54, 102, 64, 101}, left}},
+		"it is new, and seems to undo the rise":   {{empty}, {{0, 50, 50, 50}, left}},
+		"it is new, and seems to undo a fall":     {{empty}, {{0, 96, 0, 96}}, {{0, 88, 42, 92}, left}},
+		"it is closed during the first scan":      {{{0, 14, 0, 14}, {20, 20, 22, 23}}, {left}},
+		"it is freed during the first scan":       {{{54, 54, 64, 54}, {20, 20, 22, 23}}, {left}},
+		"the first scan has no clean reading":     {{{38, 48, 40, 48}, {54, 64, 64, 66}}, {left}},
+		"it is being freed at the lowest reading": {{{0, 20, 20, 23}, {0, 10, 0, 10}, {45, 57, 57, 60}}, {left}},
+		"it grows beside older memory":            {{{19, 120, 29, 130}, {0, 100, 0, 100}}, {{0, 148, 0, 148}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			tracker := shmemTracker{entries: map[SegmentID]*shmemEntry{}}
