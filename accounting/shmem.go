@@ -197,7 +197,7 @@ func (t *shmemTracker) accept(readings []shmemReading) {
 	t.uncertainty = unexplained - t.unexplained
 }
 
-// firstBaseline returns the baseline from the readings of the first scan, whose lowest maxRemainder is bound.
+// firstBaseline returns the baseline from the readings of the first scan. bound is their lowest maxRemainder.
 //
 // The bound is the baseline if two tight readings have found it, since memory that is being freed does not stay at one
 // size. Otherwise the lowest remainder is safer, because a baseline that is too high would hide the job's growth in every
