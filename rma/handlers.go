@@ -165,17 +165,17 @@ func (s *server) reply(origin int, h *header, data []byte, source replySource) (
 	if h.Reply <= 0 {
 		return false
 	}
-	request := s.group.HandlerSend(s.channel, bytesOf(data), origin, int(h.Reply))
-	s.trackReply(request, source)
-	return request != (transport.Request{})
+	return s.trackReply(s.group.HandlerSend(s.channel, bytesOf(data), origin, int(h.Reply)), source)
 }
 
-// trackReply adds the request of a reply to s.replies, unless the reply has left at once.
-func (s *server) trackReply(request transport.Request, source replySource) {
-	if request != (transport.Request{}) {
-		s.replies = append(s.replies, sentReply{request, source})
-		s.bufferedBytes += source.buffered
+// trackReply adds the request of a reply to s.replies, unless the reply has left at once. It reports whether the reply is in flight.
+func (s *server) trackReply(request transport.Request, source replySource) (inFlight bool) {
+	if request == (transport.Request{}) {
+		return false
 	}
+	s.replies = append(s.replies, sentReply{request, source})
+	s.bufferedBytes += source.buffered
+	return true
 }
 
 // success is the usual outcome, as a reply. Nothing writes to it.
